@@ -1,0 +1,193 @@
+#pragma once
+
+#include <kfuse/config.hpp>
+#include <kfuse/export.hpp>
+#include <kfuse/host.hpp>
+#include <kfuse/scalar.hpp>
+#include <kfuse/stats.hpp>
+#include <kfuse/tensor.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace kfuse {
+
+namespace runtime {
+class EngineState;
+struct ContextState;
+}  // namespace runtime
+
+/// A list of pending ops. Each thread has one already; make another for work that moves between
+/// threads, or that shares a thread with other work. Copies refer to the same context.
+class KFUSE_API Context {
+ public:
+  /// While it lives, this thread records the engine's ops into the context.
+  class KFUSE_API Scope {
+   public:
+    explicit Scope(const Context& context);
+    ~Scope();
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+   private:
+    std::shared_ptr<runtime::ContextState> state_;
+  };
+
+  /// Ops recorded here that have not run.
+  [[nodiscard]] std::int64_t pending_ops() const;
+
+ private:
+  friend class Engine;
+  explicit Context(std::shared_ptr<runtime::ContextState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<runtime::ContextState> state_;
+};
+
+/// One write of `Engine::eval_into`. It refers to an lvalue destination, which must outlive it.
+class Assignment {
+ public:
+  Assignment(Tensor& destination, Tensor value) : named_(&destination), value_(std::move(value)) {}
+  Assignment(Tensor&& destination, Tensor value)
+      : temporary_(std::move(destination)), value_(std::move(value)) {}
+
+ private:
+  friend struct runtime::Handles;
+
+  Tensor* named_ = nullptr;
+  Tensor temporary_;
+  Tensor value_;
+};
+
+/// What an external op can read. kfuse copies an input only if it has to.
+enum class Layout : std::uint8_t { contiguous, strided };
+
+struct ExternalInput {
+  Tensor tensor;
+  Layout layout = Layout::contiguous;
+};
+
+struct ExternalOutput {
+  Shape shape;
+  DType dtype = DType::float32;
+};
+
+/// Owns the config, the caches and the stats. Thread-safe. Copies refer to the same engine.
+class KFUSE_API Engine {
+ public:
+  /// Called once, when nothing can read borrowed memory any more. Must not throw.
+  using Release = std::function<void()>;
+
+  Engine() : Engine(FusionConfig{}) {}
+  explicit Engine(const FusionConfig& config, EngineOptions options = {});
+  // No moves are declared, so no Engine is ever left empty.
+  Engine(const Engine&) = default;
+  Engine& operator=(const Engine&) = default;
+  ~Engine() = default;
+
+  /// Copies row-major `values`. With no shape, the tensor has one axis.
+  template <std::ranges::sized_range R, Element T = std::ranges::range_value_t<R>>
+  [[nodiscard]] Tensor tensor(const R& values, const Shape& shape) const {
+    if constexpr (std::ranges::contiguous_range<R>) {
+      return copy_in(std::ranges::data(values), std::ranges::size(values), dtype_of<T>, shape);
+    } else {
+      using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+      const std::vector<Stored> packed(values.begin(), values.end());
+      return copy_in(packed.data(), packed.size(), dtype_of<T>, shape);
+    }
+  }
+  template <std::ranges::sized_range R, Element T = std::ranges::range_value_t<R>>
+  [[nodiscard]] Tensor tensor(const R& values) const {
+    return tensor(values, {std::ranges::size(values)});
+  }
+  /// Copies row-major elements whose dtype is known only at run time.
+  [[nodiscard]] Tensor tensor(const void* data, DType dtype, const Shape& shape) const;
+
+  /// Uses the host's memory without copying it. No strides means row-major. Const memory cannot be
+  /// a destination of `eval_into`. If this throws, `release` is not called.
+  template <class T>
+    requires Element<std::remove_const_t<T>>
+  [[nodiscard]] Tensor borrow(T* data, const Shape& shape, const Strides& strides = {},
+                              Release release = nullptr) const {
+    return borrow(data, dtype_of<std::remove_const_t<T>>, shape, strides, std::move(release));
+  }
+  [[nodiscard]] Tensor borrow(void* data, DType dtype, const Shape& shape,
+                              const Strides& strides = {}, Release release = nullptr) const;
+  [[nodiscard]] Tensor borrow(const void* data, DType dtype, const Shape& shape,
+                              const Strides& strides = {}, Release release = nullptr) const;
+
+  /// These two take no memory until they are evaluated. The dtype defaults to the scalars' own.
+  [[nodiscard]] Tensor full(const Shape& shape, Scalar value,
+                            std::optional<DType> dtype = std::nullopt) const;
+  [[nodiscard]] Tensor arange(Scalar start, Scalar stop, Scalar step = 1,
+                              std::optional<DType> dtype = std::nullopt) const;
+
+  /// Records an op that the host computes. It runs when one of its results is needed, and once.
+  [[nodiscard]] std::vector<Tensor> call(ExternalOp op, std::vector<ExternalInput> inputs,
+                                         const std::vector<ExternalOutput>& outputs) const;
+
+  /// Computes the tensors together, so that they can share kernels.
+  void eval(std::span<const Tensor> tensors) const;
+  void eval(std::initializer_list<Tensor> tensors) const { eval(list(tensors)); }
+
+  /// Writes each value into its destination's memory, as if all were computed first. A destination
+  /// that is a view also changes the tensors it was taken from. All others keep their old values.
+  void eval_into(std::vector<Assignment> assignments) const;
+  void eval_into(Tensor& destination, Tensor value) const;
+  void eval_into(Tensor&& destination, Tensor value) const;
+
+  /// Call before writing to borrowed memory: finishes all work, on any thread, that reads it.
+  void settle(const void* data, std::size_t bytes) const;
+  void settle(const Tensor& borrowed) const;
+
+  /// Runs this context's pending ops, waits for them, and reports any bad index.
+  void synchronize() const;
+
+  /// The kernels that `eval(tensors)` would run, and why fusion stopped where it did. It runs and
+  /// counts nothing.
+  [[nodiscard]] std::string explain(std::span<const Tensor> tensors) const;
+  [[nodiscard]] std::string explain(std::initializer_list<Tensor> tensors) const {
+    return explain(list(tensors));
+  }
+  /// The same as a Graphviz graph, with one cluster per kernel.
+  [[nodiscard]] std::string explain_dot(std::span<const Tensor> tensors) const;
+  [[nodiscard]] std::string explain_dot(std::initializer_list<Tensor> tensors) const {
+    return explain_dot(list(tensors));
+  }
+
+  /// The config in force: `KFUSE_FUSION=0` turns `enabled` off in any that is given.
+  [[nodiscard]] FusionConfig config() const;
+  void set_config(const FusionConfig& config) const;
+
+  [[nodiscard]] FusionStatsSnapshot stats() const;
+  void reset_stats() const;
+
+  /// Returns the pool's idle memory to the system.
+  void trim() const;
+
+  /// The context that this thread records into.
+  [[nodiscard]] Context context() const;
+  [[nodiscard]] Context make_context() const;
+
+ private:
+  friend struct runtime::Handles;
+  explicit Engine(std::shared_ptr<runtime::EngineState> state) : state_(std::move(state)) {}
+
+  static std::span<const Tensor> list(std::initializer_list<Tensor> tensors) {
+    return {tensors.begin(), tensors.size()};
+  }
+  [[nodiscard]] Tensor copy_in(const void* data, std::size_t count, DType dtype,
+                               const Shape& shape) const;
+
+  std::shared_ptr<runtime::EngineState> state_;
+};
+
+}  // namespace kfuse

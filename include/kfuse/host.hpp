@@ -1,0 +1,75 @@
+#pragma once
+
+// What a host lends to an engine: threads, memory, and the ops that it computes itself.
+
+#include <kfuse/dtype.hpp>
+#include <kfuse/shape.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+
+namespace kfuse {
+
+/// The host's threads.
+struct ParallelFor {
+  /// The most calls of `body` that are worth running side by side.
+  int threads = 0;
+  /// Calls `body(0)` to `body(count - 1)`, in any order on any threads, and returns when all have.
+  /// `body` never throws and never waits for another call.
+  std::function<void(int count, const std::function<void(int)>& body)> run = nullptr;
+};
+
+/// The host's memory. Both functions may be called from any thread that uses the engine.
+struct Allocator {
+  /// Fails by returning null or by throwing.
+  std::function<void*(std::size_t bytes, std::size_t alignment)> allocate = nullptr;
+  /// Must not throw.
+  std::function<void(void* memory, std::size_t bytes)> deallocate = nullptr;
+};
+
+/// What is fixed for the life of an Engine.
+struct EngineOptions {
+  /// Threads of the engine's own. 0 means `KFUSE_NUM_THREADS`, or else every core.
+  int threads = 0;
+  /// The most freed memory that the engine's own pool keeps for reuse.
+  std::size_t pool_max_bytes = std::size_t{1} << 30;
+  /// If set, it runs all parallel work, and the engine starts no thread.
+  ParallelFor parallel_for = {};
+  /// If set, it serves all tensors and scratch space, and the engine keeps no pool.
+  Allocator allocator = {};
+};
+
+/// Where a tensor's elements lie: element (i, j) is at `data + i * strides[0] + j * strides[1]`.
+struct MemoryView {
+  void* data = nullptr;
+  DType dtype = DType::float32;
+  Shape shape;
+  Strides strides;
+
+  /// `data` as a typed pointer. Throws if T is not the dtype.
+  template <Element T>
+  [[nodiscard]] T* as() const {
+    if (dtype_of<T> != dtype) {
+      throw Error(ErrorCode::invalid_dtype, "as: the memory holds " + std::string(name_of(dtype)) +
+                                                ", not " + std::string(name_of(dtype_of<T>)));
+    }
+    return static_cast<T*>(data);
+  }
+};
+
+/// What an external op's function is given. It reads `inputs` and fills `outputs`.
+struct ExternalCall {
+  std::span<const MemoryView> inputs;
+  std::span<const MemoryView> outputs;  ///< Always contiguous.
+  void* stream = nullptr;               ///< The device's stream; null on the CPU.
+};
+
+/// An op that stays with the host, such as a matmul: a name and one function per device.
+struct ExternalOp {
+  std::string name;
+  std::function<void(const ExternalCall&)> cpu = nullptr;
+};
+
+}  // namespace kfuse

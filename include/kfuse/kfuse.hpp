@@ -1,0 +1,14 @@
+#pragma once
+
+// The whole public API.
+
+#include <kfuse/config.hpp>
+#include <kfuse/dtype.hpp>
+#include <kfuse/engine.hpp>
+#include <kfuse/error.hpp>
+#include <kfuse/host.hpp>
+#include <kfuse/ops.hpp>
+#include <kfuse/scalar.hpp>
+#include <kfuse/shape.hpp>
+#include <kfuse/stats.hpp>
+#include <kfuse/tensor.hpp>

@@ -1,0 +1,163 @@
+#pragma once
+
+// The ops. Each checks its operands, throws on bad ones, and records itself to run later.
+// Operands are taken by value, so a temporary is consumed and does not count as held.
+
+#include <kfuse/export.hpp>
+#include <kfuse/scalar.hpp>
+#include <kfuse/shape.hpp>
+#include <kfuse/tensor.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace kfuse {
+
+/// A tensor or a plain number. At least one operand of an op must be a tensor.
+class Operand {
+ public:
+  Operand(Tensor tensor) noexcept : tensor_(std::move(tensor)) {}
+  Operand(Scalar scalar) noexcept : scalar_(scalar) {}
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Operand(T value) : scalar_(value) {}
+
+ private:
+  friend struct runtime::Handles;
+
+  Tensor tensor_;
+  std::optional<Scalar> scalar_;
+};
+
+// Arithmetic. Integers wrap, and integer division by zero gives 0.
+KFUSE_API Tensor add(Operand a, Operand b);
+KFUSE_API Tensor subtract(Operand a, Operand b);
+KFUSE_API Tensor multiply(Operand a, Operand b);
+KFUSE_API Tensor divide(Operand a, Operand b);
+KFUSE_API Tensor floor_divide(Operand a, Operand b);
+KFUSE_API Tensor remainder(Operand a, Operand b);
+KFUSE_API Tensor pow(Operand a, Operand b);
+KFUSE_API Tensor minimum(Operand a, Operand b);
+KFUSE_API Tensor maximum(Operand a, Operand b);
+/// Pass `std::nullopt` for no bound.
+KFUSE_API Tensor clip(Tensor x, std::optional<Operand> min,
+                      std::optional<Operand> max = std::nullopt);
+KFUSE_API Tensor negative(Tensor x);
+KFUSE_API Tensor abs(Tensor x);
+KFUSE_API Tensor sign(Tensor x);
+KFUSE_API Tensor square(Tensor x);
+KFUSE_API Tensor reciprocal(Tensor x);
+KFUSE_API Tensor floor(Tensor x);
+KFUSE_API Tensor ceil(Tensor x);
+KFUSE_API Tensor trunc(Tensor x);
+/// Halves go to the even neighbour.
+KFUSE_API Tensor round(Tensor x);
+
+// Comparisons, logic and bits.
+KFUSE_API Tensor equal(Operand a, Operand b);
+KFUSE_API Tensor not_equal(Operand a, Operand b);
+KFUSE_API Tensor less(Operand a, Operand b);
+KFUSE_API Tensor less_equal(Operand a, Operand b);
+KFUSE_API Tensor greater(Operand a, Operand b);
+KFUSE_API Tensor greater_equal(Operand a, Operand b);
+KFUSE_API Tensor logical_and(Operand a, Operand b);
+KFUSE_API Tensor logical_or(Operand a, Operand b);
+KFUSE_API Tensor logical_xor(Operand a, Operand b);
+KFUSE_API Tensor logical_not(Tensor x);
+KFUSE_API Tensor bitwise_and(Operand a, Operand b);
+KFUSE_API Tensor bitwise_or(Operand a, Operand b);
+KFUSE_API Tensor bitwise_xor(Operand a, Operand b);
+KFUSE_API Tensor bitwise_left_shift(Operand a, Operand b);
+KFUSE_API Tensor bitwise_right_shift(Operand a, Operand b);
+KFUSE_API Tensor bitwise_invert(Tensor x);
+KFUSE_API Tensor isnan(Tensor x);
+KFUSE_API Tensor isinf(Tensor x);
+KFUSE_API Tensor isfinite(Tensor x);
+KFUSE_API Tensor where(Tensor condition, Operand a, Operand b);
+/// Float to integer saturates, and NaN gives 0.
+KFUSE_API Tensor astype(Tensor x, DType dtype);
+
+// Functions. An integer operand is computed as float32.
+KFUSE_API Tensor exp(Tensor x);
+KFUSE_API Tensor expm1(Tensor x);
+KFUSE_API Tensor log(Tensor x);
+KFUSE_API Tensor log1p(Tensor x);
+KFUSE_API Tensor sqrt(Tensor x);
+KFUSE_API Tensor rsqrt(Tensor x);
+KFUSE_API Tensor sin(Tensor x);
+KFUSE_API Tensor cos(Tensor x);
+KFUSE_API Tensor tanh(Tensor x);
+KFUSE_API Tensor erf(Tensor x);
+KFUSE_API Tensor sigmoid(Tensor x);
+KFUSE_API Tensor silu(Tensor x);
+KFUSE_API Tensor softplus(Tensor x);
+enum class Approximate : std::uint8_t { none, tanh };
+KFUSE_API Tensor gelu(Tensor x, Approximate approximate = Approximate::none);
+/// Keeps its operand's dtype.
+KFUSE_API Tensor relu(Tensor x);
+
+// Reductions.
+KFUSE_API Tensor sum(Tensor x, const Axes& axes = Axes::all(), KeepDims keep = KeepDims::no);
+KFUSE_API Tensor mean(Tensor x, const Axes& axes = Axes::all(), KeepDims keep = KeepDims::no);
+KFUSE_API Tensor prod(Tensor x, const Axes& axes = Axes::all(), KeepDims keep = KeepDims::no);
+KFUSE_API Tensor max(Tensor x, const Axes& axes = Axes::all(), KeepDims keep = KeepDims::no);
+KFUSE_API Tensor min(Tensor x, const Axes& axes = Axes::all(), KeepDims keep = KeepDims::no);
+KFUSE_API Tensor any(Tensor x, const Axes& axes = Axes::all(), KeepDims keep = KeepDims::no);
+KFUSE_API Tensor all(Tensor x, const Axes& axes = Axes::all(), KeepDims keep = KeepDims::no);
+/// Divides by the count less `correction`.
+KFUSE_API Tensor var(Tensor x, const Axes& axes = Axes::all(), KeepDims keep = KeepDims::no,
+                     double correction = 0);
+/// The first position of the extreme value or of a NaN. With no axis, in the flattened tensor.
+KFUSE_API Tensor argmax(Tensor x, std::optional<std::int64_t> axis = std::nullopt,
+                        KeepDims keep = KeepDims::no);
+KFUSE_API Tensor argmin(Tensor x, std::optional<std::int64_t> axis = std::nullopt,
+                        KeepDims keep = KeepDims::no);
+KFUSE_API Tensor softmax(Tensor x, std::int64_t axis = -1);
+KFUSE_API Tensor log_softmax(Tensor x, std::int64_t axis = -1);
+/// Over the last axis, which is also the shape of `weight` and `bias`.
+KFUSE_API Tensor layer_norm(Tensor x, std::optional<Tensor> weight = std::nullopt,
+                            std::optional<Tensor> bias = std::nullopt, double eps = 1e-5);
+KFUSE_API Tensor rms_norm(Tensor x, std::optional<Tensor> weight = std::nullopt, double eps = 1e-6);
+
+// Views: they move no data, and do not count as ops.
+/// One extent may be -1.
+KFUSE_API Tensor reshape(Tensor x, const Shape& shape);
+KFUSE_API Tensor permute_dims(Tensor x, const Dims& axes);
+KFUSE_API Tensor broadcast_to(Tensor x, const Shape& shape);
+KFUSE_API Tensor expand_dims(Tensor x, std::int64_t axis = 0);
+KFUSE_API Tensor squeeze(Tensor x, const Axes& axes);
+KFUSE_API Tensor flip(Tensor x, const Axes& axes = Axes::all());
+/// One Slice per leading axis: `x[:, 2:8:2]` is `slice(x, {{}, {2, 8, 2}})`.
+KFUSE_API Tensor slice(Tensor x, const std::vector<Slice>& slices);
+
+// Ops that become index arithmetic in the kernel that uses them.
+KFUSE_API Tensor concat(std::vector<Tensor> tensors, std::int64_t axis = 0);
+/// `x` with the sliced part replaced by `update`, broadcast and converted to fit.
+KFUSE_API Tensor slice_update(Tensor x, Operand update, const std::vector<Slice>& slices);
+/// Negative indices count from the end. One that is out of range reads zero, and raises an Error
+/// at the context's next read or `synchronize()`.
+KFUSE_API Tensor take(Tensor x, Tensor indices, std::int64_t axis = 0);
+KFUSE_API Tensor take_along_axis(Tensor x, Tensor indices, std::int64_t axis = -1);
+
+inline Tensor operator+(Operand a, Operand b) { return add(std::move(a), std::move(b)); }
+inline Tensor operator-(Operand a, Operand b) { return subtract(std::move(a), std::move(b)); }
+inline Tensor operator*(Operand a, Operand b) { return multiply(std::move(a), std::move(b)); }
+inline Tensor operator/(Operand a, Operand b) { return divide(std::move(a), std::move(b)); }
+inline Tensor operator%(Operand a, Operand b) { return remainder(std::move(a), std::move(b)); }
+inline Tensor operator==(Operand a, Operand b) { return equal(std::move(a), std::move(b)); }
+inline Tensor operator!=(Operand a, Operand b) { return not_equal(std::move(a), std::move(b)); }
+inline Tensor operator<(Operand a, Operand b) { return less(std::move(a), std::move(b)); }
+inline Tensor operator<=(Operand a, Operand b) { return less_equal(std::move(a), std::move(b)); }
+inline Tensor operator>(Operand a, Operand b) { return greater(std::move(a), std::move(b)); }
+inline Tensor operator>=(Operand a, Operand b) { return greater_equal(std::move(a), std::move(b)); }
+inline Tensor operator&(Operand a, Operand b) { return bitwise_and(std::move(a), std::move(b)); }
+inline Tensor operator|(Operand a, Operand b) { return bitwise_or(std::move(a), std::move(b)); }
+inline Tensor operator^(Operand a, Operand b) { return bitwise_xor(std::move(a), std::move(b)); }
+inline Tensor operator-(Tensor x) { return negative(std::move(x)); }
+inline Tensor operator~(Tensor x) { return bitwise_invert(std::move(x)); }
+inline Tensor operator!(Tensor x) { return logical_not(std::move(x)); }
+
+}  // namespace kfuse

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <kfuse/dtype.hpp>
+#include <kfuse/export.hpp>
+#include <kfuse/host.hpp>
+#include <kfuse/shape.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace kfuse {
+
+namespace runtime {
+struct Node;
+struct Handles;
+}  // namespace runtime
+
+/// A value that may not have been computed yet. Copying one is cheap, and copies no elements.
+/// A tensor keeps its engine's state alive, and may be used from any thread.
+class KFUSE_API Tensor {
+ public:
+  /// Holds nothing, as a moved-from tensor does. Using it is an error.
+  Tensor() noexcept = default;
+  Tensor(const Tensor& other) noexcept;
+  Tensor(Tensor&& other) noexcept : node_(std::exchange(other.node_, nullptr)) {}
+  Tensor& operator=(Tensor other) noexcept {
+    std::swap(node_, other.node_);
+    return *this;
+  }
+  ~Tensor() {
+    if (node_ != nullptr) release();
+  }
+
+  [[nodiscard]] bool defined() const noexcept { return node_ != nullptr; }
+  [[nodiscard]] DType dtype() const;
+  [[nodiscard]] Shape shape() const;
+  [[nodiscard]] std::size_t ndim() const;
+  /// The number of elements.
+  [[nodiscard]] std::int64_t size() const;
+  /// Whether its elements are in memory.
+  [[nodiscard]] bool is_evaluated() const;
+
+  /// Evaluates, and copies the elements out in row-major order. T must be the tensor's dtype,
+  /// except that the 16-bit floats can be read as `float`.
+  template <Element T>
+  [[nodiscard]] std::vector<T> to_vector() const {
+    // A vector of bool has no array to fill.
+    using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+    const Tensor ready = readable("to_vector", dtype_of<T>);
+    std::vector<Stored> values(static_cast<std::size_t>(size()));
+    ready.copy_out(values.data());
+    if constexpr (std::is_same_v<T, bool>) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
+  }
+
+  /// The only element.
+  template <Element T>
+  [[nodiscard]] T item() const {
+    if (size() != 1) {
+      throw Error(ErrorCode::invalid_shape,
+                  "item: shape " + to_string(shape()) + " is not one element. Use to_vector.");
+    }
+    return to_vector<T>().front();
+  }
+
+  /// Evaluates, and gives the elements where they lie, with any strides, to be read. The view is
+  /// good while this tensor lives and nothing writes to that memory.
+  [[nodiscard]] MemoryView memory() const;
+
+ private:
+  friend struct runtime::Handles;
+
+  [[nodiscard]] Tensor readable(const char* caller, DType as) const;
+  void copy_out(void* destination) const;
+  void release() noexcept;
+
+  runtime::Node* node_ = nullptr;
+};
+
+}  // namespace kfuse

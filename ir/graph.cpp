@@ -1,0 +1,85 @@
+#include "ir/graph.hpp"
+
+#include "ir/layout.hpp"
+
+namespace kfuse::ir {
+namespace {
+
+// About 10 microseconds of one transcendental function, or ten launches.
+constexpr std::int64_t large_elements = 1 << 15;
+
+}  // namespace
+
+void Structure::append_key(std::string& key) const {
+  append_bytes(key, nodes);
+  append_bytes(key, edges);
+  append_bytes(key, overlaps);
+}
+
+void Graph::clear() {
+  structure.nodes.clear();
+  structure.edges.clear();
+  structure.overlaps.clear();
+  numbers_.clear();
+  extents_.clear();
+  extents_.number(1);
+}
+
+NodeId Graph::add_input(const Operation& operation, const Strides& strides) {
+  Node& node = structure.nodes.emplace_back();
+  node.dtype = node.operand_dtype = operation.dtype;
+  node.first_number = static_cast<std::uint32_t>(numbers_.size());
+  for (const std::int64_t extent : operation.shape) {
+    node.extents[node.rank++] = extents_.number(extent);
+  }
+  node.dense = is_contiguous(operation.shape, strides);
+  if (!node.dense) numbers_.insert(numbers_.end(), strides.begin(), strides.end());
+  return structure.size() - 1;
+}
+
+NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) {
+  Node& node = structure.nodes.emplace_back();
+  node.op = operation.op;
+  node.dtype = operation.dtype;
+  node.operand_dtype = operation.operand_dtype;
+  node.axes = operation.axes;
+  node.large = element_count(operation.shape) >= large_elements;
+  for (const std::int64_t extent : operation.shape) {
+    node.extents[node.rank++] = extents_.number(extent);
+  }
+  node.first_operand = static_cast<std::uint32_t>(structure.edges.size());
+  node.operand_count = static_cast<std::uint32_t>(operands.size());
+  for (const NodeId operand : operands) structure.edges.push_back(operand);
+  node.first_number = static_cast<std::uint32_t>(numbers_.size());
+  if (operation.op == Op::full) numbers_.push_back(operation.bits);
+  for (std::size_t axis = 0; axis < operation.starts.size(); ++axis) {
+    numbers_.push_back(operation.starts[axis]);
+    numbers_.push_back(operation.steps[axis]);
+  }
+  return structure.size() - 1;
+}
+
+Shape Graph::shape(NodeId id) const {
+  Shape shape;
+  for (const Symbol symbol : structure[id].shape()) shape.push_back(extent(symbol));
+  return shape;
+}
+
+std::int64_t Graph::bytes(NodeId id) const {
+  const Node& node = structure[id];
+  auto total = static_cast<std::int64_t>(size_of(node.dtype));
+  for (std::size_t axis = 0; axis < node.rank; ++axis) {
+    const bool repeats =
+        node.op == Op::input && !node.dense && number(node.first_number + axis) == 0;
+    if (!repeats) total *= extent(node.extents[axis]);
+  }
+  return total;
+}
+
+Strides Graph::input_strides(NodeId id) const {
+  const Node& node = structure[id];
+  if (node.dense) return contiguous_strides(shape(id));
+  return std::span(numbers_).subspan(node.first_number, node.rank);
+}
+
+}  // namespace kfuse::ir

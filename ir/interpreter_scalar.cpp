@@ -1,0 +1,218 @@
+// The interpreter's meaning of each dtype and each elementwise op.
+
+#include "ir/fail.hpp"
+#include "ir/interpreter.hpp"
+#include "ir/types.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numbers>
+#include <optional>
+
+namespace kfuse::ir {
+namespace {
+
+constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+
+template <class T>
+T read(const std::byte* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+double decode_float16(std::uint16_t bits) {
+  const int exponent = (bits >> 10) & 31;
+  const int fraction = bits & 1023;
+  double magnitude =
+      std::ldexp(exponent == 0 ? fraction : fraction + 1024, std::max(exponent, 1) - 25);
+  if (exponent == 31) magnitude = fraction == 0 ? std::numeric_limits<double>::infinity() : nan;
+  return (bits >> 15) != 0 ? -magnitude : magnitude;
+}
+
+template <class T>
+std::optional<bool> compare(Op op, T a, T b) {
+  switch (op) {
+    case Op::equal: return a == b;
+    case Op::not_equal: return a != b;
+    case Op::less: return a < b;
+    case Op::less_equal: return a <= b;
+    case Op::greater: return a > b;
+    case Op::greater_equal: return a >= b;
+    case Op::isnan: return std::isnan(static_cast<double>(a));
+    case Op::isinf: return std::isinf(static_cast<double>(a));
+    case Op::isfinite: return std::isfinite(static_cast<double>(a));
+    default: return std::nullopt;
+  }
+}
+
+double larger(double a, double b) { return std::isnan(a) || a > b ? a : b; }
+double smaller(double a, double b) { return std::isnan(a) || a < b ? a : b; }
+
+/// Python's `//`, in the precision of T, since its steps round.
+template <class T>
+T floor_divide(T a, T b) {
+  if (b == 0) return a / b;
+  const T left = std::fmod(a, b);
+  T quotient = (a - left) / b;
+  if (left != 0 && (b < 0) != (left < 0)) quotient -= 1;
+  if (quotient == 0) return std::copysign(T{0}, a / b);
+  const T below = std::floor(quotient);
+  return quotient - below > T{0.5} ? below + 1 : below;
+}
+
+double remainder(double a, double b) {
+  const double left = std::fmod(a, b);
+  if (left == 0) return std::copysign(0.0, b);
+  return (b < 0) != (left < 0) ? left + b : left;
+}
+
+double apply_real(Op op, DType compute, double a, double b, double c) {
+  switch (op) {
+    case Op::add: return a + b;
+    case Op::subtract: return a - b;
+    case Op::multiply: return a * b;
+    case Op::divide: return a / b;
+    case Op::floor_divide:
+      if (compute == DType::float64) return floor_divide(a, b);
+      return floor_divide(static_cast<float>(a), static_cast<float>(b));
+    case Op::remainder: return remainder(a, b);
+    case Op::pow: return std::pow(a, b);
+    case Op::minimum: return smaller(a, b);
+    case Op::maximum: return larger(a, b);
+    case Op::clip: return smaller(larger(a, b), c);
+    case Op::negative: return -a;
+    case Op::abs: return std::abs(a);
+    case Op::sign: return std::isnan(a) ? a : static_cast<int>(a > 0) - static_cast<int>(a < 0);
+    case Op::square: return a * a;
+    case Op::cube: return round_to(compute, a * a) * a;
+    case Op::reciprocal: return 1 / a;
+    case Op::floor: return std::floor(a);
+    case Op::ceil: return std::ceil(a);
+    case Op::trunc: return std::trunc(a);
+    case Op::round: return std::nearbyint(a);
+    case Op::exp: return std::exp(a);
+    case Op::expm1: return std::expm1(a);
+    case Op::log: return std::log(a);
+    case Op::log1p: return std::log1p(a);
+    case Op::sqrt: return std::sqrt(a);
+    case Op::rsqrt: return 1 / round_to(compute, std::sqrt(a));
+    case Op::sin: return std::sin(a);
+    case Op::cos: return std::cos(a);
+    case Op::tanh: return std::tanh(a);
+    case Op::erf: return std::erf(a);
+    case Op::sigmoid: return 1 / (1 + std::exp(-a));
+    case Op::relu: return a < 0 ? 0 : a;
+    case Op::silu: return a / (1 + std::exp(-a));
+    case Op::gelu: return 0.5 * a * std::erfc(-a / std::numbers::sqrt2);
+    case Op::gelu_tanh:
+      return a / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (a + 0.044715 * a * a * a)));
+    case Op::softplus: return larger(a, 0) + std::log1p(std::exp(-std::abs(a)));
+    default: internal_error("the interpreter met an unknown float op");
+  }
+}
+
+std::int64_t times(std::int64_t a, std::int64_t b) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b));
+}
+
+std::int64_t plus(std::int64_t a, std::int64_t b) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
+}
+
+std::int64_t power(std::int64_t base, std::int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  std::int64_t result = 1;
+  for (; exponent != 0; exponent /= 2, base = times(base, base)) {
+    if (exponent % 2 != 0) result = times(result, base);
+  }
+  return result;
+}
+
+std::int64_t apply_integer(Op op, DType dtype, std::int64_t a, std::int64_t b, std::int64_t c) {
+  const bool shifts_out = b < 0 || b >= static_cast<std::int64_t>(8 * size_of(dtype));
+  const bool rounds_down = b != 0 && b != -1 && a % b != 0 && (a < 0) != (b < 0);
+  switch (op) {
+    case Op::add: return plus(a, b);
+    case Op::subtract: return plus(a, times(b, -1));
+    case Op::multiply: return times(a, b);
+    case Op::floor_divide: return b == 0 || b == -1 ? times(a, b) : a / b - (rounds_down ? 1 : 0);
+    case Op::remainder: return b == 0 || b == -1 ? 0 : a % b + (rounds_down ? b : 0);
+    case Op::pow: return power(a, b);
+    case Op::minimum: return std::min(a, b);
+    case Op::maximum: return std::max(a, b);
+    case Op::clip: return std::min(std::max(a, b), c);
+    case Op::negative: return times(a, -1);
+    case Op::abs: return times(a, a < 0 ? -1 : 1);
+    case Op::sign: return std::clamp<std::int64_t>(a, -1, 1);
+    case Op::square: return times(a, a);
+    case Op::cube: return times(times(a, a), a);
+    case Op::floor:
+    case Op::ceil:
+    case Op::trunc:
+    case Op::round: return a;
+    case Op::relu: return std::max<std::int64_t>(a, 0);
+    case Op::logical_and:
+    case Op::bitwise_and: return a & b;
+    case Op::logical_or:
+    case Op::bitwise_or: return a | b;
+    case Op::logical_xor:
+    case Op::bitwise_xor: return a ^ b;
+    case Op::logical_not:
+    case Op::bitwise_invert: return dtype == DType::bool_ ? 1 - a : ~a;
+    case Op::bitwise_left_shift: return shifts_out ? 0 : a << b;
+    case Op::bitwise_right_shift: return a >> (shifts_out ? 63 : b);
+    default: internal_error("the interpreter met an unknown integer op");
+  }
+}
+
+}  // namespace
+
+Number read_element(DType dtype, const std::byte* address) {
+  switch (dtype) {
+    case DType::bool_: return {.integer = read<std::uint8_t>(address) != 0 ? 1 : 0};
+    case DType::uint8: return {.integer = read<std::uint8_t>(address)};
+    case DType::int32: return {.integer = read<std::int32_t>(address)};
+    case DType::int64: return {.integer = read<std::int64_t>(address)};
+    case DType::float16: return {.real = decode_float16(read<std::uint16_t>(address))};
+    case DType::bfloat16:
+      return {.real = std::bit_cast<float>(std::uint32_t{read<std::uint16_t>(address)} << 16)};
+    case DType::float32: return {.real = read<float>(address)};
+    case DType::float64: return {.real = read<double>(address)};
+  }
+  return {};
+}
+
+Number convert(Number value, DType from, DType to) {
+  if (!is_float(to)) {
+    return {.integer = is_float(from) ? saturate_to(to, value.real) : wrap_to(to, value.integer)};
+  }
+  if (is_float(from)) return {.real = round_to(to, value.real)};
+  if (to == DType::float32) return {.real = static_cast<float>(value.integer)};
+  return {.real = round_to(to, static_cast<double>(value.integer))};
+}
+
+Number apply_elementwise(const Node& node, std::span<const Number> operands) {
+  const Number a = operands[0];
+  const Number b = operands.size() > 1 ? operands[1] : Number{};
+  const Number c = operands.size() > 2 ? operands[2] : Number{};
+  if (node.op == Op::astype) return a;
+  if (node.op == Op::where) return a.integer != 0 ? b : c;
+  const bool real = is_float(node.operand_dtype);
+  if (const auto truth =
+          real ? compare(node.op, a.real, b.real) : compare(node.op, a.integer, b.integer)) {
+    return {.integer = *truth ? 1 : 0};
+  }
+  if (!real) {
+    const std::int64_t result = apply_integer(node.op, node.dtype, a.integer, b.integer, c.integer);
+    return {.integer = wrap_to(node.dtype, result)};
+  }
+  const DType compute = compute_type(node.dtype);
+  const double result = round_to(compute, apply_real(node.op, compute, a.real, b.real, c.real));
+  return {.real = round_to(node.dtype, result)};
+}
+
+}  // namespace kfuse::ir

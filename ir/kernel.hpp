@@ -1,0 +1,110 @@
+#pragma once
+
+// Where the planner and the back ends meet. A Kernel says what to compute at each point of an
+// iteration domain. Its Arguments give that domain and the index maps, so a Kernel holds no size,
+// stride or scalar, and no loops.
+
+#include "ir/op.hpp"
+
+#include <kfuse/dtype.hpp>
+
+#include <array>
+#include <cstdint>
+#include <ranges>
+#include <string>
+#include <vector>
+
+namespace kfuse::ir {
+
+using ValueId = std::int32_t;
+inline constexpr ValueId no_value = -1;
+
+/// One instruction. A value of a 16-bit float dtype is held as a float32 that has been rounded to
+/// it, so such values and float32 values mix freely as operands.
+///
+///   param                 `Arguments::params[slot]`
+///   index                 the value of index map `slot` at this point, as int64
+///   load(offset, mask)    the element at map `slot` plus `offset`; zero where `mask` is false
+///   store(value)          writes the element at map `slot`
+///   check(bad, i, n)      where `bad` holds, reports that index `i` is outside an extent of `n`
+///   sum, prod, max, min   over all the reduced dimensions
+///   exp_nonpositive       exp of a number <= 0 or NaN; may give 0 for a subnormal result
+///   any elementwise op    with operands of one compute type, but for `where` and `astype`
+struct Instruction {
+  Op op = Op::param;
+  DType dtype = DType::float32;
+  std::uint16_t slot = 0;
+  std::array<ValueId, 3> args = {no_value, no_value, no_value};
+
+  [[nodiscard]] bool has_access() const {
+    return op == Op::load || op == Op::store || op == Op::index;
+  }
+  /// The args that are present.
+  [[nodiscard]] auto operands() const {
+    return std::views::filter(args, [](ValueId arg) { return arg != no_value; });
+  }
+
+  auto operator<=>(const Instruction&) const = default;
+};
+static_assert(sizeof(Instruction) == 16, "it is compared as bytes, so it must have no padding");
+
+/// What is fixed about an index map. Each is used by one load, store or index instruction.
+struct Access {
+  Op op = Op::load;
+  DType dtype = DType::float32;
+  /// Whether it does not move along the reduced dimensions. False if there are none.
+  bool per_row = false;
+  bool plain = true;  ///< Not a load with an offset or a mask.
+};
+
+/// A store may land exactly on what a load reads at the same point, so a back end must finish all
+/// reads of a point before it writes there.
+struct Kernel {
+  std::vector<Access> accesses;
+  std::vector<Instruction> body;  ///< Operands come before their users.
+
+  // These follow from the above.
+  std::size_t param_count = 0;
+  bool has_reduction = false;
+  std::size_t pass_count = 1;  ///< See `find_sweeps`.
+  std::int64_t cost = 0;       ///< Vector instructions per point, roughly.
+
+  const Instruction& operator[](ValueId id) const { return body[static_cast<std::size_t>(id)]; }
+  [[nodiscard]] ValueId size() const { return static_cast<ValueId>(body.size()); }
+  /// Bytes that are equal for two kernels only if the kernels are.
+  [[nodiscard]] std::string key() const;
+  [[nodiscard]] std::string to_string() const;
+};
+
+inline constexpr std::size_t max_dimensions = 16;
+
+/// An affine function of the domain: in bytes from address 0 for a load or a store, and in plain
+/// units for an index.
+struct IndexMap {
+  std::int64_t base;
+  std::array<std::int64_t, max_dimensions> strides;
+};
+
+struct Dimension {
+  std::int64_t extent = 1;
+  bool reduced = false;
+};
+
+struct Arguments {
+  std::vector<Dimension> domain;
+  std::vector<IndexMap> maps;  ///< One per Access.
+  std::vector<std::int64_t> params;
+
+  /// Orders the dimensions from the largest memory stride to the smallest, and joins neighbours
+  /// that every map walks as one. Reduced dimensions stay apart from the others.
+  void simplify(const Kernel& kernel);
+};
+
+/// Where a `check` leaves its report.
+struct IndexFault {
+  std::int64_t raised = 0;
+  std::int64_t index = 0;
+  std::int64_t extent = 0;
+};
+
+}  // namespace kfuse::ir

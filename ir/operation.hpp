@@ -1,0 +1,56 @@
+#pragma once
+
+#include "ir/op.hpp"
+
+#include <kfuse/dtype.hpp>
+#include <kfuse/shape.hpp>
+
+#include <array>
+#include <cstdint>
+
+namespace kfuse::ir {
+
+/// One small code per axis. What it means depends on the op:
+///
+///   permute, broadcast, split   for each result axis, the operand axis it runs along, or `no_axis`
+///   merge                       for each operand axis, the result axis it is part of, or `no_axis`
+///   slice, slice_update         for each axis, a `Cut`
+///   reductions, normalizers     for each operand axis, 1 if it is reduced
+///   concat, take*               [0] is the axis
+///   elementwise ops             for each operand, `unconverted` if `operand_dtype` is not for it
+using AxisCodes = std::array<std::uint8_t, max_rank>;
+inline constexpr std::uint8_t no_axis = 0xff;
+inline constexpr std::uint8_t unconverted = 1;
+
+enum Cut : std::uint8_t { whole_axis, unit_step, any_step };
+
+/// An op applied to checked operands, with real sizes: what shape inference gives.
+///
+/// Operands beyond the obvious: `arange` has (start, step); `var` has (x, correction);
+/// `layer_norm` and `rms_norm` have (x, eps, weight, bias), where an absent weight or bias is left
+/// off the end or is the scalar 1; `write` has (value, destination).
+struct Operation {
+  Op op = Op::input;
+  DType dtype = DType::float32;
+  DType operand_dtype = DType::float32;  ///< What operands are converted to before the op.
+  AxisCodes axes{};
+  Shape shape;
+  Dims starts;  ///< Of a slice or slice_update.
+  Dims steps;   ///< Likewise.
+  /// The value of a `full` (an integer, or from `float_to_bits`), or which result of a call this
+  /// is.
+  std::int64_t bits = 0;
+};
+
+/// The product of the extents, which inference has shown to fit.
+inline std::int64_t element_count(const Shape& shape) {
+  std::int64_t count = 1;
+  for (const std::int64_t extent : shape) count *= extent;
+  return count;
+}
+
+inline std::int64_t byte_count(const Operation& operation) {
+  return element_count(operation.shape) * static_cast<std::int64_t>(size_of(operation.dtype));
+}
+
+}  // namespace kfuse::ir

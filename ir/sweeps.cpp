@@ -1,0 +1,59 @@
+#include "ir/sweeps.hpp"
+
+#include <algorithm>
+
+namespace kfuse::ir {
+
+Sweeps find_sweeps(const Kernel& kernel) {
+  Sweeps sweeps{std::vector<Sweep>(1), {}, ValueSet(kernel)};
+  std::vector<std::size_t> ready(kernel.body.size());  // The first pass that can have each value.
+  std::vector<ValueId> stores;
+  for (ValueId id = 0; id < kernel.size(); ++id) {
+    const Instruction& instruction = kernel[id];
+    std::size_t& pass = ready[static_cast<std::size_t>(id)];
+    bool per_row = !instruction.has_access() || kernel.accesses[instruction.slot].per_row;
+    for (const ValueId arg : instruction.operands()) {
+      pass = std::max(pass, ready[static_cast<std::size_t>(arg)]);
+      per_row = per_row && sweeps.per_row.has(arg);
+    }
+    const bool effect = instruction.op == Op::store || instruction.op == Op::check;
+    if (reduces(instruction.op) || (effect && !per_row)) {
+      sweeps.passes.resize(std::max(sweeps.passes.size(), pass + 1));
+    }
+    if (reduces(instruction.op)) {
+      sweeps.passes[pass++].reductions.push_back(id);
+      per_row = true;
+    } else if (effect && per_row) {
+      sweeps.row_effects.push_back(id);
+    } else if (effect) {
+      (instruction.op == Op::store ? stores : sweeps.passes[pass].effects).push_back(id);
+    }
+    if (per_row) sweeps.per_row.add(id);
+  }
+  std::ranges::copy(stores, std::back_inserter(sweeps.passes.back().effects));
+  for (Sweep& sweep : sweeps.passes) {
+    sweep.roots = sweep.effects;
+    for (const ValueId id : sweep.reductions) sweep.roots.push_back(kernel[id].args[0]);
+  }
+  return sweeps;
+}
+
+std::vector<ValueId> needed_for(const Kernel& kernel, std::span<const ValueId> roots,
+                                const ValueSet& given, std::vector<ValueId>* used) {
+  ValueSet wanted(kernel);
+  for (const ValueId id : roots) wanted.add(id);
+  std::vector<ValueId> needed;
+  for (ValueId id = kernel.size(); id-- > 0;) {
+    if (!wanted.has(id)) continue;
+    if (given.has(id)) {
+      if (used != nullptr) used->push_back(id);
+      continue;
+    }
+    needed.push_back(id);
+    for (const ValueId arg : kernel[id].operands()) wanted.add(arg);
+  }
+  std::ranges::reverse(needed);
+  return needed;
+}
+
+}  // namespace kfuse::ir
