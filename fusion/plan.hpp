@@ -1,0 +1,41 @@
+#pragma once
+
+#include "fusion/grouping.hpp"
+#include "fusion/kernel_plan.hpp"
+
+#include <kfuse/config.hpp>
+
+#include <string>
+#include <vector>
+
+namespace kfuse::fusion {
+
+/// One group as kernels, or one external op.
+struct Step {
+  Group group;
+  std::vector<KernelPlan> kernels;     ///< None for an external op.
+  std::vector<ir::NodeId> outputs;     ///< Nodes that need memory for it to write.
+  std::vector<ir::NodeId> reads;       ///< Nodes whose memory it reads.
+  std::vector<ir::NodeId> last_reads;  ///< Temporaries that no later step reads.
+  bool writes_in_place = false;
+};
+
+struct Plan {
+  /// Oldest first, except that those which write in place come last and need nothing from each
+  /// other.
+  std::vector<Step> steps;
+  std::vector<Boundary> boundaries;
+  /// For each node, the one whose memory it is read from (see NodeRole::source).
+  std::vector<ir::NodeId> sources;
+
+  /// Roughly, for the cache's bound.
+  [[nodiscard]] std::size_t bytes() const;
+};
+
+/// Splits the pending graph into steps. Pure: the same structure and config give the same plan.
+Plan make_plan(const ir::Structure& graph, const FusionConfig& config);
+
+/// Everything that `make_plan` looks at.
+void make_plan_key(const ir::Structure& graph, const FusionConfig& config, std::string& key);
+
+}  // namespace kfuse::fusion

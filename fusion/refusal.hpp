@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace kfuse::fusion {
+
+/// Why ops are not in one kernel.
+enum class Refusal : std::uint8_t {
+  // Forbidden by the config.
+  disabled,
+  op_limit,
+  too_few_ops,
+  past_reduction,
+  // Not legal.
+  external,
+  cycle,
+  reduction_axes,
+  output_shape,
+  reshape,
+  wide_concat,
+  copied,
+  // Legal, but slower.
+  recompute,
+  costly_broadcast,
+  no_saving,
+};
+
+constexpr std::string_view describe(Refusal refusal) {
+  switch (refusal) {
+    case Refusal::disabled: return "fusion is disabled";
+    case Refusal::op_limit: return "the kernel would have more than max_fusion_ops ops";
+    case Refusal::too_few_ops: return "the group has fewer than min_fusion_ops ops";
+    case Refusal::past_reduction:
+      return "detect_advanced_patterns is off, so nothing fuses past a reduction";
+    case Refusal::external: return "an external op is computed by the host";
+    case Refusal::cycle: return "another step has to run between the two";
+    case Refusal::reduction_axes:
+      return "the reduction is not over the axes that the rest of the kernel reduces or spreads "
+             "along";
+    case Refusal::output_shape:
+      return "a stored value does not have the shape of the kernel's domain";
+    case Refusal::reshape: return "the reshape cannot be written in the kernel's indices";
+    case Refusal::wide_concat: return "a concat of many tensors is copied piece by piece";
+    case Refusal::copied:
+      return "the value is copied first: no index reaches it, or its source is being overwritten";
+    case Refusal::recompute: return "too much would be computed again at other indices";
+    case Refusal::costly_broadcast:
+      return "a costly op would be repeated for every use of its result";
+    case Refusal::no_saving: return "it would save no pass over memory";
+  }
+  return "";
+}
+
+}  // namespace kfuse::fusion
