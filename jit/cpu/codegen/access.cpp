@@ -1,0 +1,111 @@
+#include "jit/cpu/codegen/access.hpp"
+
+#include "jit/cpu/frame.hpp"
+
+namespace kfuse::jit::cpu {
+namespace {
+
+Val reversed(Val x) {
+  return x.builder->shuffle(x, x, x.type.lanes, [&](unsigned i) { return x.type.lanes - 1 - i; });
+}
+
+Val widened(Val x, unsigned width) { return x.type.lanes == 0 ? x.builder->splat(x, width) : x; }
+
+/// Each lane's distance from position 0.
+Val lane_offsets(const Stream& stream, const Lanes& lanes) {
+  Builder& builder = *stream.base.builder;
+  return builder.splat(lanes.first * stream.stride, lanes.width) +
+         builder.iota({Kind::i64, lanes.width}) * builder.splat(stream.stride, lanes.width);
+}
+
+Val load_consecutive(Type type, Val address, Val mask) {
+  Builder& builder = *address.builder;
+  const Isa isa = builder.target.isa;
+  const bool native = isa == Isa::avx512 || (isa == Isa::avx2 && type.element_bytes() >= 4);
+  if (!mask || native) return builder.load(type, address, mask);
+  // LLVM would test lane after lane. Most masks are all or nothing.
+  const auto whole = [&] { return Vals{builder.load(type, address)}; };
+  const auto some = [&] { return Vals{builder.load(type, address, mask)}; };
+  const auto none = [&] { return Vals{Val{&builder, nullptr, type}.like(0)}; };
+  return builder.branch(
+      any_lane(~mask), [&] { return builder.branch(any_lane(mask), some, none); }, whole)[0];
+}
+
+/// Stores the first `count` lanes, in one piece for each bit of `count`.
+void store_leading(Val value, Val address, Val count) {
+  Builder& builder = *value.builder;
+  const auto in_pieces = [&] {
+    Vals rest = {value, address};
+    for (unsigned piece = value.type.lanes / 2; piece > 0; piece /= 2) {
+      const Val low = part_of(rest[0], 0, piece);
+      const auto take = [&] {
+        builder.store(low, rest[1]);
+        return Vals{part_of(rest[0], piece, piece), rest[1] + piece * value.type.element_bytes()};
+      };
+      rest = builder.branch(not_equal(count & piece, 0), take, [&] { return Vals{low, rest[1]}; });
+    }
+    return Vals{};
+  };
+  builder.branch(count < value.type.lanes, in_pieces, [&] {
+    builder.store(value, address);
+    return Vals{};
+  });
+}
+
+}  // namespace
+
+Val emit_load(const Stream& stream, Kind kind, const Lanes& lanes, Val offsets, Val guard) {
+  Builder& builder = *stream.base.builder;
+  const Type type{kind, lanes.width};
+  const std::int64_t size = type.element_bytes();
+  const bool gathers = offsets && offsets.type.lanes > 0;
+  const Val base = offsets && !gathers ? stream.base + offsets * size : stream.base;
+  if (stream.walk == Walk::uniform && !gathers && (!guard || guard.type.lanes == 0)) {
+    const Val address = guard ? select(guard, base, builder.frame() + 8 * word::zero) : base;
+    return builder.splat(builder.load({kind}, address), lanes.width);
+  }
+  Val mask = lanes.mask;
+  if (guard) mask = mask ? mask & widened(guard, lanes.width) : widened(guard, lanes.width);
+  if (gathers)
+    return builder.load(type, base + (lane_offsets(stream, lanes) + offsets * size), mask);
+  if (stream.walk == Walk::contiguous)
+    return load_consecutive(type, base + lanes.first * size, mask);
+  if (stream.walk == Walk::reversed) {
+    const Val last = base + (lanes.first + (lanes.width - 1)) * -size;
+    return reversed(load_consecutive(type, last, mask ? reversed(mask) : mask));
+  }
+  if (mask) return builder.load(type, base + lane_offsets(stream, lanes), mask);
+  // Scalar addresses are cheaper than a vector of them that is taken apart again.
+  Val result = Val{&builder, nullptr, type}.like(0);
+  Val address = base + lanes.first * stream.stride;
+  for (unsigned i = 0; i < lanes.width; ++i, address = address + stream.stride) {
+    result = builder.insert(result, builder.load({kind}, address), i);
+  }
+  return result;
+}
+
+void emit_store(const Stream& stream, Val value, const Lanes& lanes, StoreMode mode) {
+  Builder& builder = *value.builder;
+  if (stream.walk == Walk::uniform) return builder.store(builder.extract(value, 0), stream.base);
+  if (stream.walk == Walk::contiguous) {
+    const Val address = stream.base + lanes.first * value.type.element_bytes();
+    if (!lanes.mask) return builder.store(value, address, {}, mode);
+    if (builder.target.has_fast_masked_stores()) return builder.store(value, address, lanes.mask);
+    return store_leading(value, address, lanes.count);
+  }
+  if (lanes.mask)
+    return builder.store(value, stream.base + lane_offsets(stream, lanes), lanes.mask);
+  Val address = stream.base + lanes.first * stream.stride;
+  for (unsigned i = 0; i < lanes.width; ++i, address = address + stream.stride) {
+    builder.store(builder.extract(value, i), address);
+  }
+}
+
+Val emit_index(const Stream& stream, const Lanes& lanes) {
+  const Val base = stream.base.builder->splat(stream.base, lanes.width);
+  if (stream.walk == Walk::uniform) return base;
+  const Val stride = stream.walk == Walk::contiguous ? stream.base.like(1) : stream.stride;
+  return base + lane_offsets({stream.base, stride, stream.walk}, lanes);
+}
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+// Transcendental functions on vectors of float32 or float64. The common float32 ones are inline
+// polynomials, and the rest call SLEEF. A lane's result never depends on the other lanes.
+
+#include "jit/cpu/codegen/builder.hpp"
+
+#include <string_view>
+
+namespace kfuse::jit::cpu::math {
+
+/// A SLEEF function by its plain name, such as "sin".
+Val library(std::string_view name, const Vals& args);
+
+Val abs(Val x);
+Val copysign(Val magnitude, Val sign);
+Val fmod(Val a, Val b);
+Val exp(Val x);
+Val exp_nonpositive(Val x);
+Val log(Val x);
+Val log1p(Val x);
+Val tanh(Val x);
+Val erf(Val x);
+Val sigmoid(Val x);
+Val silu(Val x);
+Val gelu(Val x);
+Val gelu_tanh(Val x);
+Val softplus(Val x);
+
+}  // namespace kfuse::jit::cpu::math

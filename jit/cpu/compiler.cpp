@@ -1,0 +1,105 @@
+#include "jit/cpu/compiler.hpp"
+
+#include "ir/fail.hpp"
+#include "jit/cpu/codegen/nests.hpp"
+
+#include <llvm/IR/LLVMContext.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
+
+namespace kfuse::jit::cpu {
+namespace {
+
+/// Runs LLVM's code generator alone. The IR is vector code already, and the optimiser's passes
+/// would take as long again without making it faster.
+std::string generate(llvm::TargetMachine& machine, llvm::Module& module,
+                     llvm::CodeGenFileType type) {
+  llvm::SmallString<0> output;
+  llvm::raw_svector_ostream stream(output);
+  llvm::legacy::PassManager passes;
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, type)) {
+    ir::fail(ErrorCode::compilation_failed, "compile: LLVM cannot emit code for {}",
+             machine.getTargetTriple().str());
+  }
+  passes.run(module);
+  return std::string(output);
+}
+
+}  // namespace
+
+Target host_target() {
+  Target target{.cpu = llvm::sys::getHostCPUName().str()};
+  const llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
+  for (const auto& feature : features) {
+    target.features += fmt::format("{}{}{}", target.features.empty() ? "" : ",",
+                                   feature.second ? '+' : '-', feature.first().str());
+  }
+#if defined(__aarch64__)
+  target.isa = Isa::neon;
+#else
+  if (features.lookup("avx2") && features.lookup("fma") && features.lookup("f16c")) {
+    target.isa =
+        features.lookup("avx512bw") && features.lookup("avx512vl") ? Isa::avx512 : Isa::avx2;
+  }
+#endif
+  target.lanes = register_bytes(target.isa) / sizeof(float);
+  return target;
+}
+
+Compiler::Compiler(Target target) : target_(std::move(target)) {}
+Compiler::~Compiler() = default;
+
+std::unique_ptr<llvm::TargetMachine> Compiler::take_machine() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!idle_machines_.empty()) {
+      std::unique_ptr<llvm::TargetMachine> machine = std::move(idle_machines_.back());
+      idle_machines_.pop_back();
+      return machine;
+    }
+  }
+  [[maybe_unused]] static const bool failed =
+      llvm::InitializeNativeTarget() || llvm::InitializeNativeTargetAsmPrinter();
+  const std::string triple = llvm::sys::getProcessTriple();
+  std::string error;
+  const llvm::Target* kind = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (kind == nullptr) ir::fail(ErrorCode::compilation_failed, "compile: {}", error);
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;  // Each op rounds.
+  return std::unique_ptr<llvm::TargetMachine>(kind->createTargetMachine(
+      triple, target_.cpu, target_.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small));
+}
+
+Object Compiler::compile(const ir::Kernel& kernel, const Schedule& schedule, Listings* listings) {
+  std::unique_ptr<llvm::TargetMachine> machine = take_machine();
+  Object object;
+  // Code generation rewrites its module, so each output gets a new one.
+  const auto build = [&](llvm::CodeGenFileType type) {
+    llvm::LLVMContext context;
+    llvm::Module module("kfuse", context);
+    module.setTargetTriple(machine->getTargetTriple().str());
+    module.setDataLayout(machine->createDataLayout());
+    Builder builder(module, kernel_symbol, target_);
+    object.scratch = emit_kernel(builder, kernel, schedule);
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    if (llvm::verifyModule(module, &stream)) ir::internal_error("invalid LLVM IR: " + text);
+    if (type == llvm::CodeGenFileType::AssemblyFile) {
+      module.print(stream, nullptr);
+      listings->emplace_back("ll", text);
+    }
+    return generate(*machine, module, type);
+  };
+  if (listings != nullptr) listings->emplace_back("s", build(llvm::CodeGenFileType::AssemblyFile));
+  object.bytes = build(llvm::CodeGenFileType::ObjectFile);
+  const std::lock_guard lock(mutex_);
+  idle_machines_.push_back(std::move(machine));
+  return object;
+}
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "jit/backend.hpp"
+#include "jit/cpu/frame.hpp"
+#include "jit/cpu/target.hpp"
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace llvm {
+class TargetMachine;
+}
+
+namespace kfuse::jit::cpu {
+
+inline constexpr const char* kernel_symbol = "kfuse_kernel";
+
+struct Object {
+  std::string bytes;  ///< A relocatable object file.
+  ScratchNeeds scratch;
+};
+
+/// Turns kernels into object files. Any number of threads may compile at once.
+class Compiler {
+ public:
+  explicit Compiler(Target target);
+  ~Compiler();
+
+  Object compile(const ir::Kernel& kernel, const Schedule& schedule, Listings* listings);
+
+ private:
+  std::unique_ptr<llvm::TargetMachine> take_machine();
+
+  Target target_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<llvm::TargetMachine>>
+      idle_machines_;  // Making one takes a millisecond.
+};
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,171 @@
+#include "jit/cpu/launch.hpp"
+
+#include <array>
+
+namespace kfuse::jit::cpu {
+namespace {
+
+// A thread is woken for this much work or more: about 6 microseconds on an AMD EPYC (Zen 3).
+constexpr std::int64_t work_per_thread = 1 << 18;
+// Enough pieces per thread that one which starts late, or is interrupted, holds nobody up.
+constexpr std::int64_t grains_per_thread = 16;
+constexpr std::int64_t stack_scratch_bytes = 24 << 10;
+constexpr std::int64_t cache_line = 64;
+
+std::int64_t whole_lines(std::int64_t bytes) {
+  return (bytes + cache_line - 1) / cache_line * cache_line;
+}
+std::int64_t address_of(const void* pointer) { return reinterpret_cast<std::intptr_t>(pointer); }
+
+/// Takes the next digit of `index`. Most counts are 1, and need no division.
+std::int64_t take_digit(std::int64_t& index, std::int64_t count) {
+  if (count == 1) return 0;
+  return std::exchange(index, index / count) % count;
+}
+
+}  // namespace
+
+void CpuLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) {
+  kernel_ = &kernel;
+  arguments_ = &arguments;
+  choose_schedule(kernel, arguments, schedule_, geometry_);
+}
+
+void CpuLaunch::append_key(std::string& key) const {
+  key += static_cast<char>(schedule_.nest);
+  key += static_cast<char>(schedule_.fold_rank);
+  key += static_cast<char>(schedule_.bypass_cache);
+  key.append(reinterpret_cast<const char*>(schedule_.walks.data()), schedule_.walks.size());
+}
+
+std::string CpuLaunch::describe() const { return cpu::describe(schedule_, geometry_); }
+
+std::shared_ptr<const Code> CpuLaunch::compile(Listings* listings) const {
+  return load_object(compiler_.compile(*kernel_, schedule_, listings));
+}
+
+void CpuLaunch::load(std::shared_ptr<const Code> code) {
+  code_ = std::static_pointer_cast<const LoadedCode>(std::move(code));
+  const std::int64_t worthwhile =
+      std::min(geometry_.work / work_per_thread, geometry_.tile_count());
+  workers_ = static_cast<int>(std::clamp<std::int64_t>(worthwhile, 1, threads_.count()));
+
+  const ScratchNeeds& needs = code_->scratch;
+  const std::int64_t lanes = geometry_.lane_blocks.longest() + 16;
+  const std::int64_t rows = schedule_.nest == Nest::tiled ? geometry_.row_blocks.longest() : 1;
+  slot_bytes_ = whole_lines(lanes * needs.slot_element_bytes);
+  total_bytes_ = schedule_.nest == Nest::column ? whole_lines(lanes * 8) : 8;
+  const std::int64_t totals = schedule_.is_phased() ? needs.reductions * total_bytes_ : 0;
+  worker_bytes_ = needs.slots * rows * slot_bytes_;
+  if (geometry_.chunks > 1) {
+    partials_ = memory_.allocate(static_cast<std::size_t>(geometry_.tile_count() * totals));
+  } else {
+    worker_bytes_ += whole_lines(totals);
+  }
+  if (worker_bytes_ > stack_scratch_bytes) {
+    scratch_ = memory_.allocate(static_cast<std::size_t>(workers_ * worker_bytes_));
+  }
+  // A spare cache line keeps the workers' frames apart.
+  frame_words_ = FrameLayout(*kernel_, schedule_).size() + cache_line / 8;
+  frames_.resize(frame_words_ * static_cast<std::size_t>(workers_));
+}
+
+void CpuLaunch::clear() noexcept {
+  code_.reset();
+  scratch_.reset();
+  partials_.reset();
+}
+
+void CpuLaunch::fill_frame(std::int64_t* frame, ir::IndexFault& fault) const {
+  const FrameLayout layout(*kernel_, schedule_);
+  frame[word::folds_per_flush] = geometry_.folds_per_flush;
+  frame[word::chunk_count] = geometry_.chunks;
+  frame[word::slot_bytes] = slot_bytes_;
+  frame[word::total_bytes] = total_bytes_;
+  frame[word::fault] = address_of(&fault);
+  frame[word::zero] = 0;
+  std::ranges::copy(arguments_->params, frame + layout.param(0));
+  for (std::size_t fold = 0; fold < geometry_.folds.size(); ++fold) {
+    frame[FrameLayout::fold_extent(fold)] = arguments_->domain[geometry_.folds[fold]].extent;
+  }
+  for (std::size_t access = 0; access < arguments_->maps.size(); ++access) {
+    const auto stride = [&](std::size_t d) {
+      return d == no_dimension ? 0 : arguments_->maps[access].strides[d];
+    };
+    frame[layout.row_stride(access)] = stride(geometry_.row);
+    frame[layout.lane_stride(access)] = stride(geometry_.lane);
+    for (std::size_t fold = 0; fold < geometry_.folds.size(); ++fold) {
+      frame[layout.fold_stride(access, fold)] = stride(geometry_.folds[fold]);
+    }
+  }
+}
+
+void CpuLaunch::run(ir::IndexFault& fault) {
+  for (std::size_t start = 0; start < frames_.size(); start += frame_words_) {
+    fill_frame(&frames_[start], fault);
+  }
+  const auto passes = static_cast<std::int64_t>(kernel_->pass_count);
+  if (geometry_.chunks == 1) return run_round(0, passes + 1, 1);
+  for (std::int64_t pass = 0; pass < passes; ++pass) run_round(pass, pass + 1, 1);
+  run_round(passes, passes + 1, geometry_.chunks);
+}
+
+void CpuLaunch::run_round(std::int64_t phase_begin, std::int64_t phase_end, std::int64_t stride) {
+  const std::int64_t count = stride == 1 ? geometry_.tile_count() : geometry_.tile_count() / stride;
+  // A combining step, which visits one tile per output, is too small to share.
+  const int workers = stride == 1 ? workers_ : 1;
+  const std::int64_t grain = workers == 1 ? count : count / (workers * grains_per_thread) + 1;
+  Round round{phase_begin, phase_end, stride, count, grain, 0};
+  if (workers == 1) return work(0, round);
+  threads_.run(workers, [this, &round](int worker) { work(worker, round); });
+}
+
+void CpuLaunch::work(int worker, Round& round) {
+  alignas(cache_line) std::array<std::byte, stack_scratch_bytes> on_stack;
+  const std::byte* scratch = scratch_ ? scratch_->data + worker * worker_bytes_ : on_stack.data();
+  std::int64_t* frame = &frames_[static_cast<std::size_t>(worker) * frame_words_];
+  frame[word::scratch] = address_of(scratch);
+  frame[word::totals] = address_of(scratch) + code_->scratch.slots * slot_bytes_;
+  frame[word::phase_begin] = round.phase_begin;
+  frame[word::phase_end] = round.phase_end;
+  for (std::int64_t end = 0; end < round.count;) {
+    const std::int64_t begin = round.next.fetch_add(round.grain, std::memory_order_relaxed);
+    end = std::min(begin + round.grain, round.count);
+    for (std::int64_t i = begin; i < end; ++i) run_tile(i * round.stride, frame);
+  }
+}
+
+void CpuLaunch::run_tile(std::int64_t tile, std::int64_t* frame) const {
+  const Geometry& g = geometry_;
+  // The chunks of one reduction are neighbours in this numbering.
+  std::int64_t rest = tile;
+  const std::int64_t fold_block = take_digit(rest, g.fold_blocks.count);
+  const std::int64_t lane_block = take_digit(rest, g.lane_blocks.count);
+  const std::int64_t row_block = take_digit(rest, g.row_blocks.count);
+  frame[word::rows] = g.row_blocks.length(row_block);
+  frame[word::lanes] = g.lane_blocks.length(lane_block);
+  frame[word::fold_begin] = fold_block * g.fold_blocks.size;
+  frame[word::fold_end] = frame[word::fold_begin] + g.fold_blocks.length(fold_block);
+  frame[word::chunk] = 0;
+  if (partials_) {
+    frame[word::chunk] = tile % g.chunks;
+    frame[word::totals] = address_of(partials_->data) +
+                          (tile - frame[word::chunk]) * code_->scratch.reductions * total_bytes_;
+  }
+  const FrameLayout layout(*kernel_, schedule_);
+  const std::vector<ir::IndexMap>& maps = arguments_->maps;
+  for (std::size_t access = 0; access < maps.size(); ++access) {
+    frame[layout.base(access)] =
+        maps[access].base + row_block * g.row_blocks.size * frame[layout.row_stride(access)] +
+        lane_block * g.lane_blocks.size * frame[layout.lane_stride(access)];
+  }
+  for (const std::size_t d : g.batch | std::views::reverse) {
+    const std::int64_t position = take_digit(rest, arguments_->domain[d].extent);
+    for (std::size_t access = 0; access < maps.size(); ++access) {
+      frame[layout.base(access)] += position * maps[access].strides[d];
+    }
+  }
+  code_->function(frame);
+}
+
+}  // namespace kfuse::jit::cpu

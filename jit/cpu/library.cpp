@@ -1,0 +1,83 @@
+#include "jit/cpu/library.hpp"
+
+#include "ir/fail.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+// SLEEF's deterministic variants (finz with FMA, cinz without). In the others a lane's result can
+// depend on its neighbours, which fusion changes. They are declared here because sleef.h hides
+// those for any instruction set that this file is not compiled for.
+// clang-format off
+#define KFUSE_SLEEF_FOR(X, family, isa, floats, doubles) \
+  X(Sleef_##family##_sin##floats##_u10##isa) \
+  X(Sleef_##family##_cos##floats##_u10##isa) \
+  X(Sleef_##family##_pow##floats##_u10##isa) \
+  X(Sleef_##family##_expm1##floats##_u10##isa) \
+  X(Sleef_##family##_sin##doubles##_u10##isa) \
+  X(Sleef_##family##_cos##doubles##_u10##isa) \
+  X(Sleef_##family##_pow##doubles##_u10##isa) \
+  X(Sleef_##family##_exp##doubles##_u10##isa) \
+  X(Sleef_##family##_expm1##doubles##_u10##isa) \
+  X(Sleef_##family##_log##doubles##_u10##isa) \
+  X(Sleef_##family##_tanh##doubles##_u10##isa) \
+  X(Sleef_##family##_erf##doubles##_u10##isa) \
+  X(Sleef_##family##_erfc##doubles##_u15##isa) \
+  X(Sleef_##family##_fmod##doubles##_##isa)
+
+#if defined(__x86_64__)
+#define KFUSE_SLEEF(X) \
+  KFUSE_SLEEF_FOR(X, cinz, sse2, f4, d2) \
+  KFUSE_SLEEF_FOR(X, finz, avx2, f8, d4) \
+  KFUSE_SLEEF_FOR(X, finz, avx512f, f16, d8)
+#elif defined(__aarch64__)
+#define KFUSE_SLEEF(X) KFUSE_SLEEF_FOR(X, finz, advsimd, f4, d2)
+#else
+#error "kfuse runs on x86-64 and AArch64"
+#endif
+// clang-format on
+
+#define KFUSE_DECLARE(symbol) extern "C" void symbol();
+KFUSE_SLEEF(KFUSE_DECLARE)
+
+namespace kfuse::jit::cpu {
+namespace {
+
+template <class Signature>
+LibraryFunction entry(std::string_view symbol, Signature* function) {
+  return {symbol, reinterpret_cast<void (*)()>(function)};
+}
+
+}  // namespace
+
+std::span<const LibraryFunction> library_functions() {
+#define KFUSE_ENTRY(symbol) LibraryFunction{#symbol, symbol},
+  static const std::array functions = {
+      KFUSE_SLEEF(KFUSE_ENTRY)  //
+      entry<double(double, double)>("fmod", ::fmod),
+      entry<double(double)>("floor", ::floor),
+      entry<double(double)>("ceil", ::ceil),
+      entry<double(double)>("trunc", ::trunc),
+      entry("roundeven", ::roundeven),
+      entry("floorf", ::floorf),
+      entry("ceilf", ::ceilf),
+      entry("truncf", ::truncf),
+      entry("roundevenf", ::roundevenf),
+  };
+  return functions;
+}
+
+std::string_view vector_function(std::string_view name, bool doubles, Isa isa) {
+  const std::string stem =
+      fmt::format("_{}{}{}_", name, doubles ? 'd' : 'f', register_bytes(isa) / (doubles ? 8 : 4));
+  const auto functions = library_functions();
+  const auto found = std::ranges::find_if(functions, [&](const LibraryFunction& function) {
+    return function.symbol.find(stem) != std::string_view::npos;
+  });
+  if (found == functions.end()) ir::internal_error("no vector function matches " + stem);
+  return found->symbol;
+}
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "jit/backend.hpp"
+
+#include <kfuse/host.hpp>
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+
+namespace kfuse::jit::cpu {
+
+/// The host's allocator if it has lent one, else a bounded pool. Fresh pages cost a fault each,
+/// which for a large result takes longer than computing it.
+class Memory {
+ public:
+  static constexpr std::size_t alignment = 64;
+
+  Memory(Allocator host, std::size_t pool_max_bytes)
+      : host_(std::move(host)), max_idle_bytes_(pool_max_bytes) {}
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() { trim(); }
+
+  [[nodiscard]] std::shared_ptr<Buffer> allocate(std::size_t bytes);
+  [[nodiscard]] std::size_t idle_bytes() const;
+  void trim() { shrink_to(0); }
+
+ private:
+  class Block;
+  /// An idle block starts with the address of the next of its size.
+  struct Idle {
+    Idle* next;
+  };
+
+  std::byte* take(std::size_t bytes);
+  void give_back(std::byte* data, std::size_t bytes) noexcept;
+  void shrink_to(std::size_t bytes) noexcept;
+
+  Allocator host_;
+  std::size_t max_idle_bytes_;
+  mutable std::mutex mutex_;
+  std::size_t idle_bytes_ = 0;
+  std::array<Idle*, 256> idle_{};  // By size class.
+};
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,237 @@
+#include "jit/cpu/schedule.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <cstdlib>
+
+namespace kfuse::jit::cpu {
+namespace {
+
+using ir::Op;
+
+// Tuned on two cores of an AMD EPYC (Zen 3, AVX2; 32 KiB L1, 512 KiB L2, 32 MiB L3).
+constexpr std::int64_t tile_points = 1 << 14;         // Hides the cost of starting a tile.
+constexpr std::int64_t max_resident_lanes = 1 << 16;  // A row and its temporaries fit in L2.
+constexpr std::int64_t shortest_useful_lane = 4;
+constexpr std::int64_t transposed_rows = 32;
+constexpr std::int64_t transposed_lanes = 128;
+constexpr std::int64_t column_lanes = 1024;            // Their totals fit in L1.
+constexpr std::int64_t reread_column_lanes = 256;      // For kernels of several passes.
+constexpr std::int64_t bypass_cache_bytes = 24 << 20;  // Outputs that would not stay in L3 anyway.
+// Not tuned: these fix the order of summation, so they must not follow the machine's core count.
+constexpr std::int64_t split_tasks = 128;
+constexpr std::int64_t widest_vector_bytes = 64;
+constexpr std::int64_t most_lanes = 16;
+
+std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
+
+class Scheduler {
+ public:
+  Scheduler(const ir::Kernel& kernel, const ir::Arguments& arguments, Schedule& schedule,
+            Geometry& geometry)
+      : kernel_(kernel),
+        domain_(arguments.domain),
+        maps_(arguments.maps),
+        schedule_(schedule),
+        geometry_(geometry) {}
+
+  void run() {
+    geometry_.lane = choose_lane();
+    geometry_.row = choose_row();
+    sort_dimensions();
+    classify_walks();
+    geometry_.chunks = 1;
+    geometry_.fold_blocks = {folds_, folds_};
+    if (!kernel_.has_reduction) {
+      cut_pointwise();
+    } else if (domain_[geometry_.lane].reduced) {
+      cut_rows();
+    } else {
+      cut_columns();
+    }
+    schedule_.bypass_cache = should_bypass_cache();
+  }
+
+ private:
+  [[nodiscard]] std::int64_t extent(std::size_t d) const {
+    return d == no_dimension ? 1 : domain_[d].extent;
+  }
+  [[nodiscard]] std::int64_t unit(std::size_t access) const {
+    const ir::Access& kind = kernel_.accesses[access];
+    return kind.op == Op::index ? 1 : static_cast<std::int64_t>(size_of(kind.dtype));
+  }
+
+  /// The innermost dimension, unless it is too short to fill a vector and another is not.
+  [[nodiscard]] std::size_t choose_lane() const {
+    if (domain_.empty()) return no_dimension;
+    const std::size_t innermost = domain_.size() - 1;
+    if (extent(innermost) >= shortest_useful_lane) return innermost;
+    for (std::size_t d = innermost; d-- > 0;) {
+      if (extent(d) >= most_lanes) return d;
+    }
+    return innermost;
+  }
+
+  /// Whether an access is a gather along the lane, but contiguous along `d`.
+  [[nodiscard]] bool is_transposed(std::size_t access, std::size_t d) const {
+    return !kernel_.has_reduction && kernel_.accesses[access].op == Op::load &&
+           kernel_.accesses[access].plain && extent(d) >= most_lanes &&
+           extent(geometry_.lane) >= most_lanes && maps_[access].strides[d] == unit(access) &&
+           std::abs(maps_[access].strides[geometry_.lane]) > unit(access);
+  }
+
+  [[nodiscard]] std::size_t choose_row() const {
+    std::size_t row = no_dimension;
+    for (std::size_t d = domain_.size(); d-- > 0;) {
+      if (d == geometry_.lane || domain_[d].reduced) continue;
+      for (std::size_t access = 0; access < maps_.size(); ++access) {
+        if (is_transposed(access, d)) return d;
+      }
+      // The next dimension out keeps to nearby memory, but a call must have enough to do.
+      const bool too_small = extent(row) * extent(geometry_.lane) < 128 && d < geometry_.lane;
+      if (row == no_dimension || (too_small && extent(d) > extent(row))) row = d;
+    }
+    return row;
+  }
+
+  void sort_dimensions() {
+    geometry_.folds.clear();
+    geometry_.batch.clear();
+    geometry_.batch_count = 1;
+    for (std::size_t d = 0; d < domain_.size(); ++d) {
+      points_ *= extent(d);
+      if (d == geometry_.lane || d == geometry_.row) continue;
+      (domain_[d].reduced ? geometry_.folds : geometry_.batch).push_back(d);
+      (domain_[d].reduced ? folds_ : geometry_.batch_count) *= extent(d);
+    }
+    lanes_ = extent(geometry_.lane);
+    rows_ = extent(geometry_.row);
+    schedule_.fold_rank = static_cast<std::uint8_t>(geometry_.folds.size());
+    geometry_.work = std::min(points_, std::int64_t{1} << 40) * kernel_.cost;
+  }
+
+  void classify_walks() {
+    schedule_.walks.resize(maps_.size());
+    for (std::size_t access = 0; access < maps_.size(); ++access) {
+      // A single element can use the code for many.
+      const std::int64_t stride =
+          lanes_ == 1 ? unit(access) : maps_[access].strides[geometry_.lane];
+      Walk walk = Walk::strided;
+      if (stride == 0) {
+        walk = Walk::uniform;
+      } else if (stride == unit(access)) {
+        walk = Walk::contiguous;
+      } else if (stride == -unit(access) && kernel_.accesses[access].op == Op::load) {
+        walk = Walk::reversed;
+      } else if (is_transposed(access, geometry_.row)) {
+        walk = Walk::transposed;
+      }
+      schedule_.walks[access] = walk;
+    }
+  }
+
+  void cut_whole_rows(std::int64_t points_per_row) {
+    geometry_.row_blocks = {rows_,
+                            points_per_row >= tile_points ? 1 : tile_points / points_per_row};
+  }
+
+  void cut_pointwise() {
+    if (std::ranges::find(schedule_.walks, Walk::transposed) != schedule_.walks.end()) {
+      schedule_.nest = Nest::tiled;
+      geometry_.row_blocks = {rows_, transposed_rows, most_lanes};
+      geometry_.lane_blocks = {lanes_, transposed_lanes, most_lanes};
+      return;
+    }
+    schedule_.nest = Nest::pointwise;
+    // With short rows turned into lanes, each row of a tile revisits the memory of the last.
+    const bool interleaved = geometry_.row != no_dimension && geometry_.row > geometry_.lane;
+    geometry_.lane_blocks = {lanes_, interleaved ? column_lanes : tile_points};
+    cut_whole_rows(geometry_.lane_blocks.length(0));
+  }
+
+  /// Into how many chunks to cut each reduction when there are `outputs` separate ones.
+  [[nodiscard]] std::int64_t chunks_for(std::int64_t outputs) const {
+    return std::max<std::int64_t>(1, std::min(split_tasks, points_ / tile_points) / outputs);
+  }
+
+  void cut_rows() {
+    geometry_.lane_blocks = {lanes_, lanes_};
+    cut_whole_rows(lanes_ * folds_);
+    const bool fits = geometry_.folds.empty() && lanes_ <= max_resident_lanes;
+    schedule_.nest = fits ? Nest::resident_row : Nest::streamed_row;
+    if (lanes_ * folds_ <= max_resident_lanes) return;
+    const std::int64_t wanted = chunks_for(rows_ * geometry_.batch_count);
+    geometry_.fold_blocks = {folds_, ceil_div(folds_, wanted)};
+    const std::int64_t lane_chunks = wanted / geometry_.fold_blocks.count;
+    geometry_.lane_blocks = {lanes_, round_up(ceil_div(lanes_, lane_chunks), widest_vector_bytes)};
+    geometry_.chunks = geometry_.fold_blocks.count * geometry_.lane_blocks.count;
+  }
+
+  void cut_columns() {
+    schedule_.nest = Nest::column;
+    const bool rereads = kernel_.pass_count > 1;
+    geometry_.lane_blocks = {lanes_, rereads ? reread_column_lanes : column_lanes};
+    const std::int64_t width = geometry_.lane_blocks.length(0);
+    geometry_.folds_per_flush = std::clamp<std::int64_t>(4096 / width, 4, 64);
+    cut_whole_rows(width * folds_);
+    // Every task of a later pass adds up all the chunks, so their number is kept to a small part of
+    // what one of them reads.
+    const auto most = rereads ? static_cast<std::int64_t>(std::sqrt(folds_)) / 8 : folds_ / 64;
+    const std::int64_t outputs = geometry_.lane_blocks.count * rows_ * geometry_.batch_count;
+    const std::int64_t wanted = std::min(chunks_for(outputs), most);
+    if (wanted <= 1) return;
+    geometry_.fold_blocks = {folds_, ceil_div(folds_, wanted)};
+    geometry_.chunks = geometry_.fold_blocks.count;
+    geometry_.row_blocks = {rows_, 1};
+  }
+
+  [[nodiscard]] bool should_bypass_cache() const {
+    std::int64_t bytes = 0;
+    for (std::size_t access = 0; access < maps_.size(); ++access) {
+      const ir::Access& kind = kernel_.accesses[access];
+      if (kind.op != Op::store || kind.per_row || schedule_.walks[access] != Walk::contiguous)
+        continue;
+      std::int64_t address_bits = maps_[access].base;
+      for (std::size_t d = 0; d < domain_.size(); ++d) {
+        if (d != geometry_.lane) address_bits |= maps_[access].strides[d];
+      }
+      if (address_bits % widest_vector_bytes != 0) return false;
+      // Memory that has just been read is in the cache already.
+      const auto same_start = [&](const ir::IndexMap& map) {
+        return map.base == maps_[access].base;
+      };
+      if (std::ranges::count_if(maps_, same_start) > 1 && maps_[access].base != 0) return false;
+      bytes += std::min(points_, bypass_cache_bytes) * unit(access);
+    }
+    return bytes >= bypass_cache_bytes;
+  }
+
+  const ir::Kernel& kernel_;
+  const std::vector<ir::Dimension>& domain_;
+  const std::vector<ir::IndexMap>& maps_;
+  Schedule& schedule_;
+  Geometry& geometry_;
+  std::int64_t lanes_ = 1;
+  std::int64_t rows_ = 1;
+  std::int64_t folds_ = 1;
+  std::int64_t points_ = 1;
+};
+
+}  // namespace
+
+void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, Schedule& schedule,
+                     Geometry& geometry) {
+  Scheduler(kernel, arguments, schedule, geometry).run();
+}
+
+std::string describe(const Schedule& schedule, const Geometry& geometry) {
+  constexpr std::array names = {"pointwise", "tiled pointwise", "resident row", "streamed row",
+                                "column"};
+  const char* name = names[static_cast<std::size_t>(schedule.nest)];
+  if (geometry.chunks == 1) return name;
+  return fmt::format("split {} ({} chunks, then a combining step)", name, geometry.chunks);
+}
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,89 @@
+#pragma once
+
+// Chooses the loops for one launch. The domain's dimensions get four roles:
+//
+//   lane    the one that vectors run along
+//   row     one that the generated code loops over, around the lanes
+//   fold    the reduced ones other than the lane, which it also loops over
+//   batch   the rest, which the launcher walks
+//
+// The Schedule is what code generation sees. The Geometry is the sizes, which it does not.
+
+#include "ir/kernel.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kfuse::jit::cpu {
+
+enum class Nest : std::uint8_t {
+  pointwise,
+  tiled,         ///< Pointwise, with some operands transposed through scratch memory first.
+  resident_row,  ///< The lane is reduced. A row is read once, and stays in cache between passes.
+  streamed_row,  ///< The lane is reduced, at any length. Each pass starts again from the inputs.
+  column,        ///< The lane is not reduced.
+};
+
+/// How an access moves from one lane to the next.
+enum class Walk : std::uint8_t { uniform, contiguous, reversed, strided, transposed };
+
+struct Schedule {
+  Nest nest = Nest::pointwise;
+  std::uint8_t fold_rank = 0;
+  bool bypass_cache = false;  ///< Contiguous stores are non-temporal.
+  std::vector<Walk> walks;    ///< One per access.
+
+  /// Whether each pass can run by itself, leaving its totals in memory. A split needs that.
+  [[nodiscard]] bool is_phased() const {
+    return nest == Nest::streamed_row || nest == Nest::column;
+  }
+};
+
+/// An extent cut into blocks of one size, but for the last.
+struct Blocks {
+  std::int64_t extent = 1;
+  std::int64_t size = 1;
+  std::int64_t count = 1;
+
+  Blocks() = default;
+  /// A last block shorter than `shortest` is joined to the one before.
+  Blocks(std::int64_t total, std::int64_t block_size, std::int64_t shortest = 1)
+      : extent(total), size(block_size), count(total <= size ? 1 : (total - shortest) / size + 1) {}
+
+  [[nodiscard]] std::int64_t length(std::int64_t block) const {
+    return block == count - 1 ? extent - block * size : size;
+  }
+  [[nodiscard]] std::int64_t longest() const { return std::max(length(0), length(count - 1)); }
+};
+
+inline constexpr std::size_t no_dimension = SIZE_MAX;
+
+struct Geometry {
+  std::size_t lane = no_dimension;
+  std::size_t row = no_dimension;
+  std::vector<std::size_t> folds;
+  std::vector<std::size_t> batch;
+
+  Blocks lane_blocks;
+  Blocks row_blocks;
+  Blocks fold_blocks;  ///< Of all the fold dimensions as one.
+  std::int64_t batch_count = 1;
+  /// Pieces of one reduction that run as separate tasks. More than one is a split. It follows from
+  /// the shape alone, so results do not depend on the thread count.
+  std::int64_t chunks = 1;
+  std::int64_t folds_per_flush = 1;  ///< Rows that a column sums in registers at a time.
+  std::int64_t work = 0;             ///< Points times the kernel's cost.
+
+  [[nodiscard]] std::int64_t tile_count() const {
+    return batch_count * row_blocks.count * lane_blocks.count * fold_blocks.count;
+  }
+};
+
+void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, Schedule& schedule,
+                     Geometry& geometry);
+
+std::string describe(const Schedule& schedule, const Geometry& geometry);
+
+}  // namespace kfuse::jit::cpu

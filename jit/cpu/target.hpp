@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace kfuse::jit::cpu {
+
+/// The instruction sets that differ in what the code generator emits.
+enum class Isa : std::uint8_t { sse2, avx2, avx512, neon };
+
+constexpr unsigned register_bytes(Isa isa) {
+  return isa == Isa::avx512 ? 64 : isa == Isa::avx2 ? 32 : 16;
+}
+
+/// The processor that code is made for.
+struct Target {
+  std::string cpu;       ///< LLVM's name for it.
+  std::string features;  ///< As in "+avx2,-avx512f".
+  Isa isa = Isa::sse2;
+  unsigned lanes = 4;  ///< Elements per vector: a register's worth of float32.
+
+  [[nodiscard]] bool has_fma() const { return isa != Isa::sse2; }
+  [[nodiscard]] bool converts_float16() const { return isa != Isa::sse2; }
+  /// AVX2 has them too, but on AMD's cores they take a dozen cycles each.
+  [[nodiscard]] bool has_fast_masked_stores() const { return isa == Isa::avx512; }
+};
+
+Target host_target();
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,70 @@
+#include "jit/cpu/threads.hpp"
+
+#include "jit/host_call.hpp"
+
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+namespace kfuse::jit::cpu {
+namespace {
+
+std::atomic<bool> forked = false;
+[[maybe_unused]] const int registered = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+bool is_forked_child() { return forked.load(std::memory_order_relaxed); }
+
+int usable_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
+}
+
+}  // namespace
+
+struct Threads::Arena {
+  std::once_flag started;
+  std::optional<tbb::task_arena> arena;
+};
+
+Threads::Threads(int count, ParallelFor host)
+    : count_(count > 0 ? count : usable_cores()),
+      host_(std::move(host)),
+      arena_(std::make_unique<Arena>()) {
+  if (host_.run) count_ = host_.threads;
+}
+
+Threads::~Threads() {
+  // Ending an arena would enter TBB too.
+  if (is_forked_child() && arena_->arena) std::ignore = arena_.release();
+}
+
+int Threads::count() const { return is_forked_child() ? 1 : count_; }
+
+void Threads::run(int workers, const std::function<void(int)>& body) {
+  if (host_.run) {
+    call_host(ErrorCode::callback_failed, "parallel_for", [&] { host_.run(workers, body); });
+    return;
+  }
+  std::call_once(arena_->started, [&] {
+    // TBB prints a warning if it is asked for more threads than it may start.
+    const auto allowed =
+        tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
+    arena_->arena.emplace(static_cast<int>(std::min(static_cast<std::size_t>(count_), allowed)));
+  });
+  arena_->arena->execute([&] {
+    // Isolated, or a host's cancelled TBB task would silently cancel half of a kernel.
+    tbb::task_group_context context(tbb::task_group_context::isolated);
+    tbb::parallel_for(0, workers, body, tbb::simple_partitioner{}, context);
+  });
+}
+
+}  // namespace kfuse::jit::cpu

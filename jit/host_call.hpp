@@ -1,0 +1,24 @@
+#pragma once
+
+#include <kfuse/error.hpp>
+
+#include <exception>
+#include <string>
+#include <string_view>
+
+namespace kfuse::jit {
+
+/// Calls the host's code. Whatever it throws comes out as an Error with that nested in it.
+template <class Function>
+auto call_host(ErrorCode code, std::string_view who, Function&& function) {
+  try {
+    return function();
+  } catch (const std::exception& error) {
+    std::throw_with_nested(
+        Error(code, std::string(who) + ": the host's function threw: " + error.what()));
+  } catch (...) {
+    std::throw_with_nested(Error(code, std::string(who) + ": the host's function threw"));
+  }
+}
+
+}  // namespace kfuse::jit
