@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.25)
+# C is for LLVM's package, which probes its own dependencies with it.
+project(kfuse VERSION 0.1.0 DESCRIPTION "JIT kernel-fusion engine" LANGUAGES C CXX)
+
+option(KFUSE_BUILD_TESTS "Build the tests" OFF)
+option(KFUSE_BUILD_EXAMPLES "Build the examples, benchmarks and tools" OFF)
+option(KFUSE_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers
+                    -ffp-contract=off $<$<BOOL:${KFUSE_WARNINGS_AS_ERRORS}>:-Werror>)
+
+include(cmake/dependencies.cmake)
+
+# The layers, as objects: the shared library hides their symbols, and the tests need them.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cache/*.cpp ir/*.cpp jit/*.cpp fusion/*.cpp runtime/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/ir/interpreter[^/]*$")
+add_library(kfuse_objects OBJECT ${sources})
+target_include_directories(kfuse_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(kfuse_objects
+  PUBLIC fmt::fmt Threads::Threads
+  PRIVATE kfuse_llvm TBB::tbb PkgConfig::sleef nlohmann_json::nlohmann_json kfuse_xxhash)
+set_target_properties(kfuse_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(kfuse SHARED)
+add_library(kfuse::kfuse ALIAS kfuse)
+target_link_libraries(kfuse PRIVATE kfuse_objects)
+target_compile_features(kfuse PUBLIC cxx_std_20)
+target_include_directories(kfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# nodelete: a thread that ends after a dlclose still runs the library's clean-up for it.
+target_link_options(kfuse PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections LINKER:-z,nodelete)
+set_target_properties(kfuse PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+
+include(cmake/install.cmake)
+
+if(KFUSE_BUILD_EXAMPLES OR KFUSE_BUILD_TESTS)
+  add_subdirectory(bench)
+  add_subdirectory(examples)
+  add_subdirectory(tools)
+endif()
+if(KFUSE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

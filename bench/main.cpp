@@ -1,0 +1,149 @@
+// Times each workload fused, unfused, and against a threaded memcpy of as many bytes as it must
+// move. The machine's speed drifts, so the three take turns, and the figures are medians.
+
+#include "bench/workloads.hpp"
+
+#include <benchmark/benchmark.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+namespace kfuse::bench {
+namespace {
+
+struct Size {
+  const char* name;
+  std::int64_t elements;
+};
+
+constexpr Size tiny{"tiny", 1024};
+constexpr Size cache{"cache", std::int64_t{1024} * 1024};
+constexpr Size dram{"dram", std::int64_t{32768} * 1024};
+
+std::int64_t bytes_of(const Tensors& tensors) {
+  std::int64_t bytes = 0;
+  for (const Tensor& tensor : tensors)
+    bytes += tensor.size() * static_cast<std::int64_t>(size_of(tensor.dtype()));
+  return bytes;
+}
+
+/// Whether the results are what float64 gives, to within the dtype's precision.
+bool is_accurate(const Engine& engine, const Workload& workload, const Tensors& inputs) {
+  Tensors wide;
+  for (const Tensor& input : inputs) wide.push_back(astype(input, DType::float64));
+  const Tensors results = workload.record(inputs);
+  engine.eval(results);
+  const Tensors exact = workload.record(wide);
+  const double tolerance = workload.dtype == DType::bfloat16  ? 2e-2
+                           : workload.dtype == DType::float16 ? 2e-3
+                                                              : 1e-5;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const Tensor error =
+        max(abs(astype(results[i], DType::float64) - exact[i])) / max(abs(exact[i]));
+    if (!(error.item<double>() <= tolerance)) return false;
+  }
+  return true;
+}
+
+class Copy {
+ public:
+  /// The buffers are the engine's, so that they have the same kind of pages as the workload's.
+  Copy(const Engine& engine, std::int64_t bytes_moved)
+      : bytes_(static_cast<std::size_t>(bytes_moved / 2)),
+        buffers_{engine.full({bytes_}, 1, DType::uint8), engine.full({bytes_}, 2, DType::uint8)},
+        from_(buffers_[0].memory().as<std::uint8_t>()),
+        to_(buffers_[1].memory().as<std::uint8_t>()) {}
+
+  void operator()() const {
+    const auto parts =
+        bytes_ < (1 << 17) ? 1 : static_cast<std::size_t>(tbb::this_task_arena::max_concurrency());
+    const auto copy_part = [&](std::size_t part) {
+      const std::size_t begin = bytes_ * part / parts;
+      std::memcpy(to_ + begin, from_ + begin, bytes_ * (part + 1) / parts - begin);
+      benchmark::ClobberMemory();
+    };
+    if (parts == 1) return copy_part(0);
+    tbb::parallel_for(std::size_t{0}, parts, copy_part);
+  }
+
+ private:
+  std::size_t bytes_;
+  Tensors buffers_;
+  const std::uint8_t* from_;
+  std::uint8_t* to_;
+};
+
+/// Microseconds per call, after one call that warms the caches and wakes the threads.
+double time_calls(int calls, const auto& call) {
+  call();
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < calls; ++i) call();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+             .count() /
+         calls;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+bool any_wrong = false;
+
+void run(benchmark::State& state, const Workload& workload, Size size) {
+  const FusionConfig fused = FusionConfig{}.with_max_fusion_ops(workload.max_fusion_ops);
+  const Engine engine(fused, {.pool_max_bytes = std::size_t{4} << 30});
+  const std::int64_t rows = std::max<std::int64_t>(size.elements / workload.columns, 1);
+  const Tensors inputs = make_inputs(engine, workload, rows, workload.columns);
+  if (!is_accurate(engine, workload, inputs)) {
+    any_wrong = true;
+    return state.SkipWithError("the result differs from float64");
+  }
+  const Copy copy(engine, bytes_of(inputs) + bytes_of(workload.record(inputs)));
+  const auto call = [&] { engine.eval(workload.record(inputs)); };
+  const int calls =
+      static_cast<int>(std::clamp<std::int64_t>(16 * cache.elements / size.elements, 1, 2000));
+  std::vector<double> fused_us;
+  std::vector<double> unfused_us;
+  std::vector<double> copy_us;
+  for ([[maybe_unused]] auto turn : state) {
+    engine.set_config(fused);
+    fused_us.push_back(time_calls(calls, call));
+    copy_us.push_back(time_calls(calls, copy));
+    engine.set_config(FusionConfig::disabled());
+    unfused_us.push_back(time_calls(calls, call));
+    state.SetIterationTime(fused_us.back() * 1e-6);
+  }
+  state.counters["fused_us"] = median(fused_us);
+  state.counters["unfused_us"] = median(unfused_us);
+  state.counters["copy_us"] = median(copy_us);
+  state.counters["speedup"] = median(unfused_us) / median(fused_us);
+  state.counters["vs_copy"] = median(fused_us) / median(copy_us);
+}
+
+void add(const std::string& set, const std::vector<Workload>& workloads, Size size) {
+  for (const Workload& workload : workloads) {
+    const std::string name = set + "/" + size.name + "/" + workload.name;
+    benchmark::RegisterBenchmark(name.c_str(), run, workload, size)
+        ->UseManualTime()
+        ->Iterations(11)
+        ->Unit(benchmark::kMicrosecond);
+  }
+}
+
+}  // namespace
+}  // namespace kfuse::bench
+
+int main(int argc, char** argv) {
+  using namespace kfuse::bench;
+  for (const Size size : {tiny, cache, dram}) add("core", core_workloads(), size);
+  for (const Size size : {cache, dram}) add("wider", wider_workloads(), size);
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::Shutdown();
+  return any_wrong ? 1 : 0;
+}

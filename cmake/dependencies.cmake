@@ -1,0 +1,19 @@
+find_package(Threads REQUIRED)
+find_package(TBB 2021 REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(sleef REQUIRED IMPORTED_TARGET sleef)
+
+find_path(KFUSE_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+add_library(kfuse_xxhash INTERFACE)
+target_include_directories(kfuse_xxhash SYSTEM INTERFACE ${KFUSE_XXHASH_INCLUDE_DIR})
+
+# LLVM is linked statically and hidden, so that it cannot clash with a host's own.
+find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19 /usr/lib64/llvm19 /usr/lib/llvm19)
+llvm_map_components_to_libnames(llvm_libraries orcjit nativecodegen)
+add_library(kfuse_llvm INTERFACE)
+target_include_directories(kfuse_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(kfuse_llvm INTERFACE ${llvm_libraries})
+# Debian's LLVM names libraries, such as Z3, that none of the parts used here call.
+target_link_options(kfuse_llvm INTERFACE LINKER:--as-needed)

@@ -1,0 +1,10 @@
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# The library's dependencies are all private, so the exported targets are the whole package.
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kfuse)
+install(TARGETS kfuse EXPORT kfuse INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/kfuse TYPE INCLUDE)
+install(EXPORT kfuse NAMESPACE kfuse:: FILE kfuseConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(kfuseConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/kfuseConfigVersion.cmake DESTINATION ${package_dir})

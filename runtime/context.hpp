@@ -1,0 +1,69 @@
+#pragma once
+
+#include "ir/kernel.hpp"
+#include "runtime/node.hpp"
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace kfuse::runtime {
+
+struct Workspace;
+
+/// The engine owns its contexts and reuses them, and a context that has any node keeps the engine
+/// alive. Everything but `engine` and `next` is guarded by `mutex`.
+struct ContextState {
+  ContextState(EngineState& owner, std::uint64_t index);
+  ContextState(const ContextState&) = delete;
+  ContextState& operator=(const ContextState&) = delete;
+  ~ContextState();
+
+  /// A node with one handle, on no list.
+  Node& new_node(const ir::Operation& operation);
+  /// Takes a node back. If it was the last, this gives up the context's hold on the engine, which
+  /// the caller must keep until it has unlocked.
+  [[nodiscard]] std::shared_ptr<EngineState> recycle(Node& node) noexcept;
+
+  /// Takes a node off its list, and off its call's.
+  void unlist(Node& node) noexcept;
+  /// Notes that a lazy node's op has been computed, though its value may not have been kept.
+  void mark_run(Node& node) noexcept;
+  /// Puts a lazy node in memory. Its edges go to `dropped`, for the caller to release after
+  /// unlocking.
+  void give_memory(Node& node, Storage storage, Tenure tenure, std::vector<Node*>& dropped);
+
+  /// The engine's config, without taking the engine's mutex unless it has changed.
+  const FusionConfig& config();
+
+  EngineState& engine;
+  ContextState* next = nullptr;
+
+  std::mutex mutex;
+  std::condition_variable finished;  ///< Signalled when an evaluation ends.
+  int owners = 0;                    ///< Its thread, and Context handles.
+  int evaluations = 0;               ///< In progress.
+  std::uint64_t walks = 0;
+
+  NodeList pending;  ///< Ops that have never run.
+  std::int64_t pending_count = 0;
+  NodeList
+      resting;  ///< Whatever else an overwrite could spoil: other lazy nodes, views and guests.
+  ir::IndexFault fault;
+  std::vector<std::unique_ptr<Workspace>> idle_workspaces;
+
+ private:
+  std::uint64_t next_serial_;
+  std::int64_t live_nodes_ = 0;
+  std::shared_ptr<EngineState> hold_;
+  Node* free_nodes_ = nullptr;
+  std::int64_t free_count_ = 0;
+  FusionConfig config_;
+  std::uint64_t config_version_ = 0;
+};
+
+/// Throws if a kernel of this context has met a bad index since the last such error.
+void raise_index_fault(ContextState& context);
+
+}  // namespace kfuse::runtime

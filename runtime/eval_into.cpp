@@ -1,0 +1,226 @@
+// Engine::eval_into: record a write node for each assignment, then settle the memory that they
+// write. The planner decides which of them can be computed in place.
+
+#include "ir/infer.hpp"
+#include "runtime/evaluate.hpp"
+#include "runtime/record.hpp"
+#include "runtime/settle.hpp"
+
+#include <algorithm>
+
+namespace kfuse {
+namespace runtime {
+namespace {
+
+using ir::Op;
+
+constexpr std::string_view name = "eval_into";
+
+void check_assignment(const EngineState& engine, Assignment& assignment) {
+  const ir::Operation& to = Handles::node(name, Handles::destination(assignment), engine).operation;
+  const ir::Operation& from = Handles::node(name, Handles::value(assignment), engine).operation;
+  if (to.shape != from.shape) {
+    ir::fail(ErrorCode::invalid_shape,
+             "{}: a value of shape {} does not fit a destination of shape {}", name, from.shape,
+             to.shape);
+  }
+  if (to.dtype != from.dtype) {
+    ir::fail(ErrorCode::invalid_dtype,
+             "{}: the value is {} and the destination is {}. Convert it with astype.", name,
+             name_of(from.dtype), name_of(to.dtype));
+  }
+}
+
+/// Gives a destination memory that can be written: its base's if it is a view, else its own.
+void anchor(Tensor& destination) {
+  Node* node = &Handles::node(name, destination);
+  if (!node->in_memory()) {
+    Tensor base;
+    {
+      const std::lock_guard lock(node->context->mutex);
+      Node* below = node;
+      while (!below->in_memory() && ir::is_view(below->operation.op)) below = below->operands[0];
+      base = Handles::share(*below);
+    }
+    evaluate(Handles::node(name, base));
+    base = {};
+    evaluate(*node);
+  }
+  if (node->tenure == Tenure::guest) {
+    destination = copy_of(destination);
+    node = &Handles::node(name, destination);
+  }
+  const auto refuse = [&](std::string_view why) {
+    ir::fail(ErrorCode::invalid_argument, "{}: the destination of shape {} and strides {} {}", name,
+             node->operation.shape, node->storage.placement.strides, why);
+  };
+  if (node->storage.buffer && node->storage.buffer->read_only)
+    refuse("is borrowed from const memory");
+  if (ir::may_overlap_itself(node->region())) refuse("has elements that may share an address");
+  if (node->severed) {
+    refuse(
+        "is a view that shares no memory with the tensor it was taken from, so the write would not "
+        "reach that. Use slice_update on the whole tensor.");
+  }
+}
+
+/// Points the handle at a node that shows the memory, and leaves its copies with one that will
+/// move.
+void part_from_copies(ContextState& context, Tensor& destination) {
+  Node& old = Handles::node(name, destination);
+  if (old.handles() == 1 && old.moved_to == nullptr) return;
+  Tensor fresh = record_input(context, old.operation, old.storage);
+  if (old.tenure == Tenure::view) {
+    Node& node = Handles::node(name, fresh);
+    const std::lock_guard lock(context.mutex);
+    node.lineage = old.lineage;
+    node.tenure = Tenure::view;
+    context.resting.push_back(node);
+  } else {
+    const std::lock_guard lock(old.context->mutex);
+    if (old.tenure.exchange(Tenure::guest) == Tenure::owner) old.context->resting.push_back(old);
+  }
+  destination = std::move(fresh);
+}
+
+/// A value for part of a destination.
+struct Patch {
+  Tensor value;
+  ir::Placement placement;
+  bool counted = false;  ///< It stands in for a slice_update that has yet to run.
+};
+
+/// If `value` is the destination with some separate windows replaced, only those need writing.
+std::vector<Patch> find_patches(ContextState& context, Node& value, const Node& destination) {
+  std::vector<Patch> patches;
+  if (value.operation.op != Op::slice_update) return patches;
+  const std::lock_guard lock(context.mutex);
+  std::vector<std::pair<const Node*, ir::Region>> updates;
+  const Node* base = &value;
+  for (; !base->in_memory() && base->operation.op == Op::slice_update; base = base->operands[0]) {
+    const ir::Region region(base->operands[1]->operation.shape, base->operation.dtype,
+                            ir::place_slice(base->operation, destination.storage.placement));
+    const auto meets = [&](const auto& other) { return ir::may_overlap(other.second, region); };
+    if (std::ranges::any_of(updates, meets)) return patches;
+    updates.emplace_back(base, region);
+  }
+  if (!base->in_memory() || !ir::coincide(base->region(), destination.region())) return patches;
+  patches.reserve(updates.size());
+  for (const auto& [update, region] : updates) {
+    const bool counted = update->pending && (update == &value || update->handles() == 0);
+    patches.push_back({Handles::share(*update->operands[1]),
+                       ir::place_slice(update->operation, destination.storage.placement), counted});
+  }
+  return patches;
+}
+
+class Writer {
+ public:
+  explicit Writer(ContextState& context) : context_(context) {}
+
+  void add(const Node& destination, Tensor value) {
+    if (ir::element_count(destination.operation.shape) == 0) return;
+    Node& node = Handles::node(name, value);
+    const std::vector<Patch> patches = find_patches(context_, node, destination);
+    for (const Patch& patch : patches) add_write(destination, patch);
+    if (patches.empty()) add_write(destination, {value, destination.storage.placement});
+    if (node.in_memory() || ir::kind_of(node.operation.op) == ir::OpKind::source) return;
+    // The value's handles will share the destination's memory, rather than need their own.
+    Node& write = Handles::node(name, writes_.back());
+    const std::lock_guard lock(context_.mutex);
+    retain(node, Node::edge);
+    write.assigned = &node;
+    write.storage = destination.storage;
+    spared_.push_back(&node);
+  }
+
+  void spare(const Node& destination) {
+    spared_.push_back(&destination);
+    const std::vector<std::uint64_t>& lineage = destination.lineage;
+    if (!lineage.empty()) lineages_.insert(lineages_.end(), lineage.begin(), lineage.end() - 1);
+  }
+
+  void run() {
+    regions_.sort();
+    std::ranges::sort(spared_);
+    std::ranges::sort(lineages_);
+    settle(context_.engine, regions_, {&context_, spared_, lineages_});
+  }
+
+ private:
+  void add_write(const Node& destination, const Patch& patch) {
+    const Shape shape = patch.value.shape();
+    const DType dtype = destination.operation.dtype;
+    std::array operands = {record_contiguous(patch.value),
+                           record_input(context_, ir::leaf(name, Op::input, shape, dtype),
+                                        {destination.storage.buffer, patch.placement})};
+    writes_.push_back(
+        record_free(context_, name, ir::leaf(name, Op::write, shape, dtype), operands));
+    regions_.add({shape, dtype, patch.placement}, 0);
+    const std::lock_guard lock(context_.mutex);
+    Handles::node(name, writes_.back()).counted = patch.counted;
+  }
+
+  ContextState& context_;
+  std::vector<Tensor> writes_;
+  ir::RegionSet regions_;
+  std::vector<const Node*> spared_;
+  std::vector<std::uint64_t> lineages_;
+};
+
+void check_apart(std::span<Assignment> assignments) {
+  if (assignments.size() < 2) return;
+  const auto region = [&](std::size_t i) {
+    return Handles::node(name, Handles::destination(assignments[i])).region();
+  };
+  ir::RegionSet regions;
+  for (std::uint32_t i = 0; i < assignments.size(); ++i) regions.add(region(i), i);
+  regions.sort();
+  for (std::uint32_t i = 0; i < assignments.size(); ++i) {
+    regions.for_each_overlap(region(i), [&](const ir::Region& other, std::uint32_t j) {
+      if (i == j) return;
+      ir::fail(ErrorCode::invalid_argument,
+               "{}: destinations {} (shape {}) and {} (shape {}) overlap in memory", name, i,
+               region(i).shape, j, other.shape);
+    });
+  }
+}
+
+void assign(EngineState& engine, std::span<Assignment> assignments) {
+  ContextState& context = current_context(engine);
+  for (Assignment& assignment : assignments) check_assignment(engine, assignment);
+  for (Assignment& assignment : assignments) {
+    anchor(Handles::destination(assignment));
+    admit(context, name, {&Handles::value(assignment), 1});
+  }
+  check_apart(assignments);
+  Writer writer(context);
+  for (Assignment& assignment : assignments) {
+    writer.add(Handles::node(name, Handles::destination(assignment)),
+               std::move(Handles::value(assignment)));
+  }
+  for (Assignment& assignment : assignments) {
+    part_from_copies(context, Handles::destination(assignment));
+    writer.spare(Handles::node(name, Handles::destination(assignment)));
+  }
+  writer.run();
+}
+
+}  // namespace
+}  // namespace runtime
+
+void Engine::eval_into(std::vector<Assignment> assignments) const {
+  runtime::assign(*state_, assignments);
+}
+
+void Engine::eval_into(Tensor& destination, Tensor value) const {
+  Assignment assignment(destination, std::move(value));
+  runtime::assign(*state_, {&assignment, 1});
+}
+
+void Engine::eval_into(Tensor&& destination, Tensor value) const {
+  Tensor consumed = std::move(destination);
+  eval_into(consumed, std::move(value));
+}
+
+}  // namespace kfuse

@@ -1,0 +1,178 @@
+#include "runtime/evaluate.hpp"
+
+#include "ir/fail.hpp"
+#include "runtime/dump.hpp"
+#include "runtime/executor.hpp"
+#include "runtime/explain.hpp"
+
+namespace kfuse::runtime {
+namespace {
+
+using ir::NodeId;
+using ir::Op;
+
+// A workspace that a huge graph has stretched is not worth keeping.
+constexpr std::size_t max_reused_nodes = 4096;
+
+/// Has the subgraph's lazy nodes to itself from construction to destruction.
+class Evaluation {
+ public:
+  Evaluation(ContextState& context, std::span<const Target> targets, bool pinned)
+      : context_(context) {
+    std::unique_lock lock(context.mutex);
+    if (context.idle_workspaces.empty())
+      context.idle_workspaces.push_back(std::make_unique<Workspace>());
+    space_ = std::move(context.idle_workspaces.back());
+    context.idle_workspaces.pop_back();
+    extract_when_free(context, lock, space_->subgraph, targets, pinned);
+    space_->dropped.reserve(graph().edges.size());
+    config_ = context.config();
+    pending_ = context.pending_count;
+    set_runner(std::this_thread::get_id());
+    ++context.evaluations;
+  }
+
+  Evaluation(const Evaluation&) = delete;
+  Evaluation& operator=(const Evaluation&) = delete;
+
+  ~Evaluation() {
+    for (Workspace::Slot& slot : space_->slots) slot.launch->clear();
+    {
+      const std::lock_guard lock(context_.mutex);
+      set_runner({});
+      if (plan_) commit();
+      --context_.evaluations;
+      context_.finished.notify_all();
+    }
+    space_->values.clear();
+    space_->subgraph.clear();
+    release(space_->dropped, Node::edge);
+    space_->dropped.clear();
+    space_->steps_done = 0;
+    if (graph().size() > max_reused_nodes) return;
+    const std::lock_guard lock(context_.mutex);
+    context_.idle_workspaces.push_back(std::move(space_));
+  }
+
+  /// Stops early once no more than `remaining` ops are pending, if that is not negative.
+  void run(std::int64_t remaining) {
+    if (graph().size() == 0) return;
+    EngineState& engine = context_.engine;
+    fusion::make_plan_key(graph(), config_, space_->key);
+    plan_ = engine.plans.get_or_make(space_->key, [&] { return make_plan(); }).value;
+    Executor executor(engine, *space_, *plan_);
+    executor.run(remaining < 0 ? INT64_MAX : pending_ - remaining);
+    if (space_->steps_done < plan_->steps.size()) return;
+    for (NodeId id = 0; id < graph().size(); ++id) {
+      if (graph()[id].stored && plan_->sources[id] != id)
+        space_->values[id] = executor.storage_of(id);
+    }
+  }
+
+ private:
+  [[nodiscard]] const ir::Structure& graph() const { return space_->subgraph.graph.structure; }
+  [[nodiscard]] const Entry& entry(NodeId id) const { return space_->subgraph.entries[id]; }
+
+  void set_runner(std::thread::id runner) {
+    for (NodeId id = 0; id < graph().size(); ++id) {
+      if (graph()[id].op != Op::input) entry(id).node->runner = runner;
+    }
+  }
+
+  [[nodiscard]] std::shared_ptr<const fusion::Plan> make_plan() const {
+    EngineState& engine = context_.engine;
+    auto plan = std::make_shared<const fusion::Plan>(fusion::make_plan(graph(), config_));
+    if (!engine.environment.dump_dir.empty()) {
+      const Report report = make_report(*engine.backend, snapshot(space_->subgraph), *plan);
+      dump(engine.environment.dump_dir, "plan", space_->key,
+           {{"txt", to_text(report)}, {"dot", to_dot(report)}});
+    }
+    return plan;
+  }
+
+  void give_memory(NodeId id, Tenure tenure) {
+    context_.give_memory(*entry(id).node, std::move(space_->values[id]), tenure, space_->dropped);
+  }
+
+  void commit_write(Node& write) {
+    Storage destination = std::move(write.storage);
+    Node* value = write.assigned;
+    if (value != nullptr && !value->in_memory() && value->runner == std::thread::id{}) {
+      context_.give_memory(*value, destination, Tenure::guest, space_->dropped);
+    }
+    context_.give_memory(write, std::move(destination), Tenure::owner, space_->dropped);
+  }
+
+  void commit() {
+    const std::span<const fusion::Step> done = std::span(plan_->steps).first(space_->steps_done);
+    for (const fusion::Step& step : done) {
+      for (const NodeId id : step.group.members) {
+        if (graph()[id].counted) context_.mark_run(*entry(id).node);
+      }
+      for (const NodeId id : step.outputs) {
+        if (!space_->values[id].buffer) continue;
+        const Op op = graph()[id].op;
+        entry(id).node->severed = ir::is_view(op) && op != Op::contiguous && entry(id).base_held;
+        give_memory(id, Tenure::owner);
+      }
+    }
+    for (NodeId id = 0; id < space_->values.size(); ++id) {
+      if (plan_->sources[id] == id || !space_->values[id].buffer) continue;
+      const Node& base = *entry(plan_->sources[id]).node;
+      entry(id).node->severed = base.severed || base.tenure == Tenure::guest;
+      give_memory(id, Tenure::view);
+    }
+    for (const fusion::Step& step : done) {
+      if (!step.writes_in_place) continue;
+      for (const NodeId id : step.group.members) {
+        if (graph()[id].op == Op::write) commit_write(*entry(id).node);
+      }
+    }
+    const ir::IndexFault fault = std::exchange(space_->fault, {});
+    if (context_.fault.raised == 0) context_.fault = fault;
+  }
+
+  ContextState& context_;
+  std::unique_ptr<Workspace> space_;
+  FusionConfig config_;
+  std::int64_t pending_ = 0;
+  std::shared_ptr<const fusion::Plan> plan_;
+};
+
+}  // namespace
+
+void extract_when_free(ContextState& context, std::unique_lock<std::mutex>& lock,
+                       Subgraph& subgraph, std::span<const Target> targets, bool pinned) {
+  while (const Node* running = subgraph.extract(context, targets, pinned)) {
+    if (running->runner == std::this_thread::get_id()) {
+      ir::fail(ErrorCode::invalid_argument,
+               "eval: a callback needs the result of {}, which is part of the evaluation that made "
+               "the call. Pass it to the external op as an input.",
+               ir::info(running->operation.op).name);
+    }
+    context.finished.wait(lock);
+    lock.unlock();
+    subgraph.clear();
+    lock.lock();
+  }
+}
+
+void evaluate(ContextState& context, std::span<const Target> targets, bool pinned) {
+  Evaluation(context, targets, pinned).run(-1);
+}
+
+void run_pending(ContextState& context, std::int64_t remaining) {
+  Pins pins;
+  std::vector<Target> targets;
+  {
+    const std::lock_guard lock(context.mutex);
+    if (context.pending_count <= remaining) return;
+    targets.reserve(static_cast<std::size_t>(context.pending_count));
+    context.pending.for_each([&](Node& node) {
+      if (pins.add(node)) targets.push_back({&node, Need::run});
+    });
+  }
+  Evaluation(context, targets, true).run(remaining);
+}
+
+}  // namespace kfuse::runtime

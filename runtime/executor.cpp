@@ -1,0 +1,154 @@
+#include "runtime/executor.hpp"
+
+#include "ir/fail.hpp"
+#include "jit/host_call.hpp"
+#include "runtime/accounting.hpp"
+#include "runtime/dump.hpp"
+
+#include <chrono>
+
+namespace kfuse::runtime {
+
+using ir::NodeId;
+using Stats = FusionStatsSnapshot;
+
+Storage Executor::allocate(const Shape& shape, DType dtype) {
+  const auto bytes = static_cast<std::size_t>(ir::element_count(shape)) * size_of(dtype);
+  Storage storage{nullptr, {nullptr, ir::contiguous_strides(shape)}};
+  if (bytes == 0) return storage;
+  storage.buffer = engine_.backend->allocate(bytes);
+  storage.placement.data = storage.buffer->data;
+  return storage;
+}
+
+void Executor::allocate_outputs(const fusion::Step& step) {
+  for (const NodeId id : step.outputs) {
+    space_.values[id] = allocate(node(id).operation.shape, node(id).operation.dtype);
+    space_.addresses[id] = space_.values[id].placement.data;
+  }
+}
+
+Storage Executor::storage_of(NodeId id) const {
+  const NodeId source = plan_.sources[id];
+  Storage storage =
+      graph_.structure[source].op == ir::Op::input ? node(source).storage : space_.values[source];
+  // Chains of views are short, so finding each one's user from the top is cheap enough.
+  for (NodeId base = source; base != id;) {
+    NodeId view = id;
+    while (graph_.structure.operands(view)[0] != base) view = graph_.structure.operands(view)[0];
+    const auto placement =
+        ir::place_view(node(view).operation, node(base).operation.shape, storage.placement);
+    if (!placement) ir::internal_error("a view that was planned as strides has none");
+    storage.placement = *placement;
+    base = view;
+  }
+  return storage;
+}
+
+std::shared_ptr<const jit::Code> Executor::compile(const fusion::KernelPlan& kernel,
+                                                   const jit::Launch& launch) {
+  engine_.stats.add(&Stats::cache_misses);
+  const std::filesystem::path& dump_dir = engine_.environment.dump_dir;
+  jit::Listings listings;
+  const auto start = std::chrono::steady_clock::now();
+  std::shared_ptr<const jit::Code> code = launch.compile(dump_dir.empty() ? nullptr : &listings);
+  const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start;
+  engine_.stats.add(&Stats::compilations);
+  engine_.stats.add(&Stats::compile_nanoseconds, static_cast<std::uint64_t>(taken.count()));
+  if (!dump_dir.empty()) {
+    listings.emplace_back("txt", launch.describe() + '\n' + kernel.kernel.to_string());
+    dump(dump_dir, "kernel", space_.key, listings);
+  }
+  return code;
+}
+
+jit::Launch& Executor::prepare(const fusion::KernelPlan& kernel, std::size_t slot) {
+  if (slot == space_.slots.size()) space_.slots.push_back({engine_.backend->make_launch(), {}});
+  auto& [launch, arguments] = space_.slots[slot];
+  fusion::bind(kernel, graph_, space_.addresses, space_.sizes, arguments);
+  launch->schedule(kernel.kernel, arguments);
+  space_.key = kernel.key;
+  launch->append_key(space_.key);
+  auto found = engine_.kernels.get_or_make(
+      space_.key, [&, &scheduled = *launch] { return compile(kernel, scheduled); });
+  engine_.stats.add(&Stats::cache_hits, found.hit ? 1 : 0);
+  engine_.stats.add(&Stats::cache_evictions, found.evictions);
+  launch->load(std::move(found.value));
+  return *launch;
+}
+
+void Executor::launch(jit::Launch& prepared) {
+  prepared.run(space_.fault);
+  prepared.clear();
+  engine_.stats.add(&Stats::kernel_launches);
+}
+
+void Executor::run_external(const fusion::Step& step) {
+  const NodeId id = step.group.members[0];
+  const Call& call = *node(id).call;
+  std::vector<MemoryView>& views = space_.views;
+  views.clear();
+  for (const NodeId operand : graph_.structure.operands(id)) {
+    const ir::Operation& operation = node(operand).operation;
+    const ir::Placement placement = storage_of(operand).placement;
+    // A contiguous input gets the strides that the host expects, on its axes of extent 1 too.
+    const bool contiguous = ir::is_contiguous(operation.shape, placement.strides);
+    views.push_back({placement.data, operation.dtype, operation.shape,
+                     contiguous ? ir::contiguous_strides(operation.shape) : placement.strides});
+  }
+  const std::size_t input_count = views.size();
+  for (const ExternalOutput& output : call.outputs) {
+    views.push_back({nullptr, output.dtype, output.shape, ir::contiguous_strides(output.shape)});
+  }
+  const std::span<MemoryView> outputs = std::span(views).subspan(input_count);
+  for (const NodeId result : step.outputs) {
+    outputs[static_cast<std::size_t>(node(result).operation.bits)].data = space_.addresses[result];
+  }
+  std::vector<Storage> discarded;  // For results that nobody wants any more.
+  for (MemoryView& output : outputs) {
+    if (output.data == nullptr)
+      output.data = discarded.emplace_back(allocate(output.shape, output.dtype)).placement.data;
+  }
+  jit::call_host(ErrorCode::callback_failed, call.op.name,
+                 [&] { call.op.cpu({std::span(views).first(input_count), outputs, nullptr}); });
+}
+
+/// Makes every write ready before any runs, so that a failure leaves all destinations as they were.
+void Executor::run_writes(std::span<const fusion::Step> steps) {
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    allocate_outputs(steps[i]);
+    prepare(steps[i].kernels[0], i);
+  }
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    launch(*space_.slots[i].launch);
+    finish(steps[i]);
+  }
+}
+
+/// Returns how many of the step's ops ran for the first time.
+std::int64_t Executor::finish(const fusion::Step& step) {
+  ++space_.steps_done;
+  for (const NodeId id : step.last_reads) {
+    if (!space_.subgraph.entries[id].keep) space_.values[id].buffer.reset();
+  }
+  return count_step(engine_.stats, space_.subgraph, plan_, step);
+}
+
+void Executor::run(std::int64_t ops_to_run) {
+  space_.values.resize(graph_.structure.size());
+  space_.addresses.resize(graph_.structure.size());
+  for (NodeId id = 0; id < graph_.structure.size(); ++id) {
+    if (graph_.structure[id].op == ir::Op::input)
+      space_.addresses[id] = node(id).storage.placement.data;
+  }
+  for (const fusion::Step& step : plan_.steps) {
+    if (ops_to_run <= 0) return;
+    if (step.writes_in_place) return run_writes(std::span(plan_.steps).subspan(space_.steps_done));
+    allocate_outputs(step);
+    if (step.kernels.empty()) run_external(step);
+    for (const fusion::KernelPlan& kernel : step.kernels) launch(prepare(kernel, 0));
+    ops_to_run -= finish(step);
+  }
+}
+
+}  // namespace kfuse::runtime

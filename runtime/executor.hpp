@@ -1,0 +1,40 @@
+#pragma once
+
+// Runs a plan's steps. It holds no lock, and changes no node.
+
+#include "fusion/plan.hpp"
+#include "runtime/engine_state.hpp"
+#include "runtime/workspace.hpp"
+
+namespace kfuse::runtime {
+
+class Executor {
+ public:
+  Executor(EngineState& engine, Workspace& workspace, const fusion::Plan& plan)
+      : engine_(engine), space_(workspace), plan_(plan), graph_(workspace.subgraph.graph) {}
+
+  /// Runs steps until `ops_to_run` ops have run for the first time, or all have.
+  void run(std::int64_t ops_to_run);
+
+  /// The memory of a node that has some, or of a strided view of such a node.
+  [[nodiscard]] Storage storage_of(ir::NodeId id) const;
+
+ private:
+  [[nodiscard]] const Node& node(ir::NodeId id) const { return *space_.subgraph.entries[id].node; }
+  Storage allocate(const Shape& shape, DType dtype);
+  void allocate_outputs(const fusion::Step& step);
+  jit::Launch& prepare(const fusion::KernelPlan& kernel, std::size_t slot);
+  std::shared_ptr<const jit::Code> compile(const fusion::KernelPlan& kernel,
+                                           const jit::Launch& launch);
+  void launch(jit::Launch& prepared);
+  void run_external(const fusion::Step& step);
+  void run_writes(std::span<const fusion::Step> steps);
+  std::int64_t finish(const fusion::Step& step);
+
+  EngineState& engine_;
+  Workspace& space_;
+  const fusion::Plan& plan_;
+  const ir::Graph& graph_;
+};
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "ir/fail.hpp"
+#include "runtime/engine_state.hpp"
+
+#include <kfuse/ops.hpp>
+
+#include <string_view>
+
+namespace kfuse::runtime {
+
+/// The runtime's way into the public handles.
+struct Handles {
+  static Node& node(std::string_view op, const Tensor& tensor) {
+    if (tensor.node_ == nullptr) {
+      ir::fail(ErrorCode::invalid_argument,
+               "{}: the tensor holds nothing. It was moved from, or never assigned.", op);
+    }
+    return *tensor.node_;
+  }
+
+  /// The same, for a tensor that must belong to `engine`.
+  static Node& node(std::string_view op, const Tensor& tensor, const EngineState& engine) {
+    Node& found = node(op, tensor);
+    if (&found.context->engine != &engine) {
+      ir::fail(ErrorCode::invalid_argument,
+               "{}: the {} tensor of shape {} belongs to another engine. Copy or borrow its memory "
+               "in this one.",
+               op, name_of(found.operation.dtype), found.operation.shape);
+    }
+    return found;
+  }
+
+  /// Takes over a handle reference.
+  static Tensor adopt(Node& node) {
+    Tensor tensor;
+    tensor.node_ = &node;
+    return tensor;
+  }
+
+  static Tensor share(Node& node) {
+    retain(node, Node::handle);
+    return adopt(node);
+  }
+
+  /// Empties the tensor, and leaves its handle reference with the caller.
+  static Node* take(Tensor& tensor) { return std::exchange(tensor.node_, nullptr); }
+
+  static Tensor& tensor(Operand& operand) { return operand.tensor_; }
+  static const std::optional<Scalar>& scalar(const Operand& operand) { return operand.scalar_; }
+  static Tensor& destination(Assignment& a) {
+    return a.named_ != nullptr ? *a.named_ : a.temporary_;
+  }
+  static Tensor& value(Assignment& assignment) { return assignment.value_; }
+  static Engine engine(std::shared_ptr<EngineState> state) { return Engine(std::move(state)); }
+};
+
+inline const ir::Operation& operation_of(std::string_view op, const Tensor& tensor) {
+  return Handles::node(op, tensor).operation;
+}
+
+inline EngineState& engine_of(std::string_view op, const Tensor& tensor) {
+  return Handles::node(op, tensor).context->engine;
+}
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,139 @@
+#include "runtime/record.hpp"
+
+#include "ir/views.hpp"
+#include "runtime/evaluate.hpp"
+
+namespace kfuse::runtime {
+namespace {
+
+// Bounds what a loop such as `x = slice(x, ...)` accumulates.
+constexpr std::size_t max_lineage = 16;
+
+void inherit_lineage(Node& view, const Node& base) {
+  const std::size_t kept = std::min(base.lineage.size(), max_lineage - 1);
+  view.lineage.assign(base.lineage.end() - static_cast<std::ptrdiff_t>(kept), base.lineage.end());
+  view.lineage.push_back(view.serial);
+}
+
+/// Puts a view of memory straight into that memory, if strides can describe it.
+bool place(ContextState& context, Node& view, const Node& base) {
+  if (!base.in_memory() || view.operation.op == ir::Op::contiguous) return false;
+  const std::optional<ir::Placement> placement =
+      ir::place_view(view.operation, base.operation.shape, base.storage.placement);
+  if (!placement) return false;
+  view.severed = base.severed || base.tenure == Tenure::guest;
+  std::vector<Node*> no_edges;
+  context.give_memory(view, {base.storage.buffer, *placement}, Tenure::view, no_edges);
+  return true;
+}
+
+}  // namespace
+
+void admit(ContextState& context, std::string_view op, std::span<const Tensor> operands) {
+  for (const Tensor& operand : operands) Handles::node(op, operand, context.engine);
+  for (const Tensor& operand : operands) {
+    Node& node = Handles::node(op, operand);
+    if (node.context != &context) evaluate(node);
+  }
+}
+
+Node& add_node(ContextState& context, const ir::Operation& operation, std::span<Tensor> operands) {
+  Node& node = context.new_node(operation);
+  if (ir::element_count(operation.shape) == 0) {
+    node.storage.placement = {nullptr, ir::contiguous_strides(operation.shape)};
+    node.evaluated.store(true, std::memory_order_release);
+    return node;
+  }
+  if (ir::is_view(operation.op)) {
+    const Node& base = *Handles::node("", operands[0]).current();
+    inherit_lineage(node, base);
+    if (place(context, node, base)) return node;
+  }
+  node.operands.reserve(operands.size());
+  for (Tensor& operand : operands) {
+    // Looked up under the mutex, so that an overwrite on another thread either has moved the
+    // operand already or will find this node.
+    Node* source = Handles::node("", operand).current();
+    node.operands.push_back(source);
+    const bool moved = source != &Handles::node("", operand);
+    retain(*source, moved ? Node::edge : Node::edge - Node::handle);
+    if (!moved) Handles::take(operand);
+  }
+  if (ir::kind_of(operation.op) != ir::OpKind::source) context.resting.push_back(node);
+  return node;
+}
+
+bool count_op(ContextState& context, Node& node) {
+  if (node.in_memory()) {
+    count_trivial_op(context.engine);
+    return false;
+  }
+  NodeList::remove(node);
+  context.pending.push_back(node);
+  node.counted = node.pending = true;
+  ++context.pending_count;
+  context.engine.stats.add(&FusionStatsSnapshot::operations_recorded);
+  const FusionConfig& config = context.config();
+  return !config.enabled || context.pending_count > config.max_pending_ops;
+}
+
+void count_trivial_op(EngineState& engine) {
+  engine.stats.add(&FusionStatsSnapshot::operations_recorded);
+  engine.stats.add(&FusionStatsSnapshot::immediate_executions);
+}
+
+void run_due(ContextState& context, Node& newest) {
+  std::unique_lock lock(context.mutex);
+  const FusionConfig config = context.config();
+  // An op recorded by a callback cannot wait for the evaluation that made the call.
+  const bool busy = context.evaluations > 0;
+  lock.unlock();
+  if (!config.enabled) {
+    evaluate(newest);
+  } else if (!busy) {
+    run_pending(context, config.max_pending_ops / 2);
+  }
+}
+
+Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<Tensor> operands) {
+  ContextState& context = current_context(engine_of(op, operands[0]));
+  admit(context, op, operands);
+  Tensor result;
+  bool due = false;
+  {
+    const std::lock_guard lock(context.mutex);
+    Node& node = add_node(context, operation, operands);
+    result = Handles::adopt(node);
+    due = count_op(context, node);
+  }
+  for (Tensor& operand : operands) operand = {};
+  if (due) run_due(context, Handles::node(op, result));
+  return result;
+}
+
+Tensor record_free(ContextState& context, std::string_view op, const ir::Operation& operation,
+                   std::span<Tensor> operands) {
+  admit(context, op, operands);
+  const std::lock_guard lock(context.mutex);
+  return Handles::adopt(add_node(context, operation, operands));
+}
+
+Tensor record_view(std::string_view op, const ir::Operation& operation, Tensor base) {
+  Tensor consumed = std::move(base);
+  return record_free(current_context(engine_of(op, consumed)), op, operation, {&consumed, 1});
+}
+
+Tensor record_contiguous(Tensor base) {
+  const ir::Operation operation = ir::infer_contiguous(operation_of("contiguous", base));
+  return record_view("contiguous", operation, std::move(base));
+}
+
+Tensor record_input(ContextState& context, const ir::Operation& operation, Storage storage) {
+  const std::lock_guard lock(context.mutex);
+  Node& node = context.new_node(operation);
+  node.storage = std::move(storage);
+  node.evaluated.store(true, std::memory_order_release);
+  return Handles::adopt(node);
+}
+
+}  // namespace kfuse::runtime

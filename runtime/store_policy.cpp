@@ -1,0 +1,140 @@
+// Which intermediates are written to memory although the evaluation does not need them there.
+//
+// One that an op outside the graph will need is stored. One that the user merely holds stays lazy,
+// since a named variable is usually never read again; but it is stored if staying lazy would keep
+// more memory alive than it takes, or if it rests on ops that are being recomputed already, which
+// is how a loop would grow without end.
+
+#include "runtime/subgraph.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace kfuse::runtime {
+namespace {
+
+using ir::NodeId;
+using ir::Op;
+
+/// The buffers that a lazy node would be alone in keeping alive.
+class Burden {
+ public:
+  void add(const void* buffer, std::int64_t size) {
+    const auto known = std::span(parts_).first(count_);
+    if (std::ranges::find(known, buffer, &Part::buffer) != known.end()) return;
+    // Past what can be told apart, assume the worst.
+    bytes = count_ == parts_.size() || bytes == INT64_MAX ? INT64_MAX : bytes + size;
+    if (count_ < parts_.size()) parts_[count_++] = {buffer, size};
+  }
+
+  void add(const Burden& other) {
+    for (const Part& part : std::span(other.parts_).first(other.count_))
+      add(part.buffer, part.size);
+    bytes = std::max(bytes, other.bytes);
+    recomputed = recomputed || other.recomputed;
+  }
+
+  std::int64_t bytes = 0;
+  bool recomputed = false;
+
+ private:
+  struct Part {
+    const void* buffer;
+    std::int64_t size;
+  };
+
+  std::array<Part, 6> parts_{};
+  std::size_t count_ = 0;
+};
+
+bool computes(const ir::Node& node) {
+  return !ir::is_free(node.op) && ir::kind_of(node.op) != ir::OpKind::memory &&
+         node.op != Op::external;
+}
+
+/// Returns whether any op is held and not yet stored.
+bool find_outside_uses(ir::Structure& graph, std::span<Entry> entries) {
+  bool undecided = false;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    Entry& entry = entries[id];
+    ir::Node& node = graph.nodes[id];
+    if (entry.assigned) continue;
+    entry.held = entry.held || entry.node->handles() > 0;
+    entry.wanted = entry.wanted || entry.node->edges() > entry.own_edges;
+    if (computes(node) && entry.wanted) node.stored = true;
+    if (node.stored) continue;
+    undecided = undecided || (computes(node) && entry.held);
+    if (!ir::is_view(node.op)) continue;
+    Entry& base = entries[graph.operands(id)[0]];
+    base.held = base.held || entry.held;
+    base.wanted = base.wanted || entry.wanted;
+  }
+  return undecided;
+}
+
+void store_burdensome(ir::Graph& graph, std::span<const Entry> entries) {
+  ir::Structure& structure = graph.structure;
+  // These keep their capacity, so that a warm evaluation allocates nothing. No callback runs here.
+  thread_local std::vector<Burden> burdens;
+  thread_local std::vector<const jit::Buffer*> let_go;
+  burdens.assign(structure.size(), {});
+  let_go.clear();
+  const auto is_let_go = [&](NodeId id) { return !entries[id].held && !entries[id].wanted; };
+  for (NodeId id = 0; id < structure.size(); ++id) {
+    if (structure[id].op == Op::input && is_let_go(id))
+      let_go.push_back(entries[id].node->storage.buffer.get());
+  }
+  std::ranges::sort(let_go);
+  for (NodeId id = 0; id < structure.size(); ++id) {
+    ir::Node& node = structure.nodes[id];
+    const Entry& entry = entries[id];
+    Burden& burden = burdens[id];
+    if (node.stored || entry.assigned) continue;
+    if (node.op == Op::input) {
+      const std::shared_ptr<jit::Buffer>& buffer = entry.node->storage.buffer;
+      if (buffer &&
+          std::ssize(std::ranges::equal_range(let_go, buffer.get())) == buffer.use_count()) {
+        burden.add(buffer.get(), static_cast<std::int64_t>(buffer->bytes));
+      }
+    } else if (node.op == Op::external_result) {
+      if (is_let_go(id)) burden.add(entry.node, graph.bytes(id));
+    } else {
+      burden.recomputed = entry.recomputed;
+      for (const NodeId operand : structure.operands(id)) burden.add(burdens[operand]);
+      if (computes(node) && entry.held && (burden.recomputed || burden.bytes > graph.bytes(id))) {
+        node.stored = true;
+        burden = {};
+      }
+    }
+  }
+  if (burdens.capacity() > 4096) burdens = {};
+}
+
+void mark_kept(const ir::Structure& graph, std::span<Entry> entries) {
+  // First `keep` means that the node can still be reached after the evaluation.
+  for (NodeId id = graph.size(); id-- > 0;) {
+    Entry& entry = entries[id];
+    const bool outside = entry.held || entry.wanted;
+    const bool is_result = graph[id].op == Op::external_result;
+    if ((entry.keep || outside) && !graph[id].stored && !entry.assigned && !is_result) {
+      for (const NodeId operand : graph.operands(id)) entries[operand].keep = true;
+    }
+    // A temporary that only lazy nodes rest on can be computed again. An external result cannot.
+    entry.keep = outside || (entry.keep && is_result);
+  }
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = *entries[id].node;
+    entries[id].base_held = ir::is_view(graph[id].op)
+                                ? entries[graph.operands(id)[0]].base_held
+                                : node.handles() > 0 || node.tenure != Tenure::owner;
+  }
+}
+
+}  // namespace
+
+void apply_store_policy(ir::Graph& graph, std::span<Entry> entries) {
+  if (find_outside_uses(graph.structure, entries)) store_burdensome(graph, entries);
+  mark_kept(graph.structure, entries);
+}
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,66 @@
+#pragma once
+
+// Copies the lazy work behind some nodes into an ir::Graph.
+
+#include "ir/graph.hpp"
+#include "ir/layout.hpp"
+#include "runtime/context.hpp"
+
+#include <span>
+#include <vector>
+
+namespace kfuse::runtime {
+
+enum class Need : std::uint8_t {
+  run,  ///< Its op must run, and it is stored only if nothing in the graph uses it.
+  stored,
+  unshared,  ///< Stored, and if it is a view, copied rather than left on its base's memory.
+};
+
+struct Target {
+  Node* node;
+  Need need = Need::stored;
+};
+
+/// What is known of one node of the graph beyond its ir::Node.
+struct Entry {
+  Node* node;
+  std::uint32_t own_edges = 0;  ///< References that come from this graph, not from outside it.
+  bool assigned = false;        ///< A write of this graph will leave it in memory.
+  bool held = false;            ///< The user has it, or a view of it.
+  bool wanted = false;          ///< An op outside the graph will need it.
+  bool keep = false;            ///< If it is given memory, that must outlast the evaluation.
+  bool base_held = false;       ///< It, or what it is a view of, is the user's.
+  bool recomputed = false;
+};
+
+/// Reused from one evaluation to the next.
+class Subgraph {
+ public:
+  /// Hold the context's mutex. Returns a node that is being evaluated if it meets one, and then has
+  /// nothing. Targets that are in memory are passed over. `pinned` says that each target has one
+  /// reference that is only there for this evaluation.
+  Node* extract(ContextState& context, std::span<const Target> targets, bool pinned);
+  /// Hold no mutex.
+  void clear() noexcept { pins_.clear(); }
+
+  ir::Graph graph;
+  std::vector<Entry> entries;  ///< By node id.
+
+ private:
+  Node* find_lazy_nodes(ContextState& context, std::span<const Target> targets);
+  ir::NodeId id_of(Node& operand);
+  void find_overlaps();
+
+  std::vector<Node*> lazy_;
+  ir::Numbering<Node*> inputs_;
+  std::vector<ir::NodeId> input_ids_;
+  std::vector<ir::NodeId> operand_ids_;
+  ir::RegionSet written_;
+  Pins pins_;
+};
+
+/// Marks the nodes that are stored although nobody asked for them, and fills in `keep`.
+void apply_store_policy(ir::Graph& graph, std::span<Entry> entries);
+
+}  // namespace kfuse::runtime

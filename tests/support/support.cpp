@@ -1,0 +1,254 @@
+#include "tests/support/support.hpp"
+
+#include "ir/interpreter.hpp"
+#include "ir/types.hpp"
+#include "jit/cpu/backend.hpp"
+#include "runtime/evaluate.hpp"
+#include "runtime/record.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+namespace kfuse::test {
+namespace {
+
+template <class T>
+void put(std::byte* address, T value) {
+  std::memcpy(address, &value, sizeof value);
+}
+
+std::uint16_t float16_bits(double value) {
+  const double size = std::abs(value);
+  int bits = std::isnan(value) ? 0x7e00 : 0x7c00;
+  if (std::isfinite(value)) {
+    const int exponent = size < 0x1p-14 ? -14 : std::ilogb(size);
+    bits = ((exponent + 14) << 10) + static_cast<int>(std::ldexp(size, 10 - exponent));
+  }
+  return static_cast<std::uint16_t>(bits | (std::signbit(value) ? 0x8000 : 0));
+}
+
+void write_element(DType dtype, std::byte* address, double value) {
+  const ir::Number number = ir::convert({.real = value}, DType::float64, dtype);
+  const auto single = static_cast<float>(number.real);
+  switch (dtype) {
+    case DType::float64: return put(address, number.real);
+    case DType::float32: return put(address, single);
+    case DType::bfloat16:
+      return put(address, static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(single) >> 16));
+    case DType::float16: return put(address, float16_bits(number.real));
+    default: std::memcpy(address, &number.integer, size_of(dtype));
+  }
+}
+
+Contents contents_of(const Tensor& tensor, const ir::Numbers& elements) {
+  Contents contents{tensor.dtype(), tensor.shape(), {}, {}};
+  for (const ir::Number& element : elements) {
+    if (ir::is_float(contents.dtype)) {
+      contents.reals.push_back(element.real);
+    } else {
+      contents.integers.push_back(element.integer);
+    }
+  }
+  return contents;
+}
+
+double last_place(DType dtype, double value) {
+  const int bits = dtype == DType::float16    ? 10
+                   : dtype == DType::bfloat16 ? 7
+                   : dtype == DType::float32  ? 23
+                                              : 52;
+  const int lowest = dtype == DType::float16 ? -14 : dtype == DType::float64 ? -1022 : -126;
+  return std::ldexp(1.0, std::max(value == 0 ? lowest : std::ilogb(value), lowest) - bits);
+}
+
+std::string machine_name(const testing::TestParamInfo<Machine>& machine) {
+  return std::array{"host", "baseline", "wide"}.at(machine.index);
+}
+
+}  // namespace
+
+Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions options) {
+  jit::cpu::Target target = jit::cpu::host_target();
+  if (machine == Machine::wide) target.lanes = 16;
+  if (machine == Machine::baseline) {
+    target = target.isa == jit::cpu::Isa::neon ? jit::cpu::Target{"generic", "", target.isa}
+                                               : jit::cpu::Target{"x86-64"};
+  }
+  return runtime::Handles::engine(std::make_shared<runtime::EngineState>(
+      config, runtime::Environment{}, jit::cpu::make_backend(std::move(options), target)));
+}
+
+Tensor guarded(const Engine& engine, const Shape& shape, DType dtype, bool guard_the_end) {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  const std::size_t bytes = static_cast<std::size_t>(ir::element_count(shape)) * size_of(dtype);
+  const std::size_t usable = (bytes + page - 1) / page * page;
+  auto* mapping = static_cast<std::byte*>(
+      mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mprotect(mapping + page, usable, PROT_READ | PROT_WRITE);
+  return engine.borrow(mapping + page + (guard_the_end ? usable - bytes : 0), dtype, shape, {},
+                       [=] { munmap(mapping, usable + 2 * page); });
+}
+
+Tensor Inputs::values(const std::vector<double>& numbers, const Shape& shape, DType dtype) {
+  guard_the_end_ = !guard_the_end_;
+  Tensor tensor = guarded(engine, shape, dtype, guard_the_end_);
+  auto* data = static_cast<std::byte*>(tensor.memory().data);
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    write_element(dtype, data + i * size_of(dtype), numbers[i]);
+  return lazy_ ? runtime::record_contiguous(std::move(tensor)) : tensor;
+}
+
+Tensor Inputs::random(const Shape& shape, DType dtype) {
+  std::vector<double> numbers(static_cast<std::size_t>(ir::element_count(shape)));
+  std::normal_distribution<double> normal(0, ir::is_integer(dtype) ? 20 : 1);
+  for (double& number : numbers)
+    number = dtype == DType::bool_ ? static_cast<double>(generator_() % 2) : normal(generator_);
+  return values(numbers, shape, dtype);
+}
+
+Contents read(const Tensor& tensor) {
+  const MemoryView view = tensor.memory();
+  ir::Numbers elements;
+  for (std::int64_t flat = 0, count = tensor.size(); flat < count; ++flat) {
+    std::int64_t offset = 0;
+    std::int64_t rest = flat;
+    for (std::size_t axis = view.shape.size(); axis-- > 0; rest /= view.shape[axis]) {
+      offset += rest % view.shape[axis] * view.strides[axis];
+    }
+    const auto* address = static_cast<const std::byte*>(view.data) +
+                          offset * static_cast<std::int64_t>(size_of(view.dtype));
+    elements.push_back(ir::read_element(view.dtype, address));
+  }
+  return contents_of(tensor, elements);
+}
+
+std::vector<double> numbers(const Tensor& tensor) {
+  Contents contents = read(tensor);
+  for (const std::int64_t integer : contents.integers)
+    contents.reals.push_back(static_cast<double>(integer));
+  return contents.reals;
+}
+
+std::vector<Contents> interpret(const Tensors& tensors) {
+  std::vector<runtime::Target> targets;
+  for (const Tensor& tensor : tensors) targets.push_back({&runtime::Handles::node("", tensor)});
+  runtime::Subgraph subgraph;
+  {
+    runtime::ContextState& context = *targets[0].node->context;
+    std::unique_lock lock(context.mutex);
+    runtime::extract_when_free(context, lock, subgraph, targets, false);
+  }
+  std::vector<const std::byte*> addresses;
+  addresses.reserve(subgraph.entries.size());
+  for (const runtime::Entry& entry : subgraph.entries)
+    addresses.push_back(entry.node->storage.placement.data);
+  const std::vector<ir::Numbers> values = ir::interpret(subgraph.graph, addresses);
+  std::vector<Contents> results;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    results.push_back(tensors[i].is_evaluated()
+                          ? read(tensors[i])
+                          : contents_of(tensors[i], values[targets[i].node->slot]));
+  }
+  return results;
+}
+
+testing::AssertionResult agree(const Contents& actual, const Contents& expected,
+                               Tolerance tolerance) {
+  const auto differs = [](std::size_t i, auto got, auto wanted) {
+    return testing::AssertionFailure() << fmt::format("element {} is {}, not {}", i, got, wanted);
+  };
+  if (actual.dtype != expected.dtype || actual.shape != expected.shape) {
+    return testing::AssertionFailure()
+           << actual.dtype << actual.shape << " is not " << expected.dtype << expected.shape;
+  }
+  for (std::size_t i = 0; i < expected.integers.size(); ++i) {
+    if (actual.integers[i] != expected.integers[i])
+      return differs(i, actual.integers[i], expected.integers[i]);
+  }
+  for (std::size_t i = 0; i < expected.reals.size(); ++i) {
+    const double got = actual.reals[i];
+    const double wanted = expected.reals[i];
+    if (std::isnan(got) && std::isnan(wanted)) continue;
+    if (got == wanted && (tolerance.ulps > 0 || std::signbit(got) == std::signbit(wanted)))
+      continue;
+    const bool close = tolerance.ulps > 0 && std::isfinite(wanted) &&
+                       std::abs(got - wanted) <=
+                           tolerance.ulps * last_place(expected.dtype,
+                                                       std::max(std::abs(wanted), tolerance.floor));
+    if (!close) return differs(i, got, wanted);
+  }
+  return testing::AssertionSuccess();
+}
+
+Checked::Checked(Machine machine)
+    : engine(make_engine(machine)),
+      unfused(make_engine(machine, FusionConfig::disabled())),
+      in(engine),
+      oracle_(make_engine(machine, FusionConfig{}.with_max_pending_ops(INT64_MAX))) {}
+
+FusionStatsSnapshot Checked::check(const Program& program, Tolerance tolerance, bool bit_for_bit) {
+  Inputs for_oracle(oracle_, true);
+  Inputs for_fused(engine);
+  Inputs for_unfused(unfused);
+  const std::vector<Contents> expected = interpret(program(for_oracle));
+  engine.reset_stats();
+  const Tensors together = program(for_fused);
+  engine.eval(together);
+  const FusionStatsSnapshot stats = engine.stats();
+  const Tensors apart = program(for_unfused);
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    EXPECT_TRUE(agree(read(together[i]), expected[i], tolerance)) << "fused, result " << i;
+    EXPECT_TRUE(agree(read(apart[i]), expected[i], tolerance)) << "unfused, result " << i;
+    if (bit_for_bit) {
+      EXPECT_TRUE(agree(read(together[i]), read(apart[i]))) << "fusion changed result " << i;
+    }
+  }
+  return stats;
+}
+
+std::string Checked::explain(const Program& program) {
+  Inputs inputs(engine);
+  return engine.explain(program(inputs));
+}
+
+testing::AssertionResult fails(ErrorCode code, const std::vector<std::string>& parts,
+                               const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    if (error.code() != code) return testing::AssertionFailure() << "wrong code for: " << message;
+    for (const std::string& part : parts) {
+      if (message.find(part) == std::string::npos)
+        return testing::AssertionFailure() << "no \"" << part << "\" in: " << message;
+    }
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << "nothing was thrown";
+}
+
+EngineOptions CountingAllocator::options() {
+  const auto allocate = [this](std::size_t bytes, std::size_t alignment) -> void* {
+    if (failures_after == 0) return nullptr;
+    if (failures_after > 0) --failures_after;
+    requests.push_back(bytes);
+    live_bytes += static_cast<std::int64_t>(bytes);
+    void* memory = nullptr;
+    return posix_memalign(&memory, alignment, bytes) == 0 ? memory : nullptr;
+  };
+  const auto deallocate = [this](void* memory, std::size_t bytes) {
+    live_bytes -= static_cast<std::int64_t>(bytes);
+    std::free(memory);
+  };
+  return {.allocator = {allocate, deallocate}};
+}
+
+INSTANTIATE_TEST_SUITE_P(, OnEveryBackend,
+                         testing::Values(Machine::host, Machine::baseline, Machine::wide),
+                         machine_name);
+
+}  // namespace kfuse::test

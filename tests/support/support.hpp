@@ -1,0 +1,136 @@
+#pragma once
+
+#include <kfuse/kfuse.hpp>
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <ostream>
+#include <random>
+#include <string>
+#include <vector>
+
+namespace kfuse {
+
+inline std::ostream& operator<<(std::ostream& out, const Dims& dims) {
+  return out << to_string(dims);
+}
+inline std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name_of(dtype); }
+
+namespace test {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+using Tensors = std::vector<Tensor>;
+
+inline constexpr double inf = std::numeric_limits<double>::infinity();
+inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+inline constexpr std::array all_dtypes = {DType::bool_,   DType::uint8,   DType::int32,
+                                          DType::int64,   DType::float16, DType::bfloat16,
+                                          DType::float32, DType::float64};
+
+/// The kinds of code that this machine can run.
+enum class Machine : std::uint8_t {
+  host,
+  baseline,  ///< The architecture's oldest instruction set.
+  wide,      ///< Sixteen lanes, as with AVX-512.
+};
+
+Engine make_engine(Machine machine, const FusionConfig& config = {}, EngineOptions options = {});
+
+/// Memory with an unmapped page against one end, since generated code is not instrumented.
+Tensor guarded(const Engine& engine, const Shape& shape, DType dtype, bool guard_the_end);
+
+/// Makes a program's inputs: the same ones whichever engine it is given.
+class Inputs {
+ public:
+  /// With `for_oracle` the tensors are lazy, so that the interpreter sees the views of them too.
+  explicit Inputs(const Engine& in, bool for_oracle = false) : engine(in), lazy_(for_oracle) {}
+
+  /// Converted to the dtype as `astype` would.
+  Tensor values(const std::vector<double>& numbers, const Shape& shape, DType dtype);
+  Tensor values(const std::vector<double>& numbers, DType dtype = DType::float32) {
+    return values(numbers, {numbers.size()}, dtype);
+  }
+  /// Normal floats, or small integers.
+  Tensor random(const Shape& shape, DType dtype = DType::float32);
+
+  Engine engine;
+
+ private:
+  bool lazy_;
+  bool guard_the_end_ = false;
+  std::mt19937 generator_{7};
+};
+
+/// A tensor's elements: in `reals` for a float dtype, else in `integers`.
+struct Contents {
+  DType dtype;
+  Shape shape;
+  std::vector<double> reals;
+  std::vector<std::int64_t> integers;
+};
+
+Contents read(const Tensor& tensor);
+/// What the reference interpreter makes of lazy tensors. They stay lazy.
+std::vector<Contents> interpret(const Tensors& tensors);
+/// Any tensor's elements as doubles.
+std::vector<double> numbers(const Tensor& tensor);
+
+/// An error may be `ulps` units in the last place of the expected value, or of `floor` if that is
+/// larger. With no `ulps`, the sign of zero must match too.
+struct Tolerance {
+  double ulps = 0;
+  double floor = 0;
+};
+
+testing::AssertionResult agree(const Contents& actual, const Contents& expected,
+                               Tolerance tolerance = {});
+
+using Program = std::function<Tensors(Inputs&)>;
+
+/// Checks programs fused and unfused against the interpreter.
+class Checked {
+ public:
+  explicit Checked(Machine machine = Machine::host);
+
+  /// Returns the fused run's counters. If no op reduces, `bit_for_bit` also compares the two runs.
+  FusionStatsSnapshot check(const Program& program, Tolerance tolerance = {},
+                            bool bit_for_bit = false);
+  std::string explain(const Program& program);
+
+  Engine engine;
+  Engine unfused;
+  Inputs in;
+
+ private:
+  Engine oracle_;
+};
+
+class OnTheHost : public testing::Test, public Checked {};
+
+class OnEveryBackend : public testing::TestWithParam<Machine>, public Checked {
+ public:
+  OnEveryBackend() : Checked(GetParam()) {}
+};
+
+/// Whether `action` throws an Error with this code, whose message has all the `parts`.
+testing::AssertionResult fails(ErrorCode code, const std::vector<std::string>& parts,
+                               const std::function<void()>& action);
+
+/// An allocator that notes what it is asked for, and can be made to fail.
+struct CountingAllocator {
+  [[nodiscard]] EngineOptions options();
+
+  std::vector<std::size_t> requests;
+  std::int64_t live_bytes = 0;
+  std::int64_t failures_after = -1;  ///< Requests that still succeed; negative for all.
+};
+
+}  // namespace test
+}  // namespace kfuse
