@@ -183,6 +183,13 @@ Operation infer_arange(Scalar start, Scalar stop, Scalar step, std::optional<DTy
   Operation result =
       leaf("arange", Op::arange, {count}, operand_dtype("arange", Op::arange, chosen));
   result.operand_dtype = real ? DType::float64 : DType::int64;
+  if (!real && count > 0) {
+    const auto steps =
+        static_cast<std::uint64_t>(count - 1) * static_cast<std::uint64_t>(step.integer());
+    const auto last =
+        static_cast<std::int64_t>(static_cast<std::uint64_t>(start.integer()) + steps);
+    for (const std::int64_t end : {start.integer(), last}) infer_full("arange", {}, end, chosen);
+  }
   return result;
 }
 

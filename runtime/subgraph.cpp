@@ -40,6 +40,18 @@ NodeId Subgraph::id_of(Node& operand) {
   return input_ids_[number];
 }
 
+void Subgraph::note_write(const Node& write, std::uint64_t walk) {
+  written_.add(write.operands[1]->region(), write.slot);
+  const auto is_in_graph = [&](const Node* node) { return !node->in_memory() && node->visit == walk; };
+  const Node* value = write.assigned;
+  if (value == nullptr) return;
+  if (is_in_graph(value)) entries[value->slot].assigned = true;
+  // Updates that writes stand in for will never run, so their operands need not be stored for them.
+  for (; !value->in_memory() && !is_in_graph(value) && value->operation.op == Op::slice_update; value = value->operands[0]) {
+    if (is_in_graph(value->operands[1])) ++entries[value->operands[1]->slot].own_edges;
+  }
+}
+
 void Subgraph::find_overlaps() {
   if (written_.empty()) return;
   written_.sort();
@@ -70,11 +82,7 @@ Node* Subgraph::extract(ContextState& context, std::span<const Target> targets, 
     node->slot = graph.add(node->operation, operand_ids_);
     graph.structure.nodes.back().counted = node->counted;
     entries.push_back({.node = node, .recomputed = node->has_run});
-    if (node->operation.op != Op::write) continue;
-    written_.add(node->operands[1]->region(), node->slot);
-    const Node* value = node->assigned;
-    if (value != nullptr && !value->in_memory() && value->visit == context.walks)
-      entries[value->slot].assigned = true;
+    if (node->operation.op == Op::write) note_write(*node, context.walks);
   }
   for (const Target& target : targets) {
     if (target.node->in_memory()) continue;

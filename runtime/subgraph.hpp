@@ -50,6 +50,7 @@ class Subgraph {
  private:
   Node* find_lazy_nodes(ContextState& context, std::span<const Target> targets);
   ir::NodeId id_of(Node& operand);
+  void note_write(const Node& write, std::uint64_t walk);
   void find_overlaps();
 
   std::vector<Node*> lazy_;

@@ -1,0 +1,157 @@
+#include "model.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <fstream>
+#include <span>
+#include <sstream>
+
+namespace gpt2 {
+namespace {
+
+constexpr const char* usage =
+    "usage: kfuse_gpt2 FOLDER TOKEN_ID... [--new-tokens N] [--logits FILE]\n"
+    "\n"
+    "Continues the tokens greedily, with fusion on and off.\n"
+    "  FOLDER          has config.json, vocab.json and model.safetensors of a GPT-2 model\n"
+    "  --new-tokens N  how many to generate (default 20)\n"
+    "  --logits FILE   also write the logits at each given token, as raw float32\n";
+
+using Tokens = std::vector<std::int64_t>;
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+struct Options {
+  std::filesystem::path folder;
+  Tokens prompt;
+  std::int64_t new_tokens = 20;
+  std::filesystem::path logits;
+};
+
+std::int64_t parse_number(const std::string& text, const char* what) {
+  std::int64_t number = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, number).ptr != end || number < 0) {
+    throw std::invalid_argument(fmt::format("\"{}\" is not {}\n\n{}", text, what, usage));
+  }
+  return number;
+}
+
+Options parse_options(std::span<char*> args) {
+  Options options;
+  for (std::size_t i = 0; i < args.size(); ++i) {
+    std::string arg = args[i];
+    const bool takes_value = arg == "--new-tokens" || arg == "--logits";
+    if (takes_value && ++i == args.size()) throw std::invalid_argument(arg + " needs a value");
+    if (arg == "--new-tokens") {
+      options.new_tokens = parse_number(args[i], "a number of tokens");
+    } else if (arg == "--logits") {
+      options.logits = args[i];
+    } else if (options.folder.empty()) {
+      options.folder = arg;
+    } else {
+      // A list pasted from Python works too.
+      std::ranges::replace_if(arg, [](char c) { return c == ',' || c == '[' || c == ']'; }, ' ');
+      std::istringstream words(arg);
+      for (std::string word; words >> word;)
+        options.prompt.push_back(parse_number(word, "a token id"));
+    }
+  }
+  if (options.prompt.empty())
+    throw std::invalid_argument(fmt::format("no token ids were given\n\n{}", usage));
+  return options;
+}
+
+void check_fits(const Options& options, const Config& config) {
+  if (const std::int64_t highest = std::ranges::max(options.prompt); highest >= config.vocabulary) {
+    throw std::invalid_argument(
+        fmt::format("token id {} is outside the vocabulary of {}", highest, config.vocabulary));
+  }
+  if (options.new_tokens > config.positions - std::ssize(options.prompt)) {
+    throw std::invalid_argument(
+        fmt::format("{} given and {} new tokens are more than the model's {} positions",
+                    options.prompt.size(), options.new_tokens, config.positions));
+  }
+}
+
+struct Run {
+  Tokens tokens;
+  kfuse::FusionStatsSnapshot stats;
+  double outside_ms = 0;
+  double matmul_ms = 0;
+};
+
+Run generate(Model& model, const Options& options, bool fusion) {
+  engine().set_config(kfuse::FusionConfig{}.with_enabled(fusion));
+  engine().reset_stats();
+  const auto matmul_before = matmul_time();
+  const auto start = std::chrono::steady_clock::now();
+  Tokens tokens = options.prompt;
+  for (std::int64_t seen = 0, made = 0; made < options.new_tokens; ++made) {
+    const Tokens unseen(tokens.begin() + seen, tokens.end());
+    Array last = model.forward(unseen, seen).narrow(0, std::ssize(unseen) - 1, 1);
+    seen = std::ssize(tokens);
+    tokens.push_back(model.logits(std::move(last)).argmax());
+  }
+  const Milliseconds total = std::chrono::steady_clock::now() - start;
+  const Milliseconds matmul = matmul_time() - matmul_before;
+  return {tokens, engine().stats(), (total - matmul).count(), matmul.count()};
+}
+
+void write_logits(Model& model, const Options& options) {
+  const std::vector<float> logits = model.logits(model.forward(options.prompt, 0)).values();
+  std::ofstream file(options.logits, std::ios::binary);
+  file.write(reinterpret_cast<const char*>(logits.data()),
+             std::ssize(logits) * std::streamsize{sizeof(float)});
+  if (!file.flush()) bad_file(options.logits, "cannot be written");
+}
+
+void run(const Options& options) {
+  Model model(options.folder);
+  const Vocabulary vocabulary(options.folder / "vocab.json");
+  check_fits(options, model.config);
+  // The first run compiles. The figures are from the median of three more, taken in turns.
+  const std::array first = {generate(model, options, true), generate(model, options, false)};
+  std::array<std::vector<Run>, 2> later;
+  for (std::size_t turn = 0; turn < 6; ++turn)
+    later[turn % 2].push_back(generate(model, options, turn % 2 == 0));
+
+  fmt::print("tokens: {}\ntext: {}\n\n", fmt::join(first[0].tokens, " "),
+             vocabulary.text_of(first[0].tokens));
+  fmt::print(
+      "fusion  launches  outside matmul (ms)  matmul (ms)  first run: compilations  compiling "
+      "(ms)\n");
+  for (std::size_t i = 0; i < 2; ++i) {
+    std::ranges::sort(later[i], {}, &Run::outside_ms);
+    const Run& median = later[i][1];
+    fmt::print("{:<6}{:>10}{:>21.2f}{:>13.1f}{:>25}{:>16.0f}\n", i == 0 ? "on" : "off",
+               median.stats.kernel_launches, median.outside_ms, median.matmul_ms,
+               first[i].stats.compilations,
+               static_cast<double>(first[i].stats.compile_nanoseconds) / 1e6);
+  }
+  if (first[0].tokens != first[1].tokens)
+    fmt::print("with fusion off, the tokens were: {}\n", fmt::join(first[1].tokens, " "));
+  engine().set_config({});
+  if (!options.logits.empty()) write_logits(model, options);
+}
+
+}  // namespace
+}  // namespace gpt2
+
+int main(int argc, char** argv) {
+  try {
+    const std::span args(argv + 1, argv + argc);
+    if (std::ranges::any_of(args,
+                            [](std::string_view arg) { return arg == "--help" || arg == "-h"; })) {
+      std::fputs(gpt2::usage, stdout);
+    } else {
+      gpt2::run(gpt2::parse_options(args));
+    }
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "kfuse_gpt2: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,106 @@
+#include "weights.hpp"
+
+#include "files.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+
+namespace gpt2 {
+namespace {
+
+using nlohmann::json;
+
+// The file is this many bytes that give the length of a JSON index, the index, and then the data.
+constexpr std::uint64_t prefix_bytes = 8;
+
+std::shared_ptr<const char> map_file(const std::filesystem::path& path, std::uint64_t bytes) {
+  const int file = open(path.c_str(), O_RDONLY);
+  void* start =
+      file < 0 ? MAP_FAILED : mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
+  const int error = errno;
+  if (file >= 0) close(file);
+  if (start == MAP_FAILED)
+    bad_file(path, "cannot be read: " + std::generic_category().message(error));
+  return {static_cast<const char*>(start), [start, bytes](const char*) { munmap(start, bytes); }};
+}
+
+}  // namespace
+
+Weights::Weights(std::filesystem::path path) : path_(std::move(path)) {
+  std::error_code error;
+  const std::uint64_t bytes = file_size(path_, error);
+  if (error) bad_file(path_, "cannot be opened: " + error.message());
+  if (bytes <= prefix_bytes)
+    bad_file(path_, fmt::format("is truncated: it has only {} bytes", bytes));
+  mapping_ = map_file(path_, bytes);
+  const char* index = mapping_.get() + prefix_bytes;
+  if (*index != '{')
+    bad_file(path_, "is not a safetensors file. If it came from Git, fetch it with Git LFS.");
+  std::uint64_t index_bytes = 0;
+  std::memcpy(&index_bytes, mapping_.get(), prefix_bytes);
+  if (index_bytes > bytes - prefix_bytes) {
+    bad_file(path_, fmt::format("is truncated, or not a safetensors file: it has {} bytes, and its "
+                                "index alone claims {}",
+                                bytes, index_bytes));
+  }
+  data_ = index + index_bytes;
+  data_bytes_ = bytes - prefix_bytes - index_bytes;
+  index_ = json::parse(index, data_, nullptr, /*allow_exceptions=*/false);
+  if (!index_.is_object()) bad_file(path_, "is not a safetensors file: its index is not JSON");
+  index_.erase("__metadata__");
+  for (const auto& item : index_.items()) check_entry(item.key(), item.value());
+}
+
+void Weights::check_entry(const std::string& name, const json& entry) const {
+  const json offsets = entry.is_object() ? entry.value("data_offsets", json()) : json();
+  if (!offsets.is_array() || offsets.size() != 2 || !offsets[0].is_number_unsigned() ||
+      !offsets[1].is_number_unsigned() ||
+      offsets[0].get<std::uint64_t>() > offsets[1].get<std::uint64_t>()) {
+    bad_file(path_, fmt::format("is not a safetensors file: {} has no valid data_offsets", name));
+  }
+  if (offsets[1].get<std::uint64_t>() > data_bytes_) {
+    bad_file(path_, fmt::format("is truncated: {} ends at byte {} of the data, and there are {}",
+                                name, offsets[1].dump(), data_bytes_));
+  }
+}
+
+Array Weights::get(const std::string& name, const Shape& shape) const {
+  // The names have a prefix if the model was saved with its language-model head.
+  auto entry = index_.find("transformer." + name);
+  if (entry == index_.end()) entry = index_.find(name);
+  if (entry == index_.end())
+    bad_file(path_, fmt::format("is not this GPT-2 model: it has no tensor {}", name));
+  if (entry->value("shape", json()) != json(std::vector(shape.begin(), shape.end()))) {
+    bad_file(path_, fmt::format("does not match config.json: {} has shape {}, not {}", name,
+                                entry->value("shape", json()).dump(), to_string(shape)));
+  }
+  const json type = entry->value("dtype", json());
+  if (type != "F32" && type != "F16" && type != "BF16") {
+    bad_file(path_, fmt::format("holds {} as {}, not as F32, F16 or BF16", name, type.dump()));
+  }
+  const kfuse::DType dtype = type == "F32"   ? kfuse::DType::float32
+                             : type == "F16" ? kfuse::DType::float16
+                                             : kfuse::DType::bfloat16;
+  const auto begin = entry->at("data_offsets")[0].get<std::uint64_t>();
+  std::uint64_t bytes = size_of(dtype);
+  for (const std::int64_t extent : shape) bytes *= static_cast<std::uint64_t>(extent);
+  if (entry->at("data_offsets")[1].get<std::uint64_t>() - begin != bytes) {
+    bad_file(path_, fmt::format("is damaged: {} does not have the {} bytes that its shape needs",
+                                name, bytes));
+  }
+  // BLAS needs floats to be aligned, which older files do not promise.
+  const void* data = data_ + begin;
+  const bool aligned = reinterpret_cast<std::uintptr_t>(data) % sizeof(float) == 0;
+  kfuse::Tensor tensor =
+      astype(aligned ? engine().borrow(data, dtype, shape, {}, [keep = mapping_] {})
+                     : engine().tensor(data, dtype, shape),
+             kfuse::DType::float32);
+  engine().eval({tensor});
+  return Array(std::move(tensor));
+}
+
+}  // namespace gpt2

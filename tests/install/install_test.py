@@ -1,0 +1,68 @@
+"""Installs the build whose folder is the first argument, and uses it as a new project would."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+
+
+def run(*command):
+    result = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+    )
+    if result.returncode != 0:
+        raise AssertionError(f"{command} gave {result.returncode}:\n{result.stdout}")
+    return result.stdout
+
+
+def manual_programs():
+    """Every C++ block in the manual that has a main function, by name."""
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        for i, block in enumerate(re.findall(r"```cpp\n(.*?)```", page.read_text(), re.DOTALL)):
+            if "int main(" in block:
+                yield f"{page.stem}_{i}", block
+
+
+class InstallTest(unittest.TestCase):
+    build = None
+
+    @classmethod
+    def setUpClass(cls):
+        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        run("cmake", "--install", cls.build, "--prefix", cls.folder / "first")
+        cls.prefix = (cls.folder / "first").rename(cls.folder / "moved")
+
+    def test_programs_build_and_run_against_the_package(self):
+        sources = [HERE / "first_program.cpp"]
+        for name, text in manual_programs():
+            sources.append(self.folder / f"{name}.cpp")
+            sources[-1].write_text(text)
+        self.assertIn("README_0", [source.stem for source in sources])
+        binaries = self.folder / "build"
+        definitions = [
+            f"-DCMAKE_PREFIX_PATH={self.prefix}",
+            f"-DSOURCES={';'.join(map(str, sources))}",
+        ]
+        run("cmake", "-G", "Ninja", "-S", HERE, "-B", binaries, *definitions)
+        run("cmake", "--build", binaries)
+        for source in sources:
+            run(binaries / source.stem)
+
+    def test_the_library_exports_only_its_own_api(self):
+        library = next(self.prefix.rglob("libkfuse.so"))
+        lines = run("nm", "--dynamic", "--defined-only", "--demangle", library).splitlines()
+        names = [line.split(maxsplit=2)[2] for line in lines]
+        self.assertIn("kfuse::Engine::trim() const", names)
+        public = re.compile(r"([a-z ]+ for )?kfuse::(?!ir::|jit::|fusion::|cache::|runtime::)")
+        self.assertEqual([name for name in names if not public.match(name)], [])
+        self.assertNotIn("LLVM", run("readelf", "--dynamic", library))
+
+
+if __name__ == "__main__":
+    InstallTest.build = sys.argv.pop(1)
+    unittest.main()
