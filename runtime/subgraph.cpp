@@ -42,12 +42,15 @@ NodeId Subgraph::id_of(Node& operand) {
 
 void Subgraph::note_write(const Node& write, std::uint64_t walk) {
   written_.add(write.operands[1]->region(), write.slot);
-  const auto is_in_graph = [&](const Node* node) { return !node->in_memory() && node->visit == walk; };
+  const auto is_in_graph = [&](const Node* node) {
+    return !node->in_memory() && node->visit == walk;
+  };
   const Node* value = write.assigned;
   if (value == nullptr) return;
   if (is_in_graph(value)) entries[value->slot].assigned = true;
   // Updates that writes stand in for will never run, so their operands need not be stored for them.
-  for (; !value->in_memory() && !is_in_graph(value) && value->operation.op == Op::slice_update; value = value->operands[0]) {
+  for (; !value->in_memory() && !is_in_graph(value) && value->operation.op == Op::slice_update;
+       value = value->operands[0]) {
     if (is_in_graph(value->operands[1])) ++entries[value->operands[1]->slot].own_edges;
   }
 }

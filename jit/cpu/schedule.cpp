@@ -13,11 +13,13 @@ using ir::Op;
 // Tuned on two cores of an AMD EPYC (Zen 3, AVX2; 32 KiB L1, 512 KiB L2, 32 MiB L3).
 constexpr std::int64_t tile_points = 1 << 14;         // Hides the cost of starting a tile.
 constexpr std::int64_t max_resident_lanes = 1 << 16;  // A row and its temporaries fit in L2.
-constexpr std::int64_t shortest_useful_lane = 4;
-constexpr std::int64_t transposed_rows = 32;
+constexpr std::int64_t shortest_parallel_lane = 4;
+constexpr std::int64_t shortest_reduced_lane = 20;  // Each row ends in a sum across its lanes.
 constexpr std::int64_t transposed_lanes = 128;
+constexpr std::int64_t transposed_rows_in_cache = 32;
+constexpr std::int64_t transposed_rows_in_dram = 128;  // Which wants longer runs of addresses.
+constexpr std::int64_t cached_points = 1 << 22;
 constexpr std::int64_t column_lanes = 1024;            // Their totals fit in L1.
-constexpr std::int64_t reread_column_lanes = 256;      // For kernels of several passes.
 constexpr std::int64_t bypass_cache_bytes = 24 << 20;  // Outputs that would not stay in L3 anyway.
 // Not tuned: these fix the order of summation, so they must not follow the machine's core count.
 constexpr std::int64_t split_tasks = 128;
@@ -63,13 +65,15 @@ class Scheduler {
     return kind.op == Op::index ? 1 : static_cast<std::int64_t>(size_of(kind.dtype));
   }
 
-  /// The innermost dimension, unless it is too short to fill a vector and another is not.
+  /// The innermost dimension, unless it is too short for vectors to pay and another is not.
   [[nodiscard]] std::size_t choose_lane() const {
     if (domain_.empty()) return no_dimension;
     const std::size_t innermost = domain_.size() - 1;
-    if (extent(innermost) >= shortest_useful_lane) return innermost;
+    const std::int64_t shortest =
+        domain_[innermost].reduced ? shortest_reduced_lane : shortest_parallel_lane;
+    if (extent(innermost) >= shortest) return innermost;
     for (std::size_t d = innermost; d-- > 0;) {
-      if (extent(d) >= most_lanes) return d;
+      if (extent(d) >= std::max(most_lanes, shortest)) return d;
     }
     return innermost;
   }
@@ -140,7 +144,9 @@ class Scheduler {
   void cut_pointwise() {
     if (std::ranges::find(schedule_.walks, Walk::transposed) != schedule_.walks.end()) {
       schedule_.nest = Nest::tiled;
-      geometry_.row_blocks = {rows_, transposed_rows, most_lanes};
+      geometry_.row_blocks = {
+          rows_, points_ <= cached_points ? transposed_rows_in_cache : transposed_rows_in_dram,
+          most_lanes};
       geometry_.lane_blocks = {lanes_, transposed_lanes, most_lanes};
       return;
     }
@@ -172,7 +178,7 @@ class Scheduler {
   void cut_columns() {
     schedule_.nest = Nest::column;
     const bool rereads = kernel_.pass_count > 1;
-    geometry_.lane_blocks = {lanes_, rereads ? reread_column_lanes : column_lanes};
+    geometry_.lane_blocks = {lanes_, column_lanes};
     const std::int64_t width = geometry_.lane_blocks.length(0);
     geometry_.folds_per_flush = std::clamp<std::int64_t>(4096 / width, 4, 64);
     cut_whole_rows(width * folds_);
