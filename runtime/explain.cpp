@@ -42,10 +42,13 @@ std::string operand_text(const Report& report, NodeId id) {
 
 std::string op_text(const Report& report, NodeId id) {
   const ir::Graph& graph = report.snapshot.graph;
+  // A result is shown as its call.
+  const NodeId op =
+      graph.structure[id].op == Op::external_result ? graph.structure.operands(id)[0] : id;
   std::vector<std::string> operands;
-  for (const NodeId operand : graph.structure.operands(id))
+  for (const NodeId operand : graph.structure.operands(op))
     operands.push_back(operand_text(report, operand));
-  return fmt::format("%{} = {}({}): {}", id, report.snapshot.names[id], fmt::join(operands, ", "),
+  return fmt::format("%{} = {}({}): {}", id, report.snapshot.names[op], fmt::join(operands, ", "),
                      type_of(graph, id));
 }
 
@@ -138,12 +141,7 @@ std::string to_text(const Report& report) {
     for (const std::string& fact : report.steps[i].facts) text += fmt::format("  {}\n", fact);
     for (const NodeId id : step.kernels.empty() ? step.outputs : step.group.members) {
       const bool stored = std::ranges::find(step.outputs, id) != step.outputs.end();
-      const std::string line =
-          step.kernels.empty()
-              ? fmt::format("%{} = result of {}: {}", id,
-                            report.snapshot.names[step.group.members[0]], type_of(graph, id))
-              : op_text(report, id);
-      text += fmt::format("  {}{}\n", line, stored ? ", stored" : "");
+      text += fmt::format("  {}{}\n", op_text(report, id), stored ? ", stored" : "");
     }
     for (const NodeId id : step.group.members) {
       for (const fusion::Boundary& boundary :

@@ -1,51 +1,12 @@
-// Which intermediates are written to memory although the evaluation does not need them there.
-//
-// One that an op outside the graph will need is stored. One that the user merely holds stays lazy,
-// since a named variable is usually never read again; but it is stored if staying lazy would keep
-// more memory alive than it takes, or if it rests on ops that are being recomputed already, which
-// is how a loop would grow without end.
-
-#include "runtime/subgraph.hpp"
+#include "runtime/store_policy.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace kfuse::runtime {
 namespace {
 
 using ir::NodeId;
 using ir::Op;
-
-/// The buffers that a lazy node would be alone in keeping alive.
-class Burden {
- public:
-  void add(const void* buffer, std::int64_t size) {
-    const auto known = std::span(parts_).first(count_);
-    if (std::ranges::find(known, buffer, &Part::buffer) != known.end()) return;
-    // Past what can be told apart, assume the worst.
-    bytes = count_ == parts_.size() || bytes == INT64_MAX ? INT64_MAX : bytes + size;
-    if (count_ < parts_.size()) parts_[count_++] = {buffer, size};
-  }
-
-  void add(const Burden& other) {
-    for (const Part& part : std::span(other.parts_).first(other.count_))
-      add(part.buffer, part.size);
-    bytes = std::max(bytes, other.bytes);
-    recomputed = recomputed || other.recomputed;
-  }
-
-  std::int64_t bytes = 0;
-  bool recomputed = false;
-
- private:
-  struct Part {
-    const void* buffer;
-    std::int64_t size;
-  };
-
-  std::array<Part, 6> parts_{};
-  std::size_t count_ = 0;
-};
 
 bool computes(const ir::Node& node) {
   return !ir::is_free(node.op) && ir::kind_of(node.op) != ir::OpKind::memory &&
@@ -72,44 +33,6 @@ bool find_outside_uses(ir::Structure& graph, std::span<Entry> entries) {
   return undecided;
 }
 
-void store_burdensome(ir::Graph& graph, std::span<const Entry> entries) {
-  ir::Structure& structure = graph.structure;
-  // These keep their capacity, so that a warm evaluation allocates nothing. No callback runs here.
-  thread_local std::vector<Burden> burdens;
-  thread_local std::vector<const jit::Buffer*> let_go;
-  burdens.assign(structure.size(), {});
-  let_go.clear();
-  const auto is_let_go = [&](NodeId id) { return !entries[id].held && !entries[id].wanted; };
-  for (NodeId id = 0; id < structure.size(); ++id) {
-    if (structure[id].op == Op::input && is_let_go(id))
-      let_go.push_back(entries[id].node->storage.buffer.get());
-  }
-  std::ranges::sort(let_go);
-  for (NodeId id = 0; id < structure.size(); ++id) {
-    ir::Node& node = structure.nodes[id];
-    const Entry& entry = entries[id];
-    Burden& burden = burdens[id];
-    if (node.stored || entry.assigned) continue;
-    if (node.op == Op::input) {
-      const std::shared_ptr<jit::Buffer>& buffer = entry.node->storage.buffer;
-      if (buffer &&
-          std::ssize(std::ranges::equal_range(let_go, buffer.get())) == buffer.use_count()) {
-        burden.add(buffer.get(), static_cast<std::int64_t>(buffer->bytes));
-      }
-    } else if (node.op == Op::external_result) {
-      if (is_let_go(id)) burden.add(entry.node, graph.bytes(id));
-    } else {
-      burden.recomputed = entry.recomputed;
-      for (const NodeId operand : structure.operands(id)) burden.add(burdens[operand]);
-      if (computes(node) && entry.held && (burden.recomputed || burden.bytes > graph.bytes(id))) {
-        node.stored = true;
-        burden = {};
-      }
-    }
-  }
-  if (burdens.capacity() > 4096) burdens = {};
-}
-
 void mark_kept(const ir::Structure& graph, std::span<Entry> entries) {
   // First `keep` means that the node can still be reached after the evaluation.
   for (NodeId id = graph.size(); id-- > 0;) {
@@ -132,7 +55,55 @@ void mark_kept(const ir::Structure& graph, std::span<Entry> entries) {
 
 }  // namespace
 
-void apply_store_policy(ir::Graph& graph, std::span<Entry> entries) {
+void StorePolicy::Burden::add(const void* buffer, std::int64_t size) {
+  const auto known = std::span(parts_).first(count_);
+  if (std::ranges::find(known, buffer, &Part::buffer) != known.end()) return;
+  // Past what can be told apart, assume the worst.
+  bytes = count_ == parts_.size() || bytes == INT64_MAX ? INT64_MAX : bytes + size;
+  if (count_ < parts_.size()) parts_[count_++] = {buffer, size};
+}
+
+void StorePolicy::Burden::add(const Burden& other) {
+  for (const Part& part : std::span(other.parts_).first(other.count_)) add(part.buffer, part.size);
+  bytes = std::max(bytes, other.bytes);
+  recomputed = recomputed || other.recomputed;
+}
+
+void StorePolicy::store_burdensome(ir::Graph& graph, std::span<const Entry> entries) {
+  ir::Structure& structure = graph.structure;
+  burdens_.assign(structure.size(), {});
+  let_go_.clear();
+  const auto is_let_go = [&](NodeId id) { return !entries[id].held && !entries[id].wanted; };
+  for (NodeId id = 0; id < structure.size(); ++id) {
+    if (structure[id].op == Op::input && is_let_go(id))
+      let_go_.push_back(entries[id].node->storage.buffer.get());
+  }
+  std::ranges::sort(let_go_);
+  for (NodeId id = 0; id < structure.size(); ++id) {
+    ir::Node& node = structure.nodes[id];
+    const Entry& entry = entries[id];
+    Burden& burden = burdens_[id];
+    if (node.stored || entry.assigned) continue;
+    if (node.op == Op::input) {
+      const std::shared_ptr<jit::Buffer>& buffer = entry.node->storage.buffer;
+      if (buffer &&
+          std::ssize(std::ranges::equal_range(let_go_, buffer.get())) == buffer.use_count()) {
+        burden.add(buffer.get(), static_cast<std::int64_t>(buffer->bytes));
+      }
+    } else if (node.op == Op::external_result) {
+      if (is_let_go(id)) burden.add(entry.node, graph.bytes(id));
+    } else {
+      burden.recomputed = entry.recomputed;
+      for (const NodeId operand : structure.operands(id)) burden.add(burdens_[operand]);
+      if (computes(node) && entry.held && (burden.recomputed || burden.bytes > graph.bytes(id))) {
+        node.stored = true;
+        burden = {};
+      }
+    }
+  }
+}
+
+void StorePolicy::apply(ir::Graph& graph, std::span<Entry> entries) {
   if (find_outside_uses(graph.structure, entries)) store_burdensome(graph, entries);
   mark_kept(graph.structure, entries);
 }

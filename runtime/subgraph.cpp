@@ -99,7 +99,7 @@ Node* Subgraph::extract(ContextState& context, std::span<const Target> targets, 
     if (!result->in_memory()) ++entries[result->slot].own_edges;
   }
   find_overlaps();
-  apply_store_policy(graph, entries);
+  store_policy_.apply(graph, entries);
   return nullptr;
 }
 

@@ -5,6 +5,7 @@
 #include "ir/graph.hpp"
 #include "ir/layout.hpp"
 #include "runtime/context.hpp"
+#include "runtime/store_policy.hpp"
 
 #include <span>
 #include <vector>
@@ -20,18 +21,6 @@ enum class Need : std::uint8_t {
 struct Target {
   Node* node;
   Need need = Need::stored;
-};
-
-/// What is known of one node of the graph beyond its ir::Node.
-struct Entry {
-  Node* node;
-  std::uint32_t own_edges = 0;  ///< References that come from this graph, not from outside it.
-  bool assigned = false;        ///< A write of this graph will leave it in memory.
-  bool held = false;            ///< The user has it, or a view of it.
-  bool wanted = false;          ///< An op outside the graph will need it.
-  bool keep = false;            ///< If it is given memory, that must outlast the evaluation.
-  bool base_held = false;       ///< It, or what it is a view of, is the user's.
-  bool recomputed = false;
 };
 
 /// Reused from one evaluation to the next.
@@ -59,9 +48,7 @@ class Subgraph {
   std::vector<ir::NodeId> operand_ids_;
   ir::RegionSet written_;
   Pins pins_;
+  StorePolicy store_policy_;
 };
-
-/// Marks the nodes that are stored although nobody asked for them, and fills in `keep`.
-void apply_store_policy(ir::Graph& graph, std::span<Entry> entries);
 
 }  // namespace kfuse::runtime

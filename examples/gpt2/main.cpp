@@ -112,10 +112,10 @@ void run(const Options& options) {
   Model model(options.folder);
   const Vocabulary vocabulary(options.folder / "vocab.json");
   check_fits(options, model.config);
-  // The first run compiles. The figures are from the median of three more, taken in turns.
+  // The first run compiles. The figures are from the median of five more, taken in turns.
   const std::array first = {generate(model, options, true), generate(model, options, false)};
   std::array<std::vector<Run>, 2> later;
-  for (std::size_t turn = 0; turn < 6; ++turn)
+  for (std::size_t turn = 0; turn < 10; ++turn)
     later[turn % 2].push_back(generate(model, options, turn % 2 == 0));
 
   fmt::print("tokens: {}\ntext: {}\n\n", fmt::join(first[0].tokens, " "),
@@ -125,7 +125,7 @@ void run(const Options& options) {
       "(ms)\n");
   for (std::size_t i = 0; i < 2; ++i) {
     std::ranges::sort(later[i], {}, &Run::outside_ms);
-    const Run& median = later[i][1];
+    const Run& median = later[i][2];
     fmt::print("{:<6}{:>10}{:>21.2f}{:>13.1f}{:>25}{:>16.0f}\n", i == 0 ? "on" : "off",
                median.stats.kernel_launches, median.outside_ms, median.matmul_ms,
                first[i].stats.compilations,

@@ -108,6 +108,14 @@ class KFUSE_API Engine {
   [[nodiscard]] Tensor tensor(const R& values) const {
     return tensor(values, {std::ranges::size(values)});
   }
+  template <Element T>
+  [[nodiscard]] Tensor tensor(std::initializer_list<T> values, const Shape& shape) const {
+    return copy_in(values.begin(), values.size(), dtype_of<T>, shape);
+  }
+  template <Element T>
+  [[nodiscard]] Tensor tensor(std::initializer_list<T> values) const {
+    return tensor(values, {values.size()});
+  }
   /// Copies row-major elements whose dtype is known only at run time.
   [[nodiscard]] Tensor tensor(const void* data, DType dtype, const Shape& shape) const;
 

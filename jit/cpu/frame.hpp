@@ -29,7 +29,6 @@ enum : std::uint8_t {
   totals,  ///< For each chunk, one slot of `total_bytes` per reduction.
   total_bytes,
   fault,  ///< An ir::IndexFault.
-  zero,   ///< Holds 0, for a masked-off load to read.
   count
 };
 }  // namespace word
@@ -63,7 +62,7 @@ struct FrameLayout {
 };
 
 /// The working memory that some generated code needs. A slot holds one value per lane of a tile
-/// (and per row, in a tiled nest), with room for a whole vector at the end.
+/// (and per row, if an access is transposed), with room for a whole vector at the end.
 struct ScratchNeeds {
   std::int64_t slots = 0;
   std::int64_t slot_element_bytes = 1;

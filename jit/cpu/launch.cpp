@@ -52,7 +52,7 @@ void CpuLaunch::load(std::shared_ptr<const Code> code) {
 
   const ScratchNeeds& needs = code_->scratch;
   const std::int64_t lanes = geometry_.lane_blocks.longest() + 16;
-  const std::int64_t rows = schedule_.nest == Nest::tiled ? geometry_.row_blocks.longest() : 1;
+  const std::int64_t rows = schedule_.transposes() ? geometry_.row_blocks.longest() : 1;
   slot_bytes_ = whole_lines(lanes * needs.slot_element_bytes);
   total_bytes_ = schedule_.nest == Nest::column ? whole_lines(lanes * 8) : 8;
   const std::int64_t totals = schedule_.is_phased() ? needs.reductions * total_bytes_ : 0;
@@ -83,7 +83,6 @@ void CpuLaunch::fill_frame(std::int64_t* frame, ir::IndexFault& fault) const {
   frame[word::slot_bytes] = slot_bytes_;
   frame[word::total_bytes] = total_bytes_;
   frame[word::fault] = address_of(&fault);
-  frame[word::zero] = 0;
   std::ranges::copy(arguments_->params, frame + layout.param(0));
   for (std::size_t fold = 0; fold < geometry_.folds.size(); ++fold) {
     frame[FrameLayout::fold_extent(fold)] = arguments_->domain[geometry_.folds[fold]].extent;

@@ -18,6 +18,7 @@ constexpr std::int64_t shortest_reduced_lane = 20;  // Each row ends in a sum ac
 constexpr std::int64_t transposed_lanes = 128;
 constexpr std::int64_t transposed_rows_in_cache = 32;
 constexpr std::int64_t transposed_rows_in_dram = 128;  // Which wants longer runs of addresses.
+constexpr std::int64_t max_transposed_row = 1 << 15;
 constexpr std::int64_t cached_points = 1 << 22;
 constexpr std::int64_t column_lanes = 1024;            // Their totals fit in L1.
 constexpr std::int64_t bypass_cache_bytes = 24 << 20;  // Outputs that would not stay in L3 anyway.
@@ -78,9 +79,16 @@ class Scheduler {
     return innermost;
   }
 
+  /// A reduction can be tiled only if a tile holds whole rows.
+  [[nodiscard]] bool can_tile() const {
+    return !kernel_.has_reduction ||
+           (domain_[geometry_.lane].reduced && extent(geometry_.lane) <= max_transposed_row &&
+            std::ranges::count(domain_, true, &ir::Dimension::reduced) == 1);
+  }
+
   /// Whether an access is a gather along the lane, but contiguous along `d`.
   [[nodiscard]] bool is_transposed(std::size_t access, std::size_t d) const {
-    return !kernel_.has_reduction && kernel_.accesses[access].op == Op::load &&
+    return can_tile() && kernel_.accesses[access].op == Op::load &&
            kernel_.accesses[access].plain && extent(d) >= most_lanes &&
            extent(geometry_.lane) >= most_lanes && maps_[access].strides[d] == unit(access) &&
            std::abs(maps_[access].strides[geometry_.lane]) > unit(access);
@@ -142,15 +150,14 @@ class Scheduler {
   }
 
   void cut_pointwise() {
-    if (std::ranges::find(schedule_.walks, Walk::transposed) != schedule_.walks.end()) {
-      schedule_.nest = Nest::tiled;
+    schedule_.nest = Nest::pointwise;
+    if (schedule_.transposes()) {
       geometry_.row_blocks = {
           rows_, points_ <= cached_points ? transposed_rows_in_cache : transposed_rows_in_dram,
           most_lanes};
       geometry_.lane_blocks = {lanes_, transposed_lanes, most_lanes};
       return;
     }
-    schedule_.nest = Nest::pointwise;
     // With short rows turned into lanes, each row of a tile revisits the memory of the last.
     const bool interleaved = geometry_.row != no_dimension && geometry_.row > geometry_.lane;
     geometry_.lane_blocks = {lanes_, interleaved ? column_lanes : tile_points};
@@ -165,6 +172,7 @@ class Scheduler {
   void cut_rows() {
     geometry_.lane_blocks = {lanes_, lanes_};
     cut_whole_rows(lanes_ * folds_);
+    if (schedule_.transposes()) geometry_.row_blocks = {rows_, most_lanes, most_lanes};
     const bool fits = geometry_.folds.empty() && lanes_ <= max_resident_lanes;
     schedule_.nest = fits ? Nest::resident_row : Nest::streamed_row;
     if (lanes_ * folds_ <= max_resident_lanes) return;
@@ -233,10 +241,9 @@ void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, S
 }
 
 std::string describe(const Schedule& schedule, const Geometry& geometry) {
-  constexpr std::array names = {"pointwise", "tiled pointwise", "resident row", "streamed row",
-                                "column"};
+  constexpr std::array names = {"pointwise", "resident row", "streamed row", "column"};
   const char* name = names[static_cast<std::size_t>(schedule.nest)];
-  if (geometry.chunks == 1) return name;
+  if (geometry.chunks == 1) return fmt::format("{}{}", schedule.transposes() ? "tiled " : "", name);
   return fmt::format("split {} ({} chunks, then a combining step)", name, geometry.chunks);
 }
 

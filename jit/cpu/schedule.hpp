@@ -20,7 +20,6 @@ namespace kfuse::jit::cpu {
 
 enum class Nest : std::uint8_t {
   pointwise,
-  tiled,         ///< Pointwise, with some operands transposed through scratch memory first.
   resident_row,  ///< The lane is reduced. A row is read once, and stays in cache between passes.
   streamed_row,  ///< The lane is reduced, at any length. Each pass starts again from the inputs.
   column,        ///< The lane is not reduced.
@@ -35,6 +34,10 @@ struct Schedule {
   bool bypass_cache = false;  ///< Contiguous stores are non-temporal.
   std::vector<Walk> walks;    ///< One per access.
 
+  /// Whether it is tiled: some operands are turned the right way round in scratch memory first.
+  [[nodiscard]] bool transposes() const {
+    return std::ranges::find(walks, Walk::transposed) != walks.end();
+  }
   /// Whether each pass can run by itself, leaving its totals in memory. A split needs that.
   [[nodiscard]] bool is_phased() const {
     return nest == Nest::streamed_row || nest == Nest::column;

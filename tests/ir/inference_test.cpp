@@ -103,6 +103,8 @@ TEST_F(OnTheHost, EmptyTensorsAndRanksZeroToEightWork) {
 }
 
 TEST_F(OnTheHost, ElementsGoInAndOutInEveryForm) {
+  EXPECT_THAT((engine.tensor({1.F, 2.F}) + engine.tensor({10, 20}, {2, 1})).to_vector<float>(),
+              ElementsAre(11, 12, 21, 22));
   EXPECT_THAT((!engine.tensor(std::vector<bool>{true, false})).to_vector<bool>(),
               ElementsAre(false, true));
   EXPECT_THAT(engine.tensor(std::array{Float16{0x3c00}, Float16{0xc000}}).to_vector<float>(),

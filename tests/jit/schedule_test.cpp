@@ -111,6 +111,18 @@ TEST_P(OnEveryBackend, TransposedOperandsGoThroughTiles) {
   }
 }
 
+TEST_P(OnEveryBackend, RowsOfTransposedOperandsGoThroughTilesToo) {
+  for (const Shape& shape : {Shape{16, 21}, Shape{47, 300}}) {
+    const auto program = [&](Inputs& i) {
+      const Tensor x = i.random(shape);
+      const Tensor y = x + permute_dims(i.random({shape[1], shape[0]}), {1, 0});
+      return Tensors{softmax(y), sum(y * x, 1)};
+    };
+    EXPECT_THAT(explain(program), HasSubstr("tiled resident row"));
+    EXPECT_EQ(check(program, {16, 0.1}).kernel_launches, 1);
+  }
+}
+
 TEST_F(OnTheHost, ManyLongRowsAreStreamedWithoutASplit) {
   const Tensor x =
       astype(engine.arange(0, 70000) % 7 + expand_dims(engine.arange(0, 130), 1), DType::float32);

@@ -1,15 +1,11 @@
 #include "jit/cpu/codegen/access.hpp"
 
-#include "jit/cpu/frame.hpp"
-
 namespace kfuse::jit::cpu {
 namespace {
 
 Val reversed(Val x) {
   return x.builder->shuffle(x, x, x.type.lanes, [&](unsigned i) { return x.type.lanes - 1 - i; });
 }
-
-Val widened(Val x, unsigned width) { return x.type.lanes == 0 ? x.builder->splat(x, width) : x; }
 
 /// Each lane's distance from position 0.
 Val lane_offsets(const Stream& stream, const Lanes& lanes) {
@@ -18,17 +14,23 @@ Val lane_offsets(const Stream& stream, const Lanes& lanes) {
          builder.iota({Kind::i64, lanes.width}) * builder.splat(stream.stride, lanes.width);
 }
 
-Val load_consecutive(Type type, Val address, Val mask) {
+Val zeros(Builder& builder, Type type) { return Val{&builder, nullptr, type}.like(0); }
+
+/// A guard's mask is mostly all or nothing, and testing for that pays: a masked-off load that
+/// points at an unmapped page costs a hundred cycles. A tail's mask is tested only where LLVM would
+/// otherwise test lane after lane.
+Val load_consecutive(Type type, Val address, Val mask, bool guarded) {
   Builder& builder = *address.builder;
   const Isa isa = builder.target.isa;
   const bool native = isa == Isa::avx512 || (isa == Isa::avx2 && type.element_bytes() >= 4);
-  if (!mask || native) return builder.load(type, address, mask);
-  // LLVM would test lane after lane. Most masks are all or nothing.
+  if (!mask || (native && !guarded)) return builder.load(type, address, mask);
   const auto whole = [&] { return Vals{builder.load(type, address)}; };
   const auto some = [&] { return Vals{builder.load(type, address, mask)}; };
-  const auto none = [&] { return Vals{Val{&builder, nullptr, type}.like(0)}; };
-  return builder.branch(
-      any_lane(~mask), [&] { return builder.branch(any_lane(mask), some, none); }, whole)[0];
+  const auto none = [&] { return Vals{zeros(builder, type)}; };
+  const Val bits = builder.bits_of(mask);
+  const Val is_whole = equal(bits, (std::uint64_t{2} << (type.lanes - 1)) - 1);
+  return builder.branch(is_whole, whole,
+                        [&] { return builder.branch(equal(bits, 0), none, some); })[0];
 }
 
 /// Stores the first `count` lanes, in one piece for each bit of `count`.
@@ -60,23 +62,25 @@ Val emit_load(const Stream& stream, Kind kind, const Lanes& lanes, Val offsets, 
   const std::int64_t size = type.element_bytes();
   const bool gathers = offsets && offsets.type.lanes > 0;
   const Val base = offsets && !gathers ? stream.base + offsets * size : stream.base;
-  if (stream.walk == Walk::uniform && !gathers && (!guard || guard.type.lanes == 0)) {
-    const Val address = guard ? select(guard, base, builder.frame() + 8 * word::zero) : base;
-    return builder.splat(builder.load({kind}, address), lanes.width);
+  if (guard && guard.type.lanes == 0) {
+    const auto load = [&] { return Vals{emit_load(stream, kind, lanes, offsets, {})}; };
+    return builder.branch(guard, load, [&] { return Vals{zeros(builder, type)}; })[0];
   }
+  if (stream.walk == Walk::uniform && !gathers && !guard)
+    return builder.splat(builder.load({kind}, base), lanes.width);
   Val mask = lanes.mask;
-  if (guard) mask = mask ? mask & widened(guard, lanes.width) : widened(guard, lanes.width);
+  if (guard) mask = mask ? mask & guard : guard;
   if (gathers)
     return builder.load(type, base + (lane_offsets(stream, lanes) + offsets * size), mask);
   if (stream.walk == Walk::contiguous)
-    return load_consecutive(type, base + lanes.first * size, mask);
+    return load_consecutive(type, base + lanes.first * size, mask, bool(guard));
   if (stream.walk == Walk::reversed) {
     const Val last = base + (lanes.first + (lanes.width - 1)) * -size;
-    return reversed(load_consecutive(type, last, mask ? reversed(mask) : mask));
+    return reversed(load_consecutive(type, last, mask ? reversed(mask) : mask, bool(guard)));
   }
   if (mask) return builder.load(type, base + lane_offsets(stream, lanes), mask);
   // Scalar addresses are cheaper than a vector of them that is taken apart again.
-  Val result = Val{&builder, nullptr, type}.like(0);
+  Val result = zeros(builder, type);
   Val address = base + lanes.first * stream.stride;
   for (unsigned i = 0; i < lanes.width; ++i, address = address + stream.stride) {
     result = builder.insert(result, builder.load({kind}, address), i);

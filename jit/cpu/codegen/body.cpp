@@ -200,10 +200,10 @@ void Body::in_phase(std::size_t phase, const std::function<void()>& body) {
   builder.when((frame_[word::phase_begin] <= phase) & (frame_[word::phase_end] > phase), body);
 }
 
-Val Body::new_slot(std::int64_t element_bytes, Val slot_bytes) {
+Val Body::new_slot(std::int64_t element_bytes) {
   scratch.slot_element_bytes = std::max(scratch.slot_element_bytes, element_bytes);
-  return frame_[word::scratch] +
-         (slot_bytes ? slot_bytes : frame_[word::slot_bytes]) * scratch.slots++;
+  const Val rows = schedule.transposes() ? frame_[word::rows] : builder.index(1);
+  return frame_[word::scratch] + frame_[word::slot_bytes] * rows * scratch.slots++;
 }
 
 void Body::save(Val slot, Val value, const Lanes& lanes) const {

@@ -73,7 +73,7 @@ class Body {
   void in_phase(std::size_t phase, const std::function<void()>& body);
 
   /// Gives a value a slot of scratch memory, with room for each lane of the tile.
-  Val new_slot(std::int64_t element_bytes, Val slot_bytes = {});
+  Val new_slot(std::int64_t element_bytes);
   void save(Val slot, Val value, const Lanes& lanes) const;
   [[nodiscard]] Val restore(Val slot, Kind kind, const Lanes& lanes) const;
 

@@ -17,7 +17,7 @@ void emit_transposes(Body& body);
 inline ScratchNeeds emit_kernel(Builder& builder, const ir::Kernel& kernel,
                                 const Schedule& schedule) {
   Body body(builder, kernel, schedule);
-  if (schedule.nest == Nest::tiled) emit_transposes(body);
+  if (schedule.transposes()) emit_transposes(body);
   if (schedule.nest == Nest::column) {
     emit_columns(body);
   } else if (schedule.nest == Nest::streamed_row) {

@@ -141,7 +141,7 @@ std::vector<Extras> plan_residence(Body& body) {
     const ir::Instruction& instruction = body.kernel[id];
     if (passes.size() > 1 && pass == 0 && instruction.op == Op::load &&
         body.kernel.accesses[instruction.slot].plain &&
-        body.walk(instruction.slot) == Walk::contiguous) {
+        body.schedule.walks[instruction.slot] == Walk::contiguous) {
       extras[1].fetches.push_back(instruction.slot);
     }
   }

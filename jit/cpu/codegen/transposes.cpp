@@ -37,7 +37,7 @@ void emit_transposes(Body& body) {
     if (body.walk(access) != Walk::transposed) continue;
     const Type type{memory_kind(body.kernel.accesses[access].dtype), body.width};
     const std::int64_t size = type.element_bytes();
-    const Val tile = body.new_slot(size, pitch * body[word::rows]);
+    const Val tile = body.new_slot(size);
     const Val lane_stride = body[body.layout.lane_stride(access)];
     for_squares(body[word::lanes], [&](Val lane) {
       for_squares(body[word::rows], [&](Val row) {
