@@ -13,7 +13,7 @@ class KernelBuilder {
   using ValueId = ir::ValueId;
 
   ValueId op(ir::Op op, DType dtype, ValueId a, ValueId b = ir::no_value, ValueId c = ir::no_value);
-  ValueId cast(ValueId value, DType dtype);
+  ValueId cast(ValueId value, DType to);
   /// `a && b`, where a missing `a` is true.
   ValueId both(ValueId a, ValueId b);
   /// A launch argument, whose formula gives its bits.

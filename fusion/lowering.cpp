@@ -120,10 +120,9 @@ class Attempt {
       }
       return indices;
     }
-    std::optional<Indices> indices =
-        domain_.lay_out(sizes(), Domain::list(domain_.all()), node.shape());
-    return indices ? indices
-                   : domain_.lay_out(sizes(), Domain::list(domain_.parallel()), node.shape());
+    if (auto indices = domain_.lay_out(sizes(), Domain::list(domain_.all()), node.shape()))
+      return indices;
+    return domain_.lay_out(sizes(), Domain::list(domain_.parallel()), node.shape());
   }
 
   void store(NodeId memory, const Indices& indices, ir::ValueId value) {

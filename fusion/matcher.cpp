@@ -5,7 +5,7 @@
 namespace kfuse::fusion {
 
 struct FormNode {
-  enum Kind : std::uint8_t { subject, scalar, anything, op, one_of };
+  enum class Kind : std::uint8_t { subject, scalar, anything, op, one_of };
 
   Kind kind;
   ir::Op which;
@@ -16,8 +16,9 @@ namespace {
 
 using ir::NodeId;
 using ir::Op;
+using Kind = FormNode::Kind;
 
-Form make(FormNode::Kind kind, Op op = Op::input, std::vector<Form> parts = {}) {
+Form make(Kind kind, Op op = Op::input, std::vector<Form> parts = {}) {
   return std::make_shared<const FormNode>(FormNode{kind, op, std::move(parts)});
 }
 
@@ -52,16 +53,16 @@ class Matcher {
 
   bool step(const Goal& goal) {
     const FormNode& form = *goal.form;
-    if (form.kind == FormNode::anything) return solve(goal.next);
-    if (form.kind == FormNode::scalar) return graph_[goal.node].rank == 0 && solve(goal.next);
-    if (form.kind == FormNode::one_of) {
+    if (form.kind == Kind::anything) return solve(goal.next);
+    if (form.kind == Kind::scalar) return graph_[goal.node].rank == 0 && solve(goal.next);
+    if (form.kind == Kind::one_of) {
       return std::ranges::any_of(form.parts, [&](const Form& choice) {
         const Goal chosen{choice.get(), goal.node, goal.next};
         return solve(&chosen);
       });
     }
     const NodeId id = see_through(goal.node);
-    if (form.kind == FormNode::subject) {
+    if (form.kind == Kind::subject) {
       if (state_.subject == ir::no_node) state_.subject = id;
       return state_.subject == id && solve(goal.next);
     }
@@ -107,15 +108,11 @@ class Matcher {
 
 }  // namespace
 
-Form subject() { return make(FormNode::subject); }
-Form scalar() { return make(FormNode::scalar); }
-Form anything() { return make(FormNode::anything); }
-Form form_of(Op op, std::vector<Form> operands) {
-  return make(FormNode::op, op, std::move(operands));
-}
-Form one_of(std::vector<Form> choices) {
-  return make(FormNode::one_of, Op::input, std::move(choices));
-}
+Form subject() { return make(Kind::subject); }
+Form scalar() { return make(Kind::scalar); }
+Form anything() { return make(Kind::anything); }
+Form form_of(Op op, std::vector<Form> operands) { return make(Kind::op, op, std::move(operands)); }
+Form one_of(std::vector<Form> choices) { return make(Kind::one_of, Op::input, std::move(choices)); }
 
 std::optional<std::vector<NodeId>> match(const ir::Structure& graph, const Form& form,
                                          NodeId root) {

@@ -82,9 +82,9 @@ void Partition::merge(std::span<const GroupId> groups) {
   for (const GroupId group : groups.subspan(1)) {
     const std::vector<NodeId> taken = std::exchange(members_[group], {});
     for (const NodeId member : taken) group_of_[member] = groups[0];
-    const auto middle = merged.insert(merged.end(), taken.begin(), taken.end());
-    std::inplace_merge(merged.begin(), middle, merged.end());
+    merged.insert(merged.end(), taken.begin(), taken.end());
   }
+  if (!std::ranges::is_sorted(merged)) std::ranges::sort(merged);
 }
 
 }  // namespace kfuse::fusion

@@ -35,7 +35,8 @@ bool may_sum_to(std::span<const Term> terms, std::int64_t target, int& budget) {
   const Term& term = terms.front();
   for (std::int64_t part = std::min(term.reach, target / term.step * term.step);
        part >= 0 && target - part <= rest; part -= term.step) {
-    if (--budget < 0 || may_sum_to(terms.subspan(1), target - part, budget)) return true;
+    --budget;
+    if (budget < 0 || may_sum_to(terms.subspan(1), target - part, budget)) return true;
   }
   return false;
 }

@@ -82,7 +82,7 @@ Context::Scope::Scope(const Context& context) : state_(context.state_) {
 
 Context::Scope::~Scope() {
   std::vector<runtime::ContextState*>& scopes = runtime::this_thread->scopes;
-  const auto innermost = std::find(scopes.rbegin(), scopes.rend(), state_.get());
+  const auto innermost = std::ranges::find(scopes.rbegin(), scopes.rend(), state_.get());
   if (innermost != scopes.rend()) scopes.erase(std::next(innermost).base());
 }
 

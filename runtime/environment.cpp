@@ -4,12 +4,12 @@
 
 #include <charconv>
 #include <cstdlib>
-#include <string_view>
+#include <string>
 
 namespace kfuse::runtime {
 namespace {
 
-std::string_view variable(const char* name) {
+std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
@@ -18,12 +18,12 @@ std::string_view variable(const char* name) {
 
 Environment read_environment() {
   Environment environment{.dump_dir = variable("KFUSE_DUMP_DIR")};
-  const std::string_view fusion = variable("KFUSE_FUSION");
+  const std::string fusion = variable("KFUSE_FUSION");
   if (!fusion.empty() && fusion != "0" && fusion != "1") {
     ir::fail(ErrorCode::invalid_config, "KFUSE_FUSION is \"{}\", and must be 0 (off) or 1", fusion);
   }
   environment.fusion = fusion != "0";
-  if (const std::string_view text = variable("KFUSE_NUM_THREADS"); !text.empty()) {
+  if (const std::string text = variable("KFUSE_NUM_THREADS"); !text.empty()) {
     const char* end = text.data() + text.size();
     if (std::from_chars(text.data(), end, environment.threads).ptr != end ||
         environment.threads < 1) {

@@ -118,7 +118,7 @@ class Writer {
  public:
   explicit Writer(ContextState& context) : context_(context) {}
 
-  void add(const Node& destination, Tensor value) {
+  void add(const Node& destination, const Tensor& value) {
     if (ir::element_count(destination.operation.shape) == 0) return;
     Node& node = Handles::node(name, value);
     const std::vector<Patch> patches = find_patches(context_, node, destination);
@@ -196,8 +196,8 @@ void assign(EngineState& engine, std::span<Assignment> assignments) {
   check_apart(assignments);
   Writer writer(context);
   for (Assignment& assignment : assignments) {
-    writer.add(Handles::node(name, Handles::destination(assignment)),
-               std::move(Handles::value(assignment)));
+    const Tensor value = std::move(Handles::value(assignment));
+    writer.add(Handles::node(name, Handles::destination(assignment)), value);
   }
   for (Assignment& assignment : assignments) {
     part_from_copies(context, Handles::destination(assignment));

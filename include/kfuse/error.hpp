@@ -2,12 +2,13 @@
 
 #include <kfuse/export.hpp>
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 
 namespace kfuse {
 
-enum class ErrorCode {
+enum class ErrorCode : std::uint8_t {
   invalid_argument = 1,
   invalid_shape,
   invalid_axis,

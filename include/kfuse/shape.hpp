@@ -55,9 +55,7 @@ class Dims {
   std::int64_t operator[](std::size_t axis) const noexcept { return values_[axis]; }
   std::int64_t& operator[](std::size_t axis) noexcept { return values_[axis]; }
 
-  friend bool operator==(const Dims& a, const Dims& b) noexcept {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end());
-  }
+  friend bool operator==(const Dims& a, const Dims& b) noexcept { return std::ranges::equal(a, b); }
 
  private:
   std::array<std::int64_t, max_rank> values_{};

@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <optional>
 #include <thread>
 
 namespace kfuse::jit::cpu {
@@ -32,7 +31,7 @@ int usable_cores() {
 
 struct Threads::Arena {
   std::once_flag started;
-  std::optional<tbb::task_arena> arena;
+  std::unique_ptr<tbb::task_arena> arena;
 };
 
 Threads::Threads(int count, ParallelFor host)
@@ -58,7 +57,8 @@ void Threads::run(int workers, const std::function<void(int)>& body) {
     // TBB prints a warning if it is asked for more threads than it may start.
     const auto allowed =
         tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
-    arena_->arena.emplace(static_cast<int>(std::min(static_cast<std::size_t>(count_), allowed)));
+    arena_->arena = std::make_unique<tbb::task_arena>(
+        static_cast<int>(std::min(static_cast<std::size_t>(count_), allowed)));
   });
   arena_->arena->execute([&] {
     // Isolated, or a host's cancelled TBB task would silently cancel half of a kernel.

@@ -175,7 +175,7 @@ class RandomProgram {
     for (const std::size_t i : {index_below(live_.size()), index_below(live_.size())}) {
       Value& destination = live_[i];
       if (destination.is_view || (!models.empty() && models[0].first == i)) continue;
-      Value value = partner(destination.real.shape(), true);
+      const Value value = partner(destination.real.shape(), true);
       if (value.real.dtype() != destination.real.dtype()) continue;
       const std::vector<Slice> slices = random_slices(destination.real.shape());
       const std::int64_t kind = below(4);

@@ -135,6 +135,7 @@ std::vector<double> numbers(const Tensor& tensor) {
 
 std::vector<Contents> interpret(const Tensors& tensors) {
   std::vector<runtime::Target> targets;
+  targets.reserve(tensors.size());
   for (const Tensor& tensor : tensors) targets.push_back({&runtime::Handles::node("", tensor)});
   runtime::Subgraph subgraph;
   {
