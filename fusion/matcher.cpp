@@ -87,7 +87,7 @@ class Matcher {
     constexpr int most = 4;
     for (int skipped = 0; skipped < most; ++skipped, id = graph_.operands(id)[0]) {
       const Op op = graph_[id].op;
-      if (op != Op::astype && op != Op::split && op != Op::broadcast) break;
+      if (op != Op::astype && op != Op::split && op != Op::broadcast && op != Op::contiguous) break;
       if (op == Op::astype) ops.push_back(id);
     }
     return id;

@@ -22,6 +22,7 @@ class Buffer {
 
   std::byte* data;
   std::size_t bytes;  ///< What destroying it frees.
+  bool borrowed = false;
   bool read_only = false;
 };
 

@@ -34,6 +34,7 @@ Tensor borrow_memory(runtime::EngineState& engine, void* data, bool read_only,
   const ir::Region region(shape, operation.dtype, placement);
   const auto buffer =
       std::make_shared<Borrowed>(placement.data, release ? region.end - region.begin : 0);
+  buffer->borrowed = true;
   buffer->read_only = read_only;
   Tensor tensor =
       runtime::record_input(runtime::current_context(engine), operation, {buffer, placement});

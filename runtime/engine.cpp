@@ -90,8 +90,8 @@ Engine::Engine(const FusionConfig& config, EngineOptions options)
 
 void Engine::eval(std::span<const Tensor> tensors) const {
   for_each_context(*state_, "eval", tensors,
-                   [](ContextState& context, std::span<const runtime::Target> targets) {
-                     runtime::evaluate(context, targets);
+                   [&](ContextState& context, std::span<const runtime::Target> targets) {
+                     runtime::evaluate_for(runtime::current_context(*state_), context, targets);
                    });
 }
 

@@ -16,7 +16,7 @@ using ir::Op;
 
 constexpr std::string_view name = "eval_into";
 
-void check_assignment(const EngineState& engine, Assignment& assignment) {
+void check_assignment(const EngineState& engine, const Assignment& assignment) {
   const ir::Operation& to = Handles::node(name, Handles::destination(assignment), engine).operation;
   const ir::Operation& from = Handles::node(name, Handles::value(assignment), engine).operation;
   if (to.shape != from.shape) {
@@ -31,36 +31,55 @@ void check_assignment(const EngineState& engine, Assignment& assignment) {
   }
 }
 
+/// Puts the tensor under a lazy view in memory of its own, so that the view can lie on that.
+void anchor_base(Node& view) {
+  Pins pins;
+  Node* lowest = &view;
+  Node* base = nullptr;
+  {
+    const std::lock_guard lock(view.context->mutex);
+    if (view.in_memory()) return;
+    for (base = view.operands[0]; !base->in_memory() && !base->lineage.empty();
+         base = base->operands[0])
+      lowest = base;
+    pins.add(*lowest);
+    pins.add(*base);
+  }
+  evaluate(*base, Need::unshared);
+  if (base->tenure != Tenure::guest) return;
+  move_out(*base);
+  const std::lock_guard lock(view.context->mutex);
+  if (lowest->in_memory()) return;
+  retain(*base->current(), Node::edge);
+  lowest->operands[0] = base->current();
+  base->references -= Node::edge;  // Not the last: it is pinned.
+}
+
 /// Gives a destination memory that can be written: its base's if it is a view, else its own.
 void anchor(Tensor& destination) {
   Node* node = &Handles::node(name, destination);
-  if (!node->in_memory()) {
-    Tensor base;
-    {
-      const std::lock_guard lock(node->context->mutex);
-      Node* below = node;
-      while (!below->in_memory() && ir::is_view(below->operation.op)) below = below->operands[0];
-      base = Handles::share(*below);
-    }
-    evaluate(Handles::node(name, base));
-    base = {};
-    evaluate(*node);
-  }
+  const bool is_view = !node->lineage.empty();
+  if (is_view) anchor_base(*node);
+  if (!node->severed) evaluate(*node, is_view ? Need::stored : Need::unshared);
   if (node->tenure == Tenure::guest) {
     destination = copy_of(destination);
     node = &Handles::node(name, destination);
   }
   const auto refuse = [&](std::string_view why) {
-    ir::fail(ErrorCode::invalid_argument, "{}: the destination of shape {} and strides {} {}", name,
-             node->operation.shape, node->storage.placement.strides, why);
+    ir::fail(ErrorCode::invalid_argument, "{}: the destination of shape {} {}", name,
+             node->operation.shape, why);
   };
-  if (node->storage.buffer && node->storage.buffer->read_only)
-    refuse("is borrowed from const memory");
-  if (ir::may_overlap_itself(node->region())) refuse("has elements that may share an address");
   if (node->severed) {
     refuse(
-        "is a view that shares no memory with the tensor it was taken from, so the write would not "
-        "reach that. Use slice_update on the whole tensor.");
+        "is a view through which a write would not reach its base: it is broadcast, or it or a "
+        "view under it has been copied. Take it again from the evaluated base, or use slice_update "
+        "on that.");
+  }
+  if (node->storage.buffer && node->storage.buffer->read_only)
+    refuse("is borrowed from const memory");
+  if (ir::may_overlap_itself(node->region())) {
+    refuse(fmt::format("has strides {}, so its elements may share an address",
+                       node->storage.placement.strides));
   }
 }
 
@@ -106,8 +125,11 @@ std::vector<Patch> find_patches(ContextState& context, Node& value, const Node& 
   }
   if (!base->in_memory() || !ir::coincide(base->region(), destination.region())) return patches;
   patches.reserve(updates.size());
+  bool replaced = true;  // Nothing else will make the update run as itself.
   for (const auto& [update, region] : updates) {
-    const bool counted = update->pending && (update == &value || update->handles() == 0);
+    replaced =
+        replaced && (update == &value ? update->edges() == 0 : update->references == Node::edge);
+    const bool counted = replaced && update->pending;
     patches.push_back({Handles::share(*update->operands[1]),
                        ir::place_slice(update->operation, destination.storage.placement), counted});
   }
@@ -168,7 +190,7 @@ class Writer {
   std::vector<std::uint64_t> lineages_;
 };
 
-void check_apart(std::span<Assignment> assignments) {
+void check_apart(std::span<const Assignment> assignments) {
   if (assignments.size() < 2) return;
   const auto region = [&](std::size_t i) {
     return Handles::node(name, Handles::destination(assignments[i])).region();
@@ -186,20 +208,20 @@ void check_apart(std::span<Assignment> assignments) {
   }
 }
 
-void assign(EngineState& engine, std::span<Assignment> assignments) {
+void assign(EngineState& engine, std::span<const Assignment> assignments) {
   ContextState& context = current_context(engine);
-  for (Assignment& assignment : assignments) check_assignment(engine, assignment);
-  for (Assignment& assignment : assignments) {
+  for (const Assignment& assignment : assignments) check_assignment(engine, assignment);
+  for (const Assignment& assignment : assignments) {
     anchor(Handles::destination(assignment));
     admit(context, name, {&Handles::value(assignment), 1});
   }
   check_apart(assignments);
   Writer writer(context);
-  for (Assignment& assignment : assignments) {
+  for (const Assignment& assignment : assignments) {
     const Tensor value = std::move(Handles::value(assignment));
     writer.add(Handles::node(name, Handles::destination(assignment)), value);
   }
-  for (Assignment& assignment : assignments) {
+  for (const Assignment& assignment : assignments) {
     part_from_copies(context, Handles::destination(assignment));
     writer.spare(Handles::node(name, Handles::destination(assignment)));
   }
@@ -209,12 +231,12 @@ void assign(EngineState& engine, std::span<Assignment> assignments) {
 }  // namespace
 }  // namespace runtime
 
-void Engine::eval_into(std::vector<Assignment> assignments) const {
+void Engine::eval_into(std::span<const Assignment> assignments) const {
   runtime::assign(*state_, assignments);
 }
 
 void Engine::eval_into(Tensor& destination, Tensor value) const {
-  Assignment assignment(destination, std::move(value));
+  const Assignment assignment(destination, std::move(value));
   runtime::assign(*state_, {&assignment, 1});
 }
 

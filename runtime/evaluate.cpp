@@ -55,18 +55,19 @@ class Evaluation {
   }
 
   /// Stops early once no more than `remaining` ops are pending, if that is not negative.
-  void run(std::int64_t remaining) {
-    if (graph().size() == 0) return;
+  ir::IndexFault run(std::int64_t remaining) {
+    if (graph().size() == 0) return {};
     EngineState& engine = context_.engine;
     fusion::make_plan_key(graph(), config_, space_->key);
     plan_ = engine.plans.get_or_make(space_->key, [&] { return make_plan(); }).value;
     Executor executor(engine, *space_, *plan_);
     executor.run(remaining < 0 ? INT64_MAX : pending_ - remaining);
-    if (space_->steps_done < plan_->steps.size()) return;
+    if (space_->steps_done < plan_->steps.size()) return space_->fault;
     for (NodeId id = 0; id < graph().size(); ++id) {
       if (graph()[id].stored && plan_->sources[id] != id)
         space_->values[id] = executor.storage_of(id);
     }
+    return space_->fault;
   }
 
  private:
@@ -94,6 +95,15 @@ class Evaluation {
     context_.give_memory(*entry(id).node, std::move(space_->values[id]), tenure, space_->dropped);
   }
 
+  /// Whether a view that lies on its source's memory lies on that of the tensor it was taken from.
+  [[nodiscard]] bool reaches_its_base(NodeId view) const {
+    const NodeId source = plan_->sources[view];
+    for (NodeId id = view; id != source; id = graph().operands(id)[0]) {
+      if (graph()[id].op == Op::contiguous) return false;
+    }
+    return !entry(source).node->severed && entry(source).node->tenure != Tenure::guest;
+  }
+
   void commit_write(Node& write) {
     Storage destination = std::move(write.storage);
     Node* value = write.assigned;
@@ -112,15 +122,14 @@ class Evaluation {
       for (const NodeId id : step.outputs) {
         if (!space_->values[id].buffer) continue;
         const Op op = graph()[id].op;
-        entry(id).node->severed = ir::is_view(op) && op != Op::contiguous && entry(id).base_held;
+        entry(id).node->severed |= ir::is_view(op) && op != Op::contiguous && entry(id).base_held;
         give_memory(id, Tenure::owner);
       }
     }
     for (NodeId id = 0; id < space_->values.size(); ++id) {
       if (plan_->sources[id] == id || !space_->values[id].buffer) continue;
-      const Node& base = *entry(plan_->sources[id]).node;
-      entry(id).node->severed = base.severed || base.tenure == Tenure::guest;
-      give_memory(id, Tenure::view);
+      entry(id).node->severed |= graph()[id].op != Op::contiguous && !reaches_its_base(id);
+      give_memory(id, graph()[id].op == Op::contiguous ? Tenure::guest : Tenure::view);
     }
     for (const fusion::Step& step : done) {
       if (!step.writes_in_place) continue;
@@ -146,8 +155,8 @@ void extract_when_free(ContextState& context, std::unique_lock<std::mutex>& lock
   while (const Node* running = subgraph.extract(context, targets, pinned)) {
     if (running->runner == std::this_thread::get_id()) {
       ir::fail(ErrorCode::invalid_argument,
-               "eval: a callback needs the result of {}, which is part of the evaluation that made "
-               "the call. Pass it to the external op as an input.",
+               "eval: an external op's function asked for {}, which is part of the evaluation that "
+               "called it. It may use its inputs, and tensors that are evaluated or its own.",
                ir::info(running->operation.op).name);
     }
     context.finished.wait(lock);
@@ -159,6 +168,13 @@ void extract_when_free(ContextState& context, std::unique_lock<std::mutex>& lock
 
 void evaluate(ContextState& context, std::span<const Target> targets, bool pinned) {
   Evaluation(context, targets, pinned).run(-1);
+}
+
+void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets) {
+  const ir::IndexFault fault = Evaluation(context, targets, false).run(-1);
+  if (fault.raised == 0) return;
+  const std::lock_guard lock(user.mutex);
+  if (user.fault.raised == 0) user.fault = fault;
 }
 
 void run_pending(ContextState& context, std::int64_t remaining) {

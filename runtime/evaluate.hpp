@@ -19,6 +19,14 @@ inline void evaluate(Node& node, Need need = Need::stored) {
   if (!node.in_memory()) evaluate(*node.context, {&target, 1});
 }
 
+/// The same, on behalf of a context that may be another. It hears of any bad index too.
+void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets);
+
+inline void evaluate_for(ContextState& user, Node& node) {
+  const Target target{&node};
+  if (!node.in_memory()) evaluate_for(user, *node.context, {&target, 1});
+}
+
 /// Runs whole groups of pending ops, oldest first, until at most `remaining` are left.
 void run_pending(ContextState& context, std::int64_t remaining);
 

@@ -48,10 +48,10 @@ struct Handles {
 
   static Tensor& tensor(Operand& operand) { return operand.tensor_; }
   static const std::optional<Scalar>& scalar(const Operand& operand) { return operand.scalar_; }
-  static Tensor& destination(Assignment& a) {
+  static Tensor& destination(const Assignment& a) {
     return a.named_ != nullptr ? *a.named_ : a.temporary_;
   }
-  static Tensor& value(Assignment& assignment) { return assignment.value_; }
+  static Tensor& value(const Assignment& assignment) { return assignment.value_; }
   static Engine engine(std::shared_ptr<EngineState> state) { return Engine(std::move(state)); }
 };
 

@@ -70,8 +70,7 @@ struct Node : Link {
   // Once it is in memory.
   Storage storage;
   std::atomic<Tenure> tenure = Tenure::owner;
-  bool severed =
-      false;  ///< A view that a write cannot go through, as it shares no memory with its base.
+  bool severed = false;  ///< A view through which a write would not reach its base.
   std::atomic<Node*> moved_to = nullptr;  ///< Where the value is, once `storage` was overwritten.
   std::atomic<int> readers = 0;           ///< Threads that are copying `storage` out.
   /// Of a view: its own identity, after those of the nearest views that it was taken from.

@@ -126,7 +126,7 @@ Tensor clip(Tensor x, std::optional<Operand> min, std::optional<Operand> max) {
   if (min) return elementwise<2>("clip", Op::maximum, {std::move(x), std::move(*min)});
   if (max) return elementwise<2>("clip", Op::minimum, {std::move(x), std::move(*max)});
   Handles::node("clip", x);
-  return x;
+  return runtime::record_contiguous(std::move(x));
 }
 
 Tensor where(Tensor condition, Operand a, Operand b) {
@@ -135,7 +135,7 @@ Tensor where(Tensor condition, Operand a, Operand b) {
 
 Tensor astype(Tensor x, DType dtype) {
   const ir::Operation& operand = runtime::operation_of("astype", x);
-  if (operand.dtype == dtype) return x;
+  if (operand.dtype == dtype) return runtime::record_contiguous(std::move(x));
   return runtime::record_op("astype", ir::infer_astype(operand, dtype), {&x, 1});
 }
 

@@ -77,7 +77,7 @@ Tensor slice_update(Tensor x, Operand update, const std::vector<Slice>& slices) 
   }
   if (ir::element_count(window) == 0) {
     runtime::count_trivial_op(engine);
-    return x;
+    return runtime::record_contiguous(std::move(x));
   }
   std::array operands = {std::move(x), std::move(value)};
   return runtime::record_op(name, operation, operands);

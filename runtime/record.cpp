@@ -9,19 +9,29 @@ namespace {
 // Bounds what a loop such as `x = slice(x, ...)` accumulates.
 constexpr std::size_t max_lineage = 16;
 
-void inherit_lineage(Node& view, const Node& base) {
+/// Notes what a write through the view would have to reach.
+void descend_from(Node& view, const Node& base) {
+  // A contiguous node is a value in its own right, wherever it ends up lying.
+  if (view.operation.op == ir::Op::contiguous) return;
   const std::size_t kept = std::min(base.lineage.size(), max_lineage - 1);
   view.lineage.assign(base.lineage.end() - static_cast<std::ptrdiff_t>(kept), base.lineage.end());
   view.lineage.push_back(view.serial);
+  const bool repeats =
+      view.operation.op == ir::Op::broadcast &&
+      ir::element_count(view.operation.shape) > ir::element_count(base.operation.shape);
+  view.severed =
+      base.severed || repeats || (base.tenure == Tenure::view && base.moved_to != nullptr);
 }
 
 /// Puts a view of memory straight into that memory, if strides can describe it.
 bool place(ContextState& context, Node& view, const Node& base) {
-  if (!base.in_memory() || view.operation.op == ir::Op::contiguous) return false;
+  // A view of a guest stays lazy, so that the guest can still move out if it is written through.
+  if (!base.in_memory() || base.tenure == Tenure::guest || view.operation.op == ir::Op::contiguous)
+    return false;
   const std::optional<ir::Placement> placement =
       ir::place_view(view.operation, base.operation.shape, base.storage.placement);
   if (!placement) return false;
-  view.severed = base.severed || base.tenure == Tenure::guest;
+
   std::vector<Node*> no_edges;
   context.give_memory(view, {base.storage.buffer, *placement}, Tenure::view, no_edges);
   return true;
@@ -33,7 +43,7 @@ void admit(ContextState& context, std::string_view op, std::span<const Tensor> o
   for (const Tensor& operand : operands) Handles::node(op, operand, context.engine);
   for (const Tensor& operand : operands) {
     Node& node = Handles::node(op, operand);
-    if (node.context != &context) evaluate(node);
+    if (node.context != &context) evaluate_for(context, node);
   }
 }
 
@@ -45,9 +55,9 @@ Node& add_node(ContextState& context, const ir::Operation& operation, std::span<
     return node;
   }
   if (ir::is_view(operation.op)) {
-    const Node& base = *Handles::node("", operands[0]).current();
-    inherit_lineage(node, base);
-    if (place(context, node, base)) return node;
+    Node& base = Handles::node("", operands[0]);
+    descend_from(node, base);
+    if (place(context, node, *base.current())) return node;
   }
   node.operands.reserve(operands.size());
   for (Tensor& operand : operands) {

@@ -29,7 +29,7 @@ Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<
 Tensor record_free(ContextState& context, std::string_view op, const ir::Operation& operation,
                    std::span<Tensor> operands = {});
 Tensor record_view(std::string_view op, const ir::Operation& operation, Tensor base);
-/// The same elements as a lazy node, which the planner leaves in place or copies as needed.
+/// The same value as a tensor of its own. The planner leaves it in place, or copies it, as needed.
 Tensor record_contiguous(Tensor base);
 /// A tensor that is in memory from the start.
 Tensor record_input(ContextState& context, const ir::Operation& operation, Storage storage);

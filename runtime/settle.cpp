@@ -46,7 +46,7 @@ class Settler {
         });
         if (!reads || is_spared(*node)) continue;
         node->visit = tainted;
-        if (node->handles() > 0) held.add(*node);
+        if (node->handles() > 0 && !shows_the_write(*node)) held.add(*node);
       }
     }
     if (held.nodes().empty()) return;
@@ -65,22 +65,8 @@ class Settler {
   }
 
   [[nodiscard]] bool shows_the_write(const Node& node) const {
-    return is_spared(node) || (node.tenure == Tenure::view &&
+    return is_spared(node) || (!node.lineage.empty() &&
                                std::ranges::binary_search(writes_.lineages, node.lineage.back()));
-  }
-
-  static void move_out(Node& node) {
-    const Tensor copy = copy_of(Handles::share(node));
-    Node& moved = Handles::node("settle", copy);
-    {
-      const std::lock_guard lock(node.context->mutex);
-      if (node.moved_to == nullptr) {
-        retain(moved, Node::edge);
-        node.moved_to = &moved;
-      }
-      NodeList::remove(node);
-    }
-    while (node.readers > 0) std::this_thread::yield();
   }
 
   const ir::RegionSet& regions_;
@@ -93,6 +79,31 @@ Tensor copy_of(Tensor tensor) {
   Tensor copy = record_contiguous(std::move(tensor));
   evaluate(Handles::node("copy", copy), Need::unshared);
   return copy;
+}
+
+void move_out(Node& node) {
+  // A broadcast is copied without its repeats.
+  ContextState& context = current_context(node.context->engine);
+  const Strides& strides = node.storage.placement.strides;
+  ir::Operation distinct = node.operation;
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    if (strides[axis] == 0) distinct.shape[axis] = 1;
+  }
+  Storage storage =
+      Handles::node("settle", copy_of(record_input(context, distinct, node.storage))).storage;
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    if (strides[axis] == 0) storage.placement.strides[axis] = 0;
+  }
+  const Tensor copy = record_input(context, node.operation, std::move(storage));
+  {
+    const std::lock_guard lock(node.context->mutex);
+    if (node.moved_to == nullptr) {
+      retain(Handles::node("settle", copy), Node::edge);
+      node.moved_to = &Handles::node("settle", copy);
+    }
+    NodeList::remove(node);
+  }
+  while (node.readers > 0) std::this_thread::yield();
 }
 
 void settle(EngineState& engine, const ir::RegionSet& regions, const Writes& writes) {

@@ -19,6 +19,9 @@ struct Writes {
 /// them, in all contexts. A write node is such a tensor.
 void settle(EngineState& engine, const ir::RegionSet& regions, const Writes& writes = {});
 
+/// Gives a view or a guest a copy of its memory to keep its value in.
+void move_out(Node& node);
+
 /// An evaluated, contiguous copy in memory of its own.
 Tensor copy_of(Tensor tensor);
 

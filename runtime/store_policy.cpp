@@ -39,17 +39,21 @@ void mark_kept(const ir::Structure& graph, std::span<Entry> entries) {
     Entry& entry = entries[id];
     const bool outside = entry.held || entry.wanted;
     const bool is_result = graph[id].op == Op::external_result;
-    if ((entry.keep || outside) && !graph[id].stored && !entry.assigned && !is_result) {
+    // A value that is being assigned stays lazy if a write fails.
+    if ((entry.keep || outside || entry.assigned) && !graph[id].stored && !is_result) {
       for (const NodeId operand : graph.operands(id)) entries[operand].keep = true;
     }
     // A temporary that only lazy nodes rest on can be computed again. An external result cannot.
     entry.keep = outside || (entry.keep && is_result);
   }
   for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = *entries[id].node;
-    entries[id].base_held = ir::is_view(graph[id].op)
-                                ? entries[graph.operands(id)[0]].base_held
-                                : node.handles() > 0 || node.tenure != Tenure::owner;
+    if (!ir::is_view(graph[id].op)) continue;
+    const NodeId below = graph.operands(id)[0];
+    const Node& base = *entries[below].node;
+    const bool lent =
+        graph[below].op == Op::input && base.storage.buffer && base.storage.buffer->borrowed;
+    entries[id].base_held =
+        entries[below].base_held || base.handles() > 0 || base.tenure != Tenure::owner || lent;
   }
 }
 

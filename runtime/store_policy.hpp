@@ -24,7 +24,7 @@ struct Entry {
   bool held = false;            ///< The user has it, or a view of it.
   bool wanted = false;          ///< An op outside the graph will need it.
   bool keep = false;            ///< If it is given memory, that must outlast the evaluation.
-  bool base_held = false;       ///< It, or what it is a view of, is the user's.
+  bool base_held = false;       ///< It is a view of something that the user can still see.
   bool recomputed = false;
 };
 

@@ -2,7 +2,6 @@
 #include "ir/types.hpp"
 #include "runtime/evaluate.hpp"
 #include "runtime/record.hpp"
-#include "runtime/settle.hpp"
 
 namespace kfuse {
 namespace {
@@ -11,11 +10,9 @@ using runtime::Handles;
 using runtime::Node;
 
 /// Evaluates a tensor for the user to read, which is where a bad index is reported.
-void evaluate_for_reading(Node& node, runtime::Need need) {
+void evaluate_for_reading(Node& node) {
   runtime::ContextState& current = runtime::current_context(node.context->engine);
-  const bool foreign_work = !node.in_memory() && node.context != &current;
-  runtime::evaluate(node, need);
-  if (foreign_work) runtime::raise_index_fault(*node.context);
+  runtime::evaluate_for(current, node);
   runtime::raise_index_fault(current);
 }
 
@@ -42,17 +39,17 @@ Tensor Tensor::readable(const char* caller, DType as) const {
     ir::fail(ErrorCode::invalid_dtype, "{}: the tensor is {}, not {}. Convert it with astype.",
              caller, name_of(operation.dtype), name_of(as));
   }
-  // A lazy view that reorders its base is computed in its own order, rather than copied afterwards.
-  const bool reorders = operation.op == ir::Op::permute || operation.op == ir::Op::broadcast;
-  evaluate_for_reading(node, reorders ? runtime::Need::unshared : runtime::Need::stored);
   Tensor result = *this;
+  if (!ir::is_view(operation.op) || operation.op == ir::Op::contiguous) evaluate_for_reading(node);
+  // A lazy view is read through a temporary: in memory of its own it could not be written through.
   if (as != operation.dtype) {
     result = runtime::record_view(caller, ir::infer_astype(operation, as), std::move(result));
-    runtime::evaluate(*result.node_);
+  } else if (!node.in_memory() ||
+             !ir::is_contiguous(operation.shape, node.current()->storage.placement.strides)) {
+    result = runtime::record_contiguous(std::move(result));
   }
-  const bool contiguous =
-      ir::is_contiguous(operation.shape, result.node_->current()->storage.placement.strides);
-  return contiguous ? result : runtime::copy_of(std::move(result));
+  evaluate_for_reading(*result.node_);
+  return result;
 }
 
 void Tensor::copy_out(void* destination) const {
@@ -67,7 +64,7 @@ void Tensor::copy_out(void* destination) const {
 
 MemoryView Tensor::memory() const {
   Node& node = Handles::node("memory", *this);
-  evaluate_for_reading(node, runtime::Need::stored);
+  evaluate_for_reading(node);
   const ir::Placement& placement = node.current()->storage.placement;
   return {placement.data, node.operation.dtype, node.operation.shape, placement.strides};
 }

@@ -102,7 +102,7 @@ void copy_all(std::vector<std::pair<Array, Array>> destinations_and_sources) {
   assignments.reserve(destinations_and_sources.size());
   for (auto& [destination, source] : destinations_and_sources)
     assignments.emplace_back(destination.take_out(), source.take_out());
-  engine().eval_into(std::move(assignments));
+  engine().eval_into(assignments);
 }
 
 }  // namespace gpt2

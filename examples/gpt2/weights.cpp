@@ -95,11 +95,10 @@ Array Weights::get(const std::string& name, const Shape& shape) const {
   // BLAS needs floats to be aligned, which older files do not promise.
   const void* data = data_ + begin;
   const bool aligned = reinterpret_cast<std::uintptr_t>(data) % sizeof(float) == 0;
-  kfuse::Tensor tensor =
-      astype(aligned ? engine().borrow(data, dtype, shape, {}, [keep = mapping_] {})
-                     : engine().tensor(data, dtype, shape),
-             kfuse::DType::float32);
-  engine().eval({tensor});
+  kfuse::Tensor tensor = aligned ? engine().borrow(data, dtype, shape, {}, [keep = mapping_] {})
+                                 : engine().tensor(data, dtype, shape);
+  if (dtype != kfuse::DType::float32) tensor = astype(std::move(tensor), kfuse::DType::float32);
+  engine().eval(tensor);
   return Array(std::move(tensor));
 }
 

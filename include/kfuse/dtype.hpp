@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <ostream>
 #include <string_view>
 #include <type_traits>
 
@@ -48,6 +49,8 @@ constexpr std::string_view name_of(DType dtype) noexcept {
   }
   return "unknown";
 }
+
+inline std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name_of(dtype); }
 
 /// A C++ type that holds one element of some dtype.
 template <class T>

@@ -52,7 +52,7 @@ class KFUSE_API Context {
   std::shared_ptr<runtime::ContextState> state_;
 };
 
-/// One write of `Engine::eval_into`. It refers to an lvalue destination, which must outlive it.
+/// One write, which `Engine::eval_into` consumes. An lvalue destination must outlive it.
 class Assignment {
  public:
   Assignment(Tensor& destination, Tensor value) : named_(&destination), value_(std::move(value)) {}
@@ -63,8 +63,10 @@ class Assignment {
   friend struct runtime::Handles;
 
   Tensor* named_ = nullptr;
-  Tensor temporary_;
-  Tensor value_;
+  // Mutable, so that those in a braced list can be consumed. A handle left behind would cost a
+  // copy.
+  mutable Tensor temporary_;
+  mutable Tensor value_;
 };
 
 /// What an external op can read. kfuse copies an input only if it has to.
@@ -137,6 +139,7 @@ class KFUSE_API Engine {
                             std::optional<DType> dtype = std::nullopt) const;
   [[nodiscard]] Tensor arange(Scalar start, Scalar stop, Scalar step = 1,
                               std::optional<DType> dtype = std::nullopt) const;
+  [[nodiscard]] Tensor arange(Scalar stop) const { return arange(0, stop); }
 
   /// Records an op that the host computes. It runs when one of its results is needed, and once.
   [[nodiscard]] std::vector<Tensor> call(ExternalOp op, std::vector<ExternalInput> inputs,
@@ -145,14 +148,19 @@ class KFUSE_API Engine {
   /// Computes the tensors together, so that they can share kernels.
   void eval(std::span<const Tensor> tensors) const;
   void eval(std::initializer_list<Tensor> tensors) const { eval(list(tensors)); }
+  void eval(const Tensor& tensor) const { eval(std::span(&tensor, 1)); }
 
   /// Writes each value into its destination's memory, as if all were computed first. A destination
   /// that is a view also changes the tensors it was taken from. All others keep their old values.
-  void eval_into(std::vector<Assignment> assignments) const;
+  void eval_into(std::span<const Assignment> assignments) const;
+  void eval_into(std::initializer_list<Assignment> assignments) const {
+    eval_into(list(assignments));
+  }
   void eval_into(Tensor& destination, Tensor value) const;
   void eval_into(Tensor&& destination, Tensor value) const;
 
-  /// Call before writing to borrowed memory: finishes all work, on any thread, that reads it.
+  /// Call before changing or freeing borrowed memory: finishes all work, on any thread, that reads
+  /// it.
   void settle(const void* data, std::size_t bytes) const;
   void settle(const Tensor& borrowed) const;
 
@@ -165,10 +173,14 @@ class KFUSE_API Engine {
   [[nodiscard]] std::string explain(std::initializer_list<Tensor> tensors) const {
     return explain(list(tensors));
   }
+  [[nodiscard]] std::string explain(const Tensor& tensor) const { return explain({tensor}); }
   /// The same as a Graphviz graph, with one cluster per kernel.
   [[nodiscard]] std::string explain_dot(std::span<const Tensor> tensors) const;
   [[nodiscard]] std::string explain_dot(std::initializer_list<Tensor> tensors) const {
     return explain_dot(list(tensors));
+  }
+  [[nodiscard]] std::string explain_dot(const Tensor& tensor) const {
+    return explain_dot({tensor});
   }
 
   /// The config in force: `KFUSE_FUSION=0` turns `enabled` off in any that is given.
@@ -189,8 +201,9 @@ class KFUSE_API Engine {
   friend struct runtime::Handles;
   explicit Engine(std::shared_ptr<runtime::EngineState> state) : state_(std::move(state)) {}
 
-  static std::span<const Tensor> list(std::initializer_list<Tensor> tensors) {
-    return {tensors.begin(), tensors.size()};
+  template <class T>
+  static std::span<const T> list(std::initializer_list<T> items) {
+    return {items.begin(), items.size()};
   }
   [[nodiscard]] Tensor copy_in(const void* data, std::size_t count, DType dtype,
                                const Shape& shape) const;

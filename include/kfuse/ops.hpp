@@ -160,4 +160,10 @@ inline Tensor operator-(Tensor x) { return negative(std::move(x)); }
 inline Tensor operator~(Tensor x) { return bitwise_invert(std::move(x)); }
 inline Tensor operator!(Tensor x) { return logical_not(std::move(x)); }
 
+// These make `a` a new value, as `a = a + b` does. They write to no memory.
+inline Tensor& operator+=(Tensor& a, Operand b) { return a = a + std::move(b); }
+inline Tensor& operator-=(Tensor& a, Operand b) { return a = a - std::move(b); }
+inline Tensor& operator*=(Tensor& a, Operand b) { return a = a * std::move(b); }
+inline Tensor& operator/=(Tensor& a, Operand b) { return a = a / std::move(b); }
+
 }  // namespace kfuse

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <ostream>
 #include <ranges>
 #include <string>
 
@@ -73,6 +74,10 @@ inline std::string to_string(const Dims& dims) {
     text += std::to_string(value);
   }
   return text += ']';
+}
+
+inline std::ostream& operator<<(std::ostream& out, const Dims& dims) {
+  return out << to_string(dims);
 }
 
 /// The axes that an op works on. Negative ones count from the end; `{}` is no axis.

@@ -118,6 +118,12 @@ TEST_F(OnTheHost, ABadIndexIsReportedOnlyToItsOwnContext) {
   EXPECT_NO_THROW(engine.synchronize());
 }
 
+TEST_F(OnTheHost, ABadIndexIsAlsoReportedToAContextThatEvaluatesIt) {
+  Tensor taken;
+  std::jthread([&] { taken = take(in.values({1, 2}), in.values({5}, DType::int32)); }).join();
+  EXPECT_TRUE(fails(index_out_of_range, {"index 5"}, [&] { numbers(taken + 1); }));
+}
+
 TEST(Errors, AFailedAllocationAtAnyPointLeaksNothingAndCanBeRetried) {
   for (std::int64_t successes = 0; successes < 4; ++successes) {
     CountingAllocator allocator;

@@ -142,6 +142,69 @@ TEST_F(InPlace, AStridedViewWritesThroughToItsBase) {
   EXPECT_THAT(numbers(zeros), ElementsAre(0, 7, 0));
 }
 
+TEST_F(InPlace, AWriteThroughAViewDoesNotDependOnWhatWasEvaluatedWhen) {
+  for (const bool fusion : {true, false}) {
+    for (int origin = 0; origin < 4; ++origin) {
+      for (int earlier = 0; earlier < 5; ++earlier) {
+        SCOPED_TRACE(testing::Message() << fusion << origin << earlier);
+        engine.set_config(FusionConfig{}.with_enabled(fusion));
+        Tensor other = floats({0, 1, 2, 3});
+        Tensor base = engine.arange(1.0, 5.0);
+        if (origin == 1) base = astype(other += 1, DType::float32);
+        if (origin > 1) base = other + 1;
+        if (origin == 3) engine.eval_into(other, base);
+        const std::vector<double> other_before = numbers(other);
+        const Tensor matrix = reshape(base, {2, 2});
+        const Tensor reader = matrix * 2;
+        Tensor row = slice(matrix, {{1, 2}});
+        if (earlier == 1) engine.eval(base);
+        if (earlier == 2) std::ignore = row.to_vector<float>();
+        if (earlier == 3) std::ignore = matrix.to_vector<float>();
+        if (earlier == 4) base = {};
+        engine.eval_into(row, -row);
+        EXPECT_THAT(numbers(matrix), ElementsAre(1, 2, -3, -4));
+        EXPECT_THAT(numbers(reader), ElementsAre(2, 4, 6, 8));
+        EXPECT_TRUE(!base.defined() || numbers(base) == numbers(matrix));
+        EXPECT_EQ(numbers(other), other_before);
+      }
+    }
+  }
+}
+
+TEST_F(InPlace, AnOpThatChangesNothingStillGivesAValueOfItsOwn) {
+  Tensor x = floats({1, 2});
+  Tensors same = {astype(x, DType::float32), clip(x, std::nullopt), slice_update(x, 0, {{0, 0}})};
+  engine.eval(same[0]);
+  engine.eval_into(slice(x, {{0, 1}}), floats({7}));
+  for (Tensor& value : same) {
+    EXPECT_THAT(numbers(value), ElementsAre(1, 2));
+    engine.eval_into(value, value * 0);
+  }
+  EXPECT_THAT(numbers(x), ElementsAre(7, 2));
+}
+
+TEST_F(InPlace, KeepingOldValuesCopiesNoMoreThanItMust) {
+  const Tensor keys = floats({0, 0, 0});
+  const Tensor values = floats({0, 0, 0});
+  Tensor token = floats({5});
+  start_counting();
+  engine.eval_into({{slice(keys, {{1, 2}}), token}, {slice(values, {{1, 2}}), token}});
+  EXPECT_THAT(allocator.requests, testing::IsEmpty());
+  const Tensor everywhere = broadcast_to(token, {1 << 20, 1 << 20});
+  engine.eval_into(token, token + 1);
+  EXPECT_THAT(allocator.requests, ElementsAre(sizeof(float)));
+  EXPECT_EQ(slice(everywhere, {{-1}, {-1}}).item<float>(), 5);
+}
+
+TEST_F(InPlace, AnUpdateThatOthersReadIsCountedOnce) {
+  Tensor x = floats({1, 2});
+  const Tensor updated = slice_update(x, 9, {{0, 1}});
+  const Tensor both = updated + x;
+  engine.eval_into(x, updated);
+  EXPECT_THAT(numbers(both), ElementsAre(10, 4));
+  EXPECT_EQ(engine.stats().fused_executions + engine.stats().immediate_executions, 2);
+}
+
 TEST_F(InPlace, BadDestinationsAreRefusedAndNothingIsWritten) {
   const std::vector<float> constant = {1, 2};
   Tensor x = floats({1, 2});
@@ -156,10 +219,21 @@ TEST_F(InPlace, BadDestinationsAreRefusedAndNothingIsWritten) {
   EXPECT_TRUE(refused(ErrorCode::invalid_dtype, "int64", floats({1, 2}), engine.arange(0, 2)));
   EXPECT_TRUE(
       refused(ErrorCode::invalid_argument, "const memory", engine.borrow(constant.data(), {2}), x));
-  EXPECT_TRUE(
-      refused(ErrorCode::invalid_argument, "share an address", broadcast_to(floats({1}), {2}), x));
+  EXPECT_TRUE(refused(ErrorCode::invalid_argument, "broadcast",
+                      slice(broadcast_to(floats({1}), {2}), {{0, 1}}), floats({1})));
+  std::vector<float> lent(4);
+  EXPECT_TRUE(refused(ErrorCode::invalid_argument, "share an address",
+                      engine.borrow(lent.data(), {2}, {0}), x));
+  EXPECT_TRUE(refused(ErrorCode::invalid_argument, "has been copied",
+                      reshape(engine.borrow(lent.data(), {2, 2}, {1, 2}), {4}),
+                      floats({1, 2, 3, 4})));
+  const Tensor base = engine.borrow(lent.data(), {4});
+  const Tensor moved = reshape(base, {2, 2});
+  engine.settle(base);
+  EXPECT_TRUE(refused(ErrorCode::invalid_argument, "has been copied",
+                      squeeze(slice(moved, {{0, 1}}), 0), x));
   EXPECT_TRUE(refused(ErrorCode::invalid_argument, "overlap", flip(x), x));
-  EXPECT_TRUE(refused(ErrorCode::invalid_argument, "shares no memory",
+  EXPECT_TRUE(refused(ErrorCode::invalid_argument, "has been copied",
                       reshape(permute_dims(matrix, {1, 0}), {4}), floats({1, 2, 3, 4})));
   EXPECT_THAT(numbers(x), ElementsAre(1, 2));
 }

@@ -82,6 +82,20 @@ TEST_F(External, AFailureLeavesItPendingAndKeepsWhatRanBefore) {
   EXPECT_EQ(calls, 3);
 }
 
+TEST_F(External, NeverRunsTwiceAfterAFailedWrite) {
+  Tensor first = in.values({0, 0});
+  Tensor second = in.values({0, 0});
+  Tensor sums = std::move(scan(in.values({1, 2}))[0]);
+  const Tensor value = std::move(sums) + 1;
+  const auto throws = [](const ExternalCall&) { throw std::runtime_error("no"); };
+  const Tensor doomed = engine.call({"throws", throws}, {{value * 2}}, {{{2}}})[0];
+  EXPECT_TRUE(fails(ErrorCode::callback_failed, {"throws"},
+                    [&] { engine.eval_into({{first, value}, {second, doomed}}); }));
+  EXPECT_THAT(numbers(value), ElementsAre(2, 4));
+  EXPECT_THAT(numbers(first), ElementsAre(0, 0));
+  EXPECT_EQ(calls, 1);
+}
+
 TEST_F(External, MayUseTheEngineButNotTheEvaluationThatCalledIt) {
   Tensor captured = in.values({4}) * 2;
   const auto read_captured = [&](const ExternalCall& call) {

@@ -168,7 +168,7 @@ class RandomProgram {
     });
   }
 
-  /// Overwrites one or two tensors, sometimes with a window of them replaced.
+  /// Overwrites one or two tensors, or a window of them, by an update or through a view.
   void writing_step() {
     std::vector<Assignment> assignments;
     std::vector<std::pair<std::size_t, Tensor>> models;
@@ -178,7 +178,12 @@ class RandomProgram {
       const Value value = partner(destination.real.shape(), true);
       if (value.real.dtype() != destination.real.dtype()) continue;
       const std::vector<Slice> slices = random_slices(destination.real.shape());
-      const std::int64_t kind = below(4);
+      const std::int64_t kind = below(5);
+      if (kind == 4) {
+        assignments.emplace_back(slice(flip(destination.real), slices), slice(value.real, slices) + 1);
+        models.emplace_back(i, flip(slice_update(flip(destination.model), slice(value.model, slices) + 1, slices)));
+        continue;
+      }
       const auto make = [&](const Tensor& old, const Tensor& other) {
         if (kind == 0) return slice_update(old, slice(other, slices), slices);
         return kind == 1 ? flip(old) + other : kind == 2 ? old * 3 - other : other;
@@ -186,7 +191,7 @@ class RandomProgram {
       assignments.emplace_back(destination.real, make(destination.real, value.real));
       models.emplace_back(i, make(destination.model, value.model));
     }
-    real_.engine.eval_into(std::move(assignments));
+    real_.engine.eval_into(assignments);
     for (auto& [i, model] : models) live_[i].model = model;
   }
 

@@ -9,19 +9,11 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
-#include <ostream>
 #include <random>
 #include <string>
 #include <vector>
 
-namespace kfuse {
-
-inline std::ostream& operator<<(std::ostream& out, const Dims& dims) {
-  return out << to_string(dims);
-}
-inline std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name_of(dtype); }
-
-namespace test {
+namespace kfuse::test {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
@@ -132,5 +124,4 @@ struct CountingAllocator {
   std::int64_t failures_after = -1;  ///< Requests that still succeed; negative for all.
 };
 
-}  // namespace test
-}  // namespace kfuse
+}  // namespace kfuse::test
