@@ -180,8 +180,10 @@ class RandomProgram {
       const std::vector<Slice> slices = random_slices(destination.real.shape());
       const std::int64_t kind = below(5);
       if (kind == 4) {
-        assignments.emplace_back(slice(flip(destination.real), slices), slice(value.real, slices) + 1);
-        models.emplace_back(i, flip(slice_update(flip(destination.model), slice(value.model, slices) + 1, slices)));
+        assignments.emplace_back(slice(flip(destination.real), slices),
+                                 slice(value.real, slices) + 1);
+        models.emplace_back(
+            i, flip(slice_update(flip(destination.model), slice(value.model, slices) + 1, slices)));
         continue;
       }
       const auto make = [&](const Tensor& old, const Tensor& other) {
