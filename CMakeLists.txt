@@ -22,9 +22,15 @@ include(cmake/dependencies.cmake)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS cache/*.cpp ir/*.cpp jit/*.cpp fusion/*.cpp runtime/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/ir/interpreter[^/]*$")
 add_library(kfuse_objects OBJECT ${sources})
+# Generated CUDA kernels start with this text.
+set(prelude_file ${PROJECT_SOURCE_DIR}/jit/cuda/codegen/prelude.cuh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_file})
+file(READ ${prelude_file} prelude)
+file(CONFIGURE OUTPUT generated/cuda_prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"\n" @ONLY)
+target_include_directories(kfuse_objects PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(kfuse_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(kfuse_objects
-  PUBLIC fmt::fmt Threads::Threads
+  PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE kfuse_llvm TBB::tbb PkgConfig::sleef nlohmann_json::nlohmann_json kfuse_xxhash)
 set_target_properties(kfuse_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

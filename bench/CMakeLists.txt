@@ -6,3 +6,6 @@ target_include_directories(kfuse_workloads PUBLIC ${PROJECT_SOURCE_DIR} ${PROJEC
 
 add_executable(kfuse_bench main.cpp)
 target_link_libraries(kfuse_bench PRIVATE kfuse_workloads kfuse::kfuse benchmark::benchmark TBB::tbb)
+
+add_executable(kfuse_gpu_bench gpu.cpp)
+target_link_libraries(kfuse_gpu_bench PRIVATE kfuse_workloads kfuse::kfuse nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

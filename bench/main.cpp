@@ -1,14 +1,13 @@
 // Times each workload fused, unfused, and against a threaded memcpy of as many bytes as it must
 // move. The machine's speed drifts, so the three take turns, and the figures are medians.
 
-#include "bench/workloads.hpp"
+#include "bench/method.hpp"
 
 #include <benchmark/benchmark.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 
 namespace kfuse::bench {
@@ -22,31 +21,6 @@ struct Size {
 constexpr Size tiny{"tiny", 1024};
 constexpr Size cache{"cache", std::int64_t{1024} * 1024};
 constexpr Size dram{"dram", std::int64_t{32768} * 1024};
-
-std::int64_t bytes_of(const Tensors& tensors) {
-  std::int64_t bytes = 0;
-  for (const Tensor& tensor : tensors)
-    bytes += tensor.size() * static_cast<std::int64_t>(size_of(tensor.dtype()));
-  return bytes;
-}
-
-/// Whether the results are what float64 gives, to within the dtype's precision.
-bool is_accurate(const Engine& engine, const Workload& workload, const Tensors& inputs) {
-  Tensors wide;
-  for (const Tensor& input : inputs) wide.push_back(astype(input, DType::float64));
-  const Tensors results = workload.record(inputs);
-  engine.eval(results);
-  const Tensors exact = workload.record(wide);
-  const double tolerance = workload.dtype == DType::bfloat16  ? 2e-2
-                           : workload.dtype == DType::float16 ? 2e-3
-                                                              : 1e-5;
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const Tensor error =
-        max(abs(astype(results[i], DType::float64) - exact[i])) / max(abs(exact[i]));
-    if (!(error.item<double>() <= tolerance)) return false;
-  }
-  return true;
-}
 
 class Copy {
  public:
@@ -76,19 +50,10 @@ class Copy {
   std::uint8_t* to_;
 };
 
-/// Microseconds per call, after one call that warms the caches and wakes the threads.
-double time_calls(int calls, const auto& call) {
+/// After one call that warms the caches and wakes the threads.
+double time_warm(int calls, const auto& call) {
   call();
-  const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < calls; ++i) call();
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
-             .count() /
-         calls;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
+  return time_calls(calls, call, [] {});
 }
 
 bool any_wrong = false;
@@ -111,10 +76,10 @@ void run(benchmark::State& state, const Workload& workload, Size size) {
   std::vector<double> copy_us;
   for ([[maybe_unused]] auto turn : state) {
     engine.set_config(fused);
-    fused_us.push_back(time_calls(calls, call));
-    copy_us.push_back(time_calls(calls, copy));
+    fused_us.push_back(time_warm(calls, call));
+    copy_us.push_back(time_warm(calls, copy));
     engine.set_config(FusionConfig::disabled());
-    unfused_us.push_back(time_calls(calls, call));
+    unfused_us.push_back(time_warm(calls, call));
     state.SetIterationTime(fused_us.back() * 1e-6);
   }
   state.counters["fused_us"] = median(fused_us);

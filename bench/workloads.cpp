@@ -1,5 +1,6 @@
 #include "bench/workloads.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -108,6 +109,12 @@ std::vector<Workload> wider_workloads() {
           {core.name + "_" + std::string(name_of(dtype)), core.inputs, core.record, dtype});
     }
   }
+  return all;
+}
+
+std::vector<Workload> all_workloads() {
+  std::vector<Workload> all = core_workloads();
+  std::ranges::copy(wider_workloads(), std::back_inserter(all));
   return all;
 }
 

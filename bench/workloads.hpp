@@ -36,6 +36,7 @@ struct Workload {
 std::vector<Workload> core_workloads();
 /// Awkward shapes, longer chains and other dtypes, which guard against cliffs.
 std::vector<Workload> wider_workloads();
+std::vector<Workload> all_workloads();
 
 /// Normal random data, evaluated, and the same on every call.
 Tensors make_inputs(const Engine& engine, const Workload& workload, std::int64_t rows,

@@ -44,6 +44,14 @@ class LruCache {
     return evicted.size();
   }
 
+  void clear() {
+    Entries evicted;
+    const std::lock_guard lock(mutex_);
+    index_.clear();
+    evicted.swap(entries_);
+    bytes_ = 0;
+  }
+
   [[nodiscard]] Usage usage() const {
     const std::lock_guard lock(mutex_);
     return {entries_.size(), bytes_};

@@ -99,7 +99,7 @@ KernelPlan KernelBuilder::finish(const Domain& domain) && {
           return plan_.maps[i].strides[static_cast<std::size_t>(d)] == Sizes::zero;
         });
   }
-  kernel.pass_count = ir::find_sweeps(kernel).passes.size();
+  ir::summarise_passes(kernel);
   plan_.formulas = sizes.formulas();
   plan_.key = kernel.key();
   return std::move(plan_);

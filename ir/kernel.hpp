@@ -66,8 +66,12 @@ struct Kernel {
   // These follow from the above.
   std::size_t param_count = 0;
   bool has_reduction = false;
-  std::size_t pass_count = 1;  ///< See `find_sweeps`.
-  std::int64_t cost = 0;       ///< Vector instructions per point, roughly.
+  bool has_checks = false;
+  std::size_t pass_count = 1;       ///< See `find_sweeps`.
+  bool ends_with_row_work = false;  ///< Whether anything is left to do after the last pass.
+  /// The most 32-bit words per point that a pass loads or has from earlier ones. See `find_kept`.
+  std::int64_t held_words = 1;
+  std::int64_t cost = 0;  ///< Vector instructions per point, roughly.
 
   const Instruction& operator[](ValueId id) const { return body[static_cast<std::size_t>(id)]; }
   [[nodiscard]] ValueId size() const { return static_cast<ValueId>(body.size()); }

@@ -3,6 +3,32 @@
 #include <algorithm>
 
 namespace kfuse::ir {
+namespace {
+
+/// The passes in which a value of each point is made and last used, if it is kept in between.
+struct Life {
+  ValueId id;
+  std::size_t first;
+  std::size_t last;
+};
+
+std::vector<Life> find_lives(const Kernel& kernel, const Sweeps& sweeps) {
+  std::vector<Life> lives;
+  ValueSet given = sweeps.per_row;
+  for (std::size_t pass = 0; pass < sweeps.passes.size(); ++pass) {
+    std::vector<ValueId> used;
+    for (const ValueId id : needed_for(kernel, sweeps.passes[pass].roots, given, &used)) {
+      lives.push_back({id, pass, pass});
+      given.add(id);
+    }
+    for (const ValueId id : used) {
+      if (!sweeps.per_row.has(id)) std::ranges::find(lives, id, &Life::id)->last = pass;
+    }
+  }
+  return lives;
+}
+
+}  // namespace
 
 Sweeps find_sweeps(const Kernel& kernel) {
   Sweeps sweeps{std::vector<Sweep>(1), {}, ValueSet(kernel)};
@@ -36,6 +62,28 @@ Sweeps find_sweeps(const Kernel& kernel) {
     for (const ValueId id : sweep.reductions) sweep.roots.push_back(kernel[id].args[0]);
   }
   return sweeps;
+}
+
+std::vector<std::vector<ValueId>> find_kept(const Kernel& kernel, const Sweeps& sweeps) {
+  std::vector<std::vector<ValueId>> kept(sweeps.passes.size());
+  for (const Life& life : find_lives(kernel, sweeps)) {
+    if (life.last > life.first) kept[life.first].push_back(life.id);
+  }
+  return kept;
+}
+
+void summarise_passes(Kernel& kernel) {
+  const Sweeps sweeps = find_sweeps(kernel);
+  kernel.pass_count = sweeps.passes.size();
+  kernel.ends_with_row_work = !sweeps.row_effects.empty();
+  kernel.has_checks = std::ranges::count(kernel.body, Op::check, &Instruction::op) > 0;
+  std::vector<std::int64_t> words(kernel.pass_count);
+  for (const Life& life : find_lives(kernel, sweeps)) {
+    const Instruction& value = kernel[life.id];
+    for (std::size_t pass = life.first + (value.op == Op::load ? 0 : 1); pass <= life.last; ++pass)
+      words[pass] += size_of(value.dtype) == 8 ? 2 : 1;
+  }
+  kernel.held_words = std::max<std::int64_t>(std::ranges::max(words), 1);
 }
 
 std::vector<ValueId> needed_for(const Kernel& kernel, std::span<const ValueId> roots,

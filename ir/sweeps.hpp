@@ -39,6 +39,12 @@ struct Sweeps {
 
 Sweeps find_sweeps(const Kernel& kernel);
 
+/// For each pass, the values of each point that it is the first to need and that a later one needs.
+std::vector<std::vector<ValueId>> find_kept(const Kernel& kernel, const Sweeps& sweeps);
+
+/// Sets those fields of the kernel that follow from its passes.
+void summarise_passes(Kernel& kernel);
+
 /// What must be evaluated to get `roots`, in order, when the values in `given` are at hand. Those
 /// that it takes from `given` are appended to `used`, if that is not null.
 std::vector<ValueId> needed_for(const Kernel& kernel, std::span<const ValueId> roots,

@@ -5,6 +5,7 @@
 #include "ir/kernel.hpp"
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -24,9 +25,11 @@ class Buffer {
   std::size_t bytes;  ///< What destroying it frees.
   bool borrowed = false;
   bool read_only = false;
+  /// Of borrowed memory: called after this is destroyed, once no queued work reads the memory.
+  std::function<void()> release;
 };
 
-/// A compiled kernel. Destroying it frees the code.
+/// A compiled kernel. Destroying it frees the code, once its queued launches have finished.
 class Code {
  public:
   virtual ~Code() = default;
@@ -36,8 +39,8 @@ class Code {
 /// Texts that show how a kernel was compiled, each with its file extension.
 using Listings = std::vector<std::pair<std::string, std::string>>;
 
-/// One launch on its way through `schedule`, `load` and `run`. Everything that can fail happens
-/// before `run`. The object is reused, so that a warm launch allocates nothing.
+/// One launch on its way through `schedule`, `load` and `run`. Everything but a fault of the device
+/// fails before `run`. The object is reused, so that a warm launch allocates nothing.
 class Launch {
  public:
   virtual ~Launch() = default;
@@ -46,28 +49,62 @@ class Launch {
   virtual void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) = 0;
   /// Appends everything but the Kernel that `compile` depends on.
   virtual void append_key(std::string& key) const = 0;
-  [[nodiscard]] virtual std::string describe() const = 0;
   [[nodiscard]] virtual std::shared_ptr<const Code> compile(Listings* listings) const = 0;
 
   /// Takes the code for this key, and gets whatever scratch memory it needs.
   virtual void load(std::shared_ptr<const Code> code) = 0;
+  /// An asynchronous queue reports through `Queue::take_fault` instead of `fault`.
   virtual void run(ir::IndexFault& fault) = 0;
   /// Lets go of the code and the scratch memory.
   virtual void clear() noexcept = 0;
 };
 
-/// Thread-safe.
+/// One context's way to a device. Its work happens in order. Thread-safe.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  [[nodiscard]] virtual std::shared_ptr<Buffer> allocate(std::size_t bytes) = 0;
+  /// `data` is element 0, or null if there are none. Throws if kernels could not use it.
+  [[nodiscard]] virtual std::shared_ptr<Buffer> borrow(std::byte* data, std::size_t bytes,
+                                                       DType dtype) = 0;
+  /// Both copies have finished when they return.
+  virtual void copy_from_host(std::byte* destination, const void* source, std::size_t bytes) = 0;
+  virtual void copy_to_host(void* destination, const std::byte* source, std::size_t bytes) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Launch> make_launch() = 0;
+  /// Calls the host's code, ready for it to queue work of its own on the stream that it is given.
+  virtual void call_with_stream(const std::function<void(void* stream)>& function) {
+    function(nullptr);
+  }
+
+  /// Whether work goes on after the call that queued it. If not, the rest have nothing to do.
+  [[nodiscard]] virtual bool is_asynchronous() const { return false; }
+  /// Puts later work after the last write to the buffer, whichever queue made that.
+  virtual void will_read(Buffer& /*buffer*/) {}
+  /// Puts later work after every use of the buffer, and other queues' later uses after this one's.
+  virtual void will_write(Buffer& /*buffer*/) {}
+  /// The same for all borrowed memory, which the host is about to write.
+  virtual void host_will_write() {}
+  /// Moves to one of the host's streams, or back to the default one for null, keeping the order.
+  virtual void set_stream(void* /*stream*/) {}
+  virtual void wait() {}
+  /// Waits for any kernel that checks indices, and gives what they have found since the last call.
+  [[nodiscard]] virtual ir::IndexFault take_fault() { return {}; }
+};
+
+/// Says how a kernel would run, in lines for people. The first is its schedule.
+using Describe = std::function<std::vector<std::string>(const ir::Kernel&, const ir::Arguments&)>;
+
+/// One device. Thread-safe. It must outlive all that it makes.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  [[nodiscard]] virtual std::shared_ptr<Buffer> allocate(std::size_t bytes) = 0;
-  virtual void copy_from_host(std::byte* destination, const void* source, std::size_t bytes) = 0;
-  virtual void copy_to_host(void* destination, const std::byte* source, std::size_t bytes) = 0;
+  /// Without `movable`, `set_stream` may not be called.
+  [[nodiscard]] virtual std::unique_ptr<Queue> make_queue(bool movable) = 0;
+  [[nodiscard]] virtual Describe describer() const = 0;
   [[nodiscard]] virtual std::size_t pool_bytes() const = 0;
   virtual void trim() = 0;
-
-  [[nodiscard]] virtual std::unique_ptr<Launch> make_launch() = 0;
 };
 
 }  // namespace kfuse::jit

@@ -11,8 +11,14 @@ constexpr std::int64_t max_free_nodes = 1024;
 
 }  // namespace
 
-ContextState::ContextState(EngineState& owner, std::uint64_t index)
-    : engine(owner), next_serial_(index << 48) {}
+ContextState::ContextState(EngineState& owner, std::uint64_t index, Device where,
+                           bool takes_host_streams)
+    : engine(owner),
+      device(where),
+      on_host_stream(takes_host_streams),
+      backend(owner.devices.open(where)),
+      queue(backend.make_queue(takes_host_streams)),
+      next_serial_(index << 48) {}
 
 ContextState::~ContextState() {
   while (free_nodes_ != nullptr) delete std::exchange(free_nodes_, free_nodes_->next_free);
@@ -87,8 +93,10 @@ const FusionConfig& ContextState::config() {
 }
 
 void raise_index_fault(ContextState& context) {
+  const ir::IndexFault latest = context.queue->take_fault();
   const std::lock_guard lock(context.mutex);
-  const ir::IndexFault fault = std::exchange(context.fault, {});
+  ir::IndexFault fault = std::exchange(context.fault, {});
+  if (fault.raised == 0) fault = latest;
   if (fault.raised == 0) return;
   ir::fail(ErrorCode::index_out_of_range,
            "take or take_along_axis: index {} is out of range for an axis of extent {}. It read "

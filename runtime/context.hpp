@@ -13,9 +13,9 @@ namespace kfuse::runtime {
 struct Workspace;
 
 /// The engine owns its contexts and reuses them, and a context that has any node keeps the engine
-/// alive. Everything but `engine` and `next` is guarded by `mutex`.
+/// alive. The members from `mutex` on are guarded by it.
 struct ContextState {
-  ContextState(EngineState& owner, std::uint64_t index);
+  ContextState(EngineState& owner, std::uint64_t index, Device where, bool takes_host_streams);
   ContextState(const ContextState&) = delete;
   ContextState& operator=(const ContextState&) = delete;
   ~ContextState();
@@ -38,6 +38,10 @@ struct ContextState {
   const FusionConfig& config();
 
   EngineState& engine;
+  const Device device;
+  const bool on_host_stream;  ///< While it has owners.
+  jit::Backend& backend;
+  const std::unique_ptr<jit::Queue> queue;
   ContextState* next = nullptr;
 
   std::mutex mutex;
@@ -48,8 +52,8 @@ struct ContextState {
 
   NodeList pending;  ///< Ops that have never run.
   std::int64_t pending_count = 0;
-  NodeList
-      resting;  ///< Whatever else an overwrite could spoil: other lazy nodes, views and guests.
+  /// Whatever else an overwrite could spoil: other lazy nodes, views and guests.
+  NodeList resting;
   ir::IndexFault fault;
   std::vector<std::unique_ptr<Workspace>> idle_workspaces;
 

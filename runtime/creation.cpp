@@ -6,16 +6,6 @@
 namespace kfuse {
 namespace {
 
-class Borrowed final : public jit::Buffer {
- public:
-  using Buffer::Buffer;
-  ~Borrowed() override {
-    if (release) release();
-  }
-
-  Engine::Release release;
-};
-
 void check_pointer(std::string_view op, const void* data, const Shape& shape) {
   if (data == nullptr && ir::element_count(shape) > 0) {
     ir::fail(ErrorCode::invalid_argument, "{}: the data pointer is null, for shape {}", op, shape);
@@ -32,12 +22,13 @@ Tensor borrow_memory(runtime::EngineState& engine, void* data, bool read_only,
   ir::check_strides("borrow", shape, placement.strides);
   // Without a release callback, letting go of the memory frees nothing.
   const ir::Region region(shape, operation.dtype, placement);
+  runtime::ContextState& context = runtime::current_context(engine);
   const auto buffer =
-      std::make_shared<Borrowed>(placement.data, release ? region.end - region.begin : 0);
+      context.queue->borrow(ir::element_count(shape) > 0 ? placement.data : nullptr,
+                            release ? region.end - region.begin : 0, operation.dtype);
   buffer->borrowed = true;
   buffer->read_only = read_only;
-  Tensor tensor =
-      runtime::record_input(runtime::current_context(engine), operation, {buffer, placement});
+  Tensor tensor = runtime::record_input(context, operation, {buffer, placement});
   buffer->release = std::move(release);
   return tensor;
 }
@@ -56,13 +47,7 @@ Tensor Engine::copy_in(const void* data, std::size_t count, DType dtype, const S
 Tensor Engine::tensor(const void* data, DType dtype, const Shape& shape) const {
   const ir::Operation operation = ir::leaf("tensor", ir::Op::input, shape, dtype);
   check_pointer("tensor", data, shape);
-  runtime::Storage storage{nullptr, {nullptr, ir::contiguous_strides(shape)}};
-  if (const auto bytes = static_cast<std::size_t>(ir::byte_count(operation)); bytes > 0) {
-    storage.buffer = state_->backend->allocate(bytes);
-    storage.placement.data = storage.buffer->data;
-    state_->backend->copy_from_host(storage.buffer->data, data, bytes);
-  }
-  return runtime::record_input(runtime::current_context(*state_), operation, std::move(storage));
+  return runtime::record_copy(runtime::current_context(*state_), operation, data);
 }
 
 Tensor Engine::borrow(void* data, DType dtype, const Shape& shape, const Strides& strides,

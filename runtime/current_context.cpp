@@ -48,20 +48,33 @@ ThreadState& thread_state() {
 }  // namespace
 
 ContextState& current_context(EngineState& engine) {
-  ThreadState& state = thread_state();
-  for (ContextState* context : state.scopes | std::views::reverse) {
+  for (ContextState* context : thread_state().scopes | std::views::reverse) {
     if (&context->engine == &engine) return *context;
   }
+  return current_context(engine, engine.devices.options.device);
+}
+
+ContextState& current_context(EngineState& engine, Device device) {
+  ThreadState& state = thread_state();
+  for (ContextState* context : state.scopes | std::views::reverse) {
+    if (&context->engine == &engine && context->device == device) return *context;
+  }
   for (const ThreadState::Own& own : state.own) {
-    if (own.engine_id == engine.id) return *own.context;
+    if (own.engine_id == engine.id && own.context->device == device) return *own.context;
   }
   std::erase_if(state.own, [](const ThreadState::Own& own) { return own.engine.expired(); });
-  state.own.push_back({engine.id, engine.weak_from_this(), &engine.acquire_context()});
+  state.own.push_back({engine.id, engine.weak_from_this(), &engine.acquire_context(device)});
   return *state.own.back().context;
 }
 
 void disown(ContextState& context) {
-  const std::lock_guard lock(context.mutex);
+  std::unique_lock lock(context.mutex);
+  if (context.owners == 1 && context.on_host_stream) {
+    // The host may destroy its stream next, though tensors that were recorded here live on, and
+    // another thread may be evaluating one.
+    context.finished.wait(lock, [&] { return context.evaluations == 0; });
+    context.queue->set_stream(nullptr);
+  }
   --context.owners;
 }
 
@@ -85,6 +98,8 @@ Context::Scope::~Scope() {
   const auto innermost = std::ranges::find(scopes.rbegin(), scopes.rend(), state_.get());
   if (innermost != scopes.rend()) scopes.erase(std::next(innermost).base());
 }
+
+Device Context::device() const { return state_->device; }
 
 std::int64_t Context::pending_ops() const {
   const std::lock_guard lock(state_->mutex);

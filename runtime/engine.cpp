@@ -4,8 +4,7 @@
 #include "runtime/explain.hpp"
 #include "runtime/record.hpp"
 #include "runtime/settle.hpp"
-
-#include <algorithm>
+#include "runtime/targets.hpp"
 
 namespace kfuse {
 namespace {
@@ -28,52 +27,13 @@ std::shared_ptr<EngineState> make_state(const FusionConfig& config, EngineOption
     refuse("parallel_for has threads but no run function");
   if (!options.allocator.allocate != !options.allocator.deallocate)
     refuse("allocator needs both allocate and deallocate");
+  if (!options.cuda.allocator.allocate != !options.cuda.allocator.deallocate)
+    refuse("cuda.allocator needs both allocate and deallocate");
   runtime::Environment environment = runtime::read_environment();
   if (options.threads == 0) options.threads = environment.threads;
-  return std::make_shared<EngineState>(config, std::move(environment),
-                                       jit::cpu::make_backend(std::move(options)));
-}
-
-/// Calls `visit(context, targets)` for each context that has some of the tensors still to evaluate.
-void for_each_context(const EngineState& engine, std::string_view op,
-                      std::span<const Tensor> tensors, const auto& visit) {
-  // A few targets, which is the usual case, need no allocation.
-  std::array<runtime::Target, 8> few{};
-  std::vector<runtime::Target> many(tensors.size() > few.size() ? tensors.size() : 0);
-  std::span<runtime::Target> rest =
-      many.empty() ? std::span(few).first(tensors.size()) : std::span(many);
-  for (std::size_t i = 0; i < tensors.size(); ++i)
-    rest[i] = {&Handles::node(op, tensors[i], engine)};
-  const auto is_lazy = [](const runtime::Target& target) { return !target.node->in_memory(); };
-  rest = {rest.begin(), std::partition(rest.begin(), rest.end(), is_lazy)};
-  while (!rest.empty()) {
-    ContextState* context = rest.front().node->context;
-    const auto others = std::partition(rest.begin(), rest.end(), [&](const runtime::Target& t) {
-      return t.node->context == context;
-    });
-    visit(*context, std::span<const runtime::Target>(rest.begin(), others));
-    rest = {others, rest.end()};
-  }
-}
-
-std::string explain_as(EngineState& engine, std::span<const Tensor> tensors,
-                       std::string (*format)(const runtime::Report&)) {
-  std::string text;
-  const auto describe = [&](runtime::Snapshot snapshot) {
-    const fusion::Plan plan = fusion::make_plan(snapshot.graph.structure, engine.config());
-    text += format(runtime::make_report(*engine.backend, std::move(snapshot), plan));
-  };
-  for_each_context(engine, "explain", tensors,
-                   [&](ContextState& context, std::span<const runtime::Target> targets) {
-                     runtime::Subgraph subgraph;
-                     std::unique_lock lock(context.mutex);
-                     runtime::extract_when_free(context, lock, subgraph, targets, false);
-                     runtime::Snapshot snapshot = runtime::snapshot(subgraph);
-                     lock.unlock();
-                     describe(std::move(snapshot));
-                   });
-  if (text.empty()) describe({});
-  return text;
+  std::unique_ptr<jit::Backend> cpu = jit::cpu::make_backend(options);
+  return std::make_shared<EngineState>(config, std::move(environment), std::move(options),
+                                       std::move(cpu));
 }
 
 void settle_region(EngineState& engine, const ir::Region& region) {
@@ -81,6 +41,8 @@ void settle_region(EngineState& engine, const ir::Region& region) {
   regions.add(region, 0);
   regions.sort();
   runtime::settle(engine, regions);
+  for (const auto& [device, backend] : engine.devices.opened())
+    runtime::current_context(engine, device).queue->host_will_write();
 }
 
 }  // namespace
@@ -89,10 +51,11 @@ Engine::Engine(const FusionConfig& config, EngineOptions options)
     : state_(make_state(config, std::move(options))) {}
 
 void Engine::eval(std::span<const Tensor> tensors) const {
-  for_each_context(*state_, "eval", tensors,
-                   [&](ContextState& context, std::span<const runtime::Target> targets) {
-                     runtime::evaluate_for(runtime::current_context(*state_), context, targets);
-                   });
+  runtime::for_each_context(
+      *state_, "eval", tensors,
+      [&](ContextState& context, std::span<const runtime::Target> targets) {
+        runtime::evaluate_for(runtime::current_context(*state_, context.device), context, targets);
+      });
 }
 
 void Engine::settle(const void* data, std::size_t bytes) const {
@@ -112,16 +75,20 @@ void Engine::settle(const Tensor& borrowed) const {
 }
 
 void Engine::synchronize() const {
-  ContextState& context = runtime::current_context(*state_);
-  runtime::run_pending(context, 0);
-  runtime::raise_index_fault(context);
+  std::vector<ContextState*> contexts;
+  for (const auto& [device, backend] : state_->devices.opened()) {
+    contexts.push_back(&runtime::current_context(*state_, device));
+    runtime::run_pending(*contexts.back(), 0);
+  }
+  for (ContextState* context : contexts) context->queue->wait();
+  for (ContextState* context : contexts) runtime::raise_index_fault(*context);
 }
 
 std::string Engine::explain(std::span<const Tensor> tensors) const {
-  return explain_as(*state_, tensors, runtime::to_text);
+  return runtime::explain(*state_, tensors, runtime::to_text);
 }
 std::string Engine::explain_dot(std::span<const Tensor> tensors) const {
-  return explain_as(*state_, tensors, runtime::to_dot);
+  return runtime::explain(*state_, tensors, runtime::to_dot);
 }
 
 FusionConfig Engine::config() const { return state_->config(); }
@@ -132,19 +99,28 @@ FusionStatsSnapshot Engine::stats() const {
   const cache::Usage usage = state_->kernels.usage();
   snapshot.cache_entries = usage.entries;
   snapshot.cache_bytes = usage.bytes;
-  snapshot.pool_bytes = state_->backend->pool_bytes();
+  for (const auto& [device, backend] : state_->devices.opened())
+    snapshot.pool_bytes += backend->pool_bytes();
   return snapshot;
 }
 
 void Engine::reset_stats() const { state_->stats.reset(); }
-void Engine::trim() const { state_->backend->trim(); }
+void Engine::trim() const {
+  for (const auto& [device, backend] : state_->devices.opened()) backend->trim();
+}
 
 Context Engine::context() const {
   return Context(runtime::share_context(runtime::current_context(*state_)));
 }
 
-Context Engine::make_context() const {
-  ContextState& context = state_->acquire_context();
+Context Engine::context(Device device) const {
+  return Context(runtime::share_context(runtime::current_context(*state_, device)));
+}
+
+Context Engine::make_context() const { return make_context(context().device()); }
+
+Context Engine::make_context(Device device, void* stream) const {
+  ContextState& context = state_->acquire_context(device, stream);
   Context handle(runtime::share_context(context));
   runtime::disown(context);
   return handle;

@@ -1,5 +1,7 @@
 #include "runtime/engine_state.hpp"
 
+#include "ir/fail.hpp"
+
 namespace kfuse::runtime {
 namespace {
 
@@ -7,9 +9,11 @@ std::atomic<std::uint64_t> engines_made = 0;
 
 }  // namespace
 
-EngineState::EngineState(const FusionConfig& config, Environment variables,
-                         std::unique_ptr<jit::Backend> device)
-    : id(++engines_made), environment(std::move(variables)), backend(std::move(device)) {
+EngineState::EngineState(const FusionConfig& config, Environment variables, EngineOptions options,
+                         std::unique_ptr<jit::Backend> cpu)
+    : id(++engines_made),
+      environment(std::move(variables)),
+      devices(std::move(options), environment, std::move(cpu)) {
   set_config(config);
 }
 
@@ -42,15 +46,25 @@ void EngineState::set_config(FusionConfig config) {
   stats.add(&FusionStatsSnapshot::cache_evictions, kernels.set_limits(limits));
 }
 
-ContextState& EngineState::acquire_context() {
+ContextState& EngineState::acquire_context(Device device, void* stream) {
+  const bool on_host_stream = stream != nullptr;
+  if (on_host_stream && device.kind == Device::Kind::cpu)
+    ir::fail(ErrorCode::invalid_argument,
+             "make_context: the CPU has no streams, and one was given");
   for (ContextState* context = first_context(); context != nullptr; context = context->next) {
-    const std::lock_guard lock(context->mutex);
+    if (context->device != device || context->on_host_stream != on_host_stream) continue;
+    std::unique_lock lock(context->mutex);
     if (context->owners > 0 || context->pending_count > 0 || context->evaluations > 0) continue;
+    if (on_host_stream) context->queue->set_stream(stream);
     context->owners = 1;
     context->fault = {};
+    lock.unlock();
+    std::ignore = context->queue->take_fault();
     return *context;
   }
-  auto* context = new ContextState(*this, context_count_++);
+  auto made = std::make_unique<ContextState>(*this, context_count_++, device, on_host_stream);
+  if (on_host_stream) made->queue->set_stream(stream);
+  ContextState* context = made.release();
   context->owners = 1;
   context->next = first_context();
   while (!contexts_.compare_exchange_weak(context->next, context)) {

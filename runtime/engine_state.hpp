@@ -3,9 +3,8 @@
 #include "cache/lru_cache.hpp"
 #include "fusion/plan.hpp"
 #include "fusion/stats.hpp"
-#include "jit/backend.hpp"
 #include "runtime/context.hpp"
-#include "runtime/environment.hpp"
+#include "runtime/devices.hpp"
 
 #include <atomic>
 #include <memory>
@@ -16,8 +15,8 @@ namespace kfuse::runtime {
 /// All that an Engine shares between threads.
 class EngineState : public std::enable_shared_from_this<EngineState> {
  public:
-  EngineState(const FusionConfig& config, Environment variables,
-              std::unique_ptr<jit::Backend> device);
+  EngineState(const FusionConfig& config, Environment variables, EngineOptions options,
+              std::unique_ptr<jit::Backend> cpu);
   EngineState(const EngineState&) = delete;
   EngineState& operator=(const EngineState&) = delete;
   ~EngineState();
@@ -29,7 +28,7 @@ class EngineState : public std::enable_shared_from_this<EngineState> {
   }
 
   /// A context with nothing pending, whose `owners` is 1.
-  ContextState& acquire_context();
+  ContextState& acquire_context(Device device, void* stream = nullptr);
   /// The list only grows, and can be walked without a lock.
   [[nodiscard]] ContextState* first_context() const {
     return contexts_.load(std::memory_order_acquire);
@@ -37,7 +36,7 @@ class EngineState : public std::enable_shared_from_this<EngineState> {
 
   const std::uint64_t id;  ///< Never reused, unlike an address.
   const Environment environment;
-  const std::unique_ptr<jit::Backend> backend;
+  Devices devices;
   cache::LruCache<fusion::Plan> plans;
   cache::LruCache<jit::Code> kernels;
   fusion::FusionStats stats;

@@ -9,6 +9,8 @@ struct Environment {
   bool fusion = true;
   int threads = 0;
   std::filesystem::path dump_dir;
+  std::filesystem::path cuda_driver;
+  std::filesystem::path nvrtc;
 };
 
 /// Throws an Error that names a variable with a bad value. An empty one counts as unset.

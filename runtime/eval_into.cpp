@@ -16,9 +16,10 @@ using ir::Op;
 
 constexpr std::string_view name = "eval_into";
 
-void check_assignment(const EngineState& engine, const Assignment& assignment) {
-  const ir::Operation& to = Handles::node(name, Handles::destination(assignment), engine).operation;
-  const ir::Operation& from = Handles::node(name, Handles::value(assignment), engine).operation;
+void check_assignment(const ContextState& context, const Assignment& assignment) {
+  const ir::Operation& to =
+      Handles::node(name, Handles::destination(assignment), context).operation;
+  const ir::Operation& from = Handles::node(name, Handles::value(assignment), context).operation;
   if (to.shape != from.shape) {
     ir::fail(ErrorCode::invalid_shape,
              "{}: a value of shape {} does not fit a destination of shape {}", name, from.shape,
@@ -209,8 +210,10 @@ void check_apart(std::span<const Assignment> assignments) {
 }
 
 void assign(EngineState& engine, std::span<const Assignment> assignments) {
-  ContextState& context = current_context(engine);
-  for (const Assignment& assignment : assignments) check_assignment(engine, assignment);
+  if (assignments.empty()) return;
+  ContextState& context =
+      context_beside(Handles::node(name, Handles::destination(assignments[0]), engine));
+  for (const Assignment& assignment : assignments) check_assignment(context, assignment);
   for (const Assignment& assignment : assignments) {
     anchor(Handles::destination(assignment));
     admit(context, name, {&Handles::value(assignment), 1});

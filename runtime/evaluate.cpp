@@ -55,12 +55,12 @@ class Evaluation {
   }
 
   /// Stops early once no more than `remaining` ops are pending, if that is not negative.
-  ir::IndexFault run(std::int64_t remaining) {
+  ir::IndexFault run(std::int64_t remaining, const Observer& observer = nullptr) {
     if (graph().size() == 0) return {};
     EngineState& engine = context_.engine;
     fusion::make_plan_key(graph(), config_, space_->key);
     plan_ = engine.plans.get_or_make(space_->key, [&] { return make_plan(); }).value;
-    Executor executor(engine, *space_, *plan_);
+    Executor executor(context_, *space_, *plan_, observer);
     executor.run(remaining < 0 ? INT64_MAX : pending_ - remaining);
     if (space_->steps_done < plan_->steps.size()) return space_->fault;
     for (NodeId id = 0; id < graph().size(); ++id) {
@@ -84,7 +84,8 @@ class Evaluation {
     EngineState& engine = context_.engine;
     auto plan = std::make_shared<const fusion::Plan>(fusion::make_plan(graph(), config_));
     if (!engine.environment.dump_dir.empty()) {
-      const Report report = make_report(*engine.backend, snapshot(space_->subgraph), *plan);
+      const Report report =
+          make_report(context_.backend.describer(), snapshot(space_->subgraph), *plan);
       dump(engine.environment.dump_dir, "plan", space_->key,
            {{"txt", to_text(report)}, {"dot", to_dot(report)}});
     }
@@ -170,11 +171,16 @@ void evaluate(ContextState& context, std::span<const Target> targets, bool pinne
   Evaluation(context, targets, pinned).run(-1);
 }
 
-void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets) {
-  const ir::IndexFault fault = Evaluation(context, targets, false).run(-1);
+void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets,
+                  const Observer& observer) {
+  ir::IndexFault fault = Evaluation(context, targets, false).run(-1, observer);
+  if (&user == &context) return;
+  if (fault.raised == 0) fault = context.queue->take_fault();
   if (fault.raised == 0) return;
-  const std::lock_guard lock(user.mutex);
-  if (user.fault.raised == 0) user.fault = fault;
+  for (ContextState* told : {&user, &context}) {
+    const std::lock_guard lock(told->mutex);
+    if (told->fault.raised == 0) told->fault = fault;
+  }
 }
 
 void run_pending(ContextState& context, std::int64_t remaining) {

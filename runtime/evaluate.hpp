@@ -4,12 +4,18 @@
 // The context's mutex is held for the first and last of these only. If a step fails, those before
 // it keep their results and the rest stay pending.
 
+#include "fusion/plan.hpp"
 #include "runtime/subgraph.hpp"
 
+#include <functional>
 #include <mutex>
 #include <span>
 
 namespace kfuse::runtime {
+
+/// Is shown each launch that does not write in place, when it is ready to run.
+using Observer = std::function<void(const Subgraph&, const fusion::Step&, const fusion::KernelPlan&,
+                                    jit::Launch&)>;
 
 /// The targets are of this context, or in memory. See `Subgraph::extract` for `pinned`.
 void evaluate(ContextState& context, std::span<const Target> targets, bool pinned = false);
@@ -20,7 +26,8 @@ inline void evaluate(Node& node, Need need = Need::stored) {
 }
 
 /// The same, on behalf of a context that may be another. It hears of any bad index too.
-void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets);
+void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets,
+                  const Observer& observer = nullptr);
 
 inline void evaluate_for(ContextState& user, Node& node) {
   const Target target{&node};

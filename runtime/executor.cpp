@@ -5,6 +5,8 @@
 #include "runtime/accounting.hpp"
 #include "runtime/dump.hpp"
 
+#include <fmt/ranges.h>
+
 #include <chrono>
 
 namespace kfuse::runtime {
@@ -12,19 +14,28 @@ namespace kfuse::runtime {
 using ir::NodeId;
 using Stats = FusionStatsSnapshot;
 
-Storage Executor::allocate(const Shape& shape, DType dtype) {
-  const auto bytes = static_cast<std::size_t>(ir::element_count(shape)) * size_of(dtype);
-  Storage storage{nullptr, {nullptr, ir::contiguous_strides(shape)}};
-  if (bytes == 0) return storage;
-  storage.buffer = engine_.backend->allocate(bytes);
-  storage.placement.data = storage.buffer->data;
-  return storage;
-}
-
 void Executor::allocate_outputs(const fusion::Step& step) {
   for (const NodeId id : step.outputs) {
-    space_.values[id] = allocate(node(id).operation.shape, node(id).operation.dtype);
+    space_.values[id] = allocate(queue_, node(id).operation.shape, node(id).operation.dtype);
     space_.addresses[id] = space_.values[id].placement.data;
+  }
+}
+
+void Executor::order_reads(const fusion::Step& step) {
+  if (!queue_.is_asynchronous()) return;
+  for (const NodeId id : step.reads) {
+    if (graph_.structure[id].op == ir::Op::input && node(id).storage.buffer)
+      queue_.will_read(*node(id).storage.buffer);
+  }
+}
+
+void Executor::order_writes(std::span<const fusion::Step> steps) {
+  if (!queue_.is_asynchronous()) return;
+  for (const fusion::Step& step : steps) {
+    for (const NodeId id : step.group.members) {
+      if (graph_.structure[id].op == ir::Op::write)
+        queue_.will_write(*node(graph_.structure.operands(id)[1]).storage.buffer);
+    }
   }
 }
 
@@ -46,31 +57,34 @@ Storage Executor::storage_of(NodeId id) const {
 }
 
 std::shared_ptr<const jit::Code> Executor::compile(const fusion::KernelPlan& kernel,
-                                                   const jit::Launch& launch) {
+                                                   const Workspace::Slot& slot) {
   engine_.stats.add(&Stats::cache_misses);
   const std::filesystem::path& dump_dir = engine_.environment.dump_dir;
   jit::Listings listings;
   const auto start = std::chrono::steady_clock::now();
-  std::shared_ptr<const jit::Code> code = launch.compile(dump_dir.empty() ? nullptr : &listings);
+  std::shared_ptr<const jit::Code> code =
+      slot.launch->compile(dump_dir.empty() ? nullptr : &listings);
   const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start;
   engine_.stats.add(&Stats::compilations);
   engine_.stats.add(&Stats::compile_nanoseconds, static_cast<std::uint64_t>(taken.count()));
   if (!dump_dir.empty()) {
-    listings.emplace_back("txt", launch.describe() + '\n' + kernel.kernel.to_string());
+    const auto lines = context_.backend.describer()(kernel.kernel, slot.arguments);
+    listings.emplace_back("txt",
+                          fmt::format("{}\n{}", fmt::join(lines, "\n"), kernel.kernel.to_string()));
     dump(dump_dir, "kernel", space_.key, listings);
   }
   return code;
 }
 
 jit::Launch& Executor::prepare(const fusion::KernelPlan& kernel, std::size_t slot) {
-  if (slot == space_.slots.size()) space_.slots.push_back({engine_.backend->make_launch(), {}});
+  if (slot == space_.slots.size()) space_.slots.push_back({queue_.make_launch(), {}});
   auto& [launch, arguments] = space_.slots[slot];
   fusion::bind(kernel, graph_, space_.addresses, space_.sizes, arguments);
   launch->schedule(kernel.kernel, arguments);
   space_.key = kernel.key;
   launch->append_key(space_.key);
-  auto found = engine_.kernels.get_or_make(
-      space_.key, [&, &scheduled = *launch] { return compile(kernel, scheduled); });
+  auto found =
+      engine_.kernels.get_or_make(space_.key, [&] { return compile(kernel, space_.slots[slot]); });
   engine_.stats.add(&Stats::cache_hits, found.hit ? 1 : 0);
   engine_.stats.add(&Stats::cache_evictions, found.evictions);
   launch->load(std::move(found.value));
@@ -107,10 +121,16 @@ void Executor::run_external(const fusion::Step& step) {
   std::vector<Storage> discarded;  // For results that nobody wants any more.
   for (MemoryView& output : outputs) {
     if (output.data == nullptr)
-      output.data = discarded.emplace_back(allocate(output.shape, output.dtype)).placement.data;
+      output.data =
+          discarded.emplace_back(allocate(queue_, output.shape, output.dtype)).placement.data;
   }
-  jit::call_host(ErrorCode::callback_failed, call.op.name,
-                 [&] { call.op.cpu({std::span(views).first(input_count), outputs, nullptr}); });
+  const auto run = [&](void* stream) {
+    jit::call_host(ErrorCode::callback_failed, call.op.name, [&] {
+      function_for(call.op,
+                   context_.device)({std::span(views).first(input_count), outputs, stream});
+    });
+  };
+  queue_.call_with_stream(std::cref(run));
 }
 
 /// Makes every write ready before any runs, so that a failure leaves all destinations as they were.
@@ -118,11 +138,15 @@ void Executor::run_writes(std::span<const fusion::Step> steps) {
   for (std::size_t i = 0; i < steps.size(); ++i) {
     allocate_outputs(steps[i]);
     prepare(steps[i].kernels[0], i);
+    order_reads(steps[i]);
   }
+  order_writes(steps);
   for (std::size_t i = 0; i < steps.size(); ++i) {
     launch(*space_.slots[i].launch);
     finish(steps[i]);
   }
+  // Another stream may have fallen in behind this one just before the writes were queued.
+  order_writes(steps);
 }
 
 /// Returns how many of the step's ops ran for the first time.
@@ -145,8 +169,13 @@ void Executor::run(std::int64_t ops_to_run) {
     if (ops_to_run <= 0) return;
     if (step.writes_in_place) return run_writes(std::span(plan_.steps).subspan(space_.steps_done));
     allocate_outputs(step);
+    order_reads(step);
     if (step.kernels.empty()) run_external(step);
-    for (const fusion::KernelPlan& kernel : step.kernels) launch(prepare(kernel, 0));
+    for (const fusion::KernelPlan& kernel : step.kernels) {
+      jit::Launch& prepared = prepare(kernel, 0);
+      if (observer_) observer_(space_.subgraph, step, kernel, prepared);
+      launch(prepared);
+    }
     ops_to_run -= finish(step);
   }
 }

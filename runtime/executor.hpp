@@ -4,14 +4,22 @@
 
 #include "fusion/plan.hpp"
 #include "runtime/engine_state.hpp"
+#include "runtime/evaluate.hpp"
 #include "runtime/workspace.hpp"
 
 namespace kfuse::runtime {
 
 class Executor {
  public:
-  Executor(EngineState& engine, Workspace& workspace, const fusion::Plan& plan)
-      : engine_(engine), space_(workspace), plan_(plan), graph_(workspace.subgraph.graph) {}
+  Executor(ContextState& context, Workspace& workspace, const fusion::Plan& plan,
+           const Observer& observer)
+      : context_(context),
+        engine_(context.engine),
+        queue_(*context.queue),
+        observer_(observer),
+        space_(workspace),
+        plan_(plan),
+        graph_(workspace.subgraph.graph) {}
 
   /// Runs steps until `ops_to_run` ops have run for the first time, or all have.
   void run(std::int64_t ops_to_run);
@@ -21,17 +29,21 @@ class Executor {
 
  private:
   [[nodiscard]] const Node& node(ir::NodeId id) const { return *space_.subgraph.entries[id].node; }
-  Storage allocate(const Shape& shape, DType dtype);
   void allocate_outputs(const fusion::Step& step);
+  void order_reads(const fusion::Step& step);
+  void order_writes(std::span<const fusion::Step> steps);
   jit::Launch& prepare(const fusion::KernelPlan& kernel, std::size_t slot);
   std::shared_ptr<const jit::Code> compile(const fusion::KernelPlan& kernel,
-                                           const jit::Launch& launch);
+                                           const Workspace::Slot& slot);
   void launch(jit::Launch& prepared);
   void run_external(const fusion::Step& step);
   void run_writes(std::span<const fusion::Step> steps);
   std::int64_t finish(const fusion::Step& step);
 
+  ContextState& context_;
   EngineState& engine_;
+  jit::Queue& queue_;
+  const Observer& observer_;
   Workspace& space_;
   const fusion::Plan& plan_;
   const ir::Graph& graph_;

@@ -2,12 +2,13 @@
 
 #include "ir/fail.hpp"
 #include "runtime/accounting.hpp"
+#include "runtime/evaluate.hpp"
+#include "runtime/targets.hpp"
 
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 namespace kfuse::runtime {
 namespace {
@@ -52,18 +53,16 @@ std::string op_text(const Report& report, NodeId id) {
                      type_of(graph, id));
 }
 
-std::string schedules_of(jit::Backend& backend, const Snapshot& snapshot,
-                         const fusion::Step& step) {
-  const std::unique_ptr<jit::Launch> launch = backend.make_launch();
-  std::set<std::string> schedules;
-  std::vector<std::int64_t> sizes;
+/// The lines for a step's kernels, without repeats.
+std::vector<std::string> describe_step(const jit::Describe& describe, const Snapshot& snapshot,
+                                       const fusion::Step& step) {
+  std::vector<std::string> lines;
   for (const fusion::KernelPlan& kernel : step.kernels) {
-    ir::Arguments arguments;
-    fusion::bind(kernel, snapshot.graph, snapshot.addresses, sizes, arguments);
-    launch->schedule(kernel.kernel, arguments);
-    schedules.insert(launch->describe());
+    for (std::string& line : describe(kernel.kernel, snapshot.bind(kernel))) {
+      if (std::ranges::find(lines, line) == lines.end()) lines.push_back(std::move(line));
+    }
   }
-  return fmt::format("{}", fmt::join(schedules, ", "));
+  return lines;
 }
 
 std::string dot_string(std::string_view text) {
@@ -88,11 +87,32 @@ Snapshot snapshot(const Subgraph& subgraph) {
     const Op op = result.graph.structure[id].op;
     result.names.emplace_back(op == Op::external ? node.call->op.name : ir::info(op).name);
     result.addresses.push_back(op == Op::input ? node.storage.placement.data : nullptr);
+    result.backend = &node.context->backend;
   }
   return result;
 }
 
-Report make_report(jit::Backend& backend, Snapshot snapshot, const fusion::Plan& plan) {
+ir::Arguments Snapshot::bind(const fusion::KernelPlan& kernel) const {
+  std::vector<std::int64_t> sizes;
+  ir::Arguments arguments;
+  fusion::bind(kernel, graph, addresses, sizes, arguments);
+  return arguments;
+}
+
+std::vector<Snapshot> snapshots(const EngineState& engine, std::string_view op,
+                                std::span<const Tensor> tensors) {
+  std::vector<Snapshot> all;
+  for_each_context(engine, op, tensors,
+                   [&](ContextState& context, std::span<const Target> targets) {
+                     Subgraph subgraph;
+                     std::unique_lock lock(context.mutex);
+                     extract_when_free(context, lock, subgraph, targets, false);
+                     all.push_back(snapshot(subgraph));
+                   });
+  return all;
+}
+
+Report make_report(const jit::Describe& describe, Snapshot snapshot, const fusion::Plan& plan) {
   Report report{std::move(snapshot), plan, {}, {}};
   const ir::Graph& graph = report.snapshot.graph;
   std::size_t total_ops = 0;
@@ -119,7 +139,7 @@ Report make_report(jit::Backend& backend, Snapshot snapshot, const fusion::Plan&
     if (step.kernels.size() > 1) entry.title += fmt::format(" in {} launches", step.kernels.size());
     for (const std::string_view name : step.group.patterns)
       entry.title += fmt::format(", pattern \"{}\"", name);
-    entry.facts.push_back("schedule: " + schedules_of(backend, report.snapshot, step));
+    entry.facts = describe_step(describe, report.snapshot, step);
     entry.facts.push_back(fmt::format("bytes moved: {}", bytes_moved(graph, step)));
     if (ops > 1) entry.facts.back() += fmt::format(" (op by op: {})", alone);
   }
@@ -197,6 +217,20 @@ std::string to_dot(const Report& report) {
   for (const auto& [ends, style] : edges)
     text += fmt::format("  n{} -> n{}{};\n", ends.first, ends.second, style);
   return text + "}\n";
+}
+
+std::string explain(const EngineState& engine, std::span<const Tensor> tensors,
+                    std::string (*format)(const Report&), const jit::Describe& describe) {
+  std::vector<Snapshot> all = snapshots(engine, "explain", tensors);
+  if (all.empty()) all.emplace_back();
+  std::string text;
+  for (Snapshot& each : all) {
+    const fusion::Plan plan = fusion::make_plan(each.graph.structure, engine.config());
+    const jit::Describe chosen =
+        describe || each.backend == nullptr ? describe : each.backend->describer();
+    text += format(make_report(chosen, std::move(each), plan));
+  }
+  return text;
 }
 
 }  // namespace kfuse::runtime

@@ -12,13 +12,17 @@ std::vector<Tensor> Engine::call(ExternalOp op, std::vector<ExternalInput> input
   using runtime::Handles;
   const std::string name = op.name;
   if (name.empty()) ir::fail(ErrorCode::invalid_argument, "call: the external op has no name");
-  if (!op.cpu)
-    ir::fail(ErrorCode::invalid_argument, "{}: the external op has no function for the CPU", name);
+  runtime::ContextState& context =
+      inputs.empty() ? runtime::current_context(*state_)
+                     : runtime::context_beside(Handles::node(name, inputs[0].tensor, *state_));
+  if (!runtime::function_for(op, context.device)) {
+    ir::fail(ErrorCode::invalid_argument, "{}: the external op has no function for {}", name,
+             context.device == Device::cpu() ? "the CPU" : "CUDA");
+  }
   if (outputs.empty())
     ir::fail(ErrorCode::invalid_argument, "{}: an external op needs at least one output", name);
   for (const ExternalOutput& output : outputs) ir::check_shape(name, output.shape, output.dtype);
 
-  runtime::ContextState& context = runtime::current_context(*state_);
   std::vector<Tensor> operands;
   operands.reserve(inputs.size());
   for (ExternalInput& input : inputs) operands.push_back(std::move(input.tensor));

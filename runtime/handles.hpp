@@ -31,6 +31,19 @@ struct Handles {
     return found;
   }
 
+  /// The same, for a tensor that must also be on the context's device.
+  static Node& node(std::string_view op, const Tensor& tensor, const ContextState& context) {
+    Node& found = node(op, tensor, context.engine);
+    if (found.context->device != context.device) {
+      ir::fail(ErrorCode::invalid_argument,
+               "{}: the {} tensor of shape {} is on {}, and another is on {}. Move one with "
+               "to_device.",
+               op, name_of(found.operation.dtype), found.operation.shape,
+               to_string(found.context->device), to_string(context.device));
+    }
+    return found;
+  }
+
   /// Takes over a handle reference.
   static Tensor adopt(Node& node) {
     Tensor tensor;

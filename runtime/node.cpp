@@ -52,6 +52,15 @@ void free_some(Doomed& doomed) {
 
 }  // namespace
 
+Storage allocate(jit::Queue& queue, const Shape& shape, DType dtype) {
+  const auto bytes = static_cast<std::size_t>(ir::element_count(shape)) * size_of(dtype);
+  Storage storage{nullptr, {nullptr, ir::contiguous_strides(shape)}};
+  if (bytes == 0) return storage;
+  storage.buffer = queue.allocate(bytes);
+  storage.placement.data = storage.buffer->data;
+  return storage;
+}
+
 bool try_retain(Node& node, std::uint64_t kind) {
   std::uint64_t count = node.references.load(std::memory_order_relaxed);
   while (count != 0 &&

@@ -26,6 +26,9 @@ struct Storage {
   ir::Placement placement;
 };
 
+/// New memory for a contiguous tensor.
+Storage allocate(jit::Queue& queue, const Shape& shape, DType dtype);
+
 /// What a node in memory does when that memory is overwritten.
 enum class Tenure : std::uint8_t {
   owner,  ///< Shows the new contents.
@@ -38,6 +41,10 @@ struct Call {
   std::vector<ExternalOutput> outputs;
   std::vector<Node*> results;  ///< Not owned. Null once a result is gone or in memory.
 };
+
+inline const auto& function_for(const ExternalOp& op, Device device) {
+  return device.kind == Device::Kind::cuda ? op.cuda : op.cpu;
+}
 
 struct Link {
   Link* previous = nullptr;

@@ -30,11 +30,10 @@ Tensor elementwise(std::string_view name, Op op, std::array<Operand, count> oper
   const ir::Operation operation = infer(name, op, operands);
   std::array<Tensor, count> tensors;
   for (std::size_t i = 0; i < count; ++i) tensors[i] = std::move(Handles::tensor(operands[i]));
-  runtime::EngineState& engine =
-      runtime::engine_of(name, *std::ranges::find_if(tensors, &Tensor::defined));
+  const Tensor& beside = *std::ranges::find_if(tensors, &Tensor::defined);
   for (std::size_t i = 0; i < count; ++i) {
     if (const std::optional<Scalar>& scalar = Handles::scalar(operands[i])) {
-      tensors[i] = runtime::record_free(runtime::current_context(engine), name,
+      tensors[i] = runtime::record_free(runtime::context_beside(name, beside), name,
                                         ir::scalar_operand(name, operation, *scalar));
     }
   }

@@ -52,7 +52,7 @@ Tensor concat(std::vector<Tensor> tensors, std::int64_t axis) {
   parts.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
     parts.push_back(
-        &Handles::node("concat", tensor, runtime::engine_of("concat", tensors[0])).operation);
+        &Handles::node("concat", tensor, *Handles::node("concat", tensors[0]).context).operation);
   }
   const ir::Operation operation = ir::infer_concat(parts, axis);
   if (ir::element_count(operation.shape) > 0) {
@@ -63,20 +63,20 @@ Tensor concat(std::vector<Tensor> tensors, std::int64_t axis) {
 
 Tensor slice_update(Tensor x, Operand update, const std::vector<Slice>& slices) {
   constexpr std::string_view name = "slice_update";
-  runtime::EngineState& engine = runtime::engine_of(name, x);
+  runtime::ContextState& context = runtime::context_beside(name, x);
   ir::Operation operation = ir::infer_slice(name, operation_of(name, x), slices);
   const Shape window = std::exchange(operation.shape, x.shape());
   operation.op = ir::Op::slice_update;
   Tensor value = std::move(Handles::tensor(update));
   if (const std::optional<Scalar>& scalar = Handles::scalar(update)) {
-    value = runtime::record_free(runtime::current_context(engine), name,
-                                 ir::infer_full(name, window, *scalar, operation.dtype));
-  } else if (Handles::node(name, value, engine).operation.shape != window) {
+    value =
+        runtime::record_free(context, name, ir::infer_full(name, window, *scalar, operation.dtype));
+  } else if (Handles::node(name, value, context).operation.shape != window) {
     const ir::Operation view = ir::infer_broadcast(name, operation_of(name, value), window);
     value = record_view(name, view, std::move(value));
   }
   if (ir::element_count(window) == 0) {
-    runtime::count_trivial_op(engine);
+    runtime::count_trivial_op(context.engine);
     return runtime::record_contiguous(std::move(x));
   }
   std::array operands = {std::move(x), std::move(value)};

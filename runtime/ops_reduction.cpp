@@ -12,7 +12,7 @@ using ir::Op;
 
 Tensor constant(std::string_view op, const Tensor& beside, const Shape& shape, Scalar value,
                 DType dtype) {
-  runtime::ContextState& context = runtime::current_context(runtime::engine_of(op, beside));
+  runtime::ContextState& context = runtime::context_beside(op, beside);
   return runtime::record_free(context, op, ir::infer_full(op, shape, value, dtype));
 }
 

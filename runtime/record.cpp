@@ -40,7 +40,7 @@ bool place(ContextState& context, Node& view, const Node& base) {
 }  // namespace
 
 void admit(ContextState& context, std::string_view op, std::span<const Tensor> operands) {
-  for (const Tensor& operand : operands) Handles::node(op, operand, context.engine);
+  for (const Tensor& operand : operands) Handles::node(op, operand, context);
   for (const Tensor& operand : operands) {
     Node& node = Handles::node(op, operand);
     if (node.context != &context) evaluate_for(context, node);
@@ -106,7 +106,7 @@ void run_due(ContextState& context, Node& newest) {
 }
 
 Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<Tensor> operands) {
-  ContextState& context = current_context(engine_of(op, operands[0]));
+  ContextState& context = context_beside(op, operands[0]);
   admit(context, op, operands);
   Tensor result;
   bool due = false;
@@ -130,7 +130,7 @@ Tensor record_free(ContextState& context, std::string_view op, const ir::Operati
 
 Tensor record_view(std::string_view op, const ir::Operation& operation, Tensor base) {
   Tensor consumed = std::move(base);
-  return record_free(current_context(engine_of(op, consumed)), op, operation, {&consumed, 1});
+  return record_free(context_beside(op, consumed), op, operation, {&consumed, 1});
 }
 
 Tensor record_contiguous(Tensor base) {
@@ -144,6 +144,13 @@ Tensor record_input(ContextState& context, const ir::Operation& operation, Stora
   node.storage = std::move(storage);
   node.evaluated.store(true, std::memory_order_release);
   return Handles::adopt(node);
+}
+
+Tensor record_copy(ContextState& context, const ir::Operation& operation, const void* data) {
+  Storage storage = allocate(*context.queue, operation.shape, operation.dtype);
+  if (storage.buffer)
+    context.queue->copy_from_host(storage.buffer->data, data, storage.buffer->bytes);
+  return record_input(context, operation, std::move(storage));
 }
 
 }  // namespace kfuse::runtime

@@ -10,8 +10,8 @@
 
 namespace kfuse::runtime {
 
-/// Checks that the operands are of the context's engine, and evaluates any that another context has
-/// yet to.
+/// Checks that the operands are of the context's engine and device, and evaluates any that another
+/// context has yet to.
 void admit(ContextState& context, std::string_view op, std::span<const Tensor> operands);
 
 /// Adds a node for admitted operands, and runs nothing. Hold the context's mutex; what is left in
@@ -33,6 +33,8 @@ Tensor record_view(std::string_view op, const ir::Operation& operation, Tensor b
 Tensor record_contiguous(Tensor base);
 /// A tensor that is in memory from the start.
 Tensor record_input(ContextState& context, const ir::Operation& operation, Storage storage);
+/// The same, copied from row-major elements in the CPU's memory.
+Tensor record_copy(ContextState& context, const ir::Operation& operation, const void* data);
 
 /// Counts an op whose result takes no kernel, such as a sum of no elements.
 void count_trivial_op(EngineState& engine);

@@ -83,7 +83,7 @@ Tensor copy_of(Tensor tensor) {
 
 void move_out(Node& node) {
   // A broadcast is copied without its repeats.
-  ContextState& context = current_context(node.context->engine);
+  ContextState& context = context_beside(node);
   const Strides& strides = node.storage.placement.strides;
   ir::Operation distinct = node.operation;
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {

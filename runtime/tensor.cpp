@@ -11,10 +11,29 @@ using runtime::Node;
 
 /// Evaluates a tensor for the user to read, which is where a bad index is reported.
 void evaluate_for_reading(Node& node) {
-  runtime::ContextState& current = runtime::current_context(node.context->engine);
+  runtime::ContextState& current = runtime::context_beside(node);
   runtime::evaluate_for(current, node);
   runtime::raise_index_fault(current);
 }
+
+/// Where an evaluated node's value lies, for this thread's next work on its device to read.
+const ir::Placement& place_for_reading(Node& node) {
+  const runtime::Storage& storage = node.current()->storage;
+  if (storage.buffer) runtime::context_beside(node).queue->will_read(*storage.buffer);
+  return storage.placement;
+}
+
+/// An overwrite on another thread moves a node's value first, and then waits for its readers.
+class Reader {
+ public:
+  explicit Reader(Node& node) : node_(node) { ++node_.readers; }
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+  ~Reader() { --node_.readers; }
+
+ private:
+  Node& node_;
+};
 
 }  // namespace
 
@@ -25,6 +44,7 @@ Tensor::Tensor(const Tensor& other) noexcept : node_(other.node_) {
 void Tensor::release() noexcept { runtime::release({&node_, 1}, Node::handle); }
 
 DType Tensor::dtype() const { return runtime::operation_of("dtype", *this).dtype; }
+Device Tensor::device() const { return Handles::node("device", *this).context->device; }
 Shape Tensor::shape() const { return runtime::operation_of("shape", *this).shape; }
 std::size_t Tensor::ndim() const { return runtime::operation_of("ndim", *this).shape.size(); }
 std::int64_t Tensor::size() const {
@@ -55,18 +75,32 @@ Tensor Tensor::readable(const char* caller, DType as) const {
 void Tensor::copy_out(void* destination) const {
   const auto bytes = static_cast<std::size_t>(ir::byte_count(node_->operation));
   if (bytes == 0) return;
-  // An overwrite on another thread moves the value first, and then waits for this count.
-  ++node_->readers;
-  node_->context->engine.backend->copy_to_host(destination,
-                                               node_->current()->storage.placement.data, bytes);
-  --node_->readers;
+  const Reader reader(*node_);
+  runtime::context_beside(*node_).queue->copy_to_host(destination, place_for_reading(*node_).data,
+                                                      bytes);
 }
 
 MemoryView Tensor::memory() const {
   Node& node = Handles::node("memory", *this);
   evaluate_for_reading(node);
-  const ir::Placement& placement = node.current()->storage.placement;
+  const ir::Placement& placement = place_for_reading(node);
   return {placement.data, node.operation.dtype, node.operation.shape, placement.strides};
+}
+
+Tensor Tensor::to_device(Device device) const {
+  const Node& node = Handles::node("to_device", *this);
+  if (device == node.context->device) return *this;
+  runtime::ContextState& there = runtime::current_context(node.context->engine, device);
+  const ir::Operation input = ir::leaf("to_device", ir::Op::input, shape(), dtype());
+  if (node.context->device == Device::cpu()) {
+    const Tensor ready = readable("to_device", dtype());
+    const Reader reader(*ready.node_);
+    return runtime::record_copy(there, input, place_for_reading(*ready.node_).data);
+  }
+  if (device != Device::cpu()) return to_device(Device::cpu()).to_device(device);
+  runtime::Storage storage = runtime::allocate(*there.queue, input.shape, input.dtype);
+  readable("to_device", dtype()).copy_out(storage.placement.data);
+  return runtime::record_input(there, input, std::move(storage));
 }
 
 }  // namespace kfuse

@@ -1,13 +1,29 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-file(GLOB sources CONFIGURE_DEPENDS support/*.cpp cache/*.cpp ir/*.cpp jit/*.cpp fusion/*.cpp runtime/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp cache/*.cpp ir/*.cpp jit/*.cpp jit/cuda/*.cpp fusion/*.cpp runtime/*.cpp)
 file(GLOB interpreter CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ir/interpreter*.cpp)
 add_executable(kfuse_tests ${sources} ${interpreter})
 target_link_libraries(kfuse_tests PRIVATE kfuse_objects kfuse_workloads GTest::gmock GTest::gtest_main
   nlohmann_json::nlohmann_json)
 # The tests spend their time in the library and the interpreter, and compile twice as fast this way.
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(jit/cuda/occupancy_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+# The library needs none of these. Its tests need them for the stand-in driver, and for the toolkit's
+# occupancy calculator, which is the oracle for ours.
+set(toolkit HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda ${PROJECT_SOURCE_DIR}/build/cuda/nvidia/cu13)
+find_path(KFUSE_CUDA_INCLUDE_DIR cuda_occupancy.h ${toolkit} PATH_SUFFIXES include)
+find_path(KFUSE_NVRTC_INCLUDE_DIR nvrtc.h ${toolkit} PATH_SUFFIXES include)
+find_library(KFUSE_NVRTC_LIBRARY NAMES nvrtc libnvrtc.so.13 libnvrtc.so.12 ${toolkit} PATH_SUFFIXES lib64 lib)
+if(KFUSE_CUDA_INCLUDE_DIR AND KFUSE_NVRTC_INCLUDE_DIR AND KFUSE_NVRTC_LIBRARY)
+  add_subdirectory(stand_in)
+  add_dependencies(kfuse_tests kfuse_stand_in)
+  target_include_directories(kfuse_tests SYSTEM PRIVATE ${KFUSE_CUDA_INCLUDE_DIR})
+  target_compile_definitions(kfuse_tests PRIVATE KFUSE_STAND_IN="$<TARGET_FILE:kfuse_stand_in>")
+else()
+  message(WARNING "NVRTC or the CUDA headers were not found, so the CUDA tests will be skipped")
+endif()
 gtest_discover_tests(kfuse_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
@@ -16,6 +32,9 @@ set(here ${CMAKE_CURRENT_SOURCE_DIR})
 add_test(NAME Layering COMMAND ${python} ${here}/layering_test.py)
 add_test(NAME InstalledPackage COMMAND ${python} ${here}/install/install_test.py ${PROJECT_BINARY_DIR})
 add_test(NAME Gpt2Example COMMAND ${python} ${here}/examples/gpt2_test.py $<TARGET_FILE:kfuse_gpt2>)
+if(TARGET kfuse_stand_in)
+  add_test(NAME GpuBundle COMMAND ${python} ${here}/tools/gpu_bundle_test.py ${PROJECT_BINARY_DIR} $<TARGET_FILE:kfuse_stand_in>)
+endif()
 add_test(NAME Demo COMMAND kfuse_demo)
 add_test(NAME UlpSample COMMAND kfuse_ulp_sweep 1021)
 add_test(NAME BenchmarkChecksItsResults COMMAND kfuse_bench --benchmark_filter=tiny)

@@ -26,11 +26,13 @@ class EngineState;
 struct ContextState;
 }  // namespace runtime
 
-/// A list of pending ops. Each thread has one already; make another for work that moves between
-/// threads, or that shares a thread with other work. Copies refer to the same context.
+/// A device, a stream, and a list of pending ops. Each thread has one per device already; make
+/// another for a stream, for work that moves between threads, or for work that shares a thread with
+/// other work. Copies refer to the same context.
 class KFUSE_API Context {
  public:
-  /// While it lives, this thread records the engine's ops into the context.
+  /// While it lives, this thread makes the engine's new tensors on the context's device, and
+  /// records that device's ops into the context.
   class KFUSE_API Scope {
    public:
     explicit Scope(const Context& context);
@@ -42,6 +44,7 @@ class KFUSE_API Context {
     std::shared_ptr<runtime::ContextState> state_;
   };
 
+  [[nodiscard]] Device device() const;
   /// Ops recorded here that have not run.
   [[nodiscard]] std::int64_t pending_ops() const;
 
@@ -89,6 +92,7 @@ class KFUSE_API Engine {
   using Release = std::function<void()>;
 
   Engine() : Engine(FusionConfig{}) {}
+  /// Throws, with the cause, if `options.device` cannot be had.
   explicit Engine(const FusionConfig& config, EngineOptions options = {});
   // No moves are declared, so no Engine is ever left empty.
   Engine(const Engine&) = default;
@@ -121,8 +125,8 @@ class KFUSE_API Engine {
   /// Copies row-major elements whose dtype is known only at run time.
   [[nodiscard]] Tensor tensor(const void* data, DType dtype, const Shape& shape) const;
 
-  /// Uses the host's memory without copying it. No strides means row-major. Const memory cannot be
-  /// a destination of `eval_into`. If this throws, `release` is not called.
+  /// Uses the host's memory, on the current device, without copying it. No strides means row-major.
+  /// Const memory cannot be a destination of `eval_into`. If this throws, `release` is not called.
   template <class T>
     requires Element<std::remove_const_t<T>>
   [[nodiscard]] Tensor borrow(T* data, const Shape& shape, const Strides& strides = {},
@@ -160,11 +164,12 @@ class KFUSE_API Engine {
   void eval_into(Tensor&& destination, Tensor value) const;
 
   /// Call before changing or freeing borrowed memory: finishes all work, on any thread, that reads
-  /// it.
+  /// it. On a GPU, that work is put before what is queued next on this context's stream.
   void settle(const void* data, std::size_t bytes) const;
   void settle(const Tensor& borrowed) const;
 
-  /// Runs this context's pending ops, waits for them, and reports any bad index.
+  /// Runs the pending ops of this thread's context on each device, waits for them, and reports any
+  /// bad index.
   void synchronize() const;
 
   /// The kernels that `eval(tensors)` would run, and why fusion stopped where it did. It runs and
@@ -195,7 +200,11 @@ class KFUSE_API Engine {
 
   /// The context that this thread records into.
   [[nodiscard]] Context context() const;
+  [[nodiscard]] Context context(Device device) const;
   [[nodiscard]] Context make_context() const;
+  /// `stream` is a CUstream or cudaStream_t of the device's primary context, or null for the
+  /// default stream. It must outlive the Context and its copies.
+  [[nodiscard]] Context make_context(Device device, void* stream = nullptr) const;
 
  private:
   friend struct runtime::Handles;

@@ -19,6 +19,7 @@ enum class ErrorCode : std::uint8_t {
   compilation_failed,
   callback_failed,  ///< Host code threw. `std::rethrow_if_nested` gives what it threw.
   device_unavailable,
+  device_failed,  ///< The driver reported an error. After a fault in a kernel, it goes on doing so.
   io_failed,
   internal,  ///< A fault in kfuse, not in its input.
 };

@@ -2,7 +2,9 @@
 
 // What a host lends to an engine: threads, memory, and the ops that it computes itself.
 
+#include <kfuse/device.hpp>
 #include <kfuse/dtype.hpp>
+#include <kfuse/occupancy.hpp>
 #include <kfuse/shape.hpp>
 
 #include <cstddef>
@@ -29,16 +31,36 @@ struct Allocator {
   std::function<void(void* memory, std::size_t bytes)> deallocate = nullptr;
 };
 
+/// The host's GPU memory, which is in order with a stream: what `allocate` gives must be free for
+/// work queued there from now on, and what `deallocate` gets may be in use by work queued so far.
+struct CudaAllocator {
+  /// Gives memory that is aligned to 16 bytes. Fails by returning null or by throwing.
+  std::function<void*(std::size_t bytes, int device, void* stream)> allocate = nullptr;
+  /// Must not throw. The stream may be another than the one that the memory was allocated on.
+  std::function<void(void* memory, std::size_t bytes, int device, void* stream)> deallocate =
+      nullptr;
+};
+
+struct CudaOptions {
+  cuda::LaunchHeuristics heuristics = {};
+  /// If set, it serves all GPU memory, and the engine keeps no pool there.
+  CudaAllocator allocator = {};
+};
+
 /// What is fixed for the life of an Engine.
 struct EngineOptions {
   /// Threads of the engine's own. 0 means `KFUSE_NUM_THREADS`, or else every core.
   int threads = 0;
-  /// The most freed memory that the engine's own pool keeps for reuse.
+  /// The most freed memory that the engine's own pool keeps for reuse, on each device.
   std::size_t pool_max_bytes = std::size_t{1} << 30;
   /// If set, it runs all parallel work, and the engine starts no thread.
   ParallelFor parallel_for = {};
-  /// If set, it serves all tensors and scratch space, and the engine keeps no pool.
+  /// If set, it serves all tensors and scratch space on the CPU, and the engine keeps no pool
+  /// there.
   Allocator allocator = {};
+  /// Where new tensors are made, outside any Context::Scope.
+  Device device = {};
+  CudaOptions cuda = {};
 };
 
 /// Where a tensor's elements lie: element (i, j) is at `data + i * strides[0] + j * strides[1]`.
@@ -63,13 +85,15 @@ struct MemoryView {
 struct ExternalCall {
   std::span<const MemoryView> inputs;
   std::span<const MemoryView> outputs;  ///< Always contiguous.
-  void* stream = nullptr;               ///< The device's stream; null on the CPU.
+  void* stream = nullptr;               ///< The CUstream to queue work on; null is the default one.
 };
 
 /// An op that stays with the host, such as a matmul: a name and one function per device.
 struct ExternalOp {
   std::string name;
   std::function<void(const ExternalCall&)> cpu = nullptr;
+  /// Called with the device's primary context current. It need not wait for what it queues.
+  std::function<void(const ExternalCall&)> cuda = nullptr;
 };
 
 }  // namespace kfuse

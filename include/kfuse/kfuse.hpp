@@ -3,10 +3,13 @@
 // The whole public API.
 
 #include <kfuse/config.hpp>
+#include <kfuse/cuda.hpp>
+#include <kfuse/device.hpp>
 #include <kfuse/dtype.hpp>
 #include <kfuse/engine.hpp>
 #include <kfuse/error.hpp>
 #include <kfuse/host.hpp>
+#include <kfuse/occupancy.hpp>
 #include <kfuse/ops.hpp>
 #include <kfuse/scalar.hpp>
 #include <kfuse/shape.hpp>

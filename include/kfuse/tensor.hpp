@@ -36,6 +36,7 @@ class KFUSE_API Tensor {
 
   [[nodiscard]] bool defined() const noexcept { return node_ != nullptr; }
   [[nodiscard]] DType dtype() const;
+  [[nodiscard]] Device device() const;
   [[nodiscard]] Shape shape() const;
   [[nodiscard]] std::size_t ndim() const;
   /// The number of elements.
@@ -70,8 +71,12 @@ class KFUSE_API Tensor {
   }
 
   /// Evaluates, and gives the elements where they lie, with any strides, to be read. The view is
-  /// good while this tensor lives and nothing writes to that memory.
+  /// good while this tensor lives and nothing writes to that memory. On a GPU, it is ready for work
+  /// that is queued from now on on the current context's stream.
   [[nodiscard]] MemoryView memory() const;
+
+  /// Evaluates, and copies the value to another device. On its own device, it is this tensor.
+  [[nodiscard]] Tensor to_device(Device device) const;
 
  private:
   friend struct runtime::Handles;

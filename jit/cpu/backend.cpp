@@ -7,26 +7,60 @@
 namespace kfuse::jit::cpu {
 namespace {
 
-class CpuBackend final : public Backend {
+class Borrowed final : public Buffer {
  public:
-  CpuBackend(EngineOptions options, Target target)
-      : compiler_(std::move(target)),
-        memory_(std::move(options.allocator), options.pool_max_bytes),
-        threads_(options.threads, std::move(options.parallel_for)) {}
+  using Buffer::Buffer;
+  ~Borrowed() override {
+    if (release) release();
+  }
+};
+
+/// Does everything at once, so it has no state of its own.
+class CpuQueue final : public Queue {
+ public:
+  CpuQueue(Compiler& compiler, Memory& memory, Threads& threads)
+      : compiler_(compiler), memory_(memory), threads_(threads) {}
 
   std::shared_ptr<Buffer> allocate(std::size_t bytes) override { return memory_.allocate(bytes); }
+  std::shared_ptr<Buffer> borrow(std::byte* data, std::size_t bytes, DType /*dtype*/) override {
+    return std::make_shared<Borrowed>(data, bytes);
+  }
   void copy_from_host(std::byte* destination, const void* source, std::size_t bytes) override {
     std::memcpy(destination, source, bytes);
   }
   void copy_to_host(void* destination, const std::byte* source, std::size_t bytes) override {
     std::memcpy(destination, source, bytes);
   }
-  [[nodiscard]] std::size_t pool_bytes() const override { return memory_.idle_bytes(); }
-  void trim() override { memory_.trim(); }
-
   std::unique_ptr<Launch> make_launch() override {
     return std::make_unique<CpuLaunch>(compiler_, memory_, threads_);
   }
+
+ private:
+  Compiler& compiler_;
+  Memory& memory_;
+  Threads& threads_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const EngineOptions& options, Target target)
+      : compiler_(std::move(target)),
+        memory_(options.allocator, options.pool_max_bytes),
+        threads_(options.threads, options.parallel_for) {}
+
+  std::unique_ptr<Queue> make_queue(bool /*movable*/) override {
+    return std::make_unique<CpuQueue>(compiler_, memory_, threads_);
+  }
+  [[nodiscard]] Describe describer() const override {
+    return [](const ir::Kernel& kernel, const ir::Arguments& arguments) {
+      Schedule schedule;
+      Geometry geometry;
+      choose_schedule(kernel, arguments, schedule, geometry);
+      return std::vector{"schedule: " + describe(schedule, geometry)};
+    };
+  }
+  [[nodiscard]] std::size_t pool_bytes() const override { return memory_.idle_bytes(); }
+  void trim() override { memory_.trim(); }
 
  private:
   Compiler compiler_;
@@ -36,8 +70,8 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(EngineOptions options, Target target) {
-  return std::make_unique<CpuBackend>(std::move(options), std::move(target));
+std::unique_ptr<Backend> make_backend(const EngineOptions& options, Target target) {
+  return std::make_unique<CpuBackend>(options, std::move(target));
 }
 
 }  // namespace kfuse::jit::cpu

@@ -9,6 +9,6 @@
 
 namespace kfuse::jit::cpu {
 
-std::unique_ptr<Backend> make_backend(EngineOptions options, Target target = host_target());
+std::unique_ptr<Backend> make_backend(const EngineOptions& options, Target target = host_target());
 
 }  // namespace kfuse::jit::cpu

@@ -32,13 +32,12 @@ void CpuLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& argument
 }
 
 void CpuLaunch::append_key(std::string& key) const {
+  key += "cpu";
   key += static_cast<char>(schedule_.nest);
   key += static_cast<char>(schedule_.fold_rank);
   key += static_cast<char>(schedule_.bypass_cache);
   key.append(reinterpret_cast<const char*>(schedule_.walks.data()), schedule_.walks.size());
 }
-
-std::string CpuLaunch::describe() const { return cpu::describe(schedule_, geometry_); }
 
 std::shared_ptr<const Code> CpuLaunch::compile(Listings* listings) const {
   return load_object(compiler_.compile(*kernel_, schedule_, listings));

@@ -17,7 +17,6 @@ class CpuLaunch final : public Launch {
 
   void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) override;
   void append_key(std::string& key) const override;
-  [[nodiscard]] std::string describe() const override;
   [[nodiscard]] std::shared_ptr<const Code> compile(Listings* listings) const override;
   void load(std::shared_ptr<const Code> code) override;
   void run(ir::IndexFault& fault) override;

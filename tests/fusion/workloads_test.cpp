@@ -8,14 +8,8 @@ namespace {
 
 using bench::Workload;
 
-std::vector<Workload> all_workloads() {
-  std::vector<Workload> all = bench::core_workloads();
-  std::ranges::copy(bench::wider_workloads(), std::back_inserter(all));
-  return all;
-}
-
 TEST_P(OnEveryBackend, EveryWorkloadIsOneKernelWithTheRightValues) {
-  for (const Workload& workload : all_workloads()) {
+  for (const Workload& workload : bench::all_workloads()) {
     SCOPED_TRACE(workload.name);
     engine.set_config(FusionConfig{}.with_max_fusion_ops(workload.max_fusion_ops));
     const Tensors made =

@@ -10,15 +10,21 @@ namespace {
 struct Case {
   Shape shape;
   std::int64_t axis;
-  const char* schedule;
+  std::string on_cpu;
+  std::string on_gpu;
 };
 
 const std::vector<Case> cases = {
-    {{5, 4}, -1, "schedule: resident row"},    {{3, 77}, -1, "schedule: resident row"},
-    {{2, 2500}, -1, "schedule: resident row"}, {{1, 70001}, -1, "schedule: split streamed row"},
-    {{37, 45}, 0, "schedule: column"},         {{3, 9, 1100}, 1, "schedule: column"},
-    {{100, 3}, -1, "schedule: column"},        {{1500, 33}, 0, "schedule: split column"},
-    {{6, 1}, -1, "schedule: pointwise"},
+    {{5, 4}, -1, "resident row", "resident row, 32 rows per warp"},
+    {{3, 77}, -1, "resident row", "resident row, 2 rows per warp"},
+    {{5, 500}, -1, "resident row", "resident row, a warp per row"},
+    {{2, 2500}, -1, "resident row", "resident row, a block per row"},
+    {{1, 70001}, -1, "split streamed row", "split streamed row"},
+    {{37, 45}, 0, "column", "column"},
+    {{3, 7, 1100}, 1, "column", "column"},
+    {{100, 3}, -1, "column", "resident row, 8 rows per warp"},
+    {{1500, 33}, 0, "split column", "split column"},
+    {{6, 1}, -1, "pointwise", "pointwise"},
 };
 
 TEST_P(OnEveryBackend, SoftmaxIsRightOnEverySchedule) {
@@ -28,7 +34,7 @@ TEST_P(OnEveryBackend, SoftmaxIsRightOnEverySchedule) {
       const Tensor x = i.random(each.shape) * 2;
       return Tensors{softmax(x, each.axis), max(x, each.axis)};
     };
-    EXPECT_THAT(explain(program), HasSubstr(each.schedule));
+    EXPECT_THAT(explain(program), HasSubstr("schedule: " + (on_gpu() ? each.on_gpu : each.on_cpu)));
     // x - max is rounded, which exp turns into a relative error of that size.
     EXPECT_EQ(check(program, {24}).kernel_launches, 1);
   }
@@ -92,8 +98,14 @@ TEST_P(OnEveryBackend, AxesThatAreNotNeighboursReduceInOneKernel) {
   const auto batch_statistics = [](Inputs& i) {
     return Tensors{var(i.random({40, 2, 1700}), {0, 2})};
   };
-  EXPECT_THAT(explain(batch_statistics), HasSubstr("split streamed row"));
+  EXPECT_THAT(explain(batch_statistics),
+              HasSubstr(on_gpu() ? "streamed row" : "split streamed row"));
   check(batch_statistics, {8});
+  const auto of_a_window = [](Inputs& i) {
+    return Tensors{var(slice(i.random({40, 1800}), {{}, {.stop = 1701}}))};
+  };
+  EXPECT_THAT(explain(of_a_window), HasSubstr("split streamed row"));
+  check(of_a_window, {8});
 }
 
 TEST_P(OnEveryBackend, TransposedOperandsGoThroughTiles) {
@@ -118,7 +130,7 @@ TEST_P(OnEveryBackend, RowsOfTransposedOperandsGoThroughTilesToo) {
       const Tensor y = x + permute_dims(i.random({shape[1], shape[0]}), {1, 0});
       return Tensors{softmax(y), sum(y * x, 1)};
     };
-    EXPECT_THAT(explain(program), HasSubstr("tiled resident row"));
+    EXPECT_THAT(explain(program), HasSubstr(on_gpu() ? "resident row" : "tiled resident row"));
     EXPECT_EQ(check(program, {16, 0.1}).kernel_launches, 1);
   }
 }

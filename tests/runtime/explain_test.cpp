@@ -1,3 +1,4 @@
+#include "tests/support/scoped.hpp"
 #include "tests/support/support.hpp"
 
 #include <cstdlib>
@@ -7,19 +8,6 @@
 
 namespace kfuse::test {
 namespace {
-
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const std::string& value) : name_(name) {
-    setenv(name, value.c_str(), 1);
-  }
-  ScopedVariable(const ScopedVariable&) = delete;
-  ScopedVariable& operator=(const ScopedVariable&) = delete;
-  ~ScopedVariable() { unsetenv(name_); }
-
- private:
-  const char* name_;
-};
 
 TEST_F(OnTheHost, ExplainGivesEachKernelAndWhyFusionStopped) {
   const Tensor y = sum(softmax(in.random({8, 100}) * 0.5), 0);
@@ -52,8 +40,8 @@ TEST_F(OnTheHost, ThePictureHasOneClusterPerKernel) {
 }
 
 TEST(Environment, DumpDirGetsPlansIrAndAssembly) {
-  std::string folder = testing::TempDir() + "kfuse-XXXXXX";
-  ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  const TemporaryFolder temporary;
+  const std::string folder = temporary.path;
   const ScopedVariable variable("KFUSE_DUMP_DIR", folder + "/new");
   const Engine engine;
   const Tensor x = engine.tensor(std::vector<float>{1, 2});

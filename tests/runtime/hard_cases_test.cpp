@@ -199,6 +199,14 @@ TEST_P(HardCase, Unfused) {
     expect_right(make_engine(machine, FusionConfig::disabled()));
 }
 
+TEST_P(HardCase, OnTheGpu) {
+  need_gpu();
+  if (why_no_gpu() != nullptr) return;
+  const FaultWatch watch;
+  expect_right(make_engine(Machine::cuda));
+  expect_right(make_engine(Machine::cuda, FusionConfig::disabled()));
+}
+
 INSTANTIATE_TEST_SUITE_P(, HardCase, testing::ValuesIn(cases),
                          [](const auto& each) { return each.param.name; });
 

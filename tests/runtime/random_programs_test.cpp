@@ -238,11 +238,13 @@ class RandomProgram {
 
 TEST_P(OnEveryBackend, RandomProgramsMatchTheInterpreter) {
   const char* asked = std::getenv("KFUSE_TEST_PROGRAMS");
-  const auto count = static_cast<unsigned>(asked != nullptr ? std::stoul(asked) : 120);
-  const Engine oracle = make_engine(GetParam(), FusionConfig{}.with_max_pending_ops(INT64_MAX));
+  const auto count = static_cast<unsigned>(asked != nullptr ? std::stoul(asked)
+                                           : on_gpu()       ? 25
+                                                            : 120);
+  const Engine oracle = make_engine(Machine::host, FusionConfig{}.with_max_pending_ops(INT64_MAX));
   // One engine runs them all, so that two programs which wrongly share a cache key would show.
   for (unsigned i = 0; i < count && !HasFailure(); ++i) {
-    const unsigned seed = 3 * i + static_cast<unsigned>(GetParam());
+    const unsigned seed = 4 * i + static_cast<unsigned>(GetParam());
     SCOPED_TRACE("seed " + std::to_string(seed));
     EXPECT_NO_THROW(RandomProgram(engine, oracle, seed).run());
   }

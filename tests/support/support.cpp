@@ -65,11 +65,21 @@ double last_place(DType dtype, double value) {
   return std::ldexp(1.0, std::max(value == 0 ? lowest : std::ilogb(value), lowest) - bits);
 }
 
-std::string machine_name(const testing::TestParamInfo<Machine>& machine) {
-  return std::array{"host", "baseline", "wide"}.at(machine.index);
+/// The bytes that a tensor on a GPU lies in, and where element 0 is among them. It runs no kernel.
+std::pair<std::vector<std::byte>, std::size_t> fetch(const Tensor& tensor, const MemoryView& view) {
+  auto* data = static_cast<std::byte*>(view.data);
+  const ir::Region region(view.shape, view.dtype, {data, view.strides});
+  std::vector<std::byte> bytes(region.end - region.begin);
+  const std::size_t lead = region.first - region.begin;
+  runtime::context_beside("", tensor).queue->copy_to_host(bytes.data(), data - lead, bytes.size());
+  return {std::move(bytes), lead};
 }
 
 }  // namespace
+
+std::string name_of(Machine machine) {
+  return std::array{"host", "baseline", "wide", "cuda"}.at(static_cast<std::size_t>(machine));
+}
 
 Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions options) {
   jit::cpu::Target target = jit::cpu::host_target();
@@ -78,13 +88,18 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
     target = target.isa == jit::cpu::Isa::neon ? jit::cpu::Target{"generic", "", target.isa}
                                                : jit::cpu::Target{"x86-64"};
   }
+  if (machine == Machine::cuda && why_no_gpu() == nullptr) options.device = Device::cuda();
+  const runtime::Environment given = runtime::read_environment();
   return runtime::Handles::engine(std::make_shared<runtime::EngineState>(
-      config, runtime::Environment{}, jit::cpu::make_backend(std::move(options), target)));
+      config, runtime::Environment{.cuda_driver = given.cuda_driver, .nvrtc = given.nvrtc}, options,
+      jit::cpu::make_backend(options, target)));
 }
 
 Tensor guarded(const Engine& engine, const Shape& shape, DType dtype, bool guard_the_end) {
   const auto page = static_cast<std::size_t>(getpagesize());
   const std::size_t bytes = static_cast<std::size_t>(ir::element_count(shape)) * size_of(dtype);
+  if (engine.context().device() != Device::cpu())
+    return engine.tensor(std::vector<std::byte>(bytes).data(), dtype, shape);
   const std::size_t usable = (bytes + page - 1) / page * page;
   auto* mapping = static_cast<std::byte*>(
       mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -94,11 +109,13 @@ Tensor guarded(const Engine& engine, const Shape& shape, DType dtype, bool guard
 }
 
 Tensor Inputs::values(const std::vector<double>& numbers, const Shape& shape, DType dtype) {
+  std::vector<std::byte> bytes(static_cast<std::size_t>(ir::element_count(shape)) * size_of(dtype));
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    write_element(dtype, &bytes.at(i * size_of(dtype)), numbers[i]);
+  if (engine.context().device() != Device::cpu()) return engine.tensor(bytes.data(), dtype, shape);
   guard_the_end_ = !guard_the_end_;
   Tensor tensor = guarded(engine, shape, dtype, guard_the_end_);
-  auto* data = static_cast<std::byte*>(tensor.memory().data);
-  for (std::size_t i = 0; i < numbers.size(); ++i)
-    write_element(dtype, data + i * size_of(dtype), numbers[i]);
+  std::ranges::copy(bytes, static_cast<std::byte*>(tensor.memory().data));
   return lazy_ ? runtime::record_contiguous(std::move(tensor)) : tensor;
 }
 
@@ -111,7 +128,12 @@ Tensor Inputs::random(const Shape& shape, DType dtype) {
 }
 
 Contents read(const Tensor& tensor) {
-  const MemoryView view = tensor.memory();
+  MemoryView view = tensor.memory();
+  std::pair<std::vector<std::byte>, std::size_t> fetched;
+  if (tensor.device() != Device::cpu() && tensor.size() > 0) {
+    fetched = fetch(tensor, view);
+    view.data = &fetched.first[fetched.second];
+  }
   ir::Numbers elements;
   for (std::int64_t flat = 0, count = tensor.size(); flat < count; ++flat) {
     std::int64_t offset = 0;
@@ -144,9 +166,14 @@ std::vector<Contents> interpret(const Tensors& tensors) {
     runtime::extract_when_free(context, lock, subgraph, targets, false);
   }
   std::vector<const std::byte*> addresses;
-  addresses.reserve(subgraph.entries.size());
-  for (const runtime::Entry& entry : subgraph.entries)
+  std::vector<std::vector<std::byte>> fetched;
+  for (const runtime::Entry& entry : subgraph.entries) {
     addresses.push_back(entry.node->storage.placement.data);
+    if (entry.node->context->device == Device::cpu() || addresses.back() == nullptr) continue;
+    const Tensor input = runtime::Handles::share(*entry.node);
+    auto [bytes, lead] = fetch(input, input.memory());
+    addresses.back() = &fetched.emplace_back(std::move(bytes))[lead];
+  }
   const std::vector<ir::Numbers> values = ir::interpret(subgraph.graph, addresses);
   std::vector<Contents> results;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -189,7 +216,7 @@ Checked::Checked(Machine machine)
     : engine(make_engine(machine)),
       unfused(make_engine(machine, FusionConfig::disabled())),
       in(engine),
-      oracle_(make_engine(machine, FusionConfig{}.with_max_pending_ops(INT64_MAX))) {}
+      oracle_(make_engine(Machine::host, FusionConfig{}.with_max_pending_ops(INT64_MAX))) {}
 
 FusionStatsSnapshot Checked::check(const Program& program, Tolerance tolerance, bool bit_for_bit) {
   Inputs for_oracle(oracle_, true);
@@ -248,8 +275,7 @@ EngineOptions CountingAllocator::options() {
   return {.allocator = {allocate, deallocate}};
 }
 
-INSTANTIATE_TEST_SUITE_P(, OnEveryBackend,
-                         testing::Values(Machine::host, Machine::baseline, Machine::wide),
-                         machine_name);
+INSTANTIATE_TEST_SUITE_P(, OnEveryBackend, all_machines,
+                         [](const auto& each) { return name_of(each.param); });
 
 }  // namespace kfuse::test

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "tests/support/gpu.hpp"
+
 #include <kfuse/kfuse.hpp>
 
 #include <gmock/gmock.h>
@@ -31,11 +33,18 @@ enum class Machine : std::uint8_t {
   host,
   baseline,  ///< The architecture's oldest instruction set.
   wide,      ///< Sixteen lanes, as with AVX-512.
+  cuda,      ///< See gpu.hpp.
 };
 
+std::string name_of(Machine machine);
+inline const auto all_machines =
+    testing::Values(Machine::host, Machine::baseline, Machine::wide, Machine::cuda);
+
+/// If there is no GPU, an engine for one is on the CPU, and its test must call `need_gpu`.
 Engine make_engine(Machine machine, const FusionConfig& config = {}, EngineOptions options = {});
 
-/// Memory with an unmapped page against one end, since generated code is not instrumented.
+/// Memory with an unmapped page against one end, since generated code is not instrumented. On a
+/// GPU it is an allocation of its own, whose ends the stand-in or compute-sanitizer watches.
 Tensor guarded(const Engine& engine, const Shape& shape, DType dtype, bool guard_the_end);
 
 /// Makes a program's inputs: the same ones whichever engine it is given.
@@ -87,7 +96,7 @@ testing::AssertionResult agree(const Contents& actual, const Contents& expected,
 using Program = std::function<Tensors(Inputs&)>;
 
 /// Checks programs fused and unfused against the interpreter.
-class Checked {
+class Checked : FaultWatch {
  public:
   explicit Checked(Machine machine = Machine::host);
 
@@ -109,6 +118,28 @@ class OnTheHost : public testing::Test, public Checked {};
 class OnEveryBackend : public testing::TestWithParam<Machine>, public Checked {
  public:
   OnEveryBackend() : Checked(GetParam()) {}
+
+ protected:
+  void SetUp() override {
+    if (on_gpu()) need_gpu();
+  }
+  [[nodiscard]] static bool on_gpu() { return GetParam() == Machine::cuda; }
+};
+
+class OnTheGpu : public testing::Test, public Checked {
+ public:
+  OnTheGpu() : Checked(Machine::cuda) {}
+
+ protected:
+  void SetUp() override { need_gpu(); }
+};
+
+/// For what only the stand-in can show.
+class OnTheStandIn : public OnTheGpu {
+ protected:
+  void SetUp() override { need_stand_in(); }
+
+  stand_in::Controls* driver = stand_in_controls();
 };
 
 /// Whether `action` throws an Error with this code, whose message has all the `parts`.

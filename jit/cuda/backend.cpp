@@ -1,0 +1,70 @@
+#include "jit/cuda/backend.hpp"
+
+#include "jit/cuda/launch.hpp"
+
+#include <fmt/ranges.h>
+
+namespace kfuse::jit::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const Driver& driver, int index, const EngineOptions& options,
+              const std::filesystem::path& nvrtc)
+      : device_(driver, index, options, nvrtc) {}
+
+  std::unique_ptr<Queue> make_queue(bool movable) override {
+    Streams& streams = device_.streams;
+    return std::make_unique<CudaQueue>(device_, movable ? streams.add() : streams.default_stream());
+  }
+  [[nodiscard]] Describe describer() const override { return cuda::describer(device_.target); }
+  [[nodiscard]] std::size_t pool_bytes() const override { return device_.memory.idle_bytes(); }
+  void trim() override {
+    device_.memory.trim();
+    device_.streams.collect();
+  }
+
+ private:
+  DeviceState device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(int index, const EngineOptions& options,
+                                      const std::filesystem::path& driver,
+                                      const std::filesystem::path& nvrtc) {
+  return std::make_unique<CudaBackend>(Driver::load(driver), index, options, nvrtc);
+}
+
+std::vector<kfuse::cuda::DeviceProperties> list_devices(const std::filesystem::path& driver) {
+  return query_devices(Driver::load(driver));
+}
+
+kfuse::cuda::CompiledKernel inspect(const ir::Kernel& kernel, const ir::Arguments& arguments,
+                                    const Target& target) {
+  Schedule schedule;
+  Geometry geometry;
+  choose_schedule(kernel, arguments, target, schedule, geometry);
+  kfuse::cuda::CompiledKernel compiled = compile_kernel(kernel, schedule, target);
+  compiled.schedule = describe(schedule, geometry);
+  compiled.launch = target.optimizer.optimize(
+      {compiled.schedule, compiled.resources, geometry.work(0), geometry.block_threads});
+  return compiled;
+}
+
+Describe describer(const Target& target) {
+  return [target](const ir::Kernel& kernel, const ir::Arguments& arguments) {
+    const kfuse::cuda::CompiledKernel compiled = inspect(kernel, arguments, target);
+    const kfuse::cuda::LaunchConfig& launch = compiled.launch;
+    return std::vector{
+        "schedule: " + compiled.schedule,
+        fmt::format("on sm_{}: {} registers, {} bytes of shared memory, {} bytes spilled",
+                    target.device.architecture, compiled.resources.registers,
+                    compiled.resources.shared_bytes, compiled.spill_bytes),
+        fmt::format("launch: {} blocks of {} threads, expected occupancy {:.0f}%", launch.grid,
+                    launch.block, 100 * launch.expected_occupancy),
+        fmt::format("because: {}", fmt::join(launch.reasons, "; "))};
+  };
+}
+
+}  // namespace kfuse::jit::cuda

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "jit/cuda/residency.hpp"
+
+#include <optional>
+#include <vector>
+
+namespace kfuse::jit::cuda {
+
+/// The launch optimizer's search for one kernel. What does not depend on the work is done once, so
+/// that choosing is cheap enough for every launch.
+class BlockSearch {
+ public:
+  struct Choice {
+    int block = 0;
+    std::int64_t grid = 0;
+  };
+
+  /// All three must have passed their checks.
+  BlockSearch(const kfuse::cuda::DeviceProperties& device,
+              const kfuse::cuda::LaunchHeuristics& heuristics,
+              const kfuse::cuda::KernelResources& kernel);
+
+  /// See LaunchRequest. Null if no allowed block size can launch.
+  [[nodiscard]] std::optional<Choice> choose(std::int64_t items, int threads_per_item) const;
+
+ private:
+  struct Size {
+    int block;
+    int blocks_per_sm;
+    double occupancy;
+    double penalty;
+  };
+
+  kfuse::cuda::LaunchHeuristics heuristics_;
+  std::int64_t sm_count_;
+  std::vector<Size> sizes_;
+};
+
+}  // namespace kfuse::jit::cuda

@@ -1,0 +1,141 @@
+#include "jit/cuda/codegen/expressions.hpp"
+
+#include "ir/fail.hpp"
+#include "ir/types.hpp"
+
+namespace kfuse::jit::cuda {
+namespace {
+
+using ir::Op;
+
+// In the patterns, {0} to {2} are the operands, and {3} is the first one's type.
+
+/// The ops whose result is one of their operands, or otherwise needs no rounding. Null for the
+/// rest.
+const char* exact_pattern(Op op, DType operand) {
+  const bool real = ir::is_float(operand);
+  switch (op) {
+    case Op::minimum: return "kf::minimum({0}, {1})";
+    case Op::maximum: return "kf::maximum({0}, {1})";
+    case Op::clip: return "kf::minimum(kf::maximum({0}, {1}), {2})";
+    case Op::negative: return "kf::negative({0})";
+    case Op::abs: return "kf::magnitude({0})";
+    case Op::sign: return "{0} != {0} ? {0} : {3}(({0} > {3}(0)) - ({0} < {3}(0)))";
+    case Op::relu: return "{0} < {3}(0) ? {3}(0) : {0}";
+    case Op::floor: return real ? "floor({0})" : "{0}";
+    case Op::ceil: return real ? "ceil({0})" : "{0}";
+    case Op::trunc: return real ? "trunc({0})" : "{0}";
+    case Op::round: return real ? "rint({0})" : "{0}";
+    case Op::equal: return "{0} == {1}";
+    case Op::not_equal: return "{0} != {1}";
+    case Op::less: return "{0} < {1}";
+    case Op::less_equal: return "{0} <= {1}";
+    case Op::greater: return "{0} > {1}";
+    case Op::greater_equal: return "{0} >= {1}";
+    case Op::logical_and:
+    case Op::bitwise_and: return "{0} & {1}";
+    case Op::logical_or:
+    case Op::bitwise_or: return "{0} | {1}";
+    case Op::logical_xor:
+    case Op::bitwise_xor: return "{0} ^ {1}";
+    case Op::logical_not:
+    case Op::bitwise_invert: return operand == DType::bool_ ? "!{0}" : "~{0}";
+    case Op::bitwise_left_shift: return "kf::shift_left({0}, {1})";
+    case Op::bitwise_right_shift: return "kf::shift_right({0}, {1})";
+    case Op::isnan: return "{0} != {0}";
+    case Op::isinf: return real ? "fabs({0}) == kf::highest<{3}>()" : "false";
+    case Op::isfinite: return real ? "fabs({0}) < kf::highest<{3}>()" : "true";
+    case Op::where: return "{0} ? {1} : {2}";
+    default: return nullptr;
+  }
+}
+
+const char* inexact_pattern(Op op) {
+  switch (op) {
+    case Op::add: return "kf::wrapping({0}) + kf::wrapping({1})";
+    case Op::subtract: return "kf::wrapping({0}) - kf::wrapping({1})";
+    case Op::multiply: return "kf::wrapping({0}) * kf::wrapping({1})";
+    case Op::divide: return "{0} / {1}";
+    case Op::floor_divide: return "kf::floor_divide({0}, {1})";
+    case Op::remainder: return "kf::remainder_of({0}, {1})";
+    case Op::pow: return "kf::power({0}, {1})";
+    case Op::square: return "kf::wrapping({0}) * kf::wrapping({0})";
+    case Op::cube: return "kf::wrapping({0}) * kf::wrapping({0}) * kf::wrapping({0})";
+    case Op::reciprocal: return "1 / {0}";
+    case Op::sqrt: return "sqrt({0})";
+    case Op::rsqrt: return "1 / sqrt({0})";
+    case Op::exp:
+    case Op::exp_nonpositive: return "exp({0})";
+    case Op::expm1: return "expm1({0})";
+    case Op::log: return "log({0})";
+    case Op::log1p: return "log1p({0})";
+    case Op::sin: return "sin({0})";
+    case Op::cos: return "cos({0})";
+    case Op::tanh: return "tanh({0})";
+    case Op::erf: return "erf({0})";
+    case Op::sigmoid: return "1 / (1 + exp(-{0}))";
+    case Op::silu: return "{0} / (1 + exp(-{0}))";
+    case Op::gelu: return "kf::gelu({0})";
+    case Op::gelu_tanh: return "kf::gelu_tanh({0})";
+    case Op::softplus: return "kf::maximum({0}, {3}(0)) + log1p(exp(-fabs({0})))";
+    default: ir::internal_error(fmt::format("CUDA has no code for {}", ir::info(op).name));
+  }
+}
+
+std::string round_to(std::string_view value, DType dtype) {
+  if (!ir::is_half(dtype)) return std::string(value);
+  return fmt::format("kf::from_{0}(kf::to_{0}({1}))", name_of(dtype), value);
+}
+
+}  // namespace
+
+std::string_view memory_type(DType dtype) {
+  constexpr std::array types = {"u8", "u8", "i32", "i64", "u16", "u16", "float", "double"};
+  return types[static_cast<std::size_t>(dtype)];
+}
+
+std::string_view register_type(DType dtype) {
+  return dtype == DType::bool_ ? "bool" : memory_type(ir::compute_type(dtype));
+}
+
+std::string from_memory(std::string_view stored, DType dtype) {
+  return ir::is_half(dtype) ? fmt::format("kf::from_{}({})", name_of(dtype), stored)
+                            : std::string(stored);
+}
+
+std::string to_memory(std::string_view value, DType dtype) {
+  // The value has been rounded already.
+  if (dtype == DType::bfloat16) return fmt::format("__float_as_uint({}) >> 16", value);
+  return dtype == DType::float16 ? fmt::format("kf::to_float16({})", value) : std::string(value);
+}
+
+std::string from_word(std::string_view word, DType dtype) {
+  if (!ir::is_float(dtype)) return fmt::format("{}({})", memory_type(dtype), word);
+  return dtype == DType::float64 ? fmt::format("__longlong_as_double({})", word)
+                                 : fmt::format("__uint_as_float(u32({}))", word);
+}
+
+std::string cast(std::string_view value, DType from, DType to) {
+  if (ir::is_float(from) && ir::is_integer(to))
+    return fmt::format("kf::saturate<{}>({})", register_type(to), value);
+  if (ir::is_half(to) && (from == DType::float64 || ir::is_signed_integer(from)))
+    return round_to(fmt::format("kf::round_to_odd(double({}))", value), to);
+  return round_to(fmt::format("{}({})", register_type(to), value), to);
+}
+
+std::string elementwise(Op op, DType dtype, DType operand, const std::array<std::string, 3>& args) {
+  const char* exact = exact_pattern(op, operand);
+  const std::string text = fmt::format(fmt::runtime(exact != nullptr ? exact : inexact_pattern(op)),
+                                       args[0], args[1], args[2], register_type(operand));
+  return exact != nullptr ? text : round_to(text, dtype);
+}
+
+std::string reducer(Op op, DType dtype) {
+  const char* name = op == Op::sum    ? "Sum"
+                     : op == Op::prod ? "Prod"
+                     : op == Op::max  ? "Max"
+                                      : "Min";
+  return fmt::format("kf::{}<{}>", name, register_type(dtype));
+}
+
+}  // namespace kfuse::jit::cuda

@@ -1,0 +1,43 @@
+#include "jit/cuda/codegen/source.hpp"
+
+#include "jit/cuda/codegen/nests.hpp"
+#include "jit/cuda/parameters.hpp"
+
+namespace kfuse::jit::cuda {
+namespace {
+
+// The build wraps prelude.cuh in quotes.
+constexpr std::string_view prelude =
+#include "cuda_prelude.inc"
+    ;
+
+}  // namespace
+
+std::string write_source(const ir::Kernel& kernel, const Schedule& schedule) {
+  Writer out;
+  out.line("{}", prelude);
+  out.line("using index_t = u{0};\nusing offset_t = i{0};\n", schedule.wide ? 64 : 32);
+  out.line("struct Parameters {{\n{}}};\n", declare_parameters(kernel, schedule));
+  const std::string head =
+      fmt::format("extern \"C\" __global__ void {}{}(const Parameters a)",
+                  schedule.large_team ? "__launch_bounds__(1024) " : "", kernel_name);
+  out.block(head, [&] {
+    if (schedule.instrumented) out.line("const i64 started = clock64();");
+    out.line("const index_t thread = index_t(blockIdx.x) * blockDim.x + threadIdx.x;");
+    out.line("const index_t threads = index_t(gridDim.x) * blockDim.x;");
+    const Body body(out, kernel, schedule);
+    switch (schedule.nest) {
+      case Nest::pointwise: write_pointwise(body); break;
+      case Nest::tiled: write_tiled(body); break;
+      default: write_reduction(body);
+    }
+    if (!schedule.instrumented) return;
+    out.line("__syncwarp();");
+    out.line(
+        "if (thread % 32 == 0) a.spans[thread / 32] = WarpSpan{{kf::sm_id(), started, "
+        "clock64()}};");
+  });
+  return out.text();
+}
+
+}  // namespace kfuse::jit::cuda

@@ -1,0 +1,77 @@
+#include "jit/cuda/launch.hpp"
+
+#include "jit/cuda/parameters.hpp"
+
+namespace kfuse::jit::cuda {
+namespace {
+
+constexpr std::size_t max_parameter_bytes = 32764;
+
+}  // namespace
+
+void CudaLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) {
+  kernel_ = &kernel;
+  arguments_ = &arguments;
+  choose_schedule(kernel, arguments, queue_.device.target, schedule_, geometry_);
+  fill_parameters(kernel, arguments, schedule_, geometry_, words_);
+  if (8 * words_.size() <= max_parameter_bytes) return;
+  ir::fail(ErrorCode::compilation_failed,
+           "a kernel with {} operands of {} axes needs {} bytes of arguments, and CUDA allows {}. "
+           "Lower max_fusion_ops.",
+           kernel.accesses.size(), schedule_.rank(), 8 * words_.size(), max_parameter_bytes);
+}
+
+void CudaLaunch::append_key(std::string& key) const {
+  static_assert(std::has_unique_object_representations_v<Form>);
+  const Form& form = schedule_;
+  key += "gpu";
+  key.append(reinterpret_cast<const char*>(&queue_.device.gpu.index), sizeof(int));
+  key.append(reinterpret_cast<const char*>(&form), sizeof form);
+  key.append(reinterpret_cast<const char*>(schedule_.walks.data()), schedule_.walks.size());
+}
+
+std::shared_ptr<const Code> CudaLaunch::compile(Listings* listings) const {
+  require_usable_driver();
+  const kfuse::cuda::CompiledKernel compiled =
+      compile_kernel(*kernel_, schedule_, queue_.device.target);
+  if (listings != nullptr)
+    listings->insert(listings->end(), {{"cu", compiled.source}, {"ptx", compiled.ptx}});
+  return std::make_shared<const Module>(queue_.device, compiled);
+}
+
+void CudaLaunch::load(std::shared_ptr<const Code> code) {
+  module_ = std::static_pointer_cast<const Module>(std::move(code));
+  choices_[0] = module_->choose(geometry_, 0);
+  if (kernel_->has_checks)
+    words_[word::fault] = reinterpret_cast<std::intptr_t>(queue_.fault_address());
+  phases_ = 1;
+  if (!schedule_.split) return;
+  phases_ = 2 * kernel_->pass_count - (kernel_->ends_with_row_work ? 0 : 1);
+  choices_[1] = module_->choose(geometry_, 1);
+  const std::int64_t reductions =
+      std::ranges::count_if(kernel_->body, ir::reduces, &ir::Instruction::op);
+  const std::int64_t results =
+      std::max<std::int64_t>(reductions, 1) * geometry_.items * schedule_.item_width();
+  partials_ = queue_.allocate(static_cast<std::size_t>(8 * results * (geometry_.splits + 1)));
+  words_[word::partials] = reinterpret_cast<std::intptr_t>(partials_->data);
+}
+
+void CudaLaunch::run_phase(const Module& module, std::size_t phase, BlockSearch::Choice choice) {
+  words_[word::phase] = static_cast<std::int64_t>(phase);
+  words_[word::work] = geometry_.work(phase);
+  module.launch(choice, queue_.stream(), words_);
+  if (kernel_->has_checks) queue_.note_checks();
+}
+
+void CudaLaunch::run(ir::IndexFault& /*fault*/) {
+  const Gpu::Current current(queue_.device.gpu);
+  for (std::size_t phase = 0; phase < phases_; ++phase)
+    run_phase(*module_, phase, choices_[phase % 2]);
+}
+
+void CudaLaunch::clear() noexcept {
+  module_.reset();
+  partials_.reset();
+}
+
+}  // namespace kfuse::jit::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "jit/cuda/module.hpp"
+
+namespace kfuse::jit::cuda {
+
+class CudaLaunch final : public Launch {
+ public:
+  explicit CudaLaunch(CudaQueue& queue) : queue_(queue) {}
+
+  void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) override;
+  void append_key(std::string& key) const override;
+  [[nodiscard]] std::shared_ptr<const Code> compile(Listings* listings) const override;
+  void load(std::shared_ptr<const Code> code) override;
+  void run(ir::IndexFault& fault) override;
+  void clear() noexcept override;
+
+  /// See `cuda::measure`.
+  [[nodiscard]] kfuse::cuda::CompiledKernel measure(std::int64_t bytes_moved);
+
+ private:
+  void run_phase(const Module& module, std::size_t phase, BlockSearch::Choice choice);
+  [[nodiscard]] double measure_occupancy();
+
+  CudaQueue& queue_;
+  const ir::Kernel* kernel_ = nullptr;
+  const ir::Arguments* arguments_ = nullptr;
+  Schedule schedule_;
+  Geometry geometry_;
+
+  std::shared_ptr<const Module> module_;
+  std::shared_ptr<Buffer> partials_;  // Only for a split.
+  std::vector<std::int64_t> words_;
+  std::size_t phases_ = 1;
+  std::array<BlockSearch::Choice, 2> choices_;  // For even phases and for odd ones.
+};
+
+}  // namespace kfuse::jit::cuda

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "jit/backend.hpp"
+#include "jit/cuda/streams.hpp"
+
+#include <kfuse/host.hpp>
+
+#include <memory>
+
+namespace kfuse::jit::cuda {
+
+/// Every Buffer on a GPU is one of these.
+class DeviceBuffer : public Buffer {
+ public:
+  DeviceBuffer(std::byte* start, std::size_t size, Stream& first_user)
+      : Buffer(start, size), users{&first_user} {}
+
+  Users users;
+};
+
+/// The host's allocator if it has lent one, else a stream-ordered pool of the driver's.
+/// Thread-safe.
+class Memory {
+ public:
+  Memory(Gpu& gpu, Streams& streams, CudaAllocator host, std::size_t pool_max_bytes);
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory();
+
+  [[nodiscard]] std::shared_ptr<Buffer> allocate(std::size_t bytes, Stream& stream);
+  [[nodiscard]] std::shared_ptr<Buffer> borrow(std::byte* data, std::size_t bytes, DType dtype,
+                                               Stream& stream);
+
+  [[nodiscard]] std::size_t idle_bytes() const;
+  /// Returns idle memory beyond the pool's bound to the system.
+  void shrink() const { shrink_to(max_idle_bytes_); }
+  /// Waits for the default stream, and returns all that is idle.
+  void trim() const;
+
+  /// Two borrows may be of the same memory, so they are also ordered as if all were one.
+  Users all_borrowed;
+
+ private:
+  class Owned;
+  class Borrowed;
+
+  std::byte* take(std::size_t bytes, Handle stream);
+  void give_back(DeviceBuffer& buffer) noexcept;
+  [[nodiscard]] std::size_t pool_figure(int attribute) const;
+  void shrink_to(std::size_t idle) const;
+
+  Gpu& gpu_;
+  Streams& streams_;
+  CudaAllocator host_;
+  std::size_t max_idle_bytes_;
+  Handle pool_ = nullptr;
+};
+
+}  // namespace kfuse::jit::cuda

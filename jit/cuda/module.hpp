@@ -1,0 +1,36 @@
+#pragma once
+
+#include "jit/cuda/block_search.hpp"
+#include "jit/cuda/queue.hpp"
+#include "jit/cuda/schedule.hpp"
+
+namespace kfuse::jit::cuda {
+
+/// Fills in the source, the PTX, the cubin and the resources.
+kfuse::cuda::CompiledKernel compile_kernel(const ir::Kernel& kernel, const Schedule& schedule,
+                                           const Target& target);
+
+/// A kernel that is loaded on a device.
+class Module final : public Code {
+ public:
+  Module(DeviceState& device, const kfuse::cuda::CompiledKernel& compiled);
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  ~Module() override;
+
+  [[nodiscard]] std::size_t bytes() const override { return bytes_; }
+  /// The launch optimizer's choice, from the registers that this very code uses.
+  [[nodiscard]] BlockSearch::Choice choose(const Geometry& geometry, std::size_t phase) const;
+  /// The device's context must be current.
+  void launch(BlockSearch::Choice choice, Handle stream, std::vector<std::int64_t>& words) const;
+
+ private:
+  DeviceState& device_;
+  kfuse::cuda::KernelResources resources_;
+  BlockSearch search_;
+  std::size_t bytes_;
+  Handle module_ = nullptr;
+  Handle function_ = nullptr;
+};
+
+}  // namespace kfuse::jit::cuda

@@ -1,0 +1,302 @@
+#include "jit/cuda/schedule.hpp"
+
+#include "jit/cuda/residency.hpp"
+
+#include <bit>
+#include <cstdlib>
+
+namespace kfuse::jit::cuda {
+namespace {
+
+using ir::Op;
+using Dimension = Geometry::Dimension;
+
+// None of these has been tuned on a GPU. The register budgets are for elements alone, and are set
+// so that ptxas stays within 64 a thread, which is half occupancy, for the benchmark's workloads.
+constexpr int pointwise_registers = 16;
+constexpr int usual_registers = 24;
+constexpr int most_registers = 32;
+constexpr int usual_row_elements = 16;
+constexpr int usual_row_chunks = 8;  // Each has an address and a predicate too.
+constexpr int most_unroll = 4;
+constexpr std::int64_t costly_kernel = 200;  // It hides its own latency, and compiles slowly.
+constexpr int vector_bytes = 16;
+constexpr int sector_bytes = 32;
+constexpr int tile_threads = 128;
+constexpr int most_staged = 4;  // Their tiles fit in static shared memory at any dtype.
+constexpr std::int64_t busy_threads_per_sm = 1024;
+constexpr std::int64_t least_splits = 3;  // Fewer would not pay for the further launches.
+constexpr std::int64_t short_column = 8;
+
+int floor_power(std::int64_t n) {
+  return static_cast<int>(
+      std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(n, 1, 1 << 30))));
+}
+int ceil_power(std::int64_t n) { return floor_power(2 * n - 1); }
+
+std::int64_t unit_of(const ir::Access& access) {
+  return access.op == Op::index ? 1 : static_cast<std::int64_t>(size_of(access.dtype));
+}
+
+class Scheduler {
+ public:
+  Scheduler(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
+            Schedule& schedule, Geometry& geometry)
+      : kernel_(kernel),
+        arguments_(arguments),
+        schedule_(schedule),
+        geometry_(geometry),
+        dimensions_(geometry.dimensions),
+        busy_threads_(target.device.sm_count * busy_threads_per_sm),
+        max_block_(std::min(target.optimizer.heuristics().max_block_size,
+                            target.device.max_threads_per_block) /
+                   warp_size * warp_size) {}
+
+  void run() {
+    static_cast<Form&>(schedule_) = {};
+    geometry_.members = geometry_.items_per_block = 1;
+    geometry_.block_threads = 0;
+    geometry_.splits = 1;
+    sort_dimensions();
+    classify_walks();
+    if (schedule_.nest == Nest::pointwise) stage_transposed();
+    choose_width();
+    count_chunks();
+    switch (schedule_.nest) {
+      case Nest::pointwise: set_unroll(pointwise_registers); break;
+      case Nest::tiled: share_tiles(); break;
+      case Nest::column: share_columns(); break;
+      default: share_rows();
+    }
+    if (schedule_.team == Team::block)
+      geometry_.block_threads = geometry_.members * geometry_.items_per_block;
+    schedule_.large_team = geometry_.block_threads > small_block;
+    schedule_.wide = !fits_32_bits();
+  }
+
+ private:
+  [[nodiscard]] std::size_t access_count() const { return kernel_.accesses.size(); }
+  [[nodiscard]] std::int64_t stride(std::size_t access, std::size_t d) const {
+    return stride_of(kernel_, arguments_, access, dimensions_[d]);
+  }
+  [[nodiscard]] bool is_plain_memory(std::size_t access) const {
+    return kernel_.accesses[access].plain && kernel_.accesses[access].op != Op::index;
+  }
+
+  void sort_dimensions() {
+    const std::vector<ir::Dimension>& domain = arguments_.domain;
+    const auto add = [&](bool reduced) {
+      const std::size_t before = dimensions_.size();
+      for (std::size_t d = 0; d < domain.size(); ++d) {
+        if (domain[d].reduced == reduced)
+          dimensions_.push_back({d, domain[d].extent, domain[d].extent});
+      }
+      if (dimensions_.size() == before) dimensions_.emplace_back();
+      return static_cast<std::uint8_t>(dimensions_.size() - before);
+    };
+    dimensions_.clear();
+    schedule_.parallel_rank = add(false);
+    if (!kernel_.has_reduction) return;
+    schedule_.reduced_rank = add(true);
+    schedule_.nest = domain.back().reduced ? Nest::resident_row : Nest::column;
+  }
+
+  void classify_walks() {
+    schedule_.walks.resize(access_count());
+    for (std::size_t access = 0; access < access_count(); ++access) {
+      const std::int64_t step = stride(access, schedule_.lane());
+      schedule_.walks[access] = step == 0   ? Walk::uniform
+                                : step == 1 ? Walk::contiguous
+                                            : Walk::strided;
+    }
+  }
+
+  /// Tiles the lane with the first dimension along which some gathered loads are contiguous.
+  void stage_transposed() {
+    const std::size_t lane = schedule_.lane();
+    if (dimensions_[lane].extent < tile_edge / 2) return;
+    for (std::size_t d = lane; d-- > 0;) {
+      int staged = 0;
+      for (std::size_t access = 0; access < access_count() && staged < most_staged; ++access) {
+        if (schedule_.walks[access] != Walk::strided || kernel_.accesses[access].op != Op::load ||
+            !is_plain_memory(access) || stride(access, d) != 1 ||
+            dimensions_[d].extent < tile_edge / 2)
+          continue;
+        schedule_.walks[access] = Walk::staged;
+        ++staged;
+      }
+      if (staged == 0) continue;
+      std::swap(dimensions_[d], dimensions_[lane - 1]);
+      schedule_.nest = Nest::tiled;
+      return;
+    }
+  }
+
+  [[nodiscard]] bool could_be_vector(std::size_t access) const {
+    const Walk walk = schedule_.walks[access];
+    return is_plain_memory(access) && (walk == Walk::contiguous || walk == Walk::staged);
+  }
+  [[nodiscard]] std::int64_t first_element(std::size_t access) const {
+    return arguments_.maps[access].base / unit_of(kernel_.accesses[access]);
+  }
+
+  /// Chunks are as wide as lets the widest dtype move in one aligned access. Narrower ones move in
+  /// shorter accesses, so that neighbouring threads always touch neighbouring memory.
+  void choose_width() {
+    const std::size_t lane = schedule_.lane();
+    const bool tiled = schedule_.nest == Nest::tiled;
+    std::int64_t multiples =
+        tiled ? dimensions_[lane].extent | dimensions_[lane - 1].extent | 8 : 0;
+    for (std::size_t access = 0; access < access_count(); ++access) {
+      if (!could_be_vector(access)) continue;
+      widest_ = std::max(widest_, unit_of(kernel_.accesses[access]));
+      const std::size_t along = schedule_.walks[access] == Walk::staged ? lane - 1 : lane;
+      for (std::size_t d = 0; d < dimensions_.size(); ++d)
+        multiples |= d == along ? 0 : stride(access, d);
+      if (!kernel_.has_reduction) multiples |= first_element(access);
+    }
+    multiples |= widest_ == 0 ? 1 : vector_bytes / widest_;
+    const std::int64_t width = multiples & -multiples;
+    schedule_.width = static_cast<std::uint8_t>(dimensions_[lane].extent < width ? 1 : width);
+    schedule_.ragged = dimensions_[lane].extent % schedule_.width != 0;
+    for (std::size_t access = 0; access < access_count(); ++access) {
+      Walk& walk = schedule_.walks[access];
+      if (could_be_vector(access) && walk != Walk::staged &&
+          first_element(access) % schedule_.width == 0)
+        walk = Walk::vector;
+    }
+  }
+
+  void count_chunks() {
+    const auto cut = [&](std::size_t d, int size) {
+      dimensions_[d].steps = ceil_div(dimensions_[d].extent, size);
+    };
+    const bool tiled = schedule_.nest == Nest::tiled;
+    cut(schedule_.lane(), tiled ? tile_edge : schedule_.width);
+    if (tiled) cut(schedule_.lane() - 1, tile_edge);
+    geometry_.items = geometry_.chunks = 1;
+    for (std::size_t d = 0; d < dimensions_.size(); ++d)
+      (d < schedule_.parallel_rank ? geometry_.items : geometry_.chunks) *= dimensions_[d].steps;
+  }
+
+  /// How many chunks a thread can hold in so many registers. 0 if not even one.
+  [[nodiscard]] int chunks_in(int registers) const {
+    const std::int64_t chunks = registers / (kernel_.held_words * schedule_.width);
+    return chunks == 0 ? 0 : floor_power(chunks);
+  }
+
+  void set_unroll(int registers) {
+    const int most = kernel_.cost > costly_kernel ? 1 : most_unroll;
+    schedule_.unroll = static_cast<std::uint8_t>(std::clamp(chunks_in(registers), 1, most));
+  }
+
+  void share_tiles() {
+    schedule_.team = Team::block;
+    geometry_.members = floor_power(std::min(tile_threads, max_block_));
+    schedule_.unroll =
+        static_cast<std::uint8_t>(tile_edge * tile_edge / schedule_.width / geometry_.members);
+  }
+
+  void share_rows() {
+    const std::int64_t chunks = geometry_.chunks;
+    const int most = chunks_in(most_registers);
+    const int largest_team = std::min(max_block_, most == 0 ? small_block : max_block_);
+    int unroll =
+        std::clamp(std::min(chunks_in(usual_registers), usual_row_elements / schedule_.width), 1,
+                   usual_row_chunks);
+    while (unroll < most && ceil_div(chunks, unroll) > std::min(2 * small_block, largest_team))
+      unroll *= 2;
+    if (ceil_div(chunks, unroll) > largest_team) {
+      schedule_.nest = Nest::streamed_row;
+      // Fewer rows at a time are likelier to be in the L2 cache still for their next pass.
+      const bool large =
+          kernel_.pass_count > 1 && geometry_.items > busy_threads_ / least_splits / largest_team;
+      return stream(large ? largest_team : std::min(small_block, largest_team), 1);
+    }
+    // A team is not made so small that its neighbours' accesses leave part of a sector unused.
+    const std::int64_t smallest_team =
+        ceil_div(sector_bytes, std::max<std::int64_t>(widest_, 4) * schedule_.width);
+    unroll = std::min(unroll, ceil_power(ceil_div(chunks, smallest_team)));
+    const std::int64_t members = ceil_div(chunks, unroll);
+    schedule_.unroll = static_cast<std::uint8_t>(unroll);
+    schedule_.team = members <= warp_size ? Team::warp : Team::block;
+    geometry_.members = members <= warp_size
+                            ? ceil_power(members)
+                            : static_cast<int>(ceil_div(members, warp_size)) * warp_size;
+  }
+
+  void share_columns() {
+    if (geometry_.items >= busy_threads_ || geometry_.chunks <= short_column)
+      return set_unroll(usual_registers);
+    const int across = std::min(warp_size, ceil_power(geometry_.items));
+    stream(floor_power(std::min(small_block, max_block_)) / across, across);
+  }
+
+  /// Block teams that loop over the chunks, and split them if the items alone leave SMs idle.
+  void stream(int members, int items_per_block) {
+    set_unroll(usual_registers);
+    schedule_.team = Team::block;
+    geometry_.members = members;
+    geometry_.items_per_block = items_per_block;
+    const std::int64_t wanted = busy_threads_ / (geometry_.groups() * members * items_per_block);
+    const std::int64_t possible = geometry_.chunks / (std::int64_t{2} * members * schedule_.unroll);
+    schedule_.split = std::min(wanted, possible) >= least_splits;
+    if (schedule_.split) geometry_.splits = std::min(wanted, possible);
+  }
+
+  /// Whether every count and every offset from an access's first element is below 2^31.
+  [[nodiscard]] bool fits_32_bits() const {
+    constexpr std::int64_t limit = INT32_MAX;
+    if (geometry_.items > limit || geometry_.chunks > limit) return false;
+    if (std::ranges::max(dimensions_, {}, &Dimension::extent).extent > limit) return false;
+    for (std::size_t access = 0; access < access_count(); ++access) {
+      std::int64_t reach = 0;
+      for (std::size_t d = 0; d < dimensions_.size(); ++d) {
+        reach += std::min(std::abs(stride(access, d)), limit + 1) * (dimensions_[d].extent - 1);
+        if (reach > limit) return false;
+      }
+    }
+    return true;
+  }
+
+  const ir::Kernel& kernel_;
+  const ir::Arguments& arguments_;
+  Schedule& schedule_;
+  Geometry& geometry_;
+  std::vector<Dimension>& dimensions_;
+  const std::int64_t busy_threads_;
+  const int max_block_;
+  std::int64_t widest_ = 0;  // The bytes of the widest dtype that could move in vectors.
+};
+
+}  // namespace
+
+std::int64_t stride_of(const ir::Kernel& kernel, const ir::Arguments& arguments, std::size_t access,
+                       const Dimension& dimension) {
+  if (dimension.source == no_dimension) return 0;
+  const auto unit = static_cast<std::uint64_t>(unit_of(kernel.accesses[access]));
+  return arguments.maps[access].strides[dimension.source] >> std::countr_zero(unit);
+}
+
+void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
+                     Schedule& schedule, Geometry& geometry) {
+  Scheduler(kernel, arguments, target, schedule, geometry).run();
+}
+
+std::string describe(const Schedule& schedule, const Geometry& geometry) {
+  constexpr std::array names = {"pointwise", "tiled pointwise", "resident row", "streamed row",
+                                "column"};
+  std::string text = names[static_cast<std::size_t>(schedule.nest)];
+  if (schedule.split)
+    text = fmt::format("split {} ({} chunks, then a combining step)", text, geometry.splits);
+  if (schedule.reduces_lane() && schedule.team == Team::warp && geometry.members < warp_size) {
+    text += fmt::format(", {} rows per warp", warp_size / geometry.members);
+  } else if (schedule.reduces_lane() && !schedule.split) {
+    text += schedule.team == Team::warp ? ", a warp per row" : ", a block per row";
+  }
+  return text + fmt::format(", {} elements per thread in vectors of {}, {}-bit indices",
+                            schedule.unroll * schedule.width, schedule.width,
+                            schedule.wide ? 64 : 32);
+}
+
+}  // namespace kfuse::jit::cuda

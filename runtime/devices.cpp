@@ -1,0 +1,35 @@
+#include "runtime/devices.hpp"
+
+#include "ir/fail.hpp"
+#include "jit/cuda/backend.hpp"
+
+namespace kfuse::runtime {
+
+Devices::Devices(EngineOptions engine_options, const Environment& environment,
+                 std::unique_ptr<jit::Backend> cpu)
+    : options(std::move(engine_options)), environment_(environment) {
+  backends_.emplace_back(Device::cpu(), std::move(cpu));
+  open(options.device);
+}
+
+jit::Backend& Devices::open(Device device) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [known, backend] : backends_) {
+    if (known == device) return *backend;
+  }
+  if (device.kind != Device::Kind::cuda)
+    ir::fail(ErrorCode::device_unavailable, "there is no device {}", to_string(device));
+  auto backend =
+      jit::cuda::make_backend(device.index, options, environment_.cuda_driver, environment_.nvrtc);
+  return *backends_.emplace_back(device, std::move(backend)).second;
+}
+
+std::vector<std::pair<Device, jit::Backend*>> Devices::opened() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::pair<Device, jit::Backend*>> all;
+  all.reserve(backends_.size());
+  for (const auto& [device, backend] : backends_) all.emplace_back(device, backend.get());
+  return all;
+}
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "jit/backend.hpp"
+#include "runtime/environment.hpp"
+
+#include <kfuse/device.hpp>
+#include <kfuse/host.hpp>
+
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace kfuse::runtime {
+
+/// An engine's back ends. A GPU's is opened when it is first asked for. Thread-safe.
+class Devices {
+ public:
+  Devices(EngineOptions options, const Environment& environment, std::unique_ptr<jit::Backend> cpu);
+
+  /// Throws, with the cause, if the device cannot be had.
+  jit::Backend& open(Device device);
+  [[nodiscard]] std::vector<std::pair<Device, jit::Backend*>> opened() const;
+
+  const EngineOptions options;
+
+ private:
+  const Environment& environment_;
+  mutable std::mutex mutex_;
+  std::vector<std::pair<Device, std::unique_ptr<jit::Backend>>> backends_;
+};
+
+}  // namespace kfuse::runtime

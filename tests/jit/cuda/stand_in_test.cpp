@@ -1,0 +1,198 @@
+// The stand-in is worth trusting only if it catches bugs, so here they are planted: in the source
+// of real generated kernels, and in the calls to the driver.
+
+#include "jit/cuda/module.hpp"
+#include "jit/cuda/parameters.hpp"
+#include "runtime/environment.hpp"
+#include "runtime/explain.hpp"
+#include "runtime/handles.hpp"
+#include "tests/support/support.hpp"
+
+namespace kfuse::test {
+namespace {
+
+using namespace jit::cuda;
+
+/// One generated kernel, launched by hand on the first device.
+class Planted {
+ public:
+  explicit Planted(const std::function<Tensor(const Tensor&)>& record, const Shape& shape) {
+    const Engine engine;
+    const Tensor x = engine.tensor(std::vector<float>(elements).data(), DType::float32, shape);
+    const Tensor y = record(x);
+    runtime::Snapshot snapshot = runtime::snapshots(runtime::engine_of("", y), "", {&y, 1})[0];
+    const fusion::Plan plan = fusion::make_plan(snapshot.graph.structure, {});
+    const fusion::KernelPlan& kernel = plan.steps.at(0).kernels.at(0);
+    for (std::byte*& address : snapshot.addresses) address = address != nullptr ? input : output;
+    const ir::Arguments arguments = snapshot.bind(kernel);
+    Schedule schedule;
+    Geometry geometry;
+    choose_schedule(kernel.kernel, arguments, target_, schedule, geometry);
+    fill_parameters(kernel.kernel, arguments, schedule, geometry, words_);
+    words_[word::work] = geometry.work(0);
+    source_ = compile_kernel(kernel.kernel, schedule, target_).source;
+  }
+
+  /// Changes the last place where `right` stands.
+  void plant(const std::string& right, const std::string& wrong) {
+    ASSERT_THAT(source_, HasSubstr(right));
+    source_.replace(source_.rfind(right), right.size(), wrong);
+  }
+
+  void load(int architecture = 90) {
+    const Gpu::Current current(host.gpu);
+    if (driver.module_load(&module, target_.nvrtc.compile(source_, architecture).cubin.data()) ==
+        Result::success)
+      driver.module_function(&function_, module, "kfuse_kernel");
+  }
+
+  /// It makes no context current.
+  void launch(unsigned block = 256, unsigned grid = 2) {
+    void* parameter = words_.data();
+    driver.launch(function_, grid, 1, 1, block, 1, 1, 0, nullptr, &parameter, nullptr);
+  }
+
+  /// Runs what is queued, and gives the first fault.
+  std::string verdict() const {
+    const Gpu::Current current(host.gpu);
+    driver.stream_wait(nullptr);
+    const std::vector<std::string> faults = stand_in_controls()->take_faults();
+    return faults.empty() ? "none" : faults[0];
+  }
+
+  std::string run() {
+    load();
+    const Gpu::Current current(host.gpu);
+    launch();
+    return verdict();
+  }
+
+  static constexpr std::size_t elements = 4096;
+  CudaHost host;
+  const Driver& driver = host.gpu.driver;
+  std::byte* input = host.allocate(4 * elements);
+  std::byte* output = host.allocate(4 * elements);
+  Handle module = nullptr;
+
+ private:
+  Target target_{host.gpu.properties, {}, Nvrtc::load(runtime::read_environment().nvrtc)};
+  std::string source_;
+  std::vector<std::int64_t> words_;
+  Handle function_ = nullptr;
+};
+
+/// No engine is open, so that a context which a bug has broken is made afresh for the next.
+class PlantedBug : public testing::Test {
+ protected:
+  void SetUp() override { need_stand_in(); }
+  void TearDown() override { forget_leaks(); }
+
+  static void forget_leaks() {
+    if (stand_in_controls() != nullptr) stand_in_controls()->take_faults();
+  }
+
+  static Planted softmax_kernel() {
+    forget_leaks();
+    return Planted([](const Tensor& x) { return softmax(x); }, {4, 1024});
+  }
+  static Planted sum_kernel() {
+    forget_leaks();
+    return Planted([](const Tensor& x) { return sum(x, 1); }, {4, 1024});
+  }
+  static Planted transpose_kernel() {
+    forget_leaks();
+    return Planted([](const Tensor& x) { return x + permute_dims(x, {1, 0}); }, {64, 64});
+  }
+  static std::string verdict(Planted&& kernel, const std::string& right, const std::string& wrong) {
+    kernel.plant(right, wrong);
+    return kernel.run();
+  }
+};
+
+TEST_F(PlantedBug, NoneIsFoundWhereNoneIsPlanted) {
+  EXPECT_EQ(softmax_kernel().run(), "none");
+  EXPECT_EQ(sum_kernel().run(), "none");
+  EXPECT_EQ(transpose_kernel().run(), "none");
+}
+
+TEST_F(PlantedBug, InAlignment) {
+  EXPECT_THAT(verdict(softmax_kernel(), "a.base0 +", "a.base0 + (i0 == 0) +"),
+              HasSubstr("misaligned"));
+}
+
+TEST_F(PlantedBug, InBounds) {
+  EXPECT_THAT(verdict(softmax_kernel(), "a.base1 +", "a.base1 + 4 +"),
+              HasSubstr("out of bounds: 16 bytes at offset 16384 of 16384"));
+  EXPECT_THAT(verdict(softmax_kernel(), "a.base0 +", "a.base0 - 4 +"), HasSubstr("out of bounds"));
+  EXPECT_THAT(verdict(transpose_kernel(), "[along + e][across]", "[along + e + 1][across]"),
+              HasSubstr("shared array is out of bounds"));
+}
+
+TEST_F(PlantedBug, InBarriers) {
+  // The first two are between one item's reads and the next one's writes.
+  EXPECT_THAT(verdict(sum_kernel(), "__syncthreads();\n  if (threadIdx.x < threads",
+                      "if (threadIdx.x < threads"),
+              HasSubstr("race on shared memory"));
+  EXPECT_THAT(verdict(transpose_kernel(), "__syncthreads();\n    #pragma", "\n#pragma"),
+              HasSubstr("race on shared memory"));
+  EXPECT_THAT(verdict(softmax_kernel(), "__syncthreads();", ""), HasSubstr("shared memory"));
+  EXPECT_THAT(verdict(softmax_kernel(), "const index_t part = 0;",
+                      "const index_t part = 0; if (member >= a.members) return;"),
+              HasSubstr("did not all reach a barrier"));
+  EXPECT_THAT(verdict(softmax_kernel(), "if (bit >= low", "if (threadIdx.x != 5 && bit >= low"),
+              HasSubstr("did not all reach a shuffle"));
+  EXPECT_THAT(verdict(softmax_kernel(), "0xffffffff", "0xffff"),
+              HasSubstr("leaves some of its warp out"));
+}
+
+TEST_F(PlantedBug, InLaunchLimits) {
+  Planted kernel = softmax_kernel();
+  kernel.plant("void kfuse_kernel", "void __launch_bounds__(256) kfuse_kernel");
+  kernel.load();
+  const Gpu::Current current(kernel.host.gpu);
+  kernel.launch(1056);
+  EXPECT_THAT(kernel.verdict(), HasSubstr("past the launch limits"));
+  kernel.launch(256, 1U << 31);
+  EXPECT_THAT(kernel.verdict(), HasSubstr("past the launch limits"));
+  kernel.launch(288);
+  EXPECT_THAT(kernel.verdict(), HasSubstr("too large for this kernel"));
+  kernel.load(75);
+  EXPECT_THAT(kernel.verdict(), HasSubstr("another architecture"));
+}
+
+TEST_F(PlantedBug, InTheCurrentContext) {
+  Planted kernel = softmax_kernel();
+  kernel.load();
+  kernel.launch();
+  EXPECT_THAT(kernel.verdict(), HasSubstr("no context is current"));
+  const CudaHost other(1);
+  const Gpu::Current wrong(other.gpu);
+  kernel.launch();
+  EXPECT_THAT(kernel.verdict(), HasSubstr("not of the current context"));
+}
+
+TEST_F(PlantedBug, InLifetimes) {
+  const auto verdict_after = [](const std::function<void(Planted&)>& too_early) {
+    Planted kernel = softmax_kernel();
+    kernel.load();
+    const Gpu::Current current(kernel.host.gpu);
+    kernel.launch();
+    too_early(kernel);
+    return kernel.verdict();
+  };
+  EXPECT_THAT(verdict_after([](Planted& kernel) { kernel.host.free(kernel.input); }),
+              HasSubstr("used after it was freed"));
+  EXPECT_THAT(verdict_after([](Planted& kernel) { kernel.driver.module_unload(kernel.module); }),
+              HasSubstr("unloaded before it ran"));
+  EXPECT_EQ(verdict_after([](Planted&) {}), "none");
+  EXPECT_THAT(stand_in_controls()->take_faults(), ElementsAre(HasSubstr("leaked")));
+}
+
+TEST_F(PlantedBug, InTheHostReadingDeviceMemory) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_DEATH(
+      std::ignore = *static_cast<volatile std::byte*>(CudaHost().allocate(4)) == std::byte{}, "");
+}
+
+}  // namespace
+}  // namespace kfuse::test

@@ -1,0 +1,13 @@
+find_package(Boost 1.74 REQUIRED COMPONENTS context)
+
+add_library(kfuse_stand_in MODULE compiler.cpp devices_api.cpp grid.cpp machine.cpp memory.cpp streams_api.cpp)
+target_include_directories(kfuse_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(kfuse_stand_in SYSTEM PRIVATE ${KFUSE_CUDA_INCLUDE_DIR} ${KFUSE_NVRTC_INCLUDE_DIR})
+target_link_libraries(kfuse_stand_in PRIVATE Boost::context fmt::fmt ${KFUSE_NVRTC_LIBRARY} ${CMAKE_DL_LIBS})
+# The sanitizers would not follow its fibers, and it defines one's hooks itself.
+target_compile_options(kfuse_stand_in PRIVATE -fno-sanitize=all -fno-semantic-interposition)
+target_link_options(kfuse_stand_in PRIVATE -fno-sanitize=all)
+target_compile_definitions(kfuse_stand_in PRIVATE
+  KFUSE_STAND_IN_COMPILER="${CMAKE_CXX_COMPILER}"
+  KFUSE_STAND_IN_PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/host_prelude.cuh"
+  KFUSE_STAND_IN_KERNELS="${CMAKE_CURRENT_BINARY_DIR}/kernels")

@@ -1,0 +1,145 @@
+#pragma once
+
+// The stand-in's state: its devices, and the work that is queued on their streams.
+
+#include "tests/stand_in/fault.hpp"
+#include "tests/stand_in/grid.hpp"
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+// cuda.h leaves these for the driver to define. None is ever deleted, so a use after its end shows.
+// NOLINTBEGIN(readability-identifier-naming)
+struct CUstream_st {
+  struct Work {
+    std::function<void()> action;
+    CUstream after = nullptr;  ///< It waits until this has done `after_count` pieces of work.
+    std::size_t after_count = 0;
+  };
+
+  CUcontext context = nullptr;
+  std::deque<Work> queued;
+  std::size_t done = 0;
+  bool destroyed = false;
+};
+
+struct CUctx_st {
+  int device = 0;
+  int references = 0;
+  CUstream_st default_stream;
+  std::vector<CUstream> streams;  ///< With the default one.
+  std::int64_t modules = 0;
+  std::int64_t others = 0;                       ///< Events and pools.
+  std::optional<kfuse::stand_in::Fault> broken;  ///< By a kernel, until the context is released.
+};
+
+struct CUevent_st {
+  CUcontext context = nullptr;
+  bool timed = false;
+  CUstream stream = nullptr;
+  std::size_t count = 0;
+  std::chrono::steady_clock::time_point time;
+  bool destroyed = false;
+};
+
+struct CUmod_st {
+  CUcontext context = nullptr;
+  const kfuse::stand_in::HostKernel* kernel = nullptr;
+  bool destroyed = false;
+};
+
+struct CUmemPoolHandle_st {
+  CUcontext context = nullptr;
+  std::uint64_t threshold = 0;
+  std::uint64_t reserved = 0;
+  std::uint64_t used = 0;
+  bool destroyed = false;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace kfuse::stand_in {
+
+/// It has no destructor, so that it can still be used while the process exits.
+class ContextStack {
+ public:
+  void push(CUcontext context) { contexts_.at(depth_++) = context; }
+  void pop() { --depth_; }
+  [[nodiscard]] CUcontext top() const { return depth_ > 0 ? contexts_[depth_ - 1] : nullptr; }
+
+ private:
+  std::array<CUcontext, 16> contexts_{};
+  std::size_t depth_ = 0;
+};
+
+class Machine final : public Controls {
+ public:
+  static Machine& get();
+
+  /// Runs one call of the API under the lock, and turns a Fault into its result.
+  CUresult call(const char* function, const std::function<CUresult()>& body);
+
+  /// Throws unless this thread has one.
+  CUcontext current();
+  /// A handle that must be live and of the current context.
+  template <class Handle>
+  Handle own(Handle handle) {
+    require(handle != nullptr && !handle->destroyed, CUDA_ERROR_INVALID_HANDLE,
+            "a handle was used after it was destroyed");
+    require(handle->context == current(), CUDA_ERROR_INVALID_HANDLE,
+            "a handle is not of the current context");
+    return handle;
+  }
+  CUstream stream(CUstream handle) {
+    return handle != nullptr ? own(handle) : &current()->default_stream;
+  }
+
+  void enqueue(CUstream stream, CUstream_st::Work work);
+  /// Runs a stream's work until it has done `count` pieces, and no other that this does not need.
+  void run_until(CUstream stream, std::size_t count);
+  /// Returns what a synchronising call does.
+  CUresult finish(CUstream stream);
+  CUresult status(CUcontext context);
+
+  std::vector<std::string> take_faults() override;
+  Traffic traffic(const void* address) override;
+  Census census() override;
+  void fail_next(const std::string& function, int result) override;
+
+  static thread_local ContextStack context_stack;
+  std::array<CUctx_st, 2> contexts;
+  std::deque<CUstream_st> streams;
+  std::deque<CUevent_st> events;
+  std::deque<CUmod_st> modules;
+  std::deque<CUmemPoolHandle_st> pools;
+  std::map<const Allocation*, CUmemoryPool> pool_of;
+  Memory memory;
+  Census counts;
+  bool initialised = false;
+  std::string last_complaint;
+
+ private:
+  Machine();
+
+  std::mutex mutex_;
+  std::vector<std::string> faults_;
+  std::map<std::string, int, std::less<>> failing_;
+};
+
+/// A call of the API, whose body returns a result, or nothing for success.
+CUresult call(const char* function, const auto& body) {
+  Machine& machine = Machine::get();
+  return machine.call(function, [&] {
+    if constexpr (std::is_void_v<decltype(body(machine))>) {
+      body(machine);
+      return CUDA_SUCCESS;
+    } else {
+      return body(machine);
+    }
+  });
+}
+
+}  // namespace kfuse::stand_in

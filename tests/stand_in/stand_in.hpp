@@ -1,0 +1,50 @@
+#pragma once
+
+// A CUDA driver for tests, which needs no GPU. It runs each kernel's source on the CPU, one fiber
+// per thread, and sees every access that it makes. Work runs as late as it may, so that a missing
+// wait shows. It cannot judge the inline PTX, the GPU's own math functions, races between blocks,
+// or speed.
+//
+// The library is both a driver and an NVRTC: it passes compilations on to the real one, and notes
+// which source each cubin came from. Device 0 is an sm_90 with 4 SMs, and device 1 an sm_75 with 2.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kfuse::stand_in {
+
+/// What kernels have moved, in bytes.
+struct Traffic {
+  std::int64_t read = 0;
+  std::int64_t written = 0;
+  std::int64_t in_128_bit_accesses = 0;
+};
+
+struct Census {
+  std::int64_t queued = 0;  ///< Launches and the like that have not run.
+  std::int64_t modules = 0;
+  std::int64_t allocations = 0;
+  std::int64_t stream_waits = 0;  ///< Calls of cuStreamWaitEvent so far.
+  std::int64_t last_block = 0;    ///< Of the latest launch.
+  std::int64_t last_grid = 0;
+};
+
+/// What a test can ask of it, beyond the driver API.
+class Controls {
+ public:
+  /// Each misuse since the last call. The driver API has reported them too, where it could.
+  virtual std::vector<std::string> take_faults() = 0;
+  /// Of the allocation that holds an address.
+  virtual Traffic traffic(const void* address) = 0;
+  virtual Census census() = 0;
+  /// Makes the next call of a function, such as "cuLaunchKernel", fail.
+  virtual void fail_next(const std::string& function, int result) = 0;
+
+ protected:
+  ~Controls() = default;
+};
+
+}  // namespace kfuse::stand_in
+
+extern "C" kfuse::stand_in::Controls* kfuse_stand_in();
