@@ -74,8 +74,11 @@ class Reduction {
     }
     if (body_.sweeps.row_effects.empty()) return;
     // The rest of the team may have yet to read what these overwrite.
-    if (!schedule_.split)
-      out_.line("{}();", schedule_.team == Team::warp ? "__syncwarp" : "__syncthreads");
+    if (schedule_.team == Team::warp) {
+      out_.line("__syncwarp();");
+    } else if (!schedule_.split && passes.back().reductions.empty()) {
+      out_.line("__syncthreads();");
+    }
     const std::string last = fmt::format(" && a.phase == {}", 2 * passes.size() - 1);
     out_.block(fmt::format("if (member == 0{})", schedule_.split ? last : ""),
                [&] { body_.evaluate(body_.sweeps.row_effects, {}, scope_, item_chunk()); });
