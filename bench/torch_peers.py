@@ -84,7 +84,9 @@ def workloads() -> dict[str, Workload]:
         "swiglu": Workload("mm", lambda a, b: functional.silu(a) * b),
         "softmax": Workload("m", softmax),
         "masked_softmax": Workload("mv", masked_softmax),
-        "add_layernorm": Workload("mmvv", lambda x, y, g, h: functional.layer_norm(x + y, g.shape, g, h)),
+        "add_layernorm": Workload(
+            "mmvv", lambda x, y, g, h: functional.layer_norm(x + y, g.shape, g, h)
+        ),
         "rmsnorm": Workload("mv", lambda x, g: x * torch.rsqrt(row_mean(x * x) + 1e-6) * g),
         "col_sum": Workload("mm", lambda x, y: (x * y).sum(0)),
         "softmax_axis0": Workload("m", lambda x: torch.softmax(x, 0)),

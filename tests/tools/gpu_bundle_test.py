@@ -1,4 +1,4 @@
-"""Packs the GPU bundle, and rehearses it elsewhere. The arguments are the build and the stand-in."""
+"""Packs the GPU bundle and rehearses it elsewhere. Its arguments: the build, and the stand-in."""
 
 import os
 import re
@@ -37,14 +37,18 @@ class BundleTest(unittest.TestCase):
         command = [sys.executable, "-S", self.bundle / "run.py", "--stand-in", self.stand_in]
         command += ["--tests", tests, "--sanitized", tests, "--workloads", "^col_sum$"]
         variables = {"PATH": "/usr/bin:/bin", "CUDA_HOME": "/nowhere"} | variables
-        return subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True, check=False)
+        return subprocess.run(
+            command, cwd=self.folder, env=variables, capture_output=True, text=True, check=False
+        )
 
     def test_it_needs_only_the_systems_c_and_cpp_libraries(self):
         self.assertLess(self.archive.stat().st_size, 60 << 20)
         variables = os.environ | {"LD_LIBRARY_PATH": str(self.bundle / "lib")}
         for program in (self.bundle / "bin").iterdir():
             listing = subprocess.check_output(["ldd", program], env=variables, text=True)
-            outside = [line.split()[0] for line in listing.splitlines() if str(self.bundle) not in line]
+            outside = [
+                line.split()[0] for line in listing.splitlines() if str(self.bundle) not in line
+            ]
             for name in outside:
                 self.assertRegex(name, r"linux-vdso|ld-linux|lib(c|m|gcc_s|stdc\+\+)\.so")
 
@@ -68,7 +72,9 @@ class BundleTest(unittest.TestCase):
         sanitizer.write_text(SANITIZER)
         sanitizer.chmod(0o755)
         toolkit = str(sanitizer.parents[1])
-        self.assertRegex(self.rehearse(CUDA_HOME=toolkit).stdout, "compute-sanitizer: ok .*, 3 passed")
+        self.assertRegex(
+            self.rehearse(CUDA_HOME=toolkit).stdout, "compute-sanitizer: ok .*, 3 passed"
+        )
         result = self.rehearse(CUDA_HOME=toolkit, SANITIZER_FINDS="errors")
         self.assertEqual(result.returncode, 1)
         self.assertIn("compute-sanitizer: FAILED", result.stdout)

@@ -22,7 +22,8 @@ HERE = Path(__file__).resolve().parent
 TESTS = "*/cuda:*OnTheGpu*"
 # One of each schedule, and the edges. The rest would take too long under the sanitizer.
 SANITIZED = ":".join(
-    f"*.{name}*/cuda" for name in ("SoftmaxIsRight", "TransposedOperands", "NoLengthReads", "AnEmbedding")
+    f"*.{name}*/cuda"
+    for name in ("SoftmaxIsRight", "TransposedOperands", "NoLengthReads", "AnEmbedding")
 )
 SECONDS = {"tests": 170, "compute-sanitizer": 70, "benchmark": 110, "PyTorch": 110}
 
@@ -120,7 +121,9 @@ class Runner:
             return
         tests = [str(HERE / "bin/kfuse_tests"), f"--gtest_filter={self.options.sanitized}"]
         jobs = [
-            self.start(tool, [sanitizer, "--tool", tool, "--error-exitcode", "1", *tests], self.variables)
+            self.start(
+                tool, [sanitizer, "--tool", tool, "--error-exitcode", "1", *tests], self.variables
+            )
             for tool in ("memcheck", "racecheck", "synccheck")
         ]
         self.finish(step, jobs)
@@ -128,7 +131,9 @@ class Runner:
 
     def start_peers(self, name: str) -> Job:
         device = "cpu" if self.options.stand_in else "cuda"
-        return self.start(name, [sys.executable, str(HERE / "torch_peers.py"), device, *self.sizes], {})
+        return self.start(
+            name, [sys.executable, str(HERE / "torch_peers.py"), device, *self.sizes], {}
+        )
 
     def run(self) -> dict[str, Row]:
         has_torch = importlib.util.find_spec("torch") is not None
@@ -138,7 +143,9 @@ class Runner:
         self.sanitize()
         for job in warming:
             job.stop()
-        ours = self.start("benchmark", [str(HERE / "bin/kfuse_gpu_bench"), *self.sizes], self.variables)
+        ours = self.start(
+            "benchmark", [str(HERE / "bin/kfuse_gpu_bench"), *self.sizes], self.variables
+        )
         self.finish("benchmark", [ours])
         self.outcomes["PyTorch"] = "skipped: this Python does not have it"
         theirs: dict[str, Row] = {}
@@ -151,7 +158,9 @@ class Runner:
 
 def table(rows: dict[str, Row]) -> list[str]:
     columns = ["kfuse_us", "copy_us", "eager_us", "compiled_us", "host_us"]
-    lines = [f"{'workload':24}" + "".join(f"{name:>12}" for name in [*columns, "of_copy", "occupancy"])]
+    lines = [
+        f"{'workload':24}" + "".join(f"{name:>12}" for name in [*columns, "of_copy", "occupancy"])
+    ]
     for name, row in rows.items():
         cells = [f"{row[column]:.1f}" if column in row else "-" for column in columns]
         cells += [f"{row['copy_us'] / row['kfuse_us']:.0%}", f"{row['achieved_occupancy']:.0%}"]
@@ -162,7 +171,9 @@ def table(rows: dict[str, Row]) -> list[str]:
 
 def targets(rows: dict[str, Row]) -> list[str]:
     results = {
-        "90% of the copy's bandwidth": [row["copy_us"] >= 0.9 * row["kfuse_us"] for row in rows.values()],
+        "90% of the copy's bandwidth": [
+            row["copy_us"] >= 0.9 * row["kfuse_us"] for row in rows.values()
+        ],
         "no slower than torch.compile": [
             row["kfuse_us"] <= row["compiled_us"] for row in rows.values() if "compiled_us" in row
         ],
@@ -177,7 +188,9 @@ def main() -> int:
     parser.add_argument("--tests", default=TESTS, help="a GoogleTest filter")
     parser.add_argument("--sanitized", default=SANITIZED, help="the same, for compute-sanitizer")
     parser.add_argument("--workloads", default="", help="a regular expression for their names")
-    parser.add_argument("--stand-in", type=Path, help="rehearse on this stand-in driver, with no GPU")
+    parser.add_argument(
+        "--stand-in", type=Path, help="rehearse on this stand-in driver, with no GPU"
+    )
     options = parser.parse_args()
     options.logs.mkdir(parents=True, exist_ok=True)
     runner = Runner(options)
@@ -187,7 +200,11 @@ def main() -> int:
         for job in runner.jobs:
             job.stop()
     lines = ["", *{f"on {row['device']}" for row in rows.values()}, *table(rows), ""]
-    lines += ["A rehearsal: no GPU ran, and the times mean nothing."] if options.stand_in else targets(rows)
+    lines += (
+        ["A rehearsal: no GPU ran, and the times mean nothing."]
+        if options.stand_in
+        else targets(rows)
+    )
     lines += [f"{step}: {outcome}" for step, outcome in runner.outcomes.items()]
     print("\n".join(lines))
     (options.logs / "summary.txt").write_text("\n".join(lines) + "\n")
