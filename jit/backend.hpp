@@ -3,6 +3,7 @@
 // What the runtime needs from a device.
 
 #include "ir/kernel.hpp"
+#include "ir/layout.hpp"
 
 #include <cstddef>
 #include <functional>
@@ -53,7 +54,7 @@ class Launch {
 
   /// Takes the code for this key, and gets whatever scratch memory it needs.
   virtual void load(std::shared_ptr<const Code> code) = 0;
-  /// An asynchronous queue reports through `Queue::take_fault` instead of `fault`.
+  /// An asynchronous queue reports through `Queue::fault` instead of `fault`.
   virtual void run(ir::IndexFault& fault) = 0;
   /// Lets go of the code and the scratch memory.
   virtual void clear() noexcept = 0;
@@ -65,9 +66,10 @@ class Queue {
   virtual ~Queue() = default;
 
   [[nodiscard]] virtual std::shared_ptr<Buffer> allocate(std::size_t bytes) = 0;
-  /// `data` is element 0, or null if there are none. Throws if kernels could not use it.
-  [[nodiscard]] virtual std::shared_ptr<Buffer> borrow(std::byte* data, std::size_t bytes,
-                                                       DType dtype) = 0;
+  /// `data` is element 0 of the region, or null if that is empty. Throws if kernels could not use
+  /// it.
+  [[nodiscard]] virtual std::shared_ptr<Buffer> borrow(std::byte* data,
+                                                       const ir::Region& region) = 0;
   /// Both copies have finished when they return.
   virtual void copy_from_host(std::byte* destination, const void* source, std::size_t bytes) = 0;
   virtual void copy_to_host(void* destination, const std::byte* source, std::size_t bytes) = 0;
@@ -83,13 +85,16 @@ class Queue {
   virtual void will_read(Buffer& /*buffer*/) {}
   /// Puts later work after every use of the buffer, and other queues' later uses after this one's.
   virtual void will_write(Buffer& /*buffer*/) {}
-  /// The same for all borrowed memory, which the host is about to write.
-  virtual void host_will_write() {}
-  /// Moves to one of the host's streams, or back to the default one for null, keeping the order.
+  /// The same for borrowed memory that the host is about to write.
+  virtual void host_will_write(const ir::Region& /*region*/) {}
+  /// Takes up one of the host's streams, or for null lets go of it, which does not throw. Nothing
+  /// else may be using the queue.
   virtual void set_stream(void* /*stream*/) {}
   virtual void wait() {}
-  /// Waits for any kernel that checks indices, and gives what they have found since the last call.
-  [[nodiscard]] virtual ir::IndexFault take_fault() { return {}; }
+  /// Waits for any kernel that checks indices, and gives what they have found since it was cleared.
+  [[nodiscard]] virtual ir::IndexFault fault(bool /*clear*/) { return {}; }
+  /// Forgets any fault without waiting, if those kernels have finished. Returns whether they had.
+  [[nodiscard]] virtual bool try_clear_fault() { return true; }
 };
 
 /// Says how a kernel would run, in lines for people. The first is its schedule.
@@ -100,8 +105,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Without `movable`, `set_stream` may not be called.
-  [[nodiscard]] virtual std::unique_ptr<Queue> make_queue(bool movable) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Queue> make_queue() = 0;
   [[nodiscard]] virtual Describe describer() const = 0;
   [[nodiscard]] virtual std::size_t pool_bytes() const = 0;
   virtual void trim() = 0;

@@ -17,7 +17,7 @@ ContextState::ContextState(EngineState& owner, std::uint64_t index, Device where
       device(where),
       on_host_stream(takes_host_streams),
       backend(owner.devices.open(where)),
-      queue(backend.make_queue(takes_host_streams)),
+      queue(backend.make_queue()),
       next_serial_(index << 48) {}
 
 ContextState::~ContextState() {
@@ -93,7 +93,7 @@ const FusionConfig& ContextState::config() {
 }
 
 void raise_index_fault(ContextState& context) {
-  const ir::IndexFault latest = context.queue->take_fault();
+  const ir::IndexFault latest = context.queue->fault(true);
   const std::lock_guard lock(context.mutex);
   ir::IndexFault fault = std::exchange(context.fault, {});
   if (fault.raised == 0) fault = latest;

@@ -20,12 +20,11 @@ Tensor borrow_memory(runtime::EngineState& engine, void* data, bool read_only,
   const ir::Placement placement{static_cast<std::byte*>(data),
                                 strides.empty() ? ir::contiguous_strides(shape) : strides};
   ir::check_strides("borrow", shape, placement.strides);
-  // Without a release callback, letting go of the memory frees nothing.
-  const ir::Region region(shape, operation.dtype, placement);
   runtime::ContextState& context = runtime::current_context(engine);
-  const auto buffer =
-      context.queue->borrow(ir::element_count(shape) > 0 ? placement.data : nullptr,
-                            release ? region.end - region.begin : 0, operation.dtype);
+  const auto buffer = context.queue->borrow(ir::element_count(shape) > 0 ? placement.data : nullptr,
+                                            {shape, operation.dtype, placement});
+  // Without a release callback, letting go of the memory frees nothing.
+  if (!release) buffer->bytes = 0;
   buffer->borrowed = true;
   buffer->read_only = read_only;
   Tensor tensor = runtime::record_input(context, operation, {buffer, placement});

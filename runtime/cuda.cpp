@@ -26,6 +26,7 @@ jit::cuda::Target target_for(const runtime::EngineState& engine, const DevicePro
 /// The step's ops, as in "multiply, softmax".
 std::string name_of(const runtime::Snapshot& snapshot, const fusion::Step& step) {
   std::vector<std::string_view> names;
+  names.reserve(step.group.members.size());
   for (const ir::NodeId id : step.group.members) names.emplace_back(snapshot.names[id]);
   return fmt::format("{}", fmt::join(names, ", "));
 }
@@ -38,7 +39,7 @@ std::vector<DeviceProperties> devices() {
 
 std::vector<CompiledKernel> compile(const std::vector<Tensor>& tensors,
                                     const DeviceProperties& device) {
-  runtime::EngineState& engine = engine_of("compile", tensors);
+  const runtime::EngineState& engine = engine_of("compile", tensors);
   const jit::cuda::Target target = target_for(engine, device);
   std::vector<CompiledKernel> kernels;
   for (const runtime::Snapshot& snapshot : runtime::snapshots(engine, "compile", tensors)) {
@@ -54,7 +55,7 @@ std::vector<CompiledKernel> compile(const std::vector<Tensor>& tensors,
 }
 
 std::string explain(const std::vector<Tensor>& tensors, const DeviceProperties& device) {
-  runtime::EngineState& engine = engine_of("explain", tensors);
+  const runtime::EngineState& engine = engine_of("explain", tensors);
   return runtime::explain(engine, tensors, runtime::to_text,
                           jit::cuda::describer(target_for(engine, device)));
 }

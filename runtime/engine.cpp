@@ -42,7 +42,7 @@ void settle_region(EngineState& engine, const ir::Region& region) {
   regions.sort();
   runtime::settle(engine, regions);
   for (const auto& [device, backend] : engine.devices.opened())
-    runtime::current_context(engine, device).queue->host_will_write();
+    runtime::current_context(engine, device).queue->host_will_write(region);
 }
 
 }  // namespace

@@ -53,13 +53,13 @@ ContextState& EngineState::acquire_context(Device device, void* stream) {
              "make_context: the CPU has no streams, and one was given");
   for (ContextState* context = first_context(); context != nullptr; context = context->next) {
     if (context->device != device || context->on_host_stream != on_host_stream) continue;
-    std::unique_lock lock(context->mutex);
+    const std::lock_guard lock(context->mutex);
     if (context->owners > 0 || context->pending_count > 0 || context->evaluations > 0) continue;
+    // Rather than wait here to learn whether the last owner left a fault, take another context.
+    if (!context->queue->try_clear_fault()) continue;
     if (on_host_stream) context->queue->set_stream(stream);
     context->owners = 1;
     context->fault = {};
-    lock.unlock();
-    std::ignore = context->queue->take_fault();
     return *context;
   }
   auto made = std::make_unique<ContextState>(*this, context_count_++, device, on_host_stream);

@@ -70,6 +70,16 @@ class Evaluation {
     return space_->fault;
   }
 
+  /// On a GPU, waits for the kernels that ran if any of them checks indices.
+  [[nodiscard]] ir::IndexFault queued_fault() const {
+    const auto checks = [](const fusion::Step& step) {
+      return std::ranges::any_of(step.kernels,
+                                 [](const auto& each) { return each.kernel.has_checks; });
+    };
+    return plan_ && std::ranges::any_of(plan_->steps, checks) ? context_.queue->fault(false)
+                                                              : ir::IndexFault{};
+  }
+
  private:
   [[nodiscard]] const ir::Structure& graph() const { return space_->subgraph.graph.structure; }
   [[nodiscard]] const Entry& entry(NodeId id) const { return space_->subgraph.entries[id]; }
@@ -81,7 +91,7 @@ class Evaluation {
   }
 
   [[nodiscard]] std::shared_ptr<const fusion::Plan> make_plan() const {
-    EngineState& engine = context_.engine;
+    const EngineState& engine = context_.engine;
     auto plan = std::make_shared<const fusion::Plan>(fusion::make_plan(graph(), config_));
     if (!engine.environment.dump_dir.empty()) {
       const Report report =
@@ -173,14 +183,15 @@ void evaluate(ContextState& context, std::span<const Target> targets, bool pinne
 
 void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets,
                   const Observer& observer) {
-  ir::IndexFault fault = Evaluation(context, targets, false).run(-1, observer);
-  if (&user == &context) return;
-  if (fault.raised == 0) fault = context.queue->take_fault();
-  if (fault.raised == 0) return;
-  for (ContextState* told : {&user, &context}) {
-    const std::lock_guard lock(told->mutex);
-    if (told->fault.raised == 0) told->fault = fault;
+  ir::IndexFault fault;
+  {
+    Evaluation evaluation(context, targets, false);
+    fault = evaluation.run(-1, observer);
+    if (fault.raised == 0 && &user != &context) fault = evaluation.queued_fault();
   }
+  if (fault.raised == 0) return;
+  const std::lock_guard lock(user.mutex);
+  if (user.fault.raised == 0) user.fault = fault;
 }
 
 void run_pending(ContextState& context, std::int64_t remaining) {

@@ -34,8 +34,9 @@ struct Allocator {
 /// The host's GPU memory, which is in order with a stream: what `allocate` gives must be free for
 /// work queued there from now on, and what `deallocate` gets may be in use by work queued so far.
 struct CudaAllocator {
-  /// Gives memory that is aligned to 16 bytes. Fails by returning null or by throwing.
-  std::function<void*(std::size_t bytes, int device, void* stream)> allocate = nullptr;
+  /// Fails by returning null or by throwing.
+  std::function<void*(std::size_t bytes, std::size_t alignment, int device, void* stream)>
+      allocate = nullptr;
   /// Must not throw. The stream may be another than the one that the memory was allocated on.
   std::function<void(void* memory, std::size_t bytes, int device, void* stream)> deallocate =
       nullptr;

@@ -22,8 +22,8 @@ class CpuQueue final : public Queue {
       : compiler_(compiler), memory_(memory), threads_(threads) {}
 
   std::shared_ptr<Buffer> allocate(std::size_t bytes) override { return memory_.allocate(bytes); }
-  std::shared_ptr<Buffer> borrow(std::byte* data, std::size_t bytes, DType /*dtype*/) override {
-    return std::make_shared<Borrowed>(data, bytes);
+  std::shared_ptr<Buffer> borrow(std::byte* data, const ir::Region& region) override {
+    return std::make_shared<Borrowed>(data, region.end - region.begin);
   }
   void copy_from_host(std::byte* destination, const void* source, std::size_t bytes) override {
     std::memcpy(destination, source, bytes);
@@ -48,7 +48,7 @@ class CpuBackend final : public Backend {
         memory_(options.allocator, options.pool_max_bytes),
         threads_(options.threads, options.parallel_for) {}
 
-  std::unique_ptr<Queue> make_queue(bool /*movable*/) override {
+  std::unique_ptr<Queue> make_queue() override {
     return std::make_unique<CpuQueue>(compiler_, memory_, threads_);
   }
   [[nodiscard]] Describe describer() const override {

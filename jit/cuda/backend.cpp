@@ -13,15 +13,12 @@ class CudaBackend final : public Backend {
               const std::filesystem::path& nvrtc)
       : device_(driver, index, options, nvrtc) {}
 
-  std::unique_ptr<Queue> make_queue(bool movable) override {
-    Streams& streams = device_.streams;
-    return std::make_unique<CudaQueue>(device_, movable ? streams.add() : streams.default_stream());
-  }
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<CudaQueue>(device_); }
   [[nodiscard]] Describe describer() const override { return cuda::describer(device_.target); }
   [[nodiscard]] std::size_t pool_bytes() const override { return device_.memory.idle_bytes(); }
   void trim() override {
     device_.memory.trim();
-    device_.streams.collect();
+    device_.collect();
   }
 
  private:

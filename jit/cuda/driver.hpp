@@ -64,6 +64,9 @@ struct PoolProperties {
   X(event_record, cuEventRecord, Handle, Handle)                                                \
   X(event_query, cuEventQuery, Handle)                                                          \
   X(event_wait, cuEventSynchronize, Handle)                                                     \
+  X(stream_create, cuStreamCreate, Handle*, unsigned)                                           \
+  X(stream_destroy, cuStreamDestroy_v2, Handle)                                                 \
+  X(stream_query, cuStreamQuery, Handle)                                                        \
   X(stream_context, cuStreamGetCtx, Handle, Handle*)                                            \
   X(stream_follow, cuStreamWaitEvent, Handle, Handle, unsigned)                                 \
   X(stream_wait, cuStreamSynchronize, Handle)

@@ -63,9 +63,10 @@ double CudaLaunch::measure_occupancy() {
   const Module module(queue_.device, compiled);
   Residence residence;
   for (std::size_t phase = 0; phase < phases_; ++phase) {
-    // The plain build's launch, unless reading the clock took registers that it has no room for.
+    // The plain build's launch, unless reading the clock took registers, and it no longer fits.
     BlockSearch::Choice choice = choices_[phase % 2];
-    if (residency(target.device, compiled.resources, choice.block).blocks == 0)
+    if (residency(target.device, compiled.resources, choice.block).blocks <
+        ceil_div(choice.grid, target.device.sm_count))
       choice = module.choose(geometry_, phase);
     std::vector<WarpSpan> spans(static_cast<std::size_t>(choice.grid * choice.block / warp_size));
     const std::shared_ptr<Buffer> recorded = queue_.allocate(spans.size() * sizeof(WarpSpan));

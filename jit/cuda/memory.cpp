@@ -15,7 +15,7 @@ bool is_aligned(const std::byte* address, std::size_t to) {
 }
 
 /// A kernel that touches what it cannot would end all CUDA work in the process.
-void check_reachable(const Gpu& gpu, const std::byte* data, DType dtype) {
+void check_reachable(const Gpu& gpu, const std::byte* data, std::size_t element_bytes) {
   constexpr unsigned device_memory = 2;
   unsigned type = 0;
   int ordinal = 0;
@@ -32,17 +32,17 @@ void check_reachable(const Gpu& gpu, const std::byte* data, DType dtype) {
   if (type == 0) refuse("is not memory that a GPU can reach. Copy it with Engine::tensor.");
   if (type == device_memory && managed == 0 && ordinal != gpu.index)
     refuse(fmt::format("is on cuda:{}", ordinal));
-  if (!is_aligned(data, size_of(dtype)))
-    refuse(fmt::format("is not aligned for {}", name_of(dtype)));
+  if (!is_aligned(data, element_bytes))
+    refuse(fmt::format("is not aligned for elements of {} bytes", element_bytes));
 }
 
 }  // namespace
 
 class Memory::Owned final : public DeviceBuffer {
  public:
-  Owned(Memory& owner, std::size_t size, Stream& stream)
+  Owned(Memory& owner, std::size_t size, const SharedStream& stream)
       : DeviceBuffer(nullptr, size, stream), owner_(owner) {
-    data = owner.take(size, stream.handle);
+    data = owner.take(size, stream->handle);
   }
   ~Owned() override { owner_.give_back(*this); }
 
@@ -52,20 +52,23 @@ class Memory::Owned final : public DeviceBuffer {
 
 class Memory::Borrowed final : public DeviceBuffer {
  public:
-  Borrowed(Streams& streams, std::byte* start, std::size_t size, Stream& stream)
-      : DeviceBuffer(start, size, stream), streams_(streams) {}
+  Borrowed(Retirement& releases, std::byte* start, Range addresses, const SharedStream& stream)
+      : DeviceBuffer(start, addresses.end - addresses.begin, stream), releases_(releases) {
+    range = addresses;
+  }
   ~Borrowed() override {
-    if (release) streams_.retire(&users, std::move(release));
+    if (release) releases_.add(&users, std::move(release));
   }
 
  private:
-  Streams& streams_;
+  Retirement& releases_;
 };
 
-Memory::Memory(Gpu& gpu, Streams& streams, CudaAllocator host, std::size_t pool_max_bytes)
-    : all_borrowed{&streams.default_stream()},
-      gpu_(gpu),
+Memory::Memory(Gpu& gpu, Streams& streams, Retirement& releases, CudaAllocator host,
+               std::size_t pool_max_bytes)
+    : gpu_(gpu),
       streams_(streams),
+      releases_(releases),
       host_(std::move(host)),
       max_idle_bytes_(pool_max_bytes) {
   if (host_.allocate) return;
@@ -84,14 +87,14 @@ Memory::~Memory() {
     gpu_.clean_up([&] { gpu_.driver.check(gpu_.driver.pool_destroy(pool_), "ending a pool"); });
 }
 
-std::shared_ptr<Buffer> Memory::allocate(std::size_t bytes, Stream& stream) {
+std::shared_ptr<Buffer> Memory::allocate(std::size_t bytes, const SharedStream& stream) {
   return std::make_shared<Owned>(*this, bytes, stream);
 }
 
-std::shared_ptr<Buffer> Memory::borrow(std::byte* data, std::size_t bytes, DType dtype,
-                                       Stream& stream) {
-  if (data != nullptr) check_reachable(gpu_, data, dtype);
-  return std::make_shared<Borrowed>(streams_, data, bytes, stream);
+std::shared_ptr<Buffer> Memory::borrow(std::byte* data, const ir::Region& region,
+                                       const SharedStream& stream) {
+  if (data != nullptr) check_reachable(gpu_, data, static_cast<std::size_t>(region.element_bytes));
+  return std::make_shared<Borrowed>(releases_, data, Range{region.begin, region.end}, stream);
 }
 
 std::byte* Memory::take(std::size_t bytes, Handle stream) {
@@ -100,7 +103,7 @@ std::byte* Memory::take(std::size_t bytes, Handle stream) {
   std::byte* data = nullptr;
   if (host_.allocate) {
     data = static_cast<std::byte*>(call_host(ErrorCode::out_of_memory, "allocate", [&] {
-      return host_.allocate(bytes, gpu_.index, stream);
+      return host_.allocate(bytes, alignment, gpu_.index, stream);
     }));
     if (!is_aligned(data, alignment)) {
       host_.deallocate(data, bytes, gpu_.index, stream);
@@ -111,9 +114,8 @@ std::byte* Memory::take(std::size_t bytes, Handle stream) {
   } else {
     Result result = driver.allocate(&data, bytes, pool_, stream);
     if (result == Result::out_of_memory) {
-      // Frees that are still queued, and borrows that are waiting for release, may make room.
+      // Frees that are still queued may make room.
       driver.check(driver.stream_wait(stream), "waiting");
-      streams_.collect();
       trim();
       result = driver.allocate(&data, bytes, pool_, stream);
     }

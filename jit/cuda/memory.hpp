@@ -1,7 +1,7 @@
 #pragma once
 
 #include "jit/backend.hpp"
-#include "jit/cuda/streams.hpp"
+#include "jit/cuda/retirement.hpp"
 
 #include <kfuse/host.hpp>
 
@@ -12,33 +12,32 @@ namespace kfuse::jit::cuda {
 /// Every Buffer on a GPU is one of these.
 class DeviceBuffer : public Buffer {
  public:
-  DeviceBuffer(std::byte* start, std::size_t size, Stream& first_user)
-      : Buffer(start, size), users{&first_user} {}
+  DeviceBuffer(std::byte* start, std::size_t size, SharedStream first_user)
+      : Buffer(start, size), users{std::move(first_user)} {}
 
   Users users;
+  Range range;  ///< If it is borrowed.
 };
 
 /// The host's allocator if it has lent one, else a stream-ordered pool of the driver's.
 /// Thread-safe.
 class Memory {
  public:
-  Memory(Gpu& gpu, Streams& streams, CudaAllocator host, std::size_t pool_max_bytes);
+  Memory(Gpu& gpu, Streams& streams, Retirement& releases, CudaAllocator host,
+         std::size_t pool_max_bytes);
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
   ~Memory();
 
-  [[nodiscard]] std::shared_ptr<Buffer> allocate(std::size_t bytes, Stream& stream);
-  [[nodiscard]] std::shared_ptr<Buffer> borrow(std::byte* data, std::size_t bytes, DType dtype,
-                                               Stream& stream);
+  [[nodiscard]] std::shared_ptr<Buffer> allocate(std::size_t bytes, const SharedStream& stream);
+  [[nodiscard]] std::shared_ptr<Buffer> borrow(std::byte* data, const ir::Region& region,
+                                               const SharedStream& stream);
 
   [[nodiscard]] std::size_t idle_bytes() const;
   /// Returns idle memory beyond the pool's bound to the system.
   void shrink() const { shrink_to(max_idle_bytes_); }
   /// Waits for the default stream, and returns all that is idle.
   void trim() const;
-
-  /// Two borrows may be of the same memory, so they are also ordered as if all were one.
-  Users all_borrowed;
 
  private:
   class Owned;
@@ -51,6 +50,7 @@ class Memory {
 
   Gpu& gpu_;
   Streams& streams_;
+  Retirement& releases_;
   CudaAllocator host_;
   std::size_t max_idle_bytes_;
   Handle pool_ = nullptr;

@@ -24,7 +24,7 @@ Module::Module(DeviceState& device, const kfuse::cuda::CompiledKernel& compiled)
 
 Module::~Module() {
   // Unloading does not wait for launches that are still queued.
-  device_.streams.retire(nullptr, [&gpu = device_.gpu, module = module_] {
+  device_.own_clean_ups.add(nullptr, [&gpu = device_.gpu, module = module_] {
     gpu.clean_up([&] { gpu.driver.check(gpu.driver.module_unload(module), "unloading a kernel"); });
   });
 }

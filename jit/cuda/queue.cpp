@@ -10,20 +10,17 @@ namespace {
 
 constexpr unsigned mapped_to_the_device = 2;
 
-Users& users_of(Buffer& buffer) { return static_cast<DeviceBuffer&>(buffer).users; }
-
 }  // namespace
 
 DeviceState::DeviceState(const Driver& driver, int index, const EngineOptions& options,
                          const std::filesystem::path& nvrtc)
     : gpu(driver, index),
       target(gpu.properties, options.cuda.heuristics, Nvrtc::load(nvrtc, driver.major_version)),
-      streams(gpu),
-      memory(gpu, streams, options.cuda.allocator, options.pool_max_bytes) {}
+      memory(gpu, streams, releases, options.cuda.allocator, options.pool_max_bytes) {}
 
 CudaQueue::~CudaQueue() {
   if (fault_ == nullptr) return;
-  device.streams.retire(nullptr, [&gpu = device.gpu, fault = fault_] {
+  device.own_clean_ups.add(nullptr, [&gpu = device.gpu, fault = fault_] {
     gpu.clean_up([&] { gpu.driver.check(gpu.driver.host_free(fault), "freeing memory"); });
   });
 }
@@ -32,8 +29,8 @@ std::shared_ptr<Buffer> CudaQueue::allocate(std::size_t bytes) {
   return device.memory.allocate(bytes, stream_);
 }
 
-std::shared_ptr<Buffer> CudaQueue::borrow(std::byte* data, std::size_t bytes, DType dtype) {
-  return device.memory.borrow(data, bytes, dtype, stream_);
+std::shared_ptr<Buffer> CudaQueue::borrow(std::byte* data, const ir::Region& region) {
+  return device.memory.borrow(data, region, stream_);
 }
 
 void CudaQueue::copy_from_host(std::byte* destination, const void* source, std::size_t bytes) {
@@ -57,43 +54,49 @@ void CudaQueue::call_with_stream(const std::function<void(void*)>& function) {
   function(stream());
 }
 
-void CudaQueue::will_read(Buffer& buffer) {
-  device.streams.will_read(stream_, users_of(buffer));
-  if (buffer.borrowed) device.streams.will_read(stream_, device.memory.all_borrowed);
+void CudaQueue::will(Use use, Buffer& buffer) {
+  auto& on_device = static_cast<DeviceBuffer&>(buffer);
+  device.streams.will(use, stream_, on_device.users);
+  if (buffer.borrowed) device.streams.will(use, stream_, on_device.range);
 }
 
-void CudaQueue::will_write(Buffer& buffer) {
-  device.streams.will_write(stream_, users_of(buffer));
-  if (buffer.borrowed) host_will_write();
-}
+void CudaQueue::will_read(Buffer& buffer) { will(Use::read, buffer); }
+void CudaQueue::will_write(Buffer& buffer) { will(Use::write, buffer); }
 
-void CudaQueue::host_will_write() {
-  if (Driver::is_usable()) device.streams.will_write(stream_, device.memory.all_borrowed);
+void CudaQueue::host_will_write(const ir::Region& region) {
+  if (Driver::is_usable())
+    device.streams.will(Use::write, stream_, Range{region.begin, region.end});
 }
 
 void CudaQueue::set_stream(void* stream) {
-  if (stream != nullptr) {
-    const Gpu& gpu = device.gpu;
-    const Gpu::Current current(gpu);
-    Handle context = nullptr;
-    gpu.driver.check(gpu.driver.stream_context(stream, &context), "asking about the host's stream");
-    // CU_STREAM_PER_THREAD, which names another stream on each thread.
-    const bool per_thread = reinterpret_cast<std::uintptr_t>(stream) == 2;
-    if (per_thread || context != gpu.context()) {
-      ir::fail(ErrorCode::invalid_argument, "make_context: the stream {}",
-               per_thread ? "is the per-thread one, and a context can be used from any thread"
-                          : fmt::format("is not of cuda:{}'s primary context", gpu.index));
-    }
+  if (stream == nullptr) return device.streams.park(stream_);
+  const Gpu& gpu = device.gpu;
+  const Gpu::Current current(gpu);
+  Handle context = nullptr;
+  gpu.driver.check(gpu.driver.stream_context(stream, &context), "asking about the host's stream");
+  // CU_STREAM_PER_THREAD, which names another stream on each thread.
+  const bool per_thread = reinterpret_cast<std::uintptr_t>(stream) == 2;
+  if (per_thread || context != gpu.context()) {
+    ir::fail(ErrorCode::invalid_argument, "make_context: the stream {}",
+             per_thread ? "is the per-thread one, and a context can be used from any thread"
+                        : fmt::format("is not of cuda:{}'s primary context", gpu.index));
   }
-  device.streams.move(stream_, stream);
+  stream_ = device.streams.attach(stream);
+}
+
+void CudaQueue::wait_for_stream() {
+  const std::uint64_t checks = checks_queued_;
+  const Gpu::Current current(device.gpu);
+  device.gpu.driver.check(device.gpu.driver.stream_wait(stream()), "waiting for its work");
+  const std::lock_guard lock(fault_mutex_);
+  checks_finished_ = std::max(checks_finished_, checks);
 }
 
 void CudaQueue::wait() {
   // A forked child can have queued nothing.
   if (!Driver::is_usable()) return;
-  const Gpu::Current current(device.gpu);
-  device.gpu.driver.check(device.gpu.driver.stream_wait(stream()), "waiting for its work");
-  device.streams.collect();
+  wait_for_stream();
+  device.collect();
   device.memory.shrink();
   device.gpu.raise_deferred();
 }
@@ -113,11 +116,27 @@ std::byte* CudaQueue::fault_address() {
   return fault_address_ = address;
 }
 
-ir::IndexFault CudaQueue::take_fault() {
-  if (!unchecked_ || !Driver::is_usable() || !unchecked_.exchange(false)) return {};
-  wait();
+ir::IndexFault CudaQueue::fault(bool clear) {
+  if (checks_queued_ == 0 || !Driver::is_usable()) return {};
+  std::unique_lock lock(fault_mutex_);
+  if (checks_finished_ < checks_queued_) {
+    lock.unlock();
+    wait_for_stream();
+    lock.lock();
+  }
+  return clear && fault_->raised != 0 ? std::exchange(*fault_, {}) : *fault_;
+}
+
+bool CudaQueue::try_clear_fault() {
+  if (checks_queued_ == 0 || !Driver::is_usable()) return true;
   const std::lock_guard lock(fault_mutex_);
-  return fault_->raised == 0 ? ir::IndexFault{} : std::exchange(*fault_, {});
+  if (checks_finished_ < checks_queued_) {
+    const Gpu::Current current(device.gpu);
+    if (device.gpu.driver.stream_query(stream()) != Result::success) return false;
+  }
+  checks_finished_ = checks_queued_;
+  *fault_ = {};
+  return true;
 }
 
 }  // namespace kfuse::jit::cuda

@@ -13,22 +13,31 @@ struct DeviceState {
   DeviceState(const Driver& driver, int index, const EngineOptions& options,
               const std::filesystem::path& nvrtc);
 
+  /// Hold no lock, and be in no evaluation: this may call the host.
+  void collect() noexcept {
+    own_clean_ups.collect();
+    releases.collect();
+  }
+
   Gpu gpu;
   const Target target;
-  Streams streams;
+  Streams streams{gpu};
+  Retirement own_clean_ups{gpu, streams};
+  Retirement releases{gpu, streams};  ///< The host's callbacks, which an eviction must not run.
   Memory memory;
   std::atomic<double> copy_bytes_per_second = 0;  ///< 0 until it has been measured.
 };
 
 class CudaQueue final : public Queue {
  public:
-  CudaQueue(DeviceState& shared, Stream& stream) : device(shared), stream_(stream) {}
+  explicit CudaQueue(DeviceState& shared)
+      : device(shared), stream_(device.streams.default_stream) {}
   CudaQueue(const CudaQueue&) = delete;
   CudaQueue& operator=(const CudaQueue&) = delete;
   ~CudaQueue() override;
 
   std::shared_ptr<Buffer> allocate(std::size_t bytes) override;
-  std::shared_ptr<Buffer> borrow(std::byte* data, std::size_t bytes, DType dtype) override;
+  std::shared_ptr<Buffer> borrow(std::byte* data, const ir::Region& region) override;
   void copy_from_host(std::byte* destination, const void* source, std::size_t bytes) override;
   void copy_to_host(void* destination, const std::byte* source, std::size_t bytes) override;
   std::unique_ptr<Launch> make_launch() override;
@@ -37,25 +46,30 @@ class CudaQueue final : public Queue {
   [[nodiscard]] bool is_asynchronous() const override { return true; }
   void will_read(Buffer& buffer) override;
   void will_write(Buffer& buffer) override;
-  void host_will_write() override;
+  void host_will_write(const ir::Region& region) override;
   void set_stream(void* stream) override;
   void wait() override;
-  ir::IndexFault take_fault() override;
+  ir::IndexFault fault(bool clear) override;
+  bool try_clear_fault() override;
 
-  [[nodiscard]] Handle stream() const { return stream_.handle; }
+  [[nodiscard]] Handle stream() const { return stream_->handle; }
   /// Where kernels report a bad index: the host's memory, so that reading it takes no copy.
   std::byte* fault_address();
   /// Call after launching a kernel that may report there.
-  void note_checks() { unchecked_ = true; }
+  void note_checks() { ++checks_queued_; }
 
   DeviceState& device;
 
  private:
-  Stream& stream_;
+  void will(Use use, Buffer& buffer);
+  void wait_for_stream();
+
+  SharedStream stream_;
   std::mutex fault_mutex_;
   ir::IndexFault* fault_ = nullptr;
   std::atomic<std::byte*> fault_address_ = nullptr;
-  std::atomic<bool> unchecked_ = false;
+  std::atomic<std::uint64_t> checks_queued_ = 0;
+  std::uint64_t checks_finished_ = 0;
 };
 
 }  // namespace kfuse::jit::cuda

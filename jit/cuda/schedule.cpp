@@ -186,7 +186,9 @@ class Scheduler {
   }
 
   void set_unroll(int registers) {
-    const int most = kernel_.cost > costly_kernel ? 1 : most_unroll;
+    // Small chunks take more of them to keep the memory busy.
+    const bool small = widest_ > 0 && widest_ * schedule_.width <= 4;
+    const int most = kernel_.cost > costly_kernel ? 1 : small ? 2 * most_unroll : most_unroll;
     schedule_.unroll = static_cast<std::uint8_t>(std::clamp(chunks_in(registers), 1, most));
   }
 
@@ -199,18 +201,21 @@ class Scheduler {
 
   void share_rows() {
     const std::int64_t chunks = geometry_.chunks;
+    const bool costly = kernel_.cost > costly_kernel;
     const int most = chunks_in(most_registers);
-    const int largest_team = std::min(max_block_, most == 0 ? small_block : max_block_);
+    // A single pass gains nothing from holding a long row.
+    const bool small_team = most == 0 || costly || kernel_.pass_count == 1;
+    const int largest_team = small_team ? std::min(small_block, max_block_) : max_block_;
     int unroll =
         std::clamp(std::min(chunks_in(usual_registers), usual_row_elements / schedule_.width), 1,
-                   usual_row_chunks);
-    while (unroll < most && ceil_div(chunks, unroll) > std::min(2 * small_block, largest_team))
+                   costly ? 1 : usual_row_chunks);
+    while (!small_team && unroll < most &&
+           ceil_div(chunks, unroll) > std::min(2 * small_block, largest_team))
       unroll *= 2;
     if (ceil_div(chunks, unroll) > largest_team) {
       schedule_.nest = Nest::streamed_row;
       // Fewer rows at a time are likelier to be in the L2 cache still for their next pass.
-      const bool large =
-          kernel_.pass_count > 1 && geometry_.items > busy_threads_ / least_splits / largest_team;
+      const bool large = geometry_.items > busy_threads_ / least_splits / largest_team;
       return stream(large ? largest_team : std::min(small_block, largest_team), 1);
     }
     // A team is not made so small that its neighbours' accesses leave part of a sector unused.
@@ -226,8 +231,10 @@ class Scheduler {
   }
 
   void share_columns() {
-    if (geometry_.items >= busy_threads_ || geometry_.chunks <= short_column)
-      return set_unroll(usual_registers);
+    // A team's combining costs about as much as a few dozen chunks do.
+    const bool fills_device =
+        geometry_.items * (geometry_.chunks <= 8 * short_column ? 4 : 1) >= busy_threads_;
+    if (fills_device || geometry_.chunks <= short_column) return set_unroll(usual_registers);
     const int across = std::min(warp_size, ceil_power(geometry_.items));
     stream(floor_power(std::min(small_block, max_block_)) / across, across);
   }

@@ -4,17 +4,38 @@
 #include <thread>
 
 namespace kfuse::jit::cuda {
+namespace {
+
+constexpr unsigned non_blocking = 1;
+constexpr std::size_t most_borrowed_ranges = 4096;
+
+}  // namespace
 
 Streams::~Streams() {
-  // The others were moved back to the default stream when their contexts were let go.
-  gpu_.clean_up([&] { gpu_.driver.check(gpu_.driver.stream_wait(nullptr), "waiting"); });
-  for (const Retired& retired : retired_) retired.action();
+  if (!parking_) return;
+  gpu_.clean_up(
+      [&] { gpu_.driver.check(gpu_.driver.stream_destroy(parking_->handle), "ending a stream"); });
 }
 
-Stream& Streams::add() {
+SharedStream Streams::attach(Handle handle) {
   const std::lock_guard lock(mutex_);
-  several_ = true;
-  return added_.emplace_back();
+  if (!parking_) {
+    Handle own = nullptr;
+    gpu_.driver.check(gpu_.driver.stream_create(&own, non_blocking), "making a stream");
+    parking_ = std::make_shared<Stream>(own);
+    several_ = true;
+  }
+  return attached_.emplace_back(std::make_shared<Stream>(handle));
+}
+
+void Streams::park(const SharedStream& stream) noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    gpu_.clean_up([&] { order(stream->handle, parking_->handle); });
+    stream->handle = parking_->handle.load();
+    std::erase(attached_, stream);
+  }
+  while (stream->users_of_handle > 0) std::this_thread::yield();
 }
 
 void Streams::order(Handle earlier, Handle later) {
@@ -26,93 +47,69 @@ void Streams::order(Handle earlier, Handle later) {
   link_->hold_back(later);
 }
 
-void Streams::move(Stream& stream, Handle handle) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (handle != nullptr) {
-      order(stream.handle, handle);
-    } else {
-      gpu_.clean_up([&] { order(stream.handle, nullptr); });
-    }
-    stream.handle = handle;
+void Streams::note(Use use, const SharedStream& stream, Users& users) {
+  std::vector<SharedStream>& readers = users.readers;
+  if (use == Use::read && (users.writer == stream || std::ranges::count(readers, stream) > 0))
+    return;
+  if (users.writer) order(users.writer->handle, stream->handle);
+  if (use == Use::write) {
+    for (const SharedStream& reader : readers) order(reader->handle, stream->handle);
+    readers.clear();
+    users.writer = stream;
+    return;
   }
-  while (stream.users_of_handle > 0) std::this_thread::yield();
+  // The parked ones are all one by now, and would pile up.
+  const auto is_parked = [&](const SharedStream& reader) {
+    return reader->handle == parking_->handle;
+  };
+  if (std::erase_if(readers, is_parked) > 0) readers.push_back(parking_);
+  readers.push_back(stream);
 }
 
-void Streams::will_read(Stream& stream, Users& users) {
+void Streams::will(Use use, const SharedStream& stream, Users& users) {
   if (!several_) return;
   const std::lock_guard lock(mutex_);
-  if (users.writer == &stream || std::ranges::count(users.readers, &stream) > 0) return;
-  order(users.writer->handle, stream.handle);
-  users.readers.push_back(&stream);
+  note(use, stream, users);
 }
 
-void Streams::join(Stream& stream, const Users& users) {
-  order(users.writer->handle, stream.handle);
-  for (const Stream* reader : users.readers) order(reader->handle, stream.handle);
-}
-
-void Streams::will_write(Stream& stream, Users& users) {
+void Streams::will(Use use, const SharedStream& stream, Range borrowed) {
   if (!several_) return;
   const std::lock_guard lock(mutex_);
-  join(stream, users);
-  users.writer = &stream;
-  users.readers.clear();
+  note(Use::read, stream, forgotten_);
+  if (borrowed_.size() == most_borrowed_ranges) {
+    for (auto& [range, users] : borrowed_) note(Use::write, stream, users);
+    borrowed_.clear();
+    longest_borrowed_ = 0;
+    forgotten_ = {stream};
+  }
+  borrowed_.try_emplace(borrowed);
+  longest_borrowed_ = std::max(longest_borrowed_, borrowed.end - borrowed.begin);
+  auto entry =
+      borrowed_.lower_bound({borrowed.begin - std::min(borrowed.begin, longest_borrowed_), 0});
+  for (; entry != borrowed_.end() && entry->first.begin < borrowed.end; ++entry) {
+    if (entry->first.end > borrowed.begin) note(use, stream, entry->second);
+  }
 }
 
 void Streams::after(Users& users, const std::function<void(Handle)>& action) {
   if (!several_) return action(nullptr);
   std::unique_lock lock(mutex_);
-  Stream& stream = *users.writer;
-  join(stream, users);
-  Handle handle = stream.handle;
+  const SharedStream stream = users.writer;
+  note(Use::write, stream, users);
+  Handle handle = stream->handle;
   const auto done = [](Stream* used) { --used->users_of_handle; };
-  ++stream.users_of_handle;
-  const std::unique_ptr<Stream, decltype(done)> in_use(&stream, done);
+  ++stream->users_of_handle;
+  const std::unique_ptr<Stream, decltype(done)> in_use(stream.get(), done);
   lock.unlock();
   action(handle);
 }
 
-void Streams::retire(const Users* users, std::function<void()> action) noexcept {
-  {
-    const std::lock_guard lock(mutex_);
-    Retired& retired = retired_.emplace_back(Retired{{}, std::move(action)});
-    gpu_.clean_up([&] {
-      std::exception_ptr failure;
-      const auto mark = [&](const Stream& stream) {
-        try {
-          retired.events.emplace_back(gpu_).record(stream.handle);
-        } catch (const Error&) {
-          // With no event to say when the work has finished, the only safe thing is to wait for it.
-          gpu_.driver.stream_wait(stream.handle);
-          failure = std::current_exception();
-        }
-      };
-      mark(users != nullptr ? *users->writer : default_);
-      if (users != nullptr) {
-        for (const Stream* reader : users->readers) mark(*reader);
-      } else {
-        std::ranges::for_each(added_, mark);
-      }
-      if (failure) std::rethrow_exception(failure);
-    });
-  }
-  collect();
-}
-
-void Streams::collect() noexcept {
-  std::list<Retired> finished;
-  {
-    const std::lock_guard lock(mutex_);
-    if (retired_.empty()) return;
-    if (!Driver::is_usable()) finished.swap(retired_);
-    // In order, so that a long backlog costs one query and not one each.
-    gpu_.clean_up([&] {
-      while (!retired_.empty() && std::ranges::all_of(retired_.front().events, &Event::has_passed))
-        finished.splice(finished.end(), retired_, retired_.begin());
-    });
-  }
-  for (const Retired& retired : finished) retired.action();
+void Streams::for_each(const Users* users, const std::function<void(Handle)>& action) {
+  const std::lock_guard lock(mutex_);
+  action(users != nullptr ? users->writer->handle.load() : nullptr);
+  if (users == nullptr && parking_) action(parking_->handle);
+  for (const SharedStream& stream : users != nullptr ? users->readers : attached_)
+    action(stream->handle);
 }
 
 }  // namespace kfuse::jit::cuda

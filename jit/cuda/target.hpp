@@ -9,9 +9,9 @@ namespace kfuse::jit::cuda {
 /// All that it takes to compile a kernel and choose its launch, with or without a GPU.
 struct Target {
   /// Throws if the three do not go together.
-  Target(const kfuse::cuda::DeviceProperties& properties,
-         const kfuse::cuda::LaunchHeuristics& wishes, const Nvrtc& compiler)
-      : device(properties), optimizer(device, wishes), nvrtc(compiler) {
+  Target(kfuse::cuda::DeviceProperties properties, const kfuse::cuda::LaunchHeuristics& wishes,
+         const Nvrtc& compiler)
+      : device(std::move(properties)), optimizer(device, wishes), nvrtc(compiler) {
     nvrtc.require(device.architecture);
   }
 

@@ -172,7 +172,7 @@ TEST_F(InPlace, AWriteThroughAViewDoesNotDependOnWhatWasEvaluatedWhen) {
 }
 
 TEST_F(InPlace, AnOpThatChangesNothingStillGivesAValueOfItsOwn) {
-  Tensor x = floats({1, 2});
+  const Tensor x = floats({1, 2});
   Tensors same = {astype(x, DType::float32), clip(x, std::nullopt), slice_update(x, 0, {{0, 0}})};
   engine.eval(same[0]);
   engine.eval_into(slice(x, {{0, 1}}), floats({7}));

@@ -86,7 +86,7 @@ TEST_F(OnTheGpu, BorrowingRefusesWhatAKernelCouldNotRead) {
   EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"borrow", "not memory that a GPU can reach"},
                     [&] { return engine.borrow(on_the_cpu.data(), {4}); }));
   const Tensor x = in.values({1, 2, 3});
-  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"not aligned for float32"}, [&] {
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"not aligned for elements of 4 bytes"}, [&] {
     return engine.borrow(static_cast<std::byte*>(x.memory().data) + 2, DType::float32, {2});
   }));
   EXPECT_EQ(engine.borrow(on_the_cpu.data(), {0}).size(), 0);
@@ -165,6 +165,79 @@ TEST_F(OnTheStandIn, StreamsThatShareWeightsDoNotWaitForEachOther) {
   EXPECT_THAT(numbers(states[0] + states[1]), ElementsAre(13, 26));
 }
 
+TEST_F(OnTheStandIn, RequestsDoNotWaitForEachOtherOrForUnrelatedBorrows) {
+  const Tensor weights = evaluated(engine, in.values({1, 2}) * 1);
+  engine.synchronize();
+  const CudaHost host;
+  auto* memory = reinterpret_cast<float*>(host.allocate(16));
+  const auto request = [&](float* cache) {
+    engine.eval_into(engine.borrow(cache, {2}), weights + 1);
+  };
+  OnAStream{engine}([&] { request(memory); });
+  const OnAStream next(engine);
+  next([&] {
+    request(memory + 2);
+    engine.synchronize();
+  });
+  EXPECT_EQ(driver->traffic(memory).written, 8);
+  EXPECT_THAT(numbers(engine.borrow(memory, {4}) + 0), ElementsAre(2, 3, 2, 3));
+  host.free(memory);
+}
+
+TEST_F(OnTheGpu, AWriteAfterSettleIsSeenWhateverElseOtherStreamsRead) {
+  const OnAStream writer(engine);
+  const OnAStream reader(engine);
+  const Tensor twos = in.values({2, 2});
+  auto* memory = reinterpret_cast<float*>(writer.host.allocate(16));
+  writer.host.write(memory, {1, 1, 1, 1});
+  const Tensor x = engine.borrow(memory, {2});
+  writer([&] { engine.settle(x); });
+  reader([&] { engine.eval(engine.borrow(memory + 2, {2}) + 0); });
+  {
+    const jit::cuda::Gpu::Current current(writer.host.gpu);
+    writer.host.gpu.driver.copy(reinterpret_cast<std::byte*>(memory),
+                                static_cast<std::byte*>(twos.memory().data), 8, writer.stream);
+  }
+  EXPECT_THAT(reader([&] { return numbers(x + 0); }), ElementsAre(2, 2));
+  writer.host.free(memory);
+}
+
+TEST_F(OnTheGpu, OrderHoldsPastTheBoundOnBorrowedRanges) {
+  const OnAStream reader(engine);
+  auto* memory = reinterpret_cast<float*>(reader.host.allocate(20'000));
+  reader.host.write(memory, {1, 2});
+  const Tensor queued = reader([&] { return evaluated(engine, engine.borrow(memory, {2}) + 0); });
+  for (int i = 2; i < 5000; ++i) engine.settle(memory + i, 4);
+  engine.eval_into(engine.borrow(memory, {2}), engine.full({2}, 7.0));
+  engine.synchronize();
+  EXPECT_THAT(numbers(queued), ElementsAre(1, 2));
+  reader.host.free(memory);
+}
+
+TEST_F(OnTheStandIn, AWaitReleasesItsOwnBorrowsAndAnEvictionReleasesNone) {
+  engine.set_config(FusionConfig{}.with_cache_size(1));
+  const Tensor x = in.values({1, 2});
+  const OnAStream slow(engine);
+  const OnAStream quick(engine);
+  std::string released;
+  const auto use = [&](char name) {
+    engine.eval(engine.borrow(x.memory().as<float>(), {2}, {}, [&, name] { released += name; }) +
+                1);
+  };
+  slow([&] { use('s'); });
+  quick([&] {
+    use('q');
+    engine.synchronize();
+  });
+  EXPECT_EQ(released, "q");
+  float ignored = 0;
+  slow.host.read(&ignored, x.memory().data, 4, slow.stream);
+  engine.eval(-x);
+  EXPECT_EQ(released, "q");
+  engine.synchronize();
+  EXPECT_EQ(released, "qs");
+}
+
 TEST_F(OnTheGpu, TensorsOutliveTheirContextAndItsStream) {
   const Tensor x = in.values({1, 2});
   Tensors kept;
@@ -206,6 +279,15 @@ TEST_F(OnTheGpu, ABadIndexIsReportedToItsOwnContextAlone) {
                     [&] { on([&] { engine.synchronize(); }); }));
   const Tensor lazy = on([&] { return take(x, bad + 1, 0); });
   EXPECT_TRUE(fails(ErrorCode::index_out_of_range, {"index 6"}, [&] { return numbers(lazy); }));
+  EXPECT_TRUE(fails(ErrorCode::index_out_of_range, {"index 6"},
+                    [&] { on([&] { engine.synchronize(); }); }));
+  // Nor does the next owner of a context hear of one.
+  for (int request = 0; request < 3; ++request) {
+    OnAStream{engine}([&] {
+      EXPECT_NO_THROW(engine.synchronize());
+      engine.eval(take(x, bad, 0));
+    });
+  }
 }
 
 TEST_F(OnTheGpu, ThreadsWithStreamsOfTheirOwnShareTensorsAndOneCompilation) {
@@ -228,8 +310,10 @@ TEST_F(OnTheGpu, ThreadsWithStreamsOfTheirOwnShareTensorsAndOneCompilation) {
 TEST_F(OnTheGpu, ThePoolKeepsFreedMemoryWithinItsBound) {
   constexpr std::size_t bound = 64 << 20;
   const Engine bounded = make_engine(Machine::cuda, {}, {.pool_max_bytes = bound});
-  const std::vector<std::uint8_t> bytes(3 * bound);
-  std::ignore = bounded.tensor(bytes);
+  const std::vector<std::uint8_t> bytes(bound / 2);
+  Tensors held(6);
+  for (Tensor& tensor : held) tensor = bounded.tensor(bytes);
+  held.clear();
   bounded.synchronize();
   EXPECT_THAT(bounded.stats().pool_bytes, testing::AllOf(testing::Gt(0), testing::Le(2 * bound)));
   bounded.trim();
@@ -246,7 +330,7 @@ TEST_F(OnTheGpu, TheHostsAllocatorServesEverythingAndInPlaceStepsNeedNothing) {
   std::map<void*, std::size_t> live;
   std::vector<void*> made;
   const CudaAllocator allocator = {
-      [&](std::size_t bytes, int /*device*/, void* /*stream*/) {
+      [&](std::size_t bytes, std::size_t /*alignment*/, int /*device*/, void* /*stream*/) {
         live[made.emplace_back(host.allocate(bytes))] = bytes;
         return made.back();
       },

@@ -93,7 +93,7 @@ std::filesystem::path build(const std::string& source) {
 void load(Compiled& compiled) {
   // Kernels find the hooks in this library.
   Dl_info self;
-  dladdr(&options, &self);
+  dladdr(options, &self);
   dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
   void* library = dlopen(build(compiled.source).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw Fault(CUDA_ERROR_INVALID_SOURCE, dlerror());

@@ -24,6 +24,8 @@ struct Card {
 constexpr std::array<Card, 2> cards = {{{"stand-in sm_90", 9, 0, 4, 2048, 32, 228 << 10, 1024},
                                         {"stand-in sm_75", 7, 5, 2, 1024, 16, 64 << 10, 0}}};
 
+thread_local std::string error_text;
+
 std::size_t index_of(CUdevice device) {
   require(device >= 0 && device < std::ssize(cards), CUDA_ERROR_INVALID_DEVICE, "no such device");
   return static_cast<std::size_t>(device);
@@ -89,8 +91,8 @@ CUresult cuGetErrorName(CUresult result, const char** name) {
 }
 
 CUresult cuGetErrorString(CUresult /*result*/, const char** text) {
-  thread_local std::string copy;
-  return call(__func__, [&](Machine& machine) { *text = (copy = machine.last_complaint).c_str(); });
+  return call(__func__,
+              [&](Machine& machine) { *text = (error_text = machine.last_complaint).c_str(); });
 }
 
 CUresult cuInit(unsigned /*flags*/) {

@@ -36,6 +36,8 @@ template <class T> static T stand_in_exchange(unsigned mask, T value, unsigned b
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, float(x))
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
+#define __expf __builtin_expf
+#define __fdividef(a, b) (__builtin_fabsf(b) > 0x1p126f ? (a) * 0.0f : (a) / (b))
 #define __umulhi(a, b) unsigned((unsigned long long)(a) * (b) >> 32)
 
 #define STAND_IN_MATH(name) \

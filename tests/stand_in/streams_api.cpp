@@ -67,6 +67,13 @@ CUresult cuStreamSynchronize(CUstream stream) {
   return call(__func__, [&](Machine& machine) { return machine.finish(machine.stream(stream)); });
 }
 
+CUresult cuStreamQuery(CUstream stream) {
+  return call(__func__, [&](Machine& machine) {
+    return machine.stream(stream)->queued.empty() ? machine.status(machine.current())
+                                                  : CUDA_ERROR_NOT_READY;
+  });
+}
+
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
   return call(__func__, [&](Machine& machine) {
     machine.enqueue(machine.stream(stream), {nullptr, machine.own(event)->stream, event->count});

@@ -78,7 +78,7 @@ void* CudaHost::make_stream() const {
   constexpr unsigned non_blocking = 1;
   const Gpu::Current current(gpu);
   void* stream = nullptr;
-  call("cuStreamCreate", &stream, non_blocking);
+  gpu.driver.check(gpu.driver.stream_create(&stream, non_blocking), "making a stream");
   return stream;
 }
 

@@ -166,6 +166,7 @@ std::vector<Contents> interpret(const Tensors& tensors) {
     runtime::extract_when_free(context, lock, subgraph, targets, false);
   }
   std::vector<const std::byte*> addresses;
+  addresses.reserve(subgraph.entries.size());
   std::vector<std::vector<std::byte>> fetched;
   for (const runtime::Entry& entry : subgraph.entries) {
     addresses.push_back(entry.node->storage.placement.data);

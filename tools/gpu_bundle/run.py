@@ -5,6 +5,7 @@ finish. A missed speed target is reported, and is no failure.
 """
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import os
@@ -19,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-TESTS = "*/cuda:*OnTheGpu*"
+TESTS = "*/cuda:*OnTheGpu*:Devices.AStaticTensor*"
 # One of each schedule, and the edges. The rest would take too long under the sanitizer.
 SANITIZED = ":".join(
     f"*.{name}*/cuda"
@@ -126,8 +127,12 @@ class Runner:
             )
             for tool in ("memcheck", "racecheck", "synccheck")
         ]
+        failed_before = self.failed
         self.finish(step, jobs)
         self.count_tests(step, jobs)
+        if "Device not supported" in jobs[0].text():
+            self.outcomes[step] = "skipped: it does not support this device"
+            self.failed = failed_before
 
     def start_peers(self, name: str) -> Job:
         device = "cpu" if self.options.stand_in else "cuda"
@@ -139,9 +144,12 @@ class Runner:
         has_torch = importlib.util.find_spec("torch") is not None
         # It fills torch.compile's cache while nothing is being timed.
         warming = [self.start_peers("pytorch-warming")] if has_torch else []
+        warm_until = time.monotonic() + SECONDS["tests"] + SECONDS["compute-sanitizer"]
         self.test()
         self.sanitize()
         for job in warming:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                job.process.wait(max(warm_until - time.monotonic(), 0))
             job.stop()
         ours = self.start(
             "benchmark", [str(HERE / "bin/kfuse_gpu_bench"), *self.sizes], self.variables

@@ -8,7 +8,8 @@ namespace {
 
 using ir::Op;
 
-// In the patterns, {0} to {2} are the operands, and {3} is the first one's type.
+// In the patterns, {0} to {2} are the operands, {3} is the first one's type, and {4} is whether the
+// result has 16 bits.
 
 /// The ops whose result is one of their operands, or otherwise needs no rounding. Null for the
 /// rest.
@@ -73,10 +74,10 @@ const char* inexact_pattern(Op op) {
     case Op::cos: return "cos({0})";
     case Op::tanh: return "tanh({0})";
     case Op::erf: return "erf({0})";
-    case Op::sigmoid: return "1 / (1 + exp(-{0}))";
-    case Op::silu: return "{0} / (1 + exp(-{0}))";
+    case Op::sigmoid: return "kf::over_one_plus_exp<{4}>({3}(1), -{0})";
+    case Op::silu: return "kf::over_one_plus_exp<{4}>({0}, -{0})";
     case Op::gelu: return "kf::gelu({0})";
-    case Op::gelu_tanh: return "kf::gelu_tanh({0})";
+    case Op::gelu_tanh: return "kf::gelu_tanh<{4}>({0})";
     case Op::softplus: return "kf::maximum({0}, {3}(0)) + log1p(exp(-fabs({0})))";
     default: ir::internal_error(fmt::format("CUDA has no code for {}", ir::info(op).name));
   }
@@ -125,8 +126,9 @@ std::string cast(std::string_view value, DType from, DType to) {
 
 std::string elementwise(Op op, DType dtype, DType operand, const std::array<std::string, 3>& args) {
   const char* exact = exact_pattern(op, operand);
-  const std::string text = fmt::format(fmt::runtime(exact != nullptr ? exact : inexact_pattern(op)),
-                                       args[0], args[1], args[2], register_type(operand));
+  const std::string text =
+      fmt::format(fmt::runtime(exact != nullptr ? exact : inexact_pattern(op)), args[0], args[1],
+                  args[2], register_type(operand), ir::is_half(dtype));
   return exact != nullptr ? text : round_to(text, dtype);
 }
 

@@ -31,8 +31,9 @@ KFUSE_INLINE u32 sm_id() {
 #endif
 #if __CUDA_ARCH__ >= 800
 KFUSE_INLINE u16 to_bfloat16(float x) {
-  u16 bits;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  // The scalar form goes to the conversion unit, which is slow and is shared with exp.
+  u32 bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(bits) : "f"(x));
   return bits;
 }
 KFUSE_INLINE float larger(float a, float b) {
@@ -151,10 +152,17 @@ template <class T> KFUSE_INLINE T shift_right(T a, T count) {
 
 template <class T> KFUSE_INLINE T gelu(T x) { return T(0.5) * x * erfc(x * T(-0.7071067811865476)); }
 
+// a / (1 + exp(x)). For a result that is then rounded to 16 bits the hardware's approximations are
+// enough, and the exact ones would take longer than the memory does.
+template <bool rough, class T> KFUSE_INLINE T over_one_plus_exp(T a, T x) {
+  if constexpr (rough) return __fdividef(a, 1 + __expf(x));
+  else return a / (1 + exp(x));
+}
+
 // (1 + tanh(u)) / 2 is sigmoid(2u), which takes one exp and one division.
-template <class T> KFUSE_INLINE T gelu_tanh(T x) {
+template <bool rough, class T> KFUSE_INLINE T gelu_tanh(T x) {
   constexpr double scale = -1.5957691216057308;
-  return x / (1 + exp(x * fma(x * x, T(scale * 0.044715), T(scale))));
+  return over_one_plus_exp<rough>(x, x * fma(x * x, T(scale * 0.044715), T(scale)));
 }
 
 // Reductions. Each is commutative, signed zeros included, so all of a team get the same bits.

@@ -22,9 +22,11 @@ std::string write_source(const ir::Kernel& kernel, const Schedule& schedule) {
       fmt::format("extern \"C\" __global__ void {}{}(const Parameters a)",
                   schedule.large_team ? "__launch_bounds__(1024) " : "", kernel_name);
   out.block(head, [&] {
-    if (schedule.instrumented) out.line("const i64 started = clock64();");
     out.line("const index_t thread = index_t(blockIdx.x) * blockDim.x + threadIdx.x;");
     out.line("const index_t threads = index_t(gridDim.x) * blockDim.x;");
+    // Stored at once: carrying the start to the end would cost registers, and so occupancy.
+    if (schedule.instrumented)
+      out.line("if (thread % 32 == 0) a.spans[thread / 32] = WarpSpan{{kf::sm_id(), clock64()}};");
     const Body body(out, kernel, schedule);
     switch (schedule.nest) {
       case Nest::pointwise: write_pointwise(body); break;
@@ -33,9 +35,7 @@ std::string write_source(const ir::Kernel& kernel, const Schedule& schedule) {
     }
     if (!schedule.instrumented) return;
     out.line("__syncwarp();");
-    out.line(
-        "if (thread % 32 == 0) a.spans[thread / 32] = WarpSpan{{kf::sm_id(), started, "
-        "clock64()}};");
+    out.line("if (thread % 32 == 0) a.spans[thread / 32].end = clock64();");
   });
   return out.text();
 }

@@ -82,13 +82,15 @@ TEST_F(OnTheGpu, CompilingForANamedArchitectureRunsAndCountsNothing) {
   const Tensor x = astype(cpu.tensor(std::vector<float>(4096), {4, 1024}), DType::bfloat16);
   const Tensor y = sum(softmax(x * 2), 0);
   for (const std::string name : {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"}) {
+    // The two newest need NVRTC 12.8, which a GPU host need not have.
+    if (name.size() > 5 && stand_in_controls() == nullptr) continue;
     const std::vector<CompiledKernel> kernels = cuda::compile({y}, name);
     ASSERT_EQ(kernels.size(), 2);
     const CompiledKernel& first = kernels[0];
     EXPECT_EQ(first.name, "astype, multiply, softmax");
     EXPECT_THAT(first.source, testing::AllOf(HasSubstr("__global__"), Not(HasSubstr("#include"))));
     EXPECT_THAT(first.ptx, HasSubstr(".target " + name));
-    EXPECT_EQ(first.ptx.find("cvt.rn.bf16.f32") != std::string::npos, name != "sm_75");
+    EXPECT_EQ(first.ptx.find("cvt.rn.bf16x2.f32") != std::string::npos, name != "sm_75");
     EXPECT_THAT(first.cubin, testing::StartsWith("\177ELF"));
     EXPECT_THAT(first.resources.registers, testing::AllOf(testing::Ge(16), testing::Le(64)));
     EXPECT_EQ(first.resources.shared_bytes, 256);

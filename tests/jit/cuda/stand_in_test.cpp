@@ -53,7 +53,7 @@ class Planted {
   }
 
   /// Runs what is queued, and gives the first fault.
-  std::string verdict() const {
+  [[nodiscard]] std::string verdict() const {
     const Gpu::Current current(host.gpu);
     driver.stream_wait(nullptr);
     const std::vector<std::string> faults = stand_in_controls()->take_faults();

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "jit/cuda/streams.hpp"
+
+#include <functional>
+#include <list>
+#include <mutex>
+
+namespace kfuse::jit::cuda {
+
+/// Clean-ups that have to wait for the work that is queued. Thread-safe.
+class Retirement {
+ public:
+  Retirement(Gpu& gpu, Streams& streams) : gpu_(gpu), streams_(streams) {}
+  Retirement(const Retirement&) = delete;
+  Retirement& operator=(const Retirement&) = delete;
+  /// Waits for every stream, and does what is left.
+  ~Retirement();
+
+  /// Calls `action`, now or later, once what the users have queued so far has finished. Null means
+  /// every stream. The action must not throw. This may do earlier ones.
+  void add(const Users* users, std::function<void()> action) noexcept;
+  /// Does all that are due.
+  void collect() noexcept { collect(false); }
+
+ private:
+  struct Entry {
+    std::list<Event> events;
+    std::function<void()> action;
+  };
+
+  void collect(bool oldest_only) noexcept;
+
+  Gpu& gpu_;
+  Streams& streams_;
+  std::mutex mutex_;
+  std::list<Entry> entries_;
+};
+
+}  // namespace kfuse::jit::cuda
