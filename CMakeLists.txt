@@ -4,6 +4,7 @@ project(kfuse VERSION 0.1.0 DESCRIPTION "JIT kernel-fusion engine" LANGUAGES C C
 
 option(KFUSE_BUILD_TESTS "Build the tests" OFF)
 option(KFUSE_BUILD_EXAMPLES "Build the examples, benchmarks and tools" OFF)
+option(KFUSE_BUILD_PYTHON "Build the Python package" OFF)
 option(KFUSE_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -32,6 +33,7 @@ target_include_directories(kfuse_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_
 target_link_libraries(kfuse_objects
   PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE kfuse_llvm TBB::tbb PkgConfig::sleef nlohmann_json::nlohmann_json kfuse_xxhash)
+set_source_files_properties(runtime/c_api/bridge.cpp PROPERTIES COMPILE_DEFINITIONS KFUSE_VERSION="${PROJECT_VERSION}")
 set_target_properties(kfuse_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
@@ -49,6 +51,9 @@ set_target_properties(kfuse PROPERTIES
 
 include(cmake/install.cmake)
 
+if(KFUSE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(KFUSE_BUILD_EXAMPLES OR KFUSE_BUILD_TESTS)
   add_subdirectory(bench)
   add_subdirectory(examples)

@@ -8,3 +8,9 @@ install(DIRECTORY include/kfuse TYPE INCLUDE)
 install(EXPORT kfuse NAMESPACE kfuse:: FILE kfuseConfig.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(kfuseConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/kfuseConfigVersion.cmake DESTINATION ${package_dir})
+
+# Its paths are relative to itself, so that the prefix can be chosen later, or moved.
+file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/kfuse.pc.in kfuse.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/kfuse.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

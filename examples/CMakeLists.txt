@@ -1,6 +1,9 @@
 add_executable(kfuse_demo demo.cpp)
 target_link_libraries(kfuse_demo PRIVATE kfuse::kfuse fmt::fmt)
 
+add_executable(kfuse_softmax_c softmax.c)
+target_link_libraries(kfuse_softmax_c PRIVATE kfuse::kfuse)
+
 # Debian keeps each build of OpenBLAS in a folder of its own.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(KFUSE_OPENBLAS_LIBRARY NAMES openblaso openblas PATH_SUFFIXES openblas-openmp REQUIRED)

@@ -11,11 +11,10 @@ constexpr std::int64_t max_free_nodes = 1024;
 
 }  // namespace
 
-ContextState::ContextState(EngineState& owner, std::uint64_t index, Device where,
-                           bool takes_host_streams)
+ContextState::ContextState(EngineState& owner, std::uint64_t index, Device where, Purpose use)
     : engine(owner),
       device(where),
-      on_host_stream(takes_host_streams),
+      purpose(use),
       backend(owner.devices.open(where)),
       queue(backend.make_queue()),
       next_serial_(index << 48) {}

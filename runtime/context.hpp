@@ -12,10 +12,16 @@ namespace kfuse::runtime {
 
 struct Workspace;
 
+enum class Purpose : std::uint8_t {
+  ordinary,
+  host_stream,  ///< It is on one of the host's streams while it has owners.
+  capture,      ///< Its lazy nodes stand for the values of a Program, and can never be evaluated.
+};
+
 /// The engine owns its contexts and reuses them, and a context that has any node keeps the engine
 /// alive. The members from `mutex` on are guarded by it.
 struct ContextState {
-  ContextState(EngineState& owner, std::uint64_t index, Device where, bool takes_host_streams);
+  ContextState(EngineState& owner, std::uint64_t index, Device where, Purpose use);
   ContextState(const ContextState&) = delete;
   ContextState& operator=(const ContextState&) = delete;
   ~ContextState();
@@ -39,15 +45,17 @@ struct ContextState {
 
   EngineState& engine;
   const Device device;
-  const bool on_host_stream;  ///< While it has owners.
+  const Purpose purpose;
   jit::Backend& backend;
   const std::unique_ptr<jit::Queue> queue;
   ContextState* next = nullptr;
+  std::atomic<int> programs_recording = 0;
 
   std::mutex mutex;
   std::condition_variable finished;  ///< Signalled when an evaluation ends.
-  int owners = 0;                    ///< Its thread, and Context handles.
-  int evaluations = 0;               ///< In progress.
+  void* stream = nullptr;
+  int owners = 0;       ///< Its thread, and Context handles.
+  int evaluations = 0;  ///< In progress.
   std::uint64_t walks = 0;
 
   NodeList pending;  ///< Ops that have never run.

@@ -1,6 +1,7 @@
 // The Engine's ways of making a tensor.
 
 #include "ir/infer.hpp"
+#include "runtime/capture.hpp"
 #include "runtime/record.hpp"
 
 namespace kfuse {
@@ -63,11 +64,17 @@ Tensor Engine::borrow(const void* data, DType dtype, const Shape& shape, const S
 }
 
 Tensor Engine::full(const Shape& shape, Scalar value, std::optional<DType> dtype) const {
+  if (runtime::capturing())
+    return runtime::capture(std::mem_fn(&Engine::full), *this, shape, value, dtype);
   return runtime::record_free(runtime::current_context(*state_), "full",
                               ir::infer_full("full", shape, value, dtype.value_or(value.dtype())));
 }
 
 Tensor Engine::arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype) const {
+  if (runtime::capturing()) {
+    const auto again = [](const Engine& engine, auto... args) { return engine.arange(args...); };
+    return runtime::capture(again, *this, start, stop, step, dtype);
+  }
   const ir::Operation operation = ir::infer_arange(start, stop, step, dtype);
   std::array operands = {full({}, start, operation.operand_dtype),
                          full({}, step, operation.operand_dtype)};

@@ -24,6 +24,17 @@ struct ThreadState {
 // which may still use tensors.
 thread_local ThreadState* this_thread = nullptr;
 
+void disown(ContextState& context) {
+  std::unique_lock lock(context.mutex);
+  if (context.owners == 1 && context.purpose == Purpose::host_stream) {
+    // The host may destroy its stream next, though tensors that were recorded here live on, and
+    // another thread may be evaluating one.
+    context.finished.wait(lock, [&] { return context.evaluations == 0; });
+    context.queue->set_stream(nullptr);
+  }
+  --context.owners;
+}
+
 void end_thread(void* pointer) {
   const std::unique_ptr<ThreadState> state(static_cast<ThreadState*>(pointer));
   this_thread = nullptr;
@@ -63,28 +74,25 @@ ContextState& current_context(EngineState& engine, Device device) {
     if (own.engine_id == engine.id && own.context->device == device) return *own.context;
   }
   std::erase_if(state.own, [](const ThreadState::Own& own) { return own.engine.expired(); });
-  state.own.push_back({engine.id, engine.weak_from_this(), &engine.acquire_context(device)});
+  state.own.push_back(
+      {engine.id, engine.weak_from_this(), &engine.acquire_context(device, Purpose::ordinary)});
   return *state.own.back().context;
 }
 
-void disown(ContextState& context) {
-  std::unique_lock lock(context.mutex);
-  if (context.owners == 1 && context.on_host_stream) {
-    // The host may destroy its stream next, though tensors that were recorded here live on, and
-    // another thread may be evaluating one.
-    context.finished.wait(lock, [&] { return context.evaluations == 0; });
-    context.queue->set_stream(nullptr);
-  }
-  --context.owners;
-}
-
-std::shared_ptr<ContextState> share_context(ContextState& context) {
+Context share_context(ContextState& context) {
   {
     const std::lock_guard lock(context.mutex);
     ++context.owners;
   }
-  return {&context,
-          [engine = context.engine.shared_from_this()](ContextState* shared) { disown(*shared); }};
+  return Handles::context({&context, [engine = context.engine.shared_from_this()](
+                                         ContextState* shared) { disown(*shared); }});
+}
+
+Context new_context(EngineState& engine, Device device, Purpose purpose, void* stream) {
+  ContextState& context = engine.acquire_context(device, purpose, stream);
+  const Context handle = share_context(context);
+  disown(context);
+  return handle;
 }
 
 }  // namespace runtime
@@ -99,6 +107,7 @@ Context::Scope::~Scope() {
   if (innermost != scopes.rend()) scopes.erase(std::next(innermost).base());
 }
 
+void* Context::stream() const { return state_->stream; }
 Device Context::device() const { return state_->device; }
 
 std::int64_t Context::pending_ops() const {

@@ -20,7 +20,7 @@ inline ContextState& context_beside(std::string_view op, const Tensor& tensor) {
 }
 
 /// A reference that counts as one of the context's owners, and keeps its engine alive.
-std::shared_ptr<ContextState> share_context(ContextState& context);
-void disown(ContextState& context);
+Context share_context(ContextState& context);
+Context new_context(EngineState& engine, Device device, Purpose purpose, void* stream = nullptr);
 
 }  // namespace kfuse::runtime

@@ -110,20 +110,19 @@ void Engine::trim() const {
 }
 
 Context Engine::context() const {
-  return Context(runtime::share_context(runtime::current_context(*state_)));
+  return runtime::share_context(runtime::current_context(*state_));
 }
 
 Context Engine::context(Device device) const {
-  return Context(runtime::share_context(runtime::current_context(*state_, device)));
+  return runtime::share_context(runtime::current_context(*state_, device));
 }
 
 Context Engine::make_context() const { return make_context(context().device()); }
 
 Context Engine::make_context(Device device, void* stream) const {
-  ContextState& context = state_->acquire_context(device, stream);
-  Context handle(runtime::share_context(context));
-  runtime::disown(context);
-  return handle;
+  using runtime::Purpose;
+  return runtime::new_context(*state_, device,
+                              stream != nullptr ? Purpose::host_stream : Purpose::ordinary, stream);
 }
 
 }  // namespace kfuse

@@ -46,26 +46,28 @@ void EngineState::set_config(FusionConfig config) {
   stats.add(&FusionStatsSnapshot::cache_evictions, kernels.set_limits(limits));
 }
 
-ContextState& EngineState::acquire_context(Device device, void* stream) {
-  const bool on_host_stream = stream != nullptr;
+ContextState& EngineState::acquire_context(Device device, Purpose purpose, void* stream) {
+  const bool on_host_stream = purpose == Purpose::host_stream;
   if (on_host_stream && device.kind == Device::Kind::cpu)
     ir::fail(ErrorCode::invalid_argument,
              "make_context: the CPU has no streams, and one was given");
   for (ContextState* context = first_context(); context != nullptr; context = context->next) {
-    if (context->device != device || context->on_host_stream != on_host_stream) continue;
+    if (context->device != device || context->purpose != purpose) continue;
     const std::lock_guard lock(context->mutex);
     if (context->owners > 0 || context->pending_count > 0 || context->evaluations > 0) continue;
     // Rather than wait here to learn whether the last owner left a fault, take another context.
     if (!context->queue->try_clear_fault()) continue;
     if (on_host_stream) context->queue->set_stream(stream);
     context->owners = 1;
+    context->stream = stream;
     context->fault = {};
     return *context;
   }
-  auto made = std::make_unique<ContextState>(*this, context_count_++, device, on_host_stream);
+  auto made = std::make_unique<ContextState>(*this, context_count_++, device, purpose);
   if (on_host_stream) made->queue->set_stream(stream);
   ContextState* context = made.release();
   context->owners = 1;
+  context->stream = stream;
   context->next = first_context();
   while (!contexts_.compare_exchange_weak(context->next, context)) {
   }

@@ -28,7 +28,7 @@ class EngineState : public std::enable_shared_from_this<EngineState> {
   }
 
   /// A context with nothing pending, whose `owners` is 1.
-  ContextState& acquire_context(Device device, void* stream = nullptr);
+  ContextState& acquire_context(Device device, Purpose purpose, void* stream = nullptr);
   /// The list only grows, and can be walked without a lock.
   [[nodiscard]] ContextState* first_context() const {
     return contexts_.load(std::memory_order_acquire);

@@ -19,6 +19,12 @@ class Evaluation {
  public:
   Evaluation(ContextState& context, std::span<const Target> targets, bool pinned)
       : context_(context) {
+    if (context.purpose == Purpose::capture) {
+      ir::fail(
+          ErrorCode::invalid_argument,
+          "eval: a Program's tensors have no values while it is being captured, or afterwards. "
+          "Read or write the results of running it.");
+    }
     std::unique_lock lock(context.mutex);
     if (context.idle_workspaces.empty())
       context.idle_workspaces.push_back(std::make_unique<Workspace>());

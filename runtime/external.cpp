@@ -1,6 +1,7 @@
 // Engine::call: records an op that the host computes.
 
 #include "ir/infer.hpp"
+#include "runtime/capture.hpp"
 #include "runtime/record.hpp"
 
 #include <algorithm>
@@ -10,6 +11,8 @@ namespace kfuse {
 std::vector<Tensor> Engine::call(ExternalOp op, std::vector<ExternalInput> inputs,
                                  const std::vector<ExternalOutput>& outputs) const {
   using runtime::Handles;
+  if (runtime::capturing())
+    return runtime::capture(std::mem_fn(&Engine::call), *this, op, inputs, outputs);
   const std::string name = op.name;
   if (name.empty()) ir::fail(ErrorCode::invalid_argument, "call: the external op has no name");
   runtime::ContextState& context =
@@ -59,6 +62,7 @@ std::vector<Tensor> Engine::call(ExternalOp op, std::vector<ExternalInput> input
   edges.clear();
   call = {};
   const auto lazy = std::ranges::find(results, false, &Tensor::is_evaluated);
+  if (context.purpose == runtime::Purpose::capture) return results;
   if (lazy == results.end()) {
     state_->stats.add(&FusionStatsSnapshot::immediate_executions);
   } else if (due) {

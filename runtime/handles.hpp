@@ -65,6 +65,8 @@ struct Handles {
     return a.named_ != nullptr ? *a.named_ : a.temporary_;
   }
   static Tensor& value(const Assignment& assignment) { return assignment.value_; }
+  static EngineState& state(const Engine& engine) { return *engine.state_; }
+  static Context context(std::shared_ptr<ContextState> state) { return Context(std::move(state)); }
   static Engine engine(std::shared_ptr<EngineState> state) { return Engine(std::move(state)); }
 };
 

@@ -1,53 +1,64 @@
 #include "ir/infer.hpp"
 #include "ir/views.hpp"
+#include "runtime/capture.hpp"
 #include "runtime/record.hpp"
 
 #include <array>
 
 namespace kfuse {
 
+using runtime::capture;
+using runtime::capturing;
 using runtime::Handles;
 using runtime::operation_of;
 using runtime::record_view;
 
 Tensor reshape(Tensor x, const Shape& shape) {
+  if (capturing()) return capture(reshape, x, shape);
   const ir::Reshape steps = ir::infer_reshape(operation_of("reshape", x), shape);
   if (steps.first) x = record_view("reshape", *steps.first, std::move(x));
   return record_view("reshape", steps.last, std::move(x));
 }
 
 Tensor permute_dims(Tensor x, const Dims& axes) {
+  if (capturing()) return capture(permute_dims, x, axes);
   const ir::Operation view = ir::infer_permute(operation_of("permute_dims", x), axes);
   return record_view("permute_dims", view, std::move(x));
 }
 
 Tensor broadcast_to(Tensor x, const Shape& shape) {
+  if (capturing()) return capture(broadcast_to, x, shape);
   const ir::Operation view =
       ir::infer_broadcast("broadcast_to", operation_of("broadcast_to", x), shape);
   return record_view("broadcast_to", view, std::move(x));
 }
 
 Tensor expand_dims(Tensor x, std::int64_t axis) {
+  if (capturing()) return capture(expand_dims, x, axis);
   const ir::Operation view = ir::infer_expand_dims(operation_of("expand_dims", x), axis);
   return record_view("expand_dims", view, std::move(x));
 }
 
 Tensor squeeze(Tensor x, const Axes& axes) {
+  if (capturing()) return capture(squeeze, x, axes);
   const ir::Operation view = ir::infer_squeeze(operation_of("squeeze", x), axes);
   return record_view("squeeze", view, std::move(x));
 }
 
 Tensor flip(Tensor x, const Axes& axes) {
+  if (capturing()) return capture(flip, x, axes);
   const ir::Operation view = ir::infer_flip(operation_of("flip", x), axes);
   return record_view("flip", view, std::move(x));
 }
 
 Tensor slice(Tensor x, const std::vector<Slice>& slices) {
+  if (capturing()) return capture(slice, x, slices);
   const ir::Operation view = ir::infer_slice("slice", operation_of("slice", x), slices);
   return record_view("slice", view, std::move(x));
 }
 
 Tensor concat(std::vector<Tensor> tensors, std::int64_t axis) {
+  if (capturing()) return capture(concat, tensors, axis);
   std::vector<const ir::Operation*> parts;
   parts.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
@@ -62,6 +73,7 @@ Tensor concat(std::vector<Tensor> tensors, std::int64_t axis) {
 }
 
 Tensor slice_update(Tensor x, Operand update, const std::vector<Slice>& slices) {
+  if (capturing()) return capture(slice_update, x, update, slices);
   constexpr std::string_view name = "slice_update";
   runtime::ContextState& context = runtime::context_beside(name, x);
   ir::Operation operation = ir::infer_slice(name, operation_of(name, x), slices);
@@ -76,7 +88,7 @@ Tensor slice_update(Tensor x, Operand update, const std::vector<Slice>& slices) 
     value = record_view(name, view, std::move(value));
   }
   if (ir::element_count(window) == 0) {
-    runtime::count_trivial_op(context.engine);
+    runtime::count_trivial_op(context);
     return runtime::record_contiguous(std::move(x));
   }
   std::array operands = {std::move(x), std::move(value)};
@@ -84,6 +96,7 @@ Tensor slice_update(Tensor x, Operand update, const std::vector<Slice>& slices) 
 }
 
 Tensor take(Tensor x, Tensor indices, std::int64_t axis) {
+  if (capturing()) return capture(take, x, indices, axis);
   constexpr std::string_view name = "take";
   const ir::Operation operation =
       ir::infer_take(operation_of(name, x), operation_of(name, indices), axis);
@@ -92,6 +105,7 @@ Tensor take(Tensor x, Tensor indices, std::int64_t axis) {
 }
 
 Tensor take_along_axis(Tensor x, Tensor indices, std::int64_t axis) {
+  if (capturing()) return capture(take_along_axis, x, indices, axis);
   constexpr std::string_view name = "take_along_axis";
   const ir::Operation operation =
       ir::infer_take_along_axis(operation_of(name, x), operation_of(name, indices), axis);

@@ -1,6 +1,9 @@
 #include "ir/infer.hpp"
 #include "ir/types.hpp"
+#include "runtime/capture.hpp"
 #include "runtime/record.hpp"
+
+#include <kfuse/op_lists.hpp>
 
 #include <array>
 #include <limits>
@@ -9,6 +12,8 @@ namespace kfuse {
 namespace {
 
 using ir::Op;
+using runtime::capture;
+using runtime::capturing;
 
 Tensor constant(std::string_view op, const Tensor& beside, const Shape& shape, Scalar value,
                 DType dtype) {
@@ -27,11 +32,17 @@ Tensor reduce(Op op, std::span<Tensor> operands, const Axes& axes, KeepDims keep
   const ir::Operation& x = runtime::operation_of(name, operands[0]);
   const ir::Operation operation = ir::infer_reduction(op, x, axes, keep);
   if (ir::element_count(x.shape) > 0) return runtime::record_op(name, operation, operands);
-  runtime::count_trivial_op(runtime::engine_of(name, operands[0]));
+  runtime::count_trivial_op(runtime::context_beside(name, operands[0]));
   return constant(name, operands[0], operation.shape, result_for_no_elements(op), operation.dtype);
 }
 
+Tensor reduce_one(Op op, Tensor x, const Axes& axes, KeepDims keep) {
+  if (capturing()) return capture(reduce_one, op, x, axes, keep);
+  return reduce(op, {&x, 1}, axes, keep);
+}
+
 Tensor position_of(Op op, Tensor x, std::optional<std::int64_t> axis, KeepDims keep) {
+  if (capturing()) return capture(position_of, op, x, axis, keep);
   if (axis) return reduce(op, {&x, 1}, *axis, keep);
   const ir::Operation& operand = runtime::operation_of(ir::info(op).name, x);
   const Shape shape = ir::infer_reduction(op, operand, Axes::all(), keep).shape;
@@ -42,6 +53,7 @@ Tensor position_of(Op op, Tensor x, std::optional<std::int64_t> axis, KeepDims k
 
 Tensor normalize(Op op, Tensor x, std::optional<Tensor> weight, std::optional<Tensor> bias,
                  double eps) {
+  if (capturing()) return capture(normalize, op, x, weight, bias, eps);
   const std::string_view name = ir::info(op).name;
   const ir::Operation& operand = runtime::operation_of(name, x);
   const DType compute = ir::compute_type(ir::infer_reduction(op, operand, -1, keepdims).dtype);
@@ -60,35 +72,14 @@ Tensor normalize(Op op, Tensor x, std::optional<Tensor> weight, std::optional<Te
 
 }  // namespace
 
-Tensor sum(Tensor x, const Axes& axes, KeepDims keep) {
-  return reduce(Op::sum, {&x, 1}, axes, keep);
-}
-
-Tensor mean(Tensor x, const Axes& axes, KeepDims keep) {
-  return reduce(Op::mean, {&x, 1}, axes, keep);
-}
-
-Tensor prod(Tensor x, const Axes& axes, KeepDims keep) {
-  return reduce(Op::prod, {&x, 1}, axes, keep);
-}
-
-Tensor max(Tensor x, const Axes& axes, KeepDims keep) {
-  return reduce(Op::max, {&x, 1}, axes, keep);
-}
-
-Tensor min(Tensor x, const Axes& axes, KeepDims keep) {
-  return reduce(Op::min, {&x, 1}, axes, keep);
-}
-
-Tensor any(Tensor x, const Axes& axes, KeepDims keep) {
-  return reduce(Op::any, {&x, 1}, axes, keep);
-}
-
-Tensor all(Tensor x, const Axes& axes, KeepDims keep) {
-  return reduce(Op::all, {&x, 1}, axes, keep);
-}
+#define KFUSE_REDUCTION(name)                              \
+  Tensor name(Tensor x, const Axes& axes, KeepDims keep) { \
+    return reduce_one(Op::name, std::move(x), axes, keep); \
+  }
+KFUSE_REDUCTION_OPS(KFUSE_REDUCTION)
 
 Tensor var(Tensor x, const Axes& axes, KeepDims keep, double correction) {
+  if (capturing()) return capture(var, x, axes, keep, correction);
   Tensor subtracted = constant("var", x, {}, correction, DType::float64);
   std::array operands = {std::move(x), std::move(subtracted)};
   return reduce(Op::var, operands, axes, keep);
@@ -102,10 +93,12 @@ Tensor argmin(Tensor x, std::optional<std::int64_t> axis, KeepDims keep) {
   return position_of(Op::argmin, std::move(x), axis, keep);
 }
 
-Tensor softmax(Tensor x, std::int64_t axis) { return reduce(Op::softmax, {&x, 1}, axis, keepdims); }
+Tensor softmax(Tensor x, std::int64_t axis) {
+  return reduce_one(Op::softmax, std::move(x), axis, keepdims);
+}
 
 Tensor log_softmax(Tensor x, std::int64_t axis) {
-  return reduce(Op::log_softmax, {&x, 1}, axis, keepdims);
+  return reduce_one(Op::log_softmax, std::move(x), axis, keepdims);
 }
 
 Tensor layer_norm(Tensor x, std::optional<Tensor> weight, std::optional<Tensor> bias, double eps) {

@@ -74,8 +74,8 @@ Node& add_node(ContextState& context, const ir::Operation& operation, std::span<
 }
 
 bool count_op(ContextState& context, Node& node) {
-  if (node.in_memory()) {
-    count_trivial_op(context.engine);
+  if (node.in_memory() || context.purpose == Purpose::capture) {
+    count_trivial_op(context);
     return false;
   }
   NodeList::remove(node);
@@ -84,10 +84,13 @@ bool count_op(ContextState& context, Node& node) {
   ++context.pending_count;
   context.engine.stats.add(&FusionStatsSnapshot::operations_recorded);
   const FusionConfig& config = context.config();
-  return !config.enabled || context.pending_count > config.max_pending_ops;
+  return !config.enabled ||
+         (context.pending_count > config.max_pending_ops && context.programs_recording == 0);
 }
 
-void count_trivial_op(EngineState& engine) {
+void count_trivial_op(const ContextState& context) {
+  if (context.purpose == Purpose::capture) return;
+  EngineState& engine = context.engine;
   engine.stats.add(&FusionStatsSnapshot::operations_recorded);
   engine.stats.add(&FusionStatsSnapshot::immediate_executions);
 }

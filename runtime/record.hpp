@@ -37,6 +37,6 @@ Tensor record_input(ContextState& context, const ir::Operation& operation, Stora
 Tensor record_copy(ContextState& context, const ir::Operation& operation, const void* data);
 
 /// Counts an op whose result takes no kernel, such as a sum of no elements.
-void count_trivial_op(EngineState& engine);
+void count_trivial_op(const ContextState& context);
 
 }  // namespace kfuse::runtime

@@ -118,7 +118,8 @@ void settle(EngineState& engine, const ir::RegionSet& regions, const Writes& wri
   }
   for (ContextState* context = engine.first_context(); context != nullptr;
        context = context->next) {
-    if (context != writes.context) settler.evaluate_readers(*context);
+    if (context != writes.context && context->purpose != Purpose::capture)
+      settler.evaluate_readers(*context);
   }
   if (writes.context != nullptr) settler.evaluate_readers(*writes.context);
 }

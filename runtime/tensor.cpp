@@ -2,6 +2,7 @@
 #include "ir/types.hpp"
 #include "runtime/evaluate.hpp"
 #include "runtime/record.hpp"
+#include "runtime/settle.hpp"
 
 namespace kfuse {
 namespace {
@@ -43,6 +44,9 @@ Tensor::Tensor(const Tensor& other) noexcept : node_(other.node_) {
 
 void Tensor::release() noexcept { runtime::release({&node_, 1}, Node::handle); }
 
+Engine Tensor::engine() const {
+  return Handles::engine(runtime::engine_of("engine", *this).shared_from_this());
+}
 DType Tensor::dtype() const { return runtime::operation_of("dtype", *this).dtype; }
 Device Tensor::device() const { return Handles::node("device", *this).context->device; }
 Shape Tensor::shape() const { return runtime::operation_of("shape", *this).shape; }
@@ -78,6 +82,22 @@ void Tensor::copy_out(void* destination) const {
   const Reader reader(*node_);
   runtime::context_beside(*node_).queue->copy_to_host(destination, place_for_reading(*node_).data,
                                                       bytes);
+}
+
+void Tensor::read(void* destination, std::size_t bytes) const {
+  const ir::Operation& operation = runtime::operation_of("read", *this);
+  if (std::cmp_not_equal(bytes, ir::byte_count(operation)) ||
+      (destination == nullptr && bytes > 0)) {
+    ir::fail(ErrorCode::invalid_argument, "read: {}{} takes {} bytes, and {} were given at {}",
+             name_of(operation.dtype), operation.shape, ir::byte_count(operation), bytes,
+             destination);
+  }
+  readable("read", operation.dtype).copy_out(destination);
+}
+
+Tensor Tensor::copy() const {
+  Handles::node("copy", *this);
+  return runtime::copy_of(*this);
 }
 
 MemoryView Tensor::memory() const {

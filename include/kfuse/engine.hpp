@@ -45,11 +45,13 @@ class KFUSE_API Context {
   };
 
   [[nodiscard]] Device device() const;
+  /// The host's stream that it was made with. Null for the default one, and on the CPU.
+  [[nodiscard]] void* stream() const;
   /// Ops recorded here that have not run.
   [[nodiscard]] std::int64_t pending_ops() const;
 
  private:
-  friend class Engine;
+  friend struct runtime::Handles;
   explicit Context(std::shared_ptr<runtime::ContextState> state) : state_(std::move(state)) {}
 
   std::shared_ptr<runtime::ContextState> state_;

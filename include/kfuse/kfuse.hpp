@@ -5,12 +5,14 @@
 #include <kfuse/config.hpp>
 #include <kfuse/cuda.hpp>
 #include <kfuse/device.hpp>
+#include <kfuse/dlpack.hpp>
 #include <kfuse/dtype.hpp>
 #include <kfuse/engine.hpp>
 #include <kfuse/error.hpp>
 #include <kfuse/host.hpp>
 #include <kfuse/occupancy.hpp>
 #include <kfuse/ops.hpp>
+#include <kfuse/program.hpp>
 #include <kfuse/scalar.hpp>
 #include <kfuse/shape.hpp>
 #include <kfuse/stats.hpp>

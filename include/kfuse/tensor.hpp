@@ -13,6 +13,8 @@
 
 namespace kfuse {
 
+class Engine;
+
 namespace runtime {
 struct Node;
 struct Handles;
@@ -35,6 +37,7 @@ class KFUSE_API Tensor {
   }
 
   [[nodiscard]] bool defined() const noexcept { return node_ != nullptr; }
+  [[nodiscard]] Engine engine() const;
   [[nodiscard]] DType dtype() const;
   [[nodiscard]] Device device() const;
   [[nodiscard]] Shape shape() const;
@@ -60,6 +63,9 @@ class KFUSE_API Tensor {
     }
   }
 
+  /// The same for a dtype that is known only at run time. `bytes` must be the size of the elements.
+  void read(void* destination, std::size_t bytes) const;
+
   /// The only element.
   template <Element T>
   [[nodiscard]] T item() const {
@@ -75,6 +81,8 @@ class KFUSE_API Tensor {
   /// that is queued from now on on the current context's stream.
   [[nodiscard]] MemoryView memory() const;
 
+  /// The value, evaluated, in row-major memory that nothing else shares.
+  [[nodiscard]] Tensor copy() const;
   /// Evaluates, and copies the value to another device. On its own device, it is this tensor.
   [[nodiscard]] Tensor to_device(Device device) const;
 

@@ -1,6 +1,7 @@
 """Installs the build whose folder is the first argument, and uses it as a new project would."""
 
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -53,12 +54,31 @@ class InstallTest(unittest.TestCase):
         for source in sources:
             run(binaries / source.stem)
 
+    def test_the_c_example_builds_with_pkg_config(self):
+        description = next(self.prefix.rglob("kfuse.pc"))
+        self.assertRegex(run("pkg-config", "--modversion", description), r"^\d+\.\d+\.\d+$")
+        flags = shlex.split(run("pkg-config", "--cflags", "--libs", description))
+        strict = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+        program = self.folder / "softmax"
+        rpath = f"-Wl,-rpath,{description.parents[1]}"
+        run("cc", *strict, ROOT / "examples/softmax.c", *flags, rpath, "-o", program)
+        self.assertIn("0.0321 0.0871 0.2369 0.6439", run(program))
+
+    def test_every_c_function_is_exported(self):
+        declared = re.findall(
+            r"KFUSE_C_API [\w *]+?(kfuse_\w+)\(", (ROOT / "include/kfuse/kfuse.h").read_text()
+        )
+        symbols = run("nm", "--dynamic", "--defined-only", next(self.prefix.rglob("libkfuse.so")))
+        self.assertCountEqual(re.findall(r" T (kfuse_\w+)", symbols), declared)
+
     def test_the_library_exports_only_its_own_api(self):
         library = next(self.prefix.rglob("libkfuse.so"))
         lines = run("nm", "--dynamic", "--defined-only", "--demangle", library).splitlines()
         names = [line.split(maxsplit=2)[2] for line in lines]
         self.assertIn("kfuse::Engine::trim() const", names)
-        public = re.compile(r"([a-z ]+ for )?kfuse::(?!ir::|jit::|fusion::|cache::|runtime::)")
+        public = re.compile(
+            r"kfuse_[a-z0-9_]+$|([a-z ]+ for )?kfuse::(?!ir::|jit::|fusion::|cache::|runtime::)"
+        )
         self.assertEqual([name for name in names if not public.match(name)], [])
         self.assertNotIn("LLVM", run("readelf", "--dynamic", library))
 

@@ -1,0 +1,405 @@
+/* The C ABI. Each function does what its namesake in the C++ API does.
+ *
+ * A function that can fail returns a status. After a failure kfuse_last_error() has the message,
+ * and a handle that the function would have made is null. No function takes over a handle that it
+ * is given: free each one that you get. Lists may be null if they are empty.
+ *
+ * A struct that may grow starts with `struct_size`, which the caller sets to its sizeof. Fields
+ * that the caller's header lacks keep their defaults. */
+
+#ifndef KFUSE_KFUSE_H
+#define KFUSE_KFUSE_H
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size) */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define KFUSE_C_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int32_t kfuse_status;
+enum {
+  KFUSE_OK,
+  KFUSE_INVALID_ARGUMENT,
+  KFUSE_INVALID_SHAPE,
+  KFUSE_INVALID_AXIS,
+  KFUSE_INVALID_DTYPE,
+  KFUSE_INVALID_CONFIG,
+  KFUSE_INDEX_OUT_OF_RANGE,
+  KFUSE_OUT_OF_MEMORY,
+  KFUSE_COMPILATION_FAILED,
+  KFUSE_CALLBACK_FAILED,
+  KFUSE_DEVICE_UNAVAILABLE,
+  KFUSE_DEVICE_FAILED,
+  KFUSE_IO_FAILED,
+  KFUSE_INTERNAL
+};
+
+/* This thread's latest failure. The text is good until its next one. */
+KFUSE_C_API const char* kfuse_last_error(void);
+/* Such as "0.1.0". */
+KFUSE_C_API const char* kfuse_version(void);
+KFUSE_C_API void kfuse_string_free(char* text);
+
+typedef struct kfuse_engine kfuse_engine;
+typedef struct kfuse_context kfuse_context;
+typedef struct kfuse_tensor kfuse_tensor;
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+
+typedef int32_t kfuse_dtype;
+enum {
+  KFUSE_BOOL,
+  KFUSE_UINT8,
+  KFUSE_INT32,
+  KFUSE_INT64,
+  KFUSE_FLOAT16,
+  KFUSE_BFLOAT16,
+  KFUSE_FLOAT32,
+  KFUSE_FLOAT64
+};
+
+enum { KFUSE_CPU, KFUSE_CUDA };
+typedef struct kfuse_device {
+  int32_t kind;
+  int32_t index;
+} kfuse_device;
+
+/* ---- Config and stats ---- */
+
+typedef struct kfuse_config {
+  size_t struct_size;
+  bool enabled;
+  bool cache_enabled;
+  bool detect_advanced_patterns;
+  bool track_stats;
+  int64_t max_pending_ops;
+  int64_t min_fusion_ops;
+  int64_t max_fusion_ops;
+  int64_t cache_max_entries;
+  int64_t cache_max_bytes;
+} kfuse_config;
+
+KFUSE_C_API kfuse_status kfuse_config_default(kfuse_config* config);
+KFUSE_C_API kfuse_status kfuse_config_from_json(const char* json, kfuse_config* config);
+KFUSE_C_API kfuse_status kfuse_config_to_json(const kfuse_config* config, char** json);
+
+typedef struct kfuse_stats {
+  size_t struct_size;
+  uint64_t operations_recorded;
+  uint64_t immediate_executions;
+  uint64_t fused_executions;
+  uint64_t fusion_opportunities;
+  uint64_t successful_fusions;
+  uint64_t kernel_launches_saved;
+  uint64_t cache_hits;
+  uint64_t cache_misses;
+  uint64_t memory_saved_bytes;
+  uint64_t kernel_launches;
+  uint64_t compilations;
+  uint64_t cache_evictions;
+  uint64_t disk_cache_hits;
+  uint64_t compile_nanoseconds;
+  uint64_t pool_bytes;
+  uint64_t cache_entries;
+  uint64_t cache_bytes;
+} kfuse_stats;
+
+/* ---- Engines and contexts ---- */
+
+/* Zero in any field means its default. Each callback gets `user` first. */
+typedef struct kfuse_engine_options {
+  size_t struct_size;
+  kfuse_device device;
+  size_t pool_max_bytes;
+  int32_t threads; /* The engine's own, or with `parallel_for` the host's. */
+  void* user;
+  /* Calls body(work, i) for each i below count, and returns when all those calls have. */
+  void (*parallel_for)(void* user, int32_t count, void (*body)(const void* work, int32_t i),
+                       const void* work);
+  void* (*allocate)(void* user, size_t bytes, size_t alignment);
+  void (*deallocate)(void* user, void* memory, size_t bytes);
+  void* (*cuda_allocate)(void* user, size_t bytes, size_t alignment, int32_t device, void* stream);
+  void (*cuda_deallocate)(void* user, void* memory, size_t bytes, int32_t device, void* stream);
+} kfuse_engine_options;
+
+/* The config and the options may be null. */
+KFUSE_C_API kfuse_status kfuse_engine_create(const kfuse_config* config,
+                                             const kfuse_engine_options* options,
+                                             kfuse_engine** engine);
+/* Tensors and contexts may outlive it. Like the other free functions, it takes null. */
+KFUSE_C_API void kfuse_engine_free(kfuse_engine* engine);
+KFUSE_C_API kfuse_status kfuse_engine_config(const kfuse_engine* engine, kfuse_config* config);
+KFUSE_C_API kfuse_status kfuse_engine_set_config(const kfuse_engine* engine,
+                                                 const kfuse_config* config);
+KFUSE_C_API kfuse_status kfuse_engine_stats(const kfuse_engine* engine, kfuse_stats* stats);
+KFUSE_C_API kfuse_status kfuse_engine_reset_stats(const kfuse_engine* engine);
+KFUSE_C_API kfuse_status kfuse_engine_trim(const kfuse_engine* engine);
+
+KFUSE_C_API kfuse_status kfuse_context_create(const kfuse_engine* engine, kfuse_device device,
+                                              void* stream, kfuse_context** context);
+KFUSE_C_API void kfuse_context_free(kfuse_context* context);
+/* This thread records into the context until it calls kfuse_context_leave. The pairs nest. */
+KFUSE_C_API kfuse_status kfuse_context_enter(const kfuse_context* context);
+KFUSE_C_API kfuse_status kfuse_context_leave(void);
+
+/* ---- Tensors ---- */
+
+enum {
+  KFUSE_OPERAND_NONE,
+  KFUSE_OPERAND_TENSOR,
+  KFUSE_OPERAND_REAL,
+  KFUSE_OPERAND_INTEGER,
+  KFUSE_OPERAND_BOOL
+};
+
+/* A tensor or a plain number. Make one with the functions below. */
+typedef struct kfuse_operand {
+  int32_t kind;
+  const kfuse_tensor* tensor;
+  double real;
+  int64_t integer;
+} kfuse_operand;
+
+KFUSE_C_API kfuse_operand kfuse_of(const kfuse_tensor* tensor);
+KFUSE_C_API kfuse_operand kfuse_real(double value);
+KFUSE_C_API kfuse_operand kfuse_integer(int64_t value);
+KFUSE_C_API kfuse_operand kfuse_bool(bool value);
+KFUSE_C_API kfuse_operand kfuse_none(void);
+
+/* Where a tensor's elements lie. Strides are in elements. */
+typedef struct kfuse_view {
+  void* data;
+  kfuse_dtype dtype;
+  kfuse_device device;
+  int32_t ndim;
+  int64_t shape[8];
+  int64_t strides[8];
+} kfuse_view;
+
+/* Copies row-major elements from the CPU's memory. */
+KFUSE_C_API kfuse_status kfuse_tensor_create(const kfuse_engine* engine, const void* data,
+                                             kfuse_dtype dtype, const int64_t* shape, size_t ndim,
+                                             kfuse_tensor** out);
+/* Null strides mean row-major. `release` may be null, and is not called if this fails. */
+KFUSE_C_API kfuse_status kfuse_borrow(const kfuse_engine* engine, void* data, kfuse_dtype dtype,
+                                      const int64_t* shape, const int64_t* strides, size_t ndim,
+                                      bool read_only, void (*release)(void* user), void* user,
+                                      kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_full(const kfuse_engine* engine, const int64_t* shape, size_t ndim,
+                                    kfuse_operand value, kfuse_dtype dtype, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_arange(const kfuse_engine* engine, kfuse_operand start,
+                                      kfuse_operand stop, kfuse_operand step, kfuse_dtype dtype,
+                                      kfuse_tensor** out);
+/* Another handle to the same value. */
+KFUSE_C_API kfuse_status kfuse_tensor_share(const kfuse_tensor* tensor, kfuse_tensor** out);
+KFUSE_C_API void kfuse_tensor_free(kfuse_tensor* tensor);
+
+/* It evaluates nothing, and leaves `data` and the strides zero. */
+KFUSE_C_API kfuse_status kfuse_tensor_describe(const kfuse_tensor* tensor, kfuse_view* view);
+KFUSE_C_API kfuse_status kfuse_tensor_memory(const kfuse_tensor* tensor, kfuse_view* view);
+/* Evaluates, and copies the elements out in row-major order. `bytes` must be their size. */
+KFUSE_C_API kfuse_status kfuse_tensor_read(const kfuse_tensor* tensor, void* destination,
+                                           size_t bytes);
+KFUSE_C_API kfuse_status kfuse_to_device(const kfuse_tensor* tensor, kfuse_device device,
+                                         kfuse_tensor** out);
+
+/* On success these two take over `managed`. */
+KFUSE_C_API kfuse_status kfuse_from_dlpack(const kfuse_engine* engine,
+                                           struct DLManagedTensorVersioned* managed,
+                                           kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_from_legacy_dlpack(const kfuse_engine* engine,
+                                                  struct DLManagedTensor* managed,
+                                                  kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_to_dlpack(const kfuse_tensor* tensor,
+                                         struct DLManagedTensorVersioned** out);
+KFUSE_C_API kfuse_status kfuse_to_legacy_dlpack(const kfuse_tensor* tensor,
+                                                struct DLManagedTensor** out);
+
+/* ---- Evaluation ---- */
+
+KFUSE_C_API kfuse_status kfuse_eval(const kfuse_engine* engine, kfuse_tensor* const* tensors,
+                                    size_t count);
+KFUSE_C_API kfuse_status kfuse_eval_into(const kfuse_engine* engine,
+                                         kfuse_tensor* const* destinations,
+                                         kfuse_tensor* const* values, size_t count);
+KFUSE_C_API kfuse_status kfuse_settle(const kfuse_engine* engine, const void* data, size_t bytes);
+KFUSE_C_API kfuse_status kfuse_synchronize(const kfuse_engine* engine);
+/* Free the text with kfuse_string_free. */
+KFUSE_C_API kfuse_status kfuse_explain(const kfuse_engine* engine, kfuse_tensor* const* tensors,
+                                       size_t count, char** text);
+KFUSE_C_API kfuse_status kfuse_explain_dot(const kfuse_engine* engine, kfuse_tensor* const* tensors,
+                                           size_t count, char** text);
+
+/* ---- External ops ---- */
+
+/* Returns null, or else a message that says why it failed, which kfuse copies at once. */
+typedef const char* (*kfuse_external_function)(void* user, const kfuse_view* inputs,
+                                               size_t input_count, const kfuse_view* outputs,
+                                               size_t output_count, void* stream);
+
+typedef struct kfuse_external_op {
+  size_t struct_size;
+  const char* name;
+  kfuse_external_function cpu;
+  kfuse_external_function cuda;
+  void* user;
+  /* May be null. Called once, when neither function can be any more, even if kfuse_call fails. */
+  void (*release)(void* user);
+} kfuse_external_op;
+
+typedef struct kfuse_external_input {
+  const kfuse_tensor* tensor;
+  bool any_strides; /* Otherwise it is made contiguous. */
+} kfuse_external_input;
+
+typedef struct kfuse_external_output {
+  const int64_t* shape;
+  size_t ndim;
+  kfuse_dtype dtype;
+} kfuse_external_output;
+
+/* `results` has room for `output_count` handles. */
+KFUSE_C_API kfuse_status kfuse_call(const kfuse_engine* engine, const kfuse_external_op* op,
+                                    const kfuse_external_input* inputs, size_t input_count,
+                                    const kfuse_external_output* outputs, size_t output_count,
+                                    kfuse_tensor** results);
+
+/* ---- Ops ---- */
+
+KFUSE_C_API kfuse_status kfuse_negative(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_abs(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_sign(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_square(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_reciprocal(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_floor(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_ceil(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_trunc(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_round(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_logical_not(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_bitwise_invert(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_isnan(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_isinf(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_isfinite(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_exp(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_expm1(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_log(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_log1p(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_sqrt(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_rsqrt(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_sin(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_cos(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_tanh(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_erf(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_sigmoid(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_silu(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_softplus(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_relu(const kfuse_tensor* x, kfuse_tensor** out);
+
+KFUSE_C_API kfuse_status kfuse_add(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_subtract(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_multiply(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_divide(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_floor_divide(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_remainder(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_pow(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_minimum(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_maximum(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_equal(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_not_equal(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_less(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_less_equal(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_greater(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_greater_equal(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_logical_and(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_logical_or(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_logical_xor(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_bitwise_and(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_bitwise_or(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_bitwise_xor(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_bitwise_left_shift(kfuse_operand a, kfuse_operand b,
+                                                  kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_bitwise_right_shift(kfuse_operand a, kfuse_operand b,
+                                                   kfuse_tensor** out);
+
+/* Either bound may be kfuse_none(). */
+KFUSE_C_API kfuse_status kfuse_clip(const kfuse_tensor* x, kfuse_operand min, kfuse_operand max,
+                                    kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_where(const kfuse_tensor* condition, kfuse_operand a,
+                                     kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_astype(const kfuse_tensor* x, kfuse_dtype dtype, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_gelu(const kfuse_tensor* x, bool tanh_form, kfuse_tensor** out);
+
+/* As a count of axes, this means all of them. */
+#define KFUSE_ALL_AXES SIZE_MAX
+KFUSE_C_API kfuse_status kfuse_sum(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                   bool keepdims, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_mean(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                    bool keepdims, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_prod(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                    bool keepdims, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_max(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                   bool keepdims, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_min(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                   bool keepdims, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_any(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                   bool keepdims, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_all(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                   bool keepdims, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_var(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                   bool keepdims, double correction, kfuse_tensor** out);
+/* A null axis means the flattened tensor. */
+KFUSE_C_API kfuse_status kfuse_argmax(const kfuse_tensor* x, const int64_t* axis, bool keepdims,
+                                      kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_argmin(const kfuse_tensor* x, const int64_t* axis, bool keepdims,
+                                      kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_softmax(const kfuse_tensor* x, int64_t axis, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_log_softmax(const kfuse_tensor* x, int64_t axis, kfuse_tensor** out);
+/* The weight and the bias may be null. */
+KFUSE_C_API kfuse_status kfuse_layer_norm(const kfuse_tensor* x, const kfuse_tensor* weight,
+                                          const kfuse_tensor* bias, double eps, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_rms_norm(const kfuse_tensor* x, const kfuse_tensor* weight,
+                                        double eps, kfuse_tensor** out);
+
+/* Python's start:stop:step. INT64_MIN and INT64_MAX reach past either end. */
+typedef struct kfuse_range {
+  int64_t start;
+  int64_t stop;
+  int64_t step;
+} kfuse_range;
+
+KFUSE_C_API kfuse_status kfuse_reshape(const kfuse_tensor* x, const int64_t* shape, size_t ndim,
+                                       kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_broadcast_to(const kfuse_tensor* x, const int64_t* shape,
+                                            size_t ndim, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_permute_dims(const kfuse_tensor* x, const int64_t* axes,
+                                            size_t count, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_squeeze(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                       kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_flip(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                    kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_expand_dims(const kfuse_tensor* x, int64_t axis, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_slice(const kfuse_tensor* x, const kfuse_range* ranges, size_t count,
+                                     kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_slice_update(const kfuse_tensor* x, kfuse_operand update,
+                                            const kfuse_range* ranges, size_t count,
+                                            kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_concat(kfuse_tensor* const* tensors, size_t count, int64_t axis,
+                                      kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_take(const kfuse_tensor* x, const kfuse_tensor* indices,
+                                    int64_t axis, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_take_along_axis(const kfuse_tensor* x, const kfuse_tensor* indices,
+                                               int64_t axis, kfuse_tensor** out);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size) */
+
+#endif

@@ -1,0 +1,218 @@
+#include "tests/support/support.hpp"
+
+#include <kfuse/kfuse.h>
+
+#include <thread>
+
+namespace kfuse::test {
+namespace {
+
+class CApi : public testing::Test {
+ protected:
+  CApi() { EXPECT_EQ(kfuse_engine_create(nullptr, nullptr, &engine), KFUSE_OK); }
+  ~CApi() override {
+    kfuse_engine_free(engine);
+    for (kfuse_tensor* tensor : made) kfuse_tensor_free(tensor);
+  }
+
+  /// Calls a function whose last parameter gets a new tensor.
+  kfuse_tensor* make(auto function, auto... args) {
+    EXPECT_EQ(function(args..., &made.emplace_back()), KFUSE_OK) << kfuse_last_error();
+    return made.back();
+  }
+
+  kfuse_tensor* floats(const std::vector<float>& values, const std::vector<std::int64_t>& shape) {
+    return make(kfuse_tensor_create, engine, values.data(), KFUSE_FLOAT32, shape.data(),
+                shape.size());
+  }
+
+  std::vector<float> values_of(const kfuse_tensor* tensor) {
+    const kfuse_tensor* converted = make(kfuse_astype, tensor, KFUSE_FLOAT32);
+    kfuse_view view{};
+    EXPECT_EQ(kfuse_tensor_describe(converted, &view), KFUSE_OK);
+    std::size_t count = 1;
+    for (int axis = 0; axis < view.ndim; ++axis)
+      count *= static_cast<std::size_t>(view.shape[axis]);
+    std::vector<float> values(count);
+    EXPECT_EQ(kfuse_tensor_read(converted, values.data(), 4 * count), KFUSE_OK)
+        << kfuse_last_error();
+    return values;
+  }
+
+  static testing::AssertionResult gives(kfuse_status status, kfuse_status expected,
+                                        const std::string& part) {
+    if (status == expected && std::string(kfuse_last_error()).find(part) != std::string::npos)
+      return testing::AssertionSuccess();
+    return testing::AssertionFailure() << status << ": " << kfuse_last_error();
+  }
+
+  kfuse_engine* engine = nullptr;
+  std::vector<kfuse_tensor*> made;
+};
+
+TEST_F(CApi, EachKindOfOpGivesItsValues) {
+  kfuse_tensor* x = floats({1, 2, 3, 4, 5, 6}, {2, 3});
+  const std::array<std::int64_t, 2> axes = {1, 0};
+  const std::array<std::int64_t, 2> tall = {3, 2};
+  const std::array<kfuse_range, 2> window = {{{1, INT64_MAX, 1}, {INT64_MAX, INT64_MIN, -2}}};
+  const std::array both = {x, x};
+  const kfuse_tensor* order = make(kfuse_arange, engine, kfuse_integer(1), kfuse_integer(-1),
+                                   kfuse_integer(-1), KFUSE_INT32);
+  const kfuse_tensor* flat =
+      make(kfuse_full, engine, tall.data(), 1U, kfuse_real(2), KFUSE_FLOAT32);
+  const kfuse_tensor* large = make(kfuse_greater, kfuse_of(x), kfuse_integer(4));
+  const kfuse_tensor* tops = make(kfuse_argmax, x, axes.data(), true);
+  const std::vector<std::pair<const kfuse_tensor*, std::vector<float>>> cases = {
+      {make(kfuse_negative, x), {-1, -2, -3, -4, -5, -6}},
+      {make(kfuse_subtract, kfuse_real(1), kfuse_of(x)), {0, -1, -2, -3, -4, -5}},
+      {make(kfuse_clip, x, kfuse_none(), kfuse_integer(2)), {1, 2, 2, 2, 2, 2}},
+      {make(kfuse_where, large, kfuse_of(x), kfuse_bool(true)), {1, 1, 1, 1, 5, 6}},
+      {make(kfuse_gelu, flat, true), {1.9545977F, 1.9545977F, 1.9545977F}},
+      {make(kfuse_sum, x, nullptr, KFUSE_ALL_AXES, false), {21}},
+      {make(kfuse_min, x, nullptr, 0U, false), {1, 2, 3, 4, 5, 6}},
+      {make(kfuse_var, x, axes.data(), 1U, false, 1.0), {1, 1}},
+      {make(kfuse_argmin, x, nullptr, false), {0}},
+      {make(kfuse_log_softmax, flat, 0), {-1.0986123F, -1.0986123F, -1.0986123F}},
+      {make(kfuse_layer_norm, flat, nullptr, flat, 1.0), {2, 2, 2}},
+      {make(kfuse_rms_norm, flat, flat, 0.0), {2, 2, 2}},
+      {make(kfuse_flip, make(kfuse_reshape, x, tall.data(), 2U), axes.data(), 1U),
+       {2, 1, 4, 3, 6, 5}},
+      {make(kfuse_permute_dims, x, axes.data(), 2U), {1, 4, 2, 5, 3, 6}},
+      {make(kfuse_broadcast_to,
+            make(kfuse_squeeze, make(kfuse_expand_dims, order, 1), axes.data(), 1U), tall.data(),
+            2U),
+       {1, 0, 1, 0, 1, 0}},
+      {make(kfuse_slice, x, window.data(), 2U), {6, 4}},
+      {make(kfuse_slice_update, x, kfuse_integer(0), window.data(), 2U), {1, 2, 3, 0, 5, 0}},
+      {make(kfuse_concat, both.data(), 2U, 1), {1, 2, 3, 1, 2, 3, 4, 5, 6, 4, 5, 6}},
+      {make(kfuse_take, x, order, 0), {4, 5, 6, 1, 2, 3}},
+      {make(kfuse_take_along_axis, x, tops, 1), {3, 6}},
+  };
+  for (const auto& [tensor, expected] : cases)
+    EXPECT_THAT(values_of(tensor), testing::Pointwise(testing::FloatEq(), expected));
+}
+
+TEST_F(CApi, BadArgumentsGiveAStatusAndANullResult) {
+  kfuse_tensor* x = floats({1, 2}, {2});
+  kfuse_tensor* out = x;
+  const std::int64_t three = 3;
+  float small = 0;
+  EXPECT_TRUE(
+      gives(kfuse_exp(nullptr, &out), KFUSE_INVALID_ARGUMENT, "kfuse_exp: a tensor is null"));
+  EXPECT_EQ(out, nullptr);
+  EXPECT_TRUE(gives(kfuse_exp(x, nullptr), KFUSE_INVALID_ARGUMENT, "result is null"));
+  EXPECT_TRUE(gives(kfuse_add(kfuse_of(x), kfuse_none(), &out), KFUSE_INVALID_ARGUMENT, "kind 0"));
+  EXPECT_TRUE(gives(kfuse_reshape(x, &three, 1, &out), KFUSE_INVALID_SHAPE, "[3]"));
+  EXPECT_TRUE(gives(kfuse_reshape(x, nullptr, 1, &out), KFUSE_INVALID_ARGUMENT, "null"));
+  EXPECT_TRUE(gives(kfuse_reshape(x, &three, 9, &out), KFUSE_INVALID_SHAPE, "9 axes"));
+  EXPECT_TRUE(gives(kfuse_softmax(x, 4, &out), KFUSE_INVALID_AXIS, "axis 4"));
+  EXPECT_TRUE(gives(kfuse_astype(x, 262, &out), KFUSE_INVALID_DTYPE, "262"));
+  EXPECT_TRUE(gives(kfuse_to_device(x, {7, 0}, &out), KFUSE_INVALID_ARGUMENT, "7 is no kind"));
+  EXPECT_TRUE(gives(kfuse_tensor_read(x, &small, 4), KFUSE_INVALID_ARGUMENT, "takes 8 bytes"));
+  EXPECT_TRUE(gives(kfuse_eval(engine, &x, SIZE_MAX), KFUSE_INVALID_ARGUMENT, "length"));
+  EXPECT_TRUE(gives(kfuse_from_dlpack(engine, nullptr, &out), KFUSE_INVALID_ARGUMENT, "null"));
+  EXPECT_TRUE(gives(kfuse_context_leave(), KFUSE_INVALID_ARGUMENT, "entered no context"));
+  std::jthread([] {
+    EXPECT_TRUE(gives(kfuse_synchronize(nullptr), KFUSE_INVALID_ARGUMENT, "engine is null"));
+  }).join();
+  EXPECT_THAT(kfuse_last_error(), HasSubstr("entered no context"));
+}
+
+TEST_F(CApi, StructsCanGrow) {
+  struct Later {
+    kfuse_config known{.struct_size = sizeof(Later)};
+    std::int64_t added = -1;
+  } later;
+  ASSERT_EQ(kfuse_config_from_json(R"({"enabled": false, "cache_max_bytes": 99})", &later.known),
+            KFUSE_OK);
+  EXPECT_EQ(later.added, 0);
+  ASSERT_EQ(kfuse_engine_set_config(engine, &later.known), KFUSE_OK);
+  later.added = 1;
+  EXPECT_TRUE(
+      gives(kfuse_engine_set_config(engine, &later.known), KFUSE_INVALID_ARGUMENT, "too old"));
+  kfuse_config config{};
+  EXPECT_TRUE(
+      gives(kfuse_engine_config(engine, &config), KFUSE_INVALID_ARGUMENT, "struct_size is 0"));
+  config.struct_size = sizeof config;
+  ASSERT_EQ(kfuse_engine_config(engine, &config), KFUSE_OK);
+  char* json = nullptr;
+  ASSERT_EQ(kfuse_config_to_json(&config, &json), KFUSE_OK);
+  EXPECT_EQ(json, FusionConfig::disabled().with_cache_bytes(99).to_json());
+  kfuse_string_free(json);
+
+  make(kfuse_exp, floats({1}, {1}));
+  kfuse_stats stats{.struct_size = sizeof stats};
+  ASSERT_EQ(kfuse_engine_stats(engine, &stats), KFUSE_OK);
+  EXPECT_TRUE(stats.immediate_executions == 1 && stats.compilations == 1 &&
+              stats.compile_nanoseconds > 1000 && stats.cache_bytes == 0);
+}
+
+TEST_F(CApi, TheHostLendsThreadsMemoryAndOps) {
+  struct Host {
+    int loops = 0;
+    int live = 0;
+    int released = 0;
+    bool broken = true;
+  } host;
+  const kfuse_engine_options options{
+      .struct_size = sizeof options,
+      .threads = 3,
+      .user = &host,
+      .parallel_for =
+          [](void* user, int32_t count, void (*body)(const void*, int32_t), const void* work) {
+            ++static_cast<Host*>(user)->loops;
+            while (count-- > 0) body(work, count);
+          },
+      .allocate =
+          [](void* user, size_t bytes, size_t alignment) {
+            ++static_cast<Host*>(user)->live;
+            return operator new(bytes, std::align_val_t{alignment});
+          },
+      .deallocate =
+          [](void* user, void* memory, size_t) {
+            --static_cast<Host*>(user)->live;
+            operator delete(memory, std::align_val_t{64});
+          }};
+  kfuse_engine_free(engine);
+  ASSERT_EQ(kfuse_engine_create(nullptr, &options, &engine), KFUSE_OK);
+  const auto release = [](void* user) { ++static_cast<Host*>(user)->released; };
+  const auto last = [](void* user, const kfuse_view* in, size_t, const kfuse_view* out, size_t,
+                       void*) -> const char* {
+    if (std::exchange(static_cast<Host*>(user)->broken, false)) return "not just now";
+    *static_cast<float*>(out[0].data) = static_cast<float*>(in[0].data)[in[0].shape[0] - 1];
+    return nullptr;
+  };
+  std::vector<float> memory(1 << 20, 3);
+  const auto length = static_cast<std::int64_t>(memory.size());
+  kfuse_tensor* x = make(kfuse_borrow, engine, memory.data(), KFUSE_FLOAT32, &length, nullptr, 1U,
+                         false, +release, &host);
+  const kfuse_external_op op{sizeof op, "last", last, nullptr, &host, release};
+  const kfuse_external_input input{make(kfuse_square, x), false};
+  const kfuse_external_output output{nullptr, 0, KFUSE_FLOAT32};
+  kfuse_tensor* y = make(kfuse_call, engine, &op, &input, 1U, &output, 1U);
+  EXPECT_TRUE(gives(kfuse_eval(engine, &y, 1), KFUSE_CALLBACK_FAILED, "not just now"));
+  EXPECT_THAT(values_of(y), ElementsAre(9));
+  kfuse_tensor* doubled = make(kfuse_add, kfuse_of(x), kfuse_of(x));
+  ASSERT_EQ(kfuse_eval_into(engine, &x, &doubled, 1), KFUSE_OK);
+  EXPECT_EQ(memory.back(), 6);
+  EXPECT_TRUE(host.loops > 0 && host.live > 0);
+  for (kfuse_tensor*& tensor : made) kfuse_tensor_free(std::exchange(tensor, nullptr));
+  EXPECT_TRUE(host.live == 0 && host.released == 2);
+}
+
+TEST_F(CApi, AContextKeepsItsOpsApart) {
+  kfuse_context* context = nullptr;
+  ASSERT_EQ(kfuse_context_create(engine, {KFUSE_CPU, 0}, nullptr, &context), KFUSE_OK);
+  ASSERT_EQ(kfuse_context_enter(context), KFUSE_OK);
+  kfuse_context_free(context);
+  kfuse_tensor* y = make(kfuse_relu, floats({-1, 1}, {2}));
+  ASSERT_EQ(kfuse_context_leave(), KFUSE_OK);
+  ASSERT_EQ(kfuse_synchronize(engine), KFUSE_OK);
+  char* plan = nullptr;
+  ASSERT_EQ(kfuse_explain(engine, &y, 1, &plan), KFUSE_OK);
+  EXPECT_THAT(plan, HasSubstr("1 op in 1 kernel"));
+  kfuse_string_free(plan);
+}
+
+}  // namespace
+}  // namespace kfuse::test

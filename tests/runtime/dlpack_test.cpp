@@ -1,0 +1,79 @@
+// Against DLPack's own header. The versioned struct is newer than that, so the Python tests check
+// it against NumPy and PyTorch.
+
+#include "tests/support/support.hpp"
+
+#include <dlpack/dlpack.h>
+
+namespace kfuse::test {
+namespace {
+
+struct Lent {
+  std::vector<float> values = {0, 1, 2, 3, 4, 5};
+  std::array<std::int64_t, 2> shape = {2, 2};
+  std::array<std::int64_t, 2> strides = {-1, 2};
+  int deleted = 0;
+  DLManagedTensor managed = {
+      {values.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data(), strides.data(), 8},
+      this,
+      [](DLManagedTensor* self) { ++static_cast<Lent*>(self->manager_ctx)->deleted; }};
+};
+
+TEST_F(OnTheHost, DlpackBringsStridesAnOffsetAndOwnership) {
+  Lent lent;
+  Tensor y = from_dlpack(engine, &lent.managed) * 2;
+  EXPECT_EQ(lent.deleted, 0);
+  EXPECT_THAT(numbers(y), ElementsAre(4, 8, 2, 6));
+  EXPECT_EQ(lent.deleted, 1);
+  lent.managed.dl_tensor.strides = nullptr;
+  y = from_dlpack(engine, &lent.managed);
+  EXPECT_EQ(y.memory().data, &lent.values[2]);
+  EXPECT_THAT(numbers(y), ElementsAre(2, 3, 4, 5));
+}
+
+TEST_F(OnTheHost, WhatDlpackCannotBringIsNamedAndStaysTheCallers) {
+  const auto refused = [&](ErrorCode code, const char* part,
+                           const std::function<void(DLTensor&)>& spoil) {
+    Lent lent;
+    spoil(lent.managed.dl_tensor);
+    return fails(code, {part}, [&] { from_dlpack(engine, &lent.managed); }) && lent.deleted == 0;
+  };
+  EXPECT_TRUE(
+      refused(ErrorCode::invalid_dtype, "int16", [](DLTensor& t) { t.dtype = {kDLInt, 16, 1}; }));
+  EXPECT_TRUE(refused(ErrorCode::invalid_dtype, "complex64",
+                      [](DLTensor& t) { t.dtype = {kDLComplex, 64, 1}; }));
+  EXPECT_TRUE(
+      refused(ErrorCode::invalid_dtype, "float32x4", [](DLTensor& t) { t.dtype.lanes = 4; }));
+  EXPECT_TRUE(refused(ErrorCode::device_unavailable, "type 8",
+                      [](DLTensor& t) { t.device.device_type = kDLMetal; }));
+  EXPECT_TRUE(refused(ErrorCode::invalid_argument, "rank is -1", [](DLTensor& t) { t.ndim = -1; }));
+  EXPECT_TRUE(refused(ErrorCode::invalid_argument, "null", [](DLTensor& t) { t.data = nullptr; }));
+}
+
+TEST_P(OnEveryBackend, AnExportSharesMemoryThatOutlivesItsTensor) {
+  Tensor x = permute_dims(in.values({1, 2, 3, 4, 5, 6}, {2, 3}, DType::int32), {1, 0});
+  const void* address = x.memory().data;
+  DLManagedTensor* legacy = to_legacy_dlpack(x);
+  DLManagedTensorVersioned* versioned = to_dlpack(x);
+  x = {};
+  const DLTensor& seen = legacy->dl_tensor;
+  EXPECT_EQ(seen.data, address);
+  EXPECT_EQ(seen.device.device_type, on_gpu() ? kDLCUDA : kDLCPU);
+  EXPECT_THAT(seen.dtype, testing::FieldsAre(kDLInt, 32, 1));
+  EXPECT_THAT((std::array{seen.shape[0], seen.shape[1], seen.strides[0], seen.strides[1]}),
+              ElementsAre(3, 2, 1, 3));
+  for (const Tensor& back : {from_dlpack(unfused, legacy), from_dlpack(unfused, versioned)})
+    EXPECT_THAT(numbers(back + 0), ElementsAre(1, 4, 2, 5, 3, 6));
+}
+
+TEST_F(OnTheHost, ReadOnlyMemoryStaysSoThroughDlpack) {
+  const std::vector<float> values = {1, 2};
+  const Tensor x = engine.borrow(values.data(), {2});
+  EXPECT_TRUE(
+      fails(ErrorCode::invalid_argument, {"read-only"}, [&] { return to_legacy_dlpack(x); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"const memory"},
+                    [&] { engine.eval_into(from_dlpack(engine, to_dlpack(x)), x * 2); }));
+}
+
+}  // namespace
+}  // namespace kfuse::test

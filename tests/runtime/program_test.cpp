@@ -1,0 +1,154 @@
+#include "tests/support/support.hpp"
+
+#include <thread>
+
+namespace kfuse::test {
+namespace {
+
+using kfuse::Program;
+
+TEST_P(OnEveryBackend, AProgramIsCapturedOnceAndRunsOnAnySize) {
+  int calls = 0;
+  const auto function = [&](const Engine& on, const Tensors& inputs) {
+    ++calls;
+    const Tensor& x = inputs[0];
+    const Size rows = extent(x, 0);
+    const Size half = extent(x, -1) / 2;
+    const Tensor pairs = sized::reshape(sized::slice(x, {{}, {.stop = half * 2}}), {rows, half, 2});
+    const Tensor padded = sized::slice_update(sized::full(on, {rows + 1, half}, 7, DType::int32),
+                                              sum(pairs, -1), {{.stop = rows}});
+    return Tensors{padded * sized::arange(on, 1, half + 1) - sized::scalar(on, rows % 3),
+                   x + inputs[1], sized::broadcast_to(on.arange(2), {rows, 2})};
+  };
+  const Program program(engine, {in.random({4, 6}, DType::int32), in.random({6}, DType::int32)},
+                        [&](const Tensors& inputs) { return function(engine, inputs); });
+  EXPECT_EQ(calls, 1);
+  EXPECT_EQ(engine.stats().operations_recorded + engine.stats().kernel_launches, 0);
+  // With extents that broadcast, or are empty, where the examples' did not.
+  for (const auto& [shape, other] :
+       {std::pair<Shape, Shape>{{4, 6}, {6}}, {{1, 35}, {1}}, {{0, 4}, {4}}, {{5, 1}, {3}}}) {
+    const Tensors inputs = {in.random(shape, DType::int32), in.random(other, DType::int32)};
+    const Tensors expected = function(engine, inputs);
+    const int before = calls;
+    const Tensors results = program.run(inputs);
+    EXPECT_EQ(calls, before);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      EXPECT_TRUE(results[i].is_evaluated());
+      EXPECT_TRUE(agree(read(results[i]), read(expected[i]))) << shape << " result " << i;
+    }
+  }
+}
+
+TEST_F(OnTheHost, EveryKindOfOpIsCaptured) {
+  const Tensor weight = in.random({6});
+  const Tensor order = in.values({1, 0}, DType::int64);
+  const auto function = [&](const Tensors& inputs) {
+    const Tensor& x = inputs[0];
+    const Tensor turned = flip(squeeze(expand_dims(permute_dims(x, {1, 0}), 1), 1), 0);
+    return Tensors{layer_norm(gelu(x), weight, weight),
+                   rms_norm(pow(x, 2), weight),
+                   log_softmax(-x),
+                   softmax(x, 0),
+                   clip(x, std::nullopt, 0.5),
+                   where(x > 0, x, 1),
+                   astype(var(x, 0, keepdims, 1), DType::float64),
+                   argmax(x),
+                   argmin(x, 1),
+                   max(x, 0),
+                   turned,
+                   concat({x, x}, 1),
+                   take(x, order, 0),
+                   take_along_axis(x, argmax(x, 1, keepdims), 1),
+                   reshape(slice(x, {{}, {1, 3}}), {-1}),
+                   slice_update(x, 9, {{0, 1}}),
+                   x + broadcast_to(engine.full({}, 2.0), {6}),
+                   x,
+                   weight};
+  };
+  const Program program(engine, {in.random({2, 6})}, function);
+  const Tensors inputs = {in.random({5, 6})};
+  const Tensors results = program.record(inputs);
+  const Tensors expected = function(inputs);
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    EXPECT_TRUE(agree(read(results[i]), read(expected[i]), {4, 1})) << i;
+}
+
+TEST_F(OnTheHost, TheConfigCutsNeitherACaptureNorARun) {
+  const auto chain = [](const Tensors& inputs) {
+    Tensor x = inputs[0];
+    for (int i = 0; i < 12; ++i) x += 1;
+    return Tensors{x};
+  };
+  const Tensor x = in.values({1, 2});
+  engine.set_config(FusionConfig::disabled());
+  const Program program(engine, {x}, chain);
+  EXPECT_EQ(engine.stats().kernel_launches, 0);
+  EXPECT_THAT(numbers(program.run({x})[0]), ElementsAre(13, 14));
+  EXPECT_EQ(engine.stats().kernel_launches, 12);
+  engine.set_config(FusionConfig{}.with_max_pending_ops(2));
+  engine.reset_stats();
+  EXPECT_THAT(numbers(program.run({x})[0]), ElementsAre(13, 14));
+  EXPECT_EQ(engine.stats().kernel_launches, 1);
+  EXPECT_EQ(engine.stats().operations_recorded, 12);
+}
+
+TEST_F(OnTheHost, AProgramTakesSizesCallsTheHostAndNests) {
+  const auto reverse = [](const ExternalCall& call) {
+    const float* from = call.inputs[0].as<float>();
+    std::reverse_copy(from, from + call.inputs[0].shape[0], call.outputs[0].as<float>());
+  };
+  const Program inner(
+      engine, {in.random({4})}, {1}, [&](const Tensors& inputs, const Program::Sizes& sizes) {
+        const Tensor tail = sized::slice(inputs[0], {{.start = sizes[0]}});
+        return sized::call(engine, {"reverse", reverse}, {{tail}}, {{{extent(tail, 0)}}});
+      });
+  const Program outer(engine, {in.random({6})}, [&](const Tensors& inputs) {
+    return inner.run({inputs[0] * 2}, {extent(inputs[0], 0) - 2});
+  });
+  EXPECT_THAT(numbers(inner.run({in.values({1, 2, 3, 4, 5})}, {2})[0]), ElementsAre(5, 4, 3));
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (int t = 0; t < 4; ++t) {
+    threads.emplace_back([&] {
+      EXPECT_THAT(numbers(outer.run({engine.tensor({1.0F, 2.0F, 3.0F})})[0]), ElementsAre(6, 4));
+    });
+  }
+}
+
+TEST_F(OnTheHost, MisusingAProgramIsAnError) {
+  constexpr ErrorCode code = ErrorCode::invalid_argument;
+  Tensor x = in.values({1, 2});
+  Tensor leaked;
+  Size leaked_size = 0;
+  const Program program(engine, {x}, [&](const Tensors& inputs) {
+    leaked = inputs[0] + x;
+    leaked_size = extent(leaked, 0);
+    EXPECT_TRUE(fails(code, {"no values"}, [&] { return leaked.to_vector<float>(); }));
+    EXPECT_TRUE(
+        fails(ErrorCode::invalid_shape, {"add"}, [&] { return leaked + engine.full({3}, 1); }));
+    return Tensors{leaked};
+  });
+  EXPECT_TRUE(fails(code, {"no values"}, [&] { return leaked + 1; }));
+  EXPECT_TRUE(fails(code, {"a tensor of another capture"}, [&] {
+    return Program(engine, {}, [&](const Tensors&) { return Tensors{leaked}; });
+  }));
+  EXPECT_TRUE(fails(code, {"a size of another capture"}, [&] {
+    return Program(engine, {},
+                   [&](const Tensors&) { return Tensors{sized::scalar(engine, leaked_size)}; });
+  }));
+  EXPECT_TRUE(fails(code, {"takes 1 tensors", "given 2"}, [&] { return program.run({x, x}); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_dtype, {"input 0 is int64[2]"},
+                    [&] { return program.run({engine.arange(2)}); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"[3]", "[2]"},
+                    [&] { return program.run({in.random({3})}); }));
+  EXPECT_TRUE(fails(code, {"7 / 0"}, [] { return Size(7) / 0; }));
+  EXPECT_TRUE(fails(code, {"no int64"}, [] { return Size(INT64_MAX) * 2; }));
+  EXPECT_EQ((Size(-7) / 2).value(), -4);
+  EXPECT_EQ((Size(-7) % 2).value(), 1);
+  // The constant keeps its value, and the stand-in that read it is no obstacle to a write.
+  engine.eval_into(x, x * 10);
+  EXPECT_THAT(numbers(program.run({x})[0]), ElementsAre(11, 22));
+}
+
+}  // namespace
+}  // namespace kfuse::test
