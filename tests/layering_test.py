@@ -16,9 +16,19 @@ MAY_INCLUDE = {
     "bench": {"bench"},
     "examples": set(),
     "tools": set(),
+    "python": {"python"},
 }
-USERS = {"bench", "examples", "tools"}
-HANDLES = {"kfuse/kfuse.hpp", "kfuse/engine.hpp", "kfuse/tensor.hpp", "kfuse/ops.hpp"}
+USERS = {"bench", "examples", "python", "tools"}
+HANDLES = {
+    "kfuse/kfuse.hpp",
+    "kfuse/engine.hpp",
+    "kfuse/tensor.hpp",
+    "kfuse/ops.hpp",
+    "kfuse/program.hpp",
+    "kfuse/cuda.hpp",
+    "kfuse/dlpack.hpp",
+    "kfuse/kfuse.h",
+}
 DEVICE_LIBRARIES = re.compile(r"llvm|tbb/|oneapi/|sleef|cuda|nvrtc")
 
 

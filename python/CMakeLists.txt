@@ -1,0 +1,38 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+# nanobind's own sources are compiled in this folder, and are not held to the project's warnings.
+get_directory_property(warnings COMPILE_OPTIONS)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(_core NB_DOMAIN kfuse NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+target_compile_options(_core PRIVATE ${warnings})
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(_core PRIVATE KFUSE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_core PRIVATE kfuse::kfuse)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/kfuse)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+nanobind_add_stub(kfuse_python MODULE _core OUTPUT ${package}/_core.pyi PYTHON_PATH ${package}
+  PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt INCLUDE_PRIVATE DEPENDS _core)
+
+if(SKBUILD)
+  # A wheel cannot hold links, so the library goes in under its one name.
+  set_property(TARGET kfuse PROPERTY VERSION)
+  set_property(TARGET kfuse PROPERTY SOVERSION)
+  install(TARGETS _core kfuse LIBRARY DESTINATION kfuse COMPONENT python)
+  install(FILES ${package}/_core.pyi DESTINATION kfuse COMPONENT python)
+  return()
+endif()
+
+# With this folder in PYTHONPATH, the package can be used straight from the build.
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kfuse kfuse/*)
+file(MAKE_DIRECTORY ${package})
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/kfuse/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/kfuse-${PROJECT_VERSION}.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: kfuse\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nkfuse = kfuse.torch:backend\n")

@@ -1,0 +1,141 @@
+"""Lazy tensor ops that are fused into compiled kernels, with the array API standard's names."""
+
+from kfuse import _core, cuda
+from kfuse._arrays import asarray, from_dlpack, settle
+from kfuse._core import (
+    Context,
+    Device,
+    DType,
+    Engine,
+    FusionConfig,
+    FusionStatsSnapshot,
+    Size,
+    Tensor,
+    abs,
+    add,
+    all,
+    any,
+    argmax,
+    argmin,
+    astype,
+    bitwise_and,
+    bitwise_invert,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    broadcast_to,
+    ceil,
+    clip,
+    concat,
+    cos,
+    divide,
+    equal,
+    erf,
+    exp,
+    expand_dims,
+    expm1,
+    flip,
+    floor,
+    floor_divide,
+    gelu,
+    greater,
+    greater_equal,
+    isfinite,
+    isinf,
+    isnan,
+    layer_norm,
+    less,
+    less_equal,
+    log,
+    log1p,
+    log_softmax,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    max,
+    maximum,
+    mean,
+    min,
+    minimum,
+    multiply,
+    negative,
+    not_equal,
+    permute_dims,
+    pow,
+    prod,
+    reciprocal,
+    relu,
+    remainder,
+    reshape,
+    rms_norm,
+    round,
+    rsqrt,
+    sigmoid,
+    sign,
+    silu,
+    sin,
+    slice_update,
+    softmax,
+    softplus,
+    sqrt,
+    square,
+    squeeze,
+    subtract,
+    sum,
+    take,
+    take_along_axis,
+    tanh,
+    trunc,
+    var,
+    where,
+)
+from kfuse._engine import (
+    config,
+    configure,
+    default_engine,
+    eval,
+    eval_into,
+    explain,
+    reset_stats,
+    stats,
+    synchronize,
+    trim,
+)
+from kfuse._error import Error
+from kfuse._external import call
+from kfuse._plan import Plan
+from kfuse._program import Program
+from kfuse._sources import arange, full, ones, zeros
+
+__version__ = _core.version
+
+bool = DType.bool
+uint8 = DType.uint8
+int32 = DType.int32
+int64 = DType.int64
+float16 = DType.float16
+bfloat16 = DType.bfloat16
+float32 = DType.float32
+float64 = DType.float64
+
+# fmt: off
+__all__ = [
+    "Context", "DType", "Device", "Engine", "Error", "FusionConfig", "FusionStatsSnapshot", "Plan",
+    "Program", "Size", "Tensor", "abs", "add", "all", "any", "arange", "argmax", "argmin",
+    "asarray", "astype", "bfloat16", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
+    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "call", "ceil",
+    "clip", "concat", "config", "configure", "cos", "cuda", "default_engine", "divide", "equal",
+    "erf", "eval", "eval_into", "exp", "expand_dims", "explain", "expm1", "flip", "float16",
+    "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "gelu", "greater",
+    "greater_equal", "int32", "int64", "isfinite", "isinf", "isnan", "layer_norm", "less",
+    "less_equal", "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "max", "maximum", "mean", "min", "minimum", "multiply", "negative", "not_equal",
+    "ones", "permute_dims", "pow", "prod", "reciprocal", "relu", "remainder", "reset_stats",
+    "reshape", "rms_norm", "round", "rsqrt", "settle", "sigmoid", "sign", "silu", "sin",
+    "slice_update", "softmax", "softplus", "sqrt", "square", "squeeze", "stats", "subtract", "sum",
+    "synchronize", "take", "take_along_axis", "tanh", "trim", "trunc", "uint8", "var", "where",
+    "zeros",
+]
+# fmt: on

@@ -1,0 +1,108 @@
+"""The default engine, and evaluating tensors of any."""
+
+import functools
+import operator
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from kfuse._core import Engine, FusionConfig, FusionStatsSnapshot, Tensor
+from kfuse._error import Error
+from kfuse._plan import Plan
+
+_lock = threading.RLock()
+_engines: dict[str, Engine] = {}  # The default one, and that of torch.compile.
+
+
+def named_engine(name: str, make: Callable[[], Engine]) -> Engine:
+    """One of the engines that the module's `configure` and `stats` cover, made at its first use."""
+    if name not in _engines:
+        with _lock:
+            if name not in _engines:
+                _engines[name] = make()
+    return _engines[name]
+
+
+def default_engine() -> Engine:
+    """The engine of tensors that are made without one."""
+    return named_engine("default", Engine)
+
+
+def _all_engines() -> list[Engine]:
+    default_engine()
+    with _lock:
+        return list(_engines.values())
+
+
+def configure(config: FusionConfig) -> None:
+    """Sets the config of the default engine and of torch.compile's."""
+    with _lock:
+        for engine in _all_engines():
+            engine.config = config
+
+
+def config() -> FusionConfig:
+    """The default engine's config."""
+    return default_engine().config
+
+
+def config_from_json(json: str) -> FusionConfig:
+    return FusionConfig.from_json(json)
+
+
+def stats() -> FusionStatsSnapshot:
+    """The counters of the default engine and of torch.compile's, together."""
+    return functools.reduce(operator.add, (engine.stats() for engine in _all_engines()))
+
+
+def reset_stats() -> None:
+    """Zeroes what `stats` gives."""
+    for engine in _all_engines():
+        engine.reset_stats()
+
+
+def trim() -> None:
+    """Returns the default engine's idle memory to the system."""
+    default_engine().trim()
+
+
+def synchronize() -> None:
+    """Runs this thread's pending ops in the default engine, waits, and reports any bad index."""
+    default_engine().synchronize()
+
+
+def tensors_in(caller: str, items: Any) -> list[Tensor]:
+    """The tensors in some nested lists and tuples."""
+    if isinstance(items, Tensor):
+        return [items]
+    if isinstance(items, list | tuple):
+        return [tensor for item in items for tensor in tensors_in(caller, item)]
+    raise Error(f"{caller}: it takes tensors, and was given {type(items).__name__}")
+
+
+def eval(*tensors: Tensor | list[Tensor] | tuple[Tensor, ...]) -> None:
+    """Computes the tensors together, so that they can share kernels."""
+    if flat := tensors_in("eval", tensors):
+        flat[0].engine._eval(flat)
+
+
+def eval_into(
+    destinations: Tensor | list[Tensor] | tuple[Tensor, ...],
+    values: Tensor | list[Tensor] | tuple[Tensor, ...],
+) -> None:
+    """Writes each value into its destination's memory, as if all were computed first.
+
+    A destination that is a view also changes the tensors that it was taken from. All others keep
+    their old values. No other thread may use a destination meanwhile.
+    """
+    targets, sources = tensors_in("eval_into", destinations), tensors_in("eval_into", values)
+    if len(targets) != len(sources):
+        raise Error(f"eval_into: there are {len(targets)} destinations and {len(sources)} values")
+    if targets:
+        targets[0].engine._eval_into(targets, sources)
+
+
+def explain(*tensors: Tensor | list[Tensor] | tuple[Tensor, ...]) -> Plan:
+    """The kernels that `eval` would run, and why fusion stopped where it did. It runs nothing."""
+    flat = tensors_in("explain", tensors)
+    return Plan(*(flat[0].engine if flat else default_engine())._explain(flat))

@@ -1,0 +1,14 @@
+"""The one exception type."""
+
+
+class Error(RuntimeError):
+    """Every failure. The engine and all pending work stay usable after one.
+
+    `code` says what kind it is, such as "invalid_shape" or "device_unavailable".
+    """
+
+    __module__ = "kfuse"
+
+    def __init__(self, message: str, code: str = "invalid_argument") -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,0 +1,71 @@
+"""Ops that stay with the host, such as a matmul."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kfuse._core import DType, Engine, Tensor
+from kfuse._engine import default_engine
+from kfuse._sources import Shape
+
+Memory = tuple[int, DType, tuple[int, ...], tuple[int, ...]]
+
+
+class _Lent:
+    """Memory that is good for one call. bfloat16 appears as its bits, in uint16."""
+
+    def __init__(self, protocol: str, memory: Memory, read_only: bool, **more: Any) -> None:
+        address, dtype, shape, strides = memory
+        element = np.dtype("uint16" if dtype == DType.bfloat16 else dtype.name)
+        interface = {
+            "version": 3,
+            # NumPy refuses a null address, even with no elements.
+            "data": (
+                address or (element.itemsize if protocol == "__array_interface__" else 0),
+                read_only,
+            ),
+            "typestr": element.str,
+            "shape": shape,
+            "strides": tuple(step * element.itemsize for step in strides),
+        }
+        setattr(self, protocol, interface | more)
+
+
+def call(
+    name: str,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[tuple[Shape, DType | DTypeLike]],
+    *,
+    cpu: Callable[[list[Any], list[Any]], object] | None = None,
+    cuda: Callable[[list[Any], list[Any], int], object] | None = None,
+    contiguous: bool | Sequence[bool] = True,
+    engine: Engine | None = None,
+) -> list[Tensor]:
+    """Records an op that the host computes, once, when a result is needed. It is a fusion boundary.
+
+    `outputs` gives each result's shape and dtype. cpu(inputs, outputs) gets NumPy arrays, and fills
+    the outputs. cuda(inputs, outputs, stream) gets objects with __cuda_array_interface__, and
+    queues its work on the stream. Neither may keep them. An input is copied only if it must be
+    contiguous and is not.
+    """
+
+    def on_cpu(ins: list[Memory], outs: list[Memory], _stream: int) -> None:
+        assert cpu is not None
+        protocol = "__array_interface__"
+        cpu(
+            [np.asarray(_Lent(protocol, memory, True)) for memory in ins],
+            [np.asarray(_Lent(protocol, memory, False)) for memory in outs],
+        )
+
+    def on_cuda(ins: list[Memory], outs: list[Memory], stream: int) -> None:
+        assert cuda is not None
+        # PyTorch refuses read-only memory by this protocol.
+        lent = [_Lent("__cuda_array_interface__", m, False, stream=stream or 1) for m in ins + outs]
+        cuda(lent[: len(ins)], lent[len(ins) :], stream)
+
+    layouts = [contiguous] * len(inputs) if isinstance(contiguous, bool) else contiguous
+    chosen = engine or (inputs[0].engine if inputs else default_engine())
+    pairs = list(zip(inputs, layouts, strict=True))
+    return chosen._call(name, pairs, outputs, on_cpu if cpu else None, on_cuda if cuda else None)

@@ -1,0 +1,67 @@
+"""Capturing a function's ops once, to run them on other inputs."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from kfuse._arrays import asarray
+from kfuse._core import Engine, Size, Tensor, _Program
+from kfuse._engine import default_engine, tensors_in
+from kfuse._error import Error
+
+
+def _is_size(argument: Any) -> bool:
+    return isinstance(argument, Size | numbers.Integral) and not isinstance(argument, bool)
+
+
+class Program:
+    """A captured function. Calling it runs its ops without Python, on inputs of any size.
+
+    The function is called once, on stand-ins for the examples, and nothing runs. Integers among the
+    examples, and tensors' shapes, come to it as Sizes. Tensors that it closes over become
+    constants. It returns a tensor, or a list or a tuple of them.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], *examples: Any, engine: Engine | None = None
+    ) -> None:
+        given = [example for example in examples if isinstance(example, Tensor)]
+        self._engine = engine or (given[0].engine if given else default_engine())
+        self._takes_size = [_is_size(example) for example in examples]
+        self._pack: Callable[[list[Tensor]], Any] = tuple
+
+        def record(tensors: list[Tensor], sizes: list[Size]) -> list[Tensor]:
+            queues: dict[bool, Any] = {False: iter(tensors), True: iter(sizes)}
+            results = function(*(next(queues[is_size]) for is_size in self._takes_size))
+            if isinstance(results, Tensor):
+                self._pack = lambda tensors: tensors[0]
+            elif isinstance(results, list):
+                self._pack = list
+            return tensors_in("Program", results)
+
+        self._program = _Program(self._engine, *self._split(examples), record)
+
+    def _split(self, arguments: tuple[Any, ...]) -> tuple[list[Tensor], list[Any]]:
+        if len(arguments) != len(self._takes_size):
+            raise Error(
+                f"Program: it takes {len(self._takes_size)} arguments, not {len(arguments)}"
+            )
+        tensors, sizes = [], []
+        for argument, is_size in zip(arguments, self._takes_size, strict=True):
+            if is_size:
+                sizes.append(argument)
+            else:
+                tensors.append(
+                    argument
+                    if isinstance(argument, Tensor)
+                    else asarray(argument, engine=self._engine)
+                )
+        return tensors, sizes
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Gives the evaluated results. Dtypes and numbers of axes must be the examples'."""
+        return self._pack(self._program.run(*self._split(arguments)))
+
+    def record(self, *arguments: Any) -> Any:
+        """The same, but leaves the results lazy, for `explain`, `eval_into` or further ops."""
+        return self._pack(self._program.record(*self._split(arguments)))

@@ -1,0 +1,141 @@
+"""Replaces runs of ATen ops in a graph with calls of kfuse programs."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+import kfuse as kf
+from kfuse._arrays import to_dtype
+from kfuse.torch import _host, _nodes, _report
+from kfuse.torch._nodes import is_item, rule_for, tensors_of, value_of
+
+
+def _make_runner(
+    nodes: list[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node]
+) -> Callable[..., Any]:
+    def record(*arguments: Any) -> list[kf.Tensor]:
+        values = dict(zip(inputs, arguments, strict=True))
+        for node in nodes:
+            values[node] = _nodes.lower(node, values)
+        return [values[node] for node in outputs]
+
+    engine = _host.engine()
+    program = kf.Program(record, *map(_nodes.example_for, inputs), engine=engine)
+    given = [value_of(node) for node in inputs]
+    dtypes = [to_dtype(x.dtype) if isinstance(x, torch.Tensor) else None for x in given]
+    layouts = [(value_of(node).dtype, _nodes.stride_maker(value_of(node))) for node in outputs]
+    device = value_of(outputs[0]).device
+    checks = any(rule is not None and rule.checks_indices for rule in map(rule_for, nodes))
+
+    def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
+        with _host.context_for(device):
+            pairs = zip(arguments, dtypes, strict=True)
+            values = program.record(
+                *(x if t is None else _host.borrow(engine, x, t) for x, t in pairs)
+            )
+            results, destinations = [], []
+            for value, (dtype, strides) in zip(values, layouts, strict=True):
+                shape = value.shape
+                results.append(
+                    torch.empty_strided(shape, strides(shape), dtype=dtype, device=device)
+                )
+                destinations.append(_host.borrow(engine, results[-1], value.dtype))
+            engine._eval_into(destinations, values)
+            if checks:
+                _raise_bad_index(engine)
+        return results
+
+    return kfuse_program
+
+
+def _raise_bad_index(engine: kf.Engine) -> None:
+    try:
+        engine.synchronize()
+    except kf.Error as error:
+        if error.code == "index_out_of_range":
+            raise IndexError("index out of range in self") from error
+        raise
+
+
+class _Partitioner:
+    """Gathers ops into a group until PyTorch needs one of its results. Other ops go before it.
+
+    A view of a group's value is folded into the group's kernels. If PyTorch needs the view too, it
+    gets the value and takes the view itself, so results alias each other just as in eager mode.
+    """
+
+    def __init__(self) -> None:
+        self.graph = fx.Graph()
+        self.report = _report.Report()
+        self.copies: dict[fx.Node, fx.Node] = {}
+        self.group: dict[fx.Node, bool] = {}  # In order, with whether each is a view.
+        self.device: torch.device | None = None
+
+    def add(self, node: fx.Node) -> None:
+        needs_group = any(argument in self.group for argument in node.all_input_nodes)
+        if is_item(node) and needs_group:
+            self.group[node] = self.group[node.all_input_nodes[0]]
+            return
+        rule, is_aten = rule_for(node), isinstance(node.target, torch._ops.OpOverload)
+        is_view = rule.is_view if rule else is_aten and node.target.is_view
+        if is_aten and (needs_group or not is_view):
+            why = _nodes.obstacle(node)
+            if why is None:
+                self.join(node, is_view)
+                return
+            if not is_view and tensors_of(value_of(node)):
+                self.report.left[str(node.target), why] += 1
+        if needs_group or (is_aten and node.target._schema.is_mutable) or node.op == "output":
+            self.close_group()
+        self.copy(node)
+
+    def copy(self, node: fx.Node) -> None:
+        self.copies[node] = self.graph.node_copy(node, self.copies.__getitem__)
+
+    def join(self, node: fx.Node, is_view: bool) -> None:
+        device = tensors_of(value_of(node))[0].device
+        if device != self.device:
+            self.close_group()
+        self.device = device
+        self.group[node] = is_view
+        if not is_view:
+            self.report.lowered[str(node.target)] += 1
+
+    def close_group(self) -> None:
+        group, self.group = self.group, {}
+        outside: set[fx.Node] = set()  # What PyTorch needs.
+        inside: set[fx.Node] = set()  # What the program does.
+        for node in reversed(group):
+            if any(user not in group or (group[user] and user in outside) for user in node.users):
+                outside.add(node)
+            if (node in outside and not group[node]) or not inside.isdisjoint(node.users):
+                inside.add(node)
+        nodes = [node for node in group if node in inside]
+        outputs = [node for node in nodes if node in outside and not group[node]]
+        if outputs:
+            inputs = list(
+                {a: None for node in nodes for a in node.all_input_nodes if a not in group}
+            )
+            runner = _make_runner(nodes, inputs, outputs)
+            call = self.graph.call_function(runner, tuple(self.copies[node] for node in inputs))
+            for i, node in enumerate(outputs):
+                self.copies[node] = self.graph.call_function(operator.getitem, (call, i))
+            self.report.programs += 1
+        for node in group:
+            if group[node] and node in outside:
+                self.copy(node)
+
+
+def fuse(module: fx.GraphModule) -> fx.GraphModule:
+    # These were checked while tracing, and would make PyTorch want their tensors.
+    check = torch.ops.aten._assert_tensor_metadata.default
+    for node in module.graph.find_nodes(op="call_function", target=check):
+        module.graph.erase_node(node)
+    partitioner = _Partitioner()
+    for node in module.graph.nodes:
+        partitioner.add(node)
+    _report.add(partitioner.report)
+    return fx.GraphModule(module, partitioner.graph)

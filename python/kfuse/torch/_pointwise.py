@@ -1,0 +1,214 @@
+"""Rules for elementwise ops and their gradients."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import kfuse as kf
+from kfuse.torch._rules import Call, UnsupportedError, cast, is_float, rule
+
+T = Any  # A tensor, or in places a number or a Size.
+
+
+def direct(names: str, op: Callable[..., kf.Tensor]) -> None:
+    """One op of kfuse's, on operands of the result's dtype."""
+
+    def lower(call: Call, *args: T, **kwargs: T) -> kf.Tensor:
+        # A Size would be rounded to 16 bits first.
+        dtype = call.wide if any(isinstance(x, kf.Size) for x in args) else call.dtype
+        return op(*(cast(x, dtype) for x in args), **kwargs)
+
+    rule(names)(lower)
+
+
+def composite(names: str) -> Callable[[Callable[..., T]], None]:
+    """Several ops, on operands that are widened so that only the result is rounded."""
+
+    def register(formula: Callable[..., T]) -> None:
+        rule(names)(
+            lambda call, *args, **kwargs: formula(*(cast(x, call.wide) for x in args), **kwargs)
+        )
+
+    return register
+
+
+def as_given(names: str, op: Callable[..., kf.Tensor]) -> None:
+    """An op whose own promotion is PyTorch's."""
+    rule(names)(lambda _call, *args: op(*args))
+
+
+NAMESAKES = """
+    abs reciprocal floor ceil trunc round exp expm1 log log1p sqrt rsqrt sin cos tanh erf
+    sigmoid silu relu gelu minimum maximum
+"""
+for _name in NAMESAKES.split():
+    direct(_name, getattr(kf, _name))
+for _name in ("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf"):
+    as_given(_name, getattr(kf, _name))
+for _name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+    direct(f"{_name}.Tensor {_name}.Scalar", getattr(kf, _name))
+for _name, _op in {
+    "eq": kf.equal,
+    "ne": kf.not_equal,
+    "lt": kf.less,
+    "le": kf.less_equal,
+    "gt": kf.greater,
+    "ge": kf.greater_equal,
+}.items():
+    as_given(f"{_name}.Tensor {_name}.Scalar", _op)
+direct("neg", kf.negative)
+direct("bitwise_not", kf.bitwise_invert)
+direct("mul.Tensor mul.Scalar", kf.multiply)
+direct("div.Tensor div.Scalar", kf.divide)
+direct("clamp clamp.Tensor", lambda x, min=None, max=None: kf.clip(x, min, max))
+direct("clamp_min clamp_min.Tensor", kf.maximum)
+direct("clamp_max clamp_max.Tensor", kf.minimum)
+direct("pow.Tensor_Tensor pow.Scalar", kf.pow)
+
+
+@rule("hardtanh")
+def hardtanh(_call: Call, x: T, min_val: T = -1, max_val: T = 1) -> T:
+    return kf.clip(x, min_val, max_val)
+
+
+def _scaled_sum(op: Callable[..., kf.Tensor]) -> Callable[..., kf.Tensor]:
+    def lower(call: Call, a: T, b: T, alpha: T = 1) -> kf.Tensor:
+        plain = not any(isinstance(x, kf.Size) for x in (a, b, alpha)) and alpha == 1
+        a, b = (cast(x, call.dtype if plain else call.wide) for x in (a, b))
+        if plain:
+            return op(a, b)
+        if {type(b), type(alpha)} == {float, kf.Size}:
+            raise UnsupportedError("it scales a size by a float")
+        return op(a, b * cast(alpha, call.wide))
+
+    return lower
+
+
+rule("add.Tensor add.Scalar")(_scaled_sum(kf.add))
+rule("sub.Tensor sub.Scalar")(_scaled_sum(kf.subtract))
+rule("rsub.Tensor rsub.Scalar")(
+    lambda call, a, b, alpha=1: _scaled_sum(kf.subtract)(call, b, a, alpha)
+)
+
+
+def _divisor(call: Call, b: T) -> T:
+    if not is_float(call.dtype) and (not isinstance(b, int) or b == 0):
+        raise UnsupportedError("PyTorch raises on an integer divisor of 0")
+    return cast(b, call.dtype)
+
+
+@rule("floor_divide")
+def floor_divide(call: Call, a: T, b: T) -> T:
+    return kf.floor_divide(cast(a, call.dtype), _divisor(call, b))
+
+
+@rule("remainder.Tensor remainder.Scalar")
+def remainder(call: Call, a: T, b: T) -> T:
+    return kf.remainder(cast(a, call.dtype), _divisor(call, b))
+
+
+@rule("pow.Tensor_Scalar")
+def power(call: Call, x: T, exponent: T) -> T:
+    # PyTorch's own special cases, which differ from pow at -0.0 and -inf.
+    special = {0.5: kf.sqrt, -0.5: kf.rsqrt, -1: kf.reciprocal}
+    if not isinstance(exponent, kf.Size) and exponent in special and is_float(call.dtype):
+        return special[exponent](cast(x, call.dtype))
+    return kf.pow(cast(x, call.dtype), cast(exponent, call.dtype))
+
+
+@rule("where.self")
+def where(call: Call, condition: T, a: T, b: T) -> T:
+    return kf.where(condition, cast(a, call.dtype), cast(b, call.dtype))
+
+
+@rule("masked_fill.Scalar masked_fill.Tensor")
+def masked_fill(call: Call, x: T, mask: T, value: T) -> T:
+    if isinstance(value, float) and not is_float(call.dtype):
+        value = bool(value) if call.dtype == kf.bool else int(value)
+    return kf.where(mask, cast(value, call.dtype), x)
+
+
+@rule("_to_copy clone lift_fresh_copy prims::convert_element_type")
+def convert(call: Call, x: T, *_dtype: T, **options: T) -> T:
+    if options.get("pin_memory"):
+        raise UnsupportedError("it pins memory")
+    if is_float(x.dtype) and call.dtype == kf.uint8:
+        return kf.astype(x, kf.int64)  # PyTorch wraps here.
+    return kf.astype(x, call.dtype)
+
+
+@rule("copy")
+def copy(call: Call, x: T, source: T, non_blocking: bool = False) -> T:
+    return kf.broadcast_to(convert(call, source), x.shape)
+
+
+composite("sign sgn")(
+    lambda x: kf.where(kf.isnan(x), 0, kf.sign(x)) if is_float(x.dtype) else kf.sign(x)
+)
+composite("log2")(lambda x: kf.log(x) * math.log2(math.e))
+composite("log10")(lambda x: kf.log(x) * math.log10(math.e))
+composite("addcmul")(lambda x, a, b, value=1: x + a * value * b)
+composite("addcdiv")(lambda x, a, b, value=1: x + a * value / b)
+composite("threshold")(lambda x, threshold, value: kf.where(x <= threshold, value, x))
+composite("leaky_relu")(lambda x, negative_slope=0.01: kf.where(x > 0, x, x * negative_slope))
+composite("hardsigmoid")(lambda x: kf.clip(x + 3, 0, 6) / 6)
+composite("hardswish")(lambda x: x * kf.clip(x + 3, 0, 6) / 6)
+composite("mish")(lambda x: x * kf.tanh(kf.softplus(x)))
+
+
+@composite("elu")
+def elu(x: T, alpha: T = 1, scale: T = 1, input_scale: T = 1) -> T:
+    return kf.where(x > 0, x * scale, kf.expm1(x * input_scale) * (alpha * scale))
+
+
+@composite("softplus")
+def softplus(x: T, beta: T = 1, threshold: T = 20) -> T:
+    return kf.where(x * beta > threshold, x, kf.softplus(x * beta) / beta)
+
+
+@composite("lerp.Scalar lerp.Tensor")
+def lerp(a: T, b: T, weight: T) -> T:
+    # From the nearer end, so that a weight of 1 gives b exactly.
+    if isinstance(weight, kf.Size):
+        raise UnsupportedError("the weight is a size")
+    if not isinstance(weight, kf.Tensor):
+        return a + (b - a) * weight if abs(weight) < 0.5 else b - (b - a) * (1 - weight)
+    return kf.where(abs(weight) < 0.5, a + (b - a) * weight, b - (b - a) * (1 - weight))
+
+
+composite("tanh_backward")(lambda grad, y: grad * (1 - y * y))
+composite("sigmoid_backward")(lambda grad, y: grad * (1 - y) * y)
+composite("threshold_backward")(lambda grad, x, threshold: kf.where(x <= threshold, 0, grad))
+composite("hardtanh_backward")(
+    lambda grad, x, low, high: kf.where((x <= low) | (x >= high), 0, grad)
+)
+composite("leaky_relu_backward")(
+    lambda grad, x, slope, _is_result: kf.where(x > 0, grad, grad * slope)
+)
+composite("softplus_backward")(
+    lambda grad, x, beta, threshold: kf.where(
+        x * beta > threshold, grad, grad * kf.sigmoid(x * beta)
+    )
+)
+
+
+@composite("silu_backward")
+def silu_backward(grad: T, x: T) -> T:
+    gate = kf.sigmoid(x)
+    return grad * gate * (1 + x * (1 - gate))
+
+
+@composite("gelu_backward")
+def gelu_backward(grad: T, x: T, approximate: str = "none") -> T:
+    if approximate == "none":
+        below = kf.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
+        return grad * (below + x * kf.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)
+    # The op is x * sigmoid(u), for a cubic u.
+    scale, square = 2 * math.sqrt(2 / math.pi), x * x
+    gate = kf.sigmoid(x * (square * (scale * 0.044715) + scale))
+    return grad * gate * (1 + x * (1 - gate) * (square * (3 * scale * 0.044715) + scale))
+
+
+@rule("native_dropout_backward")
+def dropout_backward(call: Call, grad: T, mask: T, scale: float) -> T:
+    return cast(grad, call.wide) * (cast(mask, call.wide) * scale)

@@ -1,0 +1,68 @@
+"""The table of ATen ops that kfuse takes. A rule has the op's own parameters, after a Call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+import kfuse as kf
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+HALVES = (kf.float16, kf.bfloat16)
+
+
+class UnsupportedError(Exception):
+    """This use of the op stays with PyTorch, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Call:
+    dtype: kf.DType  # Of the first result. Each result is converted to its own afterwards.
+    wanted: set[int]  # Which of several results are used.
+    engine: kf.Engine
+
+    @property
+    def wide(self) -> kf.DType:
+        """What PyTorch computes in, before it rounds once."""
+        return kf.float32 if self.dtype in HALVES else self.dtype
+
+
+@dataclass(frozen=True)
+class Rule:
+    lower: Callable[..., Any]
+    is_view: bool = False
+    checks_indices: bool = False
+
+
+RULES: dict[Any, Rule] = {}
+
+
+def rule(names: str, **traits: bool) -> Callable[[Function], Function]:
+    """For overloads such as "add.Tensor neg". One that this PyTorch lacks is passed over."""
+
+    def register(function: Function) -> Function:
+        for name in names.split():
+            namespace, _, rest = name.rpartition("::")
+            op, _, overload = rest.partition(".")
+            packet = getattr(getattr(torch.ops, namespace or "aten"), op, None)
+            if (target := getattr(packet, overload or "default", None)) is not None:
+                RULES[target] = Rule(function, **traits)
+        return function
+
+    return register
+
+
+def cast(x: Any, dtype: kf.DType) -> Any:
+    """A tensor in that dtype. Anything else stays as it is."""
+    return kf.astype(x, dtype) if isinstance(x, kf.Tensor) and x.dtype != dtype else x
+
+
+def is_float(dtype: kf.DType) -> bool:
+    return "float" in dtype.name
+
+
+def is_empty(x: kf.Tensor) -> bool:
+    """PyTorch compiles again if an extent becomes or stops being 0 or 1, so examples serve."""
+    return any(extent.example == 0 for extent in x.shape)

@@ -1,0 +1,85 @@
+#pragma once
+
+// What the parts of the extension share: conversions from Python's values, and the GIL.
+//
+// The GIL is let go around every call that can run kernels or wait for another thread. Recording an
+// op is one, since it may pass `max_pending_ops`.
+
+#include <kfuse/kfuse.hpp>
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+
+namespace kfuse::python {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+void bind_values(nb::module_& module);
+void bind_engine(nb::module_& module);
+void bind_tensor(nb::module_& module);
+void bind_ops(nb::module_& module);
+void bind_cuda(nb::module_& module);
+
+inline bool accepts_anything(PyObject* /*object*/) { return true; }
+
+// Each is any Python object, with a type for the stubs. Converting it later gives a better error
+// than "incompatible arguments".
+// NOLINTBEGIN
+#define KFUSE_ARGUMENT(Type, hint)                          \
+  struct Type : nb::object {                                \
+    NB_OBJECT_DEFAULT(Type, object, hint, accepts_anything) \
+  }
+KFUSE_ARGUMENT(TensorLike, "Tensor | ArrayLike");
+KFUSE_ARGUMENT(OperandLike, "Tensor | Size | ArrayLike");
+KFUSE_ARGUMENT(SizeLike, "int | Size");
+KFUSE_ARGUMENT(ShapeLike, "int | Size | collections.abc.Sequence[int | Size]");
+KFUSE_ARGUMENT(AxesLike, "int | collections.abc.Sequence[int]");
+KFUSE_ARGUMENT(DeviceLike, "Device | str");
+KFUSE_ARGUMENT(DTypeLike, "DType | DTypeLike");
+KFUSE_ARGUMENT(Function, "collections.abc.Callable[..., typing.Any]");
+KFUSE_ARGUMENT(Anything, "typing.Any");
+// NOLINTEND
+
+/// What is not a Tensor is copied, to the engine and device of `beside` if that is one.
+Tensor to_tensor(nb::handle object, nb::handle beside = {});
+/// Null unless it is a plain number. NumPy's scalars count as such.
+std::optional<Scalar> to_scalar(nb::handle object);
+Operand to_operand(nb::handle object, nb::handle beside);
+Size to_size(nb::handle object);
+sized::Shape to_shape(nb::handle object);
+Dims to_dims(nb::handle object);
+Axes to_axes(nb::handle object);
+Device to_device(nb::handle object);
+DType to_dtype(nb::handle object);
+nb::tuple to_tuple(const Dims& dims);
+
+/// A basic index, as slices and what is left to do after them.
+struct Index {
+  std::vector<sized::Slice> slices;
+  Dims dropped;  ///< Axes that an integer picks from.
+  Dims added;    ///< Where the result gets a new axis, in rising order.
+};
+Index to_index(const Tensor& x, nb::handle key);
+
+/// Whether this thread is inside `capture`.
+extern thread_local int capture_depth;
+
+/// A reference that any thread may let go of, with or without the GIL.
+std::shared_ptr<nb::object> shareable(nb::handle object);
+
+/// Calls `function` without the GIL. The arguments are converted before that, by the caller.
+template <class... Args>
+auto unlocked(const auto& function, Args&&... args) {
+  const nb::gil_scoped_release released;
+  return std::invoke(function, std::forward<Args>(args)...);
+}
+
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+}  // namespace kfuse::python

@@ -1,0 +1,356 @@
+// Engines, contexts and programs. What starts with an underscore is wrapped by the Python side.
+
+#include "python/src/bindings.hpp"
+
+#include <nanobind/stl/pair.h>
+
+#include <atomic>
+
+namespace kfuse::python {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+using Functions = std::optional<std::pair<Function, Function>>;
+
+std::uintptr_t number_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+template <class T = void>
+T* pointer_at(std::uintptr_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// For callbacks that have nobody to throw to.
+void call_quietly(const nb::object& function, auto... args) noexcept {
+  if (!nb::is_alive()) return;
+  const nb::gil_scoped_acquire locked;
+  try {
+    function(args...);
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable(function);
+  }
+}
+
+void* call_allocator(const nb::object& function, auto... args) {
+  const nb::gil_scoped_acquire locked;
+  return pointer_at(nb::cast<std::uintptr_t>(function(args...)));
+}
+
+CudaAllocator cuda_allocator_from(const Functions& functions) {
+  if (!functions) return {};
+  return {[allocate = shareable(functions->first)](std::size_t bytes, std::size_t alignment,
+                                                   int device, void* stream) {
+            return call_allocator(*allocate, bytes, alignment, device, number_of(stream));
+          },
+          [free = shareable(functions->second)](void* memory, std::size_t bytes, int device,
+                                                void* stream) {
+            call_quietly(*free, number_of(memory), bytes, device, number_of(stream));
+          }};
+}
+
+void make_engine(Engine* self, const std::optional<FusionConfig>& config, int threads,
+                 std::size_t pool_max_bytes, const DeviceLike& device,
+                 const std::optional<Function>& parallel_for, const Functions& allocator,
+                 const Functions& cuda_allocator,
+                 const std::optional<cuda::LaunchHeuristics>& heuristics) {
+  EngineOptions options{
+      .threads = threads,
+      .pool_max_bytes = pool_max_bytes,
+      .device = to_device(device),
+      .cuda = {heuristics.value_or(cuda::LaunchHeuristics{}), cuda_allocator_from(cuda_allocator)}};
+  if (parallel_for) {
+    options.parallel_for = {
+        threads, [run = shareable(*parallel_for)](int count, const std::function<void(int)>& body) {
+          const nb::gil_scoped_acquire locked;
+          (*run)(count, nb::cpp_function([&body](int i) { body(i); }, Unlocked()));
+        }};
+  }
+  if (allocator) {
+    options.allocator = {
+        [allocate = shareable(allocator->first)](std::size_t bytes, std::size_t alignment) {
+          return call_allocator(*allocate, bytes, alignment);
+        },
+        [free = shareable(allocator->second)](void* memory, std::size_t bytes) {
+          call_quietly(*free, number_of(memory), bytes);
+        }};
+  }
+  unlocked([&] { new (self) Engine(config.value_or(FusionConfig{}), std::move(options)); });
+}
+
+/// An engine on a native host's OpenMP runtime and allocator, given by their functions' addresses,
+/// so that this library need not link them.
+Engine native_engine(const FusionConfig& config, int threads, std::uintptr_t gomp_parallel,
+                     std::uintptr_t allocate, std::uintptr_t free,
+                     const Functions& cuda_allocator) {
+  struct Work {
+    int count;
+    const std::function<void(int)>& body;
+    std::atomic<int> next = 0;
+  };
+  const auto run = [gomp_parallel](int count, const std::function<void(int)>& body) {
+    Work work{count, body};
+    const auto drain = [](void* shared) {
+      auto& [total, call, next] = *static_cast<Work*>(shared);
+      for (int i = next++; i < total; i = next++) call(i);
+    };
+    // The team is the host's usual one: for any other size the runtime would end and start threads.
+    pointer_at<void(void (*)(void*), void*, unsigned, unsigned)>(gomp_parallel)(drain, &work, 0, 0);
+  };
+  const Allocator allocator = {
+      [allocate](std::size_t bytes, std::size_t) {
+        return pointer_at<void*(std::size_t)>(allocate)(bytes);
+      },
+      [free](void* memory, std::size_t) { pointer_at<void(void*)>(free)(memory); }};
+  return Engine(config,
+                {.parallel_for = gomp_parallel != 0 ? ParallelFor{threads, run} : ParallelFor{},
+                 .allocator = allocate != 0 ? allocator : Allocator{},
+                 .cuda = {.allocator = cuda_allocator_from(cuda_allocator)}});
+}
+
+Tensor take_capsule(const Engine& engine, nb::handle capsule) {
+  const bool versioned = PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0;
+  if (!versioned && PyCapsule_IsValid(capsule.ptr(), "dltensor") == 0)
+    throw Error(ErrorCode::invalid_argument,
+                "from_dlpack: that is no DLPack capsule, or it has been used already");
+  void* managed =
+      PyCapsule_GetPointer(capsule.ptr(), versioned ? "dltensor_versioned" : "dltensor");
+  Tensor tensor = versioned ? from_dlpack(engine, static_cast<DLManagedTensorVersioned*>(managed))
+                            : from_dlpack(engine, static_cast<DLManagedTensor*>(managed));
+  PyCapsule_SetName(capsule.ptr(), versioned ? "used_dltensor_versioned" : "used_dltensor");
+  return tensor;
+}
+
+Scalar require_scalar(nb::handle object) {
+  if (const std::optional<Scalar> scalar = to_scalar(object)) return *scalar;
+  throw Error(ErrorCode::invalid_argument,
+              std::string(nb::repr(object).c_str()) + " is not a plain number");
+}
+
+Tensor arange(const Engine& engine, nb::handle start, nb::handle stop, nb::handle step,
+              std::optional<DType> dtype) {
+  if (nb::isinstance<Size>(start) || nb::isinstance<Size>(stop) || nb::isinstance<Size>(step))
+    return sized::arange(engine, to_size(start), to_size(stop), to_size(step), dtype);
+  return engine.arange(require_scalar(start), require_scalar(stop), require_scalar(step), dtype);
+}
+
+void eval_into(const Engine& engine, const std::vector<Tensor*>& destinations,
+               const Tensors& values) {
+  // Other threads may look at the Python objects meanwhile, so those are changed only under the
+  // GIL. But a second handle would be a copy that has to keep the old value, so they are moved.
+  Tensors held;
+  held.reserve(destinations.size());
+  std::vector<Assignment> assignments;
+  assignments.reserve(destinations.size());
+  for (std::size_t i = 0; i < destinations.size(); ++i) {
+    if (std::ranges::count(destinations, destinations[i]) > 1)
+      throw Error(ErrorCode::invalid_argument, "eval_into: one destination was given twice");
+  }
+  for (std::size_t i = 0; i < destinations.size(); ++i)
+    assignments.emplace_back(held.emplace_back(std::move(*destinations[i])), values.at(i));
+  const auto put_back = [&](Tensors* moved) {
+    for (std::size_t i = 0; i < moved->size(); ++i) *destinations[i] = std::move((*moved)[i]);
+  };
+  const std::unique_ptr<Tensors, decltype(put_back)> restore(&held, put_back);
+  unlocked([&] { engine.eval_into(assignments); });
+}
+
+std::function<void(const ExternalCall&)> external_function(
+    const std::optional<Function>& function) {
+  if (!function) return nullptr;
+  return [held = shareable(*function)](const ExternalCall& call) {
+    const nb::gil_scoped_acquire locked;
+    const auto describe = [](std::span<const MemoryView> views) {
+      nb::list described;
+      for (const MemoryView& view : views)
+        described.append(nb::make_tuple(number_of(view.data), view.dtype, to_tuple(view.shape),
+                                        to_tuple(view.strides)));
+      return described;
+    };
+    (*held)(describe(call.inputs), describe(call.outputs), number_of(call.stream));
+  };
+}
+
+Tensors call(const Engine& engine, const std::string& name,
+             const std::vector<std::pair<Tensor, bool>>& inputs,
+             const std::vector<std::pair<ShapeLike, DTypeLike>>& outputs,
+             const std::optional<Function>& cpu, const std::optional<Function>& cuda) {
+  std::vector<ExternalInput> ins;
+  ins.reserve(inputs.size());
+  for (const auto& [tensor, contiguous] : inputs)
+    ins.push_back({tensor, contiguous ? Layout::contiguous : Layout::strided});
+  std::vector<sized::Output> outs;
+  outs.reserve(outputs.size());
+  for (const auto& [shape, dtype] : outputs) outs.push_back({to_shape(shape), to_dtype(dtype)});
+  return unlocked(sized::call, engine,
+                  ExternalOp{name, external_function(cpu), external_function(cuda)}, std::move(ins),
+                  outs);
+}
+
+/// Letting go of a context can wait for another thread, which may want the GIL.
+struct HeldContext {
+  explicit HeldContext(Context context) : value(std::make_unique<Context>(std::move(context))) {}
+  HeldContext(HeldContext&&) = default;
+  HeldContext& operator=(HeldContext&&) = delete;
+  ~HeldContext() {
+    if (value && value->stream() != nullptr && PyGILState_Check() != 0)
+      unlocked([this] { value.reset(); });
+  }
+
+  std::unique_ptr<Context> value;
+};
+
+/// The scopes that this thread has entered, as a list that needs no destructor.
+struct Entered {
+  Context::Scope scope;
+  const HeldContext* owner;
+  Entered* outer;
+};
+thread_local Entered* entered = nullptr;
+
+void bind_context(nb::module_& module) {
+  nb::class_<HeldContext>(
+      module, "Context",
+      "A device, a stream and a list of pending ops. Inside `with`, this thread records into it.")
+      .def_prop_ro("device", [](const HeldContext& self) { return self.value->device(); })
+      .def_prop_ro(
+          "stream", [](const HeldContext& self) { return number_of(self.value->stream()); },
+          "The CUDA stream's handle, or 0.")
+      .def_prop_ro(
+          "pending_ops", [](const HeldContext& self) { return self.value->pending_ops(); },
+          "Ops recorded here that have not run.")
+      .def(
+          "__enter__",
+          [](const HeldContext& self) {
+            entered = new Entered{Context::Scope(*self.value), &self, entered};
+            return &self;
+          },
+          nb::rv_policy::reference)
+      .def("__exit__", [](const HeldContext& self, const nb::args& /*exception*/) {
+        for (Entered** link = &entered; *link != nullptr; link = &(*link)->outer) {
+          if ((*link)->owner == &self) return delete std::exchange(*link, (*link)->outer);
+        }
+        throw Error(ErrorCode::invalid_argument, "this thread has not entered the context");
+      });
+}
+
+Program capture(const Engine& engine, const Tensors& examples, const std::vector<SizeLike>& sizes,
+                const Function& function) {
+  const auto record = [&](const Tensors& inputs, const Program::Sizes& arguments) {
+    const auto leave = [](int* depth) { --*depth; };
+    ++capture_depth;
+    const std::unique_ptr<int, decltype(leave)> inside(&capture_depth, leave);
+    return nb::cast<Tensors>(function(inputs, arguments));
+  };
+  return {engine, examples, to_shape(nb::cast(sizes)), record};
+}
+
+}  // namespace
+
+void bind_engine(nb::module_& module) {
+  bind_context(module);
+  const auto none = nb::none();
+  nb::class_<Engine>(
+      module, "Engine",
+      "Owns a config, caches and stats. The module's functions use a default one. Thread-safe.")
+      .def("__init__", make_engine, "config"_a = none, nb::kw_only(), "threads"_a = 0,
+           "pool_max_bytes"_a = EngineOptions{}.pool_max_bytes, "device"_a = "cpu",
+           "parallel_for"_a = none, "allocator"_a = none, "cuda_allocator"_a = none,
+           "heuristics"_a = none,
+           "parallel_for(count, body) calls body(i) for each i on `threads` threads of the host's. "
+           "The allocators are pairs "
+           "of functions that deal in addresses: (bytes, alignment) and (address, bytes), and for "
+           "CUDA the device's index and the stream after those.")
+      .def_prop_rw(
+          "config", &Engine::config,
+          [](const Engine& self, const FusionConfig& config) {
+            unlocked(&Engine::set_config, self, config);
+          },
+          "The config in force.")
+      .def("stats", &Engine::stats, "A snapshot of the counters.")
+      .def("reset_stats", &Engine::reset_stats, "Zeroes the counters.")
+      .def("trim", &Engine::trim, Unlocked(), "Returns the pools' idle memory to the system.")
+      .def("synchronize", &Engine::synchronize, Unlocked(),
+           "Runs this thread's pending ops, waits for them, and reports any bad index.")
+      .def(
+          "context",
+          [](const Engine& self, const std::optional<DeviceLike>& device) {
+            return HeldContext(device ? self.context(to_device(*device)) : self.context());
+          },
+          "device"_a = none, "The context that this thread records into.")
+      .def(
+          "make_context",
+          [](const Engine& self, const std::optional<DeviceLike>& device, std::uintptr_t stream) {
+            return HeldContext(self.make_context(
+                device ? to_device(*device) : self.context().device(), pointer_at(stream)));
+          },
+          "device"_a = none, "stream"_a = 0,
+          "A new context. The CUDA stream, given by its handle, must outlive it.")
+      .def(
+          "_eval", [](const Engine& self, const Tensors& tensors) { self.eval(tensors); },
+          Unlocked())
+      .def("_eval_into", eval_into)
+      .def(
+          "_explain",
+          [](const Engine& self, const Tensors& tensors) {
+            return std::pair(self.explain(tensors), self.explain_dot(tensors));
+          },
+          Unlocked())
+      .def(
+          "_settle", [](const Engine& self, const Tensor& tensor) { self.settle(tensor); },
+          Unlocked())
+      .def(
+          "_settle_bytes",
+          [](const Engine& self, std::uintptr_t address, std::size_t bytes) {
+            self.settle(pointer_at(address), bytes);
+          },
+          Unlocked())
+      .def("_copy",
+           [](const Engine& self, std::uintptr_t address, DType dtype, const AxesLike& shape) {
+             return unlocked([&, extents = to_dims(shape)] {
+               return self.tensor(pointer_at(address), dtype, extents);
+             });
+           })
+      .def(
+          "_borrow",
+          [](const Engine& self, std::uintptr_t address, DType dtype, const AxesLike& shape,
+             const AxesLike& strides, bool read_only, const Anything& owner) {
+            const auto borrow = [&](auto* data) {
+              return self.borrow(
+                  data, dtype, to_dims(shape), to_dims(strides),
+                  owner.is_none() ? nullptr : Engine::Release([held = shareable(owner)] {}));
+            };
+            return read_only ? borrow(pointer_at<const void>(address))
+                             : borrow(pointer_at(address));
+          },
+          "address"_a, "dtype"_a, "shape"_a, "strides"_a, "read_only"_a, "owner"_a.none())
+      .def("_take_capsule", take_capsule)
+      .def(
+          "_full",
+          [](const Engine& self, const ShapeLike& shape, const Anything& value,
+             std::optional<DType> dtype) {
+            if (!nb::isinstance<Size>(value))
+              return sized::full(self, to_shape(shape), require_scalar(value), dtype);
+            return sized::broadcast_to(
+                astype(sized::scalar(self, to_size(value)), dtype.value_or(DType::int64)),
+                to_shape(shape));
+          },
+          "shape"_a, "value"_a, "dtype"_a.none())
+      .def("_arange", arange, "start"_a, "stop"_a, "step"_a, "dtype"_a.none())
+      .def("_call", call, "name"_a, "inputs"_a, "outputs"_a, "cpu"_a.none(), "cuda"_a.none())
+      .def_static("_native", native_engine, "config"_a, "threads"_a, "gomp_parallel"_a,
+                  "allocate"_a, "free"_a, "cuda_allocator"_a.none());
+
+  const auto replay = [](auto method) {
+    return [method](const Program& self, Tensors inputs, const ShapeLike& sizes) {
+      return unlocked(method, self, std::move(inputs), to_shape(sizes));
+    };
+  };
+  nb::class_<Program>(module, "_Program")
+      .def("__init__",
+           [](Program* self, const Engine& engine, const Tensors& examples,
+              const std::vector<SizeLike>& sizes, const Function& function) {
+             new (self) Program(capture(engine, examples, sizes, function));
+           })
+      .def("record", replay(&Program::record))
+      .def("run", replay(&Program::run));
+}
+
+}  // namespace kfuse::python

@@ -1,0 +1,309 @@
+// The ops, with the array API standard's names and signatures.
+
+#include "python/src/bindings.hpp"
+
+#include <kfuse/op_lists.hpp>
+
+#include <map>
+
+namespace kfuse::python {
+namespace {
+
+const char* doc_of(std::string_view op) {
+  static const std::map<std::string_view, const char*> docs = {
+      {"negative", "-x."},
+      {"abs", "The magnitude."},
+      {"sign", "-1, 0 or 1, and NaN for NaN."},
+      {"square", "x * x."},
+      {"reciprocal", "1 / x."},
+      {"floor", "Rounds down."},
+      {"ceil", "Rounds up."},
+      {"trunc", "Rounds towards zero."},
+      {"round", "Rounds to the nearest, and halves to even."},
+      {"logical_not", "Whether x is zero."},
+      {"bitwise_invert", "~x."},
+      {"isnan", "Whether x is NaN."},
+      {"isinf", "Whether x is infinite."},
+      {"isfinite", "Whether x is neither NaN nor infinite."},
+      {"exp", "e to the power x."},
+      {"expm1", "exp(x) - 1, accurate near 0."},
+      {"log", "The natural logarithm."},
+      {"log1p", "log(1 + x), accurate near 0."},
+      {"sqrt", "The square root."},
+      {"rsqrt", "1 / sqrt(x)."},
+      {"sin", "The sine, of radians."},
+      {"cos", "The cosine, of radians."},
+      {"tanh", "The hyperbolic tangent."},
+      {"erf", "The error function."},
+      {"sigmoid", "1 / (1 + exp(-x))."},
+      {"silu", "x * sigmoid(x)."},
+      {"softplus", "log(1 + exp(x)), without overflow."},
+      {"relu", "maximum(x, 0)."},
+      {"add", "x1 + x2."},
+      {"subtract", "x1 - x2."},
+      {"multiply", "x1 * x2."},
+      {"divide", "x1 / x2, as floats."},
+      {"floor_divide", "x1 // x2. An integer over 0 gives 0."},
+      {"remainder", "x1 % x2, with the sign of x2."},
+      {"pow", "x1 ** x2."},
+      {"minimum", "The smaller, or NaN if either is."},
+      {"maximum", "The larger, or NaN if either is."},
+      {"equal", "x1 == x2."},
+      {"not_equal", "x1 != x2."},
+      {"less", "x1 < x2."},
+      {"less_equal", "x1 <= x2."},
+      {"greater", "x1 > x2."},
+      {"greater_equal", "x1 >= x2."},
+      {"logical_and", "Whether both are non-zero."},
+      {"logical_or", "Whether either is non-zero."},
+      {"logical_xor", "Whether just one is non-zero."},
+      {"bitwise_and", "x1 & x2."},
+      {"bitwise_or", "x1 | x2."},
+      {"bitwise_xor", "x1 ^ x2."},
+      {"bitwise_left_shift", "x1 << x2."},
+      {"bitwise_right_shift", "x1 >> x2."},
+      {"sum", "The sum over some axes, or all. Bools and integers give int64."},
+      {"mean", "The mean over some axes, or all."},
+      {"prod", "The product over some axes, or all. Bools and integers give int64."},
+      {"max", "The largest over some axes, or all. NaN wins."},
+      {"min", "The smallest over some axes, or all. NaN wins."},
+      {"any", "Whether any is non-zero, over some axes or all."},
+      {"all", "Whether all are non-zero, over some axes or all."}};
+  return docs.at(op);
+}
+
+KeepDims keep(bool yes) { return yes ? KeepDims::yes : KeepDims::no; }
+
+std::optional<Tensor> maybe_tensor(const std::optional<TensorLike>& object, nb::handle beside) {
+  return object ? std::optional(to_tensor(*object, beside)) : std::nullopt;
+}
+
+void bind_elementwise(nb::module_& m) {
+  const auto unary = [&](const char* name, Tensor (*op)(Tensor)) {
+    m.def(
+        name, [op](const TensorLike& x) { return unlocked(op, to_tensor(x)); }, "x"_a,
+        doc_of(name));
+  };
+  const auto binary = [&](const char* name, Tensor (*op)(Operand, Operand)) {
+    m.def(
+        name,
+        [op](const OperandLike& a, const OperandLike& b) {
+          return unlocked(op, to_operand(a, b), to_operand(b, a));
+        },
+        "x1"_a, "x2"_a, doc_of(name));
+  };
+#define KFUSE_UNARY(name) unary(#name, name);
+#define KFUSE_BINARY(name) binary(#name, name);
+  KFUSE_UNARY_OPS(KFUSE_UNARY)
+  KFUSE_BINARY_OPS(KFUSE_BINARY)
+  m.def(
+      "clip",
+      [](const TensorLike& x, const std::optional<OperandLike>& low,
+         const std::optional<OperandLike>& high) {
+        const auto bound = [&](const auto& given) {
+          return given ? std::optional(to_operand(*given, x)) : std::nullopt;
+        };
+        return unlocked(clip, to_tensor(x), bound(low), bound(high));
+      },
+      "x"_a, "min"_a = nb::none(), "max"_a = nb::none(), "x, held between the bounds. NaN stays.");
+  m.def(
+      "where",
+      [](const TensorLike& condition, const OperandLike& a, const OperandLike& b) {
+        const nb::handle beside = nb::isinstance<Tensor>(condition)
+                                      ? nb::handle(condition)
+                                      : nb::handle(nb::isinstance<Tensor>(a) ? a : b);
+        return unlocked(where, to_tensor(condition, beside), to_operand(a, beside),
+                        to_operand(b, beside));
+      },
+      "condition"_a, "x1"_a, "x2"_a, "x1 where the condition holds, and x2 elsewhere.");
+  m.def(
+      "astype",
+      [](const TensorLike& x, const DTypeLike& dtype, bool /*copy*/) {
+        return unlocked(astype, to_tensor(x), to_dtype(dtype));
+      },
+      "x"_a, "dtype"_a, nb::kw_only(), "copy"_a = true,
+      "Converts. Float to integer saturates, and NaN gives 0. Tensors are values, so `copy` "
+      "changes nothing.");
+  m.def(
+      "gelu",
+      [](const TensorLike& x, const std::string& approximate) {
+        if (approximate != "none" && approximate != "tanh")
+          throw Error(ErrorCode::invalid_argument, "gelu: approximate is \"" + approximate +
+                                                       R"(", and must be "none" or "tanh")");
+        return unlocked(gelu, to_tensor(x),
+                        approximate == "tanh" ? Approximate::tanh : Approximate::none);
+      },
+      "x"_a, "approximate"_a = "none",
+      R"(x times the normal distribution function, or its "tanh" approximation.)");
+}
+
+void bind_reductions(nb::module_& m) {
+  using MaybeAxes = const std::optional<AxesLike>&;
+  const auto axes = [](MaybeAxes given) { return given ? to_axes(*given) : Axes::all(); };
+  const auto reduction = [&](const char* name, Tensor (*op)(Tensor, const Axes&, KeepDims)) {
+    if (op != sum && op != prod) {
+      m.def(
+          name,
+          [=](const TensorLike& x, MaybeAxes axis, bool kept) {
+            return unlocked(op, to_tensor(x), axes(axis), keep(kept));
+          },
+          "x"_a, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false, doc_of(name));
+      return;
+    }
+    m.def(
+        name,
+        [=](const TensorLike& x, MaybeAxes axis, const std::optional<DTypeLike>& dtype, bool kept) {
+          if (!dtype) return unlocked(op, to_tensor(x), axes(axis), keep(kept));
+          const DType wanted = to_dtype(*dtype);
+          return unlocked(
+              astype, unlocked(op, unlocked(astype, to_tensor(x), wanted), axes(axis), keep(kept)),
+              wanted);
+        },
+        "x"_a, "axis"_a = nb::none(), nb::kw_only(), "dtype"_a = nb::none(), "keepdims"_a = false,
+        doc_of(name));
+  };
+#define KFUSE_REDUCTION(name) reduction(#name, name);
+  KFUSE_REDUCTION_OPS(KFUSE_REDUCTION)
+  m.def(
+      "var",
+      [=](const TensorLike& x, MaybeAxes axis, double correction, bool kept) {
+        return unlocked(var, to_tensor(x), axes(axis), keep(kept), correction);
+      },
+      "x"_a, "axis"_a = nb::none(), nb::kw_only(), "correction"_a = 0.0, "keepdims"_a = false,
+      "The variance, divided by the count less `correction`.");
+  for (const auto& [name, op] : {std::pair("argmax", &argmax), std::pair("argmin", &argmin)}) {
+    m.def(
+        name,
+        [function = op](const TensorLike& x, std::optional<std::int64_t> axis, bool kept) {
+          return unlocked(function, to_tensor(x), axis, keep(kept));
+        },
+        "x"_a, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false,
+        "The first position of the extreme value, or of a NaN. With no axis, in the flattened "
+        "tensor.");
+  }
+  m.def(
+      "softmax",
+      [](const TensorLike& x, std::int64_t axis) { return unlocked(softmax, to_tensor(x), axis); },
+      "x"_a, "axis"_a = -1, "exp(x), scaled to add up to 1 along an axis.");
+  m.def(
+      "log_softmax",
+      [](const TensorLike& x, std::int64_t axis) {
+        return unlocked(log_softmax, to_tensor(x), axis);
+      },
+      "x"_a, "axis"_a = -1, "The logarithm of the softmax, without underflow.");
+  using MaybeTensor = const std::optional<TensorLike>&;
+  m.def(
+      "layer_norm",
+      [](const TensorLike& x, MaybeTensor weight, MaybeTensor bias, double eps) {
+        return unlocked(layer_norm, to_tensor(x), maybe_tensor(weight, x), maybe_tensor(bias, x),
+                        eps);
+      },
+      "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), "eps"_a = 1e-5,
+      "Centres the last axis, and scales it to a variance of 1.");
+  m.def(
+      "rms_norm",
+      [](const TensorLike& x, MaybeTensor weight, double eps) {
+        return unlocked(rms_norm, to_tensor(x), maybe_tensor(weight, x), eps);
+      },
+      "x"_a, "weight"_a = nb::none(), "eps"_a = 1e-6,
+      "Scales the last axis to a mean square of 1.");
+}
+
+Tensor update(const TensorLike& object, const Anything& key, const OperandLike& value) {
+  Tensor x = to_tensor(object);
+  const Index index = to_index(x, key);
+  if (!index.added.empty()) throw nb::index_error("slice_update: the index cannot have None in it");
+  const bool is_array = !nb::isinstance<Size>(value) && !to_scalar(value);
+  if (!is_array)
+    return unlocked(sized::slice_update, std::move(x), to_operand(value, object), index.slices);
+  return unlocked([&, given = to_tensor(value, object)] {
+    // The window keeps the axes that integers pick from, so the value gets them too.
+    Tensor part = given;
+    for (const std::int64_t axis : index.dropped | std::views::reverse) {
+      const std::int64_t after = static_cast<std::int64_t>(x.ndim()) - 1 - axis;
+      if (after < static_cast<std::int64_t>(part.ndim()))
+        part = expand_dims(std::move(part), -1 - after);
+    }
+    return sized::slice_update(std::move(x), std::move(part), index.slices);
+  });
+}
+
+void bind_indexing(nb::module_& m) {
+  m.def(
+      "reshape",
+      [](const TensorLike& x, const ShapeLike& shape) {
+        return unlocked(sized::reshape, to_tensor(x), to_shape(shape));
+      },
+      "x"_a, "shape"_a, "A view with another shape. One extent may be -1.");
+  m.def(
+      "broadcast_to",
+      [](const TensorLike& x, const ShapeLike& shape) {
+        return unlocked(sized::broadcast_to, to_tensor(x), to_shape(shape));
+      },
+      "x"_a, "shape"_a, "A view that repeats x.");
+  m.def(
+      "permute_dims",
+      [](const TensorLike& x, const AxesLike& axes) {
+        return unlocked(permute_dims, to_tensor(x), to_dims(axes));
+      },
+      "x"_a, "axes"_a, "A view with the axes in another order.");
+  m.def(
+      "expand_dims",
+      [](const TensorLike& x, std::int64_t axis) {
+        return unlocked(expand_dims, to_tensor(x), axis);
+      },
+      "x"_a, "axis"_a = 0, "A view with a new axis of extent 1.");
+  m.def(
+      "squeeze",
+      [](const TensorLike& x, const AxesLike& axis) {
+        return unlocked(squeeze, to_tensor(x), to_axes(axis));
+      },
+      "x"_a, "axis"_a, "A view without some axes of extent 1.");
+  m.def(
+      "flip",
+      [](const TensorLike& x, const std::optional<AxesLike>& axis) {
+        return unlocked(flip, to_tensor(x), axis ? to_axes(*axis) : Axes::all());
+      },
+      "x"_a, "axis"_a = nb::none(), "A view that runs backwards along some axes, or all.");
+  m.def(
+      "concat",
+      [](const std::vector<TensorLike>& arrays, std::optional<std::int64_t> axis) {
+        std::vector<Tensor> parts;
+        for (const TensorLike& part : arrays) {
+          parts.push_back(to_tensor(part, arrays[0]));
+          if (!axis) parts.back() = unlocked(reshape, parts.back(), Shape{-1});
+        }
+        return unlocked(concat, std::move(parts), axis.value_or(0));
+      },
+      "arrays"_a, "axis"_a.none() = 0, "Joins tensors along an axis, or with None flattened.");
+  m.def("slice_update", update, "x"_a, "key"_a, "value"_a,
+        "x with x[key] replaced by the value, broadcast and converted to fit. Write the key as "
+        "numpy.s_[:, 2:4].");
+  m.def(
+      "take",
+      [](const TensorLike& x, const TensorLike& indices, std::optional<std::int64_t> axis) {
+        Tensor from = to_tensor(x, indices);
+        if (!axis && from.ndim() != 1)
+          throw Error(ErrorCode::invalid_axis,
+                      "take: shape " + to_string(from.shape()) + " needs an axis");
+        return unlocked(take, std::move(from), to_tensor(indices, x), axis.value_or(0));
+      },
+      "x"_a, "indices"_a, "axis"_a = nb::none(),
+      "Picks along an axis. An index that is out of range raises an Error at the next read.");
+  m.def(
+      "take_along_axis",
+      [](const TensorLike& x, const TensorLike& indices, std::int64_t axis) {
+        return unlocked(take_along_axis, to_tensor(x, indices), to_tensor(indices, x), axis);
+      },
+      "x"_a, "indices"_a, "axis"_a = -1, "Picks one element along an axis for each index.");
+}
+
+}  // namespace
+
+void bind_ops(nb::module_& module) {
+  bind_elementwise(module);
+  bind_reductions(module);
+  bind_indexing(module);
+}
+
+}  // namespace kfuse::python

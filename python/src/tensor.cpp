@@ -1,0 +1,227 @@
+// The Tensor class.
+
+#include "python/src/bindings.hpp"
+
+namespace kfuse::python {
+namespace {
+
+constexpr int dlpack_cpu = 1;
+constexpr int dlpack_cuda = 2;
+
+void refuse_export(const std::string& why) {
+  throw nb::buffer_error(("__dlpack__: " + why).c_str());
+}
+
+/// A capsule that nobody took frees its tensor. The deleter lies at this many pointers into the
+/// struct.
+template <std::size_t deleter_position>
+nb::object make_capsule(void* managed, const char* name) {
+  return nb::steal(PyCapsule_New(managed, name, [](PyObject* capsule) {
+    const char* current = PyCapsule_GetName(capsule);
+    if (std::string_view(current).starts_with("used_")) return;
+    const nb::error_scope pending;
+    void* unused = PyCapsule_GetPointer(capsule, current);
+    static_cast<void (**)(void*)>(unused)[deleter_position](unused);
+  }));
+}
+
+/// Makes the tensor ready for the consumer's stream, as the array API numbers them.
+void hand_over(const Tensor& x, std::optional<std::intptr_t> stream) {
+  if (x.device() == Device::cpu() || stream == -1) return;
+  const Engine engine = x.engine();
+  std::ignore = x.memory();
+  if (stream == 2)
+    return engine.synchronize();  // The per-thread stream, which no context can have.
+  void* handle =
+      stream.value_or(1) <= 1 ? nullptr : reinterpret_cast<void*>(stream.value_or(1));  // NOLINT
+  if (handle == engine.context(x.device()).stream()) return;
+  const Context::Scope scope(engine.make_context(x.device(), handle));
+  std::ignore = x.memory();
+}
+
+nb::object export_dlpack(Tensor x, std::optional<std::intptr_t> stream,
+                         const std::optional<std::vector<int>>& max_version,
+                         const std::optional<std::vector<int>>& dl_device,
+                         std::optional<bool> copy) {
+  Device device = x.device();
+  if (dl_device) {
+    if (dl_device->size() != 2 ||
+        (dl_device->at(0) != dlpack_cpu && dl_device->at(0) != dlpack_cuda))
+      refuse_export("dl_device must name the CPU or a CUDA device");
+    device = dl_device->at(0) == dlpack_cpu ? Device::cpu() : Device::cuda(dl_device->at(1));
+  }
+  if (device != x.device() && copy == false) refuse_export("moving to another device takes a copy");
+  const bool versioned = max_version && !max_version->empty() && max_version->at(0) >= 1;
+  void* managed = unlocked([&]() -> void* {
+    // Most consumers cannot take negative strides, and some abort on them.
+    const bool backwards =
+        std::ranges::any_of(x.memory().strides, [](std::int64_t stride) { return stride < 0; });
+    x = device != x.device() ? x.to_device(device) : copy.value_or(backwards) ? x.copy() : x;
+    hand_over(x, stream);
+    if (versioned) return to_dlpack(x);
+    try {
+      return to_legacy_dlpack(x);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::invalid_argument) throw;
+      if (copy == false) return nullptr;
+    }
+    x = x.copy();
+    hand_over(x, stream);
+    return to_legacy_dlpack(x);
+  });
+  if (managed == nullptr)
+    refuse_export("the memory is read-only, which DLPack before 1.0 cannot say");
+  return versioned ? make_capsule<2>(managed, "dltensor_versioned")
+                   : make_capsule<7>(managed, "dltensor");
+}
+
+nb::typed<nb::tuple, Anything, nb::ellipsis> shape_of(const Tensor& x) {
+  if (capture_depth == 0) return to_tuple(x.shape());
+  nb::list sizes;
+  for (std::size_t axis = 0; axis < x.ndim(); ++axis)
+    sizes.append(extent(x, static_cast<std::int64_t>(axis)));
+  return nb::tuple(sizes);
+}
+
+Anything size_of(const Tensor& x) {
+  if (capture_depth == 0) return nb::borrow<Anything>(nb::cast(x.size()));
+  Size count = 1;
+  for (std::size_t axis = 0; axis < x.ndim(); ++axis)
+    count = count * extent(x, static_cast<std::int64_t>(axis));
+  return nb::borrow<Anything>(nb::cast(count));
+}
+
+Tensor get_item(const Tensor& x, const Anything& key) {
+  return unlocked([&, index = to_index(x, key)] {
+    Tensor view = sized::slice(x, index.slices);
+    if (!index.dropped.empty()) view = squeeze(std::move(view), index.dropped);
+    for (const std::int64_t axis : index.added) view = expand_dims(std::move(view), axis);
+    return view;
+  });
+}
+
+Tensor swap_last_axes(const Tensor& x) {
+  const auto rank = static_cast<std::int64_t>(x.ndim());
+  if (rank < 2)
+    throw Error(ErrorCode::invalid_shape, "mT: shape " + to_string(x.shape()) + " is no matrix");
+  Dims axes = std::views::iota(std::int64_t{0}, rank);
+  std::swap(axes[x.ndim() - 1], axes[x.ndim() - 2]);
+  return permute_dims(x, axes);
+}
+
+void bind_operators(nb::class_<Tensor>& tensor) {
+  using Binary = Tensor (*)(Operand, Operand);
+  const auto forward = [&](const std::string& name, Binary op) {
+    tensor.def(("__" + name + "__").c_str(), [op](nb::handle self, const OperandLike& other) {
+      return unlocked(op, to_operand(self, {}), to_operand(other, self));
+    });
+  };
+  const auto both = [&](const std::string& name, Binary op) {
+    forward(name, op);
+    tensor.def(("__r" + name + "__").c_str(), [op](nb::handle self, const OperandLike& other) {
+      return unlocked(op, to_operand(other, self), to_operand(self, {}));
+    });
+  };
+  both("add", add);
+  both("sub", subtract);
+  both("mul", multiply);
+  both("truediv", divide);
+  both("floordiv", floor_divide);
+  both("mod", remainder);
+  both("pow", pow);
+  both("and", bitwise_and);
+  both("or", bitwise_or);
+  both("xor", bitwise_xor);
+  both("lshift", bitwise_left_shift);
+  both("rshift", bitwise_right_shift);
+  forward("lt", less);
+  forward("le", less_equal);
+  forward("gt", greater);
+  forward("ge", greater_equal);
+  forward("eq", equal);
+  forward("ne", not_equal);
+  tensor.def(
+            "__neg__", [](const Tensor& x) { return negative(x); }, Unlocked())
+      .def("__pos__", [](const Tensor& x) { return x; })
+      .def(
+          "__abs__", [](const Tensor& x) { return abs(x); }, Unlocked())
+      .def(
+          "__invert__", [](const Tensor& x) { return bitwise_invert(x); }, Unlocked())
+      .def("__getitem__", get_item, "key"_a.none(), "A view, by integers, slices, None and ...");
+  tensor.attr("__hash__") = nb::none();
+  // So that `array * tensor` comes here, and is not done by NumPy element by element.
+  tensor.attr("__array_priority__") = 100;
+}
+
+/// What is easier to write in Python is in _arrays.py.
+template <class Result>
+auto in_python(const char* name) {
+  return [name](nb::handle self) {
+    return nb::cast<Result>(nb::module_::import_("kfuse._arrays").attr(name)(self));
+  };
+}
+
+}  // namespace
+
+void bind_tensor(nb::module_& module) {
+  nb::class_<Tensor> tensor(
+      module, "Tensor",
+      "A value that may not have been computed yet. Make one with asarray or from_dlpack.",
+      nb::is_weak_referenceable());
+  const auto item = in_python<Anything>("item");
+  tensor.def_prop_ro("dtype", &Tensor::dtype)
+      .def_prop_ro("device", &Tensor::device)
+      .def_prop_ro("engine", &Tensor::engine)
+      .def_prop_ro("ndim", &Tensor::ndim)
+      .def_prop_ro("shape", shape_of, "Its extents: ints, or in a capture Sizes.")
+      .def_prop_ro("size", size_of, "The number of elements: an int, or in a capture a Size.")
+      .def_prop_ro("is_evaluated", &Tensor::is_evaluated, "Whether its elements are in memory.")
+      .def_prop_ro(
+          "mT", [](const Tensor& x) { return unlocked(swap_last_axes, x); },
+          "A view with the last two axes swapped.")
+      .def_prop_ro(
+          "T", [](const Tensor& x) { return unlocked([&] { return permute_dims(x, {1, 0}); }); },
+          "A view of a matrix's transpose.")
+      .def("copy", &Tensor::copy, Unlocked(),
+           "The value, evaluated, in row-major memory that nothing else shares.")
+      .def(
+          "to_device",
+          [](const Tensor& x, const DeviceLike& device) {
+            return unlocked(&Tensor::to_device, x, to_device(device));
+          },
+          "device"_a, "Evaluates, and copies the value to another device.")
+      .def("numpy", in_python<Anything>("to_numpy"),
+           "Evaluates, and gives a read-only NumPy array. On the CPU it shares the tensor's "
+           "memory.\n\n"
+           "NumPy has no bfloat16, so that comes as float32.")
+      .def("item", item, "The only element, as a Python number.")
+      .def(
+          "tolist",
+          [](nb::handle self) {
+            return nb::borrow<Anything>(self.attr("numpy")().attr("tolist")());
+          },
+          "The elements as nested lists.")
+      .def("__bool__", [item](nb::handle self) { return nb::bool_(item(self)); })
+      .def("__int__", [item](nb::handle self) { return nb::int_(item(self)); })
+      .def("__float__", [item](nb::handle self) { return nb::float_(item(self)); })
+      .def("__len__", in_python<std::size_t>("length"))
+      .def("__iter__", in_python<nb::typed<nb::iterator, Tensor>>("rows"))
+      .def("__repr__", in_python<std::string>("describe"))
+      .def(
+          "__array__",
+          [](nb::handle self, const Anything& dtype, std::optional<bool> copy) {
+            return nb::borrow<Anything>(
+                nb::module_::import_("kfuse._arrays").attr("to_array")(self, dtype, copy));
+          },
+          "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),
+           "Evaluates, and shares the memory. Call settle before writing to it.")
+      .def("__dlpack_device__", [](const Tensor& x) {
+        return nb::make_tuple(x.device() == Device::cpu() ? dlpack_cpu : dlpack_cuda,
+                              x.device().index);
+      });
+  bind_operators(tensor);
+}
+
+}  // namespace kfuse::python

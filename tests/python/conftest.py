@@ -1,0 +1,39 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import kfuse as kf
+
+if "KFUSE_STAND_IN" in os.environ:
+    os.environ["KFUSE_CUDA_DRIVER"] = os.environ["KFUSE_NVRTC"] = os.environ["KFUSE_STAND_IN"]
+
+
+def need(module):
+    """A framework, which CI must have and others may lack."""
+    if "CI" in os.environ:
+        return __import__(module)
+    return pytest.importorskip(module, reason=f"{module} is not installed: ./run frameworks")
+
+
+def run_python(code, *options):
+    command = [sys.executable, *options, "-c", textwrap.dedent(code)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+@pytest.fixture(autouse=True)
+def fresh_engine():
+    kf.configure(kf.FusionConfig())
+    kf.reset_stats()
+
+
+@pytest.fixture
+def gpu():
+    if "KFUSE_STAND_IN" not in os.environ:
+        assert "CI" not in os.environ, "CI must test the CUDA back end"
+        pytest.skip("the stand-in driver was not built")
+    return kf.Engine(device="cuda")

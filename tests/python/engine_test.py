@@ -1,0 +1,212 @@
+"""Config, stats, plans, programs, the host's callbacks, and threads."""
+
+import ctypes
+import json
+import pickle
+import shutil
+import threading
+import time
+
+import numpy as np
+import pytest
+from conftest import run_python
+from numpy.testing import assert_allclose
+
+import kfuse as kf
+
+
+def spelled_softmax(x):
+    e = kf.exp(x - kf.max(x, axis=-1, keepdims=True))
+    return e / kf.sum(e, axis=-1, keepdims=True)
+
+
+def test_a_softmax_is_one_kernel_until_fusion_is_turned_off():
+    x = kf.asarray(np.full((64, 1000), 0.5, np.float32))
+    y = spelled_softmax(x)
+    assert 'pattern "softmax"' in kf.explain(y)
+    assert_allclose(y.numpy(), 0.001)
+    stats = kf.stats()
+    assert (stats.fused_executions, stats.kernel_launches_saved, stats.fusion_rate()) == (5, 4, 1)
+    assert json.loads(stats.to_json())["kernel_launches"] == 1
+    kf.configure(kf.FusionConfig(enabled=False))
+    assert (x + 1).is_evaluated
+
+
+def test_the_config_is_a_value():
+    config = kf.FusionConfig(max_fusion_ops=32).with_cache_size(5)
+    assert (config.max_fusion_ops, config.cache_max_entries, config.enabled) == (32, 5, True)
+    assert (
+        kf.FusionConfig.from_json(config.to_json()) == pickle.loads(pickle.dumps(config)) == config
+    )
+    with pytest.raises(kf.Error, match="max_fusion_ops") as caught:
+        kf.configure(config.with_max_fusion_ops(999))
+    assert pickle.loads(pickle.dumps(caught.value)).code == "invalid_config"
+
+
+def test_a_plan_draws_itself_with_or_without_graphviz(monkeypatch):
+    (y,) = kf.call("<b>", [kf.ones(3) * 2], [(3, kf.float32)], cpu=print)
+    plan = kf.explain(y + 1)
+    assert plan.dot.count("subgraph cluster") == 2
+    if shutil.which("dot"):
+        assert plan._repr_html_().startswith("<svg")
+    monkeypatch.setenv("PATH", "")
+    assert plan._repr_html_().count("<pre style") == 3
+    assert "<b>" not in plan._repr_html_()
+
+
+def test_a_program_follows_sizes_without_calling_python_again():
+    calls = []
+
+    def function(x, position):
+        calls.append(position)
+        rows, columns = x.shape
+        pairs = kf.reshape(x[:, : columns // 2 * 2], (rows, -1, 2))
+        return kf.sum(pairs, axis=-1) / x.size, x[position] + kf.arange(columns) * -position
+
+    program = kf.Program(function, kf.zeros((4, 6)), 1)
+    assert kf.stats().operations_recorded == 0
+    for shape, position in [((4, 6), 0), ((1, 9), -1), ((7, 2), -7)]:
+        x = np.random.default_rng(0).random(shape, np.float32)
+        first, second = program(x, position)
+        assert_allclose(
+            first.numpy(),
+            x[:, : shape[1] // 2 * 2].reshape(shape[0], -1, 2).sum(-1) / x.size,
+            rtol=1e-6,
+        )
+        assert_allclose(second.numpy(), x[position] + np.arange(shape[1]) * -position, rtol=1e-6)
+    assert len(calls) == 1
+    for position in (7, -8, 15):
+        with pytest.raises(kf.Error, match="squeeze"):
+            program(x, position)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x if x.shape[0] == 2 else -x,
+        lambda x: x * len(x),
+        lambda x: x * int(x.size),
+        lambda x: x * x[0].item(),
+    ],
+)
+def test_a_program_cannot_keep_an_examples_number_by_accident(function):
+    with pytest.raises((TypeError, kf.Error)):
+        kf.Program(function, kf.ones(2))
+    assert kf.ones(2).shape == (2,)
+
+
+def test_an_external_op_gets_arrays_and_its_exception_is_the_cause():
+    attempts = []
+
+    def matmul(inputs, outputs):
+        attempts.append(inputs[1].flags.c_contiguous)
+        if len(attempts) == 1:
+            raise ZeroDivisionError
+        np.matmul(*inputs, out=outputs[0])
+
+    x = kf.asarray([[1.0, 2], [3, 4]])
+    (y,) = kf.call(
+        "matmul", [x * 2, x.T], [((2, 2), x.dtype)], cpu=matmul, contiguous=[True, False]
+    )
+    with pytest.raises(kf.Error, match="matmul") as caught:
+        kf.eval(y)
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
+    assert (y + 1).tolist() == [[11, 23], [23, 51]]
+    assert attempts == [False, False]
+
+
+def test_an_engine_runs_on_the_hosts_threads_and_memory():
+    blocks, loops = {}, []
+
+    def allocate(size, alignment):
+        block = ctypes.create_string_buffer(size + alignment)
+        address = -(-ctypes.addressof(block) // alignment) * alignment
+        blocks[address] = block
+        return address
+
+    def parallel_for(count, body):
+        loops.append(count)
+        for i in range(count):
+            body(i)
+
+    allocator = (allocate, lambda address, _: blocks.pop(address))
+    engine = kf.Engine(threads=3, parallel_for=parallel_for, allocator=allocator)
+    y = kf.exp(kf.zeros(1 << 20, engine=engine))
+    assert y.numpy().sum() == 1 << 20
+    assert (loops, len(blocks), engine.stats().kernel_launches, kf.stats().kernel_launches) == (
+        [3],
+        1,
+        1,
+        0,
+    )
+    del y
+    assert not blocks
+
+
+def test_a_context_keeps_its_ops_apart():
+    with kf.default_engine().make_context() as context:
+        y = kf.ones(2) + 1
+    kf.synchronize()
+    assert (context.pending_ops, y.is_evaluated) == (1, False)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_python_runs_while_a_kernel_does(enabled):
+    started, finished = threading.Event(), threading.Event()
+    engine = kf.Engine(kf.FusionConfig(enabled=enabled), threads=1)
+    x = kf.broadcast_to(kf.asarray([1.0], dtype=kf.float64, engine=engine), (1 << 28,))
+
+    def work():
+        started.set()
+        kf.eval(kf.var(x))
+        finished.set()
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    started.wait()
+    seen_running = False
+    while not finished.is_set():
+        stats = engine.stats()
+        seen_running |= stats.compilations == 1 and stats.kernel_launches == 0
+        time.sleep(0.001)
+    thread.join()
+    assert seen_running
+
+
+def test_exit_with_work_pending_is_quiet():
+    code = """
+        import numpy as np, kfuse as kf
+        x = kf.from_dlpack(np.ones(3))
+        y = kf.call("op", [x + 1], [(3, x.dtype)], cpu=print)
+        kept = (x * 2).numpy(), x.__dlpack__(), kf.Program(lambda a: a + x, x)
+    """
+    assert run_python(code).stderr == ""
+
+
+def test_cuda_kernels_can_be_looked_at_and_run(gpu):
+    y = kf.softmax(kf.ones((8, 1024)) * 2)
+    (kernel,) = kf.cuda.compile(y, arch="sm_90")
+    assert (kernel.cubin[:4], kernel.spill_bytes, kernel.launch.grid, kernel.measured) == (
+        b"\x7fELF",
+        0,
+        8,
+        None,
+    )
+    assert f"{kernel.registers} registers" in kf.cuda.explain(y, arch="sm_90")
+    there = kf.softmax(kf.ones((8, 1024), engine=gpu))
+    assert kf.cuda.measure(there)[0].measured.achieved_occupancy > 0
+    assert_allclose(there.numpy(), 1 / 1024)
+    assert [device.architecture for device in kf.cuda.devices()] == [90, 75]
+
+
+def test_occupancy_needs_nothing():
+    assert (
+        kf.cuda.occupancy("sm_90", threads=256, registers=36, shared_bytes=0).max_active_blocks == 6
+    )
+    optimizer = kf.cuda.LaunchOptimizer(
+        kf.cuda.DeviceProperties.of("sm_90"), kf.cuda.LaunchHeuristics(max_block_size=64)
+    )
+    request = kf.cuda.LaunchRequest(kernel=kf.cuda.KernelResources(registers=32), items=1 << 24)
+    assert optimizer.optimize(request).block == 64
+    with pytest.raises(AttributeError, match="block_size"):
+        kf.cuda.LaunchHeuristics(block_size=64)

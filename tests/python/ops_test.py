@@ -1,0 +1,154 @@
+"""Each function reaches the right op with the right arguments, by NumPy's account."""
+
+import math
+import operator
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kfuse as kf
+
+X = np.random.default_rng(0).uniform(0.1, 3, (3, 4, 5))
+N = np.arange(1, 61).reshape(3, 4, 5)
+SAME_UNARY = """
+    negative abs sign square reciprocal floor ceil trunc round logical_not isnan isinf isfinite
+    exp expm1 log log1p sqrt sin cos tanh
+"""
+SAME_BINARY = """
+    add subtract multiply divide floor_divide remainder pow minimum maximum equal not_equal less
+    less_equal greater greater_equal logical_and logical_or logical_xor
+"""
+OPERATORS = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le gt ge eq ne"
+ERF = np.vectorize(math.erf)
+
+
+def check(actual, expected):
+    assert actual.shape == np.shape(expected)
+    assert_allclose(actual.numpy(), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", SAME_UNARY.split())
+def test_unary(name):
+    check(getattr(kf, name)(kf.asarray(X)), getattr(np, name)(X))
+
+
+@pytest.mark.parametrize("name", SAME_BINARY.split())
+def test_binary(name):
+    check(getattr(kf, name)(kf.asarray(X), X[0]), getattr(np, name)(X, X[0]))
+    check(getattr(kf, name)(2, kf.asarray(X)), getattr(np, name)(2, X))
+
+
+@pytest.mark.parametrize("name", OPERATORS.split())
+def test_operators(name):
+    op, n = getattr(operator, name), N % 7 + 1
+    assert_allclose(op(kf.asarray(n), 3).numpy(), op(n, 3), rtol=1e-6)
+    assert_allclose(op(3, kf.asarray(n)).numpy(), op(3, n), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name", ["sum", "mean", "prod", "max", "min", "any", "all", "var", "argmax", "argmin"]
+)
+@pytest.mark.parametrize("options", [{}, {"axis": 1}, {"axis": -1, "keepdims": True}])
+def test_reductions(name, options):
+    check(getattr(kf, name)(kf.asarray(X), **options), getattr(np, name)(X, **options))
+
+
+def test_the_rest():
+    x, n, e = kf.asarray(X), kf.asarray(N), np.exp(X)
+    centred = X - X.mean(-1, keepdims=True)
+    for actual, expected in [
+        (kf.rsqrt(x), X**-0.5),
+        (kf.erf(x), ERF(X)),
+        (kf.sigmoid(x), e / (1 + e)),
+        (kf.silu(x), X * e / (1 + e)),
+        (kf.softplus(x), np.log1p(e)),
+        (kf.relu(x - 1), np.maximum(X - 1, 0)),
+        (kf.gelu(x), X * (1 + ERF(X / 2**0.5)) / 2),
+        (
+            kf.gelu(x, approximate="tanh"),
+            X * (1 + np.tanh((2 / np.pi) ** 0.5 * (X + 0.044715 * X**3))) / 2,
+        ),
+        (kf.softmax(x, axis=0), e / e.sum(0)),
+        (kf.log_softmax(x), X - np.log(e.sum(-1, keepdims=True))),
+        (
+            kf.layer_norm(x, X[0, 0], bias=X[0, 1]),
+            centred / np.sqrt(X.var(-1, keepdims=True) + 1e-5) * X[0, 0] + X[0, 1],
+        ),
+        (kf.rms_norm(x, eps=0.5), X / np.sqrt((X * X).mean(-1, keepdims=True) + 0.5)),
+        (kf.var(x, axis=(0, 2), correction=1), X.var((0, 2), ddof=1)),
+        (kf.sum(x, axis=(), dtype=kf.int32), X.astype(int)),
+        (kf.clip(x, max=1), X.clip(max=1)),
+        (kf.where(x > 1, x, 0), np.where(X > 1, X, 0)),
+        (abs(-(+x)), X),
+        (~n, ~N),
+        (kf.astype(x, np.int32), X.astype(int)),
+        (kf.reshape(x, (-1, 6)).T, X.reshape(-1, 6).T),
+        (kf.permute_dims(x, (2, 0, 1)).mT, X.transpose(2, 1, 0)),
+        (kf.broadcast_to(kf.squeeze(kf.expand_dims(x, axis=1), axis=1), (2, 3, 4, 5)), [X, X]),
+        (kf.flip(x, axis=1), X[:, ::-1]),
+        (kf.concat([x, X], axis=-1), np.concat([X, X], -1)),
+        (kf.concat([x, x], axis=None), np.concat([X, X], None)),
+        (kf.take(x, [2, -1], axis=1), X[:, [2, -1]]),
+        (kf.take_along_axis(x, n % 5), np.take_along_axis(X, N % 5, -1)),
+        (
+            kf.arange(1, 2, 0.25) + kf.ones(4) + kf.zeros((1, 4)) + kf.full((), 2),
+            [[4, 4.25, 4.5, 4.75]],
+        ),
+    ]:
+        check(actual, expected)
+
+
+KEYS = [
+    1,
+    -1,
+    (),
+    np.s_[1:, ::-2],
+    np.s_[..., 2],
+    np.s_[0, ..., -5],
+    np.s_[5:2],
+    np.s_[:, 1, : 10**30],
+    np.int64(2),
+]
+
+
+@pytest.mark.parametrize("key", [*KEYS, None, np.s_[None, 1, None, ..., None, 0]])
+def test_indexing(key):
+    check(kf.asarray(X)[key], X[key])
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_slice_update(key):
+    for value in (7, -X[key]):
+        expected = X.copy()
+        expected[key] = value
+        assert_array_equal(kf.slice_update(kf.asarray(X), key, value).numpy(), expected)
+
+
+@pytest.mark.parametrize("key", [3, -4, (0, 0, 0, 0), (..., ...), [0, 1], True, 1.0, kf.arange(1)])
+def test_a_bad_index_is_an_index_error(key):
+    with pytest.raises(IndexError):
+        kf.asarray(X)[key]
+
+
+def test_a_tensor_behaves_as_python_expects():
+    x = kf.asarray([[1.5], [0.0]])
+    assert (len(x), x.size, x.ndim, [float(row) for row in x]) == (2, 2, 2, [1.5, 0])
+    assert (int(x[0]), bool(x[1])) == (1, False)
+    y = x + 1
+    assert repr(y) == "<Tensor float32[2, 1] on cpu, not evaluated>"
+    with pytest.raises(kf.Error, match="not one element"):
+        bool(y)
+    with pytest.raises(kf.Error, match=r"add: shapes \[2, 1\] and \[3, 1\]") as caught:
+        x + kf.ones((3, 1))
+    assert caught.value.code == "invalid_shape"
+    with pytest.raises(kf.Error, match="does not fit int64"):
+        x + 2**70
+
+
+def test_every_public_name_is_documented():
+    for module in (kf, kf.cuda):
+        for name in module.__all__:
+            item = getattr(module, name)
+            doc = (type(item) if isinstance(item, kf.DType) else item).__doc__
+            assert doc and not doc.rstrip().endswith(("Tensor", "None")), name

@@ -1,0 +1,186 @@
+"""torch.compile(backend="kfuse") on whole models, and on what eager mode promises beyond values."""
+
+import copy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import need
+
+import kfuse as kf
+
+torch, transformers = need("torch"), need("transformers")
+import kfuse.torch  # noqa: E402
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+SMALL = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+MODELS = {
+    "gpt2": lambda **more: transformers.GPT2LMHeadModel(transformers.GPT2Config(**SMALL, **more)),
+    "bert": lambda **more: transformers.BertModel(
+        transformers.BertConfig(**SMALL, intermediate_size=64, **more)
+    ),
+    "llama": lambda **more: transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(**SMALL, intermediate_size=64, num_key_value_heads=2, **more)
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    kfuse.torch.reset_report()
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="kfuse", **options)
+
+
+def fusable_share():
+    """Of the elementwise, softmax and norm ops, those that were lowered."""
+
+    def is_fusable(name):
+        op, overload = name.split(".")[1:]
+        tags = (
+            getattr(getattr(torch.ops.aten, op), overload).tags if name.startswith("aten") else ()
+        )
+        return torch.Tag.pointwise in tags or any(
+            part in op for part in ("softmax", "norm", "mean", "copy")
+        )
+
+    report = kfuse.torch.report()
+    lowered = sum(count for op, count in report.lowered.items() if is_fusable(op))
+    return lowered / (
+        lowered + sum(count for (op, _), count in report.left.items() if is_fusable(op))
+    )
+
+
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@pytest.mark.parametrize("name", MODELS)
+@torch.no_grad()
+def test_a_model_matches_eager_at_any_length(name, attention):
+    model = MODELS[name](attn_implementation=attention, use_cache=False).eval()
+    fused = compiled(model)
+    compilations = []
+    for length in (24, 25, 31, 40, 64, 100):
+        tokens = torch.randint(99, (2, length))
+        mask = (torch.arange(length) < torch.tensor([[length], [length - 3]])).long()
+        torch.testing.assert_close(
+            fused(tokens, attention_mask=mask)[0], model(tokens, attention_mask=mask)[0]
+        )
+        compilations.append(kf.stats().compilations)
+    assert fusable_share() >= 0.95, kfuse.torch.report()
+    assert kf.stats().successful_fusions > 0
+    assert compilations[-1] - compilations[0] <= 8
+
+
+def test_gpt2s_gradients_match_eager_with_the_same_dropout():
+    model = MODELS["gpt2"](attn_implementation="eager", use_cache=False).train()
+    twin = copy.deepcopy(model)
+    fused = compiled(model)
+    for length in (16, 21):
+        tokens = torch.randint(99, (2, length))
+        for each in (fused, twin):
+            torch.manual_seed(1)
+            each(tokens, labels=tokens).loss.backward()
+        for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
+            torch.testing.assert_close(ours.grad, theirs.grad)
+    assert fusable_share() >= 0.95, kfuse.torch.report()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_strides_are_eager_modes(dynamic):
+    def function(x, image):
+        y = x.T * 2
+        return (
+            y,
+            y.contiguous(),
+            (y + 1)[1:, ::2],
+            y.sum(0, keepdim=True),
+            image.relu(),
+            image[:, :1] + 1,
+        )
+
+    arguments = torch.randn(5, 6), torch.randn(2, 3, 4, 7).to(memory_format=torch.channels_last)
+    for ours, theirs in zip(
+        compiled(function, dynamic=dynamic)(*arguments), function(*arguments), strict=True
+    ):
+        torch.testing.assert_close(ours, theirs, check_stride=True)
+
+
+def test_aliases_and_in_place_updates_are_eager_modes():
+    def function(x, y):
+        x[1:].mul_(2).add_(y[1:])
+        z = x.exp()
+        return z, z.view(-1), x[0], y.clone(), y.clone()
+
+    results = []
+    for each in (compiled(function), function):
+        x, y = torch.arange(6.0).view(3, 2), torch.ones(3, 2)
+        outputs = each(x, y)
+        for i, output in enumerate(outputs):
+            output += i
+        results.append((x, y, *outputs))
+    torch.testing.assert_close(*results)
+
+
+def test_what_stays_behind_is_reported_and_still_runs():
+    def function(x, n):
+        return (x @ x).relu().cumsum(0) + torch.rand_like(x), x.to(torch.int16) + 1, n // n
+
+    arguments = torch.randn(4, 4), torch.tensor([3])
+    results = []
+    for each in (compiled(function), function):
+        torch.manual_seed(0)
+        results.append(each(*arguments))
+    torch.testing.assert_close(*results)
+    report = str(kfuse.torch.report())
+    for line in (
+        "aten.relu.default\n",
+        "aten.mm.default: kfuse has no such op",
+        "int16 is not supported",
+        "divisor of 0",
+    ):
+        assert line in report
+
+
+@pytest.mark.parametrize("index", [3, -1])
+def test_a_bad_index_raises_as_in_eager_mode(index):
+    lookup = compiled(lambda table, i: torch.embedding(table, i) + 1)
+    with pytest.raises(IndexError):
+        lookup(torch.ones(3, 2), torch.tensor([index]))
+    assert lookup(torch.ones(3, 2), torch.tensor([2])).tolist() == [[2, 2]]
+
+
+def test_kernels_use_pytorchs_threads_and_memory():
+    x = torch.randn(2048, 512)
+    torch.exp(x)
+    function = compiled(lambda x: torch.softmax(x * 2, 1).sum(0))
+    function(x[:2])
+    threads = len(list(Path("/proc/self/task").iterdir()))
+    torch.testing.assert_close(function(x), torch.softmax(x * 2, 1).sum(0))
+    assert len(list(Path("/proc/self/task").iterdir())) <= threads
+    assert kfuse.torch._host._address("libtorch_cpu.so", "GOMP_parallel") != 0
+    assert kfuse.torch._host.engine().stats().pool_bytes == 0
+
+
+def test_two_ranks_train_to_eager_modes_losses():
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    loopback = [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    result = subprocess.run(
+        [*launcher, *loopback, EXAMPLES / "ddp.py"],
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "the losses agree" in result.stdout

@@ -1,0 +1,166 @@
+"""PyTorch's own OpInfo samples, through the back end, for every ATen op that it lowers.
+
+Each sample runs eagerly, forward and backward. Every call that it makes of such an op is then
+traced, compiled, run, and compared with the eager result, strides included.
+"""
+
+import contextlib
+import os
+import warnings
+
+import pytest
+from conftest import need
+
+torch = need("torch")
+
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
+from torch.utils import _pytree as pytree  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+
+import kfuse.torch  # noqa: E402
+from kfuse.torch._partition import fuse  # noqa: E402
+from kfuse.torch._rules import RULES  # noqa: E402
+
+aten = torch.ops.aten
+
+# OpInfos that reach a lowered op under another name.
+THROUGH = """
+    __getitem__ __rpow__ __rsub__ bfloat16 byte int bool double contiguous fill reshape
+    log_softmax softmax nn.functional.embedding nn.functional.layer_norm
+    nn.functional.group_norm nn.functional.rms_norm nn.functional.batch_norm nn.functional.pad
+    torch.ops.aten._safe_softmax.default clamp_min clamp_max chunk split_with_sizes
+    native_dropout_backward
+"""
+
+DTYPES = [torch.float32, torch.int64]
+if "KFUSE_TEST_ALL_DTYPES" in os.environ:
+    DTYPES += [torch.bfloat16, torch.float16, torch.float64, torch.int32, torch.uint8, torch.bool]
+
+NAMES = {op.overloadpacket.__name__ for op in RULES}
+INFOS = [
+    info for info in op_db if info.name.split(".")[-1] in NAMES or info.name in THROUGH.split()
+]
+checked = set()
+covered = set()
+
+
+def forms_of(op, args, kwargs):
+    """The call, and the same sample for the overloads and namesakes that no OpInfo calls."""
+    yield op, args, kwargs
+    packet = op.overloadpacket
+    if op in (aten.clamp.Tensor, aten.clamp_min.Tensor, aten.clamp_max.Tensor):
+        if all(bound is None or bound.numel() for bound in args[1:]):
+            yield (
+                packet.default,
+                (args[0], *(x if x is None else first_of(x) for x in args[1:])),
+                {},
+            )
+    elif op is aten.pow.Tensor_Tensor and args[0].numel():
+        yield packet.Scalar, (first_of(args[0]), args[1]), {}
+    elif op._overloadname == "Tensor" and getattr(packet, "Scalar", None) in RULES:
+        if (
+            isinstance(args[-1], torch.Tensor)
+            and len(args) == 2
+            and args[1].numel()
+            and first_of(args[1])
+        ):
+            yield packet.Scalar, (args[0], first_of(args[1])), kwargs
+    elif op is aten.view.default:
+        yield aten._unsafe_view.default, args, {}
+    elif op is aten.clone.default:
+        yield aten.alias.default, args, {}
+        yield aten.lift_fresh_copy.default, args, {}
+    elif op is aten._to_copy.default and "dtype" in kwargs:
+        yield torch.ops.prims.convert_element_type.default, (args[0], kwargs["dtype"]), {}
+        yield aten.copy.default, (torch.empty_like(args[0], dtype=kwargs["dtype"]), args[0]), {}
+    elif op is aten.native_layer_norm.default and args[0].numel():
+        yield aten._fused_rms_norm.default, (*args[:3], args[4]), {}
+    elif op is aten.native_batch_norm.default and not args[5]:
+        yield aten._native_batch_norm_legit_no_training.default, (*args[:5], *args[6:]), {}
+
+
+def first_of(x):
+    return x.flatten()[0].item()
+
+
+class Calls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **(kwargs or {}))
+        self.calls += [call for call in forms_of(op, args, kwargs or {}) if call[0] in RULES]
+        return result
+
+
+def run_eagerly(info, sample):
+    with Calls() as recorder:
+        results = pytree.tree_leaves(info(sample.input, *sample.args, **sample.kwargs))
+        roots = [x for x in results if isinstance(x, torch.Tensor) and x.requires_grad]
+        with contextlib.suppress(NotImplementedError, RuntimeError):  # Some ops have no gradient.
+            torch.autograd.backward(roots, [torch.randn_like(x) for x in roots])
+    return recorder.calls
+
+
+def signature(x):
+    return (x.dtype, x.shape, x.stride()) if isinstance(x, torch.Tensor) else repr(x)
+
+
+def check_call(op, args, kwargs):
+    leaves, spec = pytree.tree_flatten((args, kwargs))
+    key = (op, repr(spec), *map(signature, leaves))
+    tensors = [x.detach() for x in leaves if isinstance(x, torch.Tensor)]
+    if key in checked or any(x.layout != torch.strided for x in tensors):
+        return
+    checked.add(key)
+
+    def function(*given):
+        # A view is lowered only between two ops that are.
+        around = torch.clone if RULES[op].is_view else lambda x: x
+        supply = iter(given)
+        rebuilt = [around(next(supply)) if isinstance(x, torch.Tensor) else x for x in leaves]
+        call_args, call_kwargs = pytree.tree_unflatten(rebuilt, spec)
+        results = pytree.tree_leaves(op(*call_args, **call_kwargs))
+        return [
+            around(x) for x in results[: 1 if "batch_norm" in str(op) else None] if x is not None
+        ]
+
+    if op in (aten.view.default, aten._unsafe_view.default):
+        tensors = [x.contiguous() for x in tensors]
+    kfuse.torch.reset_report()
+    module = fuse(make_fx(function, tracing_mode="fake")(*tensors))
+    if any(node.target is op for node in module.graph.nodes):
+        return
+    covered.add(op)
+    for i, (ours, theirs) in enumerate(zip(module(*tensors), function(*tensors), strict=True)):
+        steps = zip(ours.shape, ours.stride(), theirs.stride(), strict=True)
+        assert not ours.numel() or all(n == 1 or a == b for n, a, b in steps), key
+        try:
+            torch.testing.assert_close(ours, theirs, equal_nan=True)
+        except AssertionError as error:
+            # Where eager mode's own rounding is the larger, float64 is the judge.
+            wide = function(*(x.double() if x.is_floating_point() else x for x in tensors))[i]
+            message = f"{op} of {[signature(x) for x in leaves]}: {error}"
+            torch.testing.assert_close(ours, wide.to(theirs.dtype), equal_nan=True, msg=message)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("info", INFOS, ids=lambda info: info.formatted_name)
+def test_samples(info, dtype):
+    if not info.supports_dtype(dtype, "cpu"):
+        return
+    torch.manual_seed(0)
+    with warnings.catch_warnings(action="ignore"):
+        for sample in info.sample_inputs(
+            "cpu", dtype, requires_grad=dtype.is_floating_point and info.supports_autograd
+        ):
+            for call in run_eagerly(info, sample):
+                with torch.no_grad():
+                    check_call(*call)
+
+
+def test_every_lowered_op_was_reached():
+    missed = sorted(str(op) for op in set(RULES) - covered)
+    assert not missed
