@@ -177,6 +177,7 @@ std::vector<Contents> interpret(const Tensors& tensors) {
   }
   const std::vector<ir::Numbers> values = ir::interpret(subgraph.graph, addresses);
   std::vector<Contents> results;
+  results.reserve(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     results.push_back(tensors[i].is_evaluated()
                           ? read(tensors[i])
