@@ -1,6 +1,7 @@
 """Between tensors and other people's arrays."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -172,6 +173,21 @@ def item(x: Tensor) -> Any:
     if not isinstance(x.size, Size) and x.size != 1:
         raise Error(f"item: shape {list(x.shape)} is not one element", "invalid_shape")
     return to_numpy(x).item()
+
+
+def index(x: Tensor) -> int:
+    if x.ndim != 0 or "int" not in x.dtype.name:
+        raise TypeError("only an integer tensor with no axes can be an index")
+    return int(item(x))
+
+
+def formatted(x: Tensor, spec: str) -> str:
+    return format(item(x), spec) if spec else describe(x)
+
+
+def pickled(x: Tensor) -> tuple[Any, ...]:
+    """The value comes back on the same device, in the default engine."""
+    return functools.partial(asarray, dtype=x.dtype, device=x.device), (to_numpy(x),)
 
 
 def length(x: Tensor) -> int:

@@ -184,6 +184,10 @@ void bind_values(nb::module_& module) {
           [](Device self, nb::handle other) { return to_string(self) == nb::str(other).c_str(); },
           "other"_a.none())
       .def("__hash__", [](Device self) { return nb::hash(nb::cast(to_string(self))); })
+      .def("__reduce__",
+           [](Device self) {
+             return nb::make_tuple(nb::type<Device>(), nb::make_tuple(to_string(self)));
+           })
       .def("__repr__", [](Device self) { return to_string(self); });
   bind_size(module);
   bind_config(module);

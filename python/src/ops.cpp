@@ -118,10 +118,13 @@ void bind_elementwise(nb::module_& m) {
       "condition"_a, "x1"_a, "x2"_a, "x1 where the condition holds, and x2 elsewhere.");
   m.def(
       "astype",
-      [](const TensorLike& x, const DTypeLike& dtype, bool /*copy*/) {
-        return unlocked(astype, to_tensor(x), to_dtype(dtype));
+      [](const TensorLike& x, const DTypeLike& dtype, bool /*copy*/,
+         const std::optional<DeviceLike>& device) {
+        const Tensor result = unlocked(astype, to_tensor(x), to_dtype(dtype));
+        const Device wanted = device ? to_device(*device) : result.device();
+        return wanted == result.device() ? result : unlocked(&Tensor::to_device, result, wanted);
       },
-      "x"_a, "dtype"_a, nb::kw_only(), "copy"_a = true,
+      "x"_a, "dtype"_a, nb::kw_only(), "copy"_a = true, "device"_a = nb::none(),
       "Converts. Float to integer saturates, and NaN gives 0. Tensors are values, so `copy` "
       "changes nothing.");
   m.def(
@@ -231,10 +234,12 @@ Tensor update(const TensorLike& object, const Anything& key, const OperandLike& 
 void bind_indexing(nb::module_& m) {
   m.def(
       "reshape",
-      [](const TensorLike& x, const ShapeLike& shape) {
-        return unlocked(sized::reshape, to_tensor(x), to_shape(shape));
+      [](const TensorLike& x, const ShapeLike& shape, std::optional<bool> copy) {
+        const Tensor view = unlocked(sized::reshape, to_tensor(x), to_shape(shape));
+        return copy == true ? unlocked(&Tensor::copy, view) : view;
       },
-      "x"_a, "shape"_a, "A view with another shape. One extent may be -1.");
+      "x"_a, "shape"_a, nb::kw_only(), "copy"_a = nb::none(),
+      "A view with another shape, or with `copy` an evaluated copy. One extent may be -1.");
   m.def(
       "broadcast_to",
       [](const TensorLike& x, const ShapeLike& shape) {

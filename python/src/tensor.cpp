@@ -112,15 +112,19 @@ Tensor swap_last_axes(const Tensor& x) {
 void bind_operators(nb::class_<Tensor>& tensor) {
   using Binary = Tensor (*)(Operand, Operand);
   const auto forward = [&](const std::string& name, Binary op) {
-    tensor.def(("__" + name + "__").c_str(), [op](nb::handle self, const OperandLike& other) {
-      return unlocked(op, to_operand(self, {}), to_operand(other, self));
-    });
+    tensor.def(("__" + name + "__").c_str(),
+               [op](nb::handle self, const OperandLike& other) {
+                 return unlocked(op, to_operand(self, {}), to_operand(other, self));
+               },
+               nb::is_operator());
   };
   const auto both = [&](const std::string& name, Binary op) {
     forward(name, op);
-    tensor.def(("__r" + name + "__").c_str(), [op](nb::handle self, const OperandLike& other) {
-      return unlocked(op, to_operand(other, self), to_operand(self, {}));
-    });
+    tensor.def(("__r" + name + "__").c_str(),
+               [op](nb::handle self, const OperandLike& other) {
+                 return unlocked(op, to_operand(other, self), to_operand(self, {}));
+               },
+               nb::is_operator());
   };
   both("add", add);
   both("sub", subtract);
@@ -154,10 +158,10 @@ void bind_operators(nb::class_<Tensor>& tensor) {
 }
 
 /// What is easier to write in Python is in _arrays.py.
-template <class Result>
+template <class Result, class... Arguments>
 auto in_python(const char* name) {
-  return [name](nb::handle self) {
-    return nb::cast<Result>(nb::module_::import_("kfuse._arrays").attr(name)(self));
+  return [name](nb::handle self, const Arguments&... arguments) {
+    return nb::cast<Result>(nb::module_::import_("kfuse._arrays").attr(name)(self, arguments...));
   };
 }
 
@@ -204,16 +208,17 @@ void bind_tensor(nb::module_& module) {
       .def("__bool__", [item](nb::handle self) { return nb::bool_(item(self)); })
       .def("__int__", [item](nb::handle self) { return nb::int_(item(self)); })
       .def("__float__", [item](nb::handle self) { return nb::float_(item(self)); })
+      .def("__index__", in_python<std::int64_t>("index"))
       .def("__len__", in_python<std::size_t>("length"))
       .def("__iter__", in_python<nb::typed<nb::iterator, Tensor>>("rows"))
       .def("__repr__", in_python<std::string>("describe"))
-      .def(
-          "__array__",
-          [](nb::handle self, const Anything& dtype, std::optional<bool> copy) {
-            return nb::borrow<Anything>(
-                nb::module_::import_("kfuse._arrays").attr("to_array")(self, dtype, copy));
-          },
-          "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__format__", in_python<std::string, std::string>("formatted"))
+      .def("__copy__", &Tensor::copy, Unlocked())
+      .def("__deepcopy__",
+           [](const Tensor& x, const nb::dict& /*memo*/) { return unlocked(&Tensor::copy, x); })
+      .def("__reduce__", in_python<Anything>("pickled"))
+      .def("__array__", in_python<Anything, Anything, std::optional<bool>>("to_array"),
+           "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),
            "Evaluates, and shares the memory. Call settle before writing to it.")

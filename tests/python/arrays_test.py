@@ -1,6 +1,8 @@
 """Arrays in and out, as people have them."""
 
+import copy
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -192,6 +194,40 @@ def test_a_result_cannot_be_changed_through_numpy():
         y.numpy()[0] = 5
     np.array(y)[0] = 5
     assert y.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        copy.copy,
+        copy.deepcopy,
+        lambda x: pickle.loads(pickle.dumps(x)),
+        lambda x: kf.reshape(x, x.shape, copy=True),
+    ],
+)
+@pytest.mark.parametrize("dtype", [kf.bfloat16, kf.float64, kf.int32])
+def test_a_copy_has_the_value_and_memory_of_its_own(duplicate, dtype):
+    x = kf.asarray([[1, 2], [3, 4]], dtype=dtype)
+    twin = duplicate(x.T + 0)
+    assert (twin.dtype, twin.tolist()) == (dtype, [[1, 3], [2, 4]])
+    twin = duplicate(x)
+    kf.eval_into(twin[0], twin[1])
+    assert (x.tolist(), twin.tolist()) == ([[1, 2], [3, 4]], [[3, 4], [3, 4]])
+
+
+def test_one_element_serves_as_a_python_number():
+    x = kf.asarray([0.25, 1.5])
+    assert f"{x[1]:.2f}" == "1.50"
+    assert "ab"[kf.argmax(x)] == "b"
+    assert x[: kf.argmax(x)].tolist() == [0.25]
+    with pytest.raises(TypeError, match="integer tensor"):
+        range(x[0])
+    assert x not in [None]
+
+
+def test_astype_moves_to_a_device(gpu):
+    y = kf.astype(kf.asarray([1.5], engine=gpu), kf.int32, device="cpu")
+    assert (y.device, y.tolist()) == ("cpu", [1])
 
 
 def test_dlpack_on_a_gpu_hands_over_the_stream(gpu):

@@ -161,6 +161,31 @@ def test_samples(info, dtype):
                     check_call(*call)
 
 
+@pytest.mark.parametrize("as_tensor", [False, True])
+@pytest.mark.parametrize(
+    ("op", "dtype", "values", "number"),
+    [
+        (torch.mul, torch.float16, [0.01, -0.5], 65536.0),
+        (torch.div, torch.float16, [1000, -2048], 65536.0),
+        (torch.div, torch.float16, [1e-6, 0], 1e-9),
+        (torch.floor_divide, torch.float16, [1000, 2048], 2049),
+        (torch.gt, torch.uint8, [0, 255], -1),
+        (torch.eq, torch.uint8, [44, 255], 300),
+        (torch.lt, torch.int32, [4, 6], 2**32 + 5),
+    ],
+)
+def test_a_number_that_the_dtype_cannot_hold(op, dtype, values, number, as_tensor):
+    x, lone = torch.tensor(values, dtype=dtype), torch.tensor(number)
+
+    def function(x, lone):
+        return op(x, lone if as_tensor else number)
+
+    kfuse.torch.reset_report()
+    module = fuse(make_fx(function, tracing_mode="fake")(x, lone))
+    assert not kfuse.torch.report().left
+    torch.testing.assert_close(module(x, lone), function(x, lone), rtol=0, atol=0)
+
+
 def test_every_lowered_op_was_reached():
     missed = sorted(str(op) for op in set(RULES) - covered)
     assert not missed

@@ -4,7 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 import kfuse as kf
+from kfuse._arrays import to_dtype
 from kfuse.torch._rules import Call, UnsupportedError, cast, is_float, rule
 
 T = Any  # A tensor, or in places a number or a Size.
@@ -32,9 +35,35 @@ def composite(names: str) -> Callable[[Callable[..., T]], None]:
     return register
 
 
-def as_given(names: str, op: Callable[..., kf.Tensor]) -> None:
-    """An op whose own promotion is PyTorch's."""
-    rule(names)(lambda _call, *args: op(*args))
+def _common_dtype(a: T, b: T) -> kf.DType:
+    def like(x: T) -> T:
+        if not isinstance(x, kf.Tensor):
+            return x.example if isinstance(x, kf.Size) else x
+        return torch.empty([1] * x.ndim, dtype=getattr(torch, x.dtype.name), device="meta")
+
+    return to_dtype(torch.result_type(like(a), like(b)))
+
+
+def predicate(names: str, op: Callable[..., kf.Tensor]) -> None:
+    """PyTorch converts both operands first, so to a uint8 -1 is 255. kfuse compares exactly."""
+
+    def lower(call: Call, a: T, b: T) -> kf.Tensor:
+        dtype = _common_dtype(a, b)
+        if dtype in (kf.uint8, kf.int32) and not isinstance(b, kf.Tensor):
+            b = kf.full((), b, dtype=kf.int64, engine=call.engine)
+        return op(cast(a, dtype), cast(b, dtype))
+
+    rule(names)(lower)
+
+
+def _scaling_dtype(call: Call, a: T, b: T) -> kf.DType:
+    """PyTorch does not round a lone factor or divisor to 16 bits, so a loss scale can be 65536."""
+    is_wider = isinstance(b, kf.Tensor) and b.ndim == 0 and b.dtype != call.dtype
+    return call.wide if is_wider or kf.Size in (type(a), type(b)) else call.dtype
+
+
+def scaling(names: str, op: Callable[..., kf.Tensor]) -> None:
+    rule(names)(lambda call, a, b: op(*(cast(x, _scaling_dtype(call, a, b)) for x in (a, b))))
 
 
 NAMESAKES = """
@@ -43,8 +72,11 @@ NAMESAKES = """
 """
 for _name in NAMESAKES.split():
     direct(_name, getattr(kf, _name))
-for _name in ("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf"):
-    as_given(_name, getattr(kf, _name))
+for _name in ("logical_and", "logical_or", "logical_xor"):
+    predicate(_name, getattr(kf, _name))
+rule("logical_not")(lambda _call, x: kf.logical_not(x))
+rule("isnan")(lambda _call, x: kf.isnan(x))
+rule("isinf")(lambda _call, x: kf.isinf(x))
 for _name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
     direct(f"{_name}.Tensor {_name}.Scalar", getattr(kf, _name))
 for _name, _op in {
@@ -55,11 +87,11 @@ for _name, _op in {
     "gt": kf.greater,
     "ge": kf.greater_equal,
 }.items():
-    as_given(f"{_name}.Tensor {_name}.Scalar", _op)
+    predicate(f"{_name}.Tensor {_name}.Scalar", _op)
 direct("neg", kf.negative)
 direct("bitwise_not", kf.bitwise_invert)
-direct("mul.Tensor mul.Scalar", kf.multiply)
-direct("div.Tensor div.Scalar", kf.divide)
+scaling("mul.Tensor mul.Scalar", kf.multiply)
+scaling("div.Tensor div.Scalar", kf.divide)
 direct("clamp clamp.Tensor", lambda x, min=None, max=None: kf.clip(x, min, max))
 direct("clamp_min clamp_min.Tensor", kf.maximum)
 direct("clamp_max clamp_max.Tensor", kf.minimum)
@@ -91,20 +123,21 @@ rule("rsub.Tensor rsub.Scalar")(
 )
 
 
-def _divisor(call: Call, b: T) -> T:
-    if not is_float(call.dtype) and (not isinstance(b, int) or b == 0):
+def _divisor(dtype: kf.DType, b: T) -> T:
+    if not is_float(dtype) and (not isinstance(b, int) or b == 0):
         raise UnsupportedError("PyTorch raises on an integer divisor of 0")
-    return cast(b, call.dtype)
+    return cast(b, dtype)
 
 
 @rule("floor_divide")
 def floor_divide(call: Call, a: T, b: T) -> T:
-    return kf.floor_divide(cast(a, call.dtype), _divisor(call, b))
+    dtype = _scaling_dtype(call, a, b) if isinstance(b, kf.Tensor) else call.wide
+    return kf.floor_divide(cast(a, dtype), _divisor(dtype, b))
 
 
 @rule("remainder.Tensor remainder.Scalar")
 def remainder(call: Call, a: T, b: T) -> T:
-    return kf.remainder(cast(a, call.dtype), _divisor(call, b))
+    return kf.remainder(cast(a, call.dtype), _divisor(call.dtype, b))
 
 
 @rule("pow.Tensor_Scalar")
