@@ -172,8 +172,9 @@ TEST(Threads, ResultsDoNotDependOnHowManyThereAre) {
     const auto backwards = [](int count, const std::function<void(int)>& body) {
       while (count-- > 0) body(count);
     };
-    Inputs in(Engine({}, threads > 2 ? EngineOptions{.parallel_for = {threads, backwards}}
-                                     : EngineOptions{.threads = threads}));
+    Inputs in(make_engine(Machine::host, {},
+                          threads > 2 ? EngineOptions{.parallel_for = {threads, backwards}}
+                                      : EngineOptions{.threads = threads}));
     const Tensor x = in.random({700, 900});
     std::vector<std::vector<double>> all;
     for (const Tensor& y : {sum(x), sum(x, 0), var(x, 1), softmax(reshape(x, {-1})), softmax(x, 0)})

@@ -12,6 +12,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <thread>
 
 namespace kfuse::test {
 namespace {
@@ -89,6 +90,15 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
                                                : jit::cpu::Target{"x86-64"};
   }
   if (machine == Machine::cuda && why_no_gpu() == nullptr) options.device = Device::cuda();
+#if defined(__SANITIZE_THREAD__)
+  // The sanitizer cannot see how TBB orders its threads, so it would report every launch.
+  const auto on_new_threads = [](int count, const std::function<void(int)>& body) {
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < count; ++i) threads.emplace_back(body, i);
+  };
+  if (!options.parallel_for.run)
+    options.parallel_for = {options.threads > 0 ? options.threads : 2, on_new_threads};
+#endif
   const runtime::Environment given = runtime::read_environment();
   return runtime::Handles::engine(std::make_shared<runtime::EngineState>(
       config, runtime::Environment{.cuda_driver = given.cuda_driver, .nvrtc = given.nvrtc}, options,
