@@ -50,7 +50,8 @@ def forms_of(op, args, kwargs):
     yield op, args, kwargs
     packet = op.overloadpacket
     if op in (aten.clamp.Tensor, aten.clamp_min.Tensor, aten.clamp_max.Tensor):
-        if all(bound is None or bound.numel() for bound in args[1:]):
+        has_overload = args[0].dtype != torch.bool  # Eager mode cannot clamp bools to a number.
+        if has_overload and all(bound is None or bound.numel() for bound in args[1:]):
             yield (
                 packet.default,
                 (args[0], *(x if x is None else first_of(x) for x in args[1:])),
