@@ -42,7 +42,8 @@ class Memory::Owned final : public DeviceBuffer {
  public:
   Owned(Memory& owner, std::size_t size, const SharedStream& stream)
       : DeviceBuffer(nullptr, size, stream), owner_(owner) {
-    data = owner.take(size, stream->handle);
+    data = owner.spares_.take(size, stream);
+    if (data == nullptr) data = owner.take(size, stream->handle);
   }
   ~Owned() override { owner_.give_back(*this); }
 
@@ -70,7 +71,8 @@ Memory::Memory(Gpu& gpu, Streams& streams, Retirement& releases, CudaAllocator h
       streams_(streams),
       releases_(releases),
       host_(std::move(host)),
-      max_idle_bytes_(pool_max_bytes) {
+      max_idle_bytes_(pool_max_bytes),
+      spares_(host_.allocate ? 0 : pool_max_bytes) {
   if (host_.allocate) return;
   const Driver& driver = gpu.driver;
   const Gpu::Current current(gpu);
@@ -82,12 +84,16 @@ Memory::Memory(Gpu& gpu, Streams& streams, Retirement& releases, CudaAllocator h
 }
 
 Memory::~Memory() {
-  // The driver keeps it until the frees that are still queued have happened.
-  if (pool_ != nullptr)
-    gpu_.clean_up([&] { gpu_.driver.check(gpu_.driver.pool_destroy(pool_), "ending a pool"); });
+  if (pool_ == nullptr) return;
+  gpu_.clean_up([&] {
+    free_spares();
+    // The driver keeps it until the frees that are still queued have happened.
+    gpu_.driver.check(gpu_.driver.pool_destroy(pool_), "ending a pool");
+  });
 }
 
 std::shared_ptr<Buffer> Memory::allocate(std::size_t bytes, const SharedStream& stream) {
+  require_usable_driver();
   return std::make_shared<Owned>(*this, bytes, stream);
 }
 
@@ -115,6 +121,7 @@ std::byte* Memory::take(std::size_t bytes, Handle stream) {
     Result result = driver.allocate(&data, bytes, pool_, stream);
     if (result == Result::out_of_memory) {
       // Frees that are still queued may make room.
+      free_spares();
       driver.check(driver.stream_wait(stream), "waiting");
       trim();
       result = driver.allocate(&data, bytes, pool_, stream);
@@ -130,11 +137,25 @@ std::byte* Memory::take(std::size_t bytes, Handle stream) {
 }
 
 void Memory::give_back(DeviceBuffer& buffer) noexcept {
-  const auto free = [&](Handle stream) {
-    if (host_.allocate) return host_.deallocate(buffer.data, buffer.bytes, gpu_.index, stream);
-    gpu_.driver.check(gpu_.driver.free(buffer.data, stream), "freeing memory");
+  if (!Driver::is_usable()) return;
+  Users& users = buffer.users;
+  if (host_.allocate || !users.readers.empty() || !spares_.would_keep(buffer.bytes))
+    return free(buffer.data, buffer.bytes, std::move(users));
+  Spares::Block oldest = spares_.keep({buffer.data, buffer.bytes, std::move(users.writer)});
+  if (oldest.data != nullptr) free(oldest.data, oldest.bytes, {std::move(oldest.stream)});
+}
+
+void Memory::free(std::byte* data, std::size_t bytes, Users users) noexcept {
+  const auto free_on = [&](Handle stream) {
+    if (host_.allocate) return host_.deallocate(data, bytes, gpu_.index, stream);
+    gpu_.driver.check(gpu_.driver.free(data, stream), "freeing memory");
   };
-  gpu_.clean_up([&] { streams_.after(buffer.users, std::cref(free)); });
+  gpu_.clean_up([&] { streams_.after(users, std::cref(free_on)); });
+}
+
+void Memory::free_spares() {
+  for (Spares::Block& block : spares_.take_all())
+    free(block.data, block.bytes, {std::move(block.stream)});
 }
 
 std::size_t Memory::pool_figure(int attribute) const {
@@ -147,18 +168,19 @@ std::size_t Memory::idle_bytes() const {
   if (pool_ == nullptr || !Driver::is_usable()) return 0;
   const Gpu::Current current(gpu_);
   const std::size_t reserved = pool_figure(pool_reserved_bytes);
-  return reserved - std::min(reserved, pool_figure(pool_used_bytes));
+  return reserved - std::min(reserved, pool_figure(pool_used_bytes)) + spares_.bytes();
 }
 
 void Memory::shrink_to(std::size_t idle) const {
   if (idle_bytes() <= idle) return;
   const Gpu::Current current(gpu_);
-  gpu_.driver.check(gpu_.driver.pool_trim(pool_, pool_figure(pool_used_bytes) + idle),
-                    "trimming the pool");
+  const std::size_t kept = pool_figure(pool_used_bytes) + idle - std::min(idle, spares_.bytes());
+  gpu_.driver.check(gpu_.driver.pool_trim(pool_, kept), "trimming the pool");
 }
 
-void Memory::trim() const {
+void Memory::trim() {
   if (!Driver::is_usable()) return;
+  free_spares();
   const Gpu::Current current(gpu_);
   gpu_.driver.check(gpu_.driver.stream_wait(nullptr), "waiting");
   shrink_to(0);

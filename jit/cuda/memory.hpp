@@ -2,6 +2,7 @@
 
 #include "jit/backend.hpp"
 #include "jit/cuda/retirement.hpp"
+#include "jit/cuda/spares.hpp"
 
 #include <kfuse/host.hpp>
 
@@ -37,7 +38,7 @@ class Memory {
   /// Returns idle memory beyond the pool's bound to the system.
   void shrink() const { shrink_to(max_idle_bytes_); }
   /// Waits for the default stream, and returns all that is idle.
-  void trim() const;
+  void trim();
 
  private:
   class Owned;
@@ -45,6 +46,8 @@ class Memory {
 
   std::byte* take(std::size_t bytes, Handle stream);
   void give_back(DeviceBuffer& buffer) noexcept;
+  void free(std::byte* data, std::size_t bytes, Users users) noexcept;
+  void free_spares();
   [[nodiscard]] std::size_t pool_figure(int attribute) const;
   void shrink_to(std::size_t idle) const;
 
@@ -54,6 +57,7 @@ class Memory {
   CudaAllocator host_;
   std::size_t max_idle_bytes_;
   Handle pool_ = nullptr;
+  Spares spares_;  // The driver counts them as in use.
 };
 
 }  // namespace kfuse::jit::cuda

@@ -325,6 +325,31 @@ TEST_F(OnTheGpu, ThePoolKeepsFreedMemoryWithinItsBound) {
   EXPECT_THAT(numbers(in.values({1}) + 1), ElementsAre(2));
 }
 
+TEST_F(OnTheStandIn, ASmallBlockIsReusedByItsOwnStreamWithoutTheDriver) {
+  const Engine pooled = make_engine(Machine::cuda);
+  const OnAStream other(pooled);
+  const Tensor x = pooled.tensor({1.0F, 2.0F});
+  const void* first = evaluated(pooled, x + 1).memory().data;
+  EXPECT_GT(pooled.stats().pool_bytes, 0);
+  const Tensor elsewhere = other([&] { return evaluated(pooled, x + 2); });
+  EXPECT_NE(elsewhere.memory().data, first);
+  Tensor again = evaluated(pooled, x + 3);
+  EXPECT_EQ(again.memory().data, first);
+
+  // Another stream has yet to read it, so this time it may not be handed straight back.
+  const Tensor read_late = other([&] { return evaluated(pooled, again + 10); });
+  again = {};
+  EXPECT_THAT((x + 4).to_vector<float>(), ElementsAre(5, 6));
+  EXPECT_THAT(read_late.to_vector<float>(), ElementsAre(14, 15));
+
+  const std::int64_t before = driver->census().allocations;
+  for (std::size_t size = 1; size < 200; ++size)
+    std::ignore = pooled.tensor(std::vector<float>(size));
+  EXPECT_LE(driver->census().allocations, before + 32);
+  pooled.trim();
+  EXPECT_EQ(pooled.stats().pool_bytes, 0);
+}
+
 TEST_F(OnTheGpu, TheHostsAllocatorServesEverythingAndInPlaceStepsNeedNothing) {
   const CudaHost host;
   std::map<void*, std::size_t> live;

@@ -224,8 +224,10 @@ testing::AssertionResult agree(const Contents& actual, const Contents& expected,
   return testing::AssertionSuccess();
 }
 
+// With no pool, each buffer is an allocation of its own, whose uses and traffic the stand-in sees.
 Checked::Checked(Machine machine)
-    : engine(make_engine(machine)),
+    : engine(machine == Machine::cuda ? make_engine(machine, {}, {.pool_max_bytes = 0})
+                                      : make_engine(machine)),
       unfused(make_engine(machine, FusionConfig::disabled())),
       in(engine),
       oracle_(make_engine(Machine::host, FusionConfig{}.with_max_pending_ops(INT64_MAX))) {}
