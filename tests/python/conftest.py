@@ -7,7 +7,10 @@ import pytest
 
 import kfuse as kf
 
-if "KFUSE_STAND_IN" in os.environ:
+# Where the tests of the torch.compile back end put their tensors.
+TORCH_DEVICE = "cuda" if os.environ.get("KFUSE_TEST_GPU") == "1" else "cpu"
+
+if "KFUSE_STAND_IN" in os.environ and TORCH_DEVICE == "cpu":
     os.environ["KFUSE_CUDA_DRIVER"] = os.environ["KFUSE_NVRTC"] = os.environ["KFUSE_STAND_IN"]
 
 

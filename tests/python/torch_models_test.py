@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import need
+from conftest import TORCH_DEVICE, need
 
 import kfuse as kf
 
@@ -31,6 +31,9 @@ def fresh_compiler():
     torch.compiler.reset()
     torch.manual_seed(0)
     kfuse.torch.reset_report()
+    torch.set_default_device(None if TORCH_DEVICE == "cpu" else TORCH_DEVICE)
+    yield
+    torch.set_default_device(None)
 
 
 def compiled(function, **options):
@@ -145,6 +148,20 @@ def test_what_stays_behind_is_reported_and_still_runs():
         assert line in report
 
 
+@pytest.mark.skipif(TORCH_DEVICE != "cuda", reason="it needs a GPU, and KFUSE_TEST_GPU=1")
+def test_kernels_follow_the_current_stream():
+    def function(x):
+        return torch.softmax((x @ x).tanh() * 2, 1).sum(0)
+
+    fused = compiled(function)
+    fused(torch.randn(4096, 4096))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(5):
+            x = torch.randn(4096, 4096)
+            torch.testing.assert_close(fused(x), function(x))
+
+
+@pytest.mark.skipif(TORCH_DEVICE != "cpu", reason="on a GPU, indexing stays with PyTorch")
 @pytest.mark.parametrize("index", [3, -1])
 def test_a_bad_index_raises_as_in_eager_mode(index):
     lookup = compiled(lambda table, i: torch.embedding(table, i) + 1)

@@ -9,7 +9,7 @@ import os
 import warnings
 
 import pytest
-from conftest import need
+from conftest import TORCH_DEVICE, need
 
 torch = need("torch")
 
@@ -150,12 +150,12 @@ def check_call(op, args, kwargs):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("info", INFOS, ids=lambda info: info.formatted_name)
 def test_samples(info, dtype):
-    if not info.supports_dtype(dtype, "cpu"):
+    if not info.supports_dtype(dtype, TORCH_DEVICE):
         return
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
         for sample in info.sample_inputs(
-            "cpu", dtype, requires_grad=dtype.is_floating_point and info.supports_autograd
+            TORCH_DEVICE, dtype, requires_grad=dtype.is_floating_point and info.supports_autograd
         ):
             for call in run_eagerly(info, sample):
                 with torch.no_grad():
