@@ -33,6 +33,12 @@ struct KernelPlan {
   std::vector<DimensionPlan> domain;
   std::vector<MapPlan> maps;
   std::vector<SizeId> params;
+
+  // See work.hpp.
+  std::string name;
+  std::uint64_t id = 0;
+  std::int64_t flops_per_point = 0;
+  std::int64_t flops_per_row = 0;
 };
 
 /// Fills in the Arguments for one graph, in which node `id` starts at `addresses[id]`. `values` is

@@ -1,5 +1,6 @@
 #include "fusion/plan.hpp"
 
+#include "fusion/work.hpp"
 #include "ir/fail.hpp"
 
 #include <algorithm>
@@ -176,6 +177,9 @@ Plan make_plan(const ir::Structure& graph, const FusionConfig& config) {
     again |= resolve_hazards(graph, plan.steps, copied);
   }
   mark_last_reads(analysis, plan.steps);
+  for (Step& step : plan.steps) {
+    for (KernelPlan& kernel : step.kernels) label(kernel, graph, step.group);
+  }
   for (const NodeRole& role : analysis.roles) plan.sources.push_back(role.source);
   return plan;
 }
@@ -197,7 +201,7 @@ std::size_t Plan::bytes() const {
     total += sizeof(Step);
     for (const KernelPlan& plan : step.kernels) {
       total += sizeof(KernelPlan) + 2 * plan.key.size() + plan.maps.size() * sizeof(MapPlan) +
-               plan.formulas.size() * sizeof(SizeFormula);
+               plan.formulas.size() * sizeof(SizeFormula) + plan.name.size();
     }
   }
   return total;

@@ -4,6 +4,9 @@
 
 #include "ir/kernel.hpp"
 #include "ir/layout.hpp"
+#include "jit/stopwatch.hpp"
+
+#include <kfuse/launch_record.hpp>
 
 #include <cstddef>
 #include <functional>
@@ -54,6 +57,8 @@ class Launch {
 
   /// Takes the code for this key, and gets whatever scratch memory it needs.
   virtual void load(std::shared_ptr<const Code> code) = 0;
+  /// After `load`: fills in the grid, the threads and whatever else this device has of those.
+  virtual void report_shape(LaunchRecord& record) const = 0;
   /// An asynchronous queue reports through `Queue::fault` instead of `fault`.
   virtual void run(ir::IndexFault& fault) = 0;
   /// Lets go of the code and the scratch memory.
@@ -77,6 +82,10 @@ class Queue {
   /// Calls the host's code, ready for it to queue work of its own on the stream that it is given.
   virtual void call_with_stream(const std::function<void(void* stream)>& function) {
     function(nullptr);
+  }
+  /// Times the work that is queued from now on, without waiting. The clock must outlive it.
+  [[nodiscard]] virtual std::shared_ptr<Stopwatch> start_stopwatch(const Clock& clock) {
+    return std::make_shared<HostStopwatch>(clock);
   }
 
   /// Whether work goes on after the call that queued it. If not, the rest have nothing to do.
@@ -109,6 +118,8 @@ class Backend {
   [[nodiscard]] virtual Describe describer() const = 0;
   [[nodiscard]] virtual std::size_t pool_bytes() const = 0;
   virtual void trim() = 0;
+  /// Keeps the whole device busy for a while, and holds no lock that a launch needs.
+  [[nodiscard]] virtual DevicePeak measure_peak() = 0;
 };
 
 }  // namespace kfuse::jit

@@ -81,6 +81,8 @@ void Engine::synchronize() const {
     runtime::run_pending(*contexts.back(), 0);
   }
   for (ContextState* context : contexts) context->queue->wait();
+  state_->instruments.poll();
+  state_->instruments.follow_up();
   for (ContextState* context : contexts) runtime::raise_index_fault(*context);
 }
 

@@ -5,6 +5,7 @@
 #include "fusion/stats.hpp"
 #include "runtime/context.hpp"
 #include "runtime/devices.hpp"
+#include "runtime/profiling/instruments.hpp"
 
 #include <atomic>
 #include <memory>
@@ -37,6 +38,7 @@ class EngineState : public std::enable_shared_from_this<EngineState> {
   const std::uint64_t id;  ///< Never reused, unlike an address.
   const Environment environment;
   Devices devices;
+  profiling::Instruments instruments{devices, environment};
   cache::LruCache<fusion::Plan> plans;
   cache::LruCache<jit::Code> kernels;
   fusion::FusionStats stats;

@@ -19,7 +19,8 @@ std::string variable(const char* name) {
 Environment read_environment() {
   Environment environment{.dump_dir = variable("KFUSE_DUMP_DIR"),
                           .cuda_driver = variable("KFUSE_CUDA_DRIVER"),
-                          .nvrtc = variable("KFUSE_NVRTC")};
+                          .nvrtc = variable("KFUSE_NVRTC"),
+                          .nvtx_tool = variable("NVTX_INJECTION64_PATH")};
   const std::string fusion = variable("KFUSE_FUSION");
   if (!fusion.empty() && fusion != "0" && fusion != "1") {
     ir::fail(ErrorCode::invalid_config, "KFUSE_FUSION is \"{}\", and must be 0 (off) or 1", fusion);

@@ -11,6 +11,7 @@ struct Environment {
   std::filesystem::path dump_dir;
   std::filesystem::path cuda_driver;
   std::filesystem::path nvrtc;
+  std::filesystem::path nvtx_tool;  ///< NVTX_INJECTION64_PATH, which Nsight sets.
 };
 
 /// Throws an Error that names a variable with a bad value. An empty one counts as unset.

@@ -185,6 +185,7 @@ void extract_when_free(ContextState& context, std::unique_lock<std::mutex>& lock
 
 void evaluate(ContextState& context, std::span<const Target> targets, bool pinned) {
   Evaluation(context, targets, pinned).run(-1);
+  context.engine.instruments.follow_up();
 }
 
 void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets,
@@ -195,9 +196,11 @@ void evaluate_for(ContextState& user, ContextState& context, std::span<const Tar
     fault = evaluation.run(-1, observer);
     if (fault.raised == 0 && &user != &context) fault = evaluation.queued_fault();
   }
-  if (fault.raised == 0) return;
-  const std::lock_guard lock(user.mutex);
-  if (user.fault.raised == 0) user.fault = fault;
+  if (fault.raised != 0) {
+    const std::lock_guard lock(user.mutex);
+    if (user.fault.raised == 0) user.fault = fault;
+  }
+  context.engine.instruments.follow_up();
 }
 
 void run_pending(ContextState& context, std::int64_t remaining) {
@@ -212,6 +215,7 @@ void run_pending(ContextState& context, std::int64_t remaining) {
     });
   }
   Evaluation(context, targets, true).run(remaining);
+  context.engine.instruments.follow_up();
 }
 
 }  // namespace kfuse::runtime

@@ -1,5 +1,6 @@
 #include "runtime/executor.hpp"
 
+#include "fusion/work.hpp"
 #include "ir/fail.hpp"
 #include "jit/host_call.hpp"
 #include "runtime/accounting.hpp"
@@ -13,6 +14,55 @@ namespace kfuse::runtime {
 
 using ir::NodeId;
 using Stats = FusionStatsSnapshot;
+
+namespace {
+
+/// Its flops and its traffic are the host's secret, so the record has neither.
+void describe_external(profiling::Sample& sample, const std::string& name,
+                       std::span<const MemoryView> inputs, std::span<const MemoryView> outputs) {
+  std::size_t length = std::min(name.size(), profiling::max_name_bytes);
+  while (length > 0 && length < name.size() && (name[length] & 0xc0) == 0x80) --length;  // UTF-8.
+  sample.record.name = name.substr(0, length);
+  sample.record.kernel_id = cache::KeyHash{}(name);
+  for (const MemoryView& output : outputs)
+    sample.record.elements += ir::element_count(output.shape);
+  for (const auto views : {inputs, outputs}) {
+    for (const MemoryView& view : views)
+      sample.weight += static_cast<double>(ir::element_count(view.shape)) *
+                       static_cast<double>(size_of(view.dtype));
+  }
+}
+
+}  // namespace
+
+/// Every launch, external op and compilation goes through here.
+void Executor::instrument(RecordKind kind, const auto& describe, const auto& work) {
+  if (!engine_.instruments.are_on()) [[likely]]
+    return work();
+  const auto describe_all = [&](profiling::Sample& sample) {
+    sample.record.kind = kind;
+    sample.record.device = to_string(context_.device);
+    describe(sample);
+  };
+  profiling::Instruments::Probe probe(engine_.instruments,
+                                      kind == RecordKind::compilation ? nullptr : &queue_,
+                                      std::cref(describe_all));
+  work();
+  probe.finish();
+}
+
+void Executor::describe(profiling::Sample& sample, const fusion::KernelPlan& kernel) const {
+  const fusion::Work work = fusion::work_of(kernel, graph_);
+  LaunchRecord& record = sample.record;
+  record.name = kernel.name;
+  record.kernel_id = kernel.id;
+  record.elements = work.elements;
+  if (record.kind == RecordKind::compilation) return;
+  record.bytes = work.bytes;
+  record.estimated_flops = work.flops;
+  sample.weight = static_cast<double>(work.bytes);
+  sample.instructions = work.instructions;
+}
 
 void Executor::allocate_outputs(const fusion::Step& step) {
   for (const NodeId id : step.outputs) {
@@ -61,12 +111,18 @@ std::shared_ptr<const jit::Code> Executor::compile(const fusion::KernelPlan& ker
   engine_.stats.add(&Stats::cache_misses);
   const std::filesystem::path& dump_dir = engine_.environment.dump_dir;
   jit::Listings listings;
-  const auto start = std::chrono::steady_clock::now();
-  std::shared_ptr<const jit::Code> code =
-      slot.launch->compile(dump_dir.empty() ? nullptr : &listings);
-  const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start;
-  engine_.stats.add(&Stats::compilations);
-  engine_.stats.add(&Stats::compile_nanoseconds, static_cast<std::uint64_t>(taken.count()));
+  using Steady = std::chrono::steady_clock;
+  const bool tracking = engine_.stats.tracking();
+  const Steady::time_point start = tracking ? Steady::now() : Steady::time_point{};
+  std::shared_ptr<const jit::Code> code;
+  instrument(
+      RecordKind::compilation, [&](profiling::Sample& sample) { describe(sample, kernel); },
+      [&] { code = slot.launch->compile(dump_dir.empty() ? nullptr : &listings); });
+  if (tracking) {
+    const std::chrono::nanoseconds taken = Steady::now() - start;
+    engine_.stats.add(&Stats::compilations);
+    engine_.stats.add(&Stats::compile_nanoseconds, static_cast<std::uint64_t>(taken.count()));
+  }
   if (!dump_dir.empty()) {
     const auto lines = context_.backend.describer()(kernel.kernel, slot.arguments);
     listings.emplace_back("txt",
@@ -91,8 +147,12 @@ jit::Launch& Executor::prepare(const fusion::KernelPlan& kernel, std::size_t slo
   return *launch;
 }
 
-void Executor::launch(jit::Launch& prepared) {
-  prepared.run(space_.fault);
+void Executor::launch(const fusion::KernelPlan& kernel, jit::Launch& prepared) {
+  const auto describe_launch = [&](profiling::Sample& sample) {
+    describe(sample, kernel);
+    prepared.report_shape(sample.record);
+  };
+  instrument(RecordKind::kernel, describe_launch, [&] { prepared.run(space_.fault); });
   prepared.clear();
   engine_.stats.add(&Stats::kernel_launches);
 }
@@ -130,7 +190,10 @@ void Executor::run_external(const fusion::Step& step) {
                    context_.device)({std::span(views).first(input_count), outputs, stream});
     });
   };
-  queue_.call_with_stream(std::cref(run));
+  const auto describe_call = [&](profiling::Sample& sample) {
+    describe_external(sample, call.op.name, std::span(views).first(input_count), outputs);
+  };
+  instrument(RecordKind::external, describe_call, [&] { queue_.call_with_stream(std::cref(run)); });
 }
 
 /// Makes every write ready before any runs, so that a failure leaves all destinations as they were.
@@ -142,7 +205,7 @@ void Executor::run_writes(std::span<const fusion::Step> steps) {
   }
   order_writes(steps);
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    launch(*space_.slots[i].launch);
+    launch(steps[i].kernels[0], *space_.slots[i].launch);
     finish(steps[i]);
   }
   // Another stream may have fallen in behind this one just before the writes were queued.
@@ -174,7 +237,7 @@ void Executor::run(std::int64_t ops_to_run) {
     for (const fusion::KernelPlan& kernel : step.kernels) {
       jit::Launch& prepared = prepare(kernel, 0);
       if (observer_) observer_(space_.subgraph, step, kernel, prepared);
-      launch(prepared);
+      launch(kernel, prepared);
     }
     ops_to_run -= finish(step);
   }

@@ -35,7 +35,9 @@ class Executor {
   jit::Launch& prepare(const fusion::KernelPlan& kernel, std::size_t slot);
   std::shared_ptr<const jit::Code> compile(const fusion::KernelPlan& kernel,
                                            const Workspace::Slot& slot);
-  void launch(jit::Launch& prepared);
+  void launch(const fusion::KernelPlan& kernel, jit::Launch& prepared);
+  void describe(profiling::Sample& sample, const fusion::KernelPlan& kernel) const;
+  void instrument(RecordKind kind, const auto& describe, const auto& work);
   void run_external(const fusion::Step& step);
   void run_writes(std::span<const fusion::Step> steps);
   std::int64_t finish(const fusion::Step& step);

@@ -66,6 +66,7 @@ struct Handles {
   }
   static Tensor& value(const Assignment& assignment) { return assignment.value_; }
   static EngineState& state(const Engine& engine) { return *engine.state_; }
+  static ContextState& state(const Context& context) { return *context.state_; }
   static Context context(std::shared_ptr<ContextState> state) { return Context(std::move(state)); }
   static Engine engine(std::shared_ptr<EngineState> state) { return Engine(std::move(state)); }
 };

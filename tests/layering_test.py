@@ -25,6 +25,8 @@ HANDLES = {
     "kfuse/tensor.hpp",
     "kfuse/ops.hpp",
     "kfuse/program.hpp",
+    "kfuse/profiler.hpp",
+    "kfuse/monitor.hpp",
     "kfuse/cuda.hpp",
     "kfuse/dlpack.hpp",
     "kfuse/kfuse.h",

@@ -3,6 +3,7 @@
 #include <kfuse/config.hpp>
 #include <kfuse/export.hpp>
 #include <kfuse/host.hpp>
+#include <kfuse/launch_record.hpp>
 #include <kfuse/scalar.hpp>
 #include <kfuse/stats.hpp>
 #include <kfuse/tensor.hpp>
@@ -16,6 +17,7 @@
 #include <ranges>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -196,6 +198,14 @@ class KFUSE_API Engine {
 
   [[nodiscard]] FusionStatsSnapshot stats() const;
   void reset_stats() const;
+
+  /// Gives a record of one of the host's own kernels to each Profiler and Monitor that is running.
+  void submit(LaunchRecord record) const;
+  /// What shares of a device's peak are shares of. The first call measures it, which takes a few
+  /// tenths of a second and should have the device to itself.
+  [[nodiscard]] DevicePeak peak(Device device) const;
+  /// States it instead, for "cpu", "cuda:0" or a device of the host's own.
+  void set_peak(std::string_view device, DevicePeak peak) const;
 
   /// Returns the pool's idle memory to the system.
   void trim() const;

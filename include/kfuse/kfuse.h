@@ -270,6 +270,249 @@ KFUSE_C_API kfuse_status kfuse_call(const kfuse_engine* engine, const kfuse_exte
                                     const kfuse_external_output* outputs, size_t output_count,
                                     kfuse_tensor** results);
 
+/* ---- Records of launches ----
+ *
+ * From here to the ops, a figure that is absent is NaN if it is a double, and -1 if an integer. A
+ * list comes through a function of yours, one item to a call, with no lock held. The item and its
+ * strings last until that returns, and its `struct_size` is the library's. */
+
+typedef struct kfuse_throughput {
+  double gb_per_second;
+  double bandwidth_share;
+  double estimated_gflop_per_second;
+  double estimated_compute_share;
+} kfuse_throughput;
+
+typedef int32_t kfuse_record_kind;
+enum { KFUSE_RECORD_KERNEL, KFUSE_RECORD_EXTERNAL, KFUSE_RECORD_COMPILATION };
+
+typedef struct kfuse_launch_record {
+  size_t struct_size;
+  kfuse_record_kind kind;
+  const char* name;
+  uint64_t kernel_id;
+  const char* device;
+  int64_t track;
+  double start_seconds;
+  double seconds;
+  int64_t elements;
+  int64_t bytes;
+  int64_t estimated_flops;
+  kfuse_throughput throughput;
+  int64_t grid;
+  int64_t block;
+  int64_t shared_bytes;
+  int64_t registers;
+  double estimated_occupancy;
+  int64_t threads;
+  int64_t vector_width;
+} kfuse_launch_record;
+
+/* A kernel on "cpu" with every figure absent that can be. Start from it, since 0 is a figure. */
+KFUSE_C_API kfuse_status kfuse_launch_record_default(kfuse_launch_record* record);
+KFUSE_C_API kfuse_status kfuse_engine_submit(const kfuse_engine* engine,
+                                             const kfuse_launch_record* record);
+KFUSE_C_API kfuse_status kfuse_engine_peak(const kfuse_engine* engine, kfuse_device device,
+                                           double* gb_per_second, double* gflop_per_second);
+KFUSE_C_API kfuse_status kfuse_engine_set_peak(const kfuse_engine* engine, const char* device,
+                                               double gb_per_second, double gflop_per_second);
+
+/* ---- Profiler and timer ---- */
+
+typedef struct kfuse_profiler kfuse_profiler;
+typedef struct kfuse_timer kfuse_timer;
+
+typedef struct kfuse_kernel_profile {
+  size_t struct_size;
+  kfuse_record_kind kind;
+  const char* name;
+  uint64_t kernel_id;
+  const char* device;
+  int64_t launches;
+  double total_seconds;
+  double mean_seconds;
+  double min_seconds;
+  double max_seconds;
+  int64_t total_bytes;
+  kfuse_throughput throughput;
+} kfuse_kernel_profile;
+
+typedef struct kfuse_device_profile {
+  size_t struct_size;
+  const char* device;
+  double busy_seconds;
+  double utilization;
+  kfuse_throughput throughput;
+  double peak_gb_per_second;
+  double peak_gflop_per_second;
+} kfuse_device_profile;
+
+typedef struct kfuse_profile_totals {
+  size_t struct_size;
+  double wall_seconds;
+  int64_t launches;
+  double kernel_seconds;
+  int64_t external_calls;
+  double external_seconds;
+  int64_t compilations;
+  double compile_seconds;
+  int64_t bytes;
+  double last_kernel_seconds;
+  int64_t dropped_records;
+  int64_t untimed_launches;
+} kfuse_profile_totals;
+
+#define KFUSE_DEFAULT_MAX_RECORDS 100000
+/* It is not started. It may outlive the engine's handle, and stops when it is freed. */
+KFUSE_C_API kfuse_status kfuse_profiler_create(const kfuse_engine* engine, int64_t max_records,
+                                               kfuse_profiler** profiler);
+KFUSE_C_API void kfuse_profiler_free(kfuse_profiler* profiler);
+KFUSE_C_API kfuse_status kfuse_profiler_add_engine(const kfuse_profiler* profiler,
+                                                   const kfuse_engine* engine);
+KFUSE_C_API kfuse_status kfuse_profiler_start(const kfuse_profiler* profiler);
+KFUSE_C_API kfuse_status kfuse_profiler_stop(const kfuse_profiler* profiler);
+KFUSE_C_API kfuse_status kfuse_profiler_is_running(const kfuse_profiler* profiler, bool* running);
+KFUSE_C_API kfuse_status kfuse_profiler_clear(const kfuse_profiler* profiler);
+KFUSE_C_API kfuse_status kfuse_profiler_records(const kfuse_profiler* profiler,
+                                                void (*visit)(void* user,
+                                                              const kfuse_launch_record* record),
+                                                void* user);
+KFUSE_C_API kfuse_status kfuse_profiler_kernels(const kfuse_profiler* profiler,
+                                                void (*visit)(void* user,
+                                                              const kfuse_kernel_profile* kernel),
+                                                void* user);
+KFUSE_C_API kfuse_status kfuse_profiler_devices(const kfuse_profiler* profiler,
+                                                void (*visit)(void* user,
+                                                              const kfuse_device_profile* device),
+                                                void* user);
+KFUSE_C_API kfuse_status kfuse_profiler_totals(const kfuse_profiler* profiler,
+                                               kfuse_profile_totals* totals);
+/* Free the text with kfuse_string_free. */
+KFUSE_C_API kfuse_status kfuse_profiler_summary(const kfuse_profiler* profiler, char** text);
+KFUSE_C_API kfuse_status kfuse_profiler_save_trace(const kfuse_profiler* profiler,
+                                                   const char* path);
+
+/* A null context means the one that this thread records into. */
+KFUSE_C_API kfuse_status kfuse_timer_create(const kfuse_engine* engine,
+                                            const kfuse_context* context, kfuse_timer** timer);
+KFUSE_C_API void kfuse_timer_free(kfuse_timer* timer);
+KFUSE_C_API kfuse_status kfuse_timer_start(kfuse_timer* timer);
+KFUSE_C_API kfuse_status kfuse_timer_stop(kfuse_timer* timer);
+KFUSE_C_API kfuse_status kfuse_timer_is_ready(const kfuse_timer* timer, bool* ready);
+KFUSE_C_API kfuse_status kfuse_timer_seconds(kfuse_timer* timer, double* seconds);
+
+/* ---- Monitor ---- */
+
+typedef struct kfuse_monitor kfuse_monitor;
+
+typedef struct kfuse_monitor_options {
+  size_t struct_size;
+  int64_t window_samples;
+  int64_t min_samples;
+  double trend_change;
+  double degradation_ratio;
+  double critical_ratio;
+  double slowdown_ratio;
+  double min_bandwidth_share;
+  double min_occupancy;
+  double short_launch_seconds;
+  double max_variation;
+  double quiet_seconds;
+} kfuse_monitor_options;
+
+typedef int32_t kfuse_trend;
+enum { KFUSE_TREND_INSUFFICIENT, KFUSE_TREND_STABLE, KFUSE_TREND_IMPROVING, KFUSE_TREND_DEGRADING };
+
+typedef struct kfuse_kernel_window {
+  size_t struct_size;
+  const char* name;
+  uint64_t kernel_id;
+  const char* device;
+  int64_t size_class;
+  int64_t count;
+  kfuse_trend trend;
+  double mean_seconds;
+  double min_seconds;
+  double max_seconds;
+  double stddev_seconds;
+  double estimated_occupancy;
+  kfuse_throughput throughput;
+} kfuse_kernel_window;
+
+typedef int32_t kfuse_alert_type;
+enum {
+  KFUSE_ALERT_DEGRADATION,
+  KFUSE_ALERT_LOW_BANDWIDTH,
+  KFUSE_ALERT_LOW_OCCUPANCY,
+  KFUSE_ALERT_HIGH_VARIATION,
+  KFUSE_ALERT_UNEXPECTED_SLOWDOWN,
+  KFUSE_ALERT_CALLBACK_FAILED
+};
+
+typedef int32_t kfuse_severity;
+enum { KFUSE_SEVERITY_INFO, KFUSE_SEVERITY_WARNING, KFUSE_SEVERITY_CRITICAL };
+
+typedef struct kfuse_alert {
+  size_t struct_size;
+  kfuse_alert_type type;
+  kfuse_severity severity;
+  const char* name;
+  uint64_t kernel_id;
+  const char* device;
+  int64_t elements;
+  const char* message;
+  double time_seconds;
+} kfuse_alert;
+
+typedef struct kfuse_live_metrics {
+  size_t struct_size;
+  int64_t operations;
+  double busy_seconds;
+  double operations_per_second;
+  double utilization;
+  double gb_per_second;
+  double estimated_gflop_per_second;
+  int64_t dropped_alerts;
+  int64_t untimed_launches;
+} kfuse_live_metrics;
+
+typedef void (*kfuse_alert_function)(void* user, const kfuse_alert* alert);
+
+KFUSE_C_API kfuse_status kfuse_monitor_options_default(kfuse_monitor_options* options);
+/* The options may be null. It is not started, and stops when it is freed. */
+KFUSE_C_API kfuse_status kfuse_monitor_create(const kfuse_engine* engine,
+                                              const kfuse_monitor_options* options,
+                                              kfuse_monitor** monitor);
+KFUSE_C_API void kfuse_monitor_free(kfuse_monitor* monitor);
+KFUSE_C_API kfuse_status kfuse_monitor_add_engine(const kfuse_monitor* monitor,
+                                                  const kfuse_engine* engine);
+KFUSE_C_API kfuse_status kfuse_monitor_start(const kfuse_monitor* monitor);
+KFUSE_C_API kfuse_status kfuse_monitor_stop(const kfuse_monitor* monitor);
+KFUSE_C_API kfuse_status kfuse_monitor_is_running(const kfuse_monitor* monitor, bool* running);
+KFUSE_C_API kfuse_status kfuse_monitor_clear(const kfuse_monitor* monitor);
+KFUSE_C_API kfuse_status kfuse_monitor_get_options(const kfuse_monitor* monitor,
+                                                   kfuse_monitor_options* options);
+KFUSE_C_API kfuse_status kfuse_monitor_set_options(const kfuse_monitor* monitor,
+                                                   const kfuse_monitor_options* options);
+/* Either function may be null. `release` is called once, when the callback can be called no more
+ * and no call of it is in progress, even if this fails. */
+KFUSE_C_API kfuse_status kfuse_monitor_on_alert(const kfuse_monitor* monitor,
+                                                kfuse_alert_function callback,
+                                                void (*release)(void* user), void* user);
+KFUSE_C_API kfuse_status kfuse_monitor_take_alerts(const kfuse_monitor* monitor,
+                                                   kfuse_alert_function visit, void* user);
+KFUSE_C_API kfuse_status kfuse_monitor_windows(const kfuse_monitor* monitor,
+                                               void (*visit)(void* user,
+                                                             const kfuse_kernel_window* window),
+                                               void* user);
+KFUSE_C_API kfuse_status kfuse_monitor_metrics(const kfuse_monitor* monitor,
+                                               kfuse_live_metrics* metrics);
+KFUSE_C_API kfuse_status kfuse_monitor_predicted_seconds(const kfuse_monitor* monitor,
+                                                         const char* name, const char* device,
+                                                         int64_t elements, uint64_t kernel_id,
+                                                         double* seconds);
+KFUSE_C_API kfuse_status kfuse_monitor_to_json(const kfuse_monitor* monitor, char** json);
+
 /* ---- Ops ---- */
 
 KFUSE_C_API kfuse_status kfuse_negative(const kfuse_tensor* x, kfuse_tensor** out);

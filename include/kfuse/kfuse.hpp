@@ -10,8 +10,11 @@
 #include <kfuse/engine.hpp>
 #include <kfuse/error.hpp>
 #include <kfuse/host.hpp>
+#include <kfuse/launch_record.hpp>
+#include <kfuse/monitor.hpp>
 #include <kfuse/occupancy.hpp>
 #include <kfuse/ops.hpp>
+#include <kfuse/profiler.hpp>
 #include <kfuse/program.hpp>
 #include <kfuse/scalar.hpp>
 #include <kfuse/shape.hpp>

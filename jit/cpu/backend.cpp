@@ -1,6 +1,7 @@
 #include "jit/cpu/backend.hpp"
 
 #include "jit/cpu/launch.hpp"
+#include "jit/cpu/peak.hpp"
 
 #include <cstring>
 
@@ -46,7 +47,8 @@ class CpuBackend final : public Backend {
   CpuBackend(const EngineOptions& options, Target target)
       : compiler_(std::move(target)),
         memory_(options.allocator, options.pool_max_bytes),
-        threads_(options.threads, options.parallel_for) {}
+        threads_(options.threads, options.parallel_for),
+        allocator_(options.allocator) {}
 
   std::unique_ptr<Queue> make_queue() override {
     return std::make_unique<CpuQueue>(compiler_, memory_, threads_);
@@ -61,11 +63,16 @@ class CpuBackend final : public Backend {
   }
   [[nodiscard]] std::size_t pool_bytes() const override { return memory_.idle_bytes(); }
   void trim() override { memory_.trim(); }
+  DevicePeak measure_peak() override {
+    Memory unpooled(allocator_, 0);
+    return cpu::measure_peak(compiler_.target().isa, unpooled, threads_);
+  }
 
  private:
   Compiler compiler_;
   Memory memory_;
   Threads threads_;
+  Allocator allocator_;
 };
 
 }  // namespace

@@ -28,6 +28,7 @@ class Compiler {
   explicit Compiler(Target target);
   ~Compiler();
 
+  [[nodiscard]] const Target& target() const { return target_; }
   Object compile(const ir::Kernel& kernel, const Schedule& schedule, Listings* listings);
 
  private:

@@ -69,6 +69,11 @@ void CpuLaunch::load(std::shared_ptr<const Code> code) {
   frames_.resize(frame_words_ * static_cast<std::size_t>(workers_));
 }
 
+void CpuLaunch::report_shape(LaunchRecord& record) const {
+  record.threads = workers_;
+  record.vector_width = compiler_.target().lanes;
+}
+
 void CpuLaunch::clear() noexcept {
   code_.reset();
   scratch_.reset();

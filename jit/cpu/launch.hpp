@@ -19,6 +19,7 @@ class CpuLaunch final : public Launch {
   void append_key(std::string& key) const override;
   [[nodiscard]] std::shared_ptr<const Code> compile(Listings* listings) const override;
   void load(std::shared_ptr<const Code> code) override;
+  void report_shape(LaunchRecord& record) const override;
   void run(ir::IndexFault& fault) override;
   void clear() noexcept override;
 

@@ -1,6 +1,7 @@
 #include "jit/cuda/backend.hpp"
 
 #include "jit/cuda/launch.hpp"
+#include "jit/cuda/measure.hpp"
 
 #include <fmt/ranges.h>
 
@@ -20,6 +21,7 @@ class CudaBackend final : public Backend {
     device_.memory.trim();
     device_.collect();
   }
+  DevicePeak measure_peak() override { return cuda::measure_peak(device_); }
 
  private:
   DeviceState device_;

@@ -7,6 +7,15 @@ namespace {
 
 constexpr std::size_t max_parameter_bytes = 32764;
 
+struct LoadedKernel final : Code {
+  LoadedKernel(DeviceState& device, const kfuse::cuda::CompiledKernel& compiled)
+      : module(device, compiled), resources(compiled.resources) {}
+  [[nodiscard]] std::size_t bytes() const override { return module.bytes(); }
+
+  Module module;
+  kfuse::cuda::KernelResources resources;
+};
+
 }  // namespace
 
 void CudaLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) {
@@ -36,11 +45,13 @@ std::shared_ptr<const Code> CudaLaunch::compile(Listings* listings) const {
       compile_kernel(*kernel_, schedule_, queue_.device.target);
   if (listings != nullptr)
     listings->insert(listings->end(), {{"cu", compiled.source}, {"ptx", compiled.ptx}});
-  return std::make_shared<const Module>(queue_.device, compiled);
+  return std::make_shared<const LoadedKernel>(queue_.device, compiled);
 }
 
 void CudaLaunch::load(std::shared_ptr<const Code> code) {
-  module_ = std::static_pointer_cast<const Module>(std::move(code));
+  const auto& loaded = static_cast<const LoadedKernel&>(*code);
+  module_ = {std::move(code), &loaded.module};
+  resources_ = &loaded.resources;
   choices_[0] = module_->choose(geometry_, 0);
   if (kernel_->has_checks)
     words_[word::fault] = reinterpret_cast<std::intptr_t>(queue_.fault_address());

@@ -12,6 +12,7 @@ class CudaLaunch final : public Launch {
   void append_key(std::string& key) const override;
   [[nodiscard]] std::shared_ptr<const Code> compile(Listings* listings) const override;
   void load(std::shared_ptr<const Code> code) override;
+  void report_shape(LaunchRecord& record) const override;
   void run(ir::IndexFault& fault) override;
   void clear() noexcept override;
 
@@ -29,7 +30,8 @@ class CudaLaunch final : public Launch {
   Geometry geometry_;
 
   std::shared_ptr<const Module> module_;
-  std::shared_ptr<Buffer> partials_;  // Only for a split.
+  const kfuse::cuda::KernelResources* resources_ = nullptr;  // Lives as long as the module.
+  std::shared_ptr<Buffer> partials_;                         // Only for a split.
   std::vector<std::int64_t> words_;
   std::size_t phases_ = 1;
   std::array<BlockSearch::Choice, 2> choices_;  // For even phases and for odd ones.

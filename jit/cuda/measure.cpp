@@ -1,4 +1,5 @@
-// Measures a launch on its device: achieved occupancy, time, and share of the bandwidth.
+// Measures a launch on its device: achieved occupancy, time, and share of the bandwidth. And
+// measures the device itself.
 
 #include "jit/cuda/measure.hpp"
 
@@ -41,7 +42,60 @@ double copy_bytes_per_second(CudaQueue& queue) {
   return device.copy_bytes_per_second = static_cast<double>(2 * bytes) / seconds;
 }
 
+// Eight sums that do not wait for each other. They are stored, so that they cannot be left out.
+constexpr const char* multiply_add_source = R"(
+struct Parameters { float* out; long long rounds; };
+extern "C" __global__ void kfuse_kernel(const Parameters a) {
+  const float x = threadIdx.x * 1e-4f;
+  float s0 = x, s1 = x + 1, s2 = x + 2, s3 = x + 3, s4 = x + 4, s5 = x + 5, s6 = x + 6, s7 = x + 7;
+#pragma unroll 32
+  for (int round = 0; round < int(a.rounds); ++round) {
+    s0 = fma(s0, x, 1.0f); s1 = fma(s1, x, 1.0f); s2 = fma(s2, x, 1.0f); s3 = fma(s3, x, 1.0f);
+    s4 = fma(s4, x, 1.0f); s5 = fma(s5, x, 1.0f); s6 = fma(s6, x, 1.0f); s7 = fma(s7, x, 1.0f);
+  }
+  a.out[blockIdx.x * blockDim.x + threadIdx.x] = s0 + s1 + s2 + s3 + s4 + s5 + s6 + s7;
+}
+)";
+
+double flops_per_second(CudaQueue& queue) {
+  constexpr int flops_per_round = 16;
+  constexpr double long_enough_seconds = 1e-3;
+  const Target& target = queue.device.target;
+  const Module module(queue.device,
+                      target.nvrtc.compile(multiply_add_source, target.device.architecture));
+  const int threads = target.device.sm_count * target.device.max_threads_per_sm;
+  const BlockSearch::Choice choice{small_block, threads / small_block};
+  const std::shared_ptr<Buffer> out = queue.allocate(sizeof(float) * std::size_t(threads));
+  for (std::int64_t rounds = 8;; rounds *= 4) {
+    std::vector<std::int64_t> words = {reinterpret_cast<std::intptr_t>(out->data), rounds};
+    const double seconds =
+        seconds_for(queue, [&] { module.launch(choice, queue.stream(), words); });
+    if (seconds >= long_enough_seconds || rounds > (1 << 20))
+      return static_cast<double>(choice.grid * choice.block * rounds * flops_per_round) / seconds;
+  }
+}
+
 }  // namespace
+
+DevicePeak measure_peak(DeviceState& device) {
+  const Gpu::Current current(device.gpu);
+  CudaQueue queue(device);
+  // The arithmetic comes first, since it brings the clocks up.
+  const double flops = flops_per_second(queue);
+  return {copy_bytes_per_second(queue) / 1e9, flops / 1e9};
+}
+
+void CudaLaunch::report_shape(LaunchRecord& record) const {
+  const kfuse::cuda::DeviceProperties& device = queue_.device.target.device;
+  const auto [block, grid] = choices_[0];
+  const Residency resident = residency(device, *resources_, block);
+  const double room = static_cast<double>(resident.blocks) * device.sm_count;
+  record.grid = grid;
+  record.block = block;
+  record.shared_bytes = resources_->shared_bytes;
+  record.registers = resources_->registers;
+  record.estimated_occupancy = resident.occupancy * std::min(1.0, static_cast<double>(grid) / room);
+}
 
 void Residence::add_launch(std::vector<WarpSpan> spans) {
   std::ranges::sort(spans, {}, [](const WarpSpan& span) { return std::pair(span.sm, span.start); });

@@ -1,9 +1,16 @@
 #pragma once
 
+#include <kfuse/launch_record.hpp>
+
 #include <cstdint>
 #include <vector>
 
 namespace kfuse::jit::cuda {
+
+struct DeviceState;
+
+/// On the default stream, which it waits for.
+DevicePeak measure_peak(DeviceState& device);
 
 /// What a warp of an instrumented kernel records. Only the clocks of one SM can be compared.
 struct WarpSpan {

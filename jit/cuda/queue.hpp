@@ -2,6 +2,7 @@
 
 #include "jit/cuda/memory.hpp"
 #include "jit/cuda/target.hpp"
+#include "jit/cuda/timing.hpp"
 
 #include <atomic>
 #include <mutex>
@@ -25,6 +26,7 @@ struct DeviceState {
   Retirement own_clean_ups{gpu, streams};
   Retirement releases{gpu, streams};  ///< The host's callbacks, which an eviction must not run.
   Memory memory;
+  Timing timing{gpu};
   std::atomic<double> copy_bytes_per_second = 0;  ///< 0 until it has been measured.
 };
 
@@ -42,6 +44,9 @@ class CudaQueue final : public Queue {
   void copy_to_host(void* destination, const std::byte* source, std::size_t bytes) override;
   std::unique_ptr<Launch> make_launch() override;
   void call_with_stream(const std::function<void(void*)>& function) override;
+  std::shared_ptr<Stopwatch> start_stopwatch(const Clock& clock) override {
+    return device.timing.start(stream(), clock);
+  }
 
   [[nodiscard]] bool is_asynchronous() const override { return true; }
   void will_read(Buffer& buffer) override;
