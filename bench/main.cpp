@@ -1,5 +1,6 @@
 // Times each workload fused, unfused, and against a threaded memcpy of as many bytes as it must
 // move. The machine's speed drifts, so the three take turns, and the figures are medians.
+// The "overhead" set times each with and without the profiler and the monitor, in turns too.
 
 #include "bench/method.hpp"
 
@@ -89,10 +90,42 @@ void run(benchmark::State& state, const Workload& workload, Size size) {
   state.counters["vs_copy"] = median(fused_us) / median(copy_us);
 }
 
-void add(const std::string& set, const std::vector<Workload>& workloads, Size size) {
+void run_overhead(benchmark::State& state, const Workload& workload, Size size) {
+  const Engine engine(FusionConfig{}.with_max_fusion_ops(workload.max_fusion_ops));
+  const std::int64_t rows = std::max<std::int64_t>(size.elements / workload.columns, 1);
+  const Tensors inputs = make_inputs(engine, workload, rows, workload.columns);
+  const auto call = [&] { engine.eval(workload.record(inputs)); };
+  const Profiler profiler(engine);
+  const Monitor monitor(engine);
+  std::ignore = engine.peak(Device::cpu());
+  // Turns are short, so that a pair sees the same machine, but each has its share of the monitor's
+  // work, which it does at every fifth launch.
+  const int calls = size.elements < cache.elements ? 200 : 9;
+  const auto time_on = [&] {
+    const Profiler::Scope profiling(profiler);
+    const Monitor::Scope monitoring(monitor);
+    return time_warm(calls, call);
+  };
+  std::vector<double> off_us;
+  std::vector<double> added_us;
+  for ([[maybe_unused]] auto turn : state) {
+    for (int pair = 0; pair < 40; ++pair) {
+      const double on_first = pair % 2 == 0 ? time_on() : 0;
+      off_us.push_back(time_warm(calls, call));
+      added_us.push_back((pair % 2 == 0 ? on_first : time_on()) - off_us.back());
+    }
+    state.SetIterationTime(median(off_us) * 1e-6);
+  }
+  state.counters["off_us"] = median(off_us);
+  state.counters["added_us"] = median(added_us);
+  state.counters["added_pct"] = 100 * median(added_us) / median(off_us);
+}
+
+void add(const std::string& set, const std::vector<Workload>& workloads, Size size,
+         decltype(&run) method = run) {
   for (const Workload& workload : workloads) {
     const std::string name = set + "/" + size.name + "/" + workload.name;
-    benchmark::RegisterBenchmark(name.c_str(), run, workload, size)
+    benchmark::RegisterBenchmark(name.c_str(), method, workload, size)
         ->UseManualTime()
         ->Iterations(11)
         ->Unit(benchmark::kMicrosecond);
@@ -106,6 +139,7 @@ int main(int argc, char** argv) {
   using namespace kfuse::bench;
   for (const Size size : {tiny, cache, dram}) add("core", core_workloads(), size);
   for (const Size size : {cache, dram}) add("wider", wider_workloads(), size);
+  for (const Size size : {tiny, cache}) add("overhead", core_workloads(), size, run_overhead);
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   benchmark::RunSpecifiedBenchmarks();

@@ -20,6 +20,7 @@ def main(program: str, folder: str, text: str) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "logits")
         options = ["--new-tokens", str(NEW_TOKENS), "--logits", str(path)]
+        options += ["--trace", str(Path(scratch, "trace.json"))]
         command = [program, folder, *map(str, prompt), *options]
         output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
         logits = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.float32)

@@ -13,12 +13,13 @@ namespace gpt2 {
 namespace {
 
 constexpr const char* usage =
-    "usage: kfuse_gpt2 FOLDER TOKEN_ID... [--new-tokens N] [--logits FILE]\n"
+    "usage: kfuse_gpt2 FOLDER TOKEN_ID... [--new-tokens N] [--logits FILE] [--trace FILE]\n"
     "\n"
-    "Continues the tokens greedily, with fusion on and off.\n"
+    "Continues the tokens greedily, with fusion on and off, and prints a profile.\n"
     "  FOLDER          has config.json, vocab.json and model.safetensors of a GPT-2 model\n"
     "  --new-tokens N  how many to generate (default 20)\n"
-    "  --logits FILE   also write the logits at each given token, as raw float32\n";
+    "  --logits FILE   also write the logits at each given token, as raw float32\n"
+    "  --trace FILE    where the profile's trace goes, for Perfetto (default gpt2-trace.json)\n";
 
 using Tokens = std::vector<std::int64_t>;
 using Milliseconds = std::chrono::duration<double, std::milli>;
@@ -28,6 +29,7 @@ struct Options {
   Tokens prompt;
   std::int64_t new_tokens = 20;
   std::filesystem::path logits;
+  std::string trace = "gpt2-trace.json";
 };
 
 std::int64_t parse_number(const std::string& text, const char* what) {
@@ -43,12 +45,14 @@ Options parse_options(std::span<char*> args) {
   Options options;
   for (std::size_t i = 0; i < args.size(); ++i) {
     std::string arg = args[i];
-    const bool takes_value = arg == "--new-tokens" || arg == "--logits";
+    const bool takes_value = arg == "--new-tokens" || arg == "--logits" || arg == "--trace";
     if (takes_value && ++i == args.size()) throw std::invalid_argument(arg + " needs a value");
     if (arg == "--new-tokens") {
       options.new_tokens = parse_number(args[i], "a number of tokens");
     } else if (arg == "--logits") {
       options.logits = args[i];
+    } else if (arg == "--trace") {
+      options.trace = args[i];
     } else if (options.folder.empty()) {
       options.folder = arg;
     } else {
@@ -108,6 +112,17 @@ void write_logits(Model& model, const Options& options) {
   if (!file.flush()) bad_file(options.logits, "cannot be written");
 }
 
+void profile(Model& model, const Options& options) {
+  const kfuse::Profiler profiler(engine());
+  {
+    const kfuse::Profiler::Scope scope(profiler);
+    generate(model, options, true);
+  }
+  fmt::print("\nA profile of one more run, with fusion on:\n\n{}", profiler.summary());
+  profiler.save_trace(options.trace);
+  fmt::print("Its trace is in {}. Open it at https://ui.perfetto.dev\n", options.trace);
+}
+
 void run(const Options& options) {
   Model model(options.folder);
   const Vocabulary vocabulary(options.folder / "vocab.json");
@@ -135,6 +150,7 @@ void run(const Options& options) {
     fmt::print("with fusion off, the tokens were: {}\n", fmt::join(first[1].tokens, " "));
   engine().set_config({});
   if (!options.logits.empty()) write_logits(model, options);
+  profile(model, options);
 }
 
 }  // namespace

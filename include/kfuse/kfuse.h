@@ -413,6 +413,7 @@ typedef struct kfuse_monitor_options {
   double degradation_ratio;
   double critical_ratio;
   double slowdown_ratio;
+  double sustain_seconds;
   double min_bandwidth_share;
   double min_occupancy;
   double short_launch_seconds;

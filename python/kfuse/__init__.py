@@ -1,6 +1,6 @@
 """Lazy tensor ops that are fused into compiled kernels, with the array API standard's names."""
 
-from kfuse import _core, cuda
+from kfuse import _core, cuda, profiling
 from kfuse._arrays import asarray, from_dlpack, settle
 from kfuse._core import (
     Context,
@@ -108,6 +108,7 @@ from kfuse._external import call
 from kfuse._plan import Plan
 from kfuse._program import Program
 from kfuse._sources import arange, full, ones, zeros
+from kfuse.profiling import monitor, profile
 
 __version__ = _core.version
 
@@ -131,11 +132,11 @@ __all__ = [
     "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "gelu", "greater",
     "greater_equal", "int32", "int64", "isfinite", "isinf", "isnan", "layer_norm", "less",
     "less_equal", "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "max", "maximum", "mean", "min", "minimum", "multiply", "negative", "not_equal",
-    "ones", "permute_dims", "pow", "prod", "reciprocal", "relu", "remainder", "reset_stats",
-    "reshape", "rms_norm", "round", "rsqrt", "settle", "sigmoid", "sign", "silu", "sin",
-    "slice_update", "softmax", "softplus", "sqrt", "square", "squeeze", "stats", "subtract", "sum",
-    "synchronize", "take", "take_along_axis", "tanh", "trim", "trunc", "uint8", "var", "where",
-    "zeros",
+    "logical_xor", "max", "maximum", "mean", "min", "minimum", "monitor", "multiply", "negative",
+    "not_equal", "ones", "permute_dims", "pow", "prod", "profile", "profiling", "reciprocal",
+    "relu", "remainder", "reset_stats", "reshape", "rms_norm", "round", "rsqrt", "settle",
+    "sigmoid", "sign", "silu", "sin", "slice_update", "softmax", "softplus", "sqrt", "square",
+    "squeeze", "stats", "subtract", "sum", "synchronize", "take", "take_along_axis", "tanh", "trim",
+    "trunc", "uint8", "var", "where", "zeros",
 ]
 # fmt: on

@@ -3,15 +3,18 @@
 import functools
 import operator
 import threading
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from kfuse._core import Engine, FusionConfig, FusionStatsSnapshot, Tensor
+from kfuse._core import Engine, FusionConfig, FusionStatsSnapshot, Monitor, Profiler, Tensor
 from kfuse._error import Error
 from kfuse._plan import Plan
 
 _lock = threading.RLock()
 _engines: dict[str, Engine] = {}  # The default one, and that of torch.compile.
+_followers: weakref.WeakSet[Profiler | Monitor] = weakref.WeakSet()
+_Follower = TypeVar("_Follower", Profiler, Monitor)
 
 
 def named_engine(name: str, make: Callable[[], Engine]) -> Engine:
@@ -19,7 +22,10 @@ def named_engine(name: str, make: Callable[[], Engine]) -> Engine:
     if name not in _engines:
         with _lock:
             if name not in _engines:
-                _engines[name] = make()
+                engine = make()
+                for follower in _followers:
+                    follower.add_engine(engine)
+                _engines[name] = engine
     return _engines[name]
 
 
@@ -32,6 +38,15 @@ def _all_engines() -> list[Engine]:
     default_engine()
     with _lock:
         return list(_engines.values())
+
+
+def follow_all(follower: _Follower) -> _Follower:
+    """Adds the named engines to a profiler or a monitor, and any that is made later."""
+    with _lock:
+        for engine in _all_engines():
+            follower.add_engine(engine)
+        _followers.add(follower)
+    return follower
 
 
 def configure(config: FusionConfig) -> None:

@@ -25,6 +25,7 @@ void bind_engine(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_cuda(nb::module_& module);
+void bind_profiling(nb::module_& module);
 
 inline bool accepts_anything(PyObject* /*object*/) { return true; }
 
@@ -81,5 +82,21 @@ auto unlocked(const auto& function, Args&&... args) {
 }
 
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+#define KFUSE_RW(Type, field) def_rw(#field, &Type::field)
+#define KFUSE_RO(Type, field) def_ro(#field, &Type::field)
+
+/// Letting go of a context can wait for another thread, which may want the GIL.
+struct HeldContext {
+  explicit HeldContext(Context context) : value(std::make_unique<Context>(std::move(context))) {}
+  HeldContext(HeldContext&&) = default;
+  HeldContext& operator=(HeldContext&&) = delete;
+  ~HeldContext() {
+    if (value && value->stream() != nullptr && PyGILState_Check() != 0)
+      unlocked([this] { value.reset(); });
+  }
+
+  std::unique_ptr<Context> value;
+};
 
 }  // namespace kfuse::python

@@ -18,9 +18,6 @@ nb::class_<T> bind_struct(nb::module_& module, const char* name, const char* doc
       });
 }
 
-#define KFUSE_RW(Type, field) def_rw(#field, &Type::field)
-#define KFUSE_RO(Type, field) def_ro(#field, &Type::field)
-
 void bind_occupancy(nb::module_& m) {
   using D = DeviceProperties;
   bind_struct<D>(m, "DeviceProperties", "What a GPU has to share out among blocks.")

@@ -184,19 +184,6 @@ Tensors call(const Engine& engine, const std::string& name,
                   outs);
 }
 
-/// Letting go of a context can wait for another thread, which may want the GIL.
-struct HeldContext {
-  explicit HeldContext(Context context) : value(std::make_unique<Context>(std::move(context))) {}
-  HeldContext(HeldContext&&) = default;
-  HeldContext& operator=(HeldContext&&) = delete;
-  ~HeldContext() {
-    if (value && value->stream() != nullptr && PyGILState_Check() != 0)
-      unlocked([this] { value.reset(); });
-  }
-
-  std::unique_ptr<Context> value;
-};
-
 /// The scopes that this thread has entered, as a list that needs no destructor.
 struct Entered {
   Context::Scope scope;

@@ -206,4 +206,5 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_cuda(module);
   bind_engine(module);
   bind_ops(module);
+  bind_profiling(module);
 }

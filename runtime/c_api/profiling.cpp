@@ -172,6 +172,7 @@ To copy_options(const From& from) {
           .degradation_ratio = from.degradation_ratio,
           .critical_ratio = from.critical_ratio,
           .slowdown_ratio = from.slowdown_ratio,
+          .sustain_seconds = from.sustain_seconds,
           .min_bandwidth_share = from.min_bandwidth_share,
           .min_occupancy = from.min_occupancy,
           .short_launch_seconds = from.short_launch_seconds,

@@ -78,6 +78,7 @@ Json json_of(const MonitorOptions& options) {
   KFUSE_PUT(json, options, degradation_ratio);
   KFUSE_PUT(json, options, critical_ratio);
   KFUSE_PUT(json, options, slowdown_ratio);
+  KFUSE_PUT(json, options, sustain_seconds);
   KFUSE_PUT(json, options, min_bandwidth_share);
   KFUSE_PUT(json, options, min_occupancy);
   KFUSE_PUT(json, options, short_launch_seconds);

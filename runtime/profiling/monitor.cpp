@@ -28,6 +28,7 @@ void validate(const MonitorOptions& options) {
   require("degradation_ratio", options.degradation_ratio, 1.0, any);
   require("critical_ratio", options.critical_ratio, options.degradation_ratio, any);
   require("slowdown_ratio", options.slowdown_ratio, 1.0, any);
+  require("sustain_seconds", options.sustain_seconds, 0.0, any);
   require("min_bandwidth_share", options.min_bandwidth_share, 0.0, 1.0);
   require("min_occupancy", options.min_occupancy, 0.0, 1.0);
   require("short_launch_seconds", options.short_launch_seconds, 0.0, any);

@@ -17,6 +17,9 @@ constexpr std::int64_t checks_per_block = 10;
 constexpr std::size_t most_history = 32;
 // A median must pass this many times its usual drift: under normal noise, 2.7 standard deviations.
 constexpr double drifts_of_noise = 4;
+// In 72 steady runs of 10,000 launches on a shared two-core AMD EPYC, the median of 50 passed 1.2
+// times the baseline in 44, but never for half a second, and never passed 2.1 times.
+constexpr double beyond_doubt = 1.25;
 // An interrupt takes this long, so less says nothing of the kernel.
 constexpr double least_slowdown_seconds = 20e-6;
 constexpr double clock_resolution_seconds = 1e-9;
@@ -96,7 +99,11 @@ Window::Verdict Window::add(const Sample& sample, const MonitorOptions& options)
   if (ends_block) {
     const Usual usual = usual_of(judging.recent);
     judge_variation(usual, judging);
-    if ((seen_ / block - 1) % history_stride_ == 0) remember(usual);
+    // A degradation must not become the baseline while it is waiting to ring.
+    const Bell& bell = bells_[static_cast<std::size_t>(AlertType::degradation)];
+    const bool waiting = (degraded_since_ && !bell.holding) ||
+                         (critical_since_ && bell.holding != Severity::critical);
+    if (!waiting && (seen_ / block - 1) % history_stride_ == 0) remember(usual);
   }
   return std::move(judging.verdict);
 }
@@ -148,12 +155,29 @@ void Window::judge_slowdown(const Usual& baseline, Judging& judging) {
 
 void Window::judge_degradation(const Usual& baseline, Judging& judging) {
   const MonitorOptions& options = judging.options;
-  const double ratio = median(values_of(judging.recent, [&](const Point& each) {
-    return baseline.ratio(each.seconds, each.weight);
-  }));
-  if (ratio < (1 + options.degradation_ratio) / 2) release(AlertType::degradation);
-  if (ratio <= std::max(options.degradation_ratio, 1 + drifts_of_noise * drift_)) return;
-  const Severity severity = ratio > options.critical_ratio ? Severity::critical : Severity::warning;
+  const double recovered = (1 + options.degradation_ratio) / 2;
+  // Most checks end here, with no median to find.
+  const auto quick = std::ranges::count_if(judging.recent, [&](const Point& each) {
+    return each.seconds < recovered * baseline.seconds;
+  });
+  const double ratio = 2 * quick >= std::ssize(judging.recent)
+                           ? 0
+                           : median(values_of(judging.recent, [&](const Point& each) {
+                               return baseline.ratio(each.seconds, each.weight);
+                             }));
+  if (ratio < recovered) release(AlertType::degradation);
+  const auto has_lasted = [&](std::optional<double>& since, double limit) {
+    if (ratio <= std::max(limit, 1 + drifts_of_noise * drift_)) {
+      since.reset();
+      return false;
+    }
+    since = since.value_or(judging.sample.start());
+    return judging.sample.end() - *since >= options.sustain_seconds ||
+           ratio > beyond_doubt * options.critical_ratio;
+  };
+  const bool critical = has_lasted(critical_since_, options.critical_ratio);
+  if (!has_lasted(degraded_since_, options.degradation_ratio)) return;
+  const Severity severity = critical ? Severity::critical : Severity::warning;
   if (!rings(AlertType::degradation, severity, judging)) return;
   judging.verdict.findings.push_back(
       {AlertType::degradation, severity,

@@ -84,6 +84,9 @@ class Window {
   std::int64_t history_stride_ = 1;
   std::optional<Usual> baseline_;
   double drift_ = 0;  // How far those medians typically lie from the baseline, as a share of it.
+  // Since when the recent median has been over each of the two limits.
+  std::optional<double> degraded_since_;
+  std::optional<double> critical_since_;
   double last_variation_ = 0;
   std::array<Bell, 5> bells_;
 };

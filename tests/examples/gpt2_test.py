@@ -127,7 +127,9 @@ class Gpt2Test(unittest.TestCase):
 
     def run_example(self, *args):
         command = [self.program, self.folder, *map(str, args)]
-        return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+        return subprocess.run(
+            command, cwd=self.folder, capture_output=True, encoding="utf-8", check=False
+        )
 
     def assert_refused(self, message, *args):
         result = self.run_example(*(args or (1, "--new-tokens", 1)))
@@ -141,7 +143,7 @@ class Gpt2Test(unittest.TestCase):
                 path = self.folder / "logits"
                 result = self.run_example(*PROMPT, "--new-tokens", 11, "--logits", path)
                 self.assertEqual(result.returncode, 0, result.stderr)
-                lines = result.stdout.splitlines()
+                lines = result.stdout.partition("\nA profile")[0].splitlines()
                 tokens = [int(word) for word in lines[0].split()[1:]]
                 expected = reference_logits(tokens[:-1])
                 greedy = [each.index(max(each)) for each in expected[len(PROMPT) - 1 :]]
@@ -155,6 +157,16 @@ class Gpt2Test(unittest.TestCase):
                 self.assertEqual(len(lines), 6, "fusion changed the tokens")
                 launches = {line.split()[0]: int(line.split()[1]) for line in lines[4:]}
                 self.assertLess(launches["on"], 0.6 * launches["off"])
+
+    def test_prints_a_profile_and_writes_its_trace(self):
+        for options, name in (((), "gpt2-trace.json"), (("--trace", "other.json"), "other.json")):
+            result = self.run_example(*PROMPT, "--new-tokens", 3, *options)
+            self.assertEqual(result.returncode, 0, result.stderr)
+            self.assertRegex(result.stdout, r"cpu +matmul \(external\)")
+            launches = int(result.stdout.splitlines()[4].split()[1])
+            events = json.loads((self.folder / name).read_text())["traceEvents"]
+            self.assertEqual(sum(event.get("cat") == "kernel" for event in events), launches)
+        self.assert_refused("cannot write", 1, "--new-tokens", 1, "--trace", "no/such/folder")
 
     def test_a_truncated_weights_file_is_refused(self):
         whole = safetensors(WEIGHTS)
@@ -193,5 +205,5 @@ class Gpt2Test(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    Gpt2Test.program = sys.argv.pop(1)
+    Gpt2Test.program = Path(sys.argv.pop(1)).resolve()
     unittest.main()

@@ -12,9 +12,9 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 
 
-def run(*command):
+def run(*command, cwd=None):
     result = subprocess.run(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
     )
     if result.returncode != 0:
         raise AssertionError(f"{command} gave {result.returncode}:\n{result.stdout}")
@@ -52,7 +52,7 @@ class InstallTest(unittest.TestCase):
         run("cmake", "-G", "Ninja", "-S", HERE, "-B", binaries, *definitions)
         run("cmake", "--build", binaries)
         for source in sources:
-            run(binaries / source.stem)
+            run(binaries / source.stem, cwd=self.folder)
 
     def test_the_c_example_builds_with_pkg_config(self):
         description = next(self.prefix.rglob("kfuse.pc"))

@@ -18,9 +18,11 @@ def need(module):
     return pytest.importorskip(module, reason=f"{module} is not installed: ./run frameworks")
 
 
-def run_python(code, *options):
+def run_python(code, *options, cwd=None):
     command = [sys.executable, *options, "-c", textwrap.dedent(code)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    result = subprocess.run(
+        command, cwd=cwd, capture_output=True, text=True, timeout=600, check=False
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result
 

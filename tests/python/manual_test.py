@@ -15,10 +15,10 @@ BLOCKS = {
 
 
 @pytest.mark.parametrize("name", BLOCKS)
-def test_block(name):
+def test_block(name, tmp_path):
     if "import torch" in BLOCKS[name]:
         need("torch")
-    run_python(BLOCKS[name])
+    run_python(BLOCKS[name], cwd=tmp_path)
 
 
 def test_the_version_is_the_librarys():

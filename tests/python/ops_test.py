@@ -147,7 +147,7 @@ def test_a_tensor_behaves_as_python_expects():
 
 
 def test_every_public_name_is_documented():
-    for module in (kf, kf.cuda):
+    for module in (kf, kf.cuda, kf.profiling):
         for name in module.__all__:
             item = getattr(module, name)
             doc = (type(item) if isinstance(item, kf.DType) else item).__doc__

@@ -1,6 +1,6 @@
 find_package(Boost 1.74 REQUIRED COMPONENTS context)
 
-add_library(kfuse_stand_in MODULE compiler.cpp devices_api.cpp grid.cpp machine.cpp memory.cpp streams_api.cpp)
+add_library(kfuse_stand_in MODULE compiler.cpp devices_api.cpp grid.cpp machine.cpp memory.cpp nvtx_tool.cpp streams_api.cpp)
 target_include_directories(kfuse_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(kfuse_stand_in SYSTEM PRIVATE ${KFUSE_CUDA_INCLUDE_DIR} ${KFUSE_NVRTC_INCLUDE_DIR})
 target_link_libraries(kfuse_stand_in PRIVATE Boost::context fmt::fmt ${KFUSE_NVRTC_LIBRARY} ${CMAKE_DL_LIBS})
