@@ -75,9 +75,18 @@ class Queue {
   /// it.
   [[nodiscard]] virtual std::shared_ptr<Buffer> borrow(std::byte* data,
                                                        const ir::Region& region) = 0;
-  /// Both copies have finished when they return.
-  virtual void copy_from_host(std::byte* destination, const void* source, std::size_t bytes) = 0;
-  virtual void copy_to_host(void* destination, const std::byte* source, std::size_t bytes) = 0;
+  /// From the CPU's memory, and to it. Both have finished when they return, and call no host code.
+  virtual void copy_in(std::byte* destination, const void* source, std::size_t bytes) = 0;
+  virtual void copy_out(void* destination, const std::byte* source, std::size_t bytes) = 0;
+  /// The same with a `wait`, which releases what the host lent, so not inside an evaluation.
+  void copy_from_host(std::byte* destination, const void* source, std::size_t bytes) {
+    copy_in(destination, source, bytes);
+    wait();
+  }
+  void copy_to_host(void* destination, const std::byte* source, std::size_t bytes) {
+    copy_out(destination, source, bytes);
+    wait();
+  }
   [[nodiscard]] virtual std::unique_ptr<Launch> make_launch() = 0;
   /// Calls the host's code, ready for it to queue work of its own on the stream that it is given.
   virtual void call_with_stream(const std::function<void(void* stream)>& function) {
@@ -109,6 +118,11 @@ class Queue {
 /// Says how a kernel would run, in lines for people. The first is its schedule.
 using Describe = std::function<std::vector<std::string>(const ir::Kernel&, const ir::Arguments&)>;
 
+struct MemoryFigures {
+  std::int64_t free_bytes = 0;
+  std::int64_t total_bytes = 0;
+};
+
 /// One device. Thread-safe. It must outlive all that it makes.
 class Backend {
  public:
@@ -118,6 +132,10 @@ class Backend {
   [[nodiscard]] virtual Describe describer() const = 0;
   [[nodiscard]] virtual std::size_t pool_bytes() const = 0;
   virtual void trim() = 0;
+  /// Of the whole device, whoever is using it.
+  [[nodiscard]] virtual MemoryFigures memory() const = 0;
+  [[nodiscard]] virtual std::optional<double> power_limit_watts() const { return std::nullopt; }
+  [[nodiscard]] virtual bool is_usable() const { return true; }
   /// Keeps the whole device busy for a while, and holds no lock that a launch needs.
   [[nodiscard]] virtual DevicePeak measure_peak() = 0;
 };

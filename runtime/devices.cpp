@@ -32,4 +32,8 @@ std::vector<std::pair<Device, jit::Backend*>> Devices::opened() const {
   return all;
 }
 
+int Devices::gpu_count() const {
+  return static_cast<int>(jit::cuda::list_devices(environment_.cuda_driver).size());
+}
+
 }  // namespace kfuse::runtime

@@ -21,6 +21,8 @@ class Devices {
   /// Throws, with the cause, if the device cannot be had.
   jit::Backend& open(Device device);
   [[nodiscard]] std::vector<std::pair<Device, jit::Backend*>> opened() const;
+  /// Throws, with the cause, if there is no driver.
+  [[nodiscard]] int gpu_count() const;
 
   const EngineOptions options;
 

@@ -6,6 +6,7 @@
 #include "runtime/context.hpp"
 #include "runtime/devices.hpp"
 #include "runtime/profiling/instruments.hpp"
+#include "runtime/selection/selector.hpp"
 
 #include <atomic>
 #include <memory>
@@ -39,6 +40,7 @@ class EngineState : public std::enable_shared_from_this<EngineState> {
   const Environment environment;
   Devices devices;
   profiling::Instruments instruments{devices, environment};
+  Selector selector{devices, instruments};
   cache::LruCache<fusion::Plan> plans;
   cache::LruCache<jit::Code> kernels;
   fusion::FusionStats stats;

@@ -66,7 +66,7 @@ class Evaluation {
     EngineState& engine = context_.engine;
     fusion::make_plan_key(graph(), config_, space_->key);
     plan_ = engine.plans.get_or_make(space_->key, [&] { return make_plan(); }).value;
-    Executor executor(context_, *space_, *plan_, observer);
+    Executor executor(context_, *space_, space_->slots, *plan_, observer);
     executor.run(remaining < 0 ? INT64_MAX : pending_ - remaining);
     if (space_->steps_done < plan_->steps.size()) return space_->fault;
     for (NodeId id = 0; id < graph().size(); ++id) {

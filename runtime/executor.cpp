@@ -93,6 +93,7 @@ Storage Executor::storage_of(NodeId id) const {
   const NodeId source = plan_.sources[id];
   Storage storage =
       graph_.structure[source].op == ir::Op::input ? node(source).storage : space_.values[source];
+  storage.placement.data = space_.addresses[source];  // During an Excursion it is elsewhere.
   // Chains of views are short, so finding each one's user from the top is cheap enough.
   for (NodeId base = source; base != id;) {
     NodeId view = id;
@@ -133,14 +134,14 @@ std::shared_ptr<const jit::Code> Executor::compile(const fusion::KernelPlan& ker
 }
 
 jit::Launch& Executor::prepare(const fusion::KernelPlan& kernel, std::size_t slot) {
-  if (slot == space_.slots.size()) space_.slots.push_back({queue_.make_launch(), {}});
-  auto& [launch, arguments] = space_.slots[slot];
+  if (slot == slots_.size()) slots_.push_back({queue_.make_launch(), {}});
+  auto& [launch, arguments] = slots_[slot];
   fusion::bind(kernel, graph_, space_.addresses, space_.sizes, arguments);
   launch->schedule(kernel.kernel, arguments);
   space_.key = kernel.key;
   launch->append_key(space_.key);
   auto found =
-      engine_.kernels.get_or_make(space_.key, [&] { return compile(kernel, space_.slots[slot]); });
+      engine_.kernels.get_or_make(space_.key, [&] { return compile(kernel, slots_[slot]); });
   engine_.stats.add(&Stats::cache_hits, found.hit ? 1 : 0);
   engine_.stats.add(&Stats::cache_evictions, found.evictions);
   launch->load(std::move(found.value));
@@ -160,6 +161,7 @@ void Executor::launch(const fusion::KernelPlan& kernel, jit::Launch& prepared) {
 void Executor::run_external(const fusion::Step& step) {
   const NodeId id = step.group.members[0];
   const Call& call = *node(id).call;
+  require_function(call.op, context_.device);
   std::vector<MemoryView>& views = space_.views;
   views.clear();
   for (const NodeId operand : graph_.structure.operands(id)) {
@@ -196,6 +198,15 @@ void Executor::run_external(const fusion::Step& step) {
   instrument(RecordKind::external, describe_call, [&] { queue_.call_with_stream(std::cref(run)); });
 }
 
+void Executor::run_here(const fusion::Step& step) {
+  if (step.kernels.empty()) run_external(step);
+  for (const fusion::KernelPlan& kernel : step.kernels) {
+    jit::Launch& prepared = prepare(kernel, 0);
+    if (observer_) observer_(space_.subgraph, step, kernel, prepared);
+    launch(kernel, prepared);
+  }
+}
+
 /// Makes every write ready before any runs, so that a failure leaves all destinations as they were.
 void Executor::run_writes(std::span<const fusion::Step> steps) {
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -205,7 +216,7 @@ void Executor::run_writes(std::span<const fusion::Step> steps) {
   }
   order_writes(steps);
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    launch(steps[i].kernels[0], *space_.slots[i].launch);
+    launch(steps[i].kernels[0], *slots_[i].launch);
     finish(steps[i]);
   }
   // Another stream may have fallen in behind this one just before the writes were queued.
@@ -233,12 +244,7 @@ void Executor::run(std::int64_t ops_to_run) {
     if (step.writes_in_place) return run_writes(std::span(plan_.steps).subspan(space_.steps_done));
     allocate_outputs(step);
     order_reads(step);
-    if (step.kernels.empty()) run_external(step);
-    for (const fusion::KernelPlan& kernel : step.kernels) {
-      jit::Launch& prepared = prepare(kernel, 0);
-      if (observer_) observer_(space_.subgraph, step, kernel, prepared);
-      launch(kernel, prepared);
-    }
+    engine_.selector.is_on() && !observer_ ? run_where_chosen(step) : run_here(step);
     ops_to_run -= finish(step);
   }
 }

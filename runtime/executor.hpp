@@ -11,13 +11,14 @@ namespace kfuse::runtime {
 
 class Executor {
  public:
-  Executor(ContextState& context, Workspace& workspace, const fusion::Plan& plan,
-           const Observer& observer)
+  Executor(ContextState& context, Workspace& workspace, std::deque<Workspace::Slot>& slots,
+           const fusion::Plan& plan, const Observer& observer)
       : context_(context),
         engine_(context.engine),
         queue_(*context.queue),
         observer_(observer),
         space_(workspace),
+        slots_(slots),
         plan_(plan),
         graph_(workspace.subgraph.graph) {}
 
@@ -39,6 +40,10 @@ class Executor {
   void describe(profiling::Sample& sample, const fusion::KernelPlan& kernel) const;
   void instrument(RecordKind kind, const auto& describe, const auto& work);
   void run_external(const fusion::Step& step);
+  void run_here(const fusion::Step& step);
+  // These two are in selection/dispatch.cpp.
+  void run_where_chosen(const fusion::Step& step);
+  void run_on_executor(const Task& task, const Place& place, const StepOps& list);
   void run_writes(std::span<const fusion::Step> steps);
   std::int64_t finish(const fusion::Step& step);
 
@@ -47,6 +52,7 @@ class Executor {
   jit::Queue& queue_;
   const Observer& observer_;
   Workspace& space_;
+  std::deque<Workspace::Slot>& slots_;  // Their launches are of this context's queue.
   const fusion::Plan& plan_;
   const ir::Graph& graph_;
 };

@@ -65,6 +65,26 @@ std::vector<std::string> describe_step(const jit::Describe& describe, const Snap
   return lines;
 }
 
+/// The same, after the choice of a device if there is one to make.
+std::vector<std::string> describe_choice(const jit::Describe& at_home, const Report& report,
+                                         const fusion::Step& step, const Selector* selector) {
+  const std::shared_ptr<const Roster> roster = selector != nullptr ? selector->roster() : nullptr;
+  if (!roster || roster->places.empty()) return describe_step(at_home, report.snapshot, step);
+  const Task task = report.snapshot.task(report.plan, step);
+  std::vector<std::string> lines;
+  jit::Describe describe = at_home;
+  if (const char* why = task.why_it_stays()) {
+    lines = {fmt::format("device: {}, because {}", to_string(task.home), why)};
+  } else {
+    const Choice choice(*roster, *selector->database, task, false);
+    lines = choice.reasons();
+    if (choice.place() == nullptr || choice.place()->executor) return lines;
+    describe = choice.place()->backend->describer();
+  }
+  std::ranges::move(describe_step(describe, report.snapshot, step), std::back_inserter(lines));
+  return lines;
+}
+
 std::string dot_string(std::string_view text) {
   std::string quoted = "\"";
   for (const char c : text) {
@@ -88,6 +108,8 @@ Snapshot snapshot(const Subgraph& subgraph) {
     result.names.emplace_back(op == Op::external ? node.call->op.name : ir::info(op).name);
     result.addresses.push_back(op == Op::input ? node.storage.placement.data : nullptr);
     result.backend = &node.context->backend;
+    result.device = node.context->device;
+    if (op == Op::external) result.calls.emplace(id, *node.call);
   }
   return result;
 }
@@ -97,6 +119,11 @@ ir::Arguments Snapshot::bind(const fusion::KernelPlan& kernel) const {
   ir::Arguments arguments;
   fusion::bind(kernel, graph, addresses, sizes, arguments);
   return arguments;
+}
+
+Task Snapshot::task(const fusion::Plan& plan, const fusion::Step& step) const {
+  return {graph, plan, step, step.kernels.empty() ? &calls.at(step.group.members[0]) : nullptr,
+          device};
 }
 
 std::vector<Snapshot> snapshots(const EngineState& engine, std::string_view op,
@@ -112,7 +139,8 @@ std::vector<Snapshot> snapshots(const EngineState& engine, std::string_view op,
   return all;
 }
 
-Report make_report(const jit::Describe& describe, Snapshot snapshot, const fusion::Plan& plan) {
+Report make_report(const jit::Describe& describe, Snapshot snapshot, const fusion::Plan& plan,
+                   const Selector* selector) {
   Report report{std::move(snapshot), plan, {}, {}};
   const ir::Graph& graph = report.snapshot.graph;
   std::size_t total_ops = 0;
@@ -121,6 +149,7 @@ Report make_report(const jit::Describe& describe, Snapshot snapshot, const fusio
   for (const fusion::Step& step : plan.steps) {
     const std::vector<NodeId>& members = step.group.members;
     Report::Step& entry = report.steps.emplace_back();
+    entry.facts = describe_choice(describe, report, step, selector);
     if (step.kernels.empty()) {
       entry.title =
           fmt::format("external op {}: {}", ++externals, report.snapshot.names[members[0]]);
@@ -139,7 +168,6 @@ Report make_report(const jit::Describe& describe, Snapshot snapshot, const fusio
     if (step.kernels.size() > 1) entry.title += fmt::format(" in {} launches", step.kernels.size());
     for (const std::string_view name : step.group.patterns)
       entry.title += fmt::format(", pattern \"{}\"", name);
-    entry.facts = describe_step(describe, report.snapshot, step);
     entry.facts.push_back(fmt::format("bytes moved: {}", bytes_moved(graph, step)));
     if (ops > 1) entry.facts.back() += fmt::format(" (op by op: {})", alone);
   }
@@ -228,7 +256,8 @@ std::string explain(const EngineState& engine, std::span<const Tensor> tensors,
     const fusion::Plan plan = fusion::make_plan(each.graph.structure, engine.config());
     const jit::Describe chosen =
         describe || each.backend == nullptr ? describe : each.backend->describer();
-    text += format(make_report(chosen, std::move(each), plan));
+    text +=
+        format(make_report(chosen, std::move(each), plan, describe ? nullptr : &engine.selector));
   }
   return text;
 }

@@ -4,8 +4,10 @@
 
 #include "fusion/plan.hpp"
 #include "jit/backend.hpp"
+#include "runtime/selection/task.hpp"
 #include "runtime/subgraph.hpp"
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,8 +19,11 @@ struct Snapshot {
   std::vector<std::string> names;
   std::vector<std::byte*> addresses;  ///< Null for what is not in memory yet.
   jit::Backend* backend = nullptr;    ///< Of its device. Null if it is empty.
+  Device device = {};
+  std::map<ir::NodeId, ExternalFacts> calls = {};
 
   [[nodiscard]] ir::Arguments bind(const fusion::KernelPlan& kernel) const;
+  [[nodiscard]] Task task(const fusion::Plan& plan, const fusion::Step& step) const;
 };
 
 Snapshot snapshot(const Subgraph& subgraph);
@@ -38,11 +43,15 @@ struct Report {
   std::string summary;
 };
 
-Report make_report(const jit::Describe& describe, Snapshot snapshot, const fusion::Plan& plan);
+class Selector;
+
+/// With a selector, each step is described for the device that it would choose.
+Report make_report(const jit::Describe& describe, Snapshot snapshot, const fusion::Plan& plan,
+                   const Selector* selector = nullptr);
 std::string to_text(const Report& report);
 std::string to_dot(const Report& report);
 
-/// Without `describe`, each kernel is described for the device that its tensors are on.
+/// Without `describe`, each kernel is described for the device that it would run on.
 std::string explain(const EngineState& engine, std::span<const Tensor> tensors,
                     std::string (*format)(const Report&), const jit::Describe& describe = nullptr);
 

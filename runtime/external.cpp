@@ -8,6 +8,12 @@
 
 namespace kfuse {
 
+void runtime::require_function(const ExternalOp& op, Device device) {
+  if (function_for(op, device)) return;
+  ir::fail(ErrorCode::invalid_argument, "{}: the external op has no function for {}", op.name,
+           device == Device::cpu() ? "the CPU" : "CUDA");
+}
+
 std::vector<Tensor> Engine::call(ExternalOp op, std::vector<ExternalInput> inputs,
                                  const std::vector<ExternalOutput>& outputs) const {
   using runtime::Handles;
@@ -18,10 +24,8 @@ std::vector<Tensor> Engine::call(ExternalOp op, std::vector<ExternalInput> input
   runtime::ContextState& context =
       inputs.empty() ? runtime::current_context(*state_)
                      : runtime::context_beside(Handles::node(name, inputs[0].tensor, *state_));
-  if (!runtime::function_for(op, context.device)) {
-    ir::fail(ErrorCode::invalid_argument, "{}: the external op has no function for {}", name,
-             context.device == Device::cpu() ? "the CPU" : "CUDA");
-  }
+  if (!state_->selector.is_on() || (!op.cpu && !op.cuda))
+    runtime::require_function(op, context.device);
   if (outputs.empty())
     ir::fail(ErrorCode::invalid_argument, "{}: an external op needs at least one output", name);
   for (const ExternalOutput& output : outputs) ir::check_shape(name, output.shape, output.dtype);

@@ -46,6 +46,8 @@ inline const auto& function_for(const ExternalOp& op, Device device) {
   return device.kind == Device::Kind::cuda ? op.cuda : op.cpu;
 }
 
+void require_function(const ExternalOp& op, Device device);
+
 struct Link {
   Link* previous = nullptr;
   Link* next = nullptr;

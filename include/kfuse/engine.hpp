@@ -5,6 +5,7 @@
 #include <kfuse/host.hpp>
 #include <kfuse/launch_record.hpp>
 #include <kfuse/scalar.hpp>
+#include <kfuse/selection.hpp>
 #include <kfuse/stats.hpp>
 #include <kfuse/tensor.hpp>
 
@@ -206,6 +207,17 @@ class KFUSE_API Engine {
   [[nodiscard]] DevicePeak peak(Device device) const;
   /// States it instead, for "cpu", "cuda:0" or a device of the host's own.
   void set_peak(std::string_view device, DevicePeak peak) const;
+
+  /// How devices are chosen. Setting it opens them, and calibrates those that have no score yet. If
+  /// one that it names cannot be had, that throws and changes nothing.
+  [[nodiscard]] SelectionConfig selection() const;
+  void set_selection(const SelectionConfig& config) const;
+  /// Benchmarks the selection's devices afresh. An executor gets a score only if it can add and
+  /// multiply float32.
+  std::vector<DeviceScore> calibrate() const;  // NOLINT(modernize-use-nodiscard)
+  /// One for each kernel and external op that `eval(tensors)` would run. It runs nothing.
+  [[nodiscard]] std::vector<WorkloadProfile> workloads(const std::vector<Tensor>& tensors) const;
+  [[nodiscard]] PerformanceDatabase performance_database() const;
 
   /// Returns the pool's idle memory to the system.
   void trim() const;

@@ -514,6 +514,91 @@ KFUSE_C_API kfuse_status kfuse_monitor_predicted_seconds(const kfuse_monitor* mo
                                                          double* seconds);
 KFUSE_C_API kfuse_status kfuse_monitor_to_json(const kfuse_monitor* monitor, char** json);
 
+/* ---- Device selection. Lists and absent figures are as for the profiler. ---- */
+
+typedef int32_t kfuse_strategy;
+enum {
+  KFUSE_STRATEGY_OFF,
+  KFUSE_STRATEGY_FASTEST,
+  KFUSE_STRATEGY_BALANCED,
+  KFUSE_STRATEGY_ENERGY_EFFICIENT,
+  KFUSE_STRATEGY_PREFER
+};
+
+typedef struct kfuse_device_watts {
+  const char* device;
+  double watts;
+} kfuse_device_watts;
+
+/* Zero in any field means its default. */
+typedef struct kfuse_selection_config {
+  size_t struct_size;
+  kfuse_strategy strategy;
+  const char* preferred;
+  const char* const* devices;
+  size_t device_count;
+  const kfuse_device_watts* watts;
+  size_t watts_count;
+} kfuse_selection_config;
+
+typedef struct kfuse_workload_profile {
+  size_t struct_size;
+  const char* name;
+  uint64_t kernel_id;
+  int64_t elements;
+  int64_t bytes;
+  double estimated_flops_per_byte;
+  int64_t parallelism;
+} kfuse_workload_profile;
+
+typedef struct kfuse_device_score {
+  size_t struct_size;
+  const char* device;
+  double launch_seconds;
+  double gb_per_second;
+  double gflop_per_second;
+  double copy_seconds;
+  double copy_gb_per_second;
+  double score;
+} kfuse_device_score;
+
+typedef struct kfuse_performance_entry {
+  size_t struct_size;
+  const char* device;
+  const char* name;
+  uint64_t kernel_id;
+  int64_t runs;
+  int64_t bytes;
+  double seconds;
+} kfuse_performance_entry;
+
+typedef void (*kfuse_performance_visitor)(void* user, const kfuse_performance_entry* entry);
+
+KFUSE_C_API kfuse_status kfuse_engine_selection(const kfuse_engine* engine,
+                                                void (*visit)(void* user,
+                                                              const kfuse_selection_config* config),
+                                                void* user);
+KFUSE_C_API kfuse_status kfuse_engine_set_selection(const kfuse_engine* engine,
+                                                    const kfuse_selection_config* config);
+KFUSE_C_API kfuse_status kfuse_engine_calibrate(const kfuse_engine* engine,
+                                                void (*visit)(void* user,
+                                                              const kfuse_device_score* score),
+                                                void* user);
+KFUSE_C_API kfuse_status
+kfuse_workloads(const kfuse_engine* engine, kfuse_tensor* const* tensors, size_t count,
+                void (*visit)(void* user, const kfuse_workload_profile* workload), void* user);
+
+KFUSE_C_API kfuse_status kfuse_database_entries(const kfuse_engine* engine,
+                                                kfuse_performance_visitor visit, void* user);
+/* For a workload's `kernel_id` and `bytes`. A null device means the best one. If there is no such
+ * entry, `visit` is not called. */
+KFUSE_C_API kfuse_status kfuse_database_find(const kfuse_engine* engine, uint64_t kernel_id,
+                                             int64_t bytes, const char* device,
+                                             kfuse_performance_visitor visit, void* user);
+KFUSE_C_API kfuse_status kfuse_database_save(const kfuse_engine* engine, const char* path);
+KFUSE_C_API kfuse_status kfuse_database_load(const kfuse_engine* engine, const char* path);
+KFUSE_C_API kfuse_status kfuse_database_clear(const kfuse_engine* engine);
+
 /* ---- Ops ---- */
 
 KFUSE_C_API kfuse_status kfuse_negative(const kfuse_tensor* x, kfuse_tensor** out);

@@ -17,6 +17,7 @@
 #include <kfuse/profiler.hpp>
 #include <kfuse/program.hpp>
 #include <kfuse/scalar.hpp>
+#include <kfuse/selection.hpp>
 #include <kfuse/shape.hpp>
 #include <kfuse/stats.hpp>
 #include <kfuse/tensor.hpp>

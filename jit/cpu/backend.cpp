@@ -26,10 +26,10 @@ class CpuQueue final : public Queue {
   std::shared_ptr<Buffer> borrow(std::byte* data, const ir::Region& region) override {
     return std::make_shared<Borrowed>(data, region.end - region.begin);
   }
-  void copy_from_host(std::byte* destination, const void* source, std::size_t bytes) override {
+  void copy_in(std::byte* destination, const void* source, std::size_t bytes) override {
     std::memcpy(destination, source, bytes);
   }
-  void copy_to_host(void* destination, const std::byte* source, std::size_t bytes) override {
+  void copy_out(void* destination, const std::byte* source, std::size_t bytes) override {
     std::memcpy(destination, source, bytes);
   }
   std::unique_ptr<Launch> make_launch() override {
@@ -63,6 +63,7 @@ class CpuBackend final : public Backend {
   }
   [[nodiscard]] std::size_t pool_bytes() const override { return memory_.idle_bytes(); }
   void trim() override { memory_.trim(); }
+  [[nodiscard]] MemoryFigures memory() const override { return system_memory(); }
   DevicePeak measure_peak() override {
     Memory unpooled(allocator_, 0);
     return cpu::measure_peak(compiler_.target().isa, unpooled, threads_);

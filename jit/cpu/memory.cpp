@@ -4,9 +4,11 @@
 #include "jit/host_call.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <bit>
 #include <cstdlib>
+#include <fstream>
 #include <new>
 
 namespace kfuse::jit::cpu {
@@ -127,6 +129,17 @@ void Memory::shrink_to(std::size_t bytes) noexcept {
       idle_bytes_ -= class_bytes(size_class);
     }
   }
+}
+
+MemoryFigures system_memory() {
+  const std::int64_t page = sysconf(_SC_PAGESIZE);
+  MemoryFigures figures{sysconf(_SC_AVPHYS_PAGES) * page, sysconf(_SC_PHYS_PAGES) * page};
+  constexpr std::string_view key = "MemAvailable:";
+  std::ifstream file("/proc/meminfo");
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(key)) figures.free_bytes = 1024 * std::stoll(line.substr(key.size()));
+  }
+  return figures;
 }
 
 }  // namespace kfuse::jit::cpu

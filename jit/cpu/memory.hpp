@@ -11,6 +11,9 @@
 
 namespace kfuse::jit::cpu {
 
+/// What is free counts the page cache that the system could give up.
+MemoryFigures system_memory();
+
 /// The host's allocator if it has lent one, else a bounded pool. Fresh pages cost a fault each,
 /// which for a large result takes longer than computing it.
 class Memory {

@@ -2,6 +2,7 @@
 
 #include "jit/cuda/launch.hpp"
 #include "jit/cuda/measure.hpp"
+#include "jit/cuda/power.hpp"
 
 #include <fmt/ranges.h>
 
@@ -21,6 +22,18 @@ class CudaBackend final : public Backend {
     device_.memory.trim();
     device_.collect();
   }
+  [[nodiscard]] MemoryFigures memory() const override {
+    const Gpu& gpu = device_.gpu;
+    const Gpu::Current current(gpu);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    gpu.driver.check(gpu.driver.memory_info(&free, &total), "asking about the GPU's memory");
+    return {static_cast<std::int64_t>(free), static_cast<std::int64_t>(total)};
+  }
+  [[nodiscard]] std::optional<double> power_limit_watts() const override {
+    return cuda::power_limit_watts(device_.gpu);
+  }
+  [[nodiscard]] bool is_usable() const override { return Driver::is_usable(); }
   DevicePeak measure_peak() override { return cuda::measure_peak(device_); }
 
  private:

@@ -36,6 +36,8 @@ struct PoolProperties {
   X(device_get, cuDeviceGet, int*, int)                                                         \
   X(device_name, cuDeviceGetName, char*, int, int)                                              \
   X(device_attribute, cuDeviceGetAttribute, int*, int, int)                                     \
+  X(device_bus, cuDeviceGetPCIBusId, char*, int, int)                                           \
+  X(memory_info, cuMemGetInfo_v2, std::size_t*, std::size_t*)                                   \
   X(context_retain, cuDevicePrimaryCtxRetain, Handle*, int)                                     \
   X(context_release, cuDevicePrimaryCtxRelease_v2, int)                                         \
   X(context_push, cuCtxPushCurrent_v2, Handle)                                                  \

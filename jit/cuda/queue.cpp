@@ -33,18 +33,18 @@ std::shared_ptr<Buffer> CudaQueue::borrow(std::byte* data, const ir::Region& reg
   return device.memory.borrow(data, region, stream_);
 }
 
-void CudaQueue::copy_from_host(std::byte* destination, const void* source, std::size_t bytes) {
+void CudaQueue::copy_in(std::byte* destination, const void* source, std::size_t bytes) {
   const Driver& driver = device.gpu.driver;
   const Gpu::Current current(device.gpu);
   driver.check(driver.copy_in(destination, source, bytes, stream()), "copying to the GPU");
-  wait();
+  wait_for_stream();
 }
 
-void CudaQueue::copy_to_host(void* destination, const std::byte* source, std::size_t bytes) {
+void CudaQueue::copy_out(void* destination, const std::byte* source, std::size_t bytes) {
   const Driver& driver = device.gpu.driver;
   const Gpu::Current current(device.gpu);
   driver.check(driver.copy_out(destination, source, bytes, stream()), "copying from the GPU");
-  wait();
+  wait_for_stream();
 }
 
 std::unique_ptr<Launch> CudaQueue::make_launch() { return std::make_unique<CudaLaunch>(*this); }

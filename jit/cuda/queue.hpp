@@ -40,8 +40,8 @@ class CudaQueue final : public Queue {
 
   std::shared_ptr<Buffer> allocate(std::size_t bytes) override;
   std::shared_ptr<Buffer> borrow(std::byte* data, const ir::Region& region) override;
-  void copy_from_host(std::byte* destination, const void* source, std::size_t bytes) override;
-  void copy_to_host(void* destination, const std::byte* source, std::size_t bytes) override;
+  void copy_in(std::byte* destination, const void* source, std::size_t bytes) override;
+  void copy_out(void* destination, const std::byte* source, std::size_t bytes) override;
   std::unique_ptr<Launch> make_launch() override;
   void call_with_stream(const std::function<void(void*)>& function) override;
   std::shared_ptr<Stopwatch> start_stopwatch(const Clock& clock) override {

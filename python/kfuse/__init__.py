@@ -1,6 +1,6 @@
 """Lazy tensor ops that are fused into compiled kernels, with the array API standard's names."""
 
-from kfuse import _core, cuda, profiling
+from kfuse import _core, cuda, profiling, selection
 from kfuse._arrays import asarray, from_dlpack, settle
 from kfuse._core import (
     Context,
@@ -109,6 +109,7 @@ from kfuse._plan import Plan
 from kfuse._program import Program
 from kfuse._sources import arange, full, ones, zeros
 from kfuse.profiling import monitor, profile
+from kfuse.selection import SelectionConfig
 
 __version__ = _core.version
 
@@ -124,19 +125,20 @@ float64 = DType.float64
 # fmt: off
 __all__ = [
     "Context", "DType", "Device", "Engine", "Error", "FusionConfig", "FusionStatsSnapshot", "Plan",
-    "Program", "Size", "Tensor", "abs", "add", "all", "any", "arange", "argmax", "argmin",
-    "asarray", "astype", "bfloat16", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
-    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "call", "ceil",
-    "clip", "concat", "config", "configure", "cos", "cuda", "default_engine", "divide", "equal",
-    "erf", "eval", "eval_into", "exp", "expand_dims", "explain", "expm1", "flip", "float16",
-    "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "gelu", "greater",
-    "greater_equal", "int32", "int64", "isfinite", "isinf", "isnan", "layer_norm", "less",
-    "less_equal", "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "max", "maximum", "mean", "min", "minimum", "monitor", "multiply", "negative",
-    "not_equal", "ones", "permute_dims", "pow", "prod", "profile", "profiling", "reciprocal",
-    "relu", "remainder", "reset_stats", "reshape", "rms_norm", "round", "rsqrt", "settle",
-    "sigmoid", "sign", "silu", "sin", "slice_update", "softmax", "softplus", "sqrt", "square",
-    "squeeze", "stats", "subtract", "sum", "synchronize", "take", "take_along_axis", "tanh", "trim",
-    "trunc", "uint8", "var", "where", "zeros",
+    "Program", "SelectionConfig", "Size", "Tensor", "abs", "add", "all", "any", "arange", "argmax",
+    "argmin", "asarray", "astype", "bfloat16", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
+    "broadcast_to", "call", "ceil", "clip", "concat", "config", "configure", "cos", "cuda",
+    "default_engine", "divide", "equal", "erf", "eval", "eval_into", "exp", "expand_dims",
+    "explain", "expm1", "flip", "float16", "float32", "float64", "floor", "floor_divide",
+    "from_dlpack", "full", "gelu", "greater", "greater_equal", "int32", "int64", "isfinite",
+    "isinf", "isnan", "layer_norm", "less", "less_equal", "log", "log1p", "log_softmax",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "max", "maximum", "mean", "min",
+    "minimum", "monitor", "multiply", "negative", "not_equal", "ones", "permute_dims", "pow",
+    "prod", "profile", "profiling", "reciprocal", "relu", "remainder", "reset_stats", "reshape",
+    "rms_norm", "round", "rsqrt", "selection", "settle", "sigmoid", "sign", "silu", "sin",
+    "slice_update", "softmax", "softplus", "sqrt", "square", "squeeze", "stats", "subtract", "sum",
+    "synchronize", "take", "take_along_axis", "tanh", "trim", "trunc", "uint8", "var", "where",
+    "zeros",
 ]
 # fmt: on

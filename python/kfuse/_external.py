@@ -33,6 +33,10 @@ class _Lent:
         setattr(self, protocol, interface | more)
 
 
+def arrays_on(memories: list[Memory], read_only: bool) -> list[Any]:
+    return [np.asarray(_Lent("__array_interface__", memory, read_only)) for memory in memories]
+
+
 def call(
     name: str,
     inputs: Sequence[Tensor],
@@ -53,11 +57,7 @@ def call(
 
     def on_cpu(ins: list[Memory], outs: list[Memory], _stream: int) -> None:
         assert cpu is not None
-        protocol = "__array_interface__"
-        cpu(
-            [np.asarray(_Lent(protocol, memory, True)) for memory in ins],
-            [np.asarray(_Lent(protocol, memory, False)) for memory in outs],
-        )
+        cpu(arrays_on(ins, True), arrays_on(outs, False))
 
     def on_cuda(ins: list[Memory], outs: list[Memory], stream: int) -> None:
         assert cuda is not None

@@ -26,6 +26,7 @@ void bind_tensor(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_profiling(nb::module_& module);
+void bind_selection(nb::module_& module);
 
 inline bool accepts_anything(PyObject* /*object*/) { return true; }
 
@@ -59,6 +60,10 @@ Axes to_axes(nb::handle object);
 Device to_device(nb::handle object);
 DType to_dtype(nb::handle object);
 nb::tuple to_tuple(const Dims& dims);
+/// Each as (address, dtype, shape, strides).
+nb::list describe(std::span<const MemoryView> views);
+/// As in "Type(field=value, ...)", without the fields that are None.
+nb::str fields_text(nb::handle self);
 
 /// A basic index, as slices and what is left to do after them.
 struct Index {

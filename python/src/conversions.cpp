@@ -166,4 +166,24 @@ Index to_index(const Tensor& x, nb::handle key) {
   return index;
 }
 
+nb::list describe(std::span<const MemoryView> views) {
+  nb::list described;
+  for (const MemoryView& view : views) {
+    described.append(nb::make_tuple(reinterpret_cast<std::uintptr_t>(view.data), view.dtype,
+                                    to_tuple(view.shape), to_tuple(view.strides)));
+  }
+  return described;
+}
+
+nb::str fields_text(nb::handle self) {
+  nb::list parts;
+  const nb::object members = self.type().attr("__dict__");
+  for (const nb::handle name : members) {
+    if (!nb::hasattr(members[name], "fget")) continue;
+    const nb::object value = nb::getattr(self, name);
+    if (!value.is_none()) parts.append(nb::str("{}={!r}").format(name, value));
+  }
+  return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(parts));
+}
+
 }  // namespace kfuse::python

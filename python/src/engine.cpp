@@ -157,13 +157,6 @@ std::function<void(const ExternalCall&)> external_function(
   if (!function) return nullptr;
   return [held = shareable(*function)](const ExternalCall& call) {
     const nb::gil_scoped_acquire locked;
-    const auto describe = [](std::span<const MemoryView> views) {
-      nb::list described;
-      for (const MemoryView& view : views)
-        described.append(nb::make_tuple(number_of(view.data), view.dtype, to_tuple(view.shape),
-                                        to_tuple(view.strides)));
-      return described;
-    };
     (*held)(describe(call.inputs), describe(call.outputs), number_of(call.stream));
   };
 }

@@ -205,6 +205,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_tensor(module);
   bind_cuda(module);
   bind_engine(module);
+  bind_selection(module);
   bind_ops(module);
   bind_profiling(module);
 }

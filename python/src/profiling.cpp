@@ -7,18 +7,6 @@
 namespace kfuse::python {
 namespace {
 
-/// As in "Type(field=value, ...)", without the fields that are None.
-nb::str fields_text(nb::handle self) {
-  nb::list parts;
-  const nb::object members = self.type().attr("__dict__");
-  for (const nb::handle name : members) {
-    if (!nb::hasattr(members[name], "fget")) continue;
-    const nb::object value = nb::getattr(self, name);
-    if (!value.is_none()) parts.append(nb::str("{}={!r}").format(name, value));
-  }
-  return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(parts));
-}
-
 template <class T>
 nb::class_<T> bind_result(nb::module_& module, const char* name, const char* doc) {
   return nb::class_<T>(module, name, doc).def("__repr__", fields_text);

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kfuse as kf
+from kfuse import experimental
 
 X = np.random.default_rng(0).uniform(0.1, 3, (3, 4, 5))
 N = np.arange(1, 61).reshape(3, 4, 5)
@@ -147,7 +148,7 @@ def test_a_tensor_behaves_as_python_expects():
 
 
 def test_every_public_name_is_documented():
-    for module in (kf, kf.cuda, kf.profiling):
+    for module in (kf, kf.cuda, kf.profiling, kf.selection, experimental):
         for name in module.__all__:
             item = getattr(module, name)
             doc = (type(item) if isinstance(item, kf.DType) else item).__doc__

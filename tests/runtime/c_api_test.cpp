@@ -1,5 +1,7 @@
+#include "tests/support/scoped.hpp"
 #include "tests/support/support.hpp"
 
+#include <kfuse/experimental.h>
 #include <kfuse/kfuse.h>
 
 #include <thread>
@@ -212,6 +214,80 @@ TEST_F(CApi, AContextKeepsItsOpsApart) {
   ASSERT_EQ(kfuse_explain(engine, &y, 1, &plan), KFUSE_OK);
   EXPECT_THAT(plan, HasSubstr("1 op in 1 kernel"));
   kfuse_string_free(plan);
+}
+
+const char* negate_in_c(void* /*user*/, const kfuse_experimental_op_list* list) {
+  const kfuse_experimental_op& last = list->ops[list->results[0]];
+  if (list->op_count != 2 || last.operands[0] != 0) return "it takes one op at a time";
+  const auto* from = static_cast<const float*>(list->inputs[0].data);
+  std::transform(from, from + last.shape[0], static_cast<float*>(list->outputs[0].data),
+                 std::negate());
+  return nullptr;
+}
+
+TEST_F(CApi, AnExecutorIsChosenAndItsRunsAreKept) {
+  int releases = 0;
+  const char* op = "negative";
+  kfuse_experimental_executor executor = {
+      .version = KFUSE_EXPERIMENTAL_OP_LIST_VERSION,
+      .name = "mine",
+      .ops = &op,
+      .op_count = 1,
+      .user = &releases,
+      .run = negate_in_c,
+      .memory = [](void*, int64_t* free, int64_t* total) { *free = *total = 1000; },
+      .release = [](void* user) { ++*static_cast<int*>(user); }};
+  ASSERT_EQ(kfuse_experimental_add_executor(engine, &executor), KFUSE_OK);
+  EXPECT_TRUE(
+      gives(kfuse_experimental_add_executor(engine, &executor), KFUSE_INVALID_ARGUMENT, "already"));
+  EXPECT_EQ(releases, 1);
+  const std::array devices = {"mine", "cpu"};
+  const kfuse_device_watts watts = {"mine", 5};
+  kfuse_selection_config config = {
+      sizeof config, KFUSE_STRATEGY_PREFER, "mine", devices.data(), 2, &watts, 1};
+  ASSERT_EQ(kfuse_engine_set_selection(engine, &config), KFUSE_OK) << kfuse_last_error();
+  static std::vector<std::string> seen;
+  seen.clear();
+  kfuse_engine_selection(
+      engine,
+      [](void*, const kfuse_selection_config* c) {
+        seen = {c->preferred, c->devices[1], c->watts[0].device};
+      },
+      nullptr);
+  kfuse_engine_calibrate(
+      engine, [](void*, const kfuse_device_score* s) { seen.emplace_back(s->device); }, nullptr);
+  EXPECT_THAT(seen, ElementsAre("mine", "cpu", "mine", "cpu"));
+
+  kfuse_tensor* y = make(kfuse_negative, floats({1, 2}, {2}));
+  kfuse_workload_profile work{};
+  kfuse_workloads(
+      engine, &y, 1,
+      [](void* out, const kfuse_workload_profile* w) {
+        *static_cast<kfuse_workload_profile*>(out) = *w;
+      },
+      &work);
+  EXPECT_THAT(values_of(y), ElementsAre(-1, -2));
+  const TemporaryFolder folder;
+  const std::string path = folder.path / "times.json";
+  const auto note = [](void*, const kfuse_performance_entry* e) { seen.emplace_back(e->device); };
+  seen.clear();
+  kfuse_database_save(engine, path.c_str());
+  kfuse_database_clear(engine);
+  kfuse_database_entries(engine, note, nullptr);
+  kfuse_database_load(engine, path.c_str());
+  for (const char* device : {"cpu", "mine", static_cast<const char*>(nullptr)})
+    kfuse_database_find(engine, work.kernel_id, work.bytes, device, note, nullptr);
+  EXPECT_THAT(seen, ElementsAre("mine", "mine"));
+
+  kfuse_tensor* twice = make(kfuse_negative, make(kfuse_negative, y));
+  EXPECT_TRUE(gives(kfuse_eval(engine, &twice, 1), KFUSE_CALLBACK_FAILED, "one op at a time"));
+  config.strategy = 9;
+  EXPECT_TRUE(gives(kfuse_engine_set_selection(engine, &config), KFUSE_INVALID_CONFIG, "9"));
+  EXPECT_TRUE(
+      gives(kfuse_engine_calibrate(engine, nullptr, nullptr), KFUSE_INVALID_ARGUMENT, "null"));
+  for (kfuse_tensor* tensor : std::exchange(made, {})) kfuse_tensor_free(tensor);
+  kfuse_engine_free(std::exchange(engine, nullptr));
+  EXPECT_EQ(releases, 2);
 }
 
 }  // namespace

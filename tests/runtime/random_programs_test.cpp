@@ -1,6 +1,7 @@
 // Random programs on integers, where every result is exact, so that any slip in indexing, grouping,
 // caching or overwriting shows. KFUSE_TEST_PROGRAMS sets how many are run.
 
+#include "tests/support/replay.hpp"
 #include "tests/support/support.hpp"
 
 #include <algorithm>
@@ -249,6 +250,19 @@ TEST_P(OnEveryBackend, RandomProgramsMatchTheInterpreter) {
     EXPECT_NO_THROW(RandomProgram(engine, oracle, seed).run());
   }
   EXPECT_EQ(oracle.stats().kernel_launches, 0);
+}
+
+TEST_F(OnTheHost, RandomProgramsAreRightOnAnExecutor) {
+  int calls = 0;
+  add_executor(engine, replaying_executor("replay", &calls));
+  engine.set_selection({Strategy::prefer, "replay", {"replay", "cpu"}});
+  calls = 0;
+  const Engine oracle = make_engine(Machine::host, FusionConfig{}.with_max_pending_ops(INT64_MAX));
+  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    EXPECT_NO_THROW(RandomProgram(engine, oracle, seed).run());
+  }
+  EXPECT_GT(calls, 400);
 }
 
 }  // namespace

@@ -122,6 +122,37 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
               [&](Machine&) { *value = attribute_of(cards[index_of(device)], attribute); });
 }
 
+CUresult cuDeviceGetPCIBusId(char* bus, int size, CUdevice device) {
+  return call(__func__, [&](Machine&) {
+    std::strncpy(bus, index_of(device) == 0 ? "0000:17:00.0" : "0000:65:00.0",
+                 static_cast<std::size_t>(size));
+  });
+}
+
+CUresult cuMemGetInfo(std::size_t* free, std::size_t* total) {
+  return call(__func__, [&](Machine& machine) {
+    std::ignore = machine.current();
+    *total = std::size_t{4} << 30;
+    *free = *total / 4 * 3;
+  });
+}
+
+// NVML, which knows only the first card.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+int nvmlInit_v2() { return 0; }
+int nvmlShutdown() { return 0; }
+int nvmlDeviceGetHandleByPciBusId_v2(const char* bus, const void** device) {
+  *device = cards.data();
+  return std::strcmp(bus, "0000:17:00.0") == 0 ? 0 : 6;
+}
+int nvmlDeviceGetEnforcedPowerLimit(const void* device, unsigned* milliwatts) {
+  *milliwatts = 700'000;
+  return device == cards.data() ? 0 : 2;
+}
+}
+// NOLINTEND(readability-identifier-naming)
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return call(__func__, [&](Machine& machine) {
     *context = &machine.contexts[index_of(device)];

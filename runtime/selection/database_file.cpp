@@ -1,0 +1,207 @@
+// The performance database as JSON. Users keep these files, so every version must stay readable.
+
+#include "ir/fail.hpp"
+#include "runtime/selection/database.hpp"
+
+#include <unistd.h>
+#include <nlohmann/json.hpp>
+
+#include <atomic>
+#include <charconv>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+namespace kfuse::runtime {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::string_view format_name = "kfuse performance database";
+constexpr int format_version = 1;
+constexpr std::size_t most_bytes = std::size_t{64} << 20;
+constexpr int most_depth = 4;
+
+template <class... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
+  ir::fail(ErrorCode::invalid_argument, format, std::forward<Args>(args)...);
+}
+
+/// An object's fields, each of which must be asked for.
+class Fields {
+ public:
+  Fields(const Json& object, std::string where) : object_(object), where_(std::move(where)) {
+    if (!object.is_object())
+      refuse("{} must be an object, not of type {}", where_, object.type_name());
+  }
+
+  [[nodiscard]] bool has(const char* key) const { return object_.contains(key); }
+  std::string text(const char* key) { return get(key, "text", &Json::is_string); }
+  const Json& list(const char* key) { return get(key, "a list", &Json::is_array); }
+  double number(const char* key) { return positive(get(key, "a number", &Json::is_number), key); }
+
+  std::int64_t count(const char* key) {
+    const auto value = get(key, "a whole number", &Json::is_number_unsigned).get<std::int64_t>();
+    if (value < 0) reject(key, "a whole number that fits int64");
+    return value;
+  }
+
+  [[nodiscard]] double positive(const Json& value, const char* key, bool or_zero = false) const {
+    if (!value.is_number() || value < 0 || (value == 0 && !or_zero)) reject(key, "positive");
+    return value;
+  }
+
+  [[noreturn]] void reject(const char* key, std::string_view wanted) const {
+    refuse("\"{}\" of {} must be {}", key, where_, wanted);
+  }
+
+  void finish() const {
+    for (const auto& item : object_.items()) {
+      if (std::ranges::count(asked_, item.key()) == 0)
+        refuse("{} has an unknown key \"{}\"", where_, item.key());
+    }
+  }
+
+ private:
+  const Json& get(const char* key, std::string_view wanted,
+                  bool (Json::*is_right)() const noexcept) {
+    if (!has(key)) refuse("{} has no \"{}\"", where_, key);
+    if (!(object_[key].*is_right)()) reject(key, wanted);
+    asked_.emplace_back(key);
+    return object_[key];
+  }
+
+  const Json& object_;
+  std::string where_;
+  std::vector<std::string_view> asked_;
+};
+
+DeviceScore read_score(Fields fields) {
+  DeviceScore score{fields.text("device"), fields.number("launch_seconds"),
+                    fields.number("gb_per_second"), fields.number("gflop_per_second")};
+  if (fields.has("copy_seconds") || fields.has("copy_gb_per_second")) {
+    score.copy_seconds = fields.number("copy_seconds");
+    score.copy_gb_per_second = fields.number("copy_gb_per_second");
+  }
+  fields.finish();
+  return score;
+}
+
+void read_entry(Fields fields, Database::Contents& contents) {
+  // As text, because many readers of JSON keep only 53 bits of a number.
+  const std::string digits = fields.text("kernel_id");
+  std::uint64_t id = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), id, 16);
+  if (error != std::errc{} || end != digits.data() + digits.size())
+    fields.reject("kernel_id", "up to 16 hexadecimal digits");
+  Database::Runs runs{fields.text("device"), fields.count("runs"), fields.count("bytes")};
+  for (const Json& each : fields.list("seconds_per_byte"))
+    runs.seconds_per_byte.push_back(fields.positive(each, "seconds_per_byte", true));
+  if (runs.seconds_per_byte.empty() || runs.seconds_per_byte.size() > Database::recent_runs)
+    fields.reject("seconds_per_byte", fmt::format("1 to {} numbers", Database::recent_runs));
+  if (runs.count == 0) fields.reject("runs", "positive");
+  if (runs.bytes == 0) fields.reject("bytes", "positive");
+  Database::Kernel& kernel = contents.kernels[Database::key_of(id, runs.bytes)];
+  if (std::ranges::count(kernel.runs, runs.device, &Database::Runs::device) > 0)
+    fields.reject("device", "another than that of an earlier entry for the kernel and size");
+  kernel.name = fields.text("name");
+  kernel.runs.push_back(std::move(runs));
+  fields.finish();
+}
+
+Json parse(std::string_view text) {
+  const auto watch = [](int depth, Json::parse_event_t, const Json&) {
+    if (depth > most_depth) refuse("it is nested more than {} deep", most_depth);
+    return true;
+  };
+  try {
+    return Json::parse(text, watch, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const Json::exception& error) {
+    refuse("not valid JSON: {}", error.what());
+  }
+}
+
+std::string to_text(const Database::Contents& contents) {
+  Json scores = Json::array();
+  for (const auto& [device, score] : contents.scores) {
+    Json& each = scores.emplace_back(Json{{"device", device},
+                                          {"launch_seconds", score.launch_seconds},
+                                          {"gb_per_second", score.gb_per_second},
+                                          {"gflop_per_second", score.gflop_per_second}});
+    if (score.copy_seconds) each["copy_seconds"] = *score.copy_seconds;
+    if (score.copy_gb_per_second) each["copy_gb_per_second"] = *score.copy_gb_per_second;
+  }
+  Json entries = Json::array();
+  for (const auto& [key, kernel] : contents.kernels) {
+    for (const Database::Runs& runs : kernel.runs) {
+      entries.push_back({{"device", runs.device},
+                         {"name", kernel.name},
+                         {"kernel_id", fmt::format("{:016x}", key.kernel_id)},
+                         {"runs", runs.count},
+                         {"bytes", runs.bytes},
+                         {"seconds_per_byte", runs.seconds_per_byte}});
+    }
+  }
+  const Json all = {{"format", format_name},
+                    {"version", format_version},
+                    {"scores", scores},
+                    {"entries", entries}};
+  return all.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace
+
+Database::Contents parse_database(std::string_view json) {
+  if (json.size() > most_bytes) refuse("it is over {} MiB", most_bytes >> 20);
+  const Json all = parse(json);
+  Fields fields(all, "the file");
+  if (fields.text("format") != format_name) refuse("it is no {}", format_name);
+  if (const std::int64_t version = fields.count("version"); version != format_version)
+    refuse("its version is {}, and this release reads version {}", version, format_version);
+  Database::Contents contents;
+  std::size_t number = 0;
+  for (const Json& each : fields.list("scores")) {
+    const DeviceScore score = read_score({each, fmt::format("score {}", ++number)});
+    contents.scores[score.device] = score;
+  }
+  number = 0;
+  for (const Json& each : fields.list("entries"))
+    read_entry({each, fmt::format("entry {}", ++number)}, contents);
+  fields.finish();
+  if (contents.kernels.size() > Database::most_kernels)
+    refuse("it has over {} kernels and sizes", Database::most_kernels);
+  return contents;
+}
+
+Database::Contents load_database(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  std::string piece(std::size_t{1} << 16, '\0');
+  while (file && text.size() <= most_bytes) {
+    file.read(piece.data(), std::ssize(piece));
+    text.append(piece, 0, static_cast<std::size_t>(file.gcount()));
+  }
+  if (!file && !file.eof())
+    ir::fail(ErrorCode::io_failed, "load: cannot read {}: {}", path, std::strerror(errno));
+  try {
+    return parse_database(text);
+  } catch (const Error& error) {
+    refuse("load: {}: {}", path, error.what());
+  }
+}
+
+void save_database(const Database::Contents& contents, const std::string& path) {
+  static std::atomic<int> saves = 0;
+  std::error_code error;
+  // Through any link, which a rename would replace.
+  const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
+  const std::string draft = fmt::format("{}.{}-{}.tmp", target.string(), getpid(), ++saves);
+  if (!error && !(std::ofstream(draft, std::ios::binary) << to_text(contents) << std::flush))
+    error.assign(errno, std::generic_category());
+  if (!error) std::filesystem::rename(draft, target, error);
+  if (!error) return;
+  unlink(draft.c_str());
+  ir::fail(ErrorCode::io_failed, "save: cannot write {}: {}", path, error.message());
+}
+
+}  // namespace kfuse::runtime

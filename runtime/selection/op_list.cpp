@@ -1,0 +1,190 @@
+#include "runtime/selection/op_list.hpp"
+
+#include "ir/layout.hpp"
+#include "ir/types.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+namespace kfuse::runtime {
+namespace {
+
+using ir::NodeId;
+using ir::Op;
+
+const char* name_in_list(Op op) {
+  if (op == Op::gelu_tanh) return "gelu_tanh";
+  // The table's names are literals, so each ends in a null.
+  return ir::info(op == Op::contiguous ? Op::merge : op).name.begin();
+}
+
+/// An executor has no way to report a bad index.
+bool checks_indices(Op op) { return op == Op::take || op == Op::take_along_axis; }
+
+ir::Operation operation_of(const ir::Graph& graph, NodeId id) {
+  const ir::Node& node = graph.structure[id];
+  ir::Operation operation{node.op, node.dtype, node.operand_dtype, node.axes, graph.shape(id)};
+  if (node.op != Op::slice && node.op != Op::slice_update) return operation;
+  for (std::size_t axis = 0; axis < node.rank; ++axis) {
+    operation.starts.push_back(graph.number(node.first_number + 2 * axis));
+    operation.steps.push_back(graph.number(node.first_number + 2 * axis + 1));
+  }
+  return operation;
+}
+
+/// The graph leaves open where axes of extent 1 come from.
+Dims permutation_of(const ir::Node& node) {
+  const std::span codes = std::span(node.axes).first(node.rank);
+  Dims axes;
+  std::uint8_t unused = 0;
+  for (const std::uint8_t code : codes) {
+    while (std::ranges::count(codes, unused) > 0) ++unused;
+    axes.push_back(code == ir::no_axis ? unused++ : code);
+  }
+  return axes;
+}
+
+class Lister {
+ public:
+  Lister(const ir::Graph& graph, const fusion::Plan& plan, const fusion::Step& step)
+      : graph_(graph), structure_(graph.structure), plan_(plan), step_(step) {}
+
+  StepOps run() {
+    std::vector<NodeId> unvisited = step_.outputs;
+    while (!unvisited.empty()) {
+      const NodeId id = unvisited.back();
+      unvisited.pop_back();
+      const auto [entry, is_new] = needed_.try_emplace(id);
+      if (!is_new) continue;
+      entry->second.input = place(id);
+      if (!entry->second.input)
+        std::ranges::copy(structure_.operands(id), std::back_inserter(unvisited));
+    }
+    for (auto& [id, entry] : needed_) {
+      if (!entry.input) continue;
+      list_.inputs.push_back(*entry.input);
+      entry.place = add(make("input", id));
+    }
+    for (auto& [id, entry] : needed_) {
+      if (!entry.input) entry.place = add(describe(id));
+    }
+    for (const NodeId id : step_.outputs) list_.results.push_back(needed_[id].place);
+    return std::move(list_);
+  }
+
+ private:
+  struct Entry {
+    std::optional<StepOps::Input> input;
+    int place = 0;
+  };
+
+  /// Where the node lies, if it is memory that the step reads or a strided view of that.
+  [[nodiscard]] std::optional<StepOps::Input> place(NodeId id) const {
+    const NodeId source = plan_.sources[id];
+    if (!std::ranges::binary_search(step_.reads, source)) return std::nullopt;
+    std::vector<NodeId> views;
+    for (; id != source; id = structure_.operands(id)[0]) views.push_back(id);
+    // The memory may not exist yet, and only the distance from its start matters.
+    static std::byte start;
+    ir::Placement placement{&start, structure_[id].op == Op::input
+                                        ? graph_.input_strides(id)
+                                        : ir::contiguous_strides(graph_.shape(id))};
+    for (const NodeId view : views | std::views::reverse) {
+      const auto next = ir::place_view(operation_of(graph_, view), graph_.shape(id), placement);
+      if (!next) return std::nullopt;
+      placement = *next;
+      id = view;
+    }
+    return StepOps::Input{source, placement.data - &start, placement.strides};
+  }
+
+  [[nodiscard]] experimental::Op make(const char* name, NodeId id) const {
+    return {name, structure_[id].dtype, graph_.shape(id)};
+  }
+
+  int add(experimental::Op op) {
+    list_.ops.push_back(std::move(op));
+    return static_cast<int>(list_.ops.size() - 1);
+  }
+
+  /// The dtype that the op takes an operand in.
+  [[nodiscard]] DType taken_as(const ir::Node& node, std::size_t i, DType given) const {
+    if (node.op == Op::concat || node.op == Op::slice_update) return node.dtype;
+    const bool converts = ir::kind_of(node.op) == ir::OpKind::elementwise
+                              ? node.op != Op::astype && node.axes[i] != ir::unconverted
+                              : ir::reduces(node.op) && i == 0;
+    return converts ? node.operand_dtype : given;
+  }
+
+  experimental::Op describe(NodeId id) {
+    const ir::Node& node = structure_[id];
+    experimental::Op op = make(name_in_list(node.op), id);
+    for (const NodeId operand : structure_.operands(id)) {
+      const DType given = structure_[operand].dtype;
+      const DType wanted = taken_as(node, op.operands.size(), given);
+      const int place = needed_[operand].place;
+      op.operands.push_back(
+          wanted == given ? place : add({"astype", wanted, graph_.shape(operand), {place}}));
+    }
+    if (ir::reduces(node.op)) {
+      for (std::size_t axis = 0; axis < structure_[structure_.operands(id)[0]].rank; ++axis) {
+        if (node.axes[axis] != 0) op.axes.push_back(static_cast<std::int64_t>(axis));
+      }
+    } else if (node.op == Op::permute) {
+      op.axes = permutation_of(node);
+    } else if (node.op == Op::concat) {
+      op.axes = {node.axes[0]};
+    } else if (node.op == Op::full && ir::is_float(node.dtype)) {
+      op.real = ir::float_from_bits(node.dtype, graph_.number(node.first_number));
+    } else if (node.op == Op::full) {
+      op.integer = graph_.number(node.first_number);
+    } else {
+      const ir::Operation operation = operation_of(graph_, id);
+      op.starts = operation.starts;
+      op.steps = operation.steps;
+    }
+    return op;
+  }
+
+  const ir::Graph& graph_;
+  const ir::Structure& structure_;
+  const fusion::Plan& plan_;
+  const fusion::Step& step_;
+  std::map<NodeId, Entry> needed_;  // Operands come before their users.
+  StepOps list_;
+};
+
+}  // namespace
+
+StepOps list_ops(const ir::Graph& graph, const fusion::Plan& plan, const fusion::Step& step) {
+  return Lister(graph, plan, step).run();
+}
+
+std::vector<std::string_view> executor_op_names() {
+  using enum ir::OpKind;
+  std::vector<std::string_view> names;
+  for (std::size_t i = 0; i < ir::op_table.size(); ++i) {
+    const auto op = static_cast<Op>(i);
+    const ir::OpKind kind = ir::kind_of(op);
+    if (kind == external || kind == kernel_only || op == Op::external_result || op == Op::write ||
+        checks_indices(op) || std::ranges::count(names, name_in_list(op)) > 0)
+      continue;
+    names.emplace_back(name_in_list(op));
+  }
+  return names;
+}
+
+std::string why_unsupported(const experimental::Executor& executor, const StepOps& list) {
+  for (const experimental::Op& op : list.ops) {
+    const std::string_view name = op.name;
+    if (name != "input" && name != "full" && std::ranges::count(executor.ops, name) == 0)
+      return fmt::format("it does not support {}", name);
+    if (!executor.dtypes.empty() && std::ranges::count(executor.dtypes, op.dtype) == 0)
+      return fmt::format("it does not support {}", name_of(op.dtype));
+  }
+  return {};
+}
+
+}  // namespace kfuse::runtime
