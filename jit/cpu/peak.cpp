@@ -21,38 +21,38 @@ constexpr int chains = 12;
 constexpr int rounds = 200'000;
 
 // A function's instruction set cannot be a template argument. The empty asm keeps each step.
-// NOLINTBEGIN(bugprone-macro-parentheses, modernize-avoid-c-arrays)
-#define KFUSE_MULTIPLY_ADDS(name, Vector, registers, step)                    \
-  void name() {                                                               \
-    Vector x = Vector{} + 0.5F;                                               \
-    asm volatile("" : registers(x));                                          \
-    Vector sums[chains] = {};                                                 \
-    for (int round = 0; round < rounds; ++round) {                            \
-      _Pragma("GCC unroll 12") for (int chain = 0; chain < chains; ++chain) { \
-        Vector sum = sums[chain];                                             \
-        sum = step;                                                           \
-        asm volatile("" : registers(sum));                                    \
-        sums[chain] = sum;                                                    \
-      }                                                                       \
-    }                                                                         \
+// NOLINTBEGIN(bugprone-macro-parentheses, misc-const-correctness, modernize-avoid-c-arrays)
+#define KFUSE_MULTIPLY_ADDS(Vector, registers, step)                        \
+  Vector x = Vector{} + 0.5F;                                               \
+  asm volatile("" : registers(x));                                          \
+  Vector sums[chains] = {};                                                 \
+  for (int round = 0; round < rounds; ++round) {                            \
+    _Pragma("GCC unroll 12") for (int chain = 0; chain < chains; ++chain) { \
+      Vector sum = sums[chain];                                             \
+      sum = step;                                                           \
+      asm volatile("" : registers(sum));                                    \
+      sums[chain] = sum;                                                    \
+    }                                                                       \
   }
 
 #if defined(__aarch64__)
-KFUSE_MULTIPLY_ADDS(with_neon, float32x4_t, "+w", vfmaq_f32(sum, x, x))
-
-void multiply_adds(Isa /*isa*/) { with_neon(); }
+void multiply_adds(Isa /*isa*/) { KFUSE_MULTIPLY_ADDS(float32x4_t, "+w", vfmaq_f32(sum, x, x)) }
 #else
-KFUSE_MULTIPLY_ADDS(with_sse2, __m128, "+x", (sum * x) + x)
-[[gnu::target("avx2,fma")]] KFUSE_MULTIPLY_ADDS(with_avx2, __m256, "+x", _mm256_fmadd_ps(sum, x, x))
-    [[gnu::target("avx512f")]] KFUSE_MULTIPLY_ADDS(with_avx512, __m512, "+v",
-                                                   _mm512_fmadd_ps(sum, x, x))
+[[gnu::target("avx2,fma")]] void with_avx2() {
+  KFUSE_MULTIPLY_ADDS(__m256, "+x", _mm256_fmadd_ps(sum, x, x))
+}
 
-        void multiply_adds(Isa isa) {
+[[gnu::target("avx512f")]] void with_avx512() {
+  KFUSE_MULTIPLY_ADDS(__m512, "+v", _mm512_fmadd_ps(sum, x, x))
+}
+
+void multiply_adds(Isa isa) {
   if (isa == Isa::avx512) return with_avx512();
-  isa == Isa::avx2 ? with_avx2() : with_sse2();
+  if (isa == Isa::avx2) return with_avx2();
+  KFUSE_MULTIPLY_ADDS(__m128, "+x", (sum * x) + x)
 }
 #endif
-// NOLINTEND(bugprone-macro-parentheses, modernize-avoid-c-arrays)
+// NOLINTEND(bugprone-macro-parentheses, misc-const-correctness, modernize-avoid-c-arrays)
 
 double best_seconds(Threads& threads, int runs, const std::function<void(int)>& body) {
   double best = std::numeric_limits<double>::infinity();

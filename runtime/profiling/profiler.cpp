@@ -130,7 +130,7 @@ std::vector<KernelProfile> kernels_of(const Tallies& tallies) {
                    kernel.max_seconds, kernel.work.bytes(),
                    kernel.work.throughput(peak_of(tallies, device))});
   }
-  std::ranges::stable_sort(all, std::greater{}, &KernelProfile::total_seconds);
+  std::ranges::sort(all, std::greater{}, &KernelProfile::total_seconds);
   return all;
 }
 

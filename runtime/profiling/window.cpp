@@ -18,8 +18,9 @@ constexpr std::size_t most_history = 32;
 // A median must pass this many times its usual drift: under normal noise, 2.7 standard deviations.
 constexpr double drifts_of_noise = 4;
 // In 72 steady runs of 10,000 launches on a shared two-core AMD EPYC, the median of 50 passed 1.2
-// times the baseline in 44, but never for half a second, and never passed 2.1 times.
-constexpr double beyond_doubt = 1.25;
+// times the baseline in 44, but never for half a second. It passed 2 times in one, for under 20 ms.
+constexpr double far_beyond_critical = 1.25;
+constexpr double far_share_of_sustain = 0.02;  // By default, a few of the scheduler's time slices.
 // An interrupt takes this long, so less says nothing of the kernel.
 constexpr double least_slowdown_seconds = 20e-6;
 constexpr double clock_resolution_seconds = 1e-9;
@@ -82,6 +83,7 @@ Window::Verdict Window::add(const Sample& sample, const MonitorOptions& options)
                      record.estimated_occupancy});
   if (count() > options.window_samples) points_.pop_front();
   ++seen_;
+  busy_seconds_ += record.seconds;
   const std::int64_t block = std::max(options.window_samples / 2, options.min_samples);
   const bool ends_block = seen_ % block == 0;
   Judging judging{sample, options, latest(block)};
@@ -166,14 +168,17 @@ void Window::judge_degradation(const Usual& baseline, Judging& judging) {
                                return baseline.ratio(each.seconds, each.weight);
                              }));
   if (ratio < recovered) release(AlertType::degradation);
-  const auto has_lasted = [&](std::optional<double>& since, double limit) {
+  const auto has_lasted = [&](std::optional<Moment>& since, double limit) {
     if (ratio <= std::max(limit, 1 + drifts_of_noise * drift_)) {
       since.reset();
       return false;
     }
-    since = since.value_or(judging.sample.start());
-    return judging.sample.end() - *since >= options.sustain_seconds ||
-           ratio > beyond_doubt * options.critical_ratio;
+    since = since.value_or(Moment{judging.sample.end(), busy_seconds_});
+    // A host may submit a batch of records at one time.
+    const double lasted =
+        std::max(judging.sample.end() - since->time, busy_seconds_ - since->busy_seconds);
+    const bool is_far = ratio > far_beyond_critical * options.critical_ratio;
+    return lasted >= options.sustain_seconds * (is_far ? far_share_of_sustain : 1);
   };
   const bool critical = has_lasted(critical_since_, options.critical_ratio);
   if (!has_lasted(degraded_since_, options.degradation_ratio)) return;

@@ -62,9 +62,13 @@ class Window {
     std::optional<Severity> last;
     double last_time = 0;
   };
+  struct Moment {
+    double time;
+    double busy_seconds;
+  };
   struct Judging;
 
-  [[nodiscard]] Points latest(std::int64_t count) const;
+  [[nodiscard]] Points latest(std::int64_t wanted) const;
   static Usual usual_of(const Points& points);
   [[nodiscard]] Trend trend(const MonitorOptions& options) const;
   void remember(const Usual& block);
@@ -79,14 +83,15 @@ class Window {
 
   std::deque<Point> points_;
   std::int64_t seen_ = 0;
+  double busy_seconds_ = 0;  // Of all those.
   // The medians of blocks of samples, evenly spread over the window's whole life.
   std::vector<Usual> history_;
   std::int64_t history_stride_ = 1;
   std::optional<Usual> baseline_;
   double drift_ = 0;  // How far those medians typically lie from the baseline, as a share of it.
   // Since when the recent median has been over each of the two limits.
-  std::optional<double> degraded_since_;
-  std::optional<double> critical_since_;
+  std::optional<Moment> degraded_since_;
+  std::optional<Moment> critical_since_;
   double last_variation_ = 0;
   std::array<Bell, 5> bells_;
 };

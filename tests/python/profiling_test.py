@@ -19,7 +19,7 @@ def launches(profiler):
 
 
 def slow_down(engine):
-    for seconds in [1.0] * 50 + [2.5] * 30:
+    for seconds in [1.0] * 50 + [2.5] * 40:
         engine.submit(LaunchRecord(name="own", device="metal", seconds=seconds, elements=10))
 
 
@@ -103,7 +103,7 @@ def test_the_monitor_calls_back_and_can_be_polled():
     assert exported["alerts"][0]["message"] == m.take_alerts()[0].message == heard[0].message
     assert exported["options"]["degradation_ratio"] == m.options().degradation_ratio == 1.5
     (window,) = m.windows()
-    assert (window.count, window.trend, window.max_seconds) == (80, Trend.stable, 2.5)
+    assert (window.count, window.trend, window.max_seconds) == (90, Trend.stable, 2.5)
     assert window.throughput.gb_per_second is None
     assert m.predicted_seconds("own", "metal", 20) == 2
     assert m.predicted_seconds("own", "cpu", 20) is None

@@ -147,7 +147,7 @@ TEST_F(Monitoring, AnAlertRingsAgainOnlyAfterARecoveryAndAQuietTime) {
   EXPECT_THAT(relapse(), IsEmpty()) << "it had not recovered";
 }
 
-TEST_F(Monitoring, ADegradationMustLastUnlessItIsBeyondDoubt) {
+TEST_F(Monitoring, ADegradationMustLastAndTheWorseTheLessLong) {
   monitor.set_options({});
   launch(100, 100 * us);
   launch(500, 220 * us);
@@ -157,7 +157,9 @@ TEST_F(Monitoring, ADegradationMustLastUnlessItIsBeyondDoubt) {
   EXPECT_THAT(take_kinds(monitor), ElementsAre(degraded));
   monitor.clear();
   launch(100, 100 * us);
-  launch(30, 260 * us);
+  launch(40, 260 * us);
+  EXPECT_THAT(take_kinds(monitor), IsEmpty());
+  launch(10, 260 * us);
   EXPECT_THAT(take_kinds(monitor), ElementsAre(critical));
 }
 
@@ -311,7 +313,7 @@ TEST_F(Monitoring, LiveMetricsPredictionsAndJson) {
 }
 
 TEST_F(Monitoring, WindowsAndAlertsAreBoundedAndKeepWhatMatters) {
-  monitor.set_options({.window_samples = 2, .min_samples = 1});
+  monitor.set_options({.window_samples = 2, .min_samples = 1, .sustain_seconds = 0});
   engine.submit({.name = "hot", .seconds = 1});
   engine.submit({.name = "hot", .seconds = 2.5});
   for (int i = 0; i < 5000; ++i) {
@@ -393,6 +395,7 @@ TEST(CApiProfiling, TheMonitor) {
   EXPECT_EQ(kfuse_monitor_create(engine, &options, &monitor), KFUSE_INVALID_CONFIG);
   kfuse_monitor_options_default(&options);
   options.window_samples = 10;
+  options.sustain_seconds = 0;
   ASSERT_EQ(kfuse_monitor_create(engine, &options, &monitor), KFUSE_OK);
   std::string seen;
   const auto note_alert = [](void* text, const kfuse_alert* alert) {
