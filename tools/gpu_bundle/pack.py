@@ -35,6 +35,8 @@ def pack(build: Path, archive: Path) -> None:
             subprocess.run(["strip", "--strip-unneeded", "-o", folder / name, source], check=True)
         shutil.copy(HERE / "run.py", folder)
         shutil.copy(HERE.parents[1] / "bench/torch_peers.py", folder)
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(HERE.parents[1] / "bench/race", folder / "race", ignore=ignore)
         folder.chmod(0o755)
         with tarfile.open(archive, "w:gz", compresslevel=6) as tar:
             tar.add(folder, "kfuse-gpu")

@@ -1,0 +1,1 @@
+"""Races kfuse against PyTorch eager, torch.compile and jax.jit."""

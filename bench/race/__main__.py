@@ -1,0 +1,69 @@
+"""Races kfuse against PyTorch eager, torch.compile (Inductor) and jax.jit (XLA), on the CPU.
+
+It fails if a result is wrong. A missed target is reported, and is no failure.
+"""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+from . import report
+from .measure import PEERS, Figures, Race
+from .workloads import CORE, WIDER
+
+USUAL = ["tiny", "cache", "dram", "wider", "first", "threads", "graphs", "models"]
+
+
+def measure(race: Race, part: str, pattern: str) -> Figures:
+    def each(names: Iterable[str], method: Callable[[str], Figures]) -> Figures:
+        chosen = [name for name in names if re.search(pattern, name)]
+        figures = {}
+        for name in chosen:
+            print(f"{part} {len(figures) + 1}/{len(chosen)}: {name}", file=sys.stderr)
+            figures[name] = method(name)
+        return figures
+
+    match part:
+        case "threads" | "graphs":
+            print(part, file=sys.stderr)
+            return race.threads() if part == "threads" else race.long_graphs()
+        case "first":
+            return each(CORE, race.first_call)
+        case "models":
+            race.close()  # Their memory is needed.
+            return each(["distilgpt2", "bert"], race.model)
+        case "wider" | "wider-dram":
+            return each(WIDER, partial(race.steady, size="cache" if part == "wider" else "dram"))
+    return each(CORE, partial(race.steady, size=part))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=[*USUAL, "wider-dram"], default=USUAL)
+    parser.add_argument("--workloads", default="", help="a regular expression for their names")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--out", type=Path, default=Path("build/race"), help="a folder for results")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    results: Figures = {}
+    with Race(options.peers) as race:
+        for part in options.parts:
+            if figures := measure(race, part, options.workloads):
+                results[part] = figures
+                (options.out / "results.json").write_text(json.dumps(results, indent=1))
+    if not results:
+        parser.error(f"no workload's name matches {options.workloads!r}")
+    text = report.to_text(results)
+    print(text)
+    (options.out / "results.md").write_text(text)
+    if results.keys() & {"tiny", "cache", "dram"}:
+        report.draw(results, options.out / "race.svg")
+    print(f"The results are in {options.out}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,156 @@
+"""The measurements. Engines take turns, each in a process of its own that is stopped meanwhile."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .workloads import ALL
+
+PEERS = ("eager", "inductor", "xla")
+ELEMENTS = {"tiny": 1 << 10, "cache": 1 << 20, "dram": 1 << 25}
+TURNS = 9
+TURN_SECONDS = 0.02
+# Of the largest magnitude. A peer that sums 16-bit floats in their own precision needs this much.
+TOLERANCES = {"bfloat16": 5e-2, "float16": 5e-3, "float32": 1e-5, "float64": 1e-12}
+# It keeps page faults out of the peers' times.
+KEEP_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "8000000000",
+    "MALLOC_ARENA_MAX": "1",
+}
+
+Figures = dict[str, Any]
+
+
+class Process(contextlib.AbstractContextManager["Process"]):
+    def __init__(self, name: str, **variables: str) -> None:
+        self.name = name
+        self.child = subprocess.Popen(
+            [sys.executable, "-W", "ignore", "-m", f"{__package__}.worker", name],
+            cwd=Path(__file__).resolve().parents[1],
+            env=os.environ | KEEP_MEMORY | {"KFUSE_CACHE_DIR": ""} | variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def __call__(self, *request: Any) -> Any:
+        assert self.child.stdin and self.child.stdout
+        self.child.send_signal(signal.SIGCONT)
+        print(json.dumps(request), file=self.child.stdin, flush=True)
+        answer = self.child.stdout.readline()
+        if not answer:
+            raise RuntimeError(f"the process of {self.name} ended during {request}")
+        self.child.send_signal(signal.SIGSTOP)  # Or its idle threads would spin.
+        return json.loads(answer)
+
+    def __exit__(self, *_: object) -> None:
+        self.child.kill()
+        self.child.wait()
+
+
+def in_turns(timers: dict[str, Callable[[], float]], turns: int = TURNS) -> dict[str, float]:
+    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(turns)]
+    return {name: statistics.median(each[name] for each in rounds) for name in timers}
+
+
+def checked(who: str, what: str, first: Figures, tolerance: float) -> Figures:
+    if not first["error"] <= tolerance:
+        raise RuntimeError(f"{who} got {what} wrong, by {first['error']:.1e} of the largest value")
+    return first
+
+
+class Race(contextlib.ExitStack):
+    def __init__(self, peers: list[str]) -> None:
+        super().__init__()
+        self.peers = peers
+        self.processes: dict[str, Process] = {}
+
+    def process(self, name: str) -> Process:
+        if name not in self.processes:
+            self.processes[name] = self.enter_context(Process(name))
+            self.callback(self.processes.pop, name)
+        return self.processes[name]
+
+    @contextlib.contextmanager
+    def case(self, name: str, size: str) -> Iterator[tuple[str, int]]:
+        rows = max(ELEMENTS[size] // ALL[name].columns, 1)
+        with tempfile.TemporaryDirectory() as folder:
+            yield folder, self.process("reference")("make_case", name, rows, folder)
+
+    def prepare(self, process: Process, name: str, folder: str, *variants: Figures) -> Figures:
+        first = process("prepare", name, folder, *variants)
+        return checked(process.name, name, first, TOLERANCES[ALL[name].dtype])
+
+    def steady(self, name: str, size: str) -> Figures:
+        runners = [self.process(engine) for engine in ("kfuse", *self.peers)]
+        with self.case(name, size) as (folder, bytes_moved):
+            for runner in runners:
+                self.prepare(runner, name, folder)
+        if size == "dram":
+            runners.append(self.process("copy"))
+            runners[-1]("prepare_copy", bytes_moved)
+        return in_turns({each.name: partial(each, "time", TURN_SECONDS) for each in runners})
+
+    def first_call(self, name: str) -> Figures:
+        """XLA and a cold kfuse have each compiled other kernels before. The warm kfuse is new."""
+        with self.case(name, "cache") as (folder, _):
+            figures = {
+                engine: self.prepare(self.process(engine), name, folder)["first_seconds"]
+                for engine in ("kfuse", "xla")
+            }
+            for state in ("new_process", "warm_disk"):
+                with Process("kfuse", KFUSE_CACHE_DIR=f"{folder}/cache") as fresh:
+                    first = self.prepare(fresh, name, folder)
+                figures[state] = first["first_seconds"]
+        return figures | {"warm_compilations": first["compilations"]}
+
+    def threads(self) -> Figures:
+        ours = self.process("kfuse")
+        with self.case("softmax", "cache") as (folder, _):
+            self.prepare(ours, "softmax", folder, {"threads": 1}, {"threads": 2})
+        return in_turns(
+            {str(n): partial(ours, "time", TURN_SECONDS, n - 1) for n in (1, 2)}, 3 * TURNS
+        )
+
+    def long_graphs(self) -> Figures:
+        def run(ops: int) -> Figures:
+            with Process("kfuse") as fresh:
+                figures: Figures = fresh("long_graph", ops)
+            return figures
+
+        rounds = [{str(ops): run(ops) for ops in (1000, 10_000, 100_000)} for _ in range(5)]
+        return {
+            ops: {key: statistics.median(each[ops][key] for each in rounds) for key in figures}
+            for ops, figures in rounds[0].items()
+        }
+
+    def model(self, name: str) -> Figures:
+        figures: Figures = {}
+        with contextlib.ExitStack() as stack:
+            runners = {}
+            for backend in ("kfuse", "eager", "inductor"):
+                empty = stack.enter_context(tempfile.TemporaryDirectory())
+                runners[backend] = stack.enter_context(
+                    Process("model", TORCHINDUCTOR_CACHE_DIR=empty)
+                )
+                figures[backend] = checked(
+                    backend, name, runners[backend]("prepare_model", name, backend), 1e-4
+                )
+            rounds = [
+                {who: run("time_model") for who, run in runners.items()}
+                for _ in range(2 * TURNS + 1)
+            ]
+        for backend, key in itertools.product(runners, ("total", "rest")):
+            figures[backend][key] = statistics.median(each[backend][key] for each in rounds)
+        return figures

@@ -1,0 +1,137 @@
+"""The results as tables, as verdicts on the targets, and as a chart."""
+
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+from .measure import PEERS, Figures
+
+# For each set: the geometric mean of the speed-ups over the best peer, and the least of them.
+TARGETS = {"tiny": (2.0, 0.0), "cache": (1.5, 1.0), "dram": (1.3, 1.0), "wider": (1.3, 0.9)}
+COLOURS = {"kfuse": "#1f6feb", "eager": "#b0b7c0", "inductor": "#f0883e", "xla": "#3fb950"}
+
+Verdict = tuple[str, str, str, bool]  # What, the target, the figure, and whether that meets it.
+
+
+def speed_up(times: Figures) -> float:
+    return float(min(times[peer] for peer in PEERS if peer in times) / times["kfuse"])
+
+
+def table(head: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows]) + "\n"
+
+
+def micro(seconds: float) -> str:
+    return f"{seconds * 1e6:.{1 if seconds < 1e-4 else 0}f}"
+
+
+def tables(results: Figures) -> Iterator[str]:
+    for name, cases in results.items():
+        if name.split("-")[0] in TARGETS:
+            engines = list(next(iter(cases.values())))
+            rows = [
+                [case, *map(micro, t.values()), f"{speed_up(t):.2f}"] for case, t in cases.items()
+            ]
+            yield table([f"{name} (µs)", *engines, "speed-up"], rows)
+    if "first" in results:
+        keys = ["xla", "kfuse", "new_process", "warm_disk"]
+        rows = [
+            [case, *(f"{t[key] * 1e3:.1f}" for key in keys)] for case, t in results["first"].items()
+        ]
+        yield table(["first call (ms)", "xla", "kfuse", "in a new process", "and from disk"], rows)
+    if "graphs" in results:
+        rows = [
+            [ops, micro(f["seconds"]), f"{f['bytes']:.0f}"] for ops, f in results["graphs"].items()
+        ]
+        yield table(["ops", "µs per op", "bytes per op"], rows)
+    if "models" in results:
+        rows = [
+            [
+                f"{name}, {backend}",
+                f"{f['total'] * 1e3:.1f}",
+                f"{f['rest'] * 1e3:.1f}",
+                f"{f['first_seconds']:.1f}",
+            ]
+            for name, backends in results["models"].items()
+            for backend, f in backends.items()
+        ]
+        yield table(["model", "total (ms)", "outside matmul and attention", "first call (s)"], rows)
+
+
+def at_least(what: str, target: float, figure: float, note: str = "") -> Verdict:
+    return what, f"≥ {target}", f"{figure:.2f}{note}", figure >= target
+
+
+def at_most(what: str, target: float, figure: float, note: str = "") -> Verdict:
+    return what, f"≤ {target}", f"{figure:.2f}{note}", figure <= target
+
+
+def set_verdicts(name: str, cases: Figures) -> Iterator[Verdict]:
+    mean, least = TARGETS[name.split("-")[0]]
+    gains = {case: speed_up(times) for case, times in cases.items()}
+    yield at_least(f"{name}: over the best peer", mean, statistics.geometric_mean(gains.values()))
+    worst = min(gains, key=gains.__getitem__)
+    if least:
+        yield at_least(f"{name}: the worst", least, gains[worst], f" ({worst})")
+    if name == "dram":
+        ratio, worst = max((t["kfuse"] / t["copy"], case) for case, t in cases.items())
+        yield at_most("dram: time over the copy's", 1.15, ratio, f" ({worst})")
+
+
+def model_verdicts(name: str, f: Figures) -> Iterator[Verdict]:
+    def best(key: str) -> float:
+        return float(min(f["eager"][key], f["inductor"][key]))
+
+    yield at_least(f"{name}: outside matmul and attention", 1.3, best("rest") / f["kfuse"]["rest"])
+    yield at_most(f"{name}: total time over the best", 1.05, f["kfuse"]["total"] / best("total"))
+    gain = f["inductor"]["first_seconds"] / f["kfuse"]["first_seconds"]
+    yield at_least(f"{name}: cold compile, over Inductor's", 3, gain)
+
+
+def verdicts(results: Figures) -> Iterator[Verdict]:
+    for name, cases in results.items():
+        if name.split("-")[0] in TARGETS:
+            yield from set_verdicts(name, cases)
+    if first := list(results.get("first", {}).values()):
+        for what, key, target in (("nothing cached", "kfuse", 4), ("from disk", "warm_disk", 20)):
+            gain = statistics.median(t["xla"] / t[key] for t in first)
+            yield at_least(f"first call, {what}, over XLA's", target, gain)
+        yield at_most(
+            "compilations with a warm disk cache", 0, sum(t["warm_compilations"] for t in first)
+        )
+    if threads := results.get("threads"):
+        yield at_least("two threads over one", 1.8, threads["1"] / threads["2"])
+    for key, what in (("seconds", "time"), ("bytes", "memory")):
+        if per_op := [figures[key] for figures in results.get("graphs", {}).values()]:
+            yield at_most(f"long graphs: spread of {what} per op", 1.5, max(per_op) / min(per_op))
+    for name, figures in results.get("models", {}).items():
+        yield from model_verdicts(name, figures)
+
+
+def to_text(results: Figures) -> str:
+    rows = [[*verdict[:3], "yes" if verdict[3] else "**no**"] for verdict in verdicts(results)]
+    return "\n".join([*tables(results), table(["What", "Target", "Measured", "Met"], rows)])
+
+
+def draw(results: Figures, path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    sizes = [size for size in ("tiny", "cache", "dram") if size in results]
+    figure = Figure(figsize=(1 + 3 * len(sizes), 4.2), layout="constrained")
+    for plot, size in zip(
+        figure.subplots(1, len(sizes), sharey=True, squeeze=False)[0], sizes, strict=True
+    ):
+        cases = results[size]
+        engines = [engine for engine in COLOURS if engine in next(iter(cases.values()))]
+        for i, engine in enumerate(engines):
+            speeds = [speed_up(t) * t["kfuse"] / t[engine] for t in cases.values()]
+            places = [row + 0.2 * (i - 1.5) for row in range(len(cases))]
+            plot.barh(places, speeds, 0.2, color=COLOURS[engine], label=engine)
+        plot.axvline(1, color="black", linewidth=0.6)
+        plot.set(title=f"{size} size", yticks=range(len(cases)), yticklabels=list(cases))
+        plot.set_ylim(len(cases) - 0.5, -0.5)
+    figure.supxlabel("speed, with the best peer's as 1 (longer is faster)", fontsize="medium")
+    figure.legend(*plot.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "race"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -1,0 +1,140 @@
+"""One engine's process. It answers a line of JSON, [method, arguments...], with another."""
+
+import ctypes
+import json
+import os
+import re
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .engines import ENGINES, Call, torch_ops
+from .workloads import ALL, Array, shaped
+
+
+def as_list(results: Any) -> list[Array]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def load(folder: str, stem: str) -> list[Array]:
+    return [np.load(path, mmap_mode="r") for path in sorted(Path(folder).glob(f"{stem}*.npy"))]
+
+
+def memory_figure(name: str) -> int:
+    found = re.findall(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return 1024 * int(found[0])
+
+
+class Worker:
+    def __init__(self, name: str) -> None:
+        self.engine = ENGINES[name]() if name in ENGINES else None
+        self.calls: list[Call] = []
+
+    def make_case(self, name: str, rows: int, folder: str) -> int:
+        """Saves the inputs and the float64 results, and returns the bytes that have to move."""
+        import torch
+
+        workload = ALL[name]
+        dtype = getattr(torch, workload.dtype)
+        torch.manual_seed(0)
+        pairs = zip(workload.inputs, workload.shapes(rows), strict=True)
+        inputs = [shaped(kind, torch.randn(shape)).to(dtype).float() for kind, shape in pairs]
+        results = as_list(workload.function(torch_ops(), *(x.double() for x in inputs)))
+        for stem, tensors in (("input", inputs), ("result", results)):
+            for i, x in enumerate(tensors):
+                np.save(f"{folder}/{stem}{i}.npy", x.numpy())
+        return int(sum(x.numel() for x in inputs + results) * dtype.itemsize)
+
+    def prepare(self, name: str, folder: str, *variants: dict[str, int]) -> dict[str, float]:
+        """Makes the first call, and gives its time and its error over the largest magnitude."""
+        assert self.engine is not None
+        self.calls = []
+        inputs = load(folder, "input")
+        self.calls = [self.engine.bind(ALL[name], inputs, **each) for each in variants or [{}]]
+        own = getattr(self.engine, "engine", None)
+        compiled_before = own.stats().compilations if own else 0
+        start = time.perf_counter()
+        results = self.calls[0]()
+        seconds = time.perf_counter() - start
+        compilations = own.stats().compilations - compiled_before if own else 0
+        errors = [
+            np.abs(self.engine.to_numpy(ours).reshape(exact.shape) - exact).max()
+            / np.abs(exact).max()
+            for ours, exact in zip(as_list(results), load(folder, "result"), strict=True)
+        ]
+        return {
+            "first_seconds": seconds,
+            "error": float(np.max(errors)),
+            "compilations": compilations,
+        }
+
+    def prepare_copy(self, bytes_moved: int) -> None:
+        threads = len(os.sched_getaffinity(0))
+        pool = ThreadPoolExecutor(threads)
+        parts = [np.ones((2, bytes_moved // 2 // threads), np.uint8) for _ in range(threads)]
+
+        def copy(part: Array) -> None:
+            ctypes.memmove(part[1].ctypes.data, part[0].ctypes.data, part.shape[1])
+
+        self.calls = [lambda: list(pool.map(copy, parts))]
+
+    def time(self, seconds: float, variant: int = 0) -> float:
+        """Of one call, over about that long, after some that wake the threads and fill the caches."""
+        call, count = self.calls[variant], 0
+        until = time.perf_counter() + seconds / 3
+        while time.perf_counter() < until:
+            call()
+            count += 1
+        start = time.perf_counter()
+        for _ in range(3 * count):
+            call()
+        return (time.perf_counter() - start) / (3 * count)
+
+    def long_graph(self, ops: int) -> dict[str, float]:
+        """The time and the peak memory per op, of recording, planning and running them at once."""
+        import kfuse as kf
+
+        engine = kf.Engine(kf.FusionConfig(max_pending_ops=2 * ops))
+        x = kf.asarray(np.ones(64, np.float32), engine=engine)
+
+        def run(count: int) -> None:
+            y = x
+            for _ in range(count // 4):
+                y = kf.relu(y * 0.5 + x) - 0.5
+            assert y.tolist() == [1] * 64
+
+        for count in range(4, 64, 4):  # They compile all the kernels that the long one needs.
+            run(count)
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before, start = memory_figure("VmRSS"), time.perf_counter()
+        run(ops)
+        seconds = time.perf_counter() - start
+        return {"seconds": seconds / ops, "bytes": (memory_figure("VmHWM") - before) / ops}
+
+    def prepare_model(self, name: str, backend: str) -> dict[str, float]:
+        from .models import Model
+
+        self.model = Model(name, backend)
+        return {"first_seconds": self.model.first_seconds, "error": self.model.error}
+
+    def time_model(self) -> dict[str, float]:
+        return self.model.time()
+
+
+def main() -> None:
+    # Whatever an engine prints must not be taken for an answer.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    worker = Worker(sys.argv[1])
+    for line in sys.stdin:
+        method, *arguments = json.loads(line)
+        print(json.dumps(getattr(worker, method)(*arguments)), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
