@@ -33,6 +33,8 @@ target_include_directories(kfuse_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_
 target_link_libraries(kfuse_objects
   PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE kfuse_llvm TBB::tbb PkgConfig::sleef nlohmann_json::nlohmann_json kfuse_xxhash)
+# The disk cache tells builds apart by this.
+target_link_options(kfuse_objects INTERFACE LINKER:--build-id)
 set_source_files_properties(runtime/c_api/bridge.cpp PROPERTIES COMPILE_DEFINITIONS KFUSE_VERSION="${PROJECT_VERSION}")
 set_target_properties(kfuse_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
@@ -44,7 +46,8 @@ target_compile_features(kfuse PUBLIC cxx_std_20)
 target_include_directories(kfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # nodelete: a thread that ends after a dlclose still runs the library's clean-up for it.
 target_link_options(kfuse PRIVATE
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections LINKER:-z,nodelete)
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections LINKER:-z,nodelete
+  LINKER:-Bsymbolic-functions)
 set_target_properties(kfuse PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)

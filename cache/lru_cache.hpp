@@ -57,6 +57,18 @@ class LruCache {
     return {entries_.size(), bytes_};
   }
 
+  /// It does not count as a use.
+  [[nodiscard]] bool contains(std::string_view key) const {
+    const std::lock_guard lock(mutex_);
+    return index_.contains(key);
+  }
+
+  /// Null on a miss.
+  [[nodiscard]] std::shared_ptr<const T> find(std::string_view key) {
+    const std::lock_guard lock(mutex_);
+    return use(key);
+  }
+
   /// Looks `key` up, and on a miss calls `make`. Other threads that want the same key meanwhile
   /// wait for that call; if it throws, one of them tries again.
   template <class Make>
@@ -64,10 +76,7 @@ class LruCache {
     {
       std::unique_lock lock(mutex_);
       for (;; made_.wait(lock)) {
-        if (const auto found = index_.find(key); found != index_.end()) {
-          entries_.splice(entries_.begin(), entries_, found->second);
-          return {found->second->value, true, 0};
-        }
+        if (std::shared_ptr<const T> value = use(key)) return {std::move(value), true, 0};
         if (making_.insert(key).second) break;
       }
     }
@@ -96,6 +105,13 @@ class LruCache {
       cache.made_.notify_all();
     }
   };
+
+  std::shared_ptr<const T> use(std::string_view key) {
+    const auto found = index_.find(key);
+    if (found == index_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, found->second);
+    return found->second->value;
+  }
 
   std::size_t insert(std::string_view key, const std::shared_ptr<const T>& value) {
     Entries evicted;

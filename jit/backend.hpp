@@ -53,7 +53,9 @@ class Launch {
   virtual void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) = 0;
   /// Appends everything but the Kernel that `compile` depends on.
   virtual void append_key(std::string& key) const = 0;
-  [[nodiscard]] virtual std::shared_ptr<const Code> compile(Listings* listings) const = 0;
+  /// A binary that `link` takes, in any process with this build and this Backend's `target_name`.
+  [[nodiscard]] virtual std::string compile(Listings* listings) const = 0;
+  [[nodiscard]] virtual std::shared_ptr<const Code> link(std::string_view binary) const = 0;
 
   /// Takes the code for this key, and gets whatever scratch memory it needs.
   virtual void load(std::shared_ptr<const Code> code) = 0;
@@ -130,6 +132,10 @@ class Backend {
 
   [[nodiscard]] virtual std::unique_ptr<Queue> make_queue() = 0;
   [[nodiscard]] virtual Describe describer() const = 0;
+  /// All that its code depends on, besides the build and a launch's key.
+  [[nodiscard]] virtual std::string target_name() const = 0;
+  /// Calls `work`, which does not throw, on one to `most` of the device's host threads.
+  virtual void run_on_threads(int /*most*/, const std::function<void()>& work) { work(); }
   [[nodiscard]] virtual std::size_t pool_bytes() const = 0;
   virtual void trim() = 0;
   /// Of the whole device, whoever is using it.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cache/disk_store.hpp"
 #include "cache/lru_cache.hpp"
 #include "fusion/plan.hpp"
 #include "fusion/stats.hpp"
@@ -43,6 +44,7 @@ class EngineState : public std::enable_shared_from_this<EngineState> {
   Selector selector{devices, instruments};
   cache::LruCache<fusion::Plan> plans;
   cache::LruCache<jit::Code> kernels;
+  const cache::DiskStore disk{environment.cache_dir, environment.cache_dir_max_bytes};
   fusion::FusionStats stats;
 
  private:

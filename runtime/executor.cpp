@@ -4,11 +4,6 @@
 #include "ir/fail.hpp"
 #include "jit/host_call.hpp"
 #include "runtime/accounting.hpp"
-#include "runtime/dump.hpp"
-
-#include <fmt/ranges.h>
-
-#include <chrono>
 
 namespace kfuse::runtime {
 
@@ -34,22 +29,6 @@ void describe_external(profiling::Sample& sample, const std::string& name,
 }
 
 }  // namespace
-
-/// Every launch, external op and compilation goes through here.
-void Executor::instrument(RecordKind kind, const auto& describe, const auto& work) {
-  if (!engine_.instruments.are_on()) [[likely]]
-    return work();
-  const auto describe_all = [&](profiling::Sample& sample) {
-    sample.record.kind = kind;
-    sample.record.device = to_string(context_.device);
-    describe(sample);
-  };
-  profiling::Instruments::Probe probe(engine_.instruments,
-                                      kind == RecordKind::compilation ? nullptr : &queue_,
-                                      std::cref(describe_all));
-  work();
-  probe.finish();
-}
 
 void Executor::describe(profiling::Sample& sample, const fusion::KernelPlan& kernel) const {
   const fusion::Work work = fusion::work_of(kernel, graph_);
@@ -105,47 +84,6 @@ Storage Executor::storage_of(NodeId id) const {
     base = view;
   }
   return storage;
-}
-
-std::shared_ptr<const jit::Code> Executor::compile(const fusion::KernelPlan& kernel,
-                                                   const Workspace::Slot& slot) {
-  engine_.stats.add(&Stats::cache_misses);
-  const std::filesystem::path& dump_dir = engine_.environment.dump_dir;
-  jit::Listings listings;
-  using Steady = std::chrono::steady_clock;
-  const bool tracking = engine_.stats.tracking();
-  const Steady::time_point start = tracking ? Steady::now() : Steady::time_point{};
-  std::shared_ptr<const jit::Code> code;
-  instrument(
-      RecordKind::compilation, [&](profiling::Sample& sample) { describe(sample, kernel); },
-      [&] { code = slot.launch->compile(dump_dir.empty() ? nullptr : &listings); });
-  if (tracking) {
-    const std::chrono::nanoseconds taken = Steady::now() - start;
-    engine_.stats.add(&Stats::compilations);
-    engine_.stats.add(&Stats::compile_nanoseconds, static_cast<std::uint64_t>(taken.count()));
-  }
-  if (!dump_dir.empty()) {
-    const auto lines = context_.backend.describer()(kernel.kernel, slot.arguments);
-    listings.emplace_back("txt",
-                          fmt::format("{}\n{}", fmt::join(lines, "\n"), kernel.kernel.to_string()));
-    dump(dump_dir, "kernel", space_.key, listings);
-  }
-  return code;
-}
-
-jit::Launch& Executor::prepare(const fusion::KernelPlan& kernel, std::size_t slot) {
-  if (slot == slots_.size()) slots_.push_back({queue_.make_launch(), {}});
-  auto& [launch, arguments] = slots_[slot];
-  fusion::bind(kernel, graph_, space_.addresses, space_.sizes, arguments);
-  launch->schedule(kernel.kernel, arguments);
-  space_.key = kernel.key;
-  launch->append_key(space_.key);
-  auto found =
-      engine_.kernels.get_or_make(space_.key, [&] { return compile(kernel, slots_[slot]); });
-  engine_.stats.add(&Stats::cache_hits, found.hit ? 1 : 0);
-  engine_.stats.add(&Stats::cache_evictions, found.evictions);
-  launch->load(std::move(found.value));
-  return *launch;
 }
 
 void Executor::launch(const fusion::KernelPlan& kernel, jit::Launch& prepared) {
@@ -233,19 +171,19 @@ std::int64_t Executor::finish(const fusion::Step& step) {
 }
 
 void Executor::run(std::int64_t ops_to_run) {
+  ops_left_ = ops_to_run;
   space_.values.resize(graph_.structure.size());
   space_.addresses.resize(graph_.structure.size());
-  for (NodeId id = 0; id < graph_.structure.size(); ++id) {
-    if (graph_.structure[id].op == ir::Op::input)
-      space_.addresses[id] = node(id).storage.placement.data;
-  }
+  for (NodeId id = 0; id < graph_.structure.size(); ++id)
+    space_.addresses[id] =
+        graph_.structure[id].op == ir::Op::input ? node(id).storage.placement.data : nullptr;
   for (const fusion::Step& step : plan_.steps) {
-    if (ops_to_run <= 0) return;
+    if (ops_left_ <= 0) return;
     if (step.writes_in_place) return run_writes(std::span(plan_.steps).subspan(space_.steps_done));
     allocate_outputs(step);
     order_reads(step);
     engine_.selector.is_on() && !observer_ ? run_where_chosen(step) : run_here(step);
-    ops_to_run -= finish(step);
+    ops_left_ -= finish(step);
   }
 }
 

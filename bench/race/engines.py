@@ -17,9 +17,9 @@ class Kfuse:
         self.ops = Ops(
             *(kf.exp, kf.log, kf.erf, kf.sqrt, kf.rsqrt, kf.relu, kf.silu),
             gelu_tanh=lambda x: kf.gelu(x, approximate="tanh"),
-            softmax=lambda x, axis: kf.softmax(x, axis=axis),
+            softmax=kf.softmax,
             layer_norm=kf.layer_norm,
-            sum=lambda x, axis: kf.sum(x, axis=axis),
+            sum=kf.sum,
             row_sum=lambda x: kf.sum(x, axis=-1, keepdims=True),
             row_mean=lambda x: kf.mean(x, axis=-1, keepdims=True),
             row_max=lambda x: kf.max(x, axis=-1, keepdims=True),

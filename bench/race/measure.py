@@ -118,10 +118,9 @@ class Race(contextlib.ExitStack):
     def threads(self) -> Figures:
         ours = self.process("kfuse")
         with self.case("softmax", "cache") as (folder, _):
-            self.prepare(ours, "softmax", folder, {"threads": 1}, {"threads": 2})
-        return in_turns(
-            {str(n): partial(ours, "time", TURN_SECONDS, n - 1) for n in (1, 2)}, 3 * TURNS
-        )
+            self.prepare(ours, "softmax", folder, {"threads": 1}, {"threads": 2}, {"threads": 1})
+        timers = {str(n): partial(ours, "time", TURN_SECONDS, n - 1) for n in (1, 2)}
+        return in_turns(timers | {"apart": partial(ours, "time_apart", 0, 2)}, 3 * TURNS)
 
     def long_graphs(self) -> Figures:
         def run(ops: int) -> Figures:

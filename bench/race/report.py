@@ -100,7 +100,8 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
             "compilations with a warm disk cache", 0, sum(t["warm_compilations"] for t in first)
         )
     if threads := results.get("threads"):
-        yield at_least("two threads over one", 1.8, threads["1"] / threads["2"])
+        note = f" (two separate engines: {threads['1'] / threads['apart']:.2f})"
+        yield at_least("two threads over one", 1.8, threads["1"] / threads["2"], note)
     for key, what in (("seconds", "time"), ("bytes", "memory")):
         if per_op := [figures[key] for figures in results.get("graphs", {}).values()]:
             yield at_most(f"long graphs: spread of {what} per op", 1.5, max(per_op) / min(per_op))

@@ -94,6 +94,11 @@ class Worker:
             call()
         return (time.perf_counter() - start) / (3 * count)
 
+    def time_apart(self, *variants: int) -> float:
+        """Of one call, when engines that share nothing run side by side: the machine's own limit."""
+        with ThreadPoolExecutor(len(variants)) as pool:
+            return 1 / sum(1 / each for each in pool.map(lambda v: self.time(0.02, v), variants))
+
     def long_graph(self, ops: int) -> dict[str, float]:
         """The time and the peak memory per op, of recording, planning and running them at once."""
         import kfuse as kf

@@ -3,6 +3,8 @@
 #include "jit/cpu/launch.hpp"
 #include "jit/cpu/peak.hpp"
 
+#include <fmt/format.h>
+
 #include <cstring>
 
 namespace kfuse::jit::cpu {
@@ -60,6 +62,15 @@ class CpuBackend final : public Backend {
       choose_schedule(kernel, arguments, schedule, geometry);
       return std::vector{"schedule: " + describe(schedule, geometry)};
     };
+  }
+  [[nodiscard]] std::string target_name() const override {
+    const Target& target = compiler_.target();
+    return fmt::format("{} {} {} {}", target.cpu, target.features, static_cast<int>(target.isa),
+                       target.lanes);
+  }
+  void run_on_threads(int most, const std::function<void()>& work) override {
+    const int count = std::min(most, threads_.count());
+    count > 1 ? threads_.run(count, [&](int /*worker*/) { work(); }) : work();
   }
   [[nodiscard]] std::size_t pool_bytes() const override { return memory_.idle_bytes(); }
   void trim() override { memory_.trim(); }

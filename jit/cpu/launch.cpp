@@ -1,5 +1,7 @@
 #include "jit/cpu/launch.hpp"
 
+#include "jit/binary.hpp"
+
 #include <array>
 
 namespace kfuse::jit::cpu {
@@ -39,8 +41,15 @@ void CpuLaunch::append_key(std::string& key) const {
   key.append(reinterpret_cast<const char*>(schedule_.walks.data()), schedule_.walks.size());
 }
 
-std::shared_ptr<const Code> CpuLaunch::compile(Listings* listings) const {
-  return load_object(compiler_.compile(*kernel_, schedule_, listings));
+std::string CpuLaunch::compile(Listings* listings) const {
+  const Object object = compiler_.compile(*kernel_, schedule_, listings);
+  return pack_binary(object.scratch, object.bytes);
+}
+
+std::shared_ptr<const Code> CpuLaunch::link(std::string_view binary) const {
+  Object object;
+  object.bytes = unpack_binary(binary, object.scratch);
+  return load_object(object);
 }
 
 void CpuLaunch::load(std::shared_ptr<const Code> code) {

@@ -17,7 +17,8 @@ class CpuLaunch final : public Launch {
 
   void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) override;
   void append_key(std::string& key) const override;
-  [[nodiscard]] std::shared_ptr<const Code> compile(Listings* listings) const override;
+  [[nodiscard]] std::string compile(Listings* listings) const override;
+  [[nodiscard]] std::shared_ptr<const Code> link(std::string_view binary) const override;
   void load(std::shared_ptr<const Code> code) override;
   void report_shape(LaunchRecord& record) const override;
   void run(ir::IndexFault& fault) override;

@@ -19,7 +19,6 @@
   X(Sleef_##family##_sin##doubles##_u10##isa) \
   X(Sleef_##family##_cos##doubles##_u10##isa) \
   X(Sleef_##family##_pow##doubles##_u10##isa) \
-  X(Sleef_##family##_exp##doubles##_u10##isa) \
   X(Sleef_##family##_expm1##doubles##_u10##isa) \
   X(Sleef_##family##_log##doubles##_u10##isa) \
   X(Sleef_##family##_tanh##doubles##_u10##isa) \

@@ -17,6 +17,9 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<CudaQueue>(device_); }
   [[nodiscard]] Describe describer() const override { return cuda::describer(device_.target); }
+  [[nodiscard]] std::string target_name() const override {
+    return fmt::format("sm_{} {}", device_.target.device.architecture, device_.target.nvrtc.name());
+  }
   [[nodiscard]] std::size_t pool_bytes() const override { return device_.memory.idle_bytes(); }
   void trim() override {
     device_.memory.trim();

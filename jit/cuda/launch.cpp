@@ -1,20 +1,12 @@
 #include "jit/cuda/launch.hpp"
 
+#include "jit/binary.hpp"
 #include "jit/cuda/parameters.hpp"
 
 namespace kfuse::jit::cuda {
 namespace {
 
 constexpr std::size_t max_parameter_bytes = 32764;
-
-struct LoadedKernel final : Code {
-  LoadedKernel(DeviceState& device, const kfuse::cuda::CompiledKernel& compiled)
-      : module(device, compiled), resources(compiled.resources) {}
-  [[nodiscard]] std::size_t bytes() const override { return module.bytes(); }
-
-  Module module;
-  kfuse::cuda::KernelResources resources;
-};
 
 }  // namespace
 
@@ -39,19 +31,23 @@ void CudaLaunch::append_key(std::string& key) const {
   key.append(reinterpret_cast<const char*>(schedule_.walks.data()), schedule_.walks.size());
 }
 
-std::shared_ptr<const Code> CudaLaunch::compile(Listings* listings) const {
+std::string CudaLaunch::compile(Listings* listings) const {
   require_usable_driver();
   const kfuse::cuda::CompiledKernel compiled =
       compile_kernel(*kernel_, schedule_, queue_.device.target);
   if (listings != nullptr)
     listings->insert(listings->end(), {{"cu", compiled.source}, {"ptx", compiled.ptx}});
-  return std::make_shared<const LoadedKernel>(queue_.device, compiled);
+  return pack_binary(compiled.resources, compiled.cubin);
+}
+
+std::shared_ptr<const Code> CudaLaunch::link(std::string_view binary) const {
+  kfuse::cuda::CompiledKernel compiled;
+  compiled.cubin = unpack_binary(binary, compiled.resources);
+  return std::make_shared<const Module>(queue_.device, compiled);
 }
 
 void CudaLaunch::load(std::shared_ptr<const Code> code) {
-  const auto& loaded = static_cast<const LoadedKernel&>(*code);
-  module_ = {std::move(code), &loaded.module};
-  resources_ = &loaded.resources;
+  module_ = std::static_pointer_cast<const Module>(std::move(code));
   choices_[0] = module_->choose(geometry_, 0);
   if (kernel_->has_checks)
     words_[word::fault] = reinterpret_cast<std::intptr_t>(queue_.fault_address());

@@ -10,7 +10,8 @@ class CudaLaunch final : public Launch {
 
   void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) override;
   void append_key(std::string& key) const override;
-  [[nodiscard]] std::shared_ptr<const Code> compile(Listings* listings) const override;
+  [[nodiscard]] std::string compile(Listings* listings) const override;
+  [[nodiscard]] std::shared_ptr<const Code> link(std::string_view binary) const override;
   void load(std::shared_ptr<const Code> code) override;
   void report_shape(LaunchRecord& record) const override;
   void run(ir::IndexFault& fault) override;
@@ -30,8 +31,7 @@ class CudaLaunch final : public Launch {
   Geometry geometry_;
 
   std::shared_ptr<const Module> module_;
-  const kfuse::cuda::KernelResources* resources_ = nullptr;  // Lives as long as the module.
-  std::shared_ptr<Buffer> partials_;                         // Only for a split.
+  std::shared_ptr<Buffer> partials_;  // Only for a split.
   std::vector<std::int64_t> words_;
   std::size_t phases_ = 1;
   std::array<BlockSearch::Choice, 2> choices_;  // For even phases and for odd ones.

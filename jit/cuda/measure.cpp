@@ -88,12 +88,12 @@ DevicePeak measure_peak(DeviceState& device) {
 void CudaLaunch::report_shape(LaunchRecord& record) const {
   const kfuse::cuda::DeviceProperties& device = queue_.device.target.device;
   const auto [block, grid] = choices_[0];
-  const Residency resident = residency(device, *resources_, block);
+  const Residency resident = residency(device, module_->resources(), block);
   const double room = static_cast<double>(resident.blocks) * device.sm_count;
   record.grid = grid;
   record.block = block;
-  record.shared_bytes = resources_->shared_bytes;
-  record.registers = resources_->registers;
+  record.shared_bytes = module_->resources().shared_bytes;
+  record.registers = module_->resources().registers;
   record.estimated_occupancy = resident.occupancy * std::min(1.0, static_cast<double>(grid) / room);
 }
 

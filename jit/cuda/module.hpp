@@ -19,6 +19,7 @@ class Module final : public Code {
   ~Module() override;
 
   [[nodiscard]] std::size_t bytes() const override { return bytes_; }
+  [[nodiscard]] const kfuse::cuda::KernelResources& resources() const { return resources_; }
   /// The launch optimizer's choice, from the registers that this very code uses.
   [[nodiscard]] BlockSearch::Choice choose(const Geometry& geometry, std::size_t phase) const;
   /// The device's context must be current.

@@ -97,11 +97,9 @@ void Nvrtc::check(int result) const {
 
 void Nvrtc::require(int architecture) const {
   if (std::ranges::find(architectures_, architecture) != architectures_.end()) return;
-  ir::fail(
-      ErrorCode::device_unavailable,
-      "NVRTC {}.{} ({}) cannot compile for sm_{}, only for sm_{}. Set KFUSE_NVRTC to one that can.",
-      version_.first, version_.second, library_.path(), architecture,
-      fmt::join(architectures_, ", sm_"));
+  ir::fail(ErrorCode::device_unavailable,
+           "{} cannot compile for sm_{}, only for sm_{}. Set KFUSE_NVRTC to one that can.", name(),
+           architecture, fmt::join(architectures_, ", sm_"));
 }
 
 std::string Nvrtc::get(const Getter& getter, void* program) const {

@@ -20,6 +20,9 @@ class Nvrtc {
 
   /// Fills in the source, the PTX, the cubin and the resources, for a source with one kernel.
   [[nodiscard]] kfuse::cuda::CompiledKernel compile(std::string source, int architecture) const;
+  [[nodiscard]] std::string name() const {
+    return fmt::format("NVRTC {}.{} ({})", version_.first, version_.second, library_.path());
+  }
   /// Throws unless it can compile for the architecture.
   void require(int architecture) const;
 

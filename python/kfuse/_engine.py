@@ -7,7 +7,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from kfuse._core import Engine, FusionConfig, FusionStatsSnapshot, Monitor, Profiler, Tensor
+from kfuse._core import (
+    Engine,
+    FusionConfig,
+    FusionStatsSnapshot,
+    Monitor,
+    Profiler,
+    Tensor,
+    tensors_in,
+)
 from kfuse._error import Error
 from kfuse._plan import Plan
 
@@ -84,21 +92,6 @@ def trim() -> None:
 def synchronize() -> None:
     """Runs this thread's pending ops in the default engine, waits, and reports any bad index."""
     default_engine().synchronize()
-
-
-def tensors_in(caller: str, items: Any) -> list[Tensor]:
-    """The tensors in some nested lists and tuples."""
-    if isinstance(items, Tensor):
-        return [items]
-    if isinstance(items, list | tuple):
-        return [tensor for item in items for tensor in tensors_in(caller, item)]
-    raise Error(f"{caller}: it takes tensors, and was given {type(items).__name__}")
-
-
-def eval(*tensors: Tensor | list[Tensor] | tuple[Tensor, ...]) -> None:
-    """Computes the tensors together, so that they can share kernels."""
-    if flat := tensors_in("eval", tensors):
-        flat[0].engine._eval(flat)
 
 
 def eval_into(

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kfuse._arrays import asarray
-from kfuse._core import Engine, Size, Tensor, _Program
-from kfuse._engine import default_engine, tensors_in
+from kfuse._core import Engine, Size, Tensor, _Program, tensors_in
+from kfuse._engine import default_engine
 from kfuse._error import Error
 
 

@@ -17,8 +17,8 @@ from kfuse._core import (
     Tensor,
     devices,
     occupancy,
+    tensors_in,
 )
-from kfuse._engine import tensors_in
 
 __all__ = [
     "CompiledKernel",

@@ -27,6 +27,7 @@ void bind_ops(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_profiling(nb::module_& module);
 void bind_selection(nb::module_& module);
+void bind_foreign(nb::module_& module);
 
 inline bool accepts_anything(PyObject* /*object*/) { return true; }
 

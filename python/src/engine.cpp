@@ -161,6 +161,32 @@ std::function<void(const ExternalCall&)> external_function(
   };
 }
 
+/// Visits the tensors in some nested lists and tuples.
+void for_each_tensor(std::string_view caller, nb::handle item, const auto& visit, int depth = 0) {
+  constexpr int deepest = 64;  // A list may hold itself.
+  if (nb::isinstance<Tensor>(item)) return visit(item);
+  if (depth == deepest || (!nb::isinstance<nb::list>(item) && !nb::isinstance<nb::tuple>(item))) {
+    throw Error(ErrorCode::invalid_argument, std::string(caller) +
+                                                 ": it takes tensors, and was given " +
+                                                 nb::str(item.type().attr("__name__")).c_str());
+  }
+  for (const nb::handle inner : item) for_each_tensor(caller, inner, visit, depth + 1);
+}
+
+/// The very objects, since a destination of `eval_into` is changed and its copies are not.
+nb::typed<nb::list, Tensor> tensors_in(std::string_view caller, const Anything& items) {
+  nb::list tensors;
+  for_each_tensor(caller, items, [&](nb::handle tensor) { tensors.append(tensor); });
+  return tensors;
+}
+
+void evaluate(const nb::args& items) {
+  Tensors tensors;
+  for_each_tensor("eval", items,
+                  [&](nb::handle tensor) { tensors.push_back(*nb::inst_ptr<Tensor>(tensor)); });
+  if (!tensors.empty()) unlocked([&] { tensors[0].engine().eval(tensors); });
+}
+
 Tensors call(const Engine& engine, const std::string& name,
              const std::vector<std::pair<Tensor, bool>>& inputs,
              const std::vector<std::pair<ShapeLike, DTypeLike>>& outputs,
@@ -226,6 +252,10 @@ Program capture(const Engine& engine, const Tensors& examples, const std::vector
 
 void bind_engine(nb::module_& module) {
   bind_context(module);
+  module.def("tensors_in", tensors_in, "caller"_a, "items"_a.none());
+  module.def("eval", evaluate,
+             nb::sig("def eval(*tensors: Tensor | list[Tensor] | tuple[Tensor, ...]) -> None"),
+             "Computes the tensors together, so that they can share kernels.");
   const auto none = nb::none();
   nb::class_<Engine>(
       module, "Engine",
@@ -263,9 +293,6 @@ void bind_engine(nb::module_& module) {
           },
           "device"_a = none, "stream"_a = 0,
           "A new context. The CUDA stream, given by its handle, must outlive it.")
-      .def(
-          "_eval", [](const Engine& self, const Tensors& tensors) { self.eval(tensors); },
-          Unlocked())
       .def("_eval_into", eval_into)
       .def(
           "_explain",

@@ -206,6 +206,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_cuda(module);
   bind_engine(module);
   bind_selection(module);
+  bind_foreign(module);
   bind_ops(module);
   bind_profiling(module);
 }

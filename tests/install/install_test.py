@@ -65,9 +65,8 @@ class InstallTest(unittest.TestCase):
         self.assertIn("0.0321 0.0871 0.2369 0.6439", run(program))
 
     def test_every_c_function_is_exported(self):
-        declared = re.findall(
-            r"KFUSE_C_API [\w *]+?(kfuse_\w+)\(", (ROOT / "include/kfuse/kfuse.h").read_text()
-        )
+        headers = "".join(path.read_text() for path in (ROOT / "include/kfuse").glob("*.h"))
+        declared = re.findall(r"KFUSE_C_API [\w\s*]+?(kfuse_\w+)\(", headers)
         symbols = run("nm", "--dynamic", "--defined-only", next(self.prefix.rglob("libkfuse.so")))
         self.assertCountEqual(re.findall(r" T (kfuse_\w+)", symbols), declared)
 

@@ -204,5 +204,12 @@ TEST_P(OnEveryBackend, NoLengthReadsOrWritesPastEitherEnd) {
   }
 }
 
+TEST_P(OnEveryBackend, Float64ExpIsWithinTwoUlpsFromUnderflowToOverflow) {
+  std::vector<double> values = {-inf,   -1e300, -745.2, -745.1, -0.0,
+                                709.78, 709.79, 1e300,  inf,    nan};
+  for (int i = 0; i < 20'000; ++i) values.push_back(-750 + i * 0.07312345);
+  check([&](Inputs& i) { return Tensors{exp(i.values(values, DType::float64))}; }, {2});
+}
+
 }  // namespace
 }  // namespace kfuse::test

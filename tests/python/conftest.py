@@ -7,6 +7,9 @@ import pytest
 
 import kfuse as kf
 
+# The tests count compilations.
+os.environ["KFUSE_CACHE_DIR"] = ""
+
 # Where the tests of the torch.compile back end put their tensors.
 TORCH_DEVICE = "cuda" if os.environ.get("KFUSE_TEST_GPU") == "1" else "cpu"
 

@@ -17,6 +17,9 @@
 namespace kfuse::test {
 namespace {
 
+// The tests count compilations.
+[[maybe_unused]] const int no_disk_cache = setenv("KFUSE_CACHE_DIR", "", 1);
+
 template <class T>
 void put(std::byte* address, T value) {
   std::memcpy(address, &value, sizeof value);
@@ -101,8 +104,10 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
 #endif
   const runtime::Environment given = runtime::read_environment();
   return runtime::Handles::engine(std::make_shared<runtime::EngineState>(
-      config, runtime::Environment{.cuda_driver = given.cuda_driver, .nvrtc = given.nvrtc}, options,
-      jit::cpu::make_backend(options, target)));
+      config,
+      runtime::Environment{
+          .cuda_driver = given.cuda_driver, .nvrtc = given.nvrtc, .cache_dir = given.cache_dir},
+      options, jit::cpu::make_backend(options, target)));
 }
 
 Tensor guarded(const Engine& engine, const Shape& shape, DType dtype, bool guard_the_end) {

@@ -118,7 +118,9 @@ unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) con
     if (instruction.has_access() && walks_[instruction.slot] == Walk::strided) return 1;
     if (size_of(instruction.dtype) == 8) most = 2;
   }
-  return cost > 400 ? 1 : cost > 40 || sweep.reductions.size() > 2 ? most / 2 : most;
+  // A long chain of float32 is bound by latency, so it gains more from four vectors than it spills.
+  const bool crowded = sweep.reductions.size() > 2 || (cost > 40 && most == 2);
+  return cost > 400 ? 1 : crowded ? most / 2 : most;
 }
 
 Val Body::operand(ValueId id, const Scope& scope, const Lanes& lanes) const {

@@ -70,11 +70,31 @@ Val exp_near_zero(Val r) { return fma(fma(polynomial(r, expm1_fit), r, 1), r, 1)
 
 enum class Accuracy : std::uint8_t { full, quick };
 
-/// For x from -87 to 89. It overflows a little early, from 88.4.
+/// For x from -88 to 89. It overflows a little early, from 88.4.
 Val exp_in_range(Val x, Accuracy accuracy) {
   const auto [r, biased] = reduce(x, 127);
   return (accuracy == Accuracy::full ? exp_near_zero(r) : fma(polynomial(r, quick_exp_fit), r, 1)) *
          power_of_two(biased);
+}
+
+/// As `exp` for float32, with a Taylor series. Inline, several vectors are in flight at once, which
+/// a call of SLEEF's does not allow.
+Val exp_of_double(Val x) {
+  constexpr double high = 0x1.62e42feep-1;
+  constexpr double low = 1.9082149292705877e-10;  // ln(2) less `high`.
+  constexpr double shifter = 0x1.8p52 + 2 * 1023;
+  constexpr auto series = [] {
+    std::array<double, 14> terms{1};
+    for (std::size_t i = 1; i < terms.size(); ++i) terms[i] = terms[i - 1] / static_cast<double>(i);
+    return terms;
+  }();
+  const Val bounded = at_most(at_least(x, -746), 710);
+  const Val shifted = fma(bounded, std::numbers::log2e, shifter);
+  const Val n = shifted - shifter;
+  const Val half = shift_unsigned(to_bits(shifted), 1);
+  const Val second = from_bits((to_bits(shifted) - half) << 52, Kind::f64);
+  return polynomial(fma(n, -low, fma(n, -high, bounded)), series) *
+         from_bits(half << 52, Kind::f64) * select(x < -746, x.like(0), second);
 }
 
 Val one_plus_exp(Val x, Accuracy accuracy) {
@@ -121,7 +141,7 @@ Val fmod(Val a, Val b) {
 }
 
 Val exp(Val x) {
-  if (is_double(x)) return library("exp", {x});
+  if (is_double(x)) return exp_of_double(x);
   // 2^n as two factors, so that neither overflows or is subnormal. A multiplication that underflows
   // is slow on some processors, so below the subnormals one factor is made zero instead.
   const auto [r, biased] = reduce(at_most(at_least(x, -104), 89), 2 * 127);
@@ -132,7 +152,8 @@ Val exp(Val x) {
 
 Val exp_nonpositive(Val x) {
   if (is_double(x)) return exp(x);
-  return select(x < -87, x.like(0), exp_in_range(at_least(x, -87), Accuracy::quick));
+  // At -88 the power of two has an exponent field of 0, and so is zero.
+  return exp_in_range(at_least(x, -88), Accuracy::quick);
 }
 
 Val log(Val x) {

@@ -8,6 +8,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from kfuse._error import Error
+from kfuse.torch._direct import call_directly
 from kfuse.torch._partition import fuse
 from kfuse.torch._report import Report, report, reset_report
 
@@ -15,7 +16,10 @@ __all__ = ["Report", "backend", "report", "reset_report"]
 
 
 def _compile(module: fx.GraphModule, _examples: list[Any]) -> Any:
-    return make_boxed_func(fuse(module).forward)
+    fused = fuse(module)
+    call_directly(fused.graph)
+    fused.recompile()
+    return make_boxed_func(fused.forward)
 
 
 def backend(module: fx.GraphModule, examples: list[Any], **options: Any) -> Callable[..., Any]:

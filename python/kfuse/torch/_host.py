@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kfuse._core import Context, Engine, Tensor
+from kfuse._core import Context, Engine
 from kfuse._engine import config, named_engine
 
 _this_thread = threading.local()
@@ -48,8 +48,3 @@ def context_for(device: torch.device) -> Context:
         name = str(device) if device.type == "cuda" else "cpu"
         contexts[device, stream] = engine().make_context(name, stream)
     return contexts[device, stream]
-
-
-def borrow(owner: Engine, x: torch.Tensor, dtype: Any) -> Tensor:
-    """For one call. PyTorch's allocator is in order with the stream, so nothing need hold `x`."""
-    return owner._borrow(x.data_ptr(), dtype, x.shape, x.stride(), False, None)

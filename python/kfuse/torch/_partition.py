@@ -9,6 +9,7 @@ from torch import fx
 
 import kfuse as kf
 from kfuse._arrays import to_dtype
+from kfuse._core import _ForeignCall
 from kfuse.torch import _host, _nodes, _report
 from kfuse.torch._nodes import is_item, rule_for, tensors_of, value_of
 
@@ -30,21 +31,17 @@ def _make_runner(
     device = value_of(outputs[0]).device
     checks = any(rule is not None and rule.checks_indices for rule in map(rule_for, nodes))
 
+    call = _ForeignCall(engine, program._program, dtypes)
+
+    def make_result(i: int, shape: tuple[int, ...]) -> torch.Tensor:
+        dtype, strides = layouts[i]
+        return torch.empty_strided(shape, strides(shape), dtype=dtype, device=device)
+
     def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
-        with _host.context_for(device):
-            pairs = zip(arguments, dtypes, strict=True)
-            values = program.record(
-                *(x if t is None else _host.borrow(engine, x, t) for x, t in pairs)
-            )
-            results, destinations = [], []
-            for value, (dtype, strides) in zip(values, layouts, strict=True):
-                shape = value.shape
-                results.append(
-                    torch.empty_strided(shape, strides(shape), dtype=dtype, device=device)
-                )
-                destinations.append(_host.borrow(engine, results[-1], value.dtype))
-            engine._eval_into(destinations, values)
-            if checks:
+        context = _host.context_for(device)
+        results = call(context, arguments, make_result)
+        if checks:
+            with context:
                 _raise_bad_index(engine)
         return results
 

@@ -1,0 +1,69 @@
+// Runs a Program straight on PyTorch's tensors. Between a model's matmuls the caches are cold, and
+// doing this in Python would take as long as the kernels.
+
+#include "python/src/bindings.hpp"
+
+namespace kfuse::python {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+class ForeignCall {
+ public:
+  /// There is a dtype for each argument that is a tensor, and none for a size.
+  ForeignCall(const Engine& engine, Program program, std::vector<std::optional<DType>> dtypes)
+      : engine_(engine), program_(std::move(program)), dtypes_(std::move(dtypes)) {}
+
+  /// `make_result(i, shape)` gives the foreign tensor that result `i` is written to.
+  nb::list operator()(const HeldContext& context, const nb::tuple& arguments,
+                      const Function& make_result) const {
+    const Context::Scope scope(*context.value);
+    Tensors inputs;
+    Program::Sizes sizes;
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (const std::optional<DType> dtype = dtypes_.at(i)) {
+        inputs.push_back(borrow(arguments[i], *dtype));
+      } else {
+        sizes.push_back(to_size(arguments[i]));
+      }
+    }
+    Tensors values = unlocked(&Program::record, program_, std::move(inputs), sizes);
+    nb::list results;
+    std::vector<Assignment> assignments;
+    assignments.reserve(values.size());
+    for (Tensor& value : values) {
+      const nb::object result = make_result(assignments.size(), to_tuple(value.shape()));
+      results.append(result);
+      Tensor destination = borrow(result, value.dtype());
+      assignments.emplace_back(std::move(destination), std::move(value));
+    }
+    unlocked([&] { engine_.eval_into(assignments); });
+    return results;
+  }
+
+ private:
+  /// For one call. PyTorch's allocator is in order with the stream, so nothing need hold `x`.
+  [[nodiscard]] Tensor borrow(nb::handle x, DType dtype) const {
+    const auto address = nb::cast<std::uintptr_t>(x.attr(data_ptr_)());
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return engine_.borrow(reinterpret_cast<void*>(address), dtype, to_dims(x.attr(shape_)),
+                          to_dims(x.attr(stride_)()));
+  }
+
+  Engine engine_;
+  Program program_;
+  std::vector<std::optional<DType>> dtypes_;
+  nb::object data_ptr_ = nb::steal(PyUnicode_InternFromString("data_ptr"));
+  nb::object shape_ = nb::steal(PyUnicode_InternFromString("shape"));
+  nb::object stride_ = nb::steal(PyUnicode_InternFromString("stride"));
+};
+
+}  // namespace
+
+void bind_foreign(nb::module_& module) {
+  nb::class_<ForeignCall>(module, "_ForeignCall")
+      .def(nb::init<const Engine&, Program, std::vector<std::optional<DType>>>())
+      .def("__call__", &ForeignCall::operator());
+}
+
+}  // namespace kfuse::python
