@@ -5,7 +5,6 @@
 
 #include "ir/fail.hpp"
 
-#include <cstring>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -22,7 +21,7 @@ std::string pack_binary(const Figures& figures, std::string_view object) {
 template <class Figures>
 std::string unpack_binary(std::string_view binary, Figures& figures) {
   if (binary.size() <= sizeof figures) ir::internal_error("a compiled kernel has no code");
-  std::memcpy(&figures, binary.data(), sizeof figures);
+  binary.copy(reinterpret_cast<char*>(&figures), sizeof figures);
   return std::string(binary.substr(sizeof figures));
 }
 

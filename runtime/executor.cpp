@@ -21,6 +21,7 @@ void describe_external(profiling::Sample& sample, const std::string& name,
   sample.record.kernel_id = cache::KeyHash{}(name);
   for (const MemoryView& output : outputs)
     sample.record.elements += ir::element_count(output.shape);
+  sample.weight = 0;  // It has an output that is not empty, or it would not run.
   for (const auto views : {inputs, outputs}) {
     for (const MemoryView& view : views)
       sample.weight += static_cast<double>(ir::element_count(view.shape)) *

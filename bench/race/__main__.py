@@ -21,7 +21,7 @@ USUAL = ["tiny", "cache", "dram", "wider", "first", "threads", "graphs", "models
 def measure(race: Race, part: str, pattern: str) -> Figures:
     def each(names: Iterable[str], method: Callable[[str], Figures]) -> Figures:
         chosen = [name for name in names if re.search(pattern, name)]
-        figures = {}
+        figures: Figures = {}
         for name in chosen:
             print(f"{part} {len(figures) + 1}/{len(chosen)}: {name}", file=sys.stderr)
             figures[name] = method(name)

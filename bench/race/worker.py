@@ -83,7 +83,7 @@ class Worker:
         self.calls = [lambda: list(pool.map(copy, parts))]
 
     def time(self, seconds: float, variant: int = 0) -> float:
-        """Of one call, over about that long, after some that wake the threads and fill the caches."""
+        """Of one call, over about that long, after some that warm the threads and caches."""
         call, count = self.calls[variant], 0
         until = time.perf_counter() + seconds / 3
         while time.perf_counter() < until:
@@ -95,7 +95,7 @@ class Worker:
         return (time.perf_counter() - start) / (3 * count)
 
     def time_apart(self, *variants: int) -> float:
-        """Of one call, when engines that share nothing run side by side: the machine's own limit."""
+        """Of one call, when engines that share nothing run side by side: the machine's limit."""
         with ThreadPoolExecutor(len(variants)) as pool:
             return 1 / sum(1 / each for each in pool.map(lambda v: self.time(0.02, v), variants))
 

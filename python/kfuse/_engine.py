@@ -5,7 +5,7 @@ import operator
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from kfuse._core import (
     Engine,

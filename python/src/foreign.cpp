@@ -11,8 +11,9 @@ using Tensors = std::vector<Tensor>;
 class ForeignCall {
  public:
   /// There is a dtype for each argument that is a tensor, and none for a size.
-  ForeignCall(const Engine& engine, Program program, std::vector<std::optional<DType>> dtypes)
-      : engine_(engine), program_(std::move(program)), dtypes_(std::move(dtypes)) {}
+  ForeignCall(const Engine& engine, const Program& program,
+              std::vector<std::optional<DType>> dtypes)
+      : engine_(engine), program_(program), dtypes_(std::move(dtypes)) {}
 
   /// `make_result(i, shape)` gives the foreign tensor that result `i` is written to.
   nb::list operator()(const HeldContext& context, const nb::tuple& arguments,
@@ -62,7 +63,7 @@ class ForeignCall {
 
 void bind_foreign(nb::module_& module) {
   nb::class_<ForeignCall>(module, "_ForeignCall")
-      .def(nb::init<const Engine&, Program, std::vector<std::optional<DType>>>())
+      .def(nb::init<const Engine&, const Program&, std::vector<std::optional<DType>>>())
       .def("__call__", &ForeignCall::operator());
 }
 

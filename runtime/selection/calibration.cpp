@@ -13,7 +13,7 @@ namespace {
 constexpr std::int64_t fewest_elements = 1 << 10;
 constexpr std::int64_t most_elements = 1 << 24;
 constexpr double long_enough_seconds = 1e-3;
-constexpr int multiply_adds = 48;
+constexpr std::int64_t multiply_adds = 48;
 
 bool can_calibrate(const Place& place) {
   const auto& executor = place.executor;

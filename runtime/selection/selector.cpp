@@ -54,7 +54,7 @@ void validate(const Roster& roster) {
   }
   for (const auto& [name, watts] : config.watts) {
     check_name("watts", name);
-    if (!(watts > 0 && std::isfinite(watts)))
+    if (watts <= 0 || !std::isfinite(watts))
       refuse("watts of {} is {}, and must be positive", name, watts);
   }
   if (config.strategy == Strategy::prefer && config.preferred.empty())
@@ -111,6 +111,7 @@ Place Selector::open_place(const Roster& roster, const std::string& name) {
 
 std::vector<Place> Selector::open_places(const Roster& roster) {
   std::vector<Place> places;
+  places.reserve(roster.config.devices.size());
   for (const std::string& name : roster.config.devices) places.push_back(open_place(roster, name));
   if (!places.empty()) return places;
   // A GPU that was not asked for by name may be missing. `explain` then says why.

@@ -228,7 +228,7 @@ const char* negate_in_c(void* /*user*/, const kfuse_experimental_op_list* list) 
 TEST_F(CApi, AnExecutorIsChosenAndItsRunsAreKept) {
   int releases = 0;
   const char* op = "negative";
-  kfuse_experimental_executor executor = {
+  const kfuse_experimental_executor executor = {
       .version = KFUSE_EXPERIMENTAL_OP_LIST_VERSION,
       .name = "mine",
       .ops = &op,

@@ -486,7 +486,7 @@ TEST_F(Database, ABadFileIsNamedWithItsFaultAndChangesNothing) {
       {"\"version\": 1", "\"version\": 2", "its version is 2"},
       {"performance database", "monitor", "it is no kfuse performance database"},
       {"\"runs\": 7", "\"runs\": -7", "\"runs\" of entry 1 must be a whole number"},
-      {"\"runs\": 7", "\"runs\": 7, \"rnus\": 1", "unknown key \"rnus\""},
+      {"\"runs\": 7", R"("runs": 7, "rnus": 1)", "unknown key \"rnus\""},
       {"\"bytes\": 4096", "\"bytes\": 0", "\"bytes\" of entry 1 must be positive"},
       {"fedc", "xedc", "hexadecimal"},
       {"0.5, 0.125, 0.25", "", "1 to 5 numbers"},

@@ -3,15 +3,21 @@
 import ctypes
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from kfuse._core import Context, Engine
 from kfuse._engine import config, named_engine
 
-_this_thread = threading.local()
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.contexts: dict[tuple[str, int], Context] = {}
+
+
+_this_thread = _ThisThread()
 
 
 def _address(library: str, symbol: str) -> int:
@@ -40,11 +46,16 @@ def engine() -> Engine:
     return named_engine("torch", _make_engine)
 
 
-def context_for(device: torch.device) -> Context:
-    """This thread's context on the device's current stream. PyTorch never destroys a stream."""
-    stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
-    contexts: dict[Any, Context] = vars(_this_thread).setdefault("contexts", {})
-    if (device, stream) not in contexts:
-        name = str(device) if device.type == "cuda" else "cpu"
-        contexts[device, stream] = engine().make_context(name, stream)
-    return contexts[device, stream]
+def context_finder(device: torch.device) -> Callable[[], Context]:
+    """For the calling thread's context on the device's current stream. PyTorch destroys none."""
+    on_gpu = device.type == "cuda"
+    name = str(device) if on_gpu else "cpu"
+
+    def find() -> Context:
+        key = name, torch.cuda.current_stream(device).cuda_stream if on_gpu else 0
+        contexts = _this_thread.contexts
+        if key not in contexts:
+            contexts[key] = engine().make_context(*key)
+        return contexts[key]
+
+    return find

@@ -31,6 +31,7 @@ def _make_runner(
     device = value_of(outputs[0]).device
     checks = any(rule is not None and rule.checks_indices for rule in map(rule_for, nodes))
 
+    find_context = _host.context_finder(device)
     call = _ForeignCall(engine, program._program, dtypes)
 
     def make_result(i: int, shape: tuple[int, ...]) -> torch.Tensor:
@@ -38,7 +39,7 @@ def _make_runner(
         return torch.empty_strided(shape, strides(shape), dtype=dtype, device=device)
 
     def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
-        context = _host.context_for(device)
+        context = find_context()
         results = call(context, arguments, make_result)
         if checks:
             with context:
