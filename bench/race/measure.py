@@ -47,10 +47,11 @@ class Process(contextlib.AbstractContextManager["Process"]):
     def __call__(self, *request: Any) -> Any:
         assert self.child.stdin and self.child.stdout
         self.child.send_signal(signal.SIGCONT)
-        print(json.dumps(request), file=self.child.stdin, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # There is then no answer either.
+            print(json.dumps(request), file=self.child.stdin, flush=True)
         answer = self.child.stdout.readline()
         if not answer:
-            raise RuntimeError(f"the process of {self.name} ended during {request}")
+            raise RuntimeError(f"{self.name} ended with {self.child.wait()} during {request}")
         self.child.send_signal(signal.SIGSTOP)  # Or its idle threads would spin.
         return json.loads(answer)
 

@@ -54,9 +54,7 @@ std::shared_ptr<const Code> CpuLaunch::link(std::string_view binary) const {
 
 void CpuLaunch::load(std::shared_ptr<const Code> code) {
   code_ = std::static_pointer_cast<const LoadedCode>(std::move(code));
-  const std::int64_t worthwhile =
-      std::min(geometry_.work / work_per_thread, geometry_.tile_count());
-  workers_ = static_cast<int>(std::clamp<std::int64_t>(worthwhile, 1, threads_.count()));
+  workers_ = threads_.count_for(geometry_.work / work_per_thread, geometry_.tile_count());
 
   const ScratchNeeds& needs = code_->scratch;
   const std::int64_t lanes = geometry_.lane_blocks.longest() + 16;

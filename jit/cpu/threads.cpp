@@ -19,6 +19,10 @@ namespace {
 std::atomic<bool> forked = false;
 [[maybe_unused]] const int registered = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
+// Starting TBB in a process takes 1.5 ms on an AMD EPYC (Zen 3), as long as this many shares do.
+constexpr std::int64_t shares_to_start = 256;
+std::atomic<std::int64_t> shares_before_start = shares_to_start;
+
 bool is_forked_child() { return forked.load(std::memory_order_relaxed); }
 
 int usable_cores() {
@@ -48,12 +52,22 @@ Threads::~Threads() {
 
 int Threads::count() const { return is_forked_child() ? 1 : count_; }
 
+int Threads::count_for(std::int64_t shares, std::int64_t most) const {
+  const auto wanted =
+      static_cast<int>(std::clamp<std::int64_t>(std::min(shares, most), 1, count()));
+  if (wanted == 1 || host_.run || shares_before_start.load(std::memory_order_relaxed) <= 0)
+    return wanted;
+  // Until the work so far would have paid for the start, a short-lived process is quicker without.
+  return (shares_before_start -= shares) > 0 ? 1 : wanted;
+}
+
 void Threads::run(int workers, const std::function<void(int)>& body) {
   if (host_.run) {
     call_host(ErrorCode::callback_failed, "parallel_for", [&] { host_.run(workers, body); });
     return;
   }
   std::call_once(arena_->started, [&] {
+    shares_before_start = 0;
     // TBB prints a warning if it is asked for more threads than it may start.
     const auto allowed =
         tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);

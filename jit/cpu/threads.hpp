@@ -2,6 +2,7 @@
 
 #include <kfuse/host.hpp>
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 
@@ -18,6 +19,8 @@ class Threads {
 
   /// 1 in a forked child, where the threads are gone and entering TBB or OpenMP can hang.
   [[nodiscard]] int count() const;
+  /// How many to use, up to `most`, for so many shares of work that are each worth waking a thread.
+  [[nodiscard]] int count_for(std::int64_t shares, std::int64_t most) const;
   void run(int workers, const std::function<void(int)>& body);
 
  private:

@@ -1,5 +1,6 @@
 import gc
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -161,3 +162,16 @@ def test_one_that_is_running_at_exit_is_harmless():
 def test_bad_input_names_its_field(part, action):
     with pytest.raises(kf.Error, match=part):
         action()
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
+def test_threads_start_once_they_have_been_worth_it():
+    run_python("""
+        import numpy as np, kfuse as kf
+        x = kf.asarray(np.ones((256, 1024), np.float32), engine=kf.Engine(threads=2))
+        with kf.profile(x.engine) as p:
+            for _ in range(50):
+                kf.eval(kf.softmax(x))
+        threads = [record.threads for record in p.records() if record.threads]
+        assert threads == sorted(threads) and (threads[0], threads[-1]) == (1, 2), threads
+    """)

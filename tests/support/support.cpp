@@ -3,6 +3,7 @@
 #include "ir/interpreter.hpp"
 #include "ir/types.hpp"
 #include "jit/cpu/backend.hpp"
+#include "jit/cpu/threads.hpp"
 #include "runtime/evaluate.hpp"
 #include "runtime/record.hpp"
 
@@ -19,6 +20,8 @@ namespace {
 
 // The tests count compilations.
 [[maybe_unused]] const int no_disk_cache = setenv("KFUSE_CACHE_DIR", "", 1);
+// Each test is a new process, whose first launches would otherwise all stay on one thread.
+[[maybe_unused]] const int threads_from_the_start = jit::cpu::Threads(2, {}).count_for(1 << 30, 2);
 
 template <class T>
 void put(std::byte* address, T value) {
