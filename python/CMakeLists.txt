@@ -10,7 +10,8 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NB_DOMAIN kfuse NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 target_compile_options(_core PRIVATE ${warnings})
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_definitions(_core PRIVATE KFUSE_VERSION="${PROJECT_VERSION}")
+# Without NDEBUG, nanobind checks for the GIL at every change of a reference count.
+target_compile_definitions(_core PRIVATE NDEBUG KFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE kfuse::kfuse)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kfuse)

@@ -50,6 +50,10 @@ void settle_region(EngineState& engine, const ir::Region& region) {
 Engine::Engine(const FusionConfig& config, EngineOptions options)
     : state_(make_state(config, std::move(options))) {}
 
+void detail::set_interpreter_lock(const Engine& engine, InterpreterLock lock) {
+  Handles::state(engine).interpreter_lock = lock;
+}
+
 void Engine::eval(std::span<const Tensor> tensors) const {
   runtime::for_each_context(
       *state_, "eval", tensors,

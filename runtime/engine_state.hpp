@@ -9,6 +9,8 @@
 #include "runtime/profiling/instruments.hpp"
 #include "runtime/selection/selector.hpp"
 
+#include <kfuse/detail/interpreter_lock.hpp>
+
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -46,6 +48,7 @@ class EngineState : public std::enable_shared_from_this<EngineState> {
   cache::LruCache<jit::Code> kernels;
   const cache::DiskStore disk{environment.cache_dir, environment.cache_dir_max_bytes};
   fusion::FusionStats stats;
+  detail::InterpreterLock interpreter_lock;
 
  private:
   mutable std::mutex config_mutex_;

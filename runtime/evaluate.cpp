@@ -50,7 +50,7 @@ class Evaluation {
       --context_.evaluations;
       context_.finished.notify_all();
     }
-    space_->values.clear();
+    for (Storage& value : space_->values) value.buffer.reset();
     space_->subgraph.clear();
     release(space_->dropped, Node::edge);
     space_->dropped.clear();

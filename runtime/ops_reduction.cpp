@@ -3,7 +3,7 @@
 #include "runtime/capture.hpp"
 #include "runtime/record.hpp"
 
-#include <kfuse/op_lists.hpp>
+#include <kfuse/detail/op_lists.hpp>
 
 #include <array>
 #include <limits>

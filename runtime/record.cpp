@@ -9,6 +9,24 @@ namespace {
 // Bounds what a loop such as `x = slice(x, ...)` accumulates.
 constexpr std::size_t max_lineage = 16;
 
+/// Lets other threads have the interpreter's lock, if there is one, for as long as it lives.
+class Yielding {
+ public:
+  explicit Yielding(const EngineState& engine)
+      : lock_(engine.interpreter_lock),
+        state_(lock_.release != nullptr ? lock_.release() : nullptr) {}
+  Yielding(const Yielding&) = delete;
+  Yielding& operator=(const Yielding&) = delete;
+  // Not noexcept: Python ends a daemon thread by unwinding it from here.
+  ~Yielding() noexcept(false) {
+    if (state_ != nullptr) lock_.restore(state_);
+  }
+
+ private:
+  detail::InterpreterLock lock_;
+  void* state_;
+};
+
 /// Notes what a write through the view would have to reach.
 void descend_from(Node& view, const Node& base) {
   // A contiguous node is a value in its own right, wherever it ends up lying.
@@ -43,7 +61,9 @@ void admit(ContextState& context, std::string_view op, std::span<const Tensor> o
   for (const Tensor& operand : operands) Handles::node(op, operand, context);
   for (const Tensor& operand : operands) {
     Node& node = Handles::node(op, operand);
-    if (node.context != &context) evaluate_for(context, node);
+    if (node.context == &context || node.in_memory()) continue;
+    const Yielding yielding(context.engine);
+    evaluate_for(context, node);
   }
 }
 
@@ -96,6 +116,7 @@ void count_trivial_op(const ContextState& context) {
 }
 
 void run_due(ContextState& context, Node& newest) {
+  const Yielding yielding(context.engine);
   std::unique_lock lock(context.mutex);
   const FusionConfig config = context.config();
   // An op recorded by a callback cannot wait for the evaluation that made the call.

@@ -9,8 +9,9 @@ namespace {
 
 // A thread is woken for this much work or more: about 6 microseconds on an AMD EPYC (Zen 3).
 constexpr std::int64_t work_per_thread = 1 << 18;
-// Enough pieces per thread that one which starts late, or is interrupted, holds nobody up.
-constexpr std::int64_t grains_per_thread = 16;
+// A thread takes one part in this many of its share of what is left. So the pieces shrink to single
+// tiles, and the threads finish together even if one starts late or is interrupted.
+constexpr std::int64_t parts_of_a_share = 3;
 constexpr std::int64_t stack_scratch_bytes = 24 << 10;
 constexpr std::int64_t cache_line = 64;
 
@@ -124,8 +125,8 @@ void CpuLaunch::run_round(std::int64_t phase_begin, std::int64_t phase_end, std:
   const std::int64_t count = stride == 1 ? geometry_.tile_count() : geometry_.tile_count() / stride;
   // A combining step, which visits one tile per output, is too small to share.
   const int workers = stride == 1 ? workers_ : 1;
-  const std::int64_t grain = workers == 1 ? count : count / (workers * grains_per_thread) + 1;
-  Round round{phase_begin, phase_end, stride, count, grain, 0};
+  Round round{
+      phase_begin, phase_end, stride, count, workers == 1 ? 1 : workers * parts_of_a_share, 0};
   if (workers == 1) return work(0, round);
   threads_.run(workers, [this, &round](int worker) { work(worker, round); });
 }
@@ -139,8 +140,11 @@ void CpuLaunch::work(int worker, Round& round) {
   frame[word::phase_begin] = round.phase_begin;
   frame[word::phase_end] = round.phase_end;
   for (std::int64_t end = 0; end < round.count;) {
-    const std::int64_t begin = round.next.fetch_add(round.grain, std::memory_order_relaxed);
-    end = std::min(begin + round.grain, round.count);
+    std::int64_t begin = round.next.load(std::memory_order_relaxed);
+    do {
+      if (begin == round.count) return;
+      end = begin + std::max<std::int64_t>((round.count - begin) / round.parts, 1);
+    } while (!round.next.compare_exchange_weak(begin, end, std::memory_order_relaxed));
     for (std::int64_t i = begin; i < end; ++i) run_tile(i * round.stride, frame);
   }
 }

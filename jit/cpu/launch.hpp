@@ -31,7 +31,7 @@ class CpuLaunch final : public Launch {
     std::int64_t phase_end;
     std::int64_t stride;
     std::int64_t count;
-    std::int64_t grain;
+    std::int64_t parts;  ///< A worker takes one in this many of the tiles that are left.
     std::atomic<std::int64_t> next;
   };
 

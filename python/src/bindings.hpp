@@ -3,7 +3,7 @@
 // What the parts of the extension share: conversions from Python's values, and the GIL.
 //
 // The GIL is let go around every call that can run kernels or wait for another thread. Recording an
-// op is one, since it may pass `max_pending_ops`.
+// op seldom does either, so there the engine lets go of it itself, when it has to.
 
 #include <kfuse/kfuse.hpp>
 

@@ -2,6 +2,8 @@
 
 #include "python/src/bindings.hpp"
 
+#include <kfuse/detail/interpreter_lock.hpp>
+
 #include <nanobind/stl/pair.h>
 
 #include <atomic>
@@ -46,6 +48,14 @@ CudaAllocator cuda_allocator_from(const Functions& functions) {
           }};
 }
 
+Engine python_engine(const FusionConfig& config, EngineOptions options) {
+  Engine engine(config, std::move(options));
+  kfuse::detail::set_interpreter_lock(
+      engine, {[]() -> void* { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; },
+               [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }});
+  return engine;
+}
+
 void make_engine(Engine* self, const std::optional<FusionConfig>& config, int threads,
                  std::size_t pool_max_bytes, const DeviceLike& device,
                  const std::optional<Function>& parallel_for, const Functions& allocator,
@@ -72,7 +82,9 @@ void make_engine(Engine* self, const std::optional<FusionConfig>& config, int th
           call_quietly(*free, number_of(memory), bytes);
         }};
   }
-  unlocked([&] { new (self) Engine(config.value_or(FusionConfig{}), std::move(options)); });
+  unlocked([&] {
+    new (self) Engine(python_engine(config.value_or(FusionConfig{}), std::move(options)));
+  });
 }
 
 /// An engine on a native host's OpenMP runtime and allocator, given by their functions' addresses,
@@ -99,10 +111,10 @@ Engine native_engine(const FusionConfig& config, int threads, std::uintptr_t gom
         return pointer_at<void*(std::size_t)>(allocate)(bytes);
       },
       [free](void* memory, std::size_t) { pointer_at<void(void*)>(free)(memory); }};
-  return Engine(config,
-                {.parallel_for = gomp_parallel != 0 ? ParallelFor{threads, run} : ParallelFor{},
-                 .allocator = allocate != 0 ? allocator : Allocator{},
-                 .cuda = {.allocator = cuda_allocator_from(cuda_allocator)}});
+  return python_engine(
+      config, {.parallel_for = gomp_parallel != 0 ? ParallelFor{threads, run} : ParallelFor{},
+               .allocator = allocate != 0 ? allocator : Allocator{},
+               .cuda = {.allocator = cuda_allocator_from(cuda_allocator)}});
 }
 
 Tensor take_capsule(const Engine& engine, nb::handle capsule) {
@@ -181,6 +193,10 @@ nb::typed<nb::list, Tensor> tensors_in(std::string_view caller, const Anything& 
 }
 
 void evaluate(const nb::args& items) {
+  if (items.size() == 1 && nb::isinstance<Tensor>(items[0])) {
+    const Tensor only = *nb::inst_ptr<Tensor>(items[0]);
+    return unlocked([&] { only.engine().eval({&only, 1}); });
+  }
   Tensors tensors;
   for_each_tensor("eval", items,
                   [&](nb::handle tensor) { tensors.push_back(*nb::inst_ptr<Tensor>(tensor)); });

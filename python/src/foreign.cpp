@@ -28,7 +28,7 @@ class ForeignCall {
         sizes.push_back(to_size(arguments[i]));
       }
     }
-    Tensors values = unlocked(&Program::record, program_, std::move(inputs), sizes);
+    Tensors values = program_.record(std::move(inputs), sizes);
     nb::list results;
     std::vector<Assignment> assignments;
     assignments.reserve(values.size());

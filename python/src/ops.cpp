@@ -2,7 +2,7 @@
 
 #include "python/src/bindings.hpp"
 
-#include <kfuse/op_lists.hpp>
+#include <kfuse/detail/op_lists.hpp>
 
 #include <map>
 
@@ -80,15 +80,13 @@ std::optional<Tensor> maybe_tensor(const std::optional<TensorLike>& object, nb::
 
 void bind_elementwise(nb::module_& m) {
   const auto unary = [&](const char* name, Tensor (*op)(Tensor)) {
-    m.def(
-        name, [op](const TensorLike& x) { return unlocked(op, to_tensor(x)); }, "x"_a,
-        doc_of(name));
+    m.def(name, [op](const TensorLike& x) { return op(to_tensor(x)); }, "x"_a, doc_of(name));
   };
   const auto binary = [&](const char* name, Tensor (*op)(Operand, Operand)) {
     m.def(
         name,
         [op](const OperandLike& a, const OperandLike& b) {
-          return unlocked(op, to_operand(a, b), to_operand(b, a));
+          return op(to_operand(a, b), to_operand(b, a));
         },
         "x1"_a, "x2"_a, doc_of(name));
   };
@@ -103,7 +101,7 @@ void bind_elementwise(nb::module_& m) {
         const auto bound = [&](const auto& given) {
           return given ? std::optional(to_operand(*given, x)) : std::nullopt;
         };
-        return unlocked(clip, to_tensor(x), bound(low), bound(high));
+        return clip(to_tensor(x), bound(low), bound(high));
       },
       "x"_a, "min"_a = nb::none(), "max"_a = nb::none(), "x, held between the bounds. NaN stays.");
   m.def(
@@ -112,15 +110,14 @@ void bind_elementwise(nb::module_& m) {
         const nb::handle beside = nb::isinstance<Tensor>(condition)
                                       ? nb::handle(condition)
                                       : nb::handle(nb::isinstance<Tensor>(a) ? a : b);
-        return unlocked(where, to_tensor(condition, beside), to_operand(a, beside),
-                        to_operand(b, beside));
+        return where(to_tensor(condition, beside), to_operand(a, beside), to_operand(b, beside));
       },
       "condition"_a, "x1"_a, "x2"_a, "x1 where the condition holds, and x2 elsewhere.");
   m.def(
       "astype",
       [](const TensorLike& x, const DTypeLike& dtype, bool /*copy*/,
          const std::optional<DeviceLike>& device) {
-        const Tensor result = unlocked(astype, to_tensor(x), to_dtype(dtype));
+        const Tensor result = astype(to_tensor(x), to_dtype(dtype));
         const Device wanted = device ? to_device(*device) : result.device();
         return wanted == result.device() ? result : unlocked(&Tensor::to_device, result, wanted);
       },
@@ -133,8 +130,7 @@ void bind_elementwise(nb::module_& m) {
         if (approximate != "none" && approximate != "tanh")
           throw Error(ErrorCode::invalid_argument, "gelu: approximate is \"" + approximate +
                                                        R"(", and must be "none" or "tanh")");
-        return unlocked(gelu, to_tensor(x),
-                        approximate == "tanh" ? Approximate::tanh : Approximate::none);
+        return gelu(to_tensor(x), approximate == "tanh" ? Approximate::tanh : Approximate::none);
       },
       "x"_a, "approximate"_a = "none",
       R"(x times the normal distribution function, or its "tanh" approximation.)");
@@ -148,7 +144,7 @@ void bind_reductions(nb::module_& m) {
       m.def(
           name,
           [=](const TensorLike& x, MaybeAxes axis, bool kept) {
-            return unlocked(op, to_tensor(x), axes(axis), keep(kept));
+            return op(to_tensor(x), axes(axis), keep(kept));
           },
           "x"_a, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false, doc_of(name));
       return;
@@ -156,11 +152,9 @@ void bind_reductions(nb::module_& m) {
     m.def(
         name,
         [=](const TensorLike& x, MaybeAxes axis, const std::optional<DTypeLike>& dtype, bool kept) {
-          if (!dtype) return unlocked(op, to_tensor(x), axes(axis), keep(kept));
+          if (!dtype) return op(to_tensor(x), axes(axis), keep(kept));
           const DType wanted = to_dtype(*dtype);
-          return unlocked(
-              astype, unlocked(op, unlocked(astype, to_tensor(x), wanted), axes(axis), keep(kept)),
-              wanted);
+          return astype(op(astype(to_tensor(x), wanted), axes(axis), keep(kept)), wanted);
         },
         "x"_a, "axis"_a = nb::none(), nb::kw_only(), "dtype"_a = nb::none(), "keepdims"_a = false,
         doc_of(name));
@@ -170,7 +164,7 @@ void bind_reductions(nb::module_& m) {
   m.def(
       "var",
       [=](const TensorLike& x, MaybeAxes axis, double correction, bool kept) {
-        return unlocked(var, to_tensor(x), axes(axis), keep(kept), correction);
+        return var(to_tensor(x), axes(axis), keep(kept), correction);
       },
       "x"_a, "axis"_a = nb::none(), nb::kw_only(), "correction"_a = 0.0, "keepdims"_a = false,
       "The variance, divided by the count less `correction`.");
@@ -178,35 +172,31 @@ void bind_reductions(nb::module_& m) {
     m.def(
         name,
         [function = op](const TensorLike& x, std::optional<std::int64_t> axis, bool kept) {
-          return unlocked(function, to_tensor(x), axis, keep(kept));
+          return function(to_tensor(x), axis, keep(kept));
         },
         "x"_a, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false,
         "The first position of the extreme value, or of a NaN. With no axis, in the flattened "
         "tensor.");
   }
   m.def(
-      "softmax",
-      [](const TensorLike& x, std::int64_t axis) { return unlocked(softmax, to_tensor(x), axis); },
+      "softmax", [](const TensorLike& x, std::int64_t axis) { return softmax(to_tensor(x), axis); },
       "x"_a, "axis"_a = -1, "exp(x), scaled to add up to 1 along an axis.");
   m.def(
       "log_softmax",
-      [](const TensorLike& x, std::int64_t axis) {
-        return unlocked(log_softmax, to_tensor(x), axis);
-      },
-      "x"_a, "axis"_a = -1, "The logarithm of the softmax, without underflow.");
+      [](const TensorLike& x, std::int64_t axis) { return log_softmax(to_tensor(x), axis); }, "x"_a,
+      "axis"_a = -1, "The logarithm of the softmax, without underflow.");
   using MaybeTensor = const std::optional<TensorLike>&;
   m.def(
       "layer_norm",
       [](const TensorLike& x, MaybeTensor weight, MaybeTensor bias, double eps) {
-        return unlocked(layer_norm, to_tensor(x), maybe_tensor(weight, x), maybe_tensor(bias, x),
-                        eps);
+        return layer_norm(to_tensor(x), maybe_tensor(weight, x), maybe_tensor(bias, x), eps);
       },
       "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), "eps"_a = 1e-5,
       "Centres the last axis, and scales it to a variance of 1.");
   m.def(
       "rms_norm",
       [](const TensorLike& x, MaybeTensor weight, double eps) {
-        return unlocked(rms_norm, to_tensor(x), maybe_tensor(weight, x), eps);
+        return rms_norm(to_tensor(x), maybe_tensor(weight, x), eps);
       },
       "x"_a, "weight"_a = nb::none(), "eps"_a = 1e-6,
       "Scales the last axis to a mean square of 1.");
@@ -217,25 +207,22 @@ Tensor update(const TensorLike& object, const Anything& key, const OperandLike& 
   const Index index = to_index(x, key);
   if (!index.added.empty()) throw nb::index_error("slice_update: the index cannot have None in it");
   const bool is_array = !nb::isinstance<Size>(value) && !to_scalar(value);
-  if (!is_array)
-    return unlocked(sized::slice_update, std::move(x), to_operand(value, object), index.slices);
-  return unlocked([&, given = to_tensor(value, object)] {
-    // The window keeps the axes that integers pick from, so the value gets them too.
-    Tensor part = given;
-    for (const std::int64_t axis : index.dropped | std::views::reverse) {
-      const std::int64_t after = static_cast<std::int64_t>(x.ndim()) - 1 - axis;
-      if (after < static_cast<std::int64_t>(part.ndim()))
-        part = expand_dims(std::move(part), -1 - after);
-    }
-    return sized::slice_update(std::move(x), std::move(part), index.slices);
-  });
+  if (!is_array) return sized::slice_update(std::move(x), to_operand(value, object), index.slices);
+  // The window keeps the axes that integers pick from, so the value gets them too.
+  Tensor part = to_tensor(value, object);
+  for (const std::int64_t axis : index.dropped | std::views::reverse) {
+    const std::int64_t after = static_cast<std::int64_t>(x.ndim()) - 1 - axis;
+    if (after < static_cast<std::int64_t>(part.ndim()))
+      part = expand_dims(std::move(part), -1 - after);
+  }
+  return sized::slice_update(std::move(x), std::move(part), index.slices);
 }
 
 void bind_indexing(nb::module_& m) {
   m.def(
       "reshape",
       [](const TensorLike& x, const ShapeLike& shape, std::optional<bool> copy) {
-        const Tensor view = unlocked(sized::reshape, to_tensor(x), to_shape(shape));
+        const Tensor view = sized::reshape(to_tensor(x), to_shape(shape));
         return copy == true ? unlocked(&Tensor::copy, view) : view;
       },
       "x"_a, "shape"_a, nb::kw_only(), "copy"_a = nb::none(),
@@ -243,31 +230,29 @@ void bind_indexing(nb::module_& m) {
   m.def(
       "broadcast_to",
       [](const TensorLike& x, const ShapeLike& shape) {
-        return unlocked(sized::broadcast_to, to_tensor(x), to_shape(shape));
+        return sized::broadcast_to(to_tensor(x), to_shape(shape));
       },
       "x"_a, "shape"_a, "A view that repeats x.");
   m.def(
       "permute_dims",
       [](const TensorLike& x, const AxesLike& axes) {
-        return unlocked(permute_dims, to_tensor(x), to_dims(axes));
+        return permute_dims(to_tensor(x), to_dims(axes));
       },
       "x"_a, "axes"_a, "A view with the axes in another order.");
   m.def(
       "expand_dims",
-      [](const TensorLike& x, std::int64_t axis) {
-        return unlocked(expand_dims, to_tensor(x), axis);
-      },
-      "x"_a, "axis"_a = 0, "A view with a new axis of extent 1.");
+      [](const TensorLike& x, std::int64_t axis) { return expand_dims(to_tensor(x), axis); }, "x"_a,
+      "axis"_a = 0, "A view with a new axis of extent 1.");
   m.def(
       "squeeze",
       [](const TensorLike& x, const AxesLike& axis) {
-        return unlocked(squeeze, to_tensor(x), to_axes(axis));
+        return squeeze(to_tensor(x), to_axes(axis));
       },
       "x"_a, "axis"_a, "A view without some axes of extent 1.");
   m.def(
       "flip",
       [](const TensorLike& x, const std::optional<AxesLike>& axis) {
-        return unlocked(flip, to_tensor(x), axis ? to_axes(*axis) : Axes::all());
+        return flip(to_tensor(x), axis ? to_axes(*axis) : Axes::all());
       },
       "x"_a, "axis"_a = nb::none(), "A view that runs backwards along some axes, or all.");
   m.def(
@@ -276,9 +261,9 @@ void bind_indexing(nb::module_& m) {
         std::vector<Tensor> parts;
         for (const TensorLike& part : arrays) {
           parts.push_back(to_tensor(part, arrays[0]));
-          if (!axis) parts.back() = unlocked(reshape, parts.back(), Shape{-1});
+          if (!axis) parts.back() = reshape(parts.back(), Shape{-1});
         }
-        return unlocked(concat, std::move(parts), axis.value_or(0));
+        return concat(std::move(parts), axis.value_or(0));
       },
       "arrays"_a, "axis"_a.none() = 0, "Joins tensors along an axis, or with None flattened.");
   m.def("slice_update", update, "x"_a, "key"_a, "value"_a,
@@ -291,14 +276,14 @@ void bind_indexing(nb::module_& m) {
         if (!axis && from.ndim() != 1)
           throw Error(ErrorCode::invalid_axis,
                       "take: shape " + to_string(from.shape()) + " needs an axis");
-        return unlocked(take, std::move(from), to_tensor(indices, x), axis.value_or(0));
+        return take(std::move(from), to_tensor(indices, x), axis.value_or(0));
       },
       "x"_a, "indices"_a, "axis"_a = nb::none(),
       "Picks along an axis. An index that is out of range raises an Error at the next read.");
   m.def(
       "take_along_axis",
       [](const TensorLike& x, const TensorLike& indices, std::int64_t axis) {
-        return unlocked(take_along_axis, to_tensor(x, indices), to_tensor(indices, x), axis);
+        return take_along_axis(to_tensor(x, indices), to_tensor(indices, x), axis);
       },
       "x"_a, "indices"_a, "axis"_a = -1, "Picks one element along an axis for each index.");
 }

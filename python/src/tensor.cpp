@@ -92,12 +92,11 @@ Anything size_of(const Tensor& x) {
 }
 
 Tensor get_item(const Tensor& x, const Anything& key) {
-  return unlocked([&, index = to_index(x, key)] {
-    Tensor view = sized::slice(x, index.slices);
-    if (!index.dropped.empty()) view = squeeze(std::move(view), index.dropped);
-    for (const std::int64_t axis : index.added) view = expand_dims(std::move(view), axis);
-    return view;
-  });
+  const Index index = to_index(x, key);
+  Tensor view = sized::slice(x, index.slices);
+  if (!index.dropped.empty()) view = squeeze(std::move(view), index.dropped);
+  for (const std::int64_t axis : index.added) view = expand_dims(std::move(view), axis);
+  return view;
 }
 
 Tensor swap_last_axes(const Tensor& x) {
@@ -114,7 +113,7 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   const auto forward = [&](const std::string& name, Binary op) {
     tensor.def(("__" + name + "__").c_str(),
                [op](nb::handle self, const OperandLike& other) {
-                 return unlocked(op, to_operand(self, {}), to_operand(other, self));
+                 return op(to_operand(self, {}), to_operand(other, self));
                },
                nb::is_operator());
   };
@@ -122,7 +121,7 @@ void bind_operators(nb::class_<Tensor>& tensor) {
     forward(name, op);
     tensor.def(("__r" + name + "__").c_str(),
                [op](nb::handle self, const OperandLike& other) {
-                 return unlocked(op, to_operand(other, self), to_operand(self, {}));
+                 return op(to_operand(other, self), to_operand(self, {}));
                },
                nb::is_operator());
   };
@@ -144,13 +143,10 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   forward("ge", greater_equal);
   forward("eq", equal);
   forward("ne", not_equal);
-  tensor.def(
-            "__neg__", [](const Tensor& x) { return negative(x); }, Unlocked())
+  tensor.def("__neg__", [](const Tensor& x) { return negative(x); })
       .def("__pos__", [](const Tensor& x) { return x; })
-      .def(
-          "__abs__", [](const Tensor& x) { return abs(x); }, Unlocked())
-      .def(
-          "__invert__", [](const Tensor& x) { return bitwise_invert(x); }, Unlocked())
+      .def("__abs__", [](const Tensor& x) { return abs(x); })
+      .def("__invert__", [](const Tensor& x) { return bitwise_invert(x); })
       .def("__getitem__", get_item, "key"_a.none(), "A view, by integers, slices, None and ...");
   tensor.attr("__hash__") = nb::none();
   // So that `array * tensor` comes here, and is not done by NumPy element by element.
@@ -171,7 +167,7 @@ void bind_tensor(nb::module_& module) {
   nb::class_<Tensor> tensor(
       module, "Tensor",
       "A value that may not have been computed yet. Make one with asarray or from_dlpack.",
-      nb::is_weak_referenceable());
+      nb::is_weak_referenceable(), nb::pooled());
   const auto item = in_python<Anything>("item");
   tensor.def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("device", &Tensor::device)
@@ -181,10 +177,10 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("size", size_of, "The number of elements: an int, or in a capture a Size.")
       .def_prop_ro("is_evaluated", &Tensor::is_evaluated, "Whether its elements are in memory.")
       .def_prop_ro(
-          "mT", [](const Tensor& x) { return unlocked(swap_last_axes, x); },
+          "mT", [](const Tensor& x) { return swap_last_axes(x); },
           "A view with the last two axes swapped.")
       .def_prop_ro(
-          "T", [](const Tensor& x) { return unlocked([&] { return permute_dims(x, {1, 0}); }); },
+          "T", [](const Tensor& x) { return permute_dims(x, {1, 0}); },
           "A view of a matrix's transpose.")
       .def("copy", &Tensor::copy, Unlocked(),
            "The value, evaluated, in row-major memory that nothing else shares.")

@@ -2,7 +2,7 @@
 
 #include "runtime/c_api/bridge.hpp"
 
-#include <kfuse/op_lists.hpp>
+#include <kfuse/detail/op_lists.hpp>
 
 using namespace kfuse;
 using namespace kfuse::runtime::c;

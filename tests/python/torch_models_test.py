@@ -128,6 +128,20 @@ def test_aliases_and_in_place_updates_are_eager_modes():
     torch.testing.assert_close(*results)
 
 
+def test_a_chain_of_views_is_one_step_for_any_offset_and_layout():
+    def function(x):
+        return (x[1:, ::2].t().unsqueeze(0).expand(2, -1, -1).cumsum(2), x[2].view(2, 3).t())
+
+    graph = torch.fx.experimental.proxy_tensor.make_fx(function)(torch.zeros(5, 6))
+    kfuse.torch._direct.call_directly(graph.graph)
+    graph.recompile()
+    assert graph.code.count("_views(") == 1 and "expand" not in graph.code
+    numbers = torch.arange(60.0)
+    for x in (numbers[:30].view(5, 6), numbers[7:37].view(5, 6), numbers.view(5, 12)[:, ::2]):
+        torch.testing.assert_close([graph(x), graph(x)], [function(x)] * 2)
+        assert graph(x)[1]._base is numbers
+
+
 def test_what_stays_behind_is_reported_and_still_runs():
     def function(x, n):
         return (x @ x).relu().cumsum(0) + torch.rand_like(x), x.to(torch.int16) + 1, n // n

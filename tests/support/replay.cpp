@@ -3,7 +3,7 @@
 #include "ir/types.hpp"
 #include "runtime/selection/op_list.hpp"
 
-#include <kfuse/op_lists.hpp>
+#include <kfuse/detail/op_lists.hpp>
 #include <kfuse/ops.hpp>
 
 #include <gtest/gtest.h>

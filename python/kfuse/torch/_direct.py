@@ -1,7 +1,13 @@
 """Makes the ops that stay with PyTorch cheaper to call. A transformer has hundreds of views."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import fx
+from torch._C._dynamo import guards
+
+from kfuse.torch._nodes import value_of
 
 aten = torch.ops.aten
 
@@ -16,14 +22,76 @@ METHODS = {
     aten.addmm.default: "addmm",
     aten.bmm.default: "bmm",
 }
+# Views whose layout follows from their operand's shape and strides alone.
+PLAIN_VIEWS = {
+    *(aten.t.default, aten.transpose.int, aten.permute.default, aten.expand.default),
+    *(aten.view.default, aten._unsafe_view.default, aten.unsqueeze.default, aten.squeeze.dim),
+    *(aten.slice.Tensor, aten.select.int),
+}
+
+
+def _has_fixed_shape(node: fx.Node) -> bool:
+    x = value_of(node)
+    if not isinstance(x, torch.Tensor) or x.layout != torch.strided or x.is_conj() or x.is_neg():
+        return False
+    return x.device.type in ("cpu", "cuda") and all(isinstance(n, int) for n in x.shape)
+
+
+def _is_plain_view(node: fx.Node) -> bool:
+    if node.target not in PLAIN_VIEWS or len(node.all_input_nodes) != 1:
+        return False
+    return _has_fixed_shape(node) and _has_fixed_shape(node.all_input_nodes[0])
+
+
+def _is_only_read(node: fx.Node) -> bool:
+    """Whether nothing can tell that PyTorch does not know the node for a view of its base."""
+
+    def only_reads(user: fx.Node) -> bool:
+        op = user.target
+        if not isinstance(op, torch._ops.OpOverload):
+            return bool(user.meta.get("kfuse_program"))
+        if op.is_view or op in PLAIN_VIEWS:
+            return _is_only_read(user)
+        return op.namespace == "aten" and not op._schema.is_mutable
+
+    return all(map(only_reads, node.users))
+
+
+def _in_one_step(chain: list[fx.Node]) -> Callable[[torch.Tensor], Any]:
+    """It learns from real tensors, since an op may lay its result out otherwise than was traced."""
+    steps: list[tuple[Any, ...]] = [(node.target, node.args[1:], node.kwargs) for node in chain]
+    reinterpret = guards._reinterpret_tensor
+    known: tuple[Any, ...] = (None,) * 4
+
+    def views(base: torch.Tensor) -> Any:
+        nonlocal known
+        base_strides, shape, strides, offset = known
+        if base.stride() == base_strides:
+            return reinterpret(base, shape, strides, offset)
+        x = base
+        for op, args, kwargs in steps:
+            x = op(x, *args, **kwargs)
+        offset = x.storage_offset() - base.storage_offset()
+        known = base.stride(), tuple(x.shape), x.stride(), offset
+        return x
+
+    return views
+
+
+def _merge_views(graph: fx.Graph) -> None:
+    """Each chain of views becomes one change of strides, which bypasses the dispatcher."""
+    for node in reversed([n for n in graph.nodes if _is_plain_view(n) and _is_only_read(n)]):
+        if node.users:
+            chain = [node]
+            while _is_plain_view(base := chain[0].all_input_nodes[0]):
+                chain.insert(0, base)
+            with graph.inserting_before(node):
+                node.replace_all_uses_with(graph.call_function(_in_one_step(chain), (base,)))
+        graph.erase_node(node)
 
 
 def call_directly(graph: fx.Graph) -> None:
-    for node in graph.find_nodes(op="call_function", target=aten.view.default):
-        inner = node.args[0]
-        if inner.target is aten.view.default and len(inner.users) == 1:
-            node.update_arg(0, inner.args[0])
-            graph.erase_node(inner)
+    _merge_views(graph)
     for op, method in METHODS.items():
         for node in graph.find_nodes(op="call_function", target=op):
             with graph.inserting_before(node):

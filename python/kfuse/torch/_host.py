@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch._C._dynamo import guards
 
 from kfuse._core import Context, Engine
 from kfuse._engine import config, named_engine
@@ -44,6 +45,16 @@ def _make_engine() -> Engine:
 
 def engine() -> Engine:
     return named_engine("torch", _make_engine)
+
+
+def allocator(device: torch.device) -> Callable[..., torch.Tensor]:
+    """It takes a shape, strides and a dtype. The CPU's bypasses PyTorch's dispatcher."""
+    if device.type == "cpu":
+        direct: Callable[..., torch.Tensor] = guards._empty_strided_cpu
+        return direct
+    return lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device=device
+    )
 
 
 def context_finder(device: torch.device) -> Callable[[], Context]:

@@ -41,17 +41,17 @@ def rule_for(node: fx.Node) -> Rule | None:
     return RULES.get(node.target) if node.op == "call_function" else None
 
 
-def stride_maker(like: Any) -> Callable[[Sequence[int]], Sequence[int]]:
+def stride_maker(like: Any) -> Callable[[Sequence[int]], tuple[int, ...]]:
     """From a result's shape to the strides that eager mode gives it."""
-    shape, strides = [hint(n) for n in like.shape], [hint(n) for n in like.stride()]
+    shape, strides = [hint(n) for n in like.shape], tuple(map(hint, like.stride()))
     inside_out = sorted(range(len(shape)), key=lambda d: (strides[d], shape[d] > 1, -d))
 
-    def dense(extents: Sequence[int]) -> list[int]:
+    def dense(extents: Sequence[int]) -> tuple[int, ...]:
         made, step = [0] * len(extents), 1
         for d in inside_out:
             made[d] = step
             step *= max(extents[d], 1)
-        return made
+        return tuple(made)
 
     differs = any(n > 1 and a != b for n, a, b in zip(shape, dense(shape), strides, strict=True))
     if 0 not in shape and (differs or hint(like.storage_offset()) != 0):

@@ -31,12 +31,12 @@ def _make_runner(
     device = value_of(outputs[0]).device
     checks = any(rule is not None and rule.checks_indices for rule in map(rule_for, nodes))
 
-    find_context = _host.context_finder(device)
+    find_context, allocate = _host.context_finder(device), _host.allocator(device)
     call = _ForeignCall(engine, program._program, dtypes)
 
     def make_result(i: int, shape: tuple[int, ...]) -> torch.Tensor:
         dtype, strides = layouts[i]
-        return torch.empty_strided(shape, strides(shape), dtype=dtype, device=device)
+        return allocate(shape, strides(shape), dtype)
 
     def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
         context = find_context()
@@ -119,8 +119,10 @@ class _Partitioner:
             )
             runner = _make_runner(nodes, inputs, outputs)
             call = self.graph.call_function(runner, tuple(self.copies[node] for node in inputs))
+            call.meta["kfuse_program"] = True
             for i, node in enumerate(outputs):
                 self.copies[node] = self.graph.call_function(operator.getitem, (call, i))
+                self.copies[node].meta["val"] = value_of(node)
             self.report.programs += 1
         for node in group:
             if group[node] and node in outside:

@@ -1,0 +1,21 @@
+#pragma once
+
+// For the Python package. Like everything in `detail`, it may change in any release.
+
+#include <kfuse/engine.hpp>
+
+namespace kfuse::detail {
+
+/// A lock that callers hold while they record ops, and that callbacks need.
+struct InterpreterLock {
+  /// Lets go of it. Returns null if this thread does not hold it.
+  void* (*release)() = nullptr;
+  /// Takes it back, given what `release` returned.
+  void (*restore)(void* state) = nullptr;
+};
+
+/// The engine lets go of the lock whenever recording an op has to run kernels or wait for another
+/// thread. Call this before the engine is used.
+KFUSE_API void set_interpreter_lock(const Engine& engine, InterpreterLock lock);
+
+}  // namespace kfuse::detail
