@@ -1,6 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
+file(STRINGS include/kfuse/version.h version REGEX "^#define KFUSE_VERSION_[A-Z]+ [0-9]+$")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
 # C is for LLVM's package, which probes its own dependencies with it.
-project(kfuse VERSION 0.1.0 DESCRIPTION "JIT kernel-fusion engine" LANGUAGES C CXX)
+project(kfuse VERSION ${version} DESCRIPTION "JIT kernel-fusion engine" LANGUAGES C CXX)
 
 option(KFUSE_BUILD_TESTS "Build the tests" OFF)
 option(KFUSE_BUILD_EXAMPLES "Build the examples, benchmarks and tools" OFF)
@@ -48,8 +51,9 @@ target_include_directories(kfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
 target_link_options(kfuse PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections LINKER:-z,nodelete
   LINKER:-Bsymbolic-functions)
+# The C ABI only grows, so the soname never changes.
 set_target_properties(kfuse PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  VERSION ${PROJECT_VERSION} SOVERSION 0
   LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 include(cmake/install.cmake)

@@ -76,7 +76,7 @@ nlohmann::json run(const Workload& workload, std::int64_t matrix_bytes, int call
           {"registers", kernel.resources.registers},
           {"block", kernel.launch.block},
           {"grid", kernel.launch.grid},
-          {"expected_occupancy", kernel.launch.expected_occupancy},
+          {"estimated_occupancy", kernel.launch.estimated_occupancy},
           {"achieved_occupancy", kernel.measured.value_or(cuda::Measurement{}).achieved_occupancy}};
 }
 

@@ -26,7 +26,7 @@ int main(void) {
 
   kfuse_tensor* scaled = NULL;
   kfuse_tensor* result = NULL;
-  check(kfuse_multiply(kfuse_of(in), kfuse_real(0.125), &scaled));
+  check(kfuse_multiply(kfuse_operand_tensor(in), kfuse_operand_real(0.125), &scaled));
   check(kfuse_softmax(scaled, -1, &result));
   kfuse_tensor_free(scaled);
 

@@ -54,6 +54,13 @@ void detail::set_interpreter_lock(const Engine& engine, InterpreterLock lock) {
   Handles::state(engine).interpreter_lock = lock;
 }
 
+std::shared_ptr<EngineState> detail::state_of(const Engine& engine) {
+  return Handles::state(engine).shared_from_this();
+}
+Engine detail::engine_of(std::shared_ptr<EngineState> state) {
+  return Handles::engine(std::move(state));
+}
+
 void Engine::eval(std::span<const Tensor> tensors) const {
   runtime::for_each_context(
       *state_, "eval", tensors,

@@ -9,7 +9,7 @@
 #include "runtime/profiling/instruments.hpp"
 #include "runtime/selection/selector.hpp"
 
-#include <kfuse/detail/interpreter_lock.hpp>
+#include <kfuse/detail/python.hpp>
 
 #include <atomic>
 #include <memory>

@@ -109,11 +109,13 @@ void Executor::run_external(const fusion::Step& step) {
     // A contiguous input gets the strides that the host expects, on its axes of extent 1 too.
     const bool contiguous = ir::is_contiguous(operation.shape, placement.strides);
     views.push_back({placement.data, operation.dtype, operation.shape,
-                     contiguous ? ir::contiguous_strides(operation.shape) : placement.strides});
+                     contiguous ? ir::contiguous_strides(operation.shape) : placement.strides,
+                     context_.device});
   }
   const std::size_t input_count = views.size();
   for (const ExternalOutput& output : call.outputs) {
-    views.push_back({nullptr, output.dtype, output.shape, ir::contiguous_strides(output.shape)});
+    views.push_back({nullptr, output.dtype, output.shape, ir::contiguous_strides(output.shape),
+                     context_.device});
   }
   const std::span<MemoryView> outputs = std::span(views).subspan(input_count);
   for (const NodeId result : step.outputs) {

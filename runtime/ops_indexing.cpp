@@ -72,8 +72,8 @@ Tensor concat(std::vector<Tensor> tensors, std::int64_t axis) {
   return runtime::record_op("concat", operation, tensors);
 }
 
-Tensor slice_update(Tensor x, Operand update, const std::vector<Slice>& slices) {
-  if (capturing()) return capture(slice_update, x, update, slices);
+Tensor slice_update(Tensor x, const std::vector<Slice>& slices, Operand update) {
+  if (capturing()) return capture(slice_update, x, slices, update);
   constexpr std::string_view name = "slice_update";
   runtime::ContextState& context = runtime::context_beside(name, x);
   ir::Operation operation = ir::infer_slice(name, operation_of(name, x), slices);
@@ -95,11 +95,14 @@ Tensor slice_update(Tensor x, Operand update, const std::vector<Slice>& slices) 
   return runtime::record_op(name, operation, operands);
 }
 
-Tensor take(Tensor x, Tensor indices, std::int64_t axis) {
+Tensor take(Tensor x, Tensor indices, std::optional<std::int64_t> axis) {
   if (capturing()) return capture(take, x, indices, axis);
   constexpr std::string_view name = "take";
+  const ir::Operation& from = operation_of(name, x);
+  if (!axis && from.shape.size() != 1)
+    ir::fail(ErrorCode::invalid_axis, "take: shape {} needs an axis", from.shape);
   const ir::Operation operation =
-      ir::infer_take(operation_of(name, x), operation_of(name, indices), axis);
+      ir::infer_take(from, operation_of(name, indices), axis.value_or(0));
   std::array operands = {std::move(x), std::move(indices)};
   return runtime::record_op(name, operation, operands);
 }

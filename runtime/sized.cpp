@@ -11,8 +11,8 @@ using runtime::capturing;
 
 Size compute(char op, Size a, Size b) {
   if (capturing() && (a.is_captured() || b.is_captured())) return capture(compute, op, a, b);
-  const std::int64_t x = a.value();
-  const std::int64_t y = b.value();
+  const std::int64_t x = a.example();
+  const std::int64_t y = b.example();
   std::int64_t result = 0;
   bool fails = false;
   switch (op) {
@@ -31,18 +31,18 @@ Size compute(char op, Size a, Size b) {
 
 Shape values_of(const sized::Shape& sizes) {
   Shape shape;
-  for (const Size& size : sizes) shape.push_back(size.value());
+  for (const Size& size : sizes) shape.push_back(size.example());
   return shape;
 }
 
 std::vector<Slice> values_of(const std::vector<sized::Slice>& slices) {
   const auto value = [](const std::optional<Size>& size) {
-    return size ? std::optional(size->value()) : std::nullopt;
+    return size ? std::optional(size->example()) : std::nullopt;
   };
   std::vector<Slice> plain;
   plain.reserve(slices.size());
   for (const sized::Slice& each : slices)
-    plain.push_back({value(each.start), value(each.stop), each.step.value()});
+    plain.push_back({value(each.start), value(each.stop), each.step.example()});
   return plain;
 }
 
@@ -75,9 +75,9 @@ Tensor sized::slice(Tensor x, const std::vector<Slice>& slices) {
   return kfuse::slice(std::move(x), values_of(slices));
 }
 
-Tensor sized::slice_update(Tensor x, Operand update, const std::vector<Slice>& slices) {
-  if (capturing()) return capture(slice_update, x, update, slices);
-  return kfuse::slice_update(std::move(x), std::move(update), values_of(slices));
+Tensor sized::slice_update(Tensor x, const std::vector<Slice>& slices, Operand update) {
+  if (capturing()) return capture(slice_update, x, slices, update);
+  return kfuse::slice_update(std::move(x), values_of(slices), std::move(update));
 }
 
 Tensor sized::full(const Engine& engine, const Shape& shape, Scalar value,
@@ -89,12 +89,12 @@ Tensor sized::full(const Engine& engine, const Shape& shape, Scalar value,
 Tensor sized::arange(const Engine& engine, Size start, Size stop, Size step,
                      std::optional<DType> dtype) {
   if (capturing()) return capture(arange, engine, start, stop, step, dtype);
-  return engine.arange(start.value(), stop.value(), step.value(), dtype);
+  return engine.arange(start.example(), stop.example(), step.example(), dtype);
 }
 
 Tensor sized::scalar(const Engine& engine, Size value) {
   if (capturing()) return capture(scalar, engine, value);
-  return engine.full({}, value.value());
+  return engine.full({}, value.example());
 }
 
 std::vector<Tensor> sized::call(const Engine& engine, ExternalOp op,

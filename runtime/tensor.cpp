@@ -104,7 +104,8 @@ MemoryView Tensor::memory() const {
   Node& node = Handles::node("memory", *this);
   evaluate_for_reading(node);
   const ir::Placement& placement = place_for_reading(node);
-  return {placement.data, node.operation.dtype, node.operation.shape, placement.strides};
+  return {placement.data, node.operation.dtype, node.operation.shape, placement.strides,
+          node.context->device};
 }
 
 Tensor Tensor::to_device(Device device) const {

@@ -1,14 +1,15 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-file(GLOB sources CONFIGURE_DEPENDS support/*.cpp cache/*.cpp ir/*.cpp jit/*.cpp jit/cuda/*.cpp fusion/*.cpp runtime/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp cache/*.cpp ir/*.cpp jit/*.cpp jit/cuda/*.cpp fusion/*.cpp runtime/*.cpp random/*.cpp)
 file(GLOB interpreter CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ir/interpreter*.cpp)
 add_executable(kfuse_tests ${sources} ${interpreter})
 target_link_libraries(kfuse_tests PRIVATE kfuse_objects kfuse_workloads GTest::gmock GTest::gtest_main
   nlohmann_json::nlohmann_json)
 # The tests spend their time in the library and the interpreter, and compile twice as fast this way.
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(jit/cuda/occupancy_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(jit/cuda/occupancy_test.cpp random/slack.cpp random/slack_of_rows.cpp
+  support/guards.cpp support/support.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 # The library needs none of these. Its tests need them for the stand-in driver, and for the toolkit's
 # occupancy calculator, which is the oracle for ours.

@@ -33,6 +33,7 @@ HANDLES = {
     "kfuse/cuda.hpp",
     "kfuse/dlpack.hpp",
     "kfuse/kfuse.h",
+    "kfuse/detail/python.hpp",
 }
 DEVICE_LIBRARIES = re.compile(r"llvm|tbb/|oneapi/|sleef|cuda|nvrtc")
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <ostream>
+#include <string>
 #include <string_view>
 #include <type_traits>
 
@@ -50,6 +51,7 @@ constexpr std::string_view name_of(DType dtype) noexcept {
   return "unknown";
 }
 
+inline std::string to_string(DType dtype) { return std::string(name_of(dtype)); }
 inline std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name_of(dtype); }
 
 /// A C++ type that holds one element of some dtype.

@@ -53,6 +53,8 @@ class KFUSE_API Context {
   /// Ops recorded here that have not run.
   [[nodiscard]] std::int64_t pending_ops() const;
 
+  friend bool operator==(const Context&, const Context&) = default;
+
  private:
   friend struct runtime::Handles;
   explicit Context(std::shared_ptr<runtime::ContextState> state) : state_(std::move(state)) {}
@@ -103,6 +105,8 @@ class KFUSE_API Engine {
   Engine(const Engine&) = default;
   Engine& operator=(const Engine&) = default;
   ~Engine() = default;
+
+  friend bool operator==(const Engine&, const Engine&) = default;
 
   /// Copies row-major `values`. With no shape, the tensor has one axis.
   template <std::ranges::sized_range R, Element T = std::ranges::range_value_t<R>>

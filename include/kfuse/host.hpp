@@ -70,6 +70,7 @@ struct MemoryView {
   DType dtype = DType::float32;
   Shape shape;
   Strides strides;
+  Device device = {};
 
   /// `data` as a typed pointer. Throws if T is not the dtype.
   template <Element T>

@@ -4,13 +4,16 @@
  * and a handle that the function would have made is null. No function takes over a handle that it
  * is given: free each one that you get. Lists may be null if they are empty.
  *
- * A struct that may grow starts with `struct_size`, which the caller sets to its sizeof. Fields
- * that the caller's header lacks keep their defaults. */
+ * A struct that may grow starts with `struct_size`, which the caller sets to its sizeof, also in
+ * one that kfuse is to fill. A `_default` function sets it, from its `size`. Fields that the
+ * caller's header lacks keep their defaults. Enumerators keep their numbers. */
 
 #ifndef KFUSE_KFUSE_H
 #define KFUSE_KFUSE_H
 
 /* NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size) */
+
+#include <kfuse/version.h>
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -85,7 +88,7 @@ typedef struct kfuse_config {
   int64_t cache_max_bytes;
 } kfuse_config;
 
-KFUSE_C_API kfuse_status kfuse_config_default(kfuse_config* config);
+KFUSE_C_API kfuse_status kfuse_config_default(kfuse_config* config, size_t size);
 KFUSE_C_API kfuse_status kfuse_config_from_json(const char* json, kfuse_config* config);
 KFUSE_C_API kfuse_status kfuse_config_to_json(const kfuse_config* config, char** json);
 
@@ -112,12 +115,13 @@ typedef struct kfuse_stats {
 
 /* ---- Engines and contexts ---- */
 
-/* Zero in any field means its default. Each callback gets `user` first. */
+/* Zero in any field means its default. Each callback gets `user` first, which must outlive the
+ * engine and all its tensors. */
 typedef struct kfuse_engine_options {
   size_t struct_size;
   kfuse_device device;
-  size_t pool_max_bytes;
-  int32_t threads; /* The engine's own, or with `parallel_for` the host's. */
+  size_t pool_max_bytes; /* For no pool, give 1. */
+  int32_t threads;       /* The engine's own, or with `parallel_for` the host's. */
   void* user;
   /* Calls body(work, i) for each i below count, and returns when all those calls have. */
   void (*parallel_for)(void* user, int32_t count, void (*body)(const void* work, int32_t i),
@@ -166,11 +170,11 @@ typedef struct kfuse_operand {
   int64_t integer;
 } kfuse_operand;
 
-KFUSE_C_API kfuse_operand kfuse_of(const kfuse_tensor* tensor);
-KFUSE_C_API kfuse_operand kfuse_real(double value);
-KFUSE_C_API kfuse_operand kfuse_integer(int64_t value);
-KFUSE_C_API kfuse_operand kfuse_bool(bool value);
-KFUSE_C_API kfuse_operand kfuse_none(void);
+KFUSE_C_API kfuse_operand kfuse_operand_tensor(const kfuse_tensor* tensor);
+KFUSE_C_API kfuse_operand kfuse_operand_real(double value);
+KFUSE_C_API kfuse_operand kfuse_operand_integer(int64_t value);
+KFUSE_C_API kfuse_operand kfuse_operand_bool(bool value);
+KFUSE_C_API kfuse_operand kfuse_operand_none(void);
 
 /* Where a tensor's elements lie. Strides are in elements. */
 typedef struct kfuse_view {
@@ -206,8 +210,8 @@ KFUSE_C_API kfuse_status kfuse_tensor_memory(const kfuse_tensor* tensor, kfuse_v
 /* Evaluates, and copies the elements out in row-major order. `bytes` must be their size. */
 KFUSE_C_API kfuse_status kfuse_tensor_read(const kfuse_tensor* tensor, void* destination,
                                            size_t bytes);
-KFUSE_C_API kfuse_status kfuse_to_device(const kfuse_tensor* tensor, kfuse_device device,
-                                         kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_tensor_to_device(const kfuse_tensor* tensor, kfuse_device device,
+                                                kfuse_tensor** out);
 
 /* On success these two take over `managed`. */
 KFUSE_C_API kfuse_status kfuse_from_dlpack(const kfuse_engine* engine,
@@ -238,10 +242,18 @@ KFUSE_C_API kfuse_status kfuse_explain_dot(const kfuse_engine* engine, kfuse_ten
 
 /* ---- External ops ---- */
 
+/* Its `struct_size` is the library's. */
+typedef struct kfuse_external_call {
+  size_t struct_size;
+  const kfuse_view* inputs;
+  size_t input_count;
+  const kfuse_view* outputs;
+  size_t output_count;
+  void* stream;
+} kfuse_external_call;
+
 /* Returns null, or else a message that says why it failed, which kfuse copies at once. */
-typedef const char* (*kfuse_external_function)(void* user, const kfuse_view* inputs,
-                                               size_t input_count, const kfuse_view* outputs,
-                                               size_t output_count, void* stream);
+typedef const char* (*kfuse_external_function)(void* user, const kfuse_external_call* call);
 
 typedef struct kfuse_external_op {
   size_t struct_size;
@@ -253,9 +265,12 @@ typedef struct kfuse_external_op {
   void (*release)(void* user);
 } kfuse_external_op;
 
+typedef int32_t kfuse_layout;
+enum { KFUSE_LAYOUT_CONTIGUOUS, KFUSE_LAYOUT_STRIDED };
+
 typedef struct kfuse_external_input {
   const kfuse_tensor* tensor;
-  bool any_strides; /* Otherwise it is made contiguous. */
+  kfuse_layout layout;
 } kfuse_external_input;
 
 typedef struct kfuse_external_output {
@@ -309,7 +324,7 @@ typedef struct kfuse_launch_record {
 } kfuse_launch_record;
 
 /* A kernel on "cpu" with every figure absent that can be. Start from it, since 0 is a figure. */
-KFUSE_C_API kfuse_status kfuse_launch_record_default(kfuse_launch_record* record);
+KFUSE_C_API kfuse_status kfuse_launch_record_default(kfuse_launch_record* record, size_t size);
 KFUSE_C_API kfuse_status kfuse_engine_submit(const kfuse_engine* engine,
                                              const kfuse_launch_record* record);
 KFUSE_C_API kfuse_status kfuse_engine_peak(const kfuse_engine* engine, kfuse_device device,
@@ -479,7 +494,7 @@ typedef struct kfuse_live_metrics {
 
 typedef void (*kfuse_alert_function)(void* user, const kfuse_alert* alert);
 
-KFUSE_C_API kfuse_status kfuse_monitor_options_default(kfuse_monitor_options* options);
+KFUSE_C_API kfuse_status kfuse_monitor_options_default(kfuse_monitor_options* options, size_t size);
 /* The options may be null. It is not started, and stops when it is freed. */
 KFUSE_C_API kfuse_status kfuse_monitor_create(const kfuse_engine* engine,
                                               const kfuse_monitor_options* options,
@@ -584,9 +599,9 @@ KFUSE_C_API kfuse_status kfuse_engine_calibrate(const kfuse_engine* engine,
                                                 void (*visit)(void* user,
                                                               const kfuse_device_score* score),
                                                 void* user);
-KFUSE_C_API kfuse_status
-kfuse_workloads(const kfuse_engine* engine, kfuse_tensor* const* tensors, size_t count,
-                void (*visit)(void* user, const kfuse_workload_profile* workload), void* user);
+KFUSE_C_API kfuse_status kfuse_engine_workloads(
+    const kfuse_engine* engine, kfuse_tensor* const* tensors, size_t count,
+    void (*visit)(void* user, const kfuse_workload_profile* workload), void* user);
 
 KFUSE_C_API kfuse_status kfuse_database_entries(const kfuse_engine* engine,
                                                 kfuse_performance_visitor visit, void* user);
@@ -656,13 +671,16 @@ KFUSE_C_API kfuse_status kfuse_bitwise_left_shift(kfuse_operand a, kfuse_operand
 KFUSE_C_API kfuse_status kfuse_bitwise_right_shift(kfuse_operand a, kfuse_operand b,
                                                    kfuse_tensor** out);
 
-/* Either bound may be kfuse_none(). */
+/* Either bound may be kfuse_operand_none(). */
 KFUSE_C_API kfuse_status kfuse_clip(const kfuse_tensor* x, kfuse_operand min, kfuse_operand max,
                                     kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_where(const kfuse_tensor* condition, kfuse_operand a,
                                      kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_astype(const kfuse_tensor* x, kfuse_dtype dtype, kfuse_tensor** out);
-KFUSE_C_API kfuse_status kfuse_gelu(const kfuse_tensor* x, bool tanh_form, kfuse_tensor** out);
+typedef int32_t kfuse_approximate;
+enum { KFUSE_APPROXIMATE_NONE, KFUSE_APPROXIMATE_TANH };
+KFUSE_C_API kfuse_status kfuse_gelu(const kfuse_tensor* x, kfuse_approximate approximate,
+                                    kfuse_tensor** out);
 
 /* As a count of axes, this means all of them. */
 #define KFUSE_ALL_AXES SIZE_MAX
@@ -715,9 +733,8 @@ KFUSE_C_API kfuse_status kfuse_flip(const kfuse_tensor* x, const int64_t* axes, 
 KFUSE_C_API kfuse_status kfuse_expand_dims(const kfuse_tensor* x, int64_t axis, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_slice(const kfuse_tensor* x, const kfuse_range* ranges, size_t count,
                                      kfuse_tensor** out);
-KFUSE_C_API kfuse_status kfuse_slice_update(const kfuse_tensor* x, kfuse_operand update,
-                                            const kfuse_range* ranges, size_t count,
-                                            kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_slice_update(const kfuse_tensor* x, const kfuse_range* ranges,
+                                            size_t count, kfuse_operand update, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_concat(kfuse_tensor* const* tensors, size_t count, int64_t axis,
                                       kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_take(const kfuse_tensor* x, const kfuse_tensor* indices,

@@ -2,6 +2,7 @@
 
 // The whole public API.
 
+#include <kfuse/version.h>
 #include <kfuse/config.hpp>
 #include <kfuse/cuda.hpp>
 #include <kfuse/device.hpp>

@@ -128,7 +128,7 @@ struct LaunchConfig {
   std::int64_t grid = 0;
   int shared_bytes = 0;
   /// Worked out, not measured: the share of the device's warps that this grid should keep resident.
-  double expected_occupancy = 0;
+  double estimated_occupancy = 0;
   std::vector<std::string> reasons;
 };
 
@@ -138,7 +138,7 @@ struct Measurement {
   /// clocks that each warp of an instrumented build recorded.
   double achieved_occupancy = 0;
   double seconds = 0;  ///< Of the plain build.
-  double bytes_per_second = 0;
+  double gb_per_second = 0;
   double bandwidth_share = 0;  ///< Of what a large copy on the device reached.
 };
 
@@ -164,7 +164,7 @@ class KFUSE_API LaunchOptimizer {
 
   /// Throws if no allowed block size can launch.
   [[nodiscard]] LaunchConfig optimize(const LaunchRequest& request) const;
-  /// A table of the choices, with the device and the mean expected occupancy.
+  /// A table of the choices, with the device and the mean estimated occupancy.
   [[nodiscard]] std::string report(std::span<const LaunchRequest> requests) const;
 
  private:

@@ -136,10 +136,10 @@ KFUSE_API Tensor slice(Tensor x, const std::vector<Slice>& slices);
 // Ops that become index arithmetic in the kernel that uses them.
 KFUSE_API Tensor concat(std::vector<Tensor> tensors, std::int64_t axis = 0);
 /// `x` with the sliced part replaced by `update`, broadcast and converted to fit.
-KFUSE_API Tensor slice_update(Tensor x, Operand update, const std::vector<Slice>& slices);
+KFUSE_API Tensor slice_update(Tensor x, const std::vector<Slice>& slices, Operand update);
 /// Negative indices count from the end. One that is out of range reads zero, and raises an Error
-/// at the context's next read or `synchronize()`.
-KFUSE_API Tensor take(Tensor x, Tensor indices, std::int64_t axis = 0);
+/// at the context's next read or `synchronize()`. Only a tensor with one axis needs no `axis`.
+KFUSE_API Tensor take(Tensor x, Tensor indices, std::optional<std::int64_t> axis = std::nullopt);
 KFUSE_API Tensor take_along_axis(Tensor x, Tensor indices, std::int64_t axis = -1);
 
 inline Tensor operator+(Operand a, Operand b) { return add(std::move(a), std::move(b)); }

@@ -25,8 +25,8 @@ class KFUSE_API Size {
   template <detail::Integer T>
   Size(T value) : value_(Scalar(value).integer()) {}
 
-  /// In a capture this is the example's, and a Program would keep whatever is done with it.
-  [[nodiscard]] std::int64_t value() const noexcept { return value_; }
+  /// Its value. In a capture that is the example's, and a Program keeps whatever is done with it.
+  [[nodiscard]] std::int64_t example() const noexcept { return value_; }
   /// Whether a capture is following it.
   [[nodiscard]] bool is_captured() const noexcept { return id_ != 0; }
 
@@ -65,7 +65,7 @@ struct Output {
 KFUSE_API Tensor reshape(Tensor x, const Shape& shape);
 KFUSE_API Tensor broadcast_to(Tensor x, const Shape& shape);
 KFUSE_API Tensor slice(Tensor x, const std::vector<Slice>& slices);
-KFUSE_API Tensor slice_update(Tensor x, Operand update, const std::vector<Slice>& slices);
+KFUSE_API Tensor slice_update(Tensor x, const std::vector<Slice>& slices, Operand update);
 KFUSE_API Tensor full(const Engine& engine, const Shape& shape, Scalar value,
                       std::optional<DType> dtype = std::nullopt);
 KFUSE_API Tensor arange(const Engine& engine, Size start, Size stop, Size step = 1,

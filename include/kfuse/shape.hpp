@@ -53,12 +53,20 @@ class Dims {
   [[nodiscard]] const_iterator begin() const noexcept { return values_.data(); }
   [[nodiscard]] const_iterator end() const noexcept { return values_.data() + size_; }
   [[nodiscard]] std::int64_t back() const noexcept { return values_[size_ - 1]; }
-  std::int64_t operator[](std::size_t axis) const noexcept { return values_[axis]; }
-  std::int64_t& operator[](std::size_t axis) noexcept { return values_[axis]; }
+  /// A negative axis counts from the end. It is not checked.
+  std::int64_t operator[](detail::Integer auto axis) const noexcept { return values_[place(axis)]; }
+  std::int64_t& operator[](detail::Integer auto axis) noexcept { return values_[place(axis)]; }
 
   friend bool operator==(const Dims& a, const Dims& b) noexcept { return std::ranges::equal(a, b); }
 
  private:
+  template <class T>
+  [[nodiscard]] std::size_t place(T axis) const noexcept {
+    const auto index = static_cast<std::size_t>(axis);
+    if constexpr (std::signed_integral<T>) return axis < 0 ? size_ + index : index;
+    return index;
+  }
+
   std::array<std::int64_t, max_rank> values_{};
   std::size_t size_ = 0;
 };

@@ -77,7 +77,7 @@ Describe describer(const Target& target) {
                     target.device.architecture, compiled.resources.registers,
                     compiled.resources.shared_bytes, compiled.spill_bytes),
         fmt::format("launch: {} blocks of {} threads, expected occupancy {:.0f}%", launch.grid,
-                    launch.block, 100 * launch.expected_occupancy),
+                    launch.block, 100 * launch.estimated_occupancy),
         fmt::format("because: {}", fmt::join(launch.reasons, "; "))};
   };
 }

@@ -103,13 +103,13 @@ std::string LaunchOptimizer::report(std::span<const LaunchRequest> requests) con
   double total = 0;
   for (const LaunchRequest& request : requests) {
     const LaunchConfig launch = optimize(request);
-    total += launch.expected_occupancy;
+    total += launch.estimated_occupancy;
     text += fmt::format("{:<24}{:>10}{:>7}{:>8}{:>14}{:>19.1f}%\n", request.name,
                         request.kernel.registers, launch.block, launch.grid, launch.shared_bytes,
-                        100 * launch.expected_occupancy);
+                        100 * launch.estimated_occupancy);
   }
   if (requests.empty()) return text;
-  return text + fmt::format("mean expected occupancy {:.1f}%\n",
+  return text + fmt::format("mean estimated occupancy {:.1f}%\n",
                             100 * total / static_cast<double>(requests.size()));
 }
 

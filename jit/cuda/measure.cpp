@@ -139,8 +139,8 @@ kfuse::cuda::CompiledKernel CudaLaunch::measure(std::int64_t bytes_moved) {
   measured.achieved_occupancy = measure_occupancy();
   ir::IndexFault unused;
   measured.seconds = seconds_for(queue_, [&] { run(unused); });
-  measured.bytes_per_second = static_cast<double>(bytes_moved) / measured.seconds;
-  measured.bandwidth_share = measured.bytes_per_second / copy_bytes_per_second(queue_);
+  measured.gb_per_second = static_cast<double>(bytes_moved) / measured.seconds / 1e9;
+  measured.bandwidth_share = measured.gb_per_second * 1e9 / copy_bytes_per_second(queue_);
   return compiled;
 }
 

@@ -1,6 +1,6 @@
 """Lazy tensor ops that are fused into compiled kernels, with the array API standard's names."""
 
-from kfuse import _core, cuda, profiling, selection
+from kfuse import _core, _names, cuda, profiling, selection
 from kfuse._arrays import asarray, from_dlpack, settle
 from kfuse._core import (
     Context,
@@ -112,6 +112,7 @@ from kfuse.profiling import monitor, profile
 from kfuse.selection import SelectionConfig
 
 __version__ = _core.version
+_names.publish()
 
 bool = DType.bool
 uint8 = DType.uint8

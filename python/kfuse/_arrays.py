@@ -80,7 +80,8 @@ def asarray(
     wanted = None if dtype is None else to_dtype(dtype)
     if isinstance(obj, Tensor) and engine is None:
         tensor = obj if device is None else obj.to_device(device)
-        tensor = tensor.copy() if copy else tensor
+        if copy is not False:  # Unless it must be made now, the copy is lazy.
+            tensor = tensor.copy() if copy else astype(tensor, tensor.dtype)
     elif copy is False or (hasattr(obj, "__dlpack__") and not isinstance(obj, np.ndarray)):
         # PyTorch will not export what needs a gradient, and a copy of the values is all this is.
         source = obj.detach() if getattr(obj, "requires_grad", False) and copy is not False else obj
@@ -145,14 +146,20 @@ def from_dlpack(
     return tensor.to_device(device)
 
 
-def settle(x: Any, /, *, engine: Engine | None = None) -> None:
-    """Call before changing shared memory: finishes all work that reads the tensor's or array's."""
-    if isinstance(x, np.ndarray):
-        low, high = byte_bounds(x)
-        (engine or default_engine())._settle_bytes(low, high - low)
-    else:
-        tensor = x if isinstance(x, Tensor) else from_dlpack(x, copy=False, engine=engine)
-        tensor.engine._settle(tensor)
+def settle(x: Any, /) -> None:
+    """Call before changing shared memory: finishes all work that reads the tensor's or array's.
+
+    For an array, that is the work of every engine.
+    """
+    if isinstance(x, Tensor):
+        x.engine._settle(x)
+        return
+    for engine in Engine._all():
+        if isinstance(x, np.ndarray):
+            low, high = byte_bounds(x)
+            engine._settle_bytes(low, high - low)
+        else:
+            engine._settle(from_dlpack(x, copy=False, engine=engine))
 
 
 def to_numpy(x: Tensor) -> NDArray[Any]:

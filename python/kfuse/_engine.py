@@ -4,8 +4,8 @@ import functools
 import operator
 import threading
 import weakref
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from kfuse._core import (
     Engine,
@@ -69,10 +69,6 @@ def config() -> FusionConfig:
     return default_engine().config
 
 
-def config_from_json(json: str) -> FusionConfig:
-    return FusionConfig.from_json(json)
-
-
 def stats() -> FusionStatsSnapshot:
     """The counters of the default engine and of torch.compile's, together."""
     return functools.reduce(operator.add, (engine.stats() for engine in _all_engines()))
@@ -95,19 +91,21 @@ def synchronize() -> None:
 
 
 def eval_into(
-    destinations: Tensor | list[Tensor] | tuple[Tensor, ...],
-    values: Tensor | list[Tensor] | tuple[Tensor, ...],
+    destination: Tensor | Iterable[tuple[Tensor, Tensor]], value: Tensor | None = None, /
 ) -> None:
-    """Writes each value into its destination's memory, as if all were computed first.
+    """Writes a value into a destination's memory. Or give pairs of the two, as `zip` does: they are
+    written as if all the values were computed first.
 
     A destination that is a view also changes the tensors that it was taken from. All others keep
     their old values. No other thread may use a destination meanwhile.
     """
-    targets, sources = tensors_in("eval_into", destinations), tensors_in("eval_into", values)
-    if len(targets) != len(sources):
-        raise Error(f"eval_into: there are {len(targets)} destinations and {len(sources)} values")
-    if targets:
-        targets[0].engine._eval_into(targets, sources)
+    is_one = isinstance(destination, Tensor) or value is not None
+    pairs: list[Any] = [(destination, value)] if is_one else list(destination)
+    for pair in pairs:
+        if not isinstance(pair, tuple | list) or [type(x) for x in pair] != [Tensor, Tensor]:
+            raise Error("eval_into: it takes a destination and a value, or one list of such pairs")
+    if pairs:
+        pairs[0][0].engine._eval_into(*zip(*pairs, strict=True))
 
 
 def explain(*tensors: Tensor | list[Tensor] | tuple[Tensor, ...]) -> Plan:

@@ -2,7 +2,7 @@
 
 
 class Error(RuntimeError):
-    """Every failure. The engine and all pending work stay usable after one.
+    """A failure in kfuse. The engine and all pending work stay usable after one.
 
     `code` says what kind it is, such as "invalid_shape" or "device_unavailable".
     """

@@ -1,15 +1,17 @@
 """Ops that stay with the host, such as a matmul."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kfuse._core import DType, Engine, Tensor
 from kfuse._engine import default_engine
+from kfuse._error import Error
 from kfuse._sources import Shape
 
+Layout = Literal["contiguous", "strided"]
 Memory = tuple[int, DType, tuple[int, ...], tuple[int, ...]]
 
 
@@ -44,15 +46,15 @@ def call(
     *,
     cpu: Callable[[list[Any], list[Any]], object] | None = None,
     cuda: Callable[[list[Any], list[Any], int], object] | None = None,
-    contiguous: bool | Sequence[bool] = True,
+    layout: Layout | Sequence[Layout] = "contiguous",
     engine: Engine | None = None,
 ) -> list[Tensor]:
     """Records an op that the host computes, once, when a result is needed. It is a fusion boundary.
 
     `outputs` gives each result's shape and dtype. cpu(inputs, outputs) gets NumPy arrays, and fills
     the outputs. cuda(inputs, outputs, stream) gets objects with __cuda_array_interface__, and
-    queues its work on the stream. Neither may keep them. An input is copied only if it must be
-    contiguous and is not.
+    queues its work on the stream. Neither may keep them. An input is copied only if it lacks its
+    layout: "contiguous", or "strided" for any.
     """
 
     def on_cpu(ins: list[Memory], outs: list[Memory], _stream: int) -> None:
@@ -65,7 +67,9 @@ def call(
         lent = [_Lent("__cuda_array_interface__", m, False, stream=stream or 1) for m in ins + outs]
         cuda(lent[: len(ins)], lent[len(ins) :], stream)
 
-    layouts = [contiguous] * len(inputs) if isinstance(contiguous, bool) else contiguous
+    layouts = [layout] * len(inputs) if isinstance(layout, str) else layout
+    if len(layouts) != len(inputs) or not set(layouts) <= {"contiguous", "strided"}:
+        raise Error(f'call: layout is {layout!r}. Give "contiguous", "strided", or one per input.')
     chosen = engine or (inputs[0].engine if inputs else default_engine())
-    pairs = list(zip(inputs, layouts, strict=True))
+    pairs = [(x, each == "contiguous") for x, each in zip(inputs, layouts, strict=True)]
     return chosen._call(name, pairs, outputs, on_cpu if cpu else None, on_cuda if cuda else None)

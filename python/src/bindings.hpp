@@ -59,6 +59,8 @@ sized::Shape to_shape(nb::handle object);
 Dims to_dims(nb::handle object);
 Axes to_axes(nb::handle object);
 Device to_device(nb::handle object);
+/// Of one of kfuse's devices, or of one of the host's own.
+std::string device_name(nb::handle device);
 DType to_dtype(nb::handle object);
 nb::tuple to_tuple(const Dims& dims);
 /// Each as (address, dtype, shape, strides).
@@ -88,6 +90,29 @@ auto unlocked(const auto& function, Args&&... args) {
 }
 
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+template <class T>
+nb::class_<T> bind_result(nb::module_& module, const char* name, const char* doc) {
+  return nb::class_<T>(module, name, doc).def("__repr__", fields_text);
+}
+
+/// One that is made from keywords. Its errors name the field, which nanobind's own do not.
+template <class T>
+nb::class_<T> bind_input(nb::module_& module, const char* name, const char* doc) {
+  return bind_result<T>(module, name, doc)
+      .def("__init__", [name](nb::pointer_and_handle<T> self, const nb::kwargs& fields) {
+        new (self.p) T{};
+        nb::inst_mark_ready(self.h);
+        for (const auto [field, value] : fields) {
+          if (PyObject_SetAttr(self.h.ptr(), field.ptr(), value.ptr()) == 0) continue;
+          const bool unknown = PyErr_ExceptionMatches(PyExc_AttributeError) != 0;
+          PyErr_Clear();
+          const nb::str text(unknown ? "{}: {} is no field that can be set"
+                                     : "{}: {} cannot be {!r}");
+          throw Error(ErrorCode::invalid_argument, text.format(name, field, value).c_str());
+        }
+      });
+}
 
 #define KFUSE_RW(Type, field) def_rw(#field, &Type::field)
 #define KFUSE_RO(Type, field) def_ro(#field, &Type::field)

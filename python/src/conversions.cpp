@@ -32,8 +32,8 @@ std::optional<Size> to_bound(nb::handle object) {
 
 sized::Slice pick(const Tensor& x, std::size_t axis, Size position) {
   const std::int64_t extent = x.shape()[axis];
-  if (position.value() < -extent || position.value() >= extent) {
-    const std::string message = "index " + std::to_string(position.value()) +
+  if (position.example() < -extent || position.example() >= extent) {
+    const std::string message = "index " + std::to_string(position.example()) +
                                 " is out of range for axis " + std::to_string(axis) + " of shape " +
                                 to_string(x.shape());
     throw nb::index_error(message.c_str());
@@ -122,6 +122,11 @@ Device to_device(nb::handle object) {
     return Device::cuda(index);
   throw Error(ErrorCode::invalid_argument,
               repr_of(object) + R"( is no device. Use "cpu", "cuda" or "cuda:1".)");
+}
+
+std::string device_name(nb::handle device) {
+  const std::string name = nb::str(device).c_str();
+  return name == "cuda" ? to_string(Device::cuda()) : name;
 }
 
 DType to_dtype(nb::handle object) {

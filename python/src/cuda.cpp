@@ -7,20 +7,9 @@ namespace {
 
 using namespace cuda;
 
-/// A struct that is made from keywords, which are the names of its fields.
-template <class T>
-nb::class_<T> bind_struct(nb::module_& module, const char* name, const char* doc) {
-  return nb::class_<T>(module, name, doc)
-      .def("__init__", [](nb::pointer_and_handle<T> self, const nb::kwargs& fields) {
-        new (self.p) T{};
-        nb::inst_mark_ready(self.h);
-        for (const auto [field, value] : fields) nb::setattr(self.h, field, value);
-      });
-}
-
 void bind_occupancy(nb::module_& m) {
   using D = DeviceProperties;
-  bind_struct<D>(m, "DeviceProperties", "What a GPU has to share out among blocks.")
+  bind_input<D>(m, "DeviceProperties", "What a GPU has to share out among blocks.")
       .KFUSE_RW(D, name)
       .KFUSE_RW(D, architecture)
       .KFUSE_RW(D, sm_count)
@@ -30,11 +19,9 @@ void bind_occupancy(nb::module_& m) {
       .KFUSE_RW(D, registers_per_sm)
       .KFUSE_RW(D, shared_bytes_per_sm)
       .KFUSE_RW(D, reserved_shared_bytes_per_block)
-      .def_static("of", &D::of, "architecture"_a,
-                  R"(A typical card of an architecture, such as "sm_90".)")
-      .def("__repr__", [](const D& self) { return "<DeviceProperties of " + self.name + ">"; });
+      .def_static("of", &D::of, "arch"_a, R"(A typical card of an architecture, such as "sm_90".)");
   using K = KernelResources;
-  bind_struct<K>(m, "KernelResources", "What a compiled kernel needs, as ptxas reports it.")
+  bind_input<K>(m, "KernelResources", "What a compiled kernel needs, as ptxas reports it.")
       .KFUSE_RW(K, registers)
       .KFUSE_RW(K, shared_bytes)
       .KFUSE_RW(K, shared_bytes_per_thread)
@@ -78,7 +65,7 @@ void bind_occupancy(nb::module_& m) {
 
 void bind_launches(nb::module_& m) {
   using H = LaunchHeuristics;
-  bind_struct<H>(m, "LaunchHeuristics", "What the launch optimizer aims for.")
+  bind_input<H>(m, "LaunchHeuristics", "What the launch optimizer aims for.")
       .KFUSE_RW(H, target_occupancy)
       .KFUSE_RW(H, min_block_size)
       .KFUSE_RW(H, max_block_size)
@@ -87,7 +74,7 @@ void bind_launches(nb::module_& m) {
       .KFUSE_RW(H, register_weight)
       .KFUSE_RW(H, shared_memory_weight);
   using R = LaunchRequest;
-  bind_struct<R>(m, "LaunchRequest", "A kernel with a grid-stride loop, and the work for it.")
+  bind_input<R>(m, "LaunchRequest", "A kernel with a grid-stride loop, and the work for it.")
       .KFUSE_RW(R, name)
       .KFUSE_RW(R, kernel)
       .KFUSE_RW(R, items)
@@ -97,7 +84,7 @@ void bind_launches(nb::module_& m) {
       .KFUSE_RO(C, block)
       .KFUSE_RO(C, grid)
       .KFUSE_RO(C, shared_bytes)
-      .KFUSE_RO(C, expected_occupancy)
+      .KFUSE_RO(C, estimated_occupancy)
       .KFUSE_RO(C, reasons)
       .def("__repr__", [](const C& self) {
         return "<" + std::to_string(self.grid) + " blocks of " + std::to_string(self.block) +
@@ -107,12 +94,14 @@ void bind_launches(nb::module_& m) {
   nb::class_<L>(m, "LaunchOptimizer", "Chooses launches for one device.")
       .def(nb::init<const DeviceProperties&, const H&>(), "device"_a,
            "heuristics"_a.sig("...") = H{})
-      .def_prop_rw("heuristics", &L::heuristics, &L::set_heuristics, nb::rv_policy::copy)
+      .def_prop_rw("heuristics", &L::heuristics, &L::set_heuristics, nb::rv_policy::copy,
+                   "A copy. Assign to change them.")
       .def("optimize", &L::optimize, "request"_a, "The best launch.")
       .def(
           "report",
           [](const L& self, const std::vector<R>& requests) { return self.report(requests); },
-          "requests"_a, "A table of the choices, with the device and the mean expected occupancy.");
+          "requests"_a,
+          "A table of the choices, with the device and the mean estimated occupancy.");
 }
 
 void bind_kernels(nb::module_& m) {
@@ -120,7 +109,7 @@ void bind_kernels(nb::module_& m) {
   nb::class_<M>(m, "Measurement", "What a run on a device showed.")
       .KFUSE_RO(M, achieved_occupancy)
       .KFUSE_RO(M, seconds)
-      .KFUSE_RO(M, bytes_per_second)
+      .KFUSE_RO(M, gb_per_second)
       .KFUSE_RO(M, bandwidth_share);
   using K = CompiledKernel;
   nb::class_<K>(m, "CompiledKernel",

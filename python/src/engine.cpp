@@ -2,7 +2,7 @@
 
 #include "python/src/bindings.hpp"
 
-#include <kfuse/detail/interpreter_lock.hpp>
+#include <kfuse/detail/python.hpp>
 
 #include <nanobind/stl/pair.h>
 
@@ -48,8 +48,22 @@ CudaAllocator cuda_allocator_from(const Functions& functions) {
           }};
 }
 
+/// Guarded by the GIL. An engine lives while it has a tensor, whatever becomes of its Python
+/// object.
+std::vector<std::weak_ptr<runtime::EngineState>> engines_made;
+
+std::vector<Engine> live_engines() {
+  std::vector<Engine> engines;
+  for (const auto& made : engines_made) {
+    if (auto state = made.lock()) engines.push_back(kfuse::detail::engine_of(std::move(state)));
+  }
+  return engines;
+}
+
 Engine python_engine(const FusionConfig& config, EngineOptions options) {
-  Engine engine(config, std::move(options));
+  const Engine engine = unlocked([&] { return Engine(config, std::move(options)); });
+  std::erase_if(engines_made, [](const auto& made) { return made.expired(); });
+  engines_made.emplace_back(kfuse::detail::state_of(engine));
   kfuse::detail::set_interpreter_lock(
       engine, {[]() -> void* { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; },
                [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }});
@@ -82,9 +96,7 @@ void make_engine(Engine* self, const std::optional<FusionConfig>& config, int th
           call_quietly(*free, number_of(memory), bytes);
         }};
   }
-  unlocked([&] {
-    new (self) Engine(python_engine(config.value_or(FusionConfig{}), std::move(options)));
-  });
+  new (self) Engine(python_engine(config.value_or(FusionConfig{}), std::move(options)));
 }
 
 /// An engine on a native host's OpenMP runtime and allocator, given by their functions' addresses,
@@ -239,6 +251,14 @@ void bind_context(nb::module_& module) {
           "pending_ops", [](const HeldContext& self) { return self.value->pending_ops(); },
           "Ops recorded here that have not run.")
       .def(
+          "__eq__",
+          [](const HeldContext& self, nb::handle other) {
+            return nb::isinstance<HeldContext>(other) &&
+                   *self.value == *nb::cast<const HeldContext&>(other).value;
+          },
+          "other"_a.none())
+      .def("__hash__", [](const HeldContext& self) { return number_of(self.value->stream()); })
+      .def(
           "__enter__",
           [](const HeldContext& self) {
             entered = new Entered{Context::Scope(*self.value), &self, entered};
@@ -279,7 +299,7 @@ void bind_engine(nb::module_& module) {
       .def("__init__", make_engine, "config"_a = none, nb::kw_only(), "threads"_a = 0,
            "pool_max_bytes"_a = EngineOptions{}.pool_max_bytes, "device"_a = "cpu",
            "parallel_for"_a = none, "allocator"_a = none, "cuda_allocator"_a = none,
-           "heuristics"_a = none,
+           "cuda_heuristics"_a = none,
            "parallel_for(count, body) calls body(i) for each i on `threads` threads of the host's. "
            "The allocators are pairs "
            "of functions that deal in addresses: (bytes, alignment) and (address, bytes), and for "
@@ -290,6 +310,14 @@ void bind_engine(nb::module_& module) {
             unlocked(&Engine::set_config, self, config);
           },
           "The config in force.")
+      .def(
+          "__eq__",
+          [](const Engine& self, nb::handle other) {
+            return nb::isinstance<Engine>(other) && self == nb::cast<Engine>(other);
+          },
+          "other"_a.none())
+      .def("__hash__",
+           [](const Engine& self) { return number_of(kfuse::detail::state_of(self).get()); })
       .def("stats", &Engine::stats, "A snapshot of the counters.")
       .def("reset_stats", &Engine::reset_stats, "Zeroes the counters.")
       .def("trim", &Engine::trim, Unlocked(), "Returns the pools' idle memory to the system.")
@@ -316,6 +344,7 @@ void bind_engine(nb::module_& module) {
             return std::pair(self.explain(tensors), self.explain_dot(tensors));
           },
           Unlocked())
+      .def_static("_all", live_engines)
       .def(
           "_settle", [](const Engine& self, const Tensor& tensor) { self.settle(tensor); },
           Unlocked())

@@ -62,10 +62,10 @@ void bind_size(nb::module_& module) {
   size.def("__neg__", [](Size self) { return 0 - self; })
       .def("__bool__", refuse)
       .def("__eq__", refuse)
-      .def_prop_ro("example", &Size::value,
+      .def_prop_ro("example", &Size::example,
                    "Its value for the examples. A program keeps whatever is done with that.")
       .def("__repr__",
-           [](Size self) { return "Size(example=" + std::to_string(self.value()) + ")"; });
+           [](Size self) { return "Size(example=" + std::to_string(self.example()) + ")"; });
 }
 
 void bind_config(nb::module_& module) {
@@ -112,11 +112,9 @@ void bind_config(nb::module_& module) {
             return nb::isinstance<C>(other) && self == nb::cast<C>(other);
           },
           "other"_a.none())
-      .def("__reduce__",
-           [](const C& self) {
-             return nb::make_tuple(nb::module_::import_("kfuse._engine").attr("config_from_json"),
-                                   nb::make_tuple(self.to_json()));
-           })
+      .def("__getstate__", &C::to_json)
+      .def("__setstate__",
+           [](C& self, const std::string& json) { new (&self) C(C::from_json(json)); })
       .def("__repr__", [](const C& self) { return "FusionConfig " + self.to_json(); });
 }
 
@@ -181,7 +179,7 @@ void bind_values(nb::module_& module) {
       .def_ro("index", &Device::index)
       .def(
           "__eq__",
-          [](Device self, nb::handle other) { return to_string(self) == nb::str(other).c_str(); },
+          [](Device self, nb::handle other) { return to_string(self) == device_name(other); },
           "other"_a.none())
       .def("__hash__", [](Device self) { return nb::hash(nb::cast(to_string(self))); })
       .def("__reduce__",

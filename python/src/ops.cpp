@@ -207,7 +207,7 @@ Tensor update(const TensorLike& object, const Anything& key, const OperandLike& 
   const Index index = to_index(x, key);
   if (!index.added.empty()) throw nb::index_error("slice_update: the index cannot have None in it");
   const bool is_array = !nb::isinstance<Size>(value) && !to_scalar(value);
-  if (!is_array) return sized::slice_update(std::move(x), to_operand(value, object), index.slices);
+  if (!is_array) return sized::slice_update(std::move(x), index.slices, to_operand(value, object));
   // The window keeps the axes that integers pick from, so the value gets them too.
   Tensor part = to_tensor(value, object);
   for (const std::int64_t axis : index.dropped | std::views::reverse) {
@@ -215,7 +215,7 @@ Tensor update(const TensorLike& object, const Anything& key, const OperandLike& 
     if (after < static_cast<std::int64_t>(part.ndim()))
       part = expand_dims(std::move(part), -1 - after);
   }
-  return sized::slice_update(std::move(x), std::move(part), index.slices);
+  return sized::slice_update(std::move(x), index.slices, std::move(part));
 }
 
 void bind_indexing(nb::module_& m) {
@@ -272,11 +272,7 @@ void bind_indexing(nb::module_& m) {
   m.def(
       "take",
       [](const TensorLike& x, const TensorLike& indices, std::optional<std::int64_t> axis) {
-        Tensor from = to_tensor(x, indices);
-        if (!axis && from.ndim() != 1)
-          throw Error(ErrorCode::invalid_axis,
-                      "take: shape " + to_string(from.shape()) + " needs an axis");
-        return take(std::move(from), to_tensor(indices, x), axis.value_or(0));
+        return take(to_tensor(x, indices), to_tensor(indices, x), axis);
       },
       "x"_a, "indices"_a, "axis"_a = nb::none(),
       "Picks along an axis. An index that is out of range raises an Error at the next read.");

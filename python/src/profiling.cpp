@@ -7,29 +7,6 @@
 namespace kfuse::python {
 namespace {
 
-template <class T>
-nb::class_<T> bind_result(nb::module_& module, const char* name, const char* doc) {
-  return nb::class_<T>(module, name, doc).def("__repr__", fields_text);
-}
-
-/// One that is made from keywords. Its errors name the field, which nanobind's own do not.
-template <class T>
-nb::class_<T> bind_input(nb::module_& module, const char* name, const char* doc) {
-  return bind_result<T>(module, name, doc)
-      .def("__init__", [name](nb::pointer_and_handle<T> self, const nb::kwargs& fields) {
-        new (self.p) T{};
-        nb::inst_mark_ready(self.h);
-        for (const auto [field, value] : fields) {
-          if (PyObject_SetAttr(self.h.ptr(), field.ptr(), value.ptr()) == 0) continue;
-          const bool unknown = PyErr_ExceptionMatches(PyExc_AttributeError) != 0;
-          PyErr_Clear();
-          const nb::str text(unknown ? "{}: {} is no field that can be set"
-                                     : "{}: {} cannot be {!r}");
-          throw Error(ErrorCode::invalid_argument, text.format(name, field, value).c_str());
-        }
-      });
-}
-
 #define KFUSE_OPTIONAL(Type, field) def_rw(#field, &Type::field, nb::for_setter(nb::arg().none()))
 
 void bind_records(nb::module_& m) {
@@ -81,8 +58,8 @@ void bind_records(nb::module_& m) {
           "device"_a = "cpu", "A device's peak. The first call measures it.")
       .def(
           "set_peak",
-          [](const Engine& self, std::string_view device, double gb, double gflop) {
-            self.set_peak(device, {gb, gflop});
+          [](const Engine& self, const DeviceLike& device, double gb, double gflop) {
+            self.set_peak(device_name(device), {gb, gflop});
           },
           "device"_a, "gb_per_second"_a, "gflop_per_second"_a,
           R"(States it instead, for "cpu", "cuda:0" or a device of the host's own.)");
@@ -285,9 +262,9 @@ void bind_monitor(nb::module_& m) {
   using M = Monitor;
   bind_listener<M>(m, "Monitor", "Watches what an engine runs, on any thread. See kfuse.monitor.")
       .def(nb::init<const Engine&, const O&>(), "engine"_a, "options"_a.sig("...") = O{})
-      .def("options", &M::options, "A copy of them.")
-      .def("set_options", &M::set_options, "options"_a,
-           "A change to either count of samples empties the windows.")
+      .def_prop_rw(
+          "options", &M::options, &M::set_options,
+          "A copy. Assign to change them. A change to either count of samples empties the windows.")
       .def(
           "on_alert",
           [](const Held<M>& self, const Function& callback) {
@@ -300,10 +277,16 @@ void bind_monitor(nb::module_& m) {
            "The alerts since the last call, whether or not a callback has had them.")
       .def("windows", &M::windows, Unlocked(), "One for each kernel, device and size class.")
       .def("metrics", &M::metrics, Unlocked(), "Since it was made or cleared.")
-      .def("predicted_seconds", &M::predicted_seconds, "name"_a, "device"_a, "elements"_a,
-           "kernel_id"_a = 0, Unlocked(),
-           "An estimate from the kernel's windows, or None. The id is needed only if several "
-           "kernels have the name.")
+      .def(
+          "predicted_seconds",
+          [](const Held<M>& self, const std::string& name, const DeviceLike& device,
+             std::int64_t elements, std::uint64_t kernel_id) {
+            return unlocked(&M::predicted_seconds, self, name, device_name(device), elements,
+                            kernel_id);
+          },
+          "name"_a, "device"_a, "elements"_a, "kernel_id"_a = 0,
+          "An estimate from the kernel's windows, or None. The id is needed only if several "
+          "kernels have the name.")
       .def("to_json", &M::to_json, Unlocked(),
            "The options, metrics, windows and untaken alerts, with a version.");
 }

@@ -26,11 +26,6 @@ Strategy to_strategy(std::string_view name) {
 }
 
 /// A Device, or any name, of which "cuda" stands for the first GPU.
-std::string device_name(nb::handle device) {
-  const std::string name = nb::str(device).c_str();
-  return name == "cuda" ? to_string(Device::cuda()) : name;
-}
-
 void make_config(SelectionConfig* self, std::string_view strategy,
                  const std::optional<DeviceLike>& preferred, const std::vector<DeviceLike>& devices,
                  const std::map<std::string, double>& watts) {

@@ -50,9 +50,7 @@ Operand from(const kfuse_operand& operand) {
 }
 
 Device from(kfuse_device device) {
-  if (device.kind != KFUSE_CPU && device.kind != KFUSE_CUDA)
-    ir::fail(ErrorCode::invalid_argument, "{} is no kind of device", device.kind);
-  return {static_cast<Device::Kind>(device.kind), device.index};
+  return {enum_from(device.kind, Device::Kind::cuda, "kind of device"), device.index};
 }
 
 DType dtype_from(kfuse_dtype dtype) {
@@ -74,10 +72,10 @@ std::vector<Tensor> tensors_from(kfuse_tensor* const* tensors, std::size_t count
   return all;
 }
 
-kfuse_view view_of(const MemoryView& memory, Device device) {
+kfuse_view view_of(const MemoryView& memory) {
   kfuse_view view{memory.data,
                   static_cast<kfuse_dtype>(memory.dtype),
-                  {static_cast<std::int32_t>(device.kind), device.index},
+                  {static_cast<std::int32_t>(memory.device.kind), memory.device.index},
                   static_cast<std::int32_t>(memory.shape.size())};
   std::ranges::copy(memory.shape, view.shape);
   std::ranges::copy(memory.strides, view.strides);
@@ -102,14 +100,16 @@ const char* kfuse_last_error() { return kfuse::runtime::c::last_error.data(); }
 const char* kfuse_version() { return KFUSE_VERSION; }
 void kfuse_string_free(char* text) { std::free(text); }
 
-kfuse_operand kfuse_of(const kfuse_tensor* tensor) {
+kfuse_operand kfuse_operand_tensor(const kfuse_tensor* tensor) {
   return {.kind = KFUSE_OPERAND_TENSOR, .tensor = tensor};
 }
-kfuse_operand kfuse_real(double value) { return {.kind = KFUSE_OPERAND_REAL, .real = value}; }
-kfuse_operand kfuse_integer(int64_t value) {
+kfuse_operand kfuse_operand_real(double value) {
+  return {.kind = KFUSE_OPERAND_REAL, .real = value};
+}
+kfuse_operand kfuse_operand_integer(int64_t value) {
   return {.kind = KFUSE_OPERAND_INTEGER, .integer = value};
 }
-kfuse_operand kfuse_bool(bool value) {
+kfuse_operand kfuse_operand_bool(bool value) {
   return {.kind = KFUSE_OPERAND_BOOL, .integer = value ? 1 : 0};
 }
-kfuse_operand kfuse_none() { return {}; }
+kfuse_operand kfuse_operand_none() { return {}; }

@@ -73,9 +73,15 @@ Operand from(const kfuse_operand& operand);
 Device from(kfuse_device device);
 Scalar scalar_from(const kfuse_operand& operand);
 DType dtype_from(kfuse_dtype dtype);
+template <class Enum>
+Enum enum_from(std::int32_t number, Enum last, std::string_view what) {
+  if (number < 0 || number > static_cast<std::int32_t>(last))
+    ir::fail(ErrorCode::invalid_argument, "{} is no {}", number, what);
+  return static_cast<Enum>(number);
+}
 Dims dims_from(const std::int64_t* values, std::size_t count);
 std::vector<Tensor> tensors_from(kfuse_tensor* const* tensors, std::size_t count);
-kfuse_view view_of(const MemoryView& memory, Device device);
+kfuse_view view_of(const MemoryView& memory);
 char* copy_of(const std::string& text);
 
 void check_struct_size(std::size_t size, std::size_t first_size, std::string_view name);
@@ -93,6 +99,13 @@ T read_struct(const T* pointer, T defaults, std::size_t first_size, std::string_
   }
   std::memcpy(&defaults, pointer, std::min(size, sizeof(T)));
   return defaults;
+}
+
+template <class T>
+T* with_size(T* pointer, std::size_t size, std::string_view name) {
+  check_struct_size(size, sizeof size, name);
+  given(pointer, name).struct_size = size;
+  return pointer;
 }
 
 /// Fields that this version does not know become zero.

@@ -69,8 +69,8 @@ thread_local Entered* entered = nullptr;
 
 }  // namespace
 
-kfuse_status kfuse_config_default(kfuse_config* config) {
-  return guard(__func__, [&] { write_config(config, {}); });
+kfuse_status kfuse_config_default(kfuse_config* config, size_t size) {
+  return guard(__func__, [&] { write_config(with_size(config, size, "the config"), {}); });
 }
 
 kfuse_status kfuse_config_from_json(const char* json, kfuse_config* config) {

@@ -73,8 +73,8 @@ kfuse_status kfuse_astype(const kfuse_tensor* x, kfuse_dtype dtype, kfuse_tensor
   KFUSE_RETURN(astype(from(x), dtype_from(dtype)));
 }
 
-kfuse_status kfuse_gelu(const kfuse_tensor* x, bool tanh_form, kfuse_tensor** out) {
-  KFUSE_RETURN(gelu(from(x), tanh_form ? Approximate::tanh : Approximate::none));
+kfuse_status kfuse_gelu(const kfuse_tensor* x, kfuse_approximate approximate, kfuse_tensor** out) {
+  KFUSE_RETURN(gelu(from(x), enum_from(approximate, Approximate::tanh, "approximation")));
 }
 
 kfuse_status kfuse_var(const kfuse_tensor* x, const int64_t* axes, size_t count, bool keepdims,
@@ -144,9 +144,9 @@ kfuse_status kfuse_slice(const kfuse_tensor* x, const kfuse_range* ranges, size_
   KFUSE_RETURN(slice(from(x), slices_from(ranges, count)));
 }
 
-kfuse_status kfuse_slice_update(const kfuse_tensor* x, kfuse_operand update,
-                                const kfuse_range* ranges, size_t count, kfuse_tensor** out) {
-  KFUSE_RETURN(slice_update(from(x), from(update), slices_from(ranges, count)));
+kfuse_status kfuse_slice_update(const kfuse_tensor* x, const kfuse_range* ranges, size_t count,
+                                kfuse_operand update, kfuse_tensor** out) {
+  KFUSE_RETURN(slice_update(from(x), slices_from(ranges, count), from(update)));
 }
 
 kfuse_status kfuse_concat(kfuse_tensor* const* tensors, size_t count, int64_t axis,

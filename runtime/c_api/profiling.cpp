@@ -203,9 +203,11 @@ kfuse_status visit_all(const char* function, const auto* handle, auto method, au
 
 }  // namespace
 
-kfuse_status kfuse_launch_record_default(kfuse_launch_record* record) {
-  return guard(__func__,
-               [&] { write_struct(record, default_record(), record_size, "the record"); });
+kfuse_status kfuse_launch_record_default(kfuse_launch_record* record, size_t size) {
+  return guard(__func__, [&] {
+    write_struct(with_size(record, size, "the record"), default_record(), record_size,
+                 "the record");
+  });
 }
 
 kfuse_status kfuse_engine_submit(const kfuse_engine* engine, const kfuse_launch_record* record) {
@@ -319,8 +321,8 @@ kfuse_status kfuse_timer_seconds(kfuse_timer* timer, double* seconds) {
   return guard(__func__, [&] { result(seconds) = given(timer, "the timer").value.seconds(); });
 }
 
-kfuse_status kfuse_monitor_options_default(kfuse_monitor_options* options) {
-  return guard(__func__, [&] { write_options(options, {}); });
+kfuse_status kfuse_monitor_options_default(kfuse_monitor_options* options, size_t size) {
+  return guard(__func__, [&] { write_options(with_size(options, size, "the options"), {}); });
 }
 
 kfuse_status kfuse_monitor_create(const kfuse_engine* engine, const kfuse_monitor_options* options,

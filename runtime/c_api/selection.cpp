@@ -86,7 +86,7 @@ void run_in_c(const kfuse_experimental_executor& executor, const experimental::O
   }
   std::vector<kfuse_view> views;
   for (const auto side : {work.inputs, work.outputs}) {
-    for (const MemoryView& view : side) views.push_back(view_of(view, Device::cpu()));
+    for (const MemoryView& view : side) views.push_back(view_of(view));
   }
   const kfuse_experimental_op_list all = {ops.data(),          ops.size(),
                                           views.data(),        work.inputs.size(),
@@ -128,8 +128,10 @@ kfuse_status kfuse_engine_calibrate(const kfuse_engine* engine,
   return show(__func__, visit, user, [&] { return from(engine).calibrate(); });
 }
 
-kfuse_status kfuse_workloads(const kfuse_engine* engine, kfuse_tensor* const* tensors, size_t count,
-                             void (*visit)(void*, const kfuse_workload_profile*), void* user) {
+kfuse_status kfuse_engine_workloads(const kfuse_engine* engine, kfuse_tensor* const* tensors,
+                                    size_t count,
+                                    void (*visit)(void*, const kfuse_workload_profile*),
+                                    void* user) {
   return show(__func__, visit, user,
               [&] { return from(engine).workloads(tensors_from(tensors, count)); });
 }

@@ -10,17 +10,17 @@ namespace {
 constexpr std::size_t external_op_size = offsetof(kfuse_external_op, release) + sizeof(void*);
 
 std::function<void(const ExternalCall&)> wrap(kfuse_external_function function,
-                                              std::shared_ptr<void> user, Device device) {
+                                              std::shared_ptr<void> user) {
   if (function == nullptr) return nullptr;
-  return [function, user = std::move(user), device](const ExternalCall& call) {
+  return [function, user = std::move(user)](const ExternalCall& call) {
     std::vector<kfuse_view> views;
     for (const auto side : {call.inputs, call.outputs}) {
-      for (const MemoryView& memory : side) views.push_back(view_of(memory, device));
+      for (const MemoryView& memory : side) views.push_back(view_of(memory));
     }
     const std::size_t inputs = call.inputs.size();
-    if (const char* message = function(user.get(), views.data(), inputs, &views[inputs],
-                                       call.outputs.size(), call.stream))
-      throw std::runtime_error(message);
+    const kfuse_external_call given{sizeof given,   views.data(),        inputs,
+                                    &views[inputs], call.outputs.size(), call.stream};
+    if (const char* message = function(user.get(), &given)) throw std::runtime_error(message);
   };
 }
 
@@ -71,21 +71,20 @@ void kfuse_tensor_free(kfuse_tensor* tensor) { delete tensor; }
 kfuse_status kfuse_tensor_describe(const kfuse_tensor* tensor, kfuse_view* view) {
   return guard(__func__, [&] {
     const Tensor& x = from(tensor);
-    given(view, "the view") = view_of({nullptr, x.dtype(), x.shape()}, x.device());
+    given(view, "the view") = view_of({nullptr, x.dtype(), x.shape(), {}, x.device()});
   });
 }
 
 kfuse_status kfuse_tensor_memory(const kfuse_tensor* tensor, kfuse_view* view) {
-  return guard(__func__, [&] {
-    given(view, "the view") = view_of(from(tensor).memory(), from(tensor).device());
-  });
+  return guard(__func__, [&] { given(view, "the view") = view_of(from(tensor).memory()); });
 }
 
 kfuse_status kfuse_tensor_read(const kfuse_tensor* tensor, void* destination, size_t bytes) {
   return guard(__func__, [&] { from(tensor).read(destination, bytes); });
 }
 
-kfuse_status kfuse_to_device(const kfuse_tensor* tensor, kfuse_device device, kfuse_tensor** out) {
+kfuse_status kfuse_tensor_to_device(const kfuse_tensor* tensor, kfuse_device device,
+                                    kfuse_tensor** out) {
   return produce_tensor(__func__, out, [&] { return from(tensor).to_device(from(device)); });
 }
 
@@ -155,17 +154,16 @@ kfuse_status kfuse_call(const kfuse_engine* engine, const kfuse_external_op* op,
     std::ranges::fill(handles, nullptr);
     std::vector<ExternalInput> ins;
     for (const kfuse_external_input& input : list(inputs, input_count, "the list of inputs"))
-      ins.push_back({from(input.tensor), input.any_strides ? Layout::strided : Layout::contiguous});
+      ins.push_back({from(input.tensor), enum_from(input.layout, Layout::strided, "layout")});
     std::vector<ExternalOutput> outs;
     std::vector<std::unique_ptr<kfuse_tensor>> made;
     for (const kfuse_external_output& output : list(outputs, output_count, "the list of outputs")) {
       outs.push_back({dims_from(output.shape, output.ndim), dtype_from(output.dtype)});
       made.push_back(std::make_unique<kfuse_tensor>());
     }
-    const Device device = ins.empty() ? from(engine).context().device() : ins[0].tensor.device();
     std::vector<Tensor> values =
-        from(engine).call({&given(external.name, "the op's name"), wrap(external.cpu, user, device),
-                           wrap(external.cuda, user, device)},
+        from(engine).call({&given(external.name, "the op's name"), wrap(external.cpu, user),
+                           wrap(external.cuda, user)},
                           std::move(ins), outs);
     for (std::size_t i = 0; i < output_count; ++i) {
       made[i]->value = std::move(values[i]);

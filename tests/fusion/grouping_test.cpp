@@ -43,8 +43,8 @@ TEST_P(OnEveryBackend, GroupNormThroughReshapesIsOneKernel) {
 TEST_P(OnEveryBackend, AnEmbeddingAndItsNormAreOneKernel) {
   const auto program = [](Inputs& i) {
     const Tensor table = i.random({11, 45}, DType::bfloat16);
-    const Tensor x =
-        take(table, i.values({3, -1, 0, 3}, DType::int32)) + take(table, i.engine.arange(0, 4));
+    const Tensor x = take(table, i.values({3, -1, 0, 3}, DType::int32), 0) +
+                     take(table, i.engine.arange(0, 4), 0);
     return Tensors{rms_norm(x), x};
   };
   EXPECT_EQ(check(program, {1}).kernel_launches, 1) << explain(program);

@@ -74,13 +74,14 @@ TEST_F(OnTheHost, IndexingOpsGiveNumPysValues) {
   EXPECT_THAT(numbers(reshape(permute_dims(x, {1, 0}), {2, 3})), ElementsAre(0, 3, 1, 4, 2, 5));
   EXPECT_THAT(numbers(concat({slice(x, {{}, {2}}), slice(x, {{}, {3}}), x}, -1)),
               ElementsAre(2, 0, 1, 2, 5, 3, 4, 5));
-  EXPECT_THAT(numbers(slice_update(x, in.values({7.9, 8}), {{}, {.step = -2}})),
+  EXPECT_THAT(numbers(slice_update(x, {{}, {.step = -2}}, in.values({7.9, 8}))),
               ElementsAre(8, 1, 7, 8, 4, 7));
   EXPECT_THAT(numbers(take(x, in.values({-1, 0}, int32), 1)), ElementsAre(2, 0, 5, 3));
   EXPECT_THAT(numbers(take_along_axis(x, in.values({2, 0}, {2, 1}, uint8))), ElementsAre(2, 3));
   EXPECT_THAT(numbers(engine.arange(1, 0, -0.25)), ElementsAre(1, 0.75, 0.5, 0.25));
   EXPECT_THAT(numbers(engine.arange(5, -1, -3)), ElementsAre(5, 2));
   EXPECT_EQ(take(x, engine.full({4, 5}, 0), 1).shape(), (Shape{2, 4, 5}));
+  EXPECT_EQ(x.shape()[-1], 3);
   EXPECT_EQ(argmax(x, std::nullopt, keepdims).shape(), (Shape{1, 1}));
   EXPECT_THAT(numbers(sum(x, {})), ElementsAre(0, 1, 2, 3, 4, 5));
   EXPECT_THAT(numbers(var(astype(x, float64), 1, KeepDims::no, 1)), ElementsAre(1, 1));

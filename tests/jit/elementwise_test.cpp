@@ -1,32 +1,12 @@
 // Every elementwise op on every dtype that it takes, on ordinary and awkward values.
 
 #include "ir/types.hpp"
-#include "tests/support/support.hpp"
+#include "tests/support/op_tables.hpp"
 
 namespace kfuse::test {
 namespace {
 
-const std::vector<double> awkward = {
-    0,     -0.0, 1,     -1,     2,       -2,     3,       7,    -7,   0.5,    -0.5,  1.5,    2.5,
-    -2.5,  0.1,  0.9,   -0.3,   5.3,     -5.9,   8,       31,   32,   63,     64,    88.5,   -87,
-    -100,  200,  255,   256,    2049,    65504,  65520,   1e-5, 6e-8, -1e-20, 1e-40, 1e-310, 1e10,
-    -1e10, 3e38, 1e308, 0x1p31, -0x1p31, 0x1p63, -0x1p63, inf,  -inf, nan};
-
-struct Unary {
-  const char* name;
-  Tensor (*op)(Tensor);
-  Tolerance tolerance = {};
-};
-
-struct Binary {
-  const char* name;
-  Tensor (*op)(Operand, Operand);
-  Tolerance tolerance = {};
-};
-
-Tensor exact_gelu(Tensor x) { return gelu(std::move(x)); }
-Tensor tanh_gelu(Tensor x) { return gelu(std::move(x), Approximate::tanh); }
-Tensor cube(Tensor x) { return pow(std::move(x), 3); }
+const std::vector<double>& awkward = awkward_numbers();
 
 /// Whether the op takes this dtype. A refusal must say that the dtype is why.
 bool takes(const std::function<Tensor()>& record) {
@@ -39,47 +19,8 @@ bool takes(const std::function<Tensor()>& record) {
   }
 }
 
-/// The 16-bit floats are computed as float32, so only their last rounding shows.
-Tolerance for_dtype(Tolerance tolerance, DType dtype) {
-  if (ir::is_half(dtype)) tolerance.ulps = std::min(tolerance.ulps, 1.0);
-  return tolerance;
-}
-
 TEST_P(OnEveryBackend, UnaryOpsMatchTheInterpreter) {
-  // Where exp overflows, those that divide by it give 0 for a result below 1e-36.
-  const Tolerance quotient{4, 1e-30};
-  const std::vector<Unary> ops = {{"negative", negative},
-                                  {"abs", abs},
-                                  {"sign", sign},
-                                  {"square", square},
-                                  {"cube", cube},
-                                  {"reciprocal", reciprocal},
-                                  {"floor", floor},
-                                  {"ceil", ceil},
-                                  {"trunc", trunc},
-                                  {"round", round},
-                                  {"logical_not", logical_not},
-                                  {"bitwise_invert", bitwise_invert},
-                                  {"isnan", isnan},
-                                  {"isinf", isinf},
-                                  {"isfinite", isfinite},
-                                  {"relu", relu},
-                                  {"sqrt", sqrt},
-                                  {"rsqrt", rsqrt},
-                                  {"exp", exp, {2}},
-                                  {"expm1", expm1, {2}},
-                                  {"log", log, {2}},
-                                  {"log1p", log1p, {3}},
-                                  {"sin", sin, {2}},
-                                  {"cos", cos, {2}},
-                                  {"tanh", tanh, {4}},
-                                  {"erf", erf, {3}},
-                                  {"softplus", softplus, {4}},
-                                  {"sigmoid", sigmoid, quotient},
-                                  {"silu", silu, quotient},
-                                  {"gelu", exact_gelu, {4, 0.25}},
-                                  {"gelu_tanh", tanh_gelu, {4, 0.25}}};
-  for (const Unary& each : ops) {
+  for (const Unary& each : unary_ops()) {
     for (const DType dtype : all_dtypes) {
       SCOPED_TRACE(testing::Message() << each.name << " of " << dtype);
       if (!takes([&] { return each.op(in.values({1}, dtype)); })) {
@@ -93,30 +34,7 @@ TEST_P(OnEveryBackend, UnaryOpsMatchTheInterpreter) {
 }
 
 TEST_P(OnEveryBackend, BinaryOpsMatchTheInterpreter) {
-  const std::vector<Binary> ops = {{"add", add},
-                                   {"subtract", subtract},
-                                   {"multiply", multiply},
-                                   {"divide", divide},
-                                   {"floor_divide", floor_divide},
-                                   {"remainder", remainder},
-                                   {"pow", pow, {2}},
-                                   {"minimum", minimum},
-                                   {"maximum", maximum},
-                                   {"equal", equal},
-                                   {"not_equal", not_equal},
-                                   {"less", less},
-                                   {"less_equal", less_equal},
-                                   {"greater", greater},
-                                   {"greater_equal", greater_equal},
-                                   {"logical_and", logical_and},
-                                   {"logical_or", logical_or},
-                                   {"logical_xor", logical_xor},
-                                   {"bitwise_and", bitwise_and},
-                                   {"bitwise_or", bitwise_or},
-                                   {"bitwise_xor", bitwise_xor},
-                                   {"bitwise_left_shift", bitwise_left_shift},
-                                   {"bitwise_right_shift", bitwise_right_shift}};
-  for (const Binary& each : ops) {
+  for (const Binary& each : binary_ops()) {
     for (const DType dtype : all_dtypes) {
       SCOPED_TRACE(testing::Message() << each.name << " of " << dtype);
       if (!takes([&] { return each.op(in.values({1}, dtype), in.values({1}, dtype)); })) {

@@ -181,11 +181,41 @@ def test_settle_and_eval_into_work_on_the_hosts_array():
     earlier = x * 2
     kf.settle(array)
     array[0] = 10
-    kf.eval_into([x[1:]], [x[:-1] + 0.5])
+    kf.eval_into([(x[1:], x[:-1] + 0.5)])
     assert earlier.tolist() == [2, 4, 6]
     assert array.tolist() == [10, 10.5, 2.5]
     with pytest.raises(kf.Error, match="given twice"):
-        kf.eval_into([x, x], [earlier, earlier])
+        kf.eval_into([(x, earlier), (x, earlier)])
+    for misuse in ([(x, earlier), (earlier, x)], [x], [[x, earlier]], [x, 1]):
+        with pytest.raises(kf.Error, match="one list of such pairs"):
+            kf.eval_into(*misuse)
+
+
+def test_settle_reaches_an_engine_that_only_its_tensors_hold():
+    array = np.float32([1, 2])
+    earlier = kf.from_dlpack(array, engine=kf.Engine()) * 2
+    kf.settle(array)
+    array[0] = 10
+    assert earlier.tolist() == [2, 4]
+
+
+def test_asarray_of_a_tensor_is_another_value():
+    w = kf.asarray([1.0, 2])
+    old = kf.asarray(w)
+    kf.eval_into(w, w + 1)
+    assert (old.tolist(), w.tolist()) == ([1, 2], [2, 3])
+    assert kf.asarray(w, copy=False) is w
+
+
+def test_values_equal_their_usual_spellings():
+    x = kf.asarray([1.0])
+    assert x.dtype == "float32" and x.dtype == np.float32 and x.dtype != "int32"
+    assert x.dtype not in (None, "nonsense", 6) and {x.dtype: 1}["float32"] == 1
+    assert kf.Device("cuda:0") == "cuda" and x.device != "cuda"
+    assert kf.profiling.Severity.warning == "warning" != kf.profiling.Severity.critical
+    assert x.engine == kf.default_engine() != kf.Engine() and len({x.engine, x.engine}) == 1
+    assert x.engine.context() == x.engine.context() != x.engine.make_context()
+    assert b"kfuse._" not in pickle.dumps([x, kf.FusionConfig()])
 
 
 def test_a_result_cannot_be_changed_through_numpy():

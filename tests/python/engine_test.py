@@ -106,7 +106,7 @@ def test_an_external_op_gets_arrays_and_its_exception_is_the_cause():
 
     x = kf.asarray([[1.0, 2], [3, 4]])
     (y,) = kf.call(
-        "matmul", [x * 2, x.T], [((2, 2), x.dtype)], cpu=matmul, contiguous=[True, False]
+        "matmul", [x * 2, x.T], [((2, 2), x.dtype)], cpu=matmul, layout=["contiguous", "strided"]
     )
     with pytest.raises(kf.Error, match="matmul") as caught:
         kf.eval(y)

@@ -102,7 +102,7 @@ def test_the_monitor_calls_back_and_can_be_polled():
     ]
     exported = json.loads(m.to_json())
     assert exported["alerts"][0]["message"] == m.take_alerts()[0].message == heard[0].message
-    assert exported["options"]["degradation_ratio"] == m.options().degradation_ratio == 1.5
+    assert exported["options"]["degradation_ratio"] == m.options.degradation_ratio == 1.5
     (window,) = m.windows()
     assert (window.count, window.trend, window.max_seconds) == (90, Trend.stable, 2.5)
     assert window.throughput.gb_per_second is None

@@ -58,18 +58,22 @@ TEST_F(CApi, EachKindOfOpGivesItsValues) {
   const std::array<std::int64_t, 2> tall = {3, 2};
   const std::array<kfuse_range, 2> window = {{{1, INT64_MAX, 1}, {INT64_MAX, INT64_MIN, -2}}};
   const std::array both = {x, x};
-  const kfuse_tensor* order = make(kfuse_arange, engine, kfuse_integer(1), kfuse_integer(-1),
-                                   kfuse_integer(-1), KFUSE_INT32);
+  const kfuse_tensor* order =
+      make(kfuse_arange, engine, kfuse_operand_integer(1), kfuse_operand_integer(-1),
+           kfuse_operand_integer(-1), KFUSE_INT32);
   const kfuse_tensor* flat =
-      make(kfuse_full, engine, tall.data(), 1U, kfuse_real(2), KFUSE_FLOAT32);
-  const kfuse_tensor* large = make(kfuse_greater, kfuse_of(x), kfuse_integer(4));
+      make(kfuse_full, engine, tall.data(), 1U, kfuse_operand_real(2), KFUSE_FLOAT32);
+  const kfuse_tensor* large =
+      make(kfuse_greater, kfuse_operand_tensor(x), kfuse_operand_integer(4));
   const kfuse_tensor* tops = make(kfuse_argmax, x, axes.data(), true);
   const std::vector<std::pair<const kfuse_tensor*, std::vector<float>>> cases = {
       {make(kfuse_negative, x), {-1, -2, -3, -4, -5, -6}},
-      {make(kfuse_subtract, kfuse_real(1), kfuse_of(x)), {0, -1, -2, -3, -4, -5}},
-      {make(kfuse_clip, x, kfuse_none(), kfuse_integer(2)), {1, 2, 2, 2, 2, 2}},
-      {make(kfuse_where, large, kfuse_of(x), kfuse_bool(true)), {1, 1, 1, 1, 5, 6}},
-      {make(kfuse_gelu, flat, true), {1.9545977F, 1.9545977F, 1.9545977F}},
+      {make(kfuse_subtract, kfuse_operand_real(1), kfuse_operand_tensor(x)),
+       {0, -1, -2, -3, -4, -5}},
+      {make(kfuse_clip, x, kfuse_operand_none(), kfuse_operand_integer(2)), {1, 2, 2, 2, 2, 2}},
+      {make(kfuse_where, large, kfuse_operand_tensor(x), kfuse_operand_bool(true)),
+       {1, 1, 1, 1, 5, 6}},
+      {make(kfuse_gelu, flat, KFUSE_APPROXIMATE_TANH), {1.9545977F, 1.9545977F, 1.9545977F}},
       {make(kfuse_sum, x, nullptr, KFUSE_ALL_AXES, false), {21}},
       {make(kfuse_min, x, nullptr, 0U, false), {1, 2, 3, 4, 5, 6}},
       {make(kfuse_var, x, axes.data(), 1U, false, 1.0), {1, 1}},
@@ -85,7 +89,8 @@ TEST_F(CApi, EachKindOfOpGivesItsValues) {
             2U),
        {1, 0, 1, 0, 1, 0}},
       {make(kfuse_slice, x, window.data(), 2U), {6, 4}},
-      {make(kfuse_slice_update, x, kfuse_integer(0), window.data(), 2U), {1, 2, 3, 0, 5, 0}},
+      {make(kfuse_slice_update, x, window.data(), 2U, kfuse_operand_integer(0)),
+       {1, 2, 3, 0, 5, 0}},
       {make(kfuse_concat, both.data(), 2U, 1), {1, 2, 3, 1, 2, 3, 4, 5, 6, 4, 5, 6}},
       {make(kfuse_take, x, order, 0), {4, 5, 6, 1, 2, 3}},
       {make(kfuse_take_along_axis, x, tops, 1), {3, 6}},
@@ -103,13 +108,15 @@ TEST_F(CApi, BadArgumentsGiveAStatusAndANullResult) {
       gives(kfuse_exp(nullptr, &out), KFUSE_INVALID_ARGUMENT, "kfuse_exp: a tensor is null"));
   EXPECT_EQ(out, nullptr);
   EXPECT_TRUE(gives(kfuse_exp(x, nullptr), KFUSE_INVALID_ARGUMENT, "result is null"));
-  EXPECT_TRUE(gives(kfuse_add(kfuse_of(x), kfuse_none(), &out), KFUSE_INVALID_ARGUMENT, "kind 0"));
+  EXPECT_TRUE(gives(kfuse_add(kfuse_operand_tensor(x), kfuse_operand_none(), &out),
+                    KFUSE_INVALID_ARGUMENT, "kind 0"));
   EXPECT_TRUE(gives(kfuse_reshape(x, &three, 1, &out), KFUSE_INVALID_SHAPE, "[3]"));
   EXPECT_TRUE(gives(kfuse_reshape(x, nullptr, 1, &out), KFUSE_INVALID_ARGUMENT, "null"));
   EXPECT_TRUE(gives(kfuse_reshape(x, &three, 9, &out), KFUSE_INVALID_SHAPE, "9 axes"));
   EXPECT_TRUE(gives(kfuse_softmax(x, 4, &out), KFUSE_INVALID_AXIS, "axis 4"));
   EXPECT_TRUE(gives(kfuse_astype(x, 262, &out), KFUSE_INVALID_DTYPE, "262"));
-  EXPECT_TRUE(gives(kfuse_to_device(x, {7, 0}, &out), KFUSE_INVALID_ARGUMENT, "7 is no kind"));
+  EXPECT_TRUE(
+      gives(kfuse_tensor_to_device(x, {7, 0}, &out), KFUSE_INVALID_ARGUMENT, "7 is no kind"));
   EXPECT_TRUE(gives(kfuse_tensor_read(x, &small, 4), KFUSE_INVALID_ARGUMENT, "takes 8 bytes"));
   EXPECT_TRUE(gives(kfuse_eval(engine, &x, SIZE_MAX), KFUSE_INVALID_ARGUMENT, "length"));
   EXPECT_TRUE(gives(kfuse_from_dlpack(engine, nullptr, &out), KFUSE_INVALID_ARGUMENT, "null"));
@@ -178,8 +185,8 @@ TEST_F(CApi, TheHostLendsThreadsMemoryAndOps) {
   kfuse_engine_free(engine);
   ASSERT_EQ(kfuse_engine_create(nullptr, &options, &engine), KFUSE_OK);
   const auto release = [](void* user) { ++static_cast<Host*>(user)->released; };
-  const auto last = [](void* user, const kfuse_view* in, size_t, const kfuse_view* out, size_t,
-                       void*) -> const char* {
+  const auto last = [](void* user, const kfuse_external_call* call) -> const char* {
+    const kfuse_view *in = call->inputs, *out = call->outputs;
     if (std::exchange(static_cast<Host*>(user)->broken, false)) return "not just now";
     *static_cast<float*>(out[0].data) = static_cast<float*>(in[0].data)[in[0].shape[0] - 1];
     return nullptr;
@@ -189,12 +196,12 @@ TEST_F(CApi, TheHostLendsThreadsMemoryAndOps) {
   kfuse_tensor* x = make(kfuse_borrow, engine, memory.data(), KFUSE_FLOAT32, &length, nullptr, 1U,
                          false, +release, &host);
   const kfuse_external_op op{sizeof op, "last", last, nullptr, &host, release};
-  const kfuse_external_input input{make(kfuse_square, x), false};
+  const kfuse_external_input input{make(kfuse_square, x), KFUSE_LAYOUT_CONTIGUOUS};
   const kfuse_external_output output{nullptr, 0, KFUSE_FLOAT32};
   kfuse_tensor* y = make(kfuse_call, engine, &op, &input, 1U, &output, 1U);
   EXPECT_TRUE(gives(kfuse_eval(engine, &y, 1), KFUSE_CALLBACK_FAILED, "not just now"));
   EXPECT_THAT(values_of(y), ElementsAre(9));
-  kfuse_tensor* doubled = make(kfuse_add, kfuse_of(x), kfuse_of(x));
+  kfuse_tensor* doubled = make(kfuse_add, kfuse_operand_tensor(x), kfuse_operand_tensor(x));
   ASSERT_EQ(kfuse_eval_into(engine, &x, &doubled, 1), KFUSE_OK);
   EXPECT_EQ(memory.back(), 6);
   EXPECT_TRUE(host.loops > 0 && host.live > 0);
@@ -260,7 +267,7 @@ TEST_F(CApi, AnExecutorIsChosenAndItsRunsAreKept) {
 
   kfuse_tensor* y = make(kfuse_negative, floats({1, 2}, {2}));
   kfuse_workload_profile work{};
-  kfuse_workloads(
+  kfuse_engine_workloads(
       engine, &y, 1,
       [](void* out, const kfuse_workload_profile* w) {
         *static_cast<kfuse_workload_profile*>(out) = *w;

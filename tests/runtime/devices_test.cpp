@@ -99,7 +99,7 @@ TEST_F(OnTheGpu, OpsRunWhereTheirOperandsLie) {
   const Engine both;
   const Tensor x = both.tensor({1.0F, 2.0F, 3.0F, 4.0F}, {2, 2});
   const Tensor there = permute_dims(x * 2, {1, 0}).to_device(Device::cuda());
-  const Tensor y = sum(slice_update(there, 0, {{0, 1}, {0, 1}}), 1) + 1;
+  const Tensor y = sum(slice_update(there, {{0, 1}, {0, 1}}, 0), 1) + 1;
   EXPECT_EQ(x.device(), Device::cpu());
   EXPECT_EQ(y.device(), Device::cuda());
   EXPECT_EQ(both.context(Device::cuda()).pending_ops(), 3);

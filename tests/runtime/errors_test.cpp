@@ -46,7 +46,7 @@ TEST_F(OnTheHost, BadInputNamesTheOpAndTheValuesAndSpoilsNothing) {
        [&] { return broadcast_to(x, {1000}); }},
       {invalid_shape, "concat: shapes [64, 1000] and [2]", [&] { return concat({x, pending}); }},
       {invalid_shape, "slice_update: shape [2] does not broadcast to [1, 1000]",
-       [&] { return slice_update(x, pending, {{0, 1}}); }},
+       [&] { return slice_update(x, {{0, 1}}, pending); }},
       {invalid_shape, "layer_norm: the weight has shape [64]",
        [&] { return layer_norm(x, in.random({64})); }},
       {invalid_shape, "take_along_axis: indices of shape [2]",
@@ -66,7 +66,8 @@ TEST_F(OnTheHost, BadInputNamesTheOpAndTheValuesAndSpoilsNothing) {
       {invalid_dtype, "mean: takes floats, not int32", [&] { return mean(pending); }},
       {invalid_dtype, "negative: takes integers or floats, not bool", [&] { return -(x > 0); }},
       {invalid_dtype, "where: the condition is int32", [&] { return where(pending, 1, 0); }},
-      {invalid_dtype, "take: indices must be integers, not float32", [&] { return take(x, x); }},
+      {invalid_dtype, "take: indices must be integers, not float32", [&] { return take(x, x, 0); }},
+      {invalid_axis, "take: shape [64, 1000] needs an axis", [&] { return take(x, whole); }},
       {invalid_dtype, "astype: 99 is not a DType",
        [&] { return astype(x, std::bit_cast<DType>(std::uint8_t{99})); }},
       {invalid_argument, "add: the int64 tensor of shape [2] belongs to another engine",
@@ -100,8 +101,8 @@ TEST_P(OnEveryBackend, ABadIndexReadsZeroAndIsReportedOnce) {
   const Tensor table = in.values({1, 2, 3, 4, 5, 6}, {3, 2}, DType::float32);
   for (const double bad : {3.0, -4.0, 0x1p62, -0x1p63}) {
     const Tensor indices = in.values({2, bad, -3}, DType::int64);
-    for (const Tensor& result :
-         {take(table + 1, indices) * 1, take_along_axis(table + 1, expand_dims(indices, 1), 0)}) {
+    for (const Tensor& result : {take(table + 1, indices, 0) * 1,
+                                 take_along_axis(table + 1, expand_dims(indices, 1), 0)}) {
       engine.eval({result});
       const std::string index = "index " + std::to_string(static_cast<std::int64_t>(bad));
       EXPECT_TRUE(fails(index_out_of_range, {index, "extent 3"}, [&] { numbers(result); }));

@@ -51,7 +51,7 @@ TEST_F(InPlace, AppendingToAKvCacheMovesOneTokensBytes) {
   auto* memory = cache.memory().as<float>();
   start_counting();
   for (std::int64_t position = 0; position < 50; ++position) {
-    const Tensor appended = slice_update(cache, token * -position, {{}, {position, position + 1}});
+    const Tensor appended = slice_update(cache, {{}, {position, position + 1}}, token * -position);
     engine.eval_into(cache, appended);
     ASSERT_EQ(appended.memory().data, memory);
   }
@@ -173,7 +173,7 @@ TEST_F(InPlace, AWriteThroughAViewDoesNotDependOnWhatWasEvaluatedWhen) {
 
 TEST_F(InPlace, AnOpThatChangesNothingStillGivesAValueOfItsOwn) {
   const Tensor x = floats({1, 2});
-  Tensors same = {astype(x, DType::float32), clip(x, std::nullopt), slice_update(x, 0, {{0, 0}})};
+  Tensors same = {astype(x, DType::float32), clip(x, std::nullopt), slice_update(x, {{0, 0}}, 0)};
   engine.eval(same[0]);
   engine.eval_into(slice(x, {{0, 1}}), floats({7}));
   for (Tensor& value : same) {
@@ -198,7 +198,7 @@ TEST_F(InPlace, KeepingOldValuesCopiesNoMoreThanItMust) {
 
 TEST_F(InPlace, AnUpdateThatOthersReadIsCountedOnce) {
   Tensor x = floats({1, 2});
-  const Tensor updated = slice_update(x, 9, {{0, 1}});
+  const Tensor updated = slice_update(x, {{0, 1}}, 9);
   const Tensor both = updated + x;
   engine.eval_into(x, updated);
   EXPECT_THAT(numbers(both), ElementsAre(10, 4));
@@ -257,7 +257,7 @@ TEST_F(OnTheHost, AnAppendTouchesNothingOutsideItsWindow) {
   const Tensor page = guarded(engine, {8}, DType::float32, true);
   Tensor cache = engine.borrow(page.memory().as<float>(), {std::int64_t{1} << 30, 4});
   engine.eval_into(
-      cache, slice_update(slice_update(cache, 5, {{1, 2}}), in.values({1, 2, 3, 4}) * 2, {{0, 1}}));
+      cache, slice_update(slice_update(cache, {{1, 2}}, 5), {{0, 1}}, in.values({1, 2, 3, 4}) * 2));
   EXPECT_THAT(numbers(page), ElementsAre(2, 4, 6, 8, 5, 5, 5, 5));
 }
 

@@ -393,7 +393,7 @@ TEST(CApiProfiling, TheMonitor) {
   kfuse_monitor_options options{sizeof options};
   ASSERT_EQ(kfuse_engine_create(nullptr, nullptr, &engine), KFUSE_OK);
   EXPECT_EQ(kfuse_monitor_create(engine, &options, &monitor), KFUSE_INVALID_CONFIG);
-  kfuse_monitor_options_default(&options);
+  kfuse_monitor_options_default(&options, sizeof options);
   options.window_samples = 10;
   options.sustain_seconds = 0;
   ASSERT_EQ(kfuse_monitor_create(engine, &options, &monitor), KFUSE_OK);
@@ -411,7 +411,7 @@ TEST(CApiProfiling, TheMonitor) {
       &seen);
   kfuse_monitor_start(monitor);
   kfuse_launch_record own{sizeof own};
-  kfuse_launch_record_default(&own);
+  kfuse_launch_record_default(&own, sizeof own);
   own.name = "own";
   own.elements = 8;
   for (int i = 0; i < 10; ++i) {

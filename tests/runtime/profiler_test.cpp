@@ -241,7 +241,7 @@ TEST_F(OnTheStandIn, TimingLeavesTheStreamRunningAndReportsTheRealLaunch) {
   EXPECT_EQ(record.block, census.last_block);
   EXPECT_EQ(record.registers, compiled.resources.registers);
   EXPECT_EQ(record.shared_bytes, compiled.resources.shared_bytes);
-  EXPECT_NEAR(record.estimated_occupancy.value(), compiled.launch.expected_occupancy, 1e-9);
+  EXPECT_NEAR(record.estimated_occupancy.value(), compiled.launch.estimated_occupancy, 1e-9);
   EXPECT_EQ(monitor.metrics().operations, 5);
   EXPECT_LE(profiler.totals().kernel_seconds, profiler.totals().wall_seconds);
 }
@@ -524,7 +524,7 @@ TEST(CApiProfiling, TheProfilerAndTheTimer) {
   ASSERT_EQ(kfuse_profiler_create(engine, KFUSE_DEFAULT_MAX_RECORDS, &profiler), KFUSE_OK);
   ASSERT_EQ(kfuse_timer_create(engine, nullptr, &timer), KFUSE_OK);
   kfuse_launch_record own{sizeof own};
-  kfuse_launch_record_default(&own);
+  kfuse_launch_record_default(&own, sizeof own);
   EXPECT_EQ(kfuse_engine_submit(engine, &own), KFUSE_INVALID_ARGUMENT);
   EXPECT_THAT(kfuse_last_error(), HasSubstr("name is null"));
   own.name = "own";
@@ -533,7 +533,7 @@ TEST(CApiProfiling, TheProfilerAndTheTimer) {
   kfuse_engine_set_peak(engine, "cpu", 3, 4);
   kfuse_profiler_start(profiler);
   kfuse_timer_start(timer);
-  kfuse_full(engine, &length, 1, kfuse_real(1), KFUSE_FLOAT32, &ones);
+  kfuse_full(engine, &length, 1, kfuse_operand_real(1), KFUSE_FLOAT32, &ones);
   kfuse_eval(engine, &ones, 1);
   kfuse_timer_stop(timer);
   EXPECT_EQ(kfuse_engine_submit(engine, &own), KFUSE_OK);

@@ -16,7 +16,7 @@ TEST_P(OnEveryBackend, AProgramIsCapturedOnceAndRunsOnAnySize) {
     const Size half = extent(x, -1) / 2;
     const Tensor pairs = sized::reshape(sized::slice(x, {{}, {.stop = half * 2}}), {rows, half, 2});
     const Tensor padded = sized::slice_update(sized::full(on, {rows + 1, half}, 7, DType::int32),
-                                              sum(pairs, -1), {{.stop = rows}});
+                                              {{.stop = rows}}, sum(pairs, -1));
     return Tensors{padded * sized::arange(on, 1, half + 1) - sized::scalar(on, rows % 3),
                    x + inputs[1], sized::broadcast_to(on.arange(2), {rows, 2})};
   };
@@ -60,7 +60,7 @@ TEST_F(OnTheHost, EveryKindOfOpIsCaptured) {
                    take(x, order, 0),
                    take_along_axis(x, argmax(x, 1, keepdims), 1),
                    reshape(slice(x, {{}, {1, 3}}), {-1}),
-                   slice_update(x, 9, {{0, 1}}),
+                   slice_update(x, {{0, 1}}, 9),
                    x + broadcast_to(engine.full({}, 2.0), {6}),
                    x,
                    weight};
@@ -143,8 +143,8 @@ TEST_F(OnTheHost, MisusingAProgramIsAnError) {
                     [&] { return program.run({in.random({3})}); }));
   EXPECT_TRUE(fails(code, {"7 / 0"}, [] { return Size(7) / 0; }));
   EXPECT_TRUE(fails(code, {"no int64"}, [] { return Size(INT64_MAX) * 2; }));
-  EXPECT_EQ((Size(-7) / 2).value(), -4);
-  EXPECT_EQ((Size(-7) % 2).value(), 1);
+  EXPECT_EQ((Size(-7) / 2).example(), -4);
+  EXPECT_EQ((Size(-7) % 2).example(), 1);
   // The constant keeps its value, and the stand-in that read it is no obstacle to a write.
   engine.eval_into(x, x * 10);
   EXPECT_THAT(numbers(program.run({x})[0]), ElementsAre(11, 22));

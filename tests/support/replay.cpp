@@ -39,7 +39,7 @@ Tensor move_elements(const Op& op, const Tensors& in) {
   if (name == "permute_dims") return permute_dims(in[0], op.axes);
   if (name == "broadcast_to") return broadcast_to(in[0], op.shape);
   if (name == "slice") return slice(in[0], slices_of(op, op.shape));
-  if (name == "slice_update") return slice_update(in[0], in[1], slices_of(op, in[1].shape()));
+  if (name == "slice_update") return slice_update(in[0], slices_of(op, in[1].shape()), in[1]);
   if (name == "concat") return concat(in, op.axes[0]);
   throw std::runtime_error("no such op: " + std::string(name));
 }

@@ -7,9 +7,6 @@
 #include "runtime/evaluate.hpp"
 #include "runtime/record.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -38,8 +35,7 @@ std::uint16_t float16_bits(double value) {
   return static_cast<std::uint16_t>(bits | (std::signbit(value) ? 0x8000 : 0));
 }
 
-void write_element(DType dtype, std::byte* address, double value) {
-  const ir::Number number = ir::convert({.real = value}, DType::float64, dtype);
+void write_element(DType dtype, std::byte* address, ir::Number number) {
   const auto single = static_cast<float>(number.real);
   switch (dtype) {
     case DType::float64: return put(address, number.real);
@@ -51,8 +47,8 @@ void write_element(DType dtype, std::byte* address, double value) {
   }
 }
 
-Contents contents_of(const Tensor& tensor, const ir::Numbers& elements) {
-  Contents contents{tensor.dtype(), tensor.shape(), {}, {}};
+Contents contents_of(DType dtype, const Shape& shape, const ir::Numbers& elements) {
+  Contents contents{dtype, shape};
   for (const ir::Number& element : elements) {
     if (ir::is_float(contents.dtype)) {
       contents.reals.push_back(element.real);
@@ -61,15 +57,6 @@ Contents contents_of(const Tensor& tensor, const ir::Numbers& elements) {
     }
   }
   return contents;
-}
-
-double last_place(DType dtype, double value) {
-  const int bits = dtype == DType::float16    ? 10
-                   : dtype == DType::bfloat16 ? 7
-                   : dtype == DType::float32  ? 23
-                                              : 52;
-  const int lowest = dtype == DType::float16 ? -14 : dtype == DType::float64 ? -1022 : -126;
-  return std::ldexp(1.0, std::max(value == 0 ? lowest : std::ilogb(value), lowest) - bits);
 }
 
 /// The bytes that a tensor on a GPU lies in, and where element 0 is among them. It runs no kernel.
@@ -113,23 +100,21 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
       options, jit::cpu::make_backend(options, target)));
 }
 
-Tensor guarded(const Engine& engine, const Shape& shape, DType dtype, bool guard_the_end) {
-  const auto page = static_cast<std::size_t>(getpagesize());
-  const std::size_t bytes = static_cast<std::size_t>(ir::element_count(shape)) * size_of(dtype);
-  if (engine.context().device() != Device::cpu())
-    return engine.tensor(std::vector<std::byte>(bytes).data(), dtype, shape);
-  const std::size_t usable = (bytes + page - 1) / page * page;
-  auto* mapping = static_cast<std::byte*>(
-      mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  mprotect(mapping + page, usable, PROT_READ | PROT_WRITE);
-  return engine.borrow(mapping + page + (guard_the_end ? usable - bytes : 0), dtype, shape, {},
-                       [=] { munmap(mapping, usable + 2 * page); });
+Tensor Inputs::values(const std::vector<double>& numbers, const Shape& shape, DType dtype) {
+  ir::Numbers elements;
+  for (const double number : numbers)
+    elements.push_back(ir::convert({.real = number}, DType::float64, dtype));
+  return exactly(contents_of(dtype, shape, elements));
 }
 
-Tensor Inputs::values(const std::vector<double>& numbers, const Shape& shape, DType dtype) {
+Tensor Inputs::exactly(const Contents& contents) {
+  const auto& [dtype, shape, reals, integers] = contents;
   std::vector<std::byte> bytes(static_cast<std::size_t>(ir::element_count(shape)) * size_of(dtype));
-  for (std::size_t i = 0; i < numbers.size(); ++i)
-    write_element(dtype, &bytes.at(i * size_of(dtype)), numbers[i]);
+  for (std::size_t i = 0; i < reals.size() + integers.size(); ++i) {
+    write_element(dtype, &bytes.at(i * size_of(dtype)),
+                  reals.empty() ? ir::Number{.integer = integers[i]}
+                                : ir::Number{ir::round_to(dtype, reals[i])});
+  }
   if (engine.context().device() != Device::cpu()) return engine.tensor(bytes.data(), dtype, shape);
   guard_the_end_ = !guard_the_end_;
   Tensor tensor = guarded(engine, shape, dtype, guard_the_end_);
@@ -163,7 +148,7 @@ Contents read(const Tensor& tensor) {
                           offset * static_cast<std::int64_t>(size_of(view.dtype));
     elements.push_back(ir::read_element(view.dtype, address));
   }
-  return contents_of(tensor, elements);
+  return contents_of(view.dtype, view.shape, elements);
 }
 
 std::vector<double> numbers(const Tensor& tensor) {
@@ -197,11 +182,21 @@ std::vector<Contents> interpret(const Tensors& tensors) {
   std::vector<Contents> results;
   results.reserve(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    results.push_back(tensors[i].is_evaluated()
-                          ? read(tensors[i])
-                          : contents_of(tensors[i], values[targets[i].node->slot]));
+    results.push_back(
+        tensors[i].is_evaluated()
+            ? read(tensors[i])
+            : contents_of(tensors[i].dtype(), tensors[i].shape(), values[targets[i].node->slot]));
   }
   return results;
+}
+
+double last_place(DType dtype, double value) {
+  const int bits = dtype == DType::float16    ? 10
+                   : dtype == DType::bfloat16 ? 7
+                   : dtype == DType::float32  ? 23
+                                              : 52;
+  const int lowest = dtype == DType::float16 ? -14 : dtype == DType::float64 ? -1022 : -126;
+  return std::ldexp(1.0, std::max(value == 0 ? lowest : std::ilogb(value), lowest) - bits);
 }
 
 testing::AssertionResult agree(const Contents& actual, const Contents& expected,

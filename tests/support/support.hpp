@@ -46,6 +46,17 @@ Engine make_engine(Machine machine, const FusionConfig& config = {}, EngineOptio
 /// Memory with an unmapped page against one end, since generated code is not instrumented. On a
 /// GPU it is an allocation of its own, whose ends the stand-in or compute-sanitizer watches.
 Tensor guarded(const Engine& engine, const Shape& shape, DType dtype, bool guard_the_end);
+/// The same for an engine's results and scratch space, whose ends take turns. What alignment leaves
+/// between an end and its page is checked when the memory is freed.
+Allocator guarding_allocator();
+
+/// A tensor's elements: in `reals` for a float dtype, else in `integers`.
+struct Contents {
+  DType dtype;
+  Shape shape;
+  std::vector<double> reals;
+  std::vector<std::int64_t> integers;
+};
 
 /// Makes a program's inputs: the same ones whichever engine it is given.
 class Inputs {
@@ -58,6 +69,7 @@ class Inputs {
   Tensor values(const std::vector<double>& numbers, DType dtype = DType::float32) {
     return values(numbers, {numbers.size()}, dtype);
   }
+  Tensor exactly(const Contents& contents);
   /// Normal floats, or small integers.
   Tensor random(const Shape& shape, DType dtype = DType::float32);
 
@@ -67,14 +79,6 @@ class Inputs {
   bool lazy_;
   bool guard_the_end_ = false;
   std::mt19937 generator_{7};
-};
-
-/// A tensor's elements: in `reals` for a float dtype, else in `integers`.
-struct Contents {
-  DType dtype;
-  Shape shape;
-  std::vector<double> reals;
-  std::vector<std::int64_t> integers;
 };
 
 Contents read(const Tensor& tensor);
@@ -89,6 +93,9 @@ struct Tolerance {
   double ulps = 0;
   double floor = 0;
 };
+
+/// The gap between a dtype's numbers at a value.
+double last_place(DType dtype, double value);
 
 testing::AssertionResult agree(const Contents& actual, const Contents& expected,
                                Tolerance tolerance = {});

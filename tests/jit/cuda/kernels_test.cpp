@@ -51,7 +51,7 @@ TEST_P(EachArchitecture, EveryWorkloadIsVectorisedAtHalfOccupancyWithNoSpills) {
     const CompiledKernel& kernel = kernels[0];
     EXPECT_EQ(kernel.spill_bytes, 0);
     EXPECT_EQ(kernel.resources.local_bytes, 0);
-    EXPECT_GE(kernel.launch.expected_occupancy, 0.5);
+    EXPECT_GE(kernel.launch.estimated_occupancy, 0.5);
     // Rows of an odd length do not start on multiples of 16 bytes.
     const bool aligned = workload.columns % 2 == 0;
     EXPECT_EQ(moves_128_bits(kernel, "ld"), aligned);
@@ -273,7 +273,7 @@ TEST_F(OnTheGpu, MeasuringEvaluatesAndGivesWhatTheWarpsRecorded) {
   if (stand_in_controls() != nullptr) {
     EXPECT_DOUBLE_EQ(measured.achieved_occupancy, one_block);
   }
-  EXPECT_DOUBLE_EQ(measured.bytes_per_second * measured.seconds, 2 * 4 * 2048);
+  EXPECT_DOUBLE_EQ(measured.gb_per_second * 1e9 * measured.seconds, 2 * 4 * 2048);
   EXPECT_THAT(measured.bandwidth_share, testing::AllOf(testing::Gt(0), testing::Lt(1)));
   EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"on the CPU"},
                     [] { cuda::measure({Engine().arange(3)}); }));

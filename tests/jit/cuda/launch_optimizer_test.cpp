@@ -57,7 +57,7 @@ TEST(LaunchOptimizer, EveryChoiceLaunchesAndCoversItsRow) {
               occupancy(architecture, launch.block, registers, 4096).theoretical;
           ASSERT_TRUE(launch.block % 32 == 0 && launch.block >= row_threads && launch.grid >= 1 &&
                       launch.grid <= items);
-          ASSERT_TRUE(launch.expected_occupancy > 0 && launch.expected_occupancy <= theoretical);
+          ASSERT_TRUE(launch.estimated_occupancy > 0 && launch.estimated_occupancy <= theoretical);
         }
       }
     }
@@ -83,7 +83,7 @@ TEST(LaunchOptimizer, ReportsManyKernelsWithTheDeviceAndTheMean) {
   const std::string report = LaunchOptimizer(DeviceProperties::of("sm_80")).report(requests);
   EXPECT_THAT(report,
               testing::ContainsRegex("^sm_80 .*108 SMs\n.*\nadd +32 +128 +1728 +0 +100.0%\nheavy "
-                                     ".* 50.0%\nmean expected occupancy 75.0%\n$"));
+                                     ".* 50.0%\nmean estimated occupancy 75.0%\n$"));
 }
 
 }  // namespace

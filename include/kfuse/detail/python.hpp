@@ -18,4 +18,8 @@ struct InterpreterLock {
 /// thread. Call this before the engine is used.
 KFUSE_API void set_interpreter_lock(const Engine& engine, InterpreterLock lock);
 
+/// What an engine's copies and tensors share, and the way back from it.
+KFUSE_API std::shared_ptr<runtime::EngineState> state_of(const Engine& engine);
+KFUSE_API Engine engine_of(std::shared_ptr<runtime::EngineState> state);
+
 }  // namespace kfuse::detail

@@ -1,0 +1,275 @@
+// The generator's steps that compute.
+
+#include "ir/types.hpp"
+#include "tests/random/draft.hpp"
+#include "tests/support/op_tables.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+namespace kfuse::test::random {
+namespace {
+
+using Value = Draft::Value;
+
+Drift drift_of(std::string_view name) {
+  static const std::set<std::string_view> steady = {"add",     "subtract", "multiply", "minimum",
+                                                    "maximum", "negative", "abs",      "square",
+                                                    "cube",    "relu"};
+  static const std::set<std::string_view> jumpy = {"sign",  "floor",        "ceil",      "trunc",
+                                                   "round", "floor_divide", "remainder", "pow"};
+  return steady.contains(name)  ? Drift::steady
+         : jumpy.contains(name) ? Drift::jumpy
+                                : Drift::smooth;
+}
+
+std::string text_of(Scalar number) {
+  if (number.dtype() == DType::bool_) return number.integer() != 0 ? "true" : "false";
+  return ir::is_float(number.dtype()) ? fmt::format("{:#}", number.real())
+                                      : std::to_string(number.integer());
+}
+
+Value add_named(Draft& draft, std::string_view name, const Value& x) {
+  const Unary& each = *std::ranges::find(unary_ops(), name, &Unary::name);
+  const auto apply = [&each](const Engine&, Tensors in) { return each.op(std::move(in[0])); };
+  return draft.add(fmt::format("{}({{0}})", name), {x}, {apply, drift_of(name), each.tolerance});
+}
+
+using Reduce = Tensor (*)(Tensor, const Axes&, KeepDims);
+
+Value add_over(Draft& draft, const char* name,
+               const std::function<Tensor(Tensor, const Axes&, KeepDims)>& reduce, Drift drift,
+               const Value& x, const Dims& axes, bool kept = true, double parameter = 0) {
+  const auto apply = [=](const Engine&, Tensors in) {
+    return reduce(std::move(in[0]), axes, kept ? keepdims : KeepDims::no);
+  };
+  // An exact sum is still rounded twice on its way to a mean, or to 16 bits.
+  return draft.add(
+      fmt::format("{}({{0}}, {}{})", name, kfuse::to_string(axes), kept ? ", keepdims" : ""), {x},
+      {apply, drift, {drift == Drift::mean ? 1.0 : 0}, axes, parameter});
+}
+
+Value as_float(Draft& draft, const Value& x) {
+  return ir::is_float(x.like.dtype()) ? x : add_cast(draft, x, DType::float32);
+}
+
+/// Spells a pattern out. It is one only if `y` is `x`, and both axes are the same.
+void spell(Draft& d, std::string_view pattern, const Value& x, const Value& y, const Dims& axes,
+           const Dims& other_axes) {
+  const auto scaled = [&](const Value& centred, const Value& spread) {
+    const Value variance =
+        add_over(d, "mean", Reduce(mean), Drift::mean, add_named(d, "square", spread), axes);
+    add_named(d, "divide", centred, add_named(d, "sqrt", add_named(d, "add", variance, 1e-5)));
+  };
+  const auto less = [&](const char* name, Reduce reduce, Drift drift) {
+    const Value row = add_over(d, name, reduce, drift, x, other_axes);
+    const Value first = add_named(d, "subtract", x, row);
+    return std::pair(first, y.name == x.name ? first : add_named(d, "subtract", y, row));
+  };
+  if (pattern == "silu") {
+    add_named(d, "multiply", x, add_named(d, "sigmoid", y));
+  } else if (pattern == "gelu") {
+    const Value gate =
+        add_named(d, "add", add_named(d, "erf", add_named(d, "multiply", y, 0.7071)), 1);
+    add_named(d, "multiply", add_named(d, "multiply", x, 0.5), gate);
+  } else if (pattern == "rms_norm") {
+    scaled(x, y);
+  } else if (pattern == "layer_norm") {
+    std::apply(scaled, less("mean", mean, Drift::mean));
+  } else {
+    const auto [shifted, other] = less("max", max, Drift::extreme);
+    const Value e = add_named(d, "exp", other);
+    const Value total = add_over(d, "sum", Reduce(sum), Drift::sum, e, axes);
+    if (pattern == "log_softmax") {
+      add_named(d, "subtract", shifted, add_named(d, "log", total));
+    } else {
+      add_named(d, "divide", y.name == x.name ? e : add_named(d, "exp", shifted), total);
+    }
+  }
+}
+
+/// A pattern cannot change a result, so the matcher is judged by the name that it gives.
+testing::AssertionResult is_named(const Steps& steps, const std::vector<Value>& inputs,
+                                  std::string_view pattern, bool expected) {
+  const Engine engine;
+  std::map<Name, Tensor> tensors;
+  for (const Value& input : inputs)
+    tensors[input.name] = guarded(engine, input.like.shape(), input.like.dtype(), true);
+  for (const Step& step : steps) {
+    Tensors operands;
+    for (const Name name : step.operands) operands.push_back(tensors.at(name));
+    tensors[step.result] = step.op.apply(engine, std::move(operands));
+  }
+  const Tensor result = tensors.at(steps.back().result);
+  tensors.clear();
+  const std::string plan = engine.explain(result);
+  const bool found = plan.find(fmt::format("pattern \"{}\"", pattern)) != std::string::npos;
+  return found == expected ? testing::AssertionSuccess() : testing::AssertionFailure() << plan;
+}
+
+}  // namespace
+
+Value add_cast(Draft& draft, const Value& x, DType dtype) {
+  const auto apply = [=](const Engine&, Tensors in) { return astype(std::move(in[0]), dtype); };
+  return draft.add(fmt::format("astype({{0}}, {})", name_of(dtype)), {x}, {apply, Drift::steady});
+}
+
+Value add_named(Draft& draft, std::string_view name, const Value& a,
+                const std::variant<Value, Scalar>& b, bool swapped) {
+  const Binary& each = *std::ranges::find(binary_ops(), name, &Binary::name);
+  const auto* number = std::get_if<Scalar>(&b);
+  const auto apply = [&each, swapped, scalar = number != nullptr ? *number : 0](const Engine&,
+                                                                                Tensors in) {
+    Operand other = in.size() == 1 ? Operand(scalar) : std::move(in[1]);
+    return swapped ? each.op(std::move(other), std::move(in[0]))
+                   : each.op(std::move(in[0]), std::move(other));
+  };
+  const std::string other = number != nullptr ? text_of(*number) : "{1}";
+  return draft.add(
+      fmt::format("{}({}, {})", name, swapped ? other : "{0}", swapped ? "{0}" : other),
+      number != nullptr ? std::vector{a} : std::vector{a, std::get<Value>(b)},
+      {apply, drift_of(name), each.tolerance});
+}
+
+void add_unary(Draft& draft, const Value& x) {
+  if (draft.one_in(5)) {
+    add_cast(draft, x,
+             draft.one_in(2) ? draft.random_dtype()
+                             : draft.pick(std::vector(all_dtypes.begin(), all_dtypes.end())));
+  } else {
+    add_named(draft, draft.pick(unary_ops()).name, x);
+  }
+}
+
+void add_binary(Draft& draft, const Value& x) {
+  const std::string_view name =
+      draft.one_in(2) ? draft.pick(binary_ops()).name
+                      : draft.pick<const char*>({"add", "subtract", "multiply", "divide"});
+  const bool swapped = draft.one_in(3);
+  if (draft.one_in(3)) {
+    add_named(draft, name, x, draft.random_scalar(), swapped);
+  } else {
+    add_named(draft, name, x, draft.one_in(6) ? draft.any() : draft.partner(x.like.shape()),
+              swapped);
+  }
+}
+
+void add_ternary(Draft& draft, const Value& x) {
+  const Value y = draft.partner(x.like.shape());
+  const Scalar number = draft.random_scalar();
+  const bool with_number = draft.one_in(2);
+  const auto last = [=](Tensors& in) { return with_number ? Operand(number) : std::move(in[2]); };
+  const std::string text = with_number ? text_of(number) : "{2}";
+  const bool clips = draft.one_in(3);
+  std::vector operands = {clips ? x : add_named(draft, "greater", x, y), clips ? y : x};
+  if (!with_number) operands.push_back(draft.partner(x.like.shape()));
+  const auto apply = [=](const Engine&, Tensors in) {
+    return clips ? clip(std::move(in[0]), std::move(in[1]), last(in))
+                 : where(std::move(in[0]), std::move(in[1]), last(in));
+  };
+  draft.add((clips ? "clip({0}, {1}, " : "where({0}, {1}, ") + text + ")", operands,
+            {apply, Drift::steady});
+}
+
+void add_reduction(Draft& draft, const Value& x) {
+  struct Kind {
+    const char* name;
+    Reduce reduce;
+    Drift drift;
+  };
+  const Kind kind = draft.pick<Kind>({{"sum", sum, Drift::sum},
+                                      {"sum", sum, Drift::sum},
+                                      {"mean", mean, Drift::mean},
+                                      {"prod", prod, Drift::prod},
+                                      {"max", max, Drift::extreme},
+                                      {"min", min, Drift::extreme},
+                                      {"any", any, Drift::choice},
+                                      {"all", all, Drift::choice},
+                                      {"var", nullptr, Drift::var},
+                                      {"arg", nullptr, Drift::choice}});
+  Dims axes;
+  if (draft.one_in(3)) {
+    for (std::size_t axis = 0; axis < x.like.ndim(); ++axis) {
+      if (!draft.one_in(3)) axes.push_back(static_cast<std::int64_t>(axis));
+    }
+  } else {
+    axes.push_back(draft.random_axis(x));
+  }
+  const bool kept = !draft.one_in(3);
+  const bool other_way = draft.one_in(2);
+  if (kind.reduce != nullptr) {
+    add_over(draft, kind.name, kind.reduce, kind.drift, x, axes, kept);
+  } else if (kind.drift == Drift::var) {
+    const double correction = other_way ? 1 : 0;
+    const auto reduce = [=](Tensor t, const Axes& over, KeepDims keep) {
+      return var(std::move(t), over, keep, correction);
+    };
+    add_over(draft, other_way ? "sample var" : "var", reduce, kind.drift, x, axes, kept,
+             correction);
+  } else {
+    if (axes.size() != 1) axes = std::views::iota(std::size_t{0}, x.like.ndim());
+    const auto axis = axes.size() == 1 ? std::optional(axes[0]) : std::nullopt;
+    const auto reduce = [=](Tensor t, const Axes&, KeepDims keep) {
+      return (other_way ? argmin : argmax)(std::move(t), axis, keep);
+    };
+    add_over(draft, other_way ? "argmin" : "argmax", reduce, kind.drift, x, axes, kept);
+  }
+  // Putting it back beside its rows is what makes kernels of several passes.
+  if (kept && draft.one_in(2))
+    add_named(draft, draft.pick<const char*>({"subtract", "multiply", "maximum"}), x,
+              Value(draft.values.back()));
+}
+
+void add_normalizer(Draft& draft, const Value& x) {
+  const std::int64_t axis = draft.random_axis(x);
+  std::vector operands = {as_float(draft, x)};
+  const auto drift =
+      draft.pick<Drift>({Drift::softmax, Drift::log_softmax, Drift::layer_norm, Drift::rms_norm});
+  if (drift <= Drift::log_softmax) {
+    const bool plain = drift == Drift::softmax;
+    const auto apply = [=](const Engine&, Tensors in) {
+      return (plain ? softmax : log_softmax)(std::move(in[0]), axis);
+    };
+    draft.add(fmt::format("{}softmax({{0}}, {})", plain ? "" : "log_", axis), operands,
+              {apply, drift, {}, {axis}});
+    return;
+  }
+  const bool centres = drift == Drift::layer_norm;
+  std::string text = centres ? "layer_norm({0}" : "rms_norm({0}";
+  for (std::int64_t more = draft.below(centres ? 3 : 2); more > 0; --more) {
+    text += fmt::format(", {{{}}}", operands.size());
+    operands.push_back(draft.partner({x.like.shape().back()}, true));
+  }
+  const auto eps = draft.pick<double>({1e-5, 1e-12, 0.5});
+  const auto apply = [=](const Engine&, Tensors in) {
+    const auto given = [&](std::size_t i) {
+      return i < in.size() ? std::optional(std::move(in[i])) : std::nullopt;
+    };
+    return centres ? layer_norm(std::move(in[0]), given(1), given(2), eps)
+                   : rms_norm(std::move(in[0]), given(1), eps);
+  };
+  draft.add(fmt::format("{}, eps {})", text, eps), operands, {apply, drift, {}, {-1}, eps});
+}
+
+void add_pattern(Draft& draft, const Value& given) {
+  const auto pattern = draft.pick<std::string_view>(
+      {"softmax", "log_softmax", "layer_norm", "rms_norm", "gelu", "silu"});
+  const Dims axes = {draft.random_axis(given)};
+  const Dims other_axes = draft.one_in(5) ? Dims{draft.random_axis(given)} : axes;
+  const Value x = as_float(draft, given);
+  const Value y = draft.one_in(3) ? draft.partner(x.like.shape(), true, x.like.dtype()) : x;
+  const std::ptrdiff_t first = std::ssize(draft.steps);
+  spell(draft, pattern, x, y, axes, other_axes);
+  if (other_axes != axes || x.like.size() == 0) return;
+  const bool expected = x.name == y.name;
+  draft.add({.kind = Step::Kind::claim,
+             .text = fmt::format("{} {} of shape {}, over {}",
+                                 expected ? "recognise" : "tell apart what is nearly", pattern,
+                                 kfuse::to_string(x.like.shape()), axes[0]),
+             .claim = [=, steps = Steps(draft.steps.begin() + first, draft.steps.end())] {
+               return is_named(steps, {x, y}, pattern, expected);
+             }});
+}
+
+}  // namespace kfuse::test::random

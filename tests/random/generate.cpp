@@ -1,0 +1,233 @@
+// The generator's steps that move elements or steer the engine, and the whole program.
+
+#include "ir/types.hpp"
+#include "tests/random/draft.hpp"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+namespace kfuse::test::random {
+namespace {
+
+using Value = Draft::Value;
+
+Shape regrouped(Draft& draft, std::int64_t count) {
+  Shape shape;
+  for (std::int64_t rank = draft.below(4); rank > 0; --rank) {
+    shape.push_back(std::gcd(count, draft.pick<std::int64_t>({1, 2, 3, 4, 6, 8, 12, 17, 35})));
+    count /= shape.back();
+  }
+  shape.push_back(count);
+  return shape;
+}
+
+template <class Function, class Argument>
+Value add_view(Draft& draft, const char* name, Function function, const Value& x,
+               const Argument& argument) {
+  using kfuse::to_string;
+  using random::to_string;
+  const auto apply = [=](const Engine&, Tensors in) {
+    return function(std::move(in[0]), argument);
+  };
+  return draft.add(fmt::format("{}({{0}}, {})", name, to_string(argument)), {x}, {apply}, true);
+}
+
+void add_any_view(Draft& draft, const Value& x) {
+  Shape shape = x.like.shape();
+  switch (draft.below(9)) {
+    case 0:
+    case 1: {
+      std::vector<int> order(shape.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::shuffle(order, draft.dice);
+      add_view(draft, "permute_dims", permute_dims, x, Dims(order));
+      break;
+    }
+    case 2:
+    case 3: add_view(draft, "slice", slice, x, draft.random_slices(shape)); break;
+    case 4: add_view(draft, "flip", flip, x, Dims{draft.random_axis(x)}); break;
+    case 5: {
+      const Dims axis = {draft.below(std::ssize(shape) + 1)};
+      const auto expand = [](Tensor t, const Dims& at) { return expand_dims(std::move(t), at[0]); };
+      const Value expanded = add_view(draft, "expand_dims", expand, x, axis);
+      shape = expanded.like.shape();
+      shape[axis[0]] = draft.pick<std::int64_t>({2, 3, 9});
+      add_view(draft, "broadcast_to", broadcast_to, expanded, shape);
+      break;
+    }
+    case 6: add_view(draft, "squeeze", squeeze, x, Dims{draft.random_axis(x)}); break;
+    default: add_view(draft, "reshape", reshape, x, regrouped(draft, x.like.size()));
+  }
+}
+
+Value add_update(Draft& draft, const Value& x) {
+  const std::vector<Slice> window = draft.random_slices(x.like.shape());
+  const std::int64_t number = draft.below(3);
+  std::vector operands = {x};
+  if (!draft.one_in(4)) operands.push_back(draft.partner(slice(x.like, window).shape()));
+  const auto apply = [=](const Engine&, Tensors in) {
+    return slice_update(std::move(in[0]), window,
+                        in.size() == 1 ? Operand(number) : std::move(in[1]));
+  };
+  return draft.add(fmt::format("slice_update({{0}}, {}, {})", to_string(window),
+                               operands.size() == 1 ? std::to_string(number) : "{1}"),
+                   operands, {apply});
+}
+
+void add_concat(Draft& draft, const Value& x) {
+  const std::int64_t axis = draft.random_axis(x);
+  std::vector parts = {x};
+  std::string text = "concat([{0}";
+  for (auto more = draft.pick<int>({0, 1, 1, 1, 2, 5}); more > 0; --more) {
+    Shape shape = x.like.shape();
+    if (draft.one_in(3)) shape[axis] = draft.below(4);
+    text += fmt::format(", {{{}}}", parts.size());
+    parts.push_back(draft.partner(shape, true));
+  }
+  const auto apply = [=](const Engine&, Tensors in) { return concat(std::move(in), axis); };
+  draft.add(fmt::format("{}], {})", text, axis), parts, {apply});
+}
+
+void add_take(Draft& draft, const Value& x) {
+  const std::int64_t axis = draft.random_axis(x);
+  const std::int64_t extent = x.like.shape()[axis];
+  const bool along = draft.one_in(2);
+  Shape shape = x.like.shape();
+  shape[axis] = draft.pick<std::int64_t>({1, 4, 17, extent});
+  if (!along) shape = draft.pick<Shape>({{}, {shape[axis]}, {2, 3}});
+  Value indices = draft.partner(shape, true);
+  if (!ir::is_integer(indices.like.dtype())) indices = add_cast(draft, indices, DType::int64);
+  const bool from_the_end = draft.one_in(3);
+  indices = add_named(draft, "remainder", indices, from_the_end ? -extent : extent);
+  const auto apply = [=](const Engine&, Tensors in) {
+    return along ? take_along_axis(std::move(in[0]), std::move(in[1]), axis)
+                 : take(std::move(in[0]), std::move(in[1]), axis);
+  };
+  draft.add(fmt::format("take{}({{0}}, {{1}}, {})", along ? "_along_axis" : "", axis), {x, indices},
+            {apply, Drift::gather});
+}
+
+void add_source(Draft& draft, const Value& x) {
+  const Shape shape = draft.one_in(2) ? x.like.shape() : draft.random_shape();
+  const DType dtype = draft.random_dtype();
+  const std::int64_t start = draft.below(5);
+  const std::int64_t count = shape.empty() ? 1 : shape.back();
+  if (draft.one_in(2)) {
+    draft.input(shape, dtype);
+  } else if (draft.one_in(2)) {
+    draft.add(
+        fmt::format("full({}, {}, {})", kfuse::to_string(shape), start, name_of(dtype)), {},
+        {[=](const Engine& engine, const Tensors&) { return engine.full(shape, start, dtype); }});
+  } else {
+    const Scalar step = draft.one_in(2) ? Scalar(1) : draft.pick<Scalar>({-2, 0.25});
+    const Scalar stop = ir::is_float(step.dtype())
+                            ? Scalar(static_cast<double>(4 * start + count) / 4)
+                            : start + step.integer() * count;
+    draft.add(
+        fmt::format("arange({}, {}, {}, {})", start, stop.real(), step.real(), name_of(dtype)), {},
+        {[=](const Engine& engine, const Tensors&) {
+          return engine.arange(start, stop, step, dtype);
+        }});
+  }
+}
+
+/// Overwrites one or two tensors, or windows of them, mostly with something that reads them.
+void add_write(Draft& draft, const Value& x) {
+  Step write{Step::Kind::write, "eval_into("};
+  std::vector<Value> operands;
+  for (const Value& to :
+       {draft.one_in(2) ? x : draft.pick(draft.values), draft.pick(draft.values)}) {
+    if (to.is_view || (!operands.empty() && (operands[0].name == to.name || draft.one_in(2))))
+      continue;
+    std::vector<Slice> window;
+    if (draft.one_in(3)) window = draft.random_slices(to.like.shape());
+    Value value = to;
+    if (window.empty() && draft.one_in(3)) {
+      value = add_update(draft, to);
+    } else {
+      if (to.like.ndim() > 0 && draft.one_in(3))
+        value = add_view(draft, "flip", flip, to, Dims{draft.random_axis(to)});
+      if (!window.empty()) value = add_view(draft, "slice", slice, value, window);
+      const Value other = draft.partner(value.like.shape(), true, to.like.dtype());
+      value = draft.one_in(4) ? other : add_named(draft, "add", value, other);
+    }
+    write.text += fmt::format("{}{{{}}}{} <- {{{}}}", operands.empty() ? "" : ", ", operands.size(),
+                              window.empty() ? "" : to_string(window), operands.size() + 1);
+    operands.insert(operands.end(), {to, value});
+    write.windows.push_back(window);
+  }
+  if (operands.empty()) return;
+  write.text += ")";
+  draft.add(std::move(write), operands);
+  for (std::size_t i = 0; i < operands.size(); i += 2)
+    std::ranges::find(draft.values, operands[i].name, &Value::name)->is_used = false;
+}
+
+void add_config(Draft& draft) {
+  const auto most = draft.pick<std::int64_t>({1, 2, 3, 16, 16, 16, 16, 64, 256});
+  FusionConfig config = FusionConfig{}.with_max_fusion_ops(most);
+  config.enabled = !draft.one_in(25);
+  config.min_fusion_ops = std::min(most, draft.pick<std::int64_t>({1, 2, 2, 2, 4}));
+  config.max_pending_ops = draft.pick<std::int64_t>({3, 8, 64, 64, INT64_MAX});
+  config.detect_advanced_patterns = !draft.one_in(8);
+  config.track_stats = !draft.one_in(8);
+  // These two empty the cache, and what earlier programs left there is part of the test.
+  config.cache_enabled = !draft.one_in(2000);
+  config.cache_max_entries = draft.one_in(2000) ? 1 : lasting_cache_entries;
+  std::string text = config.to_json();
+  std::erase_if(text, [](char c) { return c == '\n' || c == ' ' || c == '"'; });
+  draft.add({.kind = Step::Kind::configure, .text = "set_config" + text, .config = config});
+}
+
+void add_step(Draft& draft) {
+  using Adder = void (*)(Draft&, const Value&);
+  static const std::vector<std::pair<int, Adder>> weighted = {
+      {14, add_unary},
+      {22, add_binary},
+      {4, add_ternary},
+      {10, add_reduction},
+      {4, add_normalizer},
+      {3, add_pattern},
+      {18, add_any_view},
+      {3, add_concat},
+      {3, add_take},
+      {4, add_source},
+      {4, add_write},
+      {3, [](Draft& d, const Value& x) { add_update(d, x); }},
+      {3, [](Draft& d, const Value& x) { d.add({Step::Kind::read}, {x}); }},
+      {1, [](Draft& d, const Value&) { add_config(d); }}};
+  std::int64_t lot = draft.below(std::transform_reduce(
+      weighted.begin(), weighted.end(), 0, std::plus{}, [](auto each) { return each.first; }));
+  for (const auto& [weight, adder] : weighted) {
+    if (lot -= weight; lot < 0) return adder(draft, draft.any());
+  }
+}
+
+}  // namespace
+
+Steps generate(unsigned seed, bool may_be_large) {
+  Draft draft(seed, may_be_large);
+  add_config(draft);
+  const Shape shape = draft.random_shape();
+  draft.input(shape, draft.random_dtype());
+  for (const std::int64_t count = 4 + draft.below(18); std::ssize(draft.steps) < count;) {
+    try {
+      add_step(draft);
+    } catch (const Draft::Refused&) {
+      continue;
+    }
+  }
+  // What nothing has used is read at the end, and so are some intermediates, which stay held.
+  std::vector<Value> together;
+  std::vector<Value> afterwards;
+  for (const Value& value : draft.values) {
+    if (!value.is_used || draft.one_in(6))
+      (draft.one_in(value.is_used ? 2 : 6) ? afterwards : together).push_back(value);
+  }
+  if (!together.empty()) draft.add({Step::Kind::read}, together);
+  for (const Value& value : afterwards) draft.add({Step::Kind::read}, {value});
+  return std::move(draft.steps);
+}
+
+}  // namespace kfuse::test::random
