@@ -8,6 +8,7 @@ project(kfuse VERSION ${version} DESCRIPTION "JIT kernel-fusion engine" LANGUAGE
 option(KFUSE_BUILD_TESTS "Build the tests" OFF)
 option(KFUSE_BUILD_EXAMPLES "Build the examples, benchmarks and tools" OFF)
 option(KFUSE_BUILD_PYTHON "Build the Python package" OFF)
+option(KFUSE_PRECOMPILE_HEADERS "Precompile the common headers, which clang-tidy cannot read" OFF)
 option(KFUSE_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -42,15 +43,22 @@ set_source_files_properties(runtime/c_api/bridge.cpp PROPERTIES COMPILE_DEFINITI
 set_target_properties(kfuse_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
+set(common_headers <algorithm> <array> <atomic> <condition_variable> <filesystem> <functional> <map>
+  <memory> <mutex> <optional> <ranges> <span> <string> <thread> <unordered_map> <variant> <vector> <fmt/format.h>)
+if(KFUSE_PRECOMPILE_HEADERS)
+  target_precompile_headers(kfuse_objects PRIVATE ${common_headers})
+endif()
+
 add_library(kfuse SHARED)
 add_library(kfuse::kfuse ALIAS kfuse)
 target_link_libraries(kfuse PRIVATE kfuse_objects)
 target_compile_features(kfuse PUBLIC cxx_std_20)
 target_include_directories(kfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # nodelete: a thread that ends after a dlclose still runs the library's clean-up for it.
+# wrap: see runtime/exit.cpp.
 target_link_options(kfuse PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections LINKER:-z,nodelete
-  LINKER:-Bsymbolic-functions)
+  LINKER:-Bsymbolic-functions LINKER:--wrap=__cxa_atexit)
 # The C ABI only grows, so the soname never changes.
 set_target_properties(kfuse PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0

@@ -2,6 +2,8 @@
 
 #include <kfuse/error.hpp>
 
+#include <cxxabi.h>
+
 #include <exception>
 #include <string>
 #include <string_view>
@@ -13,6 +15,8 @@ template <class Function>
 auto call_host(ErrorCode code, std::string_view who, Function&& function) {
   try {
     return function();
+  } catch (const abi::__forced_unwind&) {
+    throw;  // The thread is being ended, and stopping that aborts.
   } catch (const std::exception& error) {
     std::throw_with_nested(
         Error(code, std::string(who) + ": the host's function threw: " + error.what()));

@@ -23,14 +23,15 @@ ContextState::~ContextState() {
   while (free_nodes_ != nullptr) delete std::exchange(free_nodes_, free_nodes_->next_free);
 }
 
-Node& ContextState::new_node(const ir::Operation& operation) {
-  Node* node = free_nodes_;
-  if (node == nullptr) {
-    node = new Node;
-  } else {
-    free_nodes_ = node->next_free;
-    --free_count_;
+Node& ContextState::new_node(const ir::Operation& operation, std::size_t operand_count) {
+  if (free_nodes_ == nullptr) {
+    free_nodes_ = new Node;
+    ++free_count_;
   }
+  free_nodes_->operands.reserve(operand_count);
+  if (ir::is_view(operation.op)) free_nodes_->lineage.reserve(Node::max_lineage);
+  Node* node = std::exchange(free_nodes_, free_nodes_->next_free);
+  --free_count_;
   if (live_nodes_++ == 0) hold_ = engine.shared_from_this();
   node->references.store(Node::handle, std::memory_order_relaxed);
   node->context = this;

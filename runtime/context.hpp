@@ -26,8 +26,9 @@ struct ContextState {
   ContextState& operator=(const ContextState&) = delete;
   ~ContextState();
 
-  /// A node with one handle, on no list.
-  Node& new_node(const ir::Operation& operation);
+  /// A node with one handle, on no list. It has room for its operands and lineage, so that filling
+  /// them in cannot fail.
+  Node& new_node(const ir::Operation& operation, std::size_t operand_count = 0);
   /// Takes a node back. If it was the last, this gives up the context's hold on the engine, which
   /// the caller must keep until it has unlocked.
   [[nodiscard]] std::shared_ptr<EngineState> recycle(Node& node) noexcept;

@@ -57,6 +57,8 @@ struct Node : Link {
   // References are counted in one word: the user's handles above, and all others below.
   static constexpr std::uint64_t handle = std::uint64_t{1} << 32;
   static constexpr std::uint64_t edge = 1;
+  // Bounds what a loop such as `x = slice(x, ...)` accumulates.
+  static constexpr std::size_t max_lineage = 16;
 
   std::atomic<std::uint64_t> references = 0;
   std::atomic<bool> evaluated = false;

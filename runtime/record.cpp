@@ -6,9 +6,6 @@
 namespace kfuse::runtime {
 namespace {
 
-// Bounds what a loop such as `x = slice(x, ...)` accumulates.
-constexpr std::size_t max_lineage = 16;
-
 /// Lets other threads have the interpreter's lock, if there is one, for as long as it lives.
 class Yielding {
  public:
@@ -17,8 +14,7 @@ class Yielding {
         state_(lock_.release != nullptr ? lock_.release() : nullptr) {}
   Yielding(const Yielding&) = delete;
   Yielding& operator=(const Yielding&) = delete;
-  // Not noexcept: Python ends a daemon thread by unwinding it from here.
-  ~Yielding() noexcept(false) {
+  ~Yielding() {
     if (state_ != nullptr) lock_.restore(state_);
   }
 
@@ -31,7 +27,7 @@ class Yielding {
 void descend_from(Node& view, const Node& base) {
   // A contiguous node is a value in its own right, wherever it ends up lying.
   if (view.operation.op == ir::Op::contiguous) return;
-  const std::size_t kept = std::min(base.lineage.size(), max_lineage - 1);
+  const std::size_t kept = std::min(base.lineage.size(), Node::max_lineage - 1);
   view.lineage.assign(base.lineage.end() - static_cast<std::ptrdiff_t>(kept), base.lineage.end());
   view.lineage.push_back(view.serial);
   const bool repeats =
@@ -68,7 +64,7 @@ void admit(ContextState& context, std::string_view op, std::span<const Tensor> o
 }
 
 Node& add_node(ContextState& context, const ir::Operation& operation, std::span<Tensor> operands) {
-  Node& node = context.new_node(operation);
+  Node& node = context.new_node(operation, operands.size());
   if (ir::element_count(operation.shape) == 0) {
     node.storage.placement = {nullptr, ir::contiguous_strides(operation.shape)};
     node.evaluated.store(true, std::memory_order_release);
@@ -79,7 +75,6 @@ Node& add_node(ContextState& context, const ir::Operation& operation, std::span<
     descend_from(node, base);
     if (place(context, node, *base.current())) return node;
   }
-  node.operands.reserve(operands.size());
   for (Tensor& operand : operands) {
     // Looked up under the mutex, so that an overwrite on another thread either has moved the
     // operand already or will find this node.

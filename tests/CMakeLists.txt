@@ -1,15 +1,23 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-file(GLOB sources CONFIGURE_DEPENDS support/*.cpp cache/*.cpp ir/*.cpp jit/*.cpp jit/cuda/*.cpp fusion/*.cpp runtime/*.cpp random/*.cpp)
+set(KFUSE_TEST_FILES cache/*.cpp ir/*.cpp jit/*.cpp jit/cuda/*.cpp fusion/*.cpp runtime/*.cpp random/*.cpp
+  survival/*.cpp CACHE STRING "The C++ tests to build")
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp ${KFUSE_TEST_FILES})
+list(FILTER sources EXCLUDE REGEX "/exit_test.cpp$")
 file(GLOB interpreter CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ir/interpreter*.cpp)
 add_executable(kfuse_tests ${sources} ${interpreter})
 target_link_libraries(kfuse_tests PRIVATE kfuse_objects kfuse_workloads GTest::gmock GTest::gtest_main
   nlohmann_json::nlohmann_json)
-# The tests spend their time in the library and the interpreter, and compile twice as fast this way.
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(jit/cuda/occupancy_test.cpp random/slack.cpp random/slack_of_rows.cpp
-  support/guards.cpp support/support.cpp PROPERTIES COMPILE_OPTIONS -O1)
+target_link_options(kfuse_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=mprotect)  # See survival/failures_test.cpp.
+if(KFUSE_PRECOMPILE_HEADERS)
+  target_precompile_headers(kfuse_tests PRIVATE ${common_headers} <random> <gmock/gmock.h>)
+else()
+  # The tests spend their time in the library and the interpreter, and compile twice as fast this way.
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+  set_source_files_properties(jit/cuda/occupancy_test.cpp random/slack.cpp random/slack_of_rows.cpp
+    support/guards.cpp support/support.cpp PROPERTIES COMPILE_OPTIONS -O1)
+endif()
 
 # The library needs none of these. Its tests need them for the stand-in driver, and for the toolkit's
 # occupancy calculator, which is the oracle for ours.
@@ -26,6 +34,12 @@ else()
   message(WARNING "NVRTC or the CUDA headers were not found, so the CUDA tests will be skipped")
 endif()
 gtest_discover_tests(kfuse_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+add_executable(kfuse_exit_tests survival/exit_test.cpp)
+target_include_directories(kfuse_exit_tests PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(kfuse_exit_tests PRIVATE kfuse::kfuse GTest::gtest_main)
+target_compile_options(kfuse_exit_tests PRIVATE -O0)
+add_test(NAME Exit COMMAND kfuse_exit_tests)
 
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 set(python ${Python3_EXECUTABLE} -B)
@@ -56,3 +70,8 @@ add_test(NAME BenchmarkChecksItsResults COMMAND kfuse_bench --benchmark_filter=t
 # The installed-package test builds this for real. Here it gets the warnings and the linter.
 add_library(kfuse_first_program OBJECT install/first_program.cpp)
 target_link_libraries(kfuse_first_program PRIVATE kfuse::kfuse)
+
+# ./run fuzz builds these for real, with Clang.
+file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(kfuse_fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzers})
+target_link_libraries(kfuse_fuzzers PRIVATE kfuse_objects)

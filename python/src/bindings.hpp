@@ -1,9 +1,8 @@
 #pragma once
 
-// What the parts of the extension share: conversions from Python's values, and the GIL.
-//
-// The GIL is let go around every call that can run kernels or wait for another thread. Recording an
-// op seldom does either, so there the engine lets go of it itself, when it has to.
+// What the parts of the extension share: conversions from Python's values, and ways to bind.
+
+#include "python/src/gil.hpp"
 
 #include <kfuse/kfuse.hpp>
 
@@ -82,14 +81,7 @@ extern thread_local int capture_depth;
 /// A reference that any thread may let go of, with or without the GIL.
 std::shared_ptr<nb::object> shareable(nb::handle object);
 
-/// Calls `function` without the GIL. The arguments are converted before that, by the caller.
-template <class... Args>
-auto unlocked(const auto& function, Args&&... args) {
-  const nb::gil_scoped_release released;
-  return std::invoke(function, std::forward<Args>(args)...);
-}
-
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Unlocked = nb::call_guard<WithoutGil>;
 
 template <class T>
 nb::class_<T> bind_result(nb::module_& module, const char* name, const char* doc) {

@@ -53,7 +53,7 @@ thread_local int capture_depth = 0;
 std::shared_ptr<nb::object> shareable(nb::handle object) {
   return {new nb::object(nb::borrow(object)), [](nb::object* held) {
             if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire locked;
+            const WithGil locked;
             delete held;
           }};
 }

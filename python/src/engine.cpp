@@ -23,7 +23,7 @@ T* pointer_at(std::uintptr_t address) {
 /// For callbacks that have nobody to throw to.
 void call_quietly(const nb::object& function, auto... args) noexcept {
   if (!nb::is_alive()) return;
-  const nb::gil_scoped_acquire locked;
+  const WithGil locked;
   try {
     function(args...);
   } catch (nb::python_error& error) {
@@ -32,7 +32,7 @@ void call_quietly(const nb::object& function, auto... args) noexcept {
 }
 
 void* call_allocator(const nb::object& function, auto... args) {
-  const nb::gil_scoped_acquire locked;
+  const WithGil locked;
   return pointer_at(nb::cast<std::uintptr_t>(function(args...)));
 }
 
@@ -66,7 +66,7 @@ Engine python_engine(const FusionConfig& config, EngineOptions options) {
   engines_made.emplace_back(kfuse::detail::state_of(engine));
   kfuse::detail::set_interpreter_lock(
       engine, {[]() -> void* { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; },
-               [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }});
+               restore_gil});
   return engine;
 }
 
@@ -83,7 +83,7 @@ void make_engine(Engine* self, const std::optional<FusionConfig>& config, int th
   if (parallel_for) {
     options.parallel_for = {
         threads, [run = shareable(*parallel_for)](int count, const std::function<void(int)>& body) {
-          const nb::gil_scoped_acquire locked;
+          const WithGil locked;
           (*run)(count, nb::cpp_function([&body](int i) { body(i); }, Unlocked()));
         }};
   }
@@ -180,7 +180,7 @@ std::function<void(const ExternalCall&)> external_function(
     const std::optional<Function>& function) {
   if (!function) return nullptr;
   return [held = shareable(*function)](const ExternalCall& call) {
-    const nb::gil_scoped_acquire locked;
+    const WithGil locked;
     (*held)(describe(call.inputs), describe(call.outputs), number_of(call.stream));
   };
 }

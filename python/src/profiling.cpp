@@ -176,7 +176,7 @@ Monitor::Callback callback_from(nb::handle function) {
     throw Error(ErrorCode::invalid_argument, "on_alert: the callback cannot be called");
   return [held = shareable(function)](const Alert& alert) {
     if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire locked;
+    const WithGil locked;
     try {
       (*held)(nb::cast(alert, nb::rv_policy::copy));
     } catch (nb::python_error& error) {

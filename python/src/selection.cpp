@@ -41,7 +41,7 @@ void add_executor(const Engine& engine, const std::string& name, int version,
   experimental::Executor executor{name, version, ops};
   for (const DTypeLike& dtype : dtypes) executor.dtypes.push_back(to_dtype(dtype));
   executor.run = [held = shareable(run)](const experimental::OpList& work) {
-    const nb::gil_scoped_acquire locked;
+    const WithGil locked;
     nb::list listed;
     for (const experimental::Op& op : work.ops) {
       listed.append(
@@ -54,7 +54,7 @@ void add_executor(const Engine& engine, const std::string& name, int version,
   };
   if (memory) {
     executor.memory = [held = shareable(*memory)] {
-      const nb::gil_scoped_acquire locked;
+      const WithGil locked;
       const auto [free, total] = nb::cast<std::pair<std::int64_t, std::int64_t>>((*held)());
       return experimental::MemoryUse{free, total};
     };

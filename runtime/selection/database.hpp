@@ -78,6 +78,7 @@ class Database final : public profiling::Listener {
 /// The stored form. Both throw errors that name the file.
 void save_database(const Database::Contents& contents, const std::string& path);
 Database::Contents load_database(const std::string& path);
+std::string format_database(const Database::Contents& contents);
 Database::Contents parse_database(std::string_view json);
 
 }  // namespace kfuse::runtime

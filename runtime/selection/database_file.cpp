@@ -21,6 +21,7 @@ constexpr std::string_view format_name = "kfuse performance database";
 constexpr int format_version = 1;
 constexpr std::size_t most_bytes = std::size_t{64} << 20;
 constexpr int most_depth = 4;
+constexpr std::size_t most_objects = 1'000'000;
 
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
@@ -110,18 +111,27 @@ void read_entry(Fields fields, Database::Contents& contents) {
 }
 
 Json parse(std::string_view text) {
-  const auto watch = [](int depth, Json::parse_event_t, const Json&) {
+  std::size_t objects = 0;
+  const auto watch = [&](int depth, Json::parse_event_t event, const Json&) {
     if (depth > most_depth) refuse("it is nested more than {} deep", most_depth);
-    return true;
+    const bool opens =
+        event == Json::parse_event_t::object_start || event == Json::parse_event_t::array_start;
+    if (opens && ++objects > most_objects) refuse("it has over {} objects and lists", most_objects);
+    return false;
   };
   try {
-    return Json::parse(text, watch, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    // The first pass keeps nothing. With a callback, keeping a list takes time by its length
+    // squared.
+    std::ignore = Json::parse(text, watch, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     refuse("not valid JSON: {}", error.what());
   }
 }
 
-std::string to_text(const Database::Contents& contents) {
+}  // namespace
+
+std::string format_database(const Database::Contents& contents) {
   Json scores = Json::array();
   for (const auto& [device, score] : contents.scores) {
     Json& each = scores.emplace_back(Json{{"device", device},
@@ -148,8 +158,6 @@ std::string to_text(const Database::Contents& contents) {
                     {"entries", entries}};
   return all.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
-
-}  // namespace
 
 Database::Contents parse_database(std::string_view json) {
   if (json.size() > most_bytes) refuse("it is over {} MiB", most_bytes >> 20);
@@ -196,7 +204,8 @@ void save_database(const Database::Contents& contents, const std::string& path) 
   // Through any link, which a rename would replace.
   const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
   const std::string draft = fmt::format("{}.{}-{}.tmp", target.string(), getpid(), ++saves);
-  if (!error && !(std::ofstream(draft, std::ios::binary) << to_text(contents) << std::flush))
+  if (!error &&
+      !(std::ofstream(draft, std::ios::binary) << format_database(contents) << std::flush))
     error.assign(errno, std::generic_category());
   if (!error) std::filesystem::rename(draft, target, error);
   if (!error) return;

@@ -150,6 +150,57 @@ def test_a_context_keeps_its_ops_apart():
     assert (context.pending_ops, y.is_evaluated) == (1, False)
 
 
+@pytest.mark.parametrize("limit", [1, 64])
+def test_python_exits_while_daemon_threads_compute(limit):
+    result = run_python(f"""
+        import threading, time
+        import kfuse as kf
+
+        kf.configure(kf.FusionConfig(max_pending_ops={limit}, cache_max_entries=1))
+        pending = kf.arange(5.0) + 1
+
+        def work(size):
+            while True:
+                kf.eval(kf.sum(kf.exp(kf.arange(size) * 1e-9) + 1))
+
+        def call_back():
+            while True:
+                kf.eval(kf.call("nap", [], [((), kf.bool)], cpu=lambda *_: time.sleep(1e-4)))
+
+        class Slow:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.05)
+
+        slow = Slow()
+        threading.Thread(target=call_back, daemon=True).start()
+        for size in (4, 1 << 20):
+            threading.Thread(target=work, args=(size,), daemon=True).start()
+        time.sleep(0.2)
+    """)
+    assert not result.stderr
+
+
+def test_an_op_on_another_threads_running_callback_does_not_hold_the_gil():
+    entered = threading.Event()
+
+    def slowly(_inputs, outputs):
+        entered.set()
+        time.sleep(0.05)
+        outputs[0][...] = 3
+
+    results = []
+
+    def work():
+        results.extend(kf.call("slow", [], [((), kf.float32)], cpu=slowly))
+        kf.eval(results)
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    entered.wait()
+    assert (results[0] + 1).item() == 4
+    thread.join()
+
+
 @pytest.mark.parametrize("enabled", [True, False])
 def test_python_runs_while_a_kernel_does(enabled):
     started, finished = threading.Event(), threading.Event()
@@ -208,5 +259,5 @@ def test_occupancy_needs_nothing():
     )
     request = kf.cuda.LaunchRequest(kernel=kf.cuda.KernelResources(registers=32), items=1 << 24)
     assert optimizer.optimize(request).block == 64
-    with pytest.raises(AttributeError, match="block_size"):
+    with pytest.raises(kf.Error, match="block_size"):
         kf.cuda.LaunchHeuristics(block_size=64)

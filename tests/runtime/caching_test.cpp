@@ -1,22 +1,11 @@
 #include "runtime/handles.hpp"
 #include "tests/support/support.hpp"
+#include "tests/survival/work.hpp"
 
 #include <fstream>
 
 namespace kfuse::test {
 namespace {
-
-/// Runs one of 256 different kernels.
-void run_kernel(const Tensor& x, unsigned which) {
-  Tensor y = x;
-  double expected = 3;
-  for (unsigned bit = 0; bit < 8; ++bit) {
-    const bool doubles = (which >> bit & 1) != 0;
-    y = doubles ? y * 2 : y + 1;
-    expected = doubles ? expected * 2 : expected + 1;
-  }
-  EXPECT_EQ(y.item<float>(), expected);
-}
 
 std::size_t executable_bytes() {
   std::ifstream maps("/proc/self/maps");
@@ -30,13 +19,13 @@ std::size_t executable_bytes() {
 }
 
 TEST_F(OnTheHost, EvictionUnmapsTheCode) {
-  const Tensor x = in.values({3});
+  const Tensor x = engine.tensor({3});
   const std::size_t empty = executable_bytes();
   engine.set_config(FusionConfig{}.with_cache_size(4));
-  for (unsigned i = 0; i < 4; ++i) run_kernel(x, i);
+  for (int i = 0; i < 4; ++i) run_kernel(x, i);
   const std::size_t full = executable_bytes();
   EXPECT_GT(full, empty);
-  for (unsigned i = 4; i < 100; ++i) run_kernel(x, i);
+  for (int i = 4; i < 100; ++i) run_kernel(x, i);
   EXPECT_EQ(executable_bytes(), full);
   EXPECT_EQ(engine.stats().cache_entries, 4);
   EXPECT_EQ(engine.stats().cache_evictions, 96);
@@ -45,11 +34,11 @@ TEST_F(OnTheHost, EvictionUnmapsTheCode) {
 }
 
 TEST_F(OnTheHost, TheCacheKeepsToItsBytesOrKeepsNothing) {
-  const Tensor x = in.values({3});
+  const Tensor x = engine.tensor({3});
   run_kernel(x, 0);
   const std::uint64_t limit = engine.stats().cache_bytes * 5 / 2;
   engine.set_config(FusionConfig{}.with_cache_bytes(static_cast<std::int64_t>(limit)));
-  for (unsigned i = 0; i < 6; ++i) run_kernel(x, i);
+  for (int i = 0; i < 6; ++i) run_kernel(x, i);
   EXPECT_EQ(engine.stats().cache_entries, 2);
   EXPECT_LE(engine.stats().cache_bytes, limit);
   engine.set_config(FusionConfig{}.with_cache(false));

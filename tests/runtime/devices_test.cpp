@@ -172,6 +172,15 @@ TEST_F(OnTheStandIn, ADriverErrorLeavesTheWorkPendingAndARetrySucceeds) {
   EXPECT_NO_THROW(engine.synchronize());
 }
 
+TEST_F(OnTheStandIn, AFailedCompilationGivesTheLogAndARetrySucceeds) {
+  const Tensor y = in.values({1, 2}) * 3;
+  driver->fail_next("nvrtcCompileProgram", 1);
+  EXPECT_TRUE(fails(ErrorCode::compilation_failed, {"NVRTC failed", "a test asked for it"},
+                    [&] { engine.eval(y); }));
+  EXPECT_EQ(engine.stats().cache_entries, 0);
+  EXPECT_THAT(numbers(y), ElementsAre(3, 6));
+}
+
 TEST_F(OnTheGpu, DumpDirGetsTheSourceAndThePtx) {
   const TemporaryFolder folder;
   const ScopedVariable variable("KFUSE_DUMP_DIR", folder.path);

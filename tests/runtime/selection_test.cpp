@@ -482,7 +482,12 @@ TEST_F(Database, IsFilledByRealRunsWhileSelectionIsOnAndSurvivesARoundTrip) {
 }
 
 TEST_F(Database, ABadFileIsNamedWithItsFaultAndChangesNothing) {
+  std::string many;
+  for (int i = 0; i < 900'000; ++i) many += "{},";
   const std::vector<std::array<std::string, 3>> edits = {
+      {"\"entries\": [", "\"entries\": [" + many, "entry 1 has no"},
+      {"\"entries\": [", "\"entries\": [" + many + many, "over 1000000 objects"},
+      {"0.125", std::string(65 << 20, ' '), "over 64 MiB"},
       {"\"version\": 1", "\"version\": 2", "its version is 2"},
       {"performance database", "monitor", "it is no kfuse performance database"},
       {"\"runs\": 7", "\"runs\": -7", "\"runs\" of entry 1 must be a whole number"},

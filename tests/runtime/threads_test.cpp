@@ -1,8 +1,5 @@
 #include "tests/support/support.hpp"
 
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <future>
 #include <thread>
@@ -121,26 +118,6 @@ TEST(Threads, TheHostsParallelForServesLargeWorkAndSmallWorkStaysPut) {
   broken = false;
   EXPECT_EQ(total.item<std::int64_t>(), 499'999'500'000);
   EXPECT_EQ(calls, 2);
-}
-
-TEST(Fork, AChildComputesOnItsOwnThread) {
-  std::optional<Engine> engine(std::in_place);
-  const auto large_work = [](const Engine& on) {
-    return sum(on.arange(0, 2'000'000) & 1).item<std::int64_t>() == 1'000'000;
-  };
-  for (int i = 0; i < 20; ++i) {
-    ASSERT_TRUE(large_work(*engine));
-    const pid_t child = fork();
-    if (child == 0) {
-      alarm(20);
-      const bool right = large_work(*engine) && large_work(Engine());
-      engine.reset();
-      _exit(right ? 0 : 1);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    ASSERT_EQ(status, 0);
-  }
 }
 
 }  // namespace

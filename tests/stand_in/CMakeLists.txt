@@ -1,5 +1,8 @@
 find_package(Boost 1.74 REQUIRED COMPONENTS context)
 
+set(KFUSE_STAND_IN_KERNELS ${CMAKE_CURRENT_BINARY_DIR}/kernels CACHE PATH
+  "Where the stand-in keeps the kernels that it has built. Builds can share it.")
+
 add_library(kfuse_stand_in MODULE compiler.cpp devices_api.cpp grid.cpp machine.cpp memory.cpp nvtx_tool.cpp streams_api.cpp)
 target_include_directories(kfuse_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(kfuse_stand_in SYSTEM PRIVATE ${KFUSE_CUDA_INCLUDE_DIR} ${KFUSE_NVRTC_INCLUDE_DIR})
@@ -10,4 +13,4 @@ target_link_options(kfuse_stand_in PRIVATE -fno-sanitize=all)
 target_compile_definitions(kfuse_stand_in PRIVATE
   KFUSE_STAND_IN_COMPILER="${CMAKE_CXX_COMPILER}"
   KFUSE_STAND_IN_PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/host_prelude.cuh"
-  KFUSE_STAND_IN_KERNELS="${CMAKE_CURRENT_BINARY_DIR}/kernels")
+  KFUSE_STAND_IN_KERNELS="${KFUSE_STAND_IN_KERNELS}")

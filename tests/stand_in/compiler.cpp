@@ -3,7 +3,7 @@
 
 #include "tests/stand_in/compiler.hpp"
 
-#include "tests/stand_in/fault.hpp"
+#include "tests/stand_in/machine.hpp"
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -136,6 +136,8 @@ using kfuse::stand_in::real;
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char* name,
                                int count, const char* const* headers, const char* const* names) {
+  if (kfuse::stand_in::Machine::get().take_failure("nvrtcCompileProgram"))
+    source = "#error a test asked for it";
   const nvrtcResult result =
       real(nvrtcCreateProgram, "nvrtcCreateProgram")(program, source, name, count, headers, names);
   const std::lock_guard lock(notes().mutex);

@@ -118,6 +118,11 @@ Census Machine::census() {
   return census;
 }
 
+bool Machine::take_failure(const std::string& function) {
+  const std::lock_guard lock(mutex_);
+  return failing_.erase(function) > 0;
+}
+
 void Machine::fail_next(const std::string& function, int result) {
   const std::lock_guard lock(mutex_);
   failing_[function] = result;

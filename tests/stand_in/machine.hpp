@@ -118,6 +118,9 @@ class Machine final : public Controls {
   std::map<const Allocation*, CUmemoryPool> pool_of;
   Memory memory;
   Census counts;
+  /// Whether a test has asked for this call to fail.
+  bool take_failure(const std::string& function);
+
   bool initialised = false;
   std::string last_complaint;
 

@@ -10,7 +10,7 @@ namespace kfuse::detail {
 struct InterpreterLock {
   /// Lets go of it. Returns null if this thread does not hold it.
   void* (*release)() = nullptr;
-  /// Takes it back, given what `release` returned.
+  /// Takes it back, given what `release` returned. Neither may throw.
   void (*restore)(void* state) = nullptr;
 };
 

@@ -1,0 +1,66 @@
+#pragma once
+
+// The GIL is let go around every call that can run kernels or wait for another thread. Recording an
+// op seldom does either, so there the engine lets go of it itself, when it has to.
+//
+// Before 3.14, Python ends a daemon thread that wants the GIL at exit by unwinding it, which frames
+// that hold Python's objects do not survive. Such a thread is left waiting instead, as 3.14 does.
+
+#include <Python.h>
+#include <cxxabi.h>
+#include <unistd.h>
+
+#include <functional>
+
+namespace kfuse::python {
+
+[[noreturn]] inline void wait_for_exit() {
+  while (true) pause();
+}
+
+auto or_wait_for_exit(const auto& take_gil) {
+  try {
+    return take_gil();
+  } catch (const abi::__forced_unwind&) {
+    wait_for_exit();
+  }
+}
+
+inline void restore_gil(void* state) {
+  or_wait_for_exit([=] { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); });
+}
+
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() { restore_gil(state_); }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+class WithGil {
+ public:
+  WithGil() = default;
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil() {
+    // It is gone if the unwinding began in Python's code.
+    if (PyGILState_GetThisThreadState() == nullptr || PyGILState_Check() == 0) wait_for_exit();
+    PyGILState_Release(state_);
+  }
+
+ private:
+  PyGILState_STATE state_ = or_wait_for_exit([] { return PyGILState_Ensure(); });
+};
+
+/// Calls `function` without the GIL. The arguments are converted before that, by the caller.
+template <class... Args>
+auto unlocked(const auto& function, Args&&... args) {
+  const WithoutGil released;
+  return std::invoke(function, std::forward<Args>(args)...);
+}
+
+}  // namespace kfuse::python

@@ -1,0 +1,120 @@
+"""Every function of the C ABI, with each argument in turn null or out of range."""
+
+import ctypes
+import re
+from pathlib import Path
+
+import pytest
+
+import kfuse as kf
+
+HEADER = (Path(__file__).resolve().parents[2] / "include/kfuse/kfuse.h").read_text()
+CODE = re.sub(r"/\*.*?\*/", "", HEADER, flags=re.DOTALL)
+LIBRARY = ctypes.CDLL(kf._core.__file__)  # It finds the library's symbols, which that links.
+LIBRARY.kfuse_last_error.restype = ctypes.c_char_p
+GROWING = re.findall(r"typedef struct (\w+) \{\s*size_t struct_size;", CODE)
+INTERNAL = 13
+MAY_BE_NULL = {
+    "kfuse_engine_create": {"config", "options"},
+    "kfuse_context_create": {"stream"},
+    "kfuse_timer_create": {"context"},
+    "kfuse_borrow": {"strides", "release"},
+    "kfuse_settle": {"data"},
+    "kfuse_argmax": {"axis"},
+    "kfuse_argmin": {"axis"},
+    "kfuse_layer_norm": {"weight", "bias"},
+    "kfuse_rms_norm": {"weight"},
+    "kfuse_monitor_create": {"options"},
+    "kfuse_monitor_on_alert": {"callback", "release"},
+    "kfuse_database_find": {"device"},
+}
+
+
+class Operand(ctypes.Structure):
+    _fields_ = (
+        ("kind", ctypes.c_int32),
+        ("tensor", ctypes.c_void_p),
+        ("real", ctypes.c_double),
+        ("integer", ctypes.c_int64),
+    )
+
+
+def parameters_of(text):
+    """Each as (type, name). A function pointer's type is "function"."""
+    flat = re.sub(r"\w+ \(\*(\w+)\)\([^)]*\)", r"function \1", " ".join(text.split()))
+    pairs = (each.replace("const ", "").strip().rpartition(" ") for each in flat.split(","))
+    return [(kind.replace(" ", ""), name) for kind, _, name in pairs if kind]
+
+
+FUNCTIONS = {
+    name: parameters_of(text)
+    for name, text in re.findall(r"kfuse_status\s+(kfuse_\w+)\((.*?)\);", CODE, re.DOTALL)
+}
+NOTHING = ctypes.CFUNCTYPE(None)(lambda: None)
+MEMORY = (ctypes.c_int64 * 8)(*[1] * 8)
+
+
+def make(name, *arguments):
+    handle = ctypes.c_void_p()
+    assert getattr(LIBRARY, name)(*arguments, ctypes.byref(handle)) == 0
+    return handle
+
+
+def plausible_arguments(parameters):
+    engine = make("kfuse_engine_create", None, None)
+    LIBRARY.kfuse_engine_set_peak(engine, b"cpu", ctypes.c_double(1), ctypes.c_double(1))
+    tensor = make("kfuse_tensor_create", engine, MEMORY, 6, MEMORY, ctypes.c_size_t(1))
+    known = {
+        "kfuse_engine*": lambda: engine,
+        "kfuse_tensor*": lambda: tensor,
+        "kfuse_tensor**": lambda: ctypes.pointer(ctypes.c_void_p(tensor.value)),
+        "kfuse_context*": lambda: make("kfuse_context_create", engine, ctypes.c_int64(), None),
+        "kfuse_profiler*": lambda: make("kfuse_profiler_create", engine, ctypes.c_int64(9)),
+        "kfuse_monitor*": lambda: make("kfuse_monitor_create", engine, None),
+        "kfuse_timer*": lambda: make("kfuse_timer_create", engine, None),
+        "kfuse_operand": lambda: Operand(1, tensor),
+        "kfuse_device": ctypes.c_int64,
+        "char*": lambda: ctypes.c_char_p(b"cpu"),
+        "double": lambda: ctypes.c_double(1),
+        "size_t": lambda: ctypes.c_size_t(1),
+        "int64_t*": lambda: (ctypes.c_int64 * 8)(*MEMORY),
+        "void*": lambda: MEMORY,
+    }
+
+    def plausible(kind):
+        if kind in known:
+            return known[kind]()
+        if kind.endswith(("function", "visitor")):
+            return NOTHING
+        if kind.endswith("*"):
+            return (ctypes.c_int64 * 64)(512 if kind[:-1] in GROWING else 0)
+        return ctypes.c_int64()
+
+    return [plausible(kind) for kind, _ in parameters]
+
+
+def test_the_header_was_read_whole():
+    assert len(FUNCTIONS) == CODE.count("KFUSE_C_API kfuse_status") > 130
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_bad_argument_gives_a_status(function, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    parameters = FUNCTIONS[function]
+    for i, (kind, name) in enumerate(parameters):
+        if kind.endswith(("*", "function", "visitor")):
+            may_be_null = name == "user" or name in MAY_BE_NULL.get(function, ())
+            bad, must_fail = [None], not may_be_null
+        elif kind == "kfuse_operand":
+            bad, must_fail = [Operand(1, None), Operand(99)], True
+        elif kind == "double":
+            bad, must_fail = [ctypes.c_double(x) for x in (-1, float("nan"))], False
+        else:
+            bad = [ctypes.c_int64(x) for x in (-2, -(2**63) + 77, -(2**31) - 99)]
+            must_fail = kind not in ("bool", "int64_t", "uint64_t")
+        for value in bad:
+            arguments = plausible_arguments(parameters)
+            arguments[i] = value
+            status = getattr(LIBRARY, function)(*arguments)
+            assert must_fail <= status < INTERNAL, (name, value, LIBRARY.kfuse_last_error())
+            assert status == 0 or LIBRARY.kfuse_last_error().startswith(function.encode())

@@ -1,0 +1,69 @@
+"""Shows that the random programs find bugs: it plants each in a copy of one source file, links the
+tests with that, and expects a failure of a few lines.
+
+usage: planted_bugs.py BUILD_FOLDER
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUGS = {
+    "a kernel's key leaves out how its operands are walked": (
+        "jit/cpu/launch.cpp",
+        "schedule_.walks.data()), schedule_.walks.size());",
+        "schedule_.walks.data()), 1);",
+    ),
+    "a plan's key leaves out the wiring": (
+        "ir/graph.cpp",
+        "  append_bytes(key, edges);\n",
+        "",
+    ),
+    "a reduction's vector tail takes in the lanes past its end": (
+        "jit/cpu/codegen/rows.cpp",
+        "lanes.mask ? select(lanes.mask, value, reducer.identity(value.type)) : value",
+        "value",
+    ),
+    "the pattern matcher takes two tensors for one": (
+        "fusion/matcher.cpp",
+        "return state_.subject == id && solve(goal.next);",
+        "return solve(goal.next);",
+    ),
+}
+
+
+def run(command, build, **options):
+    return subprocess.run(command, shell=True, cwd=build, text=True, capture_output=True, **options)
+
+
+def failure_with(path, old, new, build, folder):
+    source = (ROOT / path).read_text()
+    assert source.count(old) == 1, f"{path} has changed, so plant this bug anew"
+    (folder / "bug.cpp").write_text(source.replace(old, new))
+    entries = json.loads((build / "compile_commands.json").read_text())
+    compiler = next(each["command"] for each in entries if each["file"] == str(ROOT / path))
+    flags, original = re.match(r"(.*) -o (\S+)", compiler).groups()
+    run(f"{flags} -w -O1 -o {folder}/bug.o -c {folder}/bug.cpp", build, check=True)
+    link = run("ninja -t commands -s tests/kfuse_tests", build, check=True).stdout.split("&&")[1]
+    link = link.replace(original, f"{folder}/bug.o")
+    run(link.replace("-o tests/kfuse_tests", f"-o {folder}/tests"), build, check=True)
+    variables = os.environ | {"KFUSE_TEST_PROGRAMS": "3000"}
+    result = run(f"{folder}/tests --gtest_filter=RandomPrograms.*/host", build, env=variables)
+    return result.stdout[result.stdout.find("seed ") :].split("[  FAILED")[0], result.returncode
+
+
+def main():
+    for name, (path, old, new) in BUGS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            report, status = failure_with(path, old, new, Path(sys.argv[1]), Path(folder))
+        assert status != 0, f"no program failed when {name}"
+        print(f"When {name}, {report if status > 0 else 'the run crashes'}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
