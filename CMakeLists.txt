@@ -8,7 +8,7 @@ project(kfuse VERSION ${version} DESCRIPTION "JIT kernel-fusion engine" LANGUAGE
 option(KFUSE_BUILD_TESTS "Build the tests" OFF)
 option(KFUSE_BUILD_EXAMPLES "Build the examples, benchmarks and tools" OFF)
 option(KFUSE_BUILD_PYTHON "Build the Python package" OFF)
-option(KFUSE_PRECOMPILE_HEADERS "Precompile the common headers, which clang-tidy cannot read" OFF)
+option(KFUSE_UNITY_BUILD "Compile each folder's sources as one" OFF)
 option(KFUSE_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -43,10 +43,9 @@ set_source_files_properties(runtime/c_api/bridge.cpp PROPERTIES COMPILE_DEFINITI
 set_target_properties(kfuse_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
-set(common_headers <algorithm> <array> <atomic> <condition_variable> <filesystem> <functional> <map>
-  <memory> <mutex> <optional> <ranges> <span> <string> <thread> <unordered_map> <variant> <vector> <fmt/format.h>)
-if(KFUSE_PRECOMPILE_HEADERS)
-  target_precompile_headers(kfuse_objects PRIVATE ${common_headers})
+if(KFUSE_UNITY_BUILD)
+  include(cmake/unity.cmake)
+  kfuse_unite(kfuse_objects)
 endif()
 
 add_library(kfuse SHARED)

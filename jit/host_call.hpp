@@ -11,8 +11,10 @@
 namespace kfuse::jit {
 
 /// Calls the host's code. Whatever it throws comes out as an Error with that nested in it.
+/// UBSan is told that a forced unwinding has no object to refer to.
 template <class Function>
-auto call_host(ErrorCode code, std::string_view who, Function&& function) {
+__attribute__((no_sanitize("null"))) auto call_host(ErrorCode code, std::string_view who,
+                                                    Function&& function) {
   try {
     return function();
   } catch (const abi::__forced_unwind&) {

@@ -9,9 +9,9 @@ file(GLOB interpreter CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ir/interpreter*.cp
 add_executable(kfuse_tests ${sources} ${interpreter})
 target_link_libraries(kfuse_tests PRIVATE kfuse_objects kfuse_workloads GTest::gmock GTest::gtest_main
   nlohmann_json::nlohmann_json)
-target_link_options(kfuse_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=mprotect)  # See survival/failures_test.cpp.
-if(KFUSE_PRECOMPILE_HEADERS)
-  target_precompile_headers(kfuse_tests PRIVATE ${common_headers} <random> <gmock/gmock.h>)
+target_link_options(kfuse_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=mprotect)  # See support/system_faults.hpp.
+if(KFUSE_UNITY_BUILD)
+  kfuse_unite(kfuse_tests)
 else()
   # The tests spend their time in the library and the interpreter, and compile twice as fast this way.
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)

@@ -26,7 +26,8 @@ struct MonitorOptions {
   double degradation_ratio = 1.2;
   double critical_ratio = 2;
   double slowdown_ratio = 3;  ///< For a single launch.
-  /// How long a degradation must last to ring. Past 1.25 times `critical_ratio`, 2% of this will do.
+  /// How long a degradation must last to ring. Past 1.25 times `critical_ratio`, 2% of this will
+  /// do.
   double sustain_seconds = 0.5;
 
   double min_bandwidth_share = 0.2;  ///< Of the device's peak.

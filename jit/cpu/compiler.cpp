@@ -62,7 +62,7 @@ Target host_target() {
         features.lookup("avx512bw") && features.lookup("avx512vl") ? Isa::avx512 : Isa::avx2;
   }
 #endif
-  target.lanes = register_bytes(target.isa) / sizeof(float);
+  target.lanes = register_bytes(target.isa) / unsigned{sizeof(float)};
   return target;
 }
 

@@ -26,7 +26,7 @@ namespace {
 // Each struct's size in the first release, which is the least that a caller can have.
 constexpr std::size_t record_size = offsetof(kfuse_launch_record, vector_width) + 8;
 constexpr std::size_t totals_size = offsetof(kfuse_profile_totals, untimed_launches) + 8;
-constexpr std::size_t options_size = offsetof(kfuse_monitor_options, quiet_seconds) + 8;
+constexpr std::size_t monitor_options_size = offsetof(kfuse_monitor_options, quiet_seconds) + 8;
 constexpr std::size_t metrics_size = offsetof(kfuse_live_metrics, untimed_launches) + 8;
 
 static_assert(KFUSE_DEFAULT_MAX_RECORDS == Profiler::default_max_records &&
@@ -181,12 +181,14 @@ To copy_options(const From& from) {
 }
 
 MonitorOptions read_options(const kfuse_monitor_options* options) {
-  return copy_options<MonitorOptions>(read_struct(
-      options, copy_options<kfuse_monitor_options>(MonitorOptions{}), options_size, "the options"));
+  return copy_options<MonitorOptions>(
+      read_struct(options, copy_options<kfuse_monitor_options>(MonitorOptions{}),
+                  monitor_options_size, "the options"));
 }
 
 void write_options(kfuse_monitor_options* to, const MonitorOptions& options) {
-  write_struct(to, copy_options<kfuse_monitor_options>(options), options_size, "the options");
+  write_struct(to, copy_options<kfuse_monitor_options>(options), monitor_options_size,
+               "the options");
 }
 
 /// Shows `visit` each item that a handle's `method` lists.

@@ -24,7 +24,7 @@ constexpr int most_depth = 4;
 constexpr std::size_t most_objects = 1'000'000;
 
 template <class... Args>
-[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
+[[noreturn]] void refuse_file(fmt::format_string<Args...> format, Args&&... args) {
   ir::fail(ErrorCode::invalid_argument, format, std::forward<Args>(args)...);
 }
 
@@ -33,7 +33,7 @@ class Fields {
  public:
   Fields(const Json& object, std::string where) : object_(object), where_(std::move(where)) {
     if (!object.is_object())
-      refuse("{} must be an object, not of type {}", where_, object.type_name());
+      refuse_file("{} must be an object, not of type {}", where_, object.type_name());
   }
 
   [[nodiscard]] bool has(const char* key) const { return object_.contains(key); }
@@ -53,20 +53,20 @@ class Fields {
   }
 
   [[noreturn]] void reject(const char* key, std::string_view wanted) const {
-    refuse("\"{}\" of {} must be {}", key, where_, wanted);
+    refuse_file("\"{}\" of {} must be {}", key, where_, wanted);
   }
 
   void finish() const {
     for (const auto& item : object_.items()) {
       if (std::ranges::count(asked_, item.key()) == 0)
-        refuse("{} has an unknown key \"{}\"", where_, item.key());
+        refuse_file("{} has an unknown key \"{}\"", where_, item.key());
     }
   }
 
  private:
   const Json& get(const char* key, std::string_view wanted,
                   bool (Json::*is_right)() const noexcept) {
-    if (!has(key)) refuse("{} has no \"{}\"", where_, key);
+    if (!has(key)) refuse_file("{} has no \"{}\"", where_, key);
     if (!(object_[key].*is_right)()) reject(key, wanted);
     asked_.emplace_back(key);
     return object_[key];
@@ -113,10 +113,11 @@ void read_entry(Fields fields, Database::Contents& contents) {
 Json parse(std::string_view text) {
   std::size_t objects = 0;
   const auto watch = [&](int depth, Json::parse_event_t event, const Json&) {
-    if (depth > most_depth) refuse("it is nested more than {} deep", most_depth);
+    if (depth > most_depth) refuse_file("it is nested more than {} deep", most_depth);
     const bool opens =
         event == Json::parse_event_t::object_start || event == Json::parse_event_t::array_start;
-    if (opens && ++objects > most_objects) refuse("it has over {} objects and lists", most_objects);
+    if (opens && ++objects > most_objects)
+      refuse_file("it has over {} objects and lists", most_objects);
     return false;
   };
   try {
@@ -125,7 +126,7 @@ Json parse(std::string_view text) {
     std::ignore = Json::parse(text, watch, /*allow_exceptions=*/true, /*ignore_comments=*/true);
     return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
-    refuse("not valid JSON: {}", error.what());
+    refuse_file("not valid JSON: {}", error.what());
   }
 }
 
@@ -160,12 +161,12 @@ std::string format_database(const Database::Contents& contents) {
 }
 
 Database::Contents parse_database(std::string_view json) {
-  if (json.size() > most_bytes) refuse("it is over {} MiB", most_bytes >> 20);
+  if (json.size() > most_bytes) refuse_file("it is over {} MiB", most_bytes >> 20);
   const Json all = parse(json);
   Fields fields(all, "the file");
-  if (fields.text("format") != format_name) refuse("it is no {}", format_name);
+  if (fields.text("format") != format_name) refuse_file("it is no {}", format_name);
   if (const std::int64_t version = fields.count("version"); version != format_version)
-    refuse("its version is {}, and this release reads version {}", version, format_version);
+    refuse_file("its version is {}, and this release reads version {}", version, format_version);
   Database::Contents contents;
   std::size_t number = 0;
   for (const Json& each : fields.list("scores")) {
@@ -177,7 +178,7 @@ Database::Contents parse_database(std::string_view json) {
     read_entry({each, fmt::format("entry {}", ++number)}, contents);
   fields.finish();
   if (contents.kernels.size() > Database::most_kernels)
-    refuse("it has over {} kernels and sizes", Database::most_kernels);
+    refuse_file("it has over {} kernels and sizes", Database::most_kernels);
   return contents;
 }
 
@@ -194,7 +195,7 @@ Database::Contents load_database(const std::string& path) {
   try {
     return parse_database(text);
   } catch (const Error& error) {
-    refuse("load: {}: {}", path, error.what());
+    refuse_file("load: {}: {}", path, error.what());
   }
 }
 

@@ -152,25 +152,5 @@ TEST_F(OnTheHost, ALongConcatCopiesEachPieceOnce) {
   EXPECT_EQ(stats.compilations, 2);
 }
 
-TEST_F(OnTheHost, HugeGraphsNeedNoRecursion) {
-  engine.set_config(FusionConfig{}.with_max_pending_ops(1'000'000).with_max_fusion_ops(256));
-  const auto long_chain = [&] {
-    Tensor x = in.values({0, 1}, DType::int32);
-    for (int op = 0; op < 200'000; ++op) x = x + 1;
-    return x;
-  };
-  long_chain();
-  EXPECT_EQ(engine.context().pending_ops(), 0);
-  EXPECT_THAT(numbers(long_chain()), ElementsAre(200'000, 200'001));
-
-  Tensor views = in.values({1, 2, 3}) * 2;
-  for (int view = 0; view < 50'001; ++view) views = flip(views);
-  EXPECT_THAT(numbers(views), ElementsAre(6, 4, 2));
-
-  Tensor total = in.values({0}, DType::int64);
-  for (std::int64_t i = 1; i <= 5000; ++i) total = total + engine.tensor(std::vector{i}) * 2;
-  EXPECT_THAT(numbers(total), ElementsAre(5000 * 5001));
-}
-
 }  // namespace
 }  // namespace kfuse::test

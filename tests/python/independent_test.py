@@ -104,7 +104,9 @@ def draw_exact_op(data, x):
         dtype = data.draw(st.sampled_from(FLOATS))
         return lambda m, a: m.astype(m.asarray(a), getattr(m, dtype))
     if kind == 1 and x.ndim > 0 and x.size > 0:
-        name = data.draw(st.sampled_from("sum prod max min argmax argmin any all".split()))
+        name = data.draw(
+            st.sampled_from(["sum", "prod", "max", "min", "argmax", "argmin", "any", "all"])
+        )
         options = {"axis": draw_axis(data, x), "keepdims": data.draw(st.booleans())}
         return lambda m, a: m.astype(m.asarray(getattr(m, name)(a, **options)), m.int64)
     other = draw_partner(data, x)
@@ -176,7 +178,19 @@ def test_promotion_and_broadcasting_are_pytorchs(data):
 @given(data=st.data())
 def test_the_functions_are_near_pytorchs_in_float64(data):
     torch = need("torch")
-    plain = "exp expm1 log log1p sqrt rsqrt sin cos tanh erf reciprocal".split()
+    plain = [
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "sqrt",
+        "rsqrt",
+        "sin",
+        "cos",
+        "tanh",
+        "erf",
+        "reciprocal",
+    ]
     functional = torch.nn.functional
     # With each, the magnitude below which the manual promises only an absolute error.
     functions = [(getattr(kf, name), getattr(torch, name), 0) for name in plain] + [

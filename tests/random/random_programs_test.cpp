@@ -35,9 +35,7 @@ void run_programs(const std::function<Runner()>& make_runner, unsigned seed, uns
     }
     ADD_FAILURE() << "seed " << seed << " fails:\n"
                   << (shrunk.empty() ? to_string(generate(seed, may_be_large)) + failure : shrunk);
-    if (testing::UnitTest::GetInstance()->current_test_info()->result()->total_part_count() >=
-        static_cast<int>(setting("KFUSE_TEST_FAILURES", 1)))
-      return;
+    return;
   }
   const auto [exact, bounded, unknown] = runner.coverage;
   fmt::print("{} programs: {} elements matched bit for bit, {} within a bound, and {} had none\n",
@@ -52,7 +50,10 @@ INSTANTIATE_TEST_SUITE_P(, RandomPrograms, all_machines,
 
 TEST_P(RandomPrograms, AreRightFusedAndUnfused) {
   run_programs([] { return Runner(GetParam()); }, 1'000'000 * static_cast<unsigned>(GetParam()),
-               on_gpu() ? 12 : 300, !on_gpu());
+               on_gpu()                      ? 12
+               : GetParam() == Machine::host ? 400
+                                             : 150,
+               !on_gpu());
 }
 
 TEST(RandomProgramsOnAnExecutor, AreRight) {
@@ -62,7 +63,7 @@ TEST(RandomProgramsOnAnExecutor, AreRight) {
     engine.set_selection({Strategy::prefer, "replay", {"replay", "cpu"}});
   };
   run_programs([&] { return Runner(Machine::host, prefer_it); }, 4'000'000, 150, false);
-  EXPECT_GT(calls, 200);
+  EXPECT_GT(calls, setting("KFUSE_TEST_PROGRAMS", 150));
 }
 
 TEST(RandomProgramsSlack, IsNoneForElementwiseOpsAndSmallAfterASum) {

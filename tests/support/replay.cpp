@@ -44,13 +44,19 @@ Tensor move_elements(const Op& op, const Tensors& in) {
   throw std::runtime_error("no such op: " + std::string(name));
 }
 
+/// A number beside 16-bit floats may be float32, which a tensor with no axes would not stay.
+Tensor in_one_dtype(Tensor (*binary)(Operand, Operand), const Op& op, const Tensors& in) {
+  if (in[0].dtype() == in[1].dtype()) return binary(in[0], in[1]);
+  return astype(binary(astype(in[0], DType::float32), astype(in[1], DType::float32)), op.dtype);
+}
+
 // NOLINTNEXTLINE(readability-function-cognitive-complexity)
 Tensor apply(const Engine& engine, const Op& op, const Tensors& in) {
   const std::string_view name = op.name;
 #define KFUSE_UNARY(id) \
   if (name == #id) return id(in[0]);
 #define KFUSE_BINARY(id) \
-  if (name == #id) return id(in[0], in[1]);
+  if (name == #id) return in_one_dtype(id, op, in);
 #define KFUSE_REDUCTION(id) \
   if (name == #id) return reshape(id(in[0], op.axes), op.shape);
   KFUSE_UNARY_OPS(KFUSE_UNARY)

@@ -1,38 +1,12 @@
-// The system fails the library. The linker sends its calls of operator new and mprotect here.
+// The system fails the library.
 
 #include "runtime/handles.hpp"
 #include "tests/support/support.hpp"
+#include "tests/support/system_faults.hpp"
 
 #include <pthread.h>
-#include <sys/mman.h>
 
 #include <thread>
-
-namespace {
-
-thread_local std::int64_t allocations_that_succeed = -1;  // Negative for all.
-thread_local bool may_execute = true;
-
-}  // namespace
-
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
-extern "C" {
-void* __real__Znwm(std::size_t bytes);
-int __real_mprotect(void* address, std::size_t bytes, int protection);
-
-void* __wrap__Znwm(std::size_t bytes) {
-  if (allocations_that_succeed >= 0 && allocations_that_succeed-- == 0) throw std::bad_alloc();
-  return __real__Znwm(bytes);
-}
-
-int __wrap_mprotect(void* address, std::size_t bytes, int protection) {
-  if (may_execute || (protection & PROT_EXEC) == 0)
-    return __real_mprotect(address, bytes, protection);
-  errno = EACCES;
-  return -1;
-}
-}
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 namespace kfuse::test {
 namespace {
