@@ -85,14 +85,15 @@ nlohmann::json run(const Workload& workload, std::int64_t matrix_bytes, int call
 
 int main(int argc, char** argv) try {
   using namespace kfuse::bench;
-  if (argc != 4 || std::atoll(argv[1]) < 1 || std::atoi(argv[2]) < 1) {
+  const auto number = [&](int i) { return std::strtoll(argv[i], nullptr, 10); };
+  if (argc != 4 || number(1) < 1 || number(2) < 1 || number(2) > INT32_MAX) {
     std::cerr << usage;
     return 2;
   }
   bool all_accurate = true;
   for (const Workload& workload : all_workloads()) {
     if (!std::regex_search(workload.name, std::regex(argv[3]))) continue;
-    const nlohmann::json result = run(workload, std::atoll(argv[1]), std::atoi(argv[2]));
+    const nlohmann::json result = run(workload, number(1), static_cast<int>(number(2)));
     all_accurate = all_accurate && result["accurate"];
     std::cout << result << '\n' << std::flush;
   }

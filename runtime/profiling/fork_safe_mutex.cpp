@@ -39,6 +39,7 @@ ForkSafeMutex::ForkSafeMutex(Rank rank) : rank_(rank) {
   registry().all.emplace(rank_, this);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has made the registry.
 ForkSafeMutex::~ForkSafeMutex() {
   const std::lock_guard lock(registry().mutex);
   registry().all.erase({rank_, this});

@@ -83,6 +83,7 @@ std::filesystem::path build(const std::string& source) {
   std::ofstream(scratch + ".cpp") << text;
   const std::string command =
       fmt::format("'{0}' {1} '{2}.cpp' -o '{2}.so'", KFUSE_STAND_IN_COMPILER, options, scratch);
+  // NOLINTNEXTLINE(bugprone-command-processor)
   require(std::system(command.c_str()) == 0, CUDA_ERROR_INVALID_SOURCE,
           "the host's compiler refused the kernel");
   std::filesystem::rename(scratch + ".so", library);

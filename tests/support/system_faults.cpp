@@ -14,7 +14,9 @@ void* __real__Znwm(std::size_t bytes);
 int __real_mprotect(void* address, std::size_t bytes, int protection);
 
 void* __wrap__Znwm(std::size_t bytes) {
-  if (allocations_that_succeed >= 0 && allocations_that_succeed-- == 0) throw std::bad_alloc();
+  const std::int64_t left = allocations_that_succeed;
+  if (left >= 0) --allocations_that_succeed;
+  if (left == 0) throw std::bad_alloc();
   return __real__Znwm(bytes);
 }
 

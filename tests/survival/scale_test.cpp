@@ -31,7 +31,7 @@ void on_a_small_stack(std::function<void()> work) {
 struct Chain {
   const char* name;
   int links;
-  Tensor (*link)(Tensor);
+  Tensor (*link)(const Tensor&);
   std::vector<double> result;  ///< From [[0, 1, 2], [3, 4, 5]].
 };
 
@@ -39,29 +39,34 @@ const std::vector<double> unchanged = {0, 1, 2, 3, 4, 5};
 const std::vector<Chain> chains = {
     {"AMillionOps",
      500'000,
-     [](Tensor x) { return std::move(x) + 3 - 2; },
+     [](const Tensor& x) { return x + 3 - 2; },
      {500'000, 500'001, 500'002, 500'003, 500'004, 500'005}},
-    {"Views", 100'000, [](Tensor x) { return permute_dims(flip(std::move(x), 0), {1, 0}); },
+    {"Views", 100'000, [](const Tensor& x) { return permute_dims(flip(x, 0), {1, 0}); }, unchanged},
+    {"Reshapes", 20'000, [](const Tensor& x) { return permute_dims(reshape(x, {3, 2}), {1, 0}); },
      unchanged},
-    {"Reshapes", 20'000,
-     [](Tensor x) { return permute_dims(reshape(std::move(x), {3, 2}), {1, 0}); }, unchanged},
-    {"Casts", 100'000, [](Tensor x) { return astype(std::move(x), DType::int64); }, unchanged},
-    {"OpsAndViews", 10'000, [](Tensor x) { return flip(-std::move(x), 1); }, unchanged},
-    {"Reductions", 5000, [](Tensor x) { return x - min(x, 1, keepdims); }, {0, 1, 2, 0, 1, 2}},
-    {"Diamonds", 10'000, [](Tensor x) { return maximum(x, flip(x, 0)); }, {3, 4, 5, 3, 4, 5}},
+    {"Casts", 100'000, [](const Tensor& x) { return astype(x, DType::int64); }, unchanged},
+    {"OpsAndViews", 10'000, [](const Tensor& x) { return flip(-x, 1); }, unchanged},
+    {"Reductions",
+     5000,
+     [](const Tensor& x) { return x - min(x, 1, keepdims); },
+     {0, 1, 2, 0, 1, 2}},
+    {"Diamonds",
+     10'000,
+     [](const Tensor& x) { return maximum(x, flip(x, 0)); },
+     {3, 4, 5, 3, 4, 5}},
     {"Updates",
      3000,
-     [](Tensor x) { return slice_update(std::move(x), {{}, {1, 2}}, 9); },
+     [](const Tensor& x) { return slice_update(x, {{}, {1, 2}}, 9); },
      {0, 9, 2, 3, 9, 5}},
-    {"Concats", 2000, [](Tensor x) { return concat({slice(x, {{1, 2}}), slice(x, {{0, 1}})}); },
-     unchanged},
+    {"Concats", 2000,
+     [](const Tensor& x) { return concat({slice(x, {{1, 2}}), slice(x, {{0, 1}})}); }, unchanged},
     {"ExternalOps", 50'000,
-     [](Tensor x) {
+     [](const Tensor& x) {
        const auto copy = [](const ExternalCall& call) {
          std::copy_n(call.inputs[0].as<std::int64_t>(), 6, call.outputs[0].as<std::int64_t>());
        };
        const Engine engine = x.engine();
-       return engine.call({"copy", copy}, {{std::move(x)}}, {{{2, 3}, DType::int64}})[0];
+       return engine.call({"copy", copy}, {{x}}, {{{2, 3}, DType::int64}})[0];
      },
      unchanged}};
 
@@ -75,7 +80,7 @@ TEST_P(LongChain, IsDroppedAndEvaluatedWhateverTheLimits) {
       const Engine engine = make_engine(Machine::host, config);
       const auto record = [&] {
         Tensor x = reshape(engine.arange(6) + 0, {2, 3});
-        for (int i = 0; i < GetParam().links; ++i) x = GetParam().link(std::move(x));
+        for (int i = 0; i < GetParam().links; ++i) x = GetParam().link(x);
         return x;
       };
       record();

@@ -38,6 +38,7 @@ bool moves_128_bits(const CompiledKernel& kernel, const std::string& verb) {
 }
 
 class EachArchitecture : public testing::TestWithParam<const char*> {
+ protected:
   void SetUp() override { need_gpu(); }
 };
 
