@@ -21,8 +21,9 @@ struct Target {
 
   [[nodiscard]] bool has_fma() const { return isa != Isa::sse2; }
   [[nodiscard]] bool converts_float16() const { return isa != Isa::sse2; }
-  /// AVX2 has them too, but on AMD's cores they take a dozen cycles each.
-  [[nodiscard]] bool has_fast_masked_stores() const { return isa == Isa::avx512; }
+  /// Whether loads and stores of any element can be masked, as with AVX-512. AVX2 has some, but on
+  /// AMD's cores those stores take a dozen cycles each. Going by the lanes lets any host test them.
+  [[nodiscard]] bool has_fast_masks() const { return lanes == 16; }
 };
 
 Target host_target();

@@ -1,6 +1,9 @@
 // Every elementwise op on every dtype that it takes, on ordinary and awkward values.
 
 #include "ir/types.hpp"
+#include "jit/cpu/backend.hpp"
+#include "runtime/evaluate.hpp"
+#include "runtime/handles.hpp"
 #include "tests/support/op_tables.hpp"
 
 namespace kfuse::test {
@@ -49,6 +52,33 @@ TEST_P(OnEveryBackend, BinaryOpsMatchTheInterpreter) {
     }
   }
 }
+
+#ifdef __x86_64__
+// The wide machine runs the same IR, but only this has LLVM select the instructions for it.
+TEST(Avx512, EveryOpCompilesAndLinks) {
+  const jit::cpu::Target target{"skylake-avx512", "", jit::cpu::Isa::avx512, 16};
+  const Engine engine = runtime::Handles::engine(std::make_shared<runtime::EngineState>(
+      FusionConfig{}, runtime::Environment{}, EngineOptions{}, jit::cpu::make_backend({}, target)));
+  struct Linked {};
+  const auto compile = [](const std::function<Tensor()>& record) {
+    if (!takes(record)) return;
+    const Tensor y = record();
+    const runtime::Target result{&runtime::Handles::node("", y)};
+    runtime::ContextState& context = *result.node->context;
+    const auto stop = [](const auto&...) { throw Linked{}; };
+    EXPECT_THROW(runtime::evaluate_for(context, context, {&result, 1}, stop), Linked);
+  };
+  for (const DType dtype :
+       {DType::uint8, DType::int64, DType::bfloat16, DType::float32, DType::float64}) {
+    const Tensor x = Inputs(engine).random({40, 40}, dtype);
+    for (const Unary& each : unary_ops()) compile([&] { return each.op(x); });
+    for (const Binary& each : binary_ops()) compile([&] { return each.op(x, flip(x)); });
+    compile([&] { return softmax(x + permute_dims(x, {1, 0})); });
+    compile([&] { return argmax(x, 0); });
+  }
+  EXPECT_GT(engine.stats().compilations, 200);
+}
+#endif
 
 TEST_P(OnEveryBackend, ClipAndWhereMatchTheInterpreter) {
   for (const DType dtype : all_dtypes) {

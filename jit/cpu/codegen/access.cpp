@@ -22,7 +22,8 @@ Val zeros(Builder& builder, Type type) { return Val{&builder, nullptr, type}.lik
 Val load_consecutive(Type type, Val address, Val mask, bool guarded) {
   Builder& builder = *address.builder;
   const Isa isa = builder.target.isa;
-  const bool native = isa == Isa::avx512 || (isa == Isa::avx2 && type.element_bytes() >= 4);
+  const bool native =
+      builder.target.has_fast_masks() || (isa == Isa::avx2 && type.element_bytes() >= 4);
   if (!mask || (native && !guarded)) return builder.load(type, address, mask);
   const auto whole = [&] { return Vals{builder.load(type, address)}; };
   const auto some = [&] { return Vals{builder.load(type, address, mask)}; };
@@ -94,7 +95,7 @@ void emit_store(const Stream& stream, Val value, const Lanes& lanes, StoreMode m
   if (stream.walk == Walk::contiguous) {
     const Val address = stream.base + lanes.first * value.type.element_bytes();
     if (!lanes.mask) return builder.store(value, address, {}, mode);
-    if (builder.target.has_fast_masked_stores()) return builder.store(value, address, lanes.mask);
+    if (builder.target.has_fast_masks()) return builder.store(value, address, lanes.mask);
     return store_leading(value, address, lanes.count);
   }
   if (lanes.mask)
