@@ -45,7 +45,9 @@ class Array {
     return Array(permute_dims(tensor_, axes));
   }
   [[nodiscard]] Array narrow(std::size_t axis, std::int64_t start, std::int64_t length) const;
-  [[nodiscard]] Array rows(const Array& which) const { return Array(take(tensor_, which.tensor_)); }
+  [[nodiscard]] Array rows(const Array& which) const {
+    return Array(take(tensor_, which.tensor_, 0));
+  }
 
   friend Array operator+(Array a, Array b) { return Array(a.take_out() + b.take_out()); }
   friend Array operator*(Array a, double scale) { return Array(a.take_out() * scale); }
