@@ -292,6 +292,7 @@ EngineOptions CountingAllocator::options() {
   return {.allocator = {allocate, deallocate}};
 }
 
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(OnEveryBackend);  // A build may have few files.
 INSTANTIATE_TEST_SUITE_P(, OnEveryBackend, all_machines,
                          [](const auto& each) { return name_of(each.param); });
 
