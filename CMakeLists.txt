@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 file(STRINGS include/kfuse/version.h version REGEX "^#define KFUSE_VERSION_[A-Z]+ [0-9]+$")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/kfuse/version.h)
 list(TRANSFORM version REPLACE ".* " "")
 list(JOIN version . version)
 # C is for LLVM's package, which probes its own dependencies with it.

@@ -1,8 +1,9 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-set(KFUSE_TEST_FILES cache/*.cpp ir/*.cpp jit/*.cpp jit/cuda/*.cpp fusion/*.cpp runtime/*.cpp random/*.cpp
-  survival/*.cpp CACHE STRING "The C++ tests to build")
+if(NOT KFUSE_TEST_FILES)
+  set(KFUSE_TEST_FILES cache/*.cpp ir/*.cpp jit/*.cpp jit/cuda/*.cpp fusion/*.cpp runtime/*.cpp random/*.cpp survival/*.cpp)
+endif()
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp ${KFUSE_TEST_FILES})
 list(FILTER sources EXCLUDE REGEX "/exit_test.cpp$")
 file(GLOB interpreter CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ir/interpreter*.cpp)
