@@ -142,6 +142,20 @@ def test_a_chain_of_views_is_one_step_for_any_offset_and_layout():
         assert graph(x)[1]._base is numbers
 
 
+def test_repeated_ops_run_once_and_near_repeats_do_not():
+    def function(x, w):
+        thirds = (x.exp() @ w).split(3, -1)
+        signs = (x * 0.0).reciprocal() > (x * -0.0).reciprocal()
+        return x.exp() @ w, x.exp(), x.exp(), signs, [part.cumsum(0) for part in thirds]
+
+    x, w = torch.rand(4, 8) + 1, torch.rand(8, 8)
+    kfuse.torch.reset_report()
+    ours = compiled(function)(x, w)
+    torch.testing.assert_close(ours, function(x, w))
+    assert kfuse.torch.report().lowered["aten.exp.default"] == 3
+    assert ours[1].data_ptr() != ours[2].data_ptr()
+
+
 def test_what_stays_behind_is_reported_and_still_runs():
     def function(x, n):
         return (x @ x).relu().cumsum(0) + torch.rand_like(x), x.to(torch.int16) + 1, n // n

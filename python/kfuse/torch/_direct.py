@@ -7,7 +7,7 @@ import torch
 from torch import fx
 from torch._C._dynamo import guards
 
-from kfuse.torch._nodes import value_of
+from kfuse.torch._nodes import is_item, is_only_read, value_of
 
 aten = torch.ops.aten
 
@@ -43,20 +43,6 @@ def _is_plain_view(node: fx.Node) -> bool:
     return _has_fixed_shape(node) and _has_fixed_shape(node.all_input_nodes[0])
 
 
-def _is_only_read(node: fx.Node) -> bool:
-    """Whether nothing can tell that PyTorch does not know the node for a view of its base."""
-
-    def only_reads(user: fx.Node) -> bool:
-        op = user.target
-        if not isinstance(op, torch._ops.OpOverload):
-            return bool(user.meta.get("kfuse_program"))
-        if op.is_view or op in PLAIN_VIEWS:
-            return _is_only_read(user)
-        return op.namespace == "aten" and not op._schema.is_mutable
-
-    return all(map(only_reads, node.users))
-
-
 def _in_one_step(chain: list[fx.Node]) -> Callable[[torch.Tensor], Any]:
     """It learns from real tensors, since an op may lay its result out otherwise than was traced."""
     steps: list[tuple[Any, ...]] = [(node.target, node.args[1:], node.kwargs) for node in chain]
@@ -78,9 +64,21 @@ def _in_one_step(chain: list[fx.Node]) -> Callable[[torch.Tensor], Any]:
     return views
 
 
+def _slice_instead_of_splitting(graph: fx.Graph) -> None:
+    for split in graph.find_nodes(op="call_function", target=aten.split.Tensor):
+        x, size, axis = (*split.args, split.kwargs.get("dim", 0))[:3]
+        if isinstance(size, int) and all(
+            is_item(part) and is_only_read(part) for part in split.users
+        ):
+            for part in list(split.users):
+                start = part.args[1] * size
+                part.target, part.args = aten.slice.Tensor, (x, axis, start, start + size)
+            graph.erase_node(split)
+
+
 def _merge_views(graph: fx.Graph) -> None:
     """Each chain of views becomes one change of strides, which bypasses the dispatcher."""
-    for node in reversed([n for n in graph.nodes if _is_plain_view(n) and _is_only_read(n)]):
+    for node in reversed([n for n in graph.nodes if _is_plain_view(n) and is_only_read(n)]):
         if node.users:
             chain = [node]
             while _is_plain_view(base := chain[0].all_input_nodes[0]):
@@ -91,6 +89,7 @@ def _merge_views(graph: fx.Graph) -> None:
 
 
 def call_directly(graph: fx.Graph) -> None:
+    _slice_instead_of_splitting(graph)
     _merge_views(graph)
     for op, method in METHODS.items():
         for node in graph.find_nodes(op="call_function", target=op):

@@ -41,6 +41,20 @@ def rule_for(node: fx.Node) -> Rule | None:
     return RULES.get(node.target) if node.op == "call_function" else None
 
 
+def is_only_read(node: fx.Node) -> bool:
+    """Whether its memory is neither written nor handed out, so nothing can tell what shares it."""
+
+    def only_reads(user: fx.Node) -> bool:
+        op = user.target
+        if not isinstance(op, torch._ops.OpOverload):
+            return bool(user.meta.get("kfuse_program"))
+        if op.is_view or op.name().startswith(("aten::_unsafe_view", "aten::unsafe_")):
+            return is_only_read(user)
+        return op.namespace == "aten" and not op._schema.is_mutable
+
+    return all(map(only_reads, node.users))
+
+
 def stride_maker(like: Any) -> Callable[[Sequence[int]], tuple[int, ...]]:
     """From a result's shape to the strides that eager mode gives it."""
     shape, strides = [hint(n) for n in like.shape], tuple(map(hint, like.stride()))

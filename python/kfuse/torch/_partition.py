@@ -12,6 +12,7 @@ from kfuse._arrays import to_dtype
 from kfuse._core import _ForeignCall
 from kfuse.torch import _host, _nodes, _report
 from kfuse.torch._nodes import is_item, rule_for, tensors_of, value_of
+from kfuse.torch._repeats import merge_repeats
 
 
 def _make_runner(
@@ -134,6 +135,7 @@ def fuse(module: fx.GraphModule) -> fx.GraphModule:
     check = torch.ops.aten._assert_tensor_metadata.default
     for node in module.graph.find_nodes(op="call_function", target=check):
         module.graph.erase_node(node)
+    merge_repeats(module.graph)
     partitioner = _Partitioner()
     for node in module.graph.nodes:
         partitioner.add(node)
