@@ -9,7 +9,7 @@ project(kfuse VERSION ${version} DESCRIPTION "JIT kernel-fusion engine" LANGUAGE
 option(KFUSE_BUILD_TESTS "Build the tests" OFF)
 option(KFUSE_BUILD_EXAMPLES "Build the examples, benchmarks and tools" OFF)
 option(KFUSE_BUILD_PYTHON "Build the Python package" OFF)
-option(KFUSE_UNITY_BUILD "Compile each folder's sources as one" OFF)
+option(KFUSE_UNITY_BUILD "Compile each folder's sources together" ON)
 option(KFUSE_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -23,15 +23,20 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initi
                     -ffp-contract=off $<$<BOOL:${KFUSE_WARNINGS_AS_ERRORS}>:-Werror>)
 
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 
 # The layers, as objects: the shared library hides their symbols, and the tests need them.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS cache/*.cpp ir/*.cpp jit/*.cpp fusion/*.cpp runtime/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/ir/interpreter[^/]*$")
 add_library(kfuse_objects OBJECT ${sources})
 # Generated CUDA kernels start with this text.
-set(prelude_file ${PROJECT_SOURCE_DIR}/jit/cuda/codegen/prelude.cuh)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_file})
-file(READ ${prelude_file} prelude)
+set(prelude "")
+foreach(part IN ITEMS elementwise reductions memory)
+  set(prelude_file ${PROJECT_SOURCE_DIR}/jit/cuda/codegen/prelude/${part}.cuh)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_file})
+  file(READ ${prelude_file} text)
+  string(APPEND prelude "${text}\n")
+endforeach()
 file(CONFIGURE OUTPUT generated/cuda_prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"\n" @ONLY)
 target_include_directories(kfuse_objects PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(kfuse_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
@@ -40,14 +45,10 @@ target_link_libraries(kfuse_objects
   PRIVATE kfuse_llvm TBB::tbb PkgConfig::sleef nlohmann_json::nlohmann_json kfuse_xxhash)
 # The disk cache tells builds apart by this.
 target_link_options(kfuse_objects INTERFACE LINKER:--build-id)
-set_source_files_properties(runtime/c_api/bridge.cpp PROPERTIES COMPILE_DEFINITIONS KFUSE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(kfuse_objects PRIVATE KFUSE_VERSION="${PROJECT_VERSION}")
 set_target_properties(kfuse_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-
-if(KFUSE_UNITY_BUILD)
-  include(cmake/unity.cmake)
-  kfuse_unite(kfuse_objects)
-endif()
+kfuse_unite(kfuse_objects)
 
 add_library(kfuse SHARED)
 add_library(kfuse::kfuse ALIAS kfuse)

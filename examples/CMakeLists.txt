@@ -10,6 +10,7 @@ find_library(KFUSE_OPENBLAS_LIBRARY NAMES openblaso openblas PATH_SUFFIXES openb
 find_path(KFUSE_OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas-openmp openblas REQUIRED)
 
 add_executable(kfuse_gpt2 gpt2/array.cpp gpt2/files.cpp gpt2/main.cpp gpt2/model.cpp gpt2/weights.cpp)
+kfuse_unite(kfuse_gpt2)
 target_include_directories(kfuse_gpt2 SYSTEM PRIVATE ${KFUSE_OPENBLAS_INCLUDE_DIR})
 target_link_libraries(kfuse_gpt2 PRIVATE
   kfuse::kfuse ${KFUSE_OPENBLAS_LIBRARY} OpenMP::OpenMP_CXX fmt::fmt nlohmann_json::nlohmann_json)

@@ -101,7 +101,6 @@ KernelPlan KernelBuilder::finish(const Domain& domain) && {
   }
   ir::summarise_passes(kernel);
   plan_.formulas = sizes.formulas();
-  plan_.key = kernel.key();
   return std::move(plan_);
 }
 

@@ -13,6 +13,7 @@ namespace {
 using ir::Op;
 
 constexpr std::size_t most_named_ops = 6;
+constexpr std::size_t most_symbol_words = 4;
 
 /// As in "add, layer_norm", or for a pattern that was spelled out "silu (sigmoid, multiply)".
 std::string name_of(const ir::Structure& graph, const Group& group) {
@@ -30,6 +31,25 @@ std::string name_of(const ir::Structure& graph, const Group& group) {
   std::string name = fmt::format("{}", fmt::join(std::span(ops).first(named), ", "));
   if (named < ops.size()) name += fmt::format(" and {} more", ops.size() - named);
   return patterns.empty() ? name : fmt::format("{} ({})", fmt::join(patterns, ", "), name);
+}
+
+/// As in "kfuse_softmax_" or "kfuse_multiply_add_", and the id. It is in the key, so the ops are
+/// the Kernel's own: those of the group would set apart groups that can share their code.
+std::string symbol_of(const KernelPlan& plan, const Group& group) {
+  std::vector<std::string_view> words;
+  const auto add = [&](std::string_view word) {
+    if (words.size() < most_symbol_words && std::ranges::count(words, word) == 0)
+      words.push_back(word);
+  };
+  std::ranges::for_each(group.patterns, add);
+  if (words.empty()) {
+    for (const ir::Instruction& instruction : plan.kernel.body) {
+      if (ir::kind_of(instruction.op) != ir::OpKind::kernel_only && instruction.op != Op::astype)
+        add(ir::info(instruction.op).name);
+    }
+  }
+  if (words.empty()) add("copy");
+  return fmt::format("kfuse_{}_{:016x}", fmt::join(words, "_"), plan.id);
 }
 
 std::int64_t flops_of(const ir::Instruction& instruction) {
@@ -69,7 +89,9 @@ std::int64_t saturated(double count) { return static_cast<std::int64_t>(std::min
 
 void label(KernelPlan& kernel, const ir::Structure& graph, const Group& group) {
   kernel.name = name_of(graph, group);
-  kernel.id = cache::KeyHash{}(kernel.key);
+  kernel.id = cache::KeyHash{}(kernel.kernel.key());
+  kernel.kernel.symbol = symbol_of(kernel, group);
+  kernel.key = kernel.kernel.key();
   count_flops(kernel);
 }
 

@@ -7,8 +7,8 @@
 
 namespace kfuse::fusion {
 
-/// Gives a kernel of the group its name, its id and its counts of flops. The id is a hash of the
-/// Kernel alone, so no size, device or process changes it.
+/// Gives a kernel of the group its name, id, symbol, key and counts of flops. The id is a hash of
+/// the Kernel alone, so no size, device or process changes it.
 void label(KernelPlan& kernel, const ir::Structure& graph, const Group& group);
 
 struct Work {

@@ -32,7 +32,7 @@ std::string Kernel::key() const {
   std::string bytes;
   append_bytes(bytes, accesses);
   append_bytes(bytes, body);
-  return bytes;
+  return bytes + symbol;
 }
 
 std::string Kernel::to_string() const {

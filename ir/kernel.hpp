@@ -62,16 +62,20 @@ struct Access {
 struct Kernel {
   std::vector<Access> accesses;
   std::vector<Instruction> body;  ///< Operands come before their users.
+  /// What its code is called, for the tools that list it. An identifier.
+  std::string symbol;
 
-  // These follow from the above.
+  // These follow from the accesses and the body.
   std::size_t param_count = 0;
   bool has_reduction = false;
   bool has_checks = false;
-  std::size_t pass_count = 1;       ///< See `find_sweeps`.
-  bool ends_with_row_work = false;  ///< Whether anything is left to do after the last pass.
-  /// The most 32-bit words per point that a pass loads or has from earlier ones. See `find_kept`.
-  std::int64_t held_words = 1;
-  std::int64_t cost = 0;  ///< Vector instructions per point, roughly.
+  std::size_t pass_count = 1;         ///< See `find_sweeps`.
+  std::size_t online_pass_count = 1;  ///< See `fold_online`.
+  bool ends_with_row_work = false;    ///< Whether anything is left to do after the last pass.
+  /// The most 32-bit words per point that a pass has from earlier ones. See `find_kept`.
+  std::int64_t kept_words = 0;
+  std::int64_t held_words = 1;  ///< The same, with those that it loads.
+  std::int64_t cost = 0;        ///< Vector instructions per point, roughly.
 
   const Instruction& operator[](ValueId id) const { return body[static_cast<std::size_t>(id)]; }
   [[nodiscard]] ValueId size() const { return static_cast<ValueId>(body.size()); }

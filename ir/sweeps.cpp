@@ -1,5 +1,7 @@
 #include "ir/sweeps.hpp"
 
+#include "ir/online.hpp"
+
 #include <algorithm>
 
 namespace kfuse::ir {
@@ -75,15 +77,22 @@ std::vector<std::vector<ValueId>> find_kept(const Kernel& kernel, const Sweeps& 
 void summarise_passes(Kernel& kernel) {
   const Sweeps sweeps = find_sweeps(kernel);
   kernel.pass_count = sweeps.passes.size();
+  kernel.online_pass_count = fold_online(kernel, sweeps).size();
   kernel.ends_with_row_work = !sweeps.row_effects.empty();
   kernel.has_checks = std::ranges::count(kernel.body, Op::check, &Instruction::op) > 0;
-  std::vector<std::int64_t> words(kernel.pass_count);
+  std::vector<std::int64_t> held(kernel.pass_count, 0);
+  std::vector<std::int64_t> kept(kernel.pass_count, 0);
   for (const Life& life : find_lives(kernel, sweeps)) {
     const Instruction& value = kernel[life.id];
-    for (std::size_t pass = life.first + (value.op == Op::load ? 0 : 1); pass <= life.last; ++pass)
-      words[pass] += size_of(value.dtype) == 8 ? 2 : 1;
+    const int words = size_of(value.dtype) == 8 ? 2 : 1;
+    if (value.op == Op::load) held[life.first] += words;
+    for (std::size_t pass = life.first + 1; pass <= life.last; ++pass) {
+      held[pass] += words;
+      kept[pass] += words;
+    }
   }
-  kernel.held_words = std::max<std::int64_t>(std::ranges::max(words), 1);
+  kernel.held_words = std::max<std::int64_t>(std::ranges::max(held), 1);
+  kernel.kept_words = std::ranges::max(kept);
 }
 
 std::vector<ValueId> needed_for(const Kernel& kernel, std::span<const ValueId> roots,

@@ -101,10 +101,17 @@ class Queue {
 
   /// Whether work goes on after the call that queued it. If not, the rest have nothing to do.
   [[nodiscard]] virtual bool is_asynchronous() const { return false; }
+  /// Whether the host is recording the work, to run it later, and any number of times.
+  [[nodiscard]] virtual bool is_capturing() { return false; }
+  /// Calls `step`, which allocates, orders and launches, and calls no host code but the allocator.
+  /// What each of those would ask the driver is asked once.
+  virtual void run_step(const std::function<void()>& step) { step(); }
+  /// Lets go of what the host has finished with. It may call the host, so not inside an evaluation.
+  virtual void collect() noexcept {}
   /// Puts later work after the last write to the buffer, whichever queue made that.
-  virtual void will_read(Buffer& /*buffer*/) {}
+  virtual void will_read(const std::shared_ptr<Buffer>& /*buffer*/) {}
   /// Puts later work after every use of the buffer, and other queues' later uses after this one's.
-  virtual void will_write(Buffer& /*buffer*/) {}
+  virtual void will_write(const std::shared_ptr<Buffer>& /*buffer*/) {}
   /// The same for borrowed memory that the host is about to write.
   virtual void host_will_write(const ir::Region& /*region*/) {}
   /// Takes up one of the host's streams, or for null lets go of it, which does not throw. Nothing
@@ -138,6 +145,8 @@ class Backend {
   virtual void run_on_threads(int /*most*/, const std::function<void()>& work) { work(); }
   [[nodiscard]] virtual std::size_t pool_bytes() const = 0;
   virtual void trim() = 0;
+  /// Lets go of memory that another library has had, after any work that it has queued on it.
+  virtual void take_back(std::shared_ptr<Buffer> /*exported*/) {}
   /// Of the whole device, whoever is using it.
   [[nodiscard]] virtual MemoryFigures memory() const = 0;
   [[nodiscard]] virtual std::optional<double> power_limit_watts() const { return std::nullopt; }

@@ -46,8 +46,10 @@ std::shared_ptr<const jit::Code> Executor::make_code(const Job& job) {
   const jit::Launch& launch = *job.slot.launch;
   if (!engine_.disk.is_on() || jit::build_id().empty() || !engine_.config().cache_enabled)
     return launch.link(compile(job));
+  // Loaded code belongs to one device, and a binary serves all that are like it.
   const std::string key =
-      fmt::format("{}{}\n{}", jit::build_id(), context_.backend.target_name(), job.key);
+      fmt::format("{}{}\n{}", jit::build_id(), context_.backend.target_name(),
+                  std::string_view(job.key).substr(0, job.key.size() - sizeof(Device::index)));
   // A dump needs the compiler's listings.
   if (const auto stored =
           engine_.environment.dump_dir.empty() ? engine_.disk.read(key) : std::nullopt) {
@@ -73,6 +75,7 @@ void Executor::schedule(const Job& job) {
   job.slot.launch->schedule(job.kernel.kernel, job.slot.arguments);
   job.key = job.kernel.key;
   job.slot.launch->append_key(job.key);
+  job.key.append(reinterpret_cast<const char*>(&context_.device.index), sizeof(Device::index));
 }
 
 /// Results that have no memory yet are taken to be aligned, as they will be.

@@ -1,6 +1,7 @@
 #include "ir/infer.hpp"
 #include "runtime/handles.hpp"
 
+#include <kfuse/detail/python.hpp>
 #include <kfuse/dlpack.hpp>
 
 #include <algorithm>
@@ -47,7 +48,8 @@ struct Versioned {
 };
 
 constexpr std::uint64_t read_only_flag = 1;
-constexpr std::int32_t cpu = 1;
+constexpr std::uint64_t is_copied_flag = 2;
+constexpr std::int32_t cpu_device = 1;
 constexpr std::int32_t cuda_device = 2;
 constexpr std::int32_t cuda_pinned = 3;
 constexpr std::int32_t cuda_managed = 13;
@@ -69,7 +71,7 @@ DType dtype_from(Type type) {
 }
 
 Device device_from(const Array& array) {
-  if (array.device_type == cpu || array.device_type == cuda_pinned) return Device::cpu();
+  if (array.device_type == cpu_device || array.device_type == cuda_pinned) return Device::cpu();
   if (array.device_type == cuda_device || array.device_type == cuda_managed)
     return Device::cuda(array.device_index);
   ir::fail(ErrorCode::device_unavailable,
@@ -107,13 +109,14 @@ template <class Managed>
 struct Export {
   explicit Export(const Tensor& tensor)
       : engine(tensor.engine()),
+        backend(Handles::node("to_dlpack", tensor).context->backend),
         view(tensor.memory()),
         buffer(Handles::node("to_dlpack", tensor).current()->storage.buffer) {
     const Device device = tensor.device();
     managed.owner = this;
     managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->owner); };
     managed.array = {view.data,
-                     device == Device::cpu() ? cpu : cuda_device,
+                     device == Device::cpu() ? cpu_device : cuda_device,
                      device.index,
                      static_cast<std::int32_t>(view.shape.size()),
                      types[static_cast<std::size_t>(view.dtype)],
@@ -122,9 +125,16 @@ struct Export {
                      0};
   }
 
+  Export(const Export&) = delete;
+  Export& operator=(const Export&) = delete;
+  ~Export() {
+    if (buffer) backend.take_back(std::move(buffer));
+  }
+
   [[nodiscard]] bool is_read_only() const { return buffer && buffer->read_only; }
 
   Engine engine;
+  jit::Backend& backend;
   MemoryView view;
   std::shared_ptr<jit::Buffer> buffer;
   Managed managed{};
@@ -153,6 +163,10 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& tensor) {
   shared->managed.major = 1;
   shared->managed.flags = shared->is_read_only() ? read_only_flag : 0;
   return reinterpret_cast<DLManagedTensorVersioned*>(&shared->managed);
+}
+
+void detail::mark_as_copied(DLManagedTensorVersioned* managed) {
+  reinterpret_cast<Versioned*>(managed)->flags |= is_copied_flag;
 }
 
 DLManagedTensor* to_legacy_dlpack(const Tensor& tensor) {

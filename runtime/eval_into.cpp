@@ -14,20 +14,20 @@ namespace {
 
 using ir::Op;
 
-constexpr std::string_view name = "eval_into";
+constexpr std::string_view caller = "eval_into";
 
 void check_assignment(const ContextState& context, const Assignment& assignment) {
   const ir::Operation& to =
-      Handles::node(name, Handles::destination(assignment), context).operation;
-  const ir::Operation& from = Handles::node(name, Handles::value(assignment), context).operation;
+      Handles::node(caller, Handles::destination(assignment), context).operation;
+  const ir::Operation& from = Handles::node(caller, Handles::value(assignment), context).operation;
   if (to.shape != from.shape) {
     ir::fail(ErrorCode::invalid_shape,
-             "{}: a value of shape {} does not fit a destination of shape {}", name, from.shape,
+             "{}: a value of shape {} does not fit a destination of shape {}", caller, from.shape,
              to.shape);
   }
   if (to.dtype != from.dtype) {
     ir::fail(ErrorCode::invalid_dtype,
-             "{}: the value is {} and the destination is {}. Convert it with astype.", name,
+             "{}: the value is {} and the destination is {}. Convert it with astype.", caller,
              name_of(from.dtype), name_of(to.dtype));
   }
 }
@@ -58,16 +58,16 @@ void anchor_base(Node& view) {
 
 /// Gives a destination memory that can be written: its base's if it is a view, else its own.
 void anchor(Tensor& destination) {
-  Node* node = &Handles::node(name, destination);
+  Node* node = &Handles::node(caller, destination);
   const bool is_view = !node->lineage.empty();
   if (is_view) anchor_base(*node);
   if (!node->severed) evaluate(*node, is_view ? Need::stored : Need::unshared);
   if (node->tenure == Tenure::guest) {
     destination = copy_of(destination);
-    node = &Handles::node(name, destination);
+    node = &Handles::node(caller, destination);
   }
   const auto refuse = [&](std::string_view why) {
-    ir::fail(ErrorCode::invalid_argument, "{}: the destination of shape {} {}", name,
+    ir::fail(ErrorCode::invalid_argument, "{}: the destination of shape {} {}", caller,
              node->operation.shape, why);
   };
   if (node->severed) {
@@ -87,11 +87,11 @@ void anchor(Tensor& destination) {
 /// Points the handle at a node that shows the memory, and leaves its copies with one that will
 /// move.
 void part_from_copies(ContextState& context, Tensor& destination) {
-  Node& old = Handles::node(name, destination);
+  Node& old = Handles::node(caller, destination);
   if (old.handles() == 1 && old.moved_to == nullptr) return;
   Tensor fresh = record_input(context, old.operation, old.storage);
   if (old.tenure == Tenure::view) {
-    Node& node = Handles::node(name, fresh);
+    Node& node = Handles::node(caller, fresh);
     const std::lock_guard lock(context.mutex);
     node.lineage = old.lineage;
     node.tenure = Tenure::view;
@@ -143,13 +143,13 @@ class Writer {
 
   void add(const Node& destination, const Tensor& value) {
     if (ir::element_count(destination.operation.shape) == 0) return;
-    Node& node = Handles::node(name, value);
+    Node& node = Handles::node(caller, value);
     const std::vector<Patch> patches = find_patches(context_, node, destination);
     for (const Patch& patch : patches) add_write(destination, patch);
     if (patches.empty()) add_write(destination, {value, destination.storage.placement});
     if (node.in_memory() || ir::kind_of(node.operation.op) == ir::OpKind::source) return;
     // The value's handles will share the destination's memory, rather than need their own.
-    Node& write = Handles::node(name, writes_.back());
+    Node& write = Handles::node(caller, writes_.back());
     const std::lock_guard lock(context_.mutex);
     retain(node, Node::edge);
     write.assigned = &node;
@@ -175,13 +175,13 @@ class Writer {
     const Shape shape = patch.value.shape();
     const DType dtype = destination.operation.dtype;
     std::array operands = {record_contiguous(patch.value),
-                           record_input(context_, ir::leaf(name, Op::input, shape, dtype),
+                           record_input(context_, ir::leaf(caller, Op::input, shape, dtype),
                                         {destination.storage.buffer, patch.placement})};
     writes_.push_back(
-        record_free(context_, name, ir::leaf(name, Op::write, shape, dtype), operands));
+        record_free(context_, caller, ir::leaf(caller, Op::write, shape, dtype), operands));
     regions_.add({shape, dtype, patch.placement}, 0);
     const std::lock_guard lock(context_.mutex);
-    Handles::node(name, writes_.back()).counted = patch.counted;
+    Handles::node(caller, writes_.back()).counted = patch.counted;
   }
 
   ContextState& context_;
@@ -194,7 +194,7 @@ class Writer {
 void check_apart(std::span<const Assignment> assignments) {
   if (assignments.size() < 2) return;
   const auto region = [&](std::size_t i) {
-    return Handles::node(name, Handles::destination(assignments[i])).region();
+    return Handles::node(caller, Handles::destination(assignments[i])).region();
   };
   ir::RegionSet regions;
   for (std::uint32_t i = 0; i < assignments.size(); ++i) regions.add(region(i), i);
@@ -203,7 +203,7 @@ void check_apart(std::span<const Assignment> assignments) {
     regions.for_each_overlap(region(i), [&](const ir::Region& other, std::uint32_t j) {
       if (i == j) return;
       ir::fail(ErrorCode::invalid_argument,
-               "{}: destinations {} (shape {}) and {} (shape {}) overlap in memory", name, i,
+               "{}: destinations {} (shape {}) and {} (shape {}) overlap in memory", caller, i,
                region(i).shape, j, other.shape);
     });
   }
@@ -212,21 +212,21 @@ void check_apart(std::span<const Assignment> assignments) {
 void assign(EngineState& engine, std::span<const Assignment> assignments) {
   if (assignments.empty()) return;
   ContextState& context =
-      context_beside(Handles::node(name, Handles::destination(assignments[0]), engine));
+      context_beside(Handles::node(caller, Handles::destination(assignments[0]), engine));
   for (const Assignment& assignment : assignments) check_assignment(context, assignment);
   for (const Assignment& assignment : assignments) {
     anchor(Handles::destination(assignment));
-    admit(context, name, {&Handles::value(assignment), 1});
+    admit(context, caller, {&Handles::value(assignment), 1});
   }
   check_apart(assignments);
   Writer writer(context);
   for (const Assignment& assignment : assignments) {
     const Tensor value = std::move(Handles::value(assignment));
-    writer.add(Handles::node(name, Handles::destination(assignment)), value);
+    writer.add(Handles::node(caller, Handles::destination(assignment)), value);
   }
   for (const Assignment& assignment : assignments) {
     part_from_copies(context, Handles::destination(assignment));
-    writer.spare(Handles::node(name, Handles::destination(assignment)));
+    writer.spare(Handles::node(caller, Handles::destination(assignment)));
   }
   writer.run();
 }

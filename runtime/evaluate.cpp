@@ -25,6 +25,7 @@ class Evaluation {
           "eval: a Program's tensors have no values while it is being captured, or afterwards. "
           "Read or write the results of running it.");
     }
+    context.queue->collect();
     std::unique_lock lock(context.mutex);
     if (context.idle_workspaces.empty())
       context.idle_workspaces.push_back(std::make_unique<Workspace>());

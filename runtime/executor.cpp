@@ -55,7 +55,7 @@ void Executor::order_reads(const fusion::Step& step) {
   if (!queue_.is_asynchronous()) return;
   for (const NodeId id : step.reads) {
     if (graph_.structure[id].op == ir::Op::input && node(id).storage.buffer)
-      queue_.will_read(*node(id).storage.buffer);
+      queue_.will_read(node(id).storage.buffer);
   }
 }
 
@@ -64,7 +64,7 @@ void Executor::order_writes(std::span<const fusion::Step> steps) {
   for (const fusion::Step& step : steps) {
     for (const NodeId id : step.group.members) {
       if (graph_.structure[id].op == ir::Op::write)
-        queue_.will_write(*node(graph_.structure.operands(id)[1]).storage.buffer);
+        queue_.will_write(node(graph_.structure.operands(id)[1]).storage.buffer);
     }
   }
 }
@@ -182,11 +182,18 @@ void Executor::run(std::int64_t ops_to_run) {
         graph_.structure[id].op == ir::Op::input ? node(id).storage.placement.data : nullptr;
   for (const fusion::Step& step : plan_.steps) {
     if (ops_left_ <= 0) return;
-    if (step.writes_in_place) return run_writes(std::span(plan_.steps).subspan(space_.steps_done));
-    allocate_outputs(step);
-    order_reads(step);
-    engine_.selector.is_on() && !observer_ ? run_where_chosen(step) : run_here(step);
-    ops_left_ -= finish(step);
+    const bool chooses = engine_.selector.is_on() && !observer_ && !step.writes_in_place;
+    const auto run_step = [&] {
+      if (step.writes_in_place)
+        return run_writes(std::span(plan_.steps).subspan(space_.steps_done));
+      allocate_outputs(step);
+      order_reads(step);
+      chooses ? run_where_chosen(step) : run_here(step);
+      ops_left_ -= finish(step);
+    };
+    const bool calls_host = chooses || observer_ || step.kernels.empty();
+    calls_host || !queue_.is_asynchronous() ? run_step() : queue_.run_step(std::cref(run_step));
+    if (step.writes_in_place) return;
   }
 }
 

@@ -20,7 +20,7 @@ void evaluate_for_reading(Node& node) {
 /// Where an evaluated node's value lies, for this thread's next work on its device to read.
 const ir::Placement& place_for_reading(Node& node) {
   const runtime::Storage& storage = node.current()->storage;
-  if (storage.buffer) runtime::context_beside(node).queue->will_read(*storage.buffer);
+  if (storage.buffer) runtime::context_beside(node).queue->will_read(storage.buffer);
   return storage.placement;
 }
 

@@ -4,21 +4,23 @@ include(GoogleTest)
 if(NOT KFUSE_TEST_FILES)
   set(KFUSE_TEST_FILES cache/*.cpp ir/*.cpp jit/*.cpp jit/cuda/*.cpp fusion/*.cpp runtime/*.cpp random/*.cpp survival/*.cpp)
 endif()
-file(GLOB sources CONFIGURE_DEPENDS support/*.cpp ${KFUSE_TEST_FILES})
+file(GLOB sources CONFIGURE_DEPENDS ${KFUSE_TEST_FILES})
 list(FILTER sources EXCLUDE REGEX "/exit_test.cpp$")
-file(GLOB interpreter CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ir/interpreter*.cpp)
-add_executable(kfuse_tests ${sources} ${interpreter})
-target_link_libraries(kfuse_tests PRIVATE kfuse_objects kfuse_workloads GTest::gmock GTest::gtest_main
-  nlohmann_json::nlohmann_json)
-target_link_options(kfuse_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=mprotect)  # See support/system_faults.hpp.
-if(KFUSE_UNITY_BUILD)
-  kfuse_unite(kfuse_tests)
-else()
-  # The tests spend their time in the library and the interpreter, and compile twice as fast this way.
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
-  set_source_files_properties(jit/cuda/occupancy_test.cpp random/slack.cpp random/slack_of_rows.cpp
-    support/guards.cpp support/support.cpp PROPERTIES COMPILE_OPTIONS -O1)
+# The tests spend their time in these and the library. The rest compile twice as fast unoptimised.
+file(GLOB busy CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ir/interpreter*.cpp support/*.cpp)
+add_library(kfuse_test_support OBJECT ${busy})
+target_link_libraries(kfuse_test_support PUBLIC kfuse_objects GTest::gmock)
+if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES -O0)
+  target_compile_options(kfuse_test_support PRIVATE -O1)
 endif()
+kfuse_unite(kfuse_test_support)
+
+add_executable(kfuse_tests ${sources})
+target_link_libraries(kfuse_tests PRIVATE kfuse_test_support kfuse_objects kfuse_workloads GTest::gtest_main
+  nlohmann_json::nlohmann_json)
+target_compile_options(kfuse_tests PRIVATE -O0)
+target_link_options(kfuse_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=mprotect)  # See support/system_faults.hpp.
+kfuse_unite(kfuse_tests)
 
 # The library needs none of these. Its tests need them for the stand-in driver, and for the toolkit's
 # occupancy calculator, which is the oracle for ours.
@@ -30,7 +32,7 @@ if(KFUSE_CUDA_INCLUDE_DIR AND KFUSE_NVRTC_INCLUDE_DIR AND KFUSE_NVRTC_LIBRARY)
   add_subdirectory(stand_in)
   add_dependencies(kfuse_tests kfuse_stand_in)
   target_include_directories(kfuse_tests SYSTEM PRIVATE ${KFUSE_CUDA_INCLUDE_DIR})
-  target_compile_definitions(kfuse_tests PRIVATE KFUSE_STAND_IN="$<TARGET_FILE:kfuse_stand_in>")
+  target_compile_definitions(kfuse_test_support PUBLIC KFUSE_STAND_IN="$<TARGET_FILE:kfuse_stand_in>")
 else()
   message(WARNING "NVRTC or the CUDA headers were not found, so the CUDA tests will be skipped")
 endif()
@@ -46,6 +48,8 @@ find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 set(python ${Python3_EXECUTABLE} -B)
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 add_test(NAME Layering COMMAND ${python} ${here}/layering_test.py)
+add_test(NAME RecentSources COMMAND ${python} ${here}/tools/recent_sources_test.py)
+add_test(NAME PlantedBugs COMMAND ${python} ${here}/random/planted_bugs.py ${PROJECT_BINARY_DIR})
 add_test(NAME InstalledPackage COMMAND ${python} ${here}/install/install_test.py ${PROJECT_BINARY_DIR})
 add_test(NAME Gpt2Example COMMAND ${python} ${here}/examples/gpt2_test.py $<TARGET_FILE:kfuse_gpt2>)
 if(TARGET kfuse_stand_in)
@@ -58,12 +62,14 @@ if(KFUSE_BUILD_PYTHON)
   endif()
   foreach(file IN LISTS python_tests)
     cmake_path(GET file STEM name)
-    add_test(NAME Python.${name} COMMAND ${Python_EXECUTABLE} -B -m pytest -q ${file})
+    add_test(NAME Python.${name} COMMAND ${Python_EXECUTABLE} -m pytest -q ${file})
     # pytest gives 5 if it collects nothing, as when a file needs a framework that is not installed.
-    set_tests_properties(Python.${name} PROPERTIES SKIP_RETURN_CODE 5
-      ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;${stand_in}")
+    set_tests_properties(Python.${name} PROPERTIES SKIP_RETURN_CODE 5 COST 50
+      ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode;${stand_in}")
   endforeach()
 endif()
+# Those with a cost start first, so that the cores finish together.
+set_tests_properties(PlantedBugs InstalledPackage PROPERTIES COST 100)
 add_test(NAME Demo COMMAND kfuse_demo)
 add_test(NAME UlpSample COMMAND kfuse_ulp_sweep 1021)
 add_test(NAME BenchmarkChecksItsResults COMMAND kfuse_bench --benchmark_filter=tiny)

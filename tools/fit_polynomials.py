@@ -1,4 +1,4 @@
-"""Prints the polynomial coefficients in jit/cpu/codegen/math.cpp. Needs NumPy and SciPy."""
+"""Prints the coefficients in jit/cpu/codegen/math.cpp and CUDA's prelude. Needs NumPy and SciPy."""
 
 from collections.abc import Callable
 
@@ -72,6 +72,13 @@ def main() -> None:
         lambda t: np.clip(special.ndtr(-t) * 8, 1e-3, 1),
         (0, 6.5),
         10,
+    )
+    fit(
+        "rough_tail_fit",
+        lambda t: special.log_ndtr(-t) / np.log(2),
+        lambda t: np.where(t < 5.5, 1, 1 / 8),
+        (0, 14.5),
+        9,
     )
 
 

@@ -17,7 +17,8 @@ KFUSE_API Tensor from_dlpack(const Engine& engine, DLManagedTensorVersioned* man
 KFUSE_API Tensor from_dlpack(const Engine& engine, DLManagedTensor* managed);
 
 /// Evaluates, and shares the memory where it lies, as `Tensor::memory` does, until the caller calls
-/// the deleter. Call `Engine::settle` before writing to it.
+/// the deleter. Call `Engine::settle` before writing to it. On a GPU, work that was queued on any
+/// stream before the deleter was called may still use it.
 [[nodiscard]] KFUSE_API DLManagedTensorVersioned* to_dlpack(const Tensor& tensor);
 /// For consumers older than DLPack 1.0. It refuses read-only memory, which it could not mark.
 [[nodiscard]] KFUSE_API DLManagedTensor* to_legacy_dlpack(const Tensor& tensor);

@@ -34,7 +34,7 @@ struct Allocator {
 /// The host's GPU memory, which is in order with a stream: what `allocate` gives must be free for
 /// work queued there from now on, and what `deallocate` gets may be in use by work queued so far.
 struct CudaAllocator {
-  /// Fails by returning null or by throwing.
+  /// Fails by returning null or by throwing. During a capture it gets a stream that is outside it.
   std::function<void*(std::size_t bytes, std::size_t alignment, int device, void* stream)>
       allocate = nullptr;
   /// Must not throw. The stream may be another than the one that the memory was allocated on.

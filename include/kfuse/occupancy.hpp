@@ -121,6 +121,9 @@ struct LaunchRequest {
   std::int64_t items = 0;
   /// The threads that a block needs to cover one item, such as a row held in registers.
   int threads_per_item = 0;
+  /// If set, the grid gives each thread, or block, about this many items, and runs in many waves.
+  /// The device then deals out blocks as SMs fall idle, and none is left to finish a long tail.
+  int items_at_once = 0;
 };
 
 struct LaunchConfig {

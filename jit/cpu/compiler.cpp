@@ -99,7 +99,7 @@ Object Compiler::compile(const ir::Kernel& kernel, const Schedule& schedule, Lis
     llvm::Module module("kfuse", context);
     module.setTargetTriple(machine->getTargetTriple().str());
     module.setDataLayout(machine->createDataLayout());
-    Builder builder(module, kernel_symbol, target_);
+    Builder builder(module, kernel.symbol, target_);
     object.scratch = emit_kernel(builder, kernel, schedule);
     std::string text;
     llvm::raw_string_ostream stream(text);

@@ -15,8 +15,6 @@ class TargetMachine;
 
 namespace kfuse::jit::cpu {
 
-inline constexpr const char* kernel_symbol = "kfuse_kernel";
-
 struct Object {
   std::string bytes;  ///< A relocatable object file.
   ScratchNeeds scratch;

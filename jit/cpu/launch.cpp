@@ -50,7 +50,7 @@ std::string CpuLaunch::compile(Listings* listings) const {
 std::shared_ptr<const Code> CpuLaunch::link(std::string_view binary) const {
   Object object;
   object.bytes = unpack_binary(binary, object.scratch);
-  return load_object(object);
+  return load_object(object, kernel_->symbol);
 }
 
 void CpuLaunch::load(std::shared_ptr<const Code> code) {

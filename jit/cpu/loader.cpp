@@ -30,7 +30,7 @@ class Session final : public LoadedCode {
   // The one failure possible is that of munmap, about which a destructor can do nothing.
   ~Session() override { llvm::consumeError(session_.endSession()); }
 
-  void link(const Object& object) {
+  void link(const Object& object, const std::string& name) {
     orc::JITDylib& library = session_.createBareJITDylib("kernel");
     orc::SymbolMap imports;
     for (const LibraryFunction& imported : library_functions()) {
@@ -40,7 +40,7 @@ class Session final : public LoadedCode {
     }
     check(library.define(orc::absoluteSymbols(std::move(imports))));
     check(linker_.add(library, llvm::MemoryBuffer::getMemBufferCopy(object.bytes)));
-    llvm::Expected<orc::ExecutorSymbolDef> symbol = session_.lookup({&library}, kernel_symbol);
+    llvm::Expected<orc::ExecutorSymbolDef> symbol = session_.lookup({&library}, name);
     check(symbol.takeError());
     function = symbol->getAddress().toPtr<KernelFunction>();
     scratch = object.scratch;
@@ -67,9 +67,9 @@ class Session final : public LoadedCode {
 
 }  // namespace
 
-std::shared_ptr<const LoadedCode> load_object(const Object& object) {
+std::shared_ptr<const LoadedCode> load_object(const Object& object, const std::string& symbol) {
   auto session = std::make_shared<Session>();
-  session->link(object);
+  session->link(object, symbol);
   return session;
 }
 

@@ -13,6 +13,6 @@ struct LoadedCode : Code {
   ScratchNeeds scratch;
 };
 
-std::shared_ptr<const LoadedCode> load_object(const Object& object);
+std::shared_ptr<const LoadedCode> load_object(const Object& object, const std::string& symbol);
 
 }  // namespace kfuse::jit::cpu

@@ -13,7 +13,10 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(const Driver& driver, int index, const EngineOptions& options,
               const std::filesystem::path& nvrtc)
-      : device_(driver, index, options, nvrtc) {}
+      : owned_(std::make_unique<DeviceState>(driver, index, options, nvrtc)), device_(*owned_) {}
+  CudaBackend(const CudaBackend&) = delete;
+  CudaBackend& operator=(const CudaBackend&) = delete;
+  ~CudaBackend() override { DeviceState::close(std::move(owned_)); }
 
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<CudaQueue>(device_); }
   [[nodiscard]] Describe describer() const override { return cuda::describer(device_.target); }
@@ -22,12 +25,17 @@ class CudaBackend final : public Backend {
   }
   [[nodiscard]] std::size_t pool_bytes() const override { return device_.memory.idle_bytes(); }
   void trim() override {
+    device_.graphs.collect();
+    device_.exports.collect(device_.streams.default_stream);
     device_.memory.trim();
     device_.collect();
   }
+  void take_back(std::shared_ptr<Buffer> exported) override {
+    if (Driver::is_usable()) device_.exports.add(std::move(exported));
+  }
   [[nodiscard]] MemoryFigures memory() const override {
     const Gpu& gpu = device_.gpu;
-    const Gpu::Current current(gpu);
+    const Gpu::Relaxed relaxed(gpu);
     std::size_t free = 0;
     std::size_t total = 0;
     gpu.driver.check(gpu.driver.memory_info(&free, &total), "asking about the GPU's memory");
@@ -40,7 +48,8 @@ class CudaBackend final : public Backend {
   DevicePeak measure_peak() override { return cuda::measure_peak(device_); }
 
  private:
-  DeviceState device_;
+  std::unique_ptr<DeviceState> owned_;
+  DeviceState& device_;
 };
 
 }  // namespace
@@ -62,8 +71,10 @@ kfuse::cuda::CompiledKernel inspect(const ir::Kernel& kernel, const ir::Argument
   choose_schedule(kernel, arguments, target, schedule, geometry);
   kfuse::cuda::CompiledKernel compiled = compile_kernel(kernel, schedule, target);
   compiled.schedule = describe(schedule, geometry);
-  compiled.launch = target.optimizer.optimize(
-      {compiled.schedule, compiled.resources, geometry.work(0), geometry.block_threads});
+  kfuse::cuda::LaunchRequest request = request_for(schedule, geometry, 0);
+  request.name = compiled.schedule;
+  request.kernel = compiled.resources;
+  compiled.launch = target.optimizer.optimize(request);
   return compiled;
 }
 

@@ -10,6 +10,9 @@ using kfuse::cuda::Factor;
 // What starting a block costs, over its warps. Without it the smallest block would always win. It
 // is set so that a light kernel gets 128 threads, and has not been tuned on a GPU.
 constexpr double block_overhead = 0.25 * warp_size;
+// Past this the tail is too short to matter, and a grid's threads would not be far below 2^32. It
+// is a multiple of any cluster's blocks, so a grid that is cut to it is one too.
+constexpr std::int64_t most_waves = 256;
 
 }  // namespace
 
@@ -28,8 +31,10 @@ BlockSearch::BlockSearch(const kfuse::cuda::DeviceProperties& device,
   }
 }
 
-std::optional<BlockSearch::Choice> BlockSearch::choose(std::int64_t items,
-                                                       int threads_per_item) const {
+std::optional<BlockSearch::Choice> BlockSearch::choose(
+    const kfuse::cuda::LaunchRequest& request) const {
+  const std::int64_t items = request.items;
+  const int threads_per_item = request.threads_per_item;
   const auto covering = static_cast<double>(ceil_div(threads_per_item, warp_size) * warp_size);
   const auto blocks_for = [&](const Size& size) {
     return threads_per_item > 0 ? items : ceil_div(items, size.block);
@@ -54,7 +59,11 @@ std::optional<BlockSearch::Choice> BlockSearch::choose(std::int64_t items,
     best_rank = rank;
   }
   if (best == nullptr) return std::nullopt;
-  return Choice{best->block, std::min(blocks_for(*best), best->blocks_per_sm * sm_count_)};
+  const std::int64_t wave = best->blocks_per_sm * sm_count_;
+  const std::int64_t blocks = blocks_for(*best);
+  const std::int64_t covering_grid =
+      request.items_at_once > 0 ? ceil_div(blocks, request.items_at_once) : 0;
+  return Choice{best->block, std::clamp(covering_grid, std::min(blocks, wave), most_waves * wave)};
 }
 
 }  // namespace kfuse::jit::cuda

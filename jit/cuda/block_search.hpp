@@ -21,8 +21,8 @@ class BlockSearch {
               const kfuse::cuda::LaunchHeuristics& heuristics,
               const kfuse::cuda::KernelResources& kernel);
 
-  /// See LaunchRequest. Null if no allowed block size can launch.
-  [[nodiscard]] std::optional<Choice> choose(std::int64_t items, int threads_per_item) const;
+  /// For the request's work. Null if no allowed block size can launch.
+  [[nodiscard]] std::optional<Choice> choose(const kfuse::cuda::LaunchRequest& request) const;
 
  private:
   struct Size {

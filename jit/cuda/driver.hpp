@@ -14,9 +14,15 @@
 
 namespace kfuse::jit::cuda {
 
-enum class Result : int { success = 0, out_of_memory = 2, stub = 34, not_ready = 600 };  // NOLINT
+enum class Result : int {  // NOLINT(performance-enum-size)
+  success = 0,
+  out_of_memory = 2,
+  stub = 34,
+  not_ready = 600,
+  implicit_capture = 906,
+};
 
-using Handle = void*;  ///< A context, stream, event, pool, module or function.
+using Handle = void*;  ///< A context, stream, event, pool, module, function or graph.
 
 struct PoolProperties {
   int allocation_type = 1;  // Pinned.
@@ -40,6 +46,8 @@ struct PoolProperties {
   X(memory_info, cuMemGetInfo_v2, std::size_t*, std::size_t*)                                   \
   X(context_retain, cuDevicePrimaryCtxRetain, Handle*, int)                                     \
   X(context_release, cuDevicePrimaryCtxRelease_v2, int)                                         \
+  X(context_get, cuCtxGetCurrent, Handle*)                                                      \
+  X(context_wait, cuCtxSynchronize, void)                                                       \
   X(context_push, cuCtxPushCurrent_v2, Handle)                                                  \
   X(context_pop, cuCtxPopCurrent_v2, Handle*)                                                   \
   X(pool_create, cuMemPoolCreate, Handle*, const PoolProperties*)                               \
@@ -71,7 +79,13 @@ struct PoolProperties {
   X(stream_query, cuStreamQuery, Handle)                                                        \
   X(stream_context, cuStreamGetCtx, Handle, Handle*)                                            \
   X(stream_follow, cuStreamWaitEvent, Handle, Handle, unsigned)                                 \
-  X(stream_wait, cuStreamSynchronize, Handle)
+  X(stream_wait, cuStreamSynchronize, Handle)                                                   \
+  X(capture_info, cuStreamGetCaptureInfo_v2, Handle, int*, std::uint64_t*, Handle*,             \
+    const Handle**, std::size_t*)                                                               \
+  X(capture_mode_swap, cuThreadExchangeStreamCaptureMode, int*)                                 \
+  X(object_create, cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)     \
+  X(object_release, cuUserObjectRelease, Handle, unsigned)                                      \
+  X(graph_retain, cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned)
 
 class Driver {
  public:
@@ -89,6 +103,7 @@ class Driver {
   KFUSE_DRIVER_FUNCTIONS(KFUSE_MEMBER)
 #undef KFUSE_MEMBER
   Result (*event_milliseconds)(float*, Handle, Handle) = nullptr;
+  Result (*context_record)(Handle, Handle) = nullptr;  ///< Null before CUDA 12.5.
 
   const SharedLibrary library;
   int major_version = 0;

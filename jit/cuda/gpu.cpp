@@ -1,5 +1,6 @@
 #include "jit/cuda/gpu.hpp"
 
+#include <memory>
 #include <utility>
 
 namespace kfuse::jit::cuda {
@@ -21,6 +22,10 @@ enum class Attribute : std::uint8_t {
 };
 
 constexpr unsigned event_without_timing = 2;
+constexpr int relaxed_capture_mode = 2;
+
+thread_local const Gpu* made_current = nullptr;  // By the innermost Current.
+thread_local Handle hosts_context = nullptr;
 
 int count_devices(const Driver& driver) {
   int count = 0;
@@ -88,15 +93,44 @@ Gpu::~Gpu() {
     driver.context_release(device);
 }
 
-Gpu::Current::Current(const Gpu& gpu) : driver_(gpu.driver) {
+Gpu::Current::Current(const Gpu& gpu) : driver_(gpu.driver), outer_(made_current) {
   require_usable_driver();
-  driver_.check(driver_.context_push(gpu.context_), "making the GPU current");
+  if (outer_ == &gpu) return;
+  Handle found = nullptr;
+  driver_.check(driver_.context_get(&found), "asking for the current context");
+  hosts_context = outer_ == nullptr ? found : nullptr;
+  pushed_ = found != gpu.context_;
+  if (pushed_) driver_.check(driver_.context_push(gpu.context_), "making the GPU current");
+  made_current = &gpu;
 }
 
 Gpu::Current::~Current() {
-  Handle popped = nullptr;
-  if (Driver::is_usable()) driver_.context_pop(&popped);
+  made_current = outer_;
+  if (Handle popped = nullptr; pushed_ && Driver::is_usable()) driver_.context_pop(&popped);
 }
+
+Gpu::Relaxed::Relaxed(const Gpu& gpu)
+    : driver_(gpu.driver), current_(gpu), mode_(relaxed_capture_mode) {
+  driver_.check(driver_.capture_mode_swap(&mode_), "setting the thread's capture mode");
+}
+
+Gpu::Relaxed::~Relaxed() {
+  if (Driver::is_usable()) driver_.capture_mode_swap(&mode_);
+}
+
+void Gpu::lend_context(const std::function<void()>& host_code) const {
+  require_usable_driver();
+  driver.check(driver.context_push(context_), "making the GPU current");
+  const auto restore = [outer = std::exchange(made_current, nullptr)](const Driver* used) {
+    made_current = outer;
+    hosts_context = nullptr;
+    if (Handle popped = nullptr; Driver::is_usable()) used->context_pop(&popped);
+  };
+  const std::unique_ptr<const Driver, decltype(restore)> lent(&driver, restore);
+  host_code();
+}
+
+bool Gpu::was_current() const { return made_current == nullptr && hosts_context == context_; }
 
 void Gpu::defer(std::exception_ptr failure) noexcept {
   const std::lock_guard lock(mutex_);
@@ -122,11 +156,23 @@ void Event::record(Handle stream) const {
   gpu_.driver.check(gpu_.driver.event_record(handle_, stream), "recording an event");
 }
 
+void Event::record_everywhere() const {
+  const Driver& driver = gpu_.driver;
+  driver.check(driver.context_record != nullptr ? driver.context_record(gpu_.context(), handle_)
+                                                : driver.context_wait(),
+               "recording an event after all streams");
+}
+
 void Event::hold_back(Handle stream) const {
   gpu_.driver.check(gpu_.driver.stream_follow(stream, handle_, 0), "ordering two streams");
 }
 
-bool Event::has_passed() const { return gpu_.driver.event_query(handle_) != Result::not_ready; }
+bool Event::has_passed() const {
+  const Result result = gpu_.driver.event_query(handle_);
+  if (result != Result::not_ready) gpu_.driver.check(result, "asking whether work has finished");
+  return result == Result::success;
+}
+
 void Event::wait() const { gpu_.driver.check(gpu_.driver.event_wait(handle_), "waiting"); }
 
 double Event::seconds_since(const Event& start) const {

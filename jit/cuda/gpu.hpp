@@ -5,6 +5,7 @@
 #include <kfuse/occupancy.hpp>
 
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <vector>
 
@@ -20,7 +21,8 @@ class Gpu {
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
 
-  /// Makes the context current on this thread, and then puts back whichever the host had.
+  /// Makes the context current on this thread, and then puts back whichever the host had. That is
+  /// one call of the driver if the host has it current, and none inside another of these.
   class Current {
    public:
     explicit Current(const Gpu& gpu);
@@ -30,14 +32,42 @@ class Gpu {
 
    private:
     const Driver& driver_;
+    const Gpu* outer_;
+    bool pushed_ = false;
   };
+
+  /// The same, for calls that are no part of any stream's capture. Without it a wait, a query or an
+  /// allocation would spoil a capture that any thread has begun in CUDA's default mode.
+  class Relaxed {
+   public:
+    explicit Relaxed(const Gpu& gpu);
+    Relaxed(const Relaxed&) = delete;
+    Relaxed& operator=(const Relaxed&) = delete;
+    ~Relaxed();
+
+   private:
+    const Driver& driver_;
+    Current current_;
+    int mode_;
+  };
+
+  /// Calls the host's code with the context current. It may make another one current.
+  void lend_context(const std::function<void()>& host_code) const;
+  /// Whether the host had the context current when a `Current` last looked, on this thread.
+  [[nodiscard]] bool was_current() const;
 
   /// For clean-ups, which cannot throw: calls the driver if it can still be called, and keeps any
   /// failure for `raise_deferred`.
   void clean_up(const auto& action) noexcept {
+    deferring([&] {
+      const Relaxed relaxed(*this);
+      action();
+    });
+  }
+  /// The same, with nothing made current.
+  void deferring(const auto& action) noexcept {
     if (!Driver::is_usable()) return;
     try {
-      const Current current(*this);
       action();
     } catch (...) {
       defer(std::current_exception());
@@ -71,9 +101,11 @@ class Event {
   ~Event();
 
   void record(Handle stream) const;
+  /// After what is queued on every stream of the device, the host's too. None may be capturing.
+  void record_everywhere() const;
   /// What is queued on the stream from now on comes after this point.
   void hold_back(Handle stream) const;
-  /// True after a fault of the device too, since nothing more will run.
+  /// Throws if the driver cannot say.
   [[nodiscard]] bool has_passed() const;
   void wait() const;
   /// Waits for this one. Both must have timing.

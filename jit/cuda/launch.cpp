@@ -26,7 +26,6 @@ void CudaLaunch::append_key(std::string& key) const {
   static_assert(std::has_unique_object_representations_v<Form>);
   const Form& form = schedule_;
   key += "gpu";
-  key.append(reinterpret_cast<const char*>(&queue_.device.gpu.index), sizeof(int));
   key.append(reinterpret_cast<const char*>(&form), sizeof form);
   key.append(reinterpret_cast<const char*>(schedule_.walks.data()), schedule_.walks.size());
 }
@@ -43,23 +42,24 @@ std::string CudaLaunch::compile(Listings* listings) const {
 std::shared_ptr<const Code> CudaLaunch::link(std::string_view binary) const {
   kfuse::cuda::CompiledKernel compiled;
   compiled.cubin = unpack_binary(binary, compiled.resources);
-  return std::make_shared<const Module>(queue_.device, compiled);
+  return std::make_shared<const Module>(queue_.device, compiled, kernel_->symbol);
 }
 
 void CudaLaunch::load(std::shared_ptr<const Code> code) {
   module_ = std::static_pointer_cast<const Module>(std::move(code));
-  choices_[0] = module_->choose(geometry_, 0);
+  choices_[0] = module_->choose(request_for(schedule_, geometry_, 0));
   if (kernel_->has_checks)
     words_[word::fault] = reinterpret_cast<std::intptr_t>(queue_.fault_address());
   phases_ = 1;
   if (!schedule_.split) return;
-  phases_ = 2 * kernel_->pass_count - (kernel_->ends_with_row_work ? 0 : 1);
-  choices_[1] = module_->choose(geometry_, 1);
+  phases_ = geometry_.sweeps + (kernel_->ends_with_row_work ? 1 : 0);
+  choices_[1] = module_->choose(request_for(schedule_, geometry_, geometry_.sweeps));
   const std::int64_t reductions =
       std::ranges::count_if(kernel_->body, ir::reduces, &ir::Instruction::op);
   const std::int64_t results =
       std::max<std::int64_t>(reductions, 1) * geometry_.items * schedule_.item_width();
-  partials_ = queue_.allocate(static_cast<std::size_t>(8 * results * (geometry_.splits + 1)));
+  partials_ = queue_.allocate(8 * partial_words(schedule_) *
+                              static_cast<std::size_t>(results * geometry_.splits));
   words_[word::partials] = reinterpret_cast<std::intptr_t>(partials_->data);
 }
 
@@ -72,8 +72,9 @@ void CudaLaunch::run_phase(const Module& module, std::size_t phase, BlockSearch:
 
 void CudaLaunch::run(ir::IndexFault& /*fault*/) {
   const Gpu::Current current(queue_.device.gpu);
+  queue_.will_need(module_);
   for (std::size_t phase = 0; phase < phases_; ++phase)
-    run_phase(*module_, phase, choices_[phase % 2]);
+    run_phase(*module_, phase, choice_for(phase));
 }
 
 void CudaLaunch::clear() noexcept {

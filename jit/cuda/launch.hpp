@@ -22,6 +22,9 @@ class CudaLaunch final : public Launch {
 
  private:
   void run_phase(const Module& module, std::size_t phase, BlockSearch::Choice choice);
+  [[nodiscard]] BlockSearch::Choice choice_for(std::size_t phase) const {
+    return choices_[phase < geometry_.sweeps ? 0 : 1];
+  }
   [[nodiscard]] double measure_occupancy();
 
   CudaQueue& queue_;
@@ -34,7 +37,7 @@ class CudaLaunch final : public Launch {
   std::shared_ptr<Buffer> partials_;  // Only for a split.
   std::vector<std::int64_t> words_;
   std::size_t phases_ = 1;
-  std::array<BlockSearch::Choice, 2> choices_;  // For even phases and for odd ones.
+  std::array<BlockSearch::Choice, 2> choices_;  // For the sweeps, and for a split's last launch.
 };
 
 }  // namespace kfuse::jit::cuda

@@ -31,10 +31,15 @@ std::vector<std::string> reasons_for(const Residency& resident, std::int64_t gri
                   100 * resident[Factor::shared_memory].share())};
   if (request.threads_per_item > 0)
     reasons.push_back(fmt::format("a block must cover {} threads", request.threads_per_item));
-  reasons.push_back(
-      grid == std::int64_t{resident.blocks} * device.sm_count
-          ? "the grid fills the device once, and strides over any further work"
-          : fmt::format("the work is only {} blocks, for {} SMs", grid, device.sm_count));
+  const std::int64_t wave = std::int64_t{resident.blocks} * device.sm_count;
+  if (grid > wave) {
+    reasons.push_back(fmt::format("the grid fills the device {:.1f} times, so its tail is short",
+                                  static_cast<double>(grid) / static_cast<double>(wave)));
+  } else if (grid == wave) {
+    reasons.emplace_back("the grid fills the device once, and strides over any further work");
+  } else {
+    reasons.push_back(fmt::format("the work is only {} blocks, for {} SMs", grid, device.sm_count));
+  }
   return reasons;
 }
 
@@ -77,19 +82,24 @@ LaunchConfig LaunchOptimizer::optimize(const LaunchRequest& request) const {
              "{}: items is {} and threads_per_item is {}, and they must be at least 1 and 0", who,
              request.items, request.threads_per_item);
   }
+  if (request.items_at_once < 0) {
+    ir::fail(ErrorCode::invalid_argument, "{}: items_at_once is {}, and must be at least 0", who,
+             request.items_at_once);
+  }
   const DeviceProperties& device = analyzer_.device();
   const int least = std::max(heuristics_.min_block_size, request.threads_per_item);
   const int most = std::min(heuristics_.max_block_size, device.max_threads_per_block);
-  const auto best = jit::cuda::BlockSearch(device, heuristics_, request.kernel)
-                        .choose(request.items, request.threads_per_item);
+  const auto best = jit::cuda::BlockSearch(device, heuristics_, request.kernel).choose(request);
   if (!best) {
     ir::fail(ErrorCode::invalid_argument,
              "{}: no block of {} to {} threads can run on {}. At {} threads:\n{}", who, least, most,
              device.name, least, analyzer_.analyze(request.kernel, least).to_string());
   }
   const Residency resident = jit::cuda::residency(device, request.kernel, best->block);
+  const std::int64_t at_once =
+      std::min(best->grid, std::int64_t{resident.blocks} * device.sm_count);
   const double expected =
-      static_cast<double>(best->grid * best->block) / device.sm_count / device.max_threads_per_sm;
+      static_cast<double>(at_once * best->block) / device.sm_count / device.max_threads_per_sm;
   return {best->block, best->grid,
           request.kernel.shared_bytes + request.kernel.shared_bytes_per_thread * best->block,
           expected, reasons_for(resident, best->grid, device, heuristics_, request)};

@@ -45,7 +45,7 @@ double copy_bytes_per_second(CudaQueue& queue) {
 // Eight sums that do not wait for each other. They are stored, so that they cannot be left out.
 constexpr const char* multiply_add_source = R"(
 struct Parameters { float* out; long long rounds; };
-extern "C" __global__ void kfuse_kernel(const Parameters a) {
+extern "C" __global__ void kfuse_multiply_add_peak(const Parameters a) {
   const float x = threadIdx.x * 1e-4f;
   float s0 = x, s1 = x + 1, s2 = x + 2, s3 = x + 3, s4 = x + 4, s5 = x + 5, s6 = x + 6, s7 = x + 7;
 #pragma unroll 32
@@ -62,7 +62,8 @@ double flops_per_second(CudaQueue& queue) {
   constexpr double long_enough_seconds = 1e-3;
   const Target& target = queue.device.target;
   const Module module(queue.device,
-                      target.nvrtc.compile(multiply_add_source, target.device.architecture));
+                      target.nvrtc.compile(multiply_add_source, target.device.architecture),
+                      "kfuse_multiply_add_peak");
   const int threads = target.device.sm_count * target.device.max_threads_per_sm;
   const BlockSearch::Choice choice{small_block, threads / small_block};
   const std::shared_ptr<Buffer> out = queue.allocate(sizeof(float) * std::size_t(threads));
@@ -78,7 +79,7 @@ double flops_per_second(CudaQueue& queue) {
 }  // namespace
 
 DevicePeak measure_peak(DeviceState& device) {
-  const Gpu::Current current(device.gpu);
+  const Gpu::Relaxed relaxed(device.gpu);
   CudaQueue queue(device);
   // The arithmetic comes first, since it brings the clocks up.
   const double flops = flops_per_second(queue);
@@ -114,14 +115,14 @@ double CudaLaunch::measure_occupancy() {
   Schedule instrumented = schedule_;
   instrumented.instrumented = true;
   const kfuse::cuda::CompiledKernel compiled = compile_kernel(*kernel_, instrumented, target);
-  const Module module(queue_.device, compiled);
+  const Module module(queue_.device, compiled, kernel_->symbol);
   Residence residence;
   for (std::size_t phase = 0; phase < phases_; ++phase) {
     // The plain build's launch, unless reading the clock took registers, and it no longer fits.
-    BlockSearch::Choice choice = choices_[phase % 2];
+    BlockSearch::Choice choice = choice_for(phase);
     if (residency(target.device, compiled.resources, choice.block).blocks <
-        ceil_div(choice.grid, target.device.sm_count))
-      choice = module.choose(geometry_, phase);
+        residency(target.device, module_->resources(), choice.block).blocks)
+      choice = module.choose(request_for(schedule_, geometry_, phase));
     std::vector<WarpSpan> spans(static_cast<std::size_t>(choice.grid * choice.block / warp_size));
     const std::shared_ptr<Buffer> recorded = queue_.allocate(spans.size() * sizeof(WarpSpan));
     words_[word::spans] = reinterpret_cast<std::intptr_t>(recorded->data);
@@ -133,7 +134,8 @@ double CudaLaunch::measure_occupancy() {
 }
 
 kfuse::cuda::CompiledKernel CudaLaunch::measure(std::int64_t bytes_moved) {
-  const Gpu::Current current(queue_.device.gpu);
+  queue_.require_no_capture("Measuring a kernel", "Measure it before the capture begins.");
+  const Gpu::Relaxed relaxed(queue_.device.gpu);
   kfuse::cuda::CompiledKernel compiled = inspect(*kernel_, *arguments_, queue_.device.target);
   kfuse::cuda::Measurement& measured = compiled.measured.emplace();
   measured.achieved_occupancy = measure_occupancy();

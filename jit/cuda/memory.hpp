@@ -1,6 +1,7 @@
 #pragma once
 
 #include "jit/backend.hpp"
+#include "jit/cuda/reach.hpp"
 #include "jit/cuda/retirement.hpp"
 #include "jit/cuda/spares.hpp"
 
@@ -31,6 +32,10 @@ class Memory {
   ~Memory();
 
   [[nodiscard]] std::shared_ptr<Buffer> allocate(std::size_t bytes, const SharedStream& stream);
+  /// For work that is being captured. An allocation in the capture would be the graph's own, and
+  /// would be made again at each launch, so this one is made outside it, and waited for.
+  [[nodiscard]] std::shared_ptr<Buffer> allocate(std::size_t bytes, const SharedStream& stream,
+                                                 Graph& graph);
   [[nodiscard]] std::shared_ptr<Buffer> borrow(std::byte* data, const ir::Region& region,
                                                const SharedStream& stream);
 
@@ -39,15 +44,20 @@ class Memory {
   void shrink() const { shrink_to(max_idle_bytes_); }
   /// Waits for the default stream, and returns all that is idle.
   void trim();
+  /// From now on, what the host has lent is not handed back.
+  void abandon_host() { abandoned_ = true; }
 
  private:
   class Owned;
   class Borrowed;
 
   std::byte* take(std::size_t bytes, Handle stream);
+  std::byte* take_from_host(std::size_t bytes, Handle stream) const;
+  std::byte* take_from_pool(std::size_t bytes, Handle stream);
   void give_back(DeviceBuffer& buffer) noexcept;
   void free(std::byte* data, std::size_t bytes, Users users) noexcept;
-  void free_spares();
+  void free_on(Handle stream, std::byte* data, std::size_t bytes) const;
+  void free_spares(std::size_t larger_than = 0);
   [[nodiscard]] std::size_t pool_figure(int attribute) const;
   void shrink_to(std::size_t idle) const;
 
@@ -56,8 +66,10 @@ class Memory {
   Retirement& releases_;
   CudaAllocator host_;
   std::size_t max_idle_bytes_;
+  bool abandoned_ = false;
   Handle pool_ = nullptr;
   Spares spares_;  // The driver counts them as in use.
+  Reach reach_{gpu_};
 };
 
 }  // namespace kfuse::jit::cuda

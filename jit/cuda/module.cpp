@@ -9,15 +9,16 @@ kfuse::cuda::CompiledKernel compile_kernel(const ir::Kernel& kernel, const Sched
   return target.nvrtc.compile(write_source(kernel, schedule), target.device.architecture);
 }
 
-Module::Module(DeviceState& device, const kfuse::cuda::CompiledKernel& compiled)
+Module::Module(DeviceState& device, const kfuse::cuda::CompiledKernel& compiled,
+               const std::string& symbol)
     : device_(device),
       resources_(compiled.resources),
       search_(device.target.device, device.target.optimizer.heuristics(), resources_),
       bytes_(compiled.cubin.size()) {
   const Driver& driver = device.gpu.driver;
-  const Gpu::Current current(device.gpu);
+  const Gpu::Relaxed relaxed(device.gpu);
   driver.check(driver.module_load(&module_, compiled.cubin.data()), "loading a kernel");
-  const Result found = driver.module_function(&function_, module_, kernel_name);
+  const Result found = driver.module_function(&function_, module_, symbol.c_str());
   if (found != Result::success) driver.module_unload(module_);
   driver.check(found, "loading a kernel");
 }
@@ -29,12 +30,11 @@ Module::~Module() {
   });
 }
 
-BlockSearch::Choice Module::choose(const Geometry& geometry, std::size_t phase) const {
-  if (const auto choice = search_.choose(geometry.work(phase), geometry.block_threads))
-    return *choice;
+BlockSearch::Choice Module::choose(kfuse::cuda::LaunchRequest request) const {
+  if (const auto choice = search_.choose(request)) return *choice;
   // The full optimizer says why.
-  std::ignore = device_.target.optimizer.optimize(
-      {"", resources_, geometry.work(phase), geometry.block_threads});
+  request.kernel = resources_;
+  std::ignore = device_.target.optimizer.optimize(request);
   ir::internal_error("the launch optimizer disagrees with its own search");
 }
 

@@ -13,7 +13,8 @@ kfuse::cuda::CompiledKernel compile_kernel(const ir::Kernel& kernel, const Sched
 /// A kernel that is loaded on a device.
 class Module final : public Code {
  public:
-  Module(DeviceState& device, const kfuse::cuda::CompiledKernel& compiled);
+  Module(DeviceState& device, const kfuse::cuda::CompiledKernel& compiled,
+         const std::string& symbol);
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
   ~Module() override;
@@ -21,7 +22,7 @@ class Module final : public Code {
   [[nodiscard]] std::size_t bytes() const override { return bytes_; }
   [[nodiscard]] const kfuse::cuda::KernelResources& resources() const { return resources_; }
   /// The launch optimizer's choice, from the registers that this very code uses.
-  [[nodiscard]] BlockSearch::Choice choose(const Geometry& geometry, std::size_t phase) const;
+  [[nodiscard]] BlockSearch::Choice choose(kfuse::cuda::LaunchRequest request) const;
   /// The device's context must be current.
   void launch(BlockSearch::Choice choice, Handle stream, std::vector<std::int64_t>& words) const;
 

@@ -34,6 +34,7 @@ std::string declare_parameters(const ir::Kernel& kernel, const Schedule& schedul
   for (std::size_t d = 0; d < schedule.rank(); ++d) {
     field("index_t", fmt::format("extent{}", d));
     field("index_t", fmt::format("steps{}", d));
+    if (schedule.peeled) field("index_t", fmt::format("lead{}", d));
     field("Reciprocal", fmt::format("reciprocal{}", d));
   }
   for (std::size_t slot = 0; slot < kernel.param_count; ++slot)
@@ -59,8 +60,11 @@ void fill_parameters(const ir::Kernel& kernel, const ir::Arguments& arguments,
        ceil_div(geometry.chunks, geometry.splits)});
   const int interleaved = schedule.team == Team::warp ? geometry.members : geometry.items_per_block;
   add({geometry.members, std::countr_zero(static_cast<unsigned>(interleaved))});
-  for (const Geometry::Dimension& dimension : geometry.dimensions)
-    add({dimension.extent, dimension.steps, schedule.wide ? 0 : reciprocal_of(dimension.steps)});
+  for (const Geometry::Dimension& dimension : geometry.dimensions) {
+    add({dimension.extent, dimension.steps});
+    if (schedule.peeled) add({dimension.lead});
+    add({schedule.wide ? 0 : reciprocal_of(dimension.steps)});
+  }
   words.insert(words.end(), arguments.params.begin(), arguments.params.end());
   for (std::size_t i = 0; i < kernel.accesses.size(); ++i) {
     words.push_back(arguments.maps[i].base);

@@ -13,13 +13,16 @@ namespace kfuse::jit::cuda {
 namespace word {
 enum : std::uint8_t {
   fault,     ///< An ir::IndexFault.
-  partials,  ///< For each reduction and split, and one more for the total: 8 bytes per result.
+  partials,  ///< For each reduction, split and result: `partial_words`.
   spans,     ///< A WarpSpan for each warp.
   phase,
   work,  ///< Geometry::work.
   count
 };
 }  // namespace word
+
+/// Room for any result, or for the state of an online sum.
+inline std::size_t partial_words(const Schedule& schedule) { return schedule.online ? 4 : 1; }
 
 /// The struct's fields, as CUDA source.
 std::string declare_parameters(const ir::Kernel& kernel, const Schedule& schedule);

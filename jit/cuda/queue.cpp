@@ -9,23 +9,56 @@ namespace kfuse::jit::cuda {
 namespace {
 
 constexpr unsigned mapped_to_the_device = 2;
+constexpr std::string_view read_later = "Do that once the graph has run.";
+
+/// What `run_step` has found out, for the calls inside it.
+struct OpenStep {
+  const CudaQueue* queue = nullptr;
+  Graph* graph = nullptr;
+};
+thread_local OpenStep open_step;
 
 }  // namespace
 
-DeviceState::DeviceState(const Driver& driver, int index, const EngineOptions& options,
-                         const std::filesystem::path& nvrtc)
-    : gpu(driver, index),
-      target(gpu.properties, options.cuda.heuristics, Nvrtc::load(nvrtc, driver.major_version)),
-      memory(gpu, streams, releases, options.cuda.allocator, options.pool_max_bytes) {}
+Graph* CudaQueue::graph() {
+  if (open_step.queue == this) return open_step.graph;
+  // The default stream cannot be captured.
+  if (stream() == nullptr || !Driver::is_usable()) return nullptr;
+  const Gpu::Current current(device.gpu);
+  const CaptureState capture = capture_state(device.gpu, stream());
+  stream_->was_capturing = static_cast<bool>(capture);
+  if (capture.kind == CaptureState::Kind::spoiled) {
+    ir::fail(ErrorCode::device_failed,
+             "the stream's capture into a CUDA graph has failed. End it, and capture again.");
+  }
+  return capture.kind == CaptureState::Kind::active ? &device.graphs.of(capture) : nullptr;
+}
 
-CudaQueue::~CudaQueue() {
-  if (fault_ == nullptr) return;
-  device.own_clean_ups.add(nullptr, [&gpu = device.gpu, fault = fault_] {
-    gpu.clean_up([&] { gpu.driver.check(gpu.driver.host_free(fault), "freeing memory"); });
-  });
+void CudaQueue::run_step(const std::function<void()>& step) {
+  const Gpu::Current current(device.gpu);
+  const auto restore = [outer = std::exchange(open_step, {this, graph()})](OpenStep* own) {
+    *own = outer;
+  };
+  const std::unique_ptr<OpenStep, decltype(restore)> open(&open_step, restore);
+  step();
+}
+
+void CudaQueue::require_no_capture(std::string_view action, std::string_view remedy) {
+  if (is_capturing()) refuse_in_capture(action, remedy);
+}
+
+void CudaQueue::will_need(const std::shared_ptr<const void>& object) {
+  if (Graph* capturing = graph()) return capturing->hold(object);
+  stream_->has_work.store(true, std::memory_order_relaxed);
+}
+
+void CudaQueue::collect() noexcept {
+  device.graphs.collect();
+  device.exports.collect(stream_);
 }
 
 std::shared_ptr<Buffer> CudaQueue::allocate(std::size_t bytes) {
+  if (Graph* capturing = graph()) return device.memory.allocate(bytes, stream_, *capturing);
   return device.memory.allocate(bytes, stream_);
 }
 
@@ -35,14 +68,16 @@ std::shared_ptr<Buffer> CudaQueue::borrow(std::byte* data, const ir::Region& reg
 
 void CudaQueue::copy_in(std::byte* destination, const void* source, std::size_t bytes) {
   const Driver& driver = device.gpu.driver;
-  const Gpu::Current current(device.gpu);
+  const Gpu::Relaxed relaxed(device.gpu);
+  require_no_capture("Copying values to a GPU", "Make the tensor before the capture begins.");
   driver.check(driver.copy_in(destination, source, bytes, stream()), "copying to the GPU");
   wait_for_stream();
 }
 
 void CudaQueue::copy_out(void* destination, const std::byte* source, std::size_t bytes) {
   const Driver& driver = device.gpu.driver;
-  const Gpu::Current current(device.gpu);
+  const Gpu::Relaxed relaxed(device.gpu);
+  require_no_capture("Reading a tensor's values", read_later);
   driver.check(driver.copy_out(destination, source, bytes, stream()), "copying from the GPU");
   wait_for_stream();
 }
@@ -50,18 +85,16 @@ void CudaQueue::copy_out(void* destination, const std::byte* source, std::size_t
 std::unique_ptr<Launch> CudaQueue::make_launch() { return std::make_unique<CudaLaunch>(*this); }
 
 void CudaQueue::call_with_stream(const std::function<void(void*)>& function) {
-  const Gpu::Current current(device.gpu);
-  function(stream());
+  will_need(nullptr);
+  device.gpu.lend_context([&] { function(stream()); });
 }
 
-void CudaQueue::will(Use use, Buffer& buffer) {
-  auto& on_device = static_cast<DeviceBuffer&>(buffer);
+void CudaQueue::will(Use use, const std::shared_ptr<Buffer>& buffer) {
+  auto& on_device = static_cast<DeviceBuffer&>(*buffer);
+  if (Graph* capturing = graph()) capturing->hold(buffer);
   device.streams.will(use, stream_, on_device.users);
-  if (buffer.borrowed) device.streams.will(use, stream_, on_device.range);
+  if (buffer->borrowed) device.streams.will(use, stream_, on_device.range);
 }
-
-void CudaQueue::will_read(Buffer& buffer) { will(Use::read, buffer); }
-void CudaQueue::will_write(Buffer& buffer) { will(Use::write, buffer); }
 
 void CudaQueue::host_will_write(const ir::Region& region) {
   if (Driver::is_usable())
@@ -71,7 +104,7 @@ void CudaQueue::host_will_write(const ir::Region& region) {
 void CudaQueue::set_stream(void* stream) {
   if (stream == nullptr) return device.streams.park(stream_);
   const Gpu& gpu = device.gpu;
-  const Gpu::Current current(gpu);
+  const Gpu::Relaxed relaxed(gpu);
   Handle context = nullptr;
   gpu.driver.check(gpu.driver.stream_context(stream, &context), "asking about the host's stream");
   // CU_STREAM_PER_THREAD, which names another stream on each thread.
@@ -86,7 +119,8 @@ void CudaQueue::set_stream(void* stream) {
 
 void CudaQueue::wait_for_stream() {
   const std::uint64_t checks = checks_queued_;
-  const Gpu::Current current(device.gpu);
+  const Gpu::Relaxed relaxed(device.gpu);
+  stream_->has_work = false;
   device.gpu.driver.check(device.gpu.driver.stream_wait(stream()), "waiting for its work");
   const std::lock_guard lock(fault_mutex_);
   checks_finished_ = std::max(checks_finished_, checks);
@@ -95,6 +129,8 @@ void CudaQueue::wait_for_stream() {
 void CudaQueue::wait() {
   // A forked child can have queued nothing.
   if (!Driver::is_usable()) return;
+  require_no_capture("Waiting for a GPU", read_later);
+  collect();
   wait_for_stream();
   device.collect();
   device.memory.shrink();
@@ -105,22 +141,34 @@ std::byte* CudaQueue::fault_address() {
   if (std::byte* address = fault_address_) return address;
   const std::lock_guard lock(fault_mutex_);
   const Driver& driver = device.gpu.driver;
-  const Gpu::Current current(device.gpu);
+  const Gpu::Relaxed relaxed(device.gpu);
   if (fault_ == nullptr) {
     void* memory = nullptr;
     driver.check(driver.host_allocate(&memory, sizeof *fault_, mapped_to_the_device), "allocating");
-    fault_ = new (memory) ir::IndexFault;
+    fault_ = {
+        new (memory) ir::IndexFault, [&shared = device](ir::IndexFault* fault) {
+          shared.own_clean_ups.add(nullptr, [&gpu = shared.gpu, fault] {
+            gpu.clean_up([&] { gpu.driver.check(gpu.driver.host_free(fault), "freeing memory"); });
+          });
+        }};
   }
   std::byte* address = nullptr;
-  driver.check(driver.host_address(&address, fault_, 0), "allocating");
+  driver.check(driver.host_address(&address, fault_.get(), 0), "allocating");
   return fault_address_ = address;
+}
+
+void CudaQueue::note_checks() {
+  ++checks_queued_;
+  if (Graph* capturing = graph()) capturing->hold(fault_);
 }
 
 ir::IndexFault CudaQueue::fault(bool clear) {
   if (checks_queued_ == 0 || !Driver::is_usable()) return {};
   std::unique_lock lock(fault_mutex_);
-  if (checks_finished_ < checks_queued_) {
+  // A graph may have been launched at any time.
+  if (checks_finished_ < checks_queued_ || fault_.use_count() > 1) {
     lock.unlock();
+    if (is_capturing()) return {};
     wait_for_stream();
     lock.lock();
   }
@@ -130,9 +178,12 @@ ir::IndexFault CudaQueue::fault(bool clear) {
 bool CudaQueue::try_clear_fault() {
   if (checks_queued_ == 0 || !Driver::is_usable()) return true;
   const std::lock_guard lock(fault_mutex_);
+  if (fault_.use_count() > 1) return false;
   if (checks_finished_ < checks_queued_) {
-    const Gpu::Current current(device.gpu);
-    if (device.gpu.driver.stream_query(stream()) != Result::success) return false;
+    const Gpu::Relaxed relaxed(device.gpu);
+    if (capture_state(device.gpu, stream()) ||
+        device.gpu.driver.stream_query(stream()) != Result::success)
+      return false;
   }
   checks_finished_ = checks_queued_;
   *fault_ = {};

@@ -1,42 +1,16 @@
 #pragma once
 
-#include "jit/cuda/memory.hpp"
-#include "jit/cuda/target.hpp"
-#include "jit/cuda/timing.hpp"
+#include "jit/cuda/device_state.hpp"
 
 #include <atomic>
 #include <mutex>
 
 namespace kfuse::jit::cuda {
 
-/// What the queues of one device share.
-struct DeviceState {
-  DeviceState(const Driver& driver, int index, const EngineOptions& options,
-              const std::filesystem::path& nvrtc);
-
-  /// Hold no lock, and be in no evaluation: this may call the host.
-  void collect() noexcept {
-    own_clean_ups.collect();
-    releases.collect();
-  }
-
-  Gpu gpu;
-  const Target target;
-  Streams streams{gpu};
-  Retirement own_clean_ups{gpu, streams};
-  Retirement releases{gpu, streams};  ///< The host's callbacks, which an eviction must not run.
-  Memory memory;
-  Timing timing{gpu};
-  std::atomic<double> copy_bytes_per_second = 0;  ///< 0 until it has been measured.
-};
-
 class CudaQueue final : public Queue {
  public:
   explicit CudaQueue(DeviceState& shared)
       : device(shared), stream_(device.streams.default_stream) {}
-  CudaQueue(const CudaQueue&) = delete;
-  CudaQueue& operator=(const CudaQueue&) = delete;
-  ~CudaQueue() override;
 
   std::shared_ptr<Buffer> allocate(std::size_t bytes) override;
   std::shared_ptr<Buffer> borrow(std::byte* data, const ir::Region& region) override;
@@ -49,8 +23,11 @@ class CudaQueue final : public Queue {
   }
 
   [[nodiscard]] bool is_asynchronous() const override { return true; }
-  void will_read(Buffer& buffer) override;
-  void will_write(Buffer& buffer) override;
+  [[nodiscard]] bool is_capturing() override { return graph() != nullptr; }
+  void run_step(const std::function<void()>& step) override;
+  void collect() noexcept override;
+  void will_read(const std::shared_ptr<Buffer>& buffer) override { will(Use::read, buffer); }
+  void will_write(const std::shared_ptr<Buffer>& buffer) override { will(Use::write, buffer); }
   void host_will_write(const ir::Region& region) override;
   void set_stream(void* stream) override;
   void wait() override;
@@ -61,17 +38,23 @@ class CudaQueue final : public Queue {
   /// Where kernels report a bad index: the host's memory, so that reading it takes no copy.
   std::byte* fault_address();
   /// Call after launching a kernel that may report there.
-  void note_checks() { ++checks_queued_; }
+  void note_checks();
+  /// Call before queueing work that needs the object. A graph that the work goes into will hold it.
+  void will_need(const std::shared_ptr<const void>& object);
+  /// Throws during a capture.
+  void require_no_capture(std::string_view action, std::string_view remedy);
 
   DeviceState& device;
 
  private:
-  void will(Use use, Buffer& buffer);
+  /// What the stream is being captured into, or null.
+  [[nodiscard]] Graph* graph();
+  void will(Use use, const std::shared_ptr<Buffer>& buffer);
   void wait_for_stream();
 
   SharedStream stream_;
   std::mutex fault_mutex_;
-  ir::IndexFault* fault_ = nullptr;
+  std::shared_ptr<ir::IndexFault> fault_;  // Graphs share it.
   std::atomic<std::byte*> fault_address_ = nullptr;
   std::atomic<std::uint64_t> checks_queued_ = 0;
   std::uint64_t checks_finished_ = 0;

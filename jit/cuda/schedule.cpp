@@ -3,6 +3,7 @@
 #include "jit/cuda/residency.hpp"
 
 #include <bit>
+#include <cmath>
 #include <cstdlib>
 
 namespace kfuse::jit::cuda {
@@ -17,6 +18,7 @@ constexpr int pointwise_registers = 16;
 constexpr int usual_registers = 24;
 constexpr int most_registers = 32;
 constexpr int usual_row_elements = 16;
+constexpr int usual_row_bytes = 64;  // Over fewer, a thread spends its time on the team's totals.
 constexpr int usual_row_chunks = 8;  // Each has an address and a predicate too.
 constexpr int most_unroll = 4;
 constexpr std::int64_t costly_kernel = 200;  // It hides its own latency, and compiles slowly.
@@ -27,6 +29,8 @@ constexpr int most_staged = 4;  // Their tiles fit in static shared memory at an
 constexpr std::int64_t busy_threads_per_sm = 1024;
 constexpr std::int64_t least_splits = 3;  // Fewer would not pay for the further launches.
 constexpr std::int64_t short_column = 8;
+constexpr std::int64_t least_online_chunks = 64;  // Fewer are cheap to read again.
+constexpr int most_cluster_blocks = 8;            // The most that every card with clusters allows.
 
 int floor_power(std::int64_t n) {
   return static_cast<int>(
@@ -47,6 +51,7 @@ class Scheduler {
         schedule_(schedule),
         geometry_(geometry),
         dimensions_(geometry.dimensions),
+        has_clusters_(target.device.architecture >= 90),
         busy_threads_(target.device.sm_count * busy_threads_per_sm),
         max_block_(std::min(target.optimizer.heuristics().max_block_size,
                             target.device.max_threads_per_block) /
@@ -70,6 +75,12 @@ class Scheduler {
     }
     if (schedule_.team == Team::block)
       geometry_.block_threads = geometry_.members * geometry_.items_per_block;
+    schedule_.online = schedule_.nest != Nest::resident_row &&
+                       geometry_.chunks > least_online_chunks &&
+                       kernel_.online_pass_count < kernel_.pass_count;
+    geometry_.sweeps = !schedule_.split   ? 1
+                       : schedule_.online ? kernel_.online_pass_count
+                                          : kernel_.pass_count;
     schedule_.large_team = geometry_.block_threads > small_block;
     schedule_.wide = !fits_32_bits();
   }
@@ -140,36 +151,68 @@ class Scheduler {
     return arguments_.maps[access].base / unit_of(kernel_.accesses[access]);
   }
 
+  /// The elements by which an access is ahead of a dimension's lead. The lane stands for the start.
+  [[nodiscard]] std::int64_t past_lead(std::size_t access, std::size_t d) const {
+    return (d == schedule_.lane() ? first_element(access) : stride(access, d)) -
+           dimensions_[d].lead;
+  }
+
   /// Chunks are as wide as lets the widest dtype move in one aligned access. Narrower ones move in
   /// shorter accesses, so that neighbouring threads always touch neighbouring memory.
   void choose_width() {
     const std::size_t lane = schedule_.lane();
+    const std::int64_t extent = dimensions_[lane].extent;
     const bool tiled = schedule_.nest == Nest::tiled;
-    std::int64_t multiples =
-        tiled ? dimensions_[lane].extent | dimensions_[lane - 1].extent | 8 : 0;
+    std::int64_t multiples = tiled ? extent | dimensions_[lane - 1].extent | 8 : 0;
     for (std::size_t access = 0; access < access_count(); ++access) {
+      const ir::Access& kind = kernel_.accesses[access];
+      const bool may_be_piece = !kind.plain && schedule_.walks[access] == Walk::contiguous;
+      if (may_be_piece || could_be_vector(access)) widest_ = std::max(widest_, unit_of(kind));
       if (!could_be_vector(access)) continue;
-      widest_ = std::max(widest_, unit_of(kernel_.accesses[access]));
       const std::size_t along = schedule_.walks[access] == Walk::staged ? lane - 1 : lane;
       for (std::size_t d = 0; d < dimensions_.size(); ++d)
         multiples |= d == along ? 0 : stride(access, d);
       if (!kernel_.has_reduction) multiples |= first_element(access);
     }
-    multiples |= widest_ == 0 ? 1 : vector_bytes / widest_;
-    const std::int64_t width = multiples & -multiples;
-    schedule_.width = static_cast<std::uint8_t>(dimensions_[lane].extent < width ? 1 : width);
-    schedule_.ragged = dimensions_[lane].extent % schedule_.width != 0;
+    const std::int64_t full = widest_ == 0 ? 1 : vector_bytes / widest_;
+    multiples |= full;
+    std::int64_t width = multiples & -multiples;
+    // A column's chunks must line up from row to row, and a row must have a whole one to gain.
+    if (width < full && !tiled && schedule_.nest != Nest::column && extent >= 2 * full - 1)
+      peel(width = full);
+    schedule_.width = static_cast<std::uint8_t>(extent < width ? 1 : width);
+    schedule_.ragged = schedule_.peeled || extent % schedule_.width != 0;
     for (std::size_t access = 0; access < access_count(); ++access) {
-      Walk& walk = schedule_.walks[access];
-      if (could_be_vector(access) && walk != Walk::staged &&
-          first_element(access) % schedule_.width == 0)
-        walk = Walk::vector;
+      if (!could_be_vector(access) || schedule_.walks[access] == Walk::staged) continue;
+      std::int64_t gaps = 0;
+      for (std::size_t d = 0; d < dimensions_.size(); ++d) gaps |= past_lead(access, d);
+      if (gaps % schedule_.width == 0) schedule_.walks[access] = Walk::vector;
+    }
+  }
+
+  /// Aligns the chunks for one access, and so for all that lie as it does. The rest move an element
+  /// at a time, which costs a store the most, and least what every row reads again from the cache.
+  void peel(std::int64_t width) {
+    std::size_t leader = 0;
+    std::size_t best = 0;
+    for (std::size_t access = 0; access < access_count(); ++access) {
+      if (!could_be_vector(access)) continue;
+      std::size_t claim = kernel_.accesses[access].op == Op::store ? ir::max_dimensions : 0;
+      for (std::size_t d = 0; d < dimensions_.size(); ++d)
+        claim += stride(access, d) != 0 ? 1U : 0U;
+      if (claim > std::exchange(best, std::max(best, claim))) leader = access;
+    }
+    for (std::size_t d = 0; d < dimensions_.size(); ++d) {
+      if (d == schedule_.lane() && kernel_.has_reduction) continue;
+      dimensions_[d].lead = past_lead(leader, d) & (width - 1);
+      schedule_.peeled |= dimensions_[d].lead != 0;
     }
   }
 
   void count_chunks() {
     const auto cut = [&](std::size_t d, int size) {
-      dimensions_[d].steps = ceil_div(dimensions_[d].extent, size);
+      dimensions_[d].steps =
+          ceil_div(dimensions_[d].extent + (schedule_.peeled ? size - 1 : 0), size);
     };
     const bool tiled = schedule_.nest == Nest::tiled;
     cut(schedule_.lane(), tiled ? tile_edge : schedule_.width);
@@ -181,7 +224,10 @@ class Scheduler {
 
   /// How many chunks a thread can hold in so many registers. 0 if not even one.
   [[nodiscard]] int chunks_in(int registers) const {
-    const std::int64_t chunks = registers / (kernel_.held_words * schedule_.width);
+    // A resident row loads in batches, so only what it keeps has to fit.
+    const bool keeps = schedule_.nest == Nest::resident_row && kernel_.kept_words > 0;
+    const std::int64_t words = keeps ? kernel_.kept_words : kernel_.held_words;
+    const std::int64_t chunks = registers / (words * schedule_.width);
     return chunks == 0 ? 0 : floor_power(chunks);
   }
 
@@ -206,13 +252,23 @@ class Scheduler {
     // A single pass gains nothing from holding a long row.
     const bool small_team = most == 0 || costly || kernel_.pass_count == 1;
     const int largest_team = small_team ? std::min(small_block, max_block_) : max_block_;
+    const int elements =
+        std::max(usual_row_elements,
+                 widest_ == 0 ? 0 : usual_row_bytes / std::max(static_cast<int>(widest_), 2));
+    const int fitting = elements > usual_row_elements ? most : chunks_in(usual_registers);
     int unroll =
-        std::clamp(std::min(chunks_in(usual_registers), usual_row_elements / schedule_.width), 1,
-                   costly ? 1 : usual_row_chunks);
+        std::clamp(std::min(fitting, elements / schedule_.width), 1, costly ? 1 : usual_row_chunks);
     while (!small_team && unroll < most &&
            ceil_div(chunks, unroll) > std::min(2 * small_block, largest_team))
       unroll *= 2;
-    if (ceil_div(chunks, unroll) > largest_team) {
+    if (has_clusters_ && !small_team && ceil_div(chunks, unroll) > largest_team) {
+      // Smaller blocks are easier to place, and share an SM with another row's.
+      const int blocks =
+          ceil_power(ceil_div(chunks, unroll * std::min(2 * small_block, largest_team)));
+      schedule_.cluster = static_cast<std::uint8_t>(std::min(blocks, most_cluster_blocks));
+    }
+    if (ceil_div(chunks, unroll) > largest_team * schedule_.cluster) {
+      schedule_.cluster = 1;
       schedule_.nest = Nest::streamed_row;
       // Fewer rows at a time are likelier to be in the L2 cache still for their next pass.
       const bool large = geometry_.items > busy_threads_ / least_splits / largest_team;
@@ -222,10 +278,10 @@ class Scheduler {
     const std::int64_t smallest_team =
         ceil_div(sector_bytes, std::max<std::int64_t>(widest_, 4) * schedule_.width);
     unroll = std::min(unroll, ceil_power(ceil_div(chunks, smallest_team)));
-    const std::int64_t members = ceil_div(chunks, unroll);
+    const std::int64_t members = ceil_div(chunks, unroll * schedule_.cluster);
     schedule_.unroll = static_cast<std::uint8_t>(unroll);
-    schedule_.team = members <= warp_size ? Team::warp : Team::block;
-    geometry_.members = members <= warp_size
+    schedule_.team = members <= warp_size && schedule_.cluster == 1 ? Team::warp : Team::block;
+    geometry_.members = schedule_.team == Team::warp
                             ? ceil_power(members)
                             : static_cast<int>(ceil_div(members, warp_size)) * warp_size;
   }
@@ -246,7 +302,10 @@ class Scheduler {
     geometry_.members = members;
     geometry_.items_per_block = items_per_block;
     const std::int64_t wanted = busy_threads_ / (geometry_.groups() * members * items_per_block);
-    const std::int64_t possible = geometry_.chunks / (std::int64_t{2} * members * schedule_.unroll);
+    std::int64_t possible = geometry_.chunks / (std::int64_t{2} * members * schedule_.unroll);
+    // In a later pass each block reads all the parts' results, which must be few beside its chunks.
+    if (kernel_.pass_count > 1)
+      possible = std::min<std::int64_t>(possible, std::llround(std::sqrt(geometry_.chunks) / 2));
     schedule_.split = std::min(wanted, possible) >= least_splits;
     if (schedule_.split) geometry_.splits = std::min(wanted, possible);
   }
@@ -255,7 +314,9 @@ class Scheduler {
   [[nodiscard]] bool fits_32_bits() const {
     constexpr std::int64_t limit = INT32_MAX;
     if (geometry_.items > limit || geometry_.chunks > limit) return false;
-    if (std::ranges::max(dimensions_, {}, &Dimension::extent).extent > limit) return false;
+    // A chunk may start past its row's end.
+    if (std::ranges::max(dimensions_, {}, &Dimension::extent).extent > limit - 2 * vector_bytes)
+      return false;
     for (std::size_t access = 0; access < access_count(); ++access) {
       std::int64_t reach = 0;
       for (std::size_t d = 0; d < dimensions_.size(); ++d) {
@@ -271,6 +332,7 @@ class Scheduler {
   Schedule& schedule_;
   Geometry& geometry_;
   std::vector<Dimension>& dimensions_;
+  const bool has_clusters_;
   const std::int64_t busy_threads_;
   const int max_block_;
   std::int64_t widest_ = 0;  // The bytes of the widest dtype that could move in vectors.
@@ -290,17 +352,28 @@ void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, c
   Scheduler(kernel, arguments, target, schedule, geometry).run();
 }
 
+kfuse::cuda::LaunchRequest request_for(const Schedule& schedule, const Geometry& geometry,
+                                       std::size_t phase) {
+  return {.items = geometry.work(phase) * schedule.cluster,
+          .threads_per_item = geometry.block_threads,
+          .items_at_once = schedule.nest == Nest::pointwise ? schedule.unroll : 1};
+}
+
 std::string describe(const Schedule& schedule, const Geometry& geometry) {
   constexpr std::array names = {"pointwise", "tiled pointwise", "resident row", "streamed row",
                                 "column"};
   std::string text = names[static_cast<std::size_t>(schedule.nest)];
-  if (schedule.split)
-    text = fmt::format("split {} ({} chunks, then a combining step)", text, geometry.splits);
-  if (schedule.reduces_lane() && schedule.team == Team::warp && geometry.members < warp_size) {
+  if (schedule.split) text = fmt::format("split {} ({} parts)", text, geometry.splits);
+  if (schedule.cluster > 1) {
+    text += fmt::format(", a cluster of {} blocks per row", schedule.cluster);
+  } else if (schedule.reduces_lane() && schedule.team == Team::warp &&
+             geometry.members < warp_size) {
     text += fmt::format(", {} rows per warp", warp_size / geometry.members);
   } else if (schedule.reduces_lane() && !schedule.split) {
     text += schedule.team == Team::warp ? ", a warp per row" : ", a block per row";
   }
+  if (schedule.online) text += ", online";
+  if (schedule.peeled) text += ", peeled";
   return text + fmt::format(", {} elements per thread in vectors of {}, {}-bit indices",
                             schedule.unroll * schedule.width, schedule.width,
                             schedule.wide ? 64 : 32);

@@ -6,6 +6,9 @@
 // once. The chunks of the dimensions that are not reduced are the items, and each item gets a team:
 // one thread if nothing is reduced, and else some threads that share the reduced chunks out.
 //
+// Rows that start at odd addresses are peeled: each is cut where its addresses are aligned, so its
+// first and last chunks are short. The strides decide where, as if the first element were aligned.
+//
 // The Schedule is what code generation sees. The Geometry is the sizes, which it does not. The
 // order of a sum follows from these alone, so neither the launch optimizer's choice nor the
 // alignment of a pointer changes a result.
@@ -50,13 +53,16 @@ enum class Walk : std::uint8_t {
 struct Form {
   Nest nest = Nest::pointwise;
   Team team = Team::warp;
-  std::uint8_t width = 1;   ///< Elements in a chunk.
-  std::uint8_t unroll = 1;  ///< Chunks that a thread has in hand at a time.
+  std::uint8_t width = 1;    ///< Elements in a chunk.
+  std::uint8_t unroll = 1;   ///< Chunks that a thread has in hand at a time.
+  std::uint8_t cluster = 1;  ///< Blocks that share a resident row, each with a team of its own.
   std::uint8_t parallel_rank = 1;
   std::uint8_t reduced_rank = 0;
-  bool ragged = false;  ///< The lane's last chunk is short.
+  bool ragged = false;  ///< Some of the lane's chunks are short.
+  bool peeled = false;
   bool wide = false;    ///< Indices need 64 bits.
-  bool split = false;   ///< Several blocks share an item, and each pass is two launches.
+  bool split = false;   ///< Several blocks share an item, and each pass is a launch.
+  bool online = false;  ///< The passes are those of `ir::fold_online`.
   bool large_team = false;
   bool instrumented = false;
 };
@@ -83,6 +89,9 @@ struct Geometry {
     std::size_t source = no_dimension;  ///< In the Arguments. None for padding.
     std::int64_t extent = 1;
     std::int64_t steps = 1;  ///< The extent in chunks or tiles, if it is cut into them.
+    /// If it is peeled: how many more elements a row's first chunk lacks for each step along this,
+    /// modulo the width. The lane's is what the first row's lacks.
+    std::int64_t lead = 0;
   };
 
   std::vector<Dimension> dimensions;
@@ -92,16 +101,21 @@ struct Geometry {
   int items_per_block = 1;  ///< For block teams.
   int block_threads = 0;    ///< That a block must have. 0 for warp teams.
   std::int64_t splits = 1;
+  std::size_t sweeps = 1;  ///< The launches that go over the chunks. A split may have one more.
 
   [[nodiscard]] std::int64_t groups() const { return (items - 1) / items_per_block + 1; }
-  /// The blocks or the threads that a launch has work for. A split's odd phases combine.
+  /// The clusters, blocks or threads that a launch has work for.
   [[nodiscard]] std::int64_t work(std::size_t phase) const {
-    return block_threads == 0 ? items * members : groups() * (phase % 2 == 0 ? splits : 1);
+    return block_threads == 0 ? items * members : groups() * (phase < sweeps ? splits : 1);
   }
 };
 
 void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
                      Schedule& schedule, Geometry& geometry);
+
+/// What the launch optimizer is asked, but for the kernel's name and resources.
+kfuse::cuda::LaunchRequest request_for(const Schedule& schedule, const Geometry& geometry,
+                                       std::size_t phase);
 
 /// An access's stride along a dimension, in elements.
 std::int64_t stride_of(const ir::Kernel& kernel, const ir::Arguments& arguments, std::size_t access,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jit/cuda/streams.hpp"
+#include "jit/cuda/users.hpp"
 
 #include <cstddef>
 #include <mutex>
@@ -8,8 +8,8 @@
 
 namespace kfuse::jit::cuda {
 
-/// The small blocks that were freed last, each for the one stream that used it. Taking a block from
-/// the driver's pool and giving it back costs the host about as much as a launch. Thread-safe.
+/// The blocks that were freed last, each for the one stream that used it. Taking a block from the
+/// driver's pool and giving it back costs the host about as much as a launch. Thread-safe.
 class Spares {
  public:
   struct Block {
@@ -18,18 +18,19 @@ class Spares {
     SharedStream stream;
   };
 
-  explicit Spares(std::size_t pool_max_bytes);
+  /// Together they never have more bytes than that.
+  explicit Spares(std::size_t max_bytes);
 
   /// Null if there is none of just this size.
   [[nodiscard]] std::byte* take(std::size_t bytes, const SharedStream& stream);
-  [[nodiscard]] bool would_keep(std::size_t bytes) const { return bytes <= largest_; }
-  /// Returns the oldest block if that has to make room, and else one with no data.
+  /// Returns the block that has to go: this one, the oldest, or one with no data.
   [[nodiscard]] Block keep(Block block);
-  [[nodiscard]] std::vector<Block> take_all();
+  [[nodiscard]] std::vector<Block> take_larger_than(std::size_t bytes);
   [[nodiscard]] std::size_t bytes() const;
 
  private:
-  const std::size_t largest_;
+  const std::size_t max_bytes_;
+  std::size_t bytes_ = 0;
   mutable std::mutex mutex_;
   std::vector<Block> blocks_;  // The oldest first.
 };

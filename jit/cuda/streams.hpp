@@ -2,45 +2,18 @@
 
 // Launches do not wait, so work on one stream has to be put after what it needs from another's.
 
-#include "jit/cuda/gpu.hpp"
+#include "jit/cuda/graphs.hpp"
+#include "jit/cuda/users.hpp"
 
-#include <atomic>
-#include <functional>
-#include <map>
-#include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
 
 namespace kfuse::jit::cuda {
-
-/// An order of work. Its handle is null for the default stream, and changes when it is parked.
-struct Stream {
-  std::atomic<Handle> handle = nullptr;
-  std::atomic<int> users_of_handle = 0;  ///< Other than the context that it belongs to.
-};
-using SharedStream = std::shared_ptr<Stream>;
-
-/// The streams that have used some memory since it was last written. Each reader is already ordered
-/// after that write, so streams that share weights wait for each other once, and never again.
-struct Users {
-  SharedStream writer;  ///< Null if no write is known.
-  std::vector<SharedStream> readers = {};
-};
-
-struct Range {
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
-
-  auto operator<=>(const Range&) const = default;
-};
-
-enum class Use : std::uint8_t { read, write };
 
 /// One device's streams. Thread-safe.
 class Streams {
  public:
-  explicit Streams(Gpu& gpu) : gpu_(gpu) {}
+  Streams(Gpu& gpu, Graphs& graphs) : gpu_(gpu), graphs_(graphs) {}
   Streams(const Streams&) = delete;
   Streams& operator=(const Streams&) = delete;
   ~Streams();
@@ -58,22 +31,27 @@ class Streams {
   /// Calls `action` with a stream that is ordered after all the users, of which one is a writer.
   void after(Users& users, const std::function<void(Handle)>& action);
   /// Calls `action` for each of the users, or for every stream if that is null.
-  void for_each(const Users* users, const std::function<void(Handle)>& action);
+  void for_each(const Users* users, const std::function<void(const SharedStream&)>& action);
+  /// Whether any of the same cannot take plain work, because of a capture.
+  [[nodiscard]] bool any_capturing(const Users* users);
+  /// The stream of kfuse's own, which is never captured. The context must be current.
+  [[nodiscard]] Handle own();
 
   const SharedStream default_stream = std::make_shared<Stream>();
 
  private:
+  void make_parking();
   void order(Handle earlier, Handle later);
   void note(Use use, const SharedStream& stream, Users& users);
 
   Gpu& gpu_;
+  Graphs& graphs_;
   std::atomic<bool> several_ = false;
   std::mutex mutex_;
   std::vector<SharedStream> attached_;
   SharedStream parking_;
   std::optional<Event> link_;
-  std::map<Range, Users> borrowed_;
-  std::uintptr_t longest_borrowed_ = 0;
+  UsersByAddress borrowed_;
   Users forgotten_{default_stream};  // Its writer is after every use that `borrowed_` lacks.
 };
 

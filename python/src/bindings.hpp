@@ -115,8 +115,7 @@ struct HeldContext {
   HeldContext(HeldContext&&) = default;
   HeldContext& operator=(HeldContext&&) = delete;
   ~HeldContext() {
-    if (value && value->stream() != nullptr && PyGILState_Check() != 0)
-      unlocked([this] { value.reset(); });
+    if (value && value->stream() != nullptr && holds_gil()) unlocked([this] { value.reset(); });
   }
 
   std::unique_ptr<Context> value;

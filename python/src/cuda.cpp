@@ -78,7 +78,8 @@ void bind_launches(nb::module_& m) {
       .KFUSE_RW(R, name)
       .KFUSE_RW(R, kernel)
       .KFUSE_RW(R, items)
-      .KFUSE_RW(R, threads_per_item);
+      .KFUSE_RW(R, threads_per_item)
+      .KFUSE_RW(R, items_at_once);
   using C = LaunchConfig;
   nb::class_<C>(m, "LaunchConfig", "A block and a grid, with the reasons for them.")
       .KFUSE_RO(C, block)

@@ -65,8 +65,7 @@ Engine python_engine(const FusionConfig& config, EngineOptions options) {
   std::erase_if(engines_made, [](const auto& made) { return made.expired(); });
   engines_made.emplace_back(kfuse::detail::state_of(engine));
   kfuse::detail::set_interpreter_lock(
-      engine, {[]() -> void* { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; },
-               restore_gil});
+      engine, {[]() -> void* { return holds_gil() ? PyEval_SaveThread() : nullptr; }, restore_gil});
   return engine;
 }
 

@@ -18,6 +18,15 @@ namespace kfuse::python {
   while (true) pause();
 }
 
+inline bool holds_gil() {
+#ifdef Py_LIMITED_API
+  // The stable ABI lacks the other. From 3.12 on, only a thread that holds it has a current state.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 auto or_wait_for_exit(const auto& take_gil) {
   try {
     return take_gil();
@@ -48,7 +57,7 @@ class WithGil {
   WithGil& operator=(const WithGil&) = delete;
   ~WithGil() {
     // It is gone if the unwinding began in Python's code.
-    if (PyGILState_GetThisThreadState() == nullptr || PyGILState_Check() == 0) wait_for_exit();
+    if (PyGILState_GetThisThreadState() == nullptr || !holds_gil()) wait_for_exit();
     PyGILState_Release(state_);
   }
 

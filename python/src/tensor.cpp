@@ -2,6 +2,8 @@
 
 #include "python/src/bindings.hpp"
 
+#include <kfuse/detail/python.hpp>
+
 namespace kfuse::python {
 namespace {
 
@@ -56,9 +58,14 @@ nb::object export_dlpack(Tensor x, std::optional<std::intptr_t> stream,
     // Most consumers cannot take negative strides, and some abort on them.
     const bool backwards =
         std::ranges::any_of(x.memory().strides, [](std::int64_t stride) { return stride < 0; });
-    x = device != x.device() ? x.to_device(device) : copy.value_or(backwards) ? x.copy() : x;
+    const bool copied = device != x.device() || copy.value_or(backwards);
+    if (copied) x = device != x.device() ? x.to_device(device) : x.copy();
     hand_over(x, stream);
-    if (versioned) return to_dlpack(x);
+    if (versioned) {
+      DLManagedTensorVersioned* exported = to_dlpack(x);
+      if (copied) kfuse::detail::mark_as_copied(exported);
+      return exported;
+    }
     try {
       return to_legacy_dlpack(x);
     } catch (const Error& error) {

@@ -154,10 +154,12 @@ Instruments::Probe::Probe(Instruments& instruments, jit::Queue* queue,
       in_range_ = true;
     }
     if (!timed_.audience || (queue != nullptr && instruments.queued_count_ >= most_queued)) return;
+    if (queue != nullptr && queue->is_capturing()) return;
     timed_.stopwatch = queue != nullptr ? queue->start_stopwatch(instruments.clock)
                                         : std::make_shared<jit::HostStopwatch>(instruments.clock);
-  } catch (const std::bad_alloc&) {
-    timed_.stopwatch = nullptr;  // The listeners count it as untimed.
+  } catch (const std::exception&) {
+    // The listeners count it as untimed. If the device has failed, the work itself says so.
+    timed_.stopwatch = nullptr;
   }
 }
 

@@ -6,6 +6,17 @@ namespace kfuse {
 
 using runtime::Handles;
 
+namespace {
+
+void refuse_timing_a_capture(const Context& context) {
+  if (!Handles::state(context).queue->is_capturing()) return;
+  ir::fail(ErrorCode::invalid_argument,
+           "Timer: nothing runs while the stream is being captured into a CUDA graph. Time a "
+           "launch of the graph.");
+}
+
+}  // namespace
+
 struct Timer::State {
   Context context;
   std::shared_ptr<jit::Stopwatch> stopwatch;
@@ -16,6 +27,7 @@ Timer::Timer(const Context& context) : state_(std::make_unique<State>(State{cont
 Timer::~Timer() = default;
 
 void Timer::start() {
+  refuse_timing_a_capture(state_->context);
   const runtime::ContextState& context = Handles::state(state_->context);
   state_->stopwatch = context.queue->start_stopwatch(context.engine.instruments.clock);
   state_->stopped = false;
@@ -24,6 +36,7 @@ void Timer::start() {
 void Timer::stop() {
   if (!state_->stopwatch || state_->stopped)
     ir::fail(ErrorCode::invalid_argument, "Timer: it was stopped, and is not running");
+  refuse_timing_a_capture(state_->context);
   state_->stopwatch->stop();
   state_->stopped = true;
 }

@@ -178,6 +178,26 @@ TEST_P(OnEveryBackend, ANewEngineFindsTheKernelsOnDisk) {
       ElementsAre(3, 3, 0));
 }
 
+TEST_F(OnTheStandIn, CardsThatAreAlikeShareTheirKernelsOnDisk) {
+  const TemporaryFolder folder;
+  const ScopedVariable variable("KFUSE_CACHE_DIR", folder.path);
+  const auto compilations_on = [](int index) {
+    const Engine rank({}, {.device = Device::cuda(index)});
+    EXPECT_TRUE(computes(rank));
+    return rank.stats().compilations;
+  };
+  EXPECT_EQ(compilations_on(0), 3);
+  driver->set_twins(true);
+  EXPECT_EQ(compilations_on(1), 0);
+  const Engine both = make_engine(Machine::cuda);
+  for (const int index : {0, 1}) {
+    const Context::Scope scope(both.context(Device::cuda(index)));
+    EXPECT_TRUE(computes(both));
+  }
+  driver->set_twins(false);
+  EXPECT_EQ(compilations_on(1), 3);
+}
+
 TEST_F(Disk, TheEnginesKeysHaveTheBuildInThem) {
   const ScopedVariable variable("KFUSE_CACHE_DIR", folder.path);
   ASSERT_TRUE(computes(Engine()));

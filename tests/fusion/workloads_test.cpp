@@ -56,14 +56,16 @@ TEST_P(EachCoreWorkload, SweepingTheSizesCompilesAtMostEightKernels) {
     }
     engine.eval(workload.record(inputs));
   };
+  int runs = 0;
   for (const std::int64_t other : {1, 7, 2000}) {
-    for (std::int64_t swept = 1; swept <= most; ++swept) {
+    for (std::int64_t swept = 1; swept <= most; swept += is_exhaustive() || swept < 300 ? 1 : 17) {
       run(swept, other);
       run(other, swept);
+      runs += 2;
     }
   }
   EXPECT_LE(engine.stats().compilations, 8);
-  EXPECT_EQ(engine.stats().kernel_launches, 6 * most);
+  EXPECT_EQ(engine.stats().kernel_launches, runs);
 }
 
 TEST_P(EachCoreWorkload, AllocatesOnlyItsOutputAndReductionPartials) {

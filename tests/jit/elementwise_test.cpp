@@ -23,8 +23,11 @@ bool takes(const std::function<Tensor()>& record) {
 }
 
 TEST_P(OnEveryBackend, UnaryOpsMatchTheInterpreter) {
-  for (const Unary& each : unary_ops()) {
+  for (std::size_t place = 0; const Unary& each : unary_ops()) {
+    // Each op gets one float dtype and one other, and they take turns.
+    ++place;
     for (const DType dtype : all_dtypes) {
+      if (!is_sampled(place++, 4)) continue;
       SCOPED_TRACE(testing::Message() << each.name << " of " << dtype);
       if (!takes([&] { return each.op(in.values({1}, dtype)); })) {
         EXPECT_TRUE(dtype == DType::bool_ || each.op == bitwise_invert);
@@ -37,8 +40,10 @@ TEST_P(OnEveryBackend, UnaryOpsMatchTheInterpreter) {
 }
 
 TEST_P(OnEveryBackend, BinaryOpsMatchTheInterpreter) {
-  for (const Binary& each : binary_ops()) {
+  for (std::size_t place = 0; const Binary& each : binary_ops()) {
+    ++place;
     for (const DType dtype : all_dtypes) {
+      if (!is_sampled(place++, 4)) continue;
       SCOPED_TRACE(testing::Message() << each.name << " of " << dtype);
       if (!takes([&] { return each.op(in.values({1}, dtype), in.values({1}, dtype)); })) {
         EXPECT_TRUE(dtype == DType::bool_ || std::string_view(each.name).starts_with("bitwise"));
@@ -97,6 +102,7 @@ TEST_P(OnEveryBackend, CastsMatchTheInterpreter) {
   values.insert(values.end(), {1 + 0x1p-11 + 0x1p-40, 1 + 0x1p-8 + 0x1p-40, 0x1p30 + 0x1p22 + 1,
                                0x1p-25, 0x1.8p-24});
   for (const DType from : all_dtypes) {
+    if (!is_sampled(static_cast<std::size_t>(from) + 1, 2)) continue;
     SCOPED_TRACE(from);
     check([&](Inputs& i) {
       const Tensor x = i.values(values, from);

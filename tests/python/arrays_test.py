@@ -1,6 +1,7 @@
 """Arrays in and out, as people have them."""
 
 import copy
+import ctypes
 import gc
 import pickle
 import weakref
@@ -258,6 +259,18 @@ def test_one_element_serves_as_a_python_number():
 def test_astype_moves_to_a_device(gpu):
     y = kf.astype(kf.asarray([1.5], engine=gpu), kf.int32, device="cpu")
     assert (y.device, y.tolist()) == ("cpu", [1])
+
+
+def test_an_export_says_whether_it_is_a_copy(gpu):
+    def flags(x, **options):
+        capsule = x.__dlpack__(max_version=(1, 0), **options)
+        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        pointer_in = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+        return ctypes.c_uint64.from_address(pointer_in(capsule, b"dltensor_versioned") + 24).value
+
+    x, there = kf.asarray([1, 2]), kf.asarray([1, 2], engine=gpu)
+    assert [flags(x), flags(x * 2), flags(there), flags(x[::-1], copy=False)] == [0] * 4
+    assert [flags(x, copy=True), flags(x[::-1]), flags(there, dl_device=(1, 0))] == [2] * 3
 
 
 def test_dlpack_on_a_gpu_hands_over_the_stream(gpu):

@@ -10,6 +10,8 @@ import kfuse as kf
 # The tests count compilations.
 os.environ["KFUSE_CACHE_DIR"] = ""
 
+EXHAUSTIVE = "KFUSE_TEST_EXHAUSTIVE" in os.environ
+
 # Where the tests of the torch.compile back end put their tensors.
 TORCH_DEVICE = "cuda" if os.environ.get("KFUSE_TEST_GPU") == "1" else "cpu"
 
@@ -41,7 +43,7 @@ def fresh_engine():
 
 @pytest.fixture
 def gpu():
-    if "KFUSE_STAND_IN" not in os.environ:
+    if "KFUSE_STAND_IN" not in os.environ and TORCH_DEVICE == "cpu":
         assert "CI" not in os.environ, "CI must test the CUDA back end"
         pytest.skip("the stand-in driver was not built")
     return kf.Engine(device="cuda")

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from conftest import need
+from conftest import EXHAUSTIVE, need
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -18,7 +18,7 @@ import kfuse as kf
 
 ASKED = os.environ.get("KFUSE_TEST_EXAMPLES")
 examples = settings(
-    max_examples=int(ASKED or 200),
+    max_examples=int(ASKED or (200 if EXHAUSTIVE else 80)),
     derandomize=not ASKED,
     database=None,
     deadline=None,

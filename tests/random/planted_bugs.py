@@ -45,10 +45,15 @@ def failure_with(path, old, new, build, folder):
     source = (ROOT / path).read_text()
     assert source.count(old) == 1, f"{path} has changed, so plant this bug anew"
     (folder / "bug.cpp").write_text(source.replace(old, new))
+    # The build compiles it within a list of its neighbours, unless it compiles each file alone.
     entries = json.loads((build / "compile_commands.json").read_text())
-    compiler = next(each["command"] for each in entries if each["file"] == str(ROOT / path))
-    flags, original = re.match(r"(.*) -o (\S+)", compiler).groups()
-    run(f"{flags} -w -O1 -o {folder}/bug.o -c {folder}/bug.cpp", build, check=True)
+    lists = {each["file"]: Path(each["file"]).read_text() for each in entries}
+    line = f'#include "{ROOT / path}"'
+    entry = next(e for e in entries if e["file"] == str(ROOT / path) or line in lists[e["file"]])
+    unit = lists[entry["file"]] if line in lists[entry["file"]] else line
+    (folder / "unit.cpp").write_text(unit.replace(line, '#include "bug.cpp"'))
+    flags, original = re.match(r"(.*) -o (\S+)", entry["command"]).groups()
+    run(f"{flags} -w -O0 -o {folder}/bug.o -c {folder}/unit.cpp", build, check=True)
     link = run("ninja -t commands -s tests/kfuse_tests", build, check=True).stdout.split("&&")[1]
     link = link.replace(original, f"{folder}/bug.o")
     run(link.replace("-o tests/kfuse_tests", f"-o {folder}/tests"), build, check=True)

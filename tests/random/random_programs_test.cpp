@@ -19,7 +19,7 @@ unsigned setting(const char* name, unsigned otherwise) {
 void run_programs(const std::function<Runner()>& make_runner, unsigned seed, unsigned count,
                   bool may_be_large) {
   const unsigned first = setting("KFUSE_TEST_SEED", seed);
-  const unsigned end = first + setting("KFUSE_TEST_PROGRAMS", count);
+  const unsigned end = first + setting("KFUSE_TEST_PROGRAMS", is_exhaustive() ? count : count / 3);
   Runner runner = make_runner();
   for (seed = first; seed < end; ++seed) {
     const std::string failure = runner.run(generate(seed, may_be_large));
@@ -63,7 +63,7 @@ TEST(RandomProgramsOnAnExecutor, AreRight) {
     engine.set_selection({Strategy::prefer, "replay", {"replay", "cpu"}});
   };
   run_programs([&] { return Runner(Machine::host, prefer_it); }, 4'000'000, 150, false);
-  EXPECT_GT(calls, setting("KFUSE_TEST_PROGRAMS", 150));
+  EXPECT_GT(calls, setting("KFUSE_TEST_PROGRAMS", is_exhaustive() ? 150 : 50));
 }
 
 TEST(RandomProgramsSlack, IsNoneForElementwiseOpsAndSmallAfterASum) {

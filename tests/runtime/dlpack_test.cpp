@@ -1,7 +1,7 @@
 // Against DLPack's own header. The versioned struct is newer than that, so the Python tests check
 // it against NumPy and PyTorch.
 
-#include "tests/support/support.hpp"
+#include "tests/support/streams.hpp"
 
 #include <dlpack/dlpack.h>
 
@@ -64,6 +64,44 @@ TEST_P(OnEveryBackend, AnExportSharesMemoryThatOutlivesItsTensor) {
               ElementsAre(3, 2, 1, 3));
   for (const Tensor& back : {from_dlpack(unfused, legacy), from_dlpack(unfused, versioned)})
     EXPECT_THAT(numbers(back + 0), ElementsAre(1, 4, 2, 5, 3, 6));
+}
+
+TEST_F(OnTheGpu, AnExportIsNotFreedOrReusedUnderTheConsumersQueuedWork) {
+  const CudaHost host;
+  std::byte* copy = host.allocate(8);
+  for (const Engine& exporter : {engine, make_engine(Machine::cuda)}) {
+    const Tensor x = exporter.tensor({1.0F, 2.0F});
+    DLManagedTensor* exported = to_legacy_dlpack(x * 2);
+    exporter.synchronize();
+    // kfuse never hears of this stream, and it is gone before the memory comes back.
+    void* consumer = host.make_stream();
+    host.call("cuMemcpyDtoDAsync_v2", copy, exported->dl_tensor.data, std::size_t{8}, consumer);
+    host.destroy_stream(consumer);
+    exported->deleter(exported);
+    EXPECT_THAT(numbers(x * 100), ElementsAre(100, 200));
+    std::vector<float> seen(2);
+    host.call("cuCtxSynchronize");
+    host.read(seen.data(), copy, 8);
+    EXPECT_THAT(seen, ElementsAre(2, 4));
+  }
+  host.free(copy);
+}
+
+TEST_F(OnTheStandIn, ExportsThatComeBackDoNotPileUpOrSpoilACapture) {
+  const OnAStream on(engine);
+  const Tensor x = in.values({1, 2});
+  DLManagedTensor* exported = to_legacy_dlpack(x + 1);
+  const HostGraph graph(on, [&] {
+    exported->deleter(exported);
+    engine.eval(x + 1);
+  });
+  const Engine pooled = make_engine(Machine::cuda);
+  const std::int64_t before = driver->census().allocations;
+  for (int i = 0; i < 20; ++i) {
+    exported = to_legacy_dlpack(pooled.full({2}, i));
+    exported->deleter(exported);
+  }
+  EXPECT_EQ(driver->census().allocations, before + 1);
 }
 
 TEST_F(OnTheHost, ReadOnlyMemoryStaysSoThroughDlpack) {

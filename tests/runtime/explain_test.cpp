@@ -56,7 +56,7 @@ TEST(Environment, DumpDirGetsPlansIrAndAssembly) {
   EXPECT_THAT(files["p.dot"], HasSubstr("digraph"));
   EXPECT_THAT(files["k.txt"], HasSubstr("float32 multiply"));
   EXPECT_THAT(files["k.ll"], testing::ContainsRegex("fmul <[0-9]+ x float>"));
-  EXPECT_THAT(files["k.s"], HasSubstr("kfuse_kernel:"));
+  EXPECT_THAT(files["k.s"], testing::ContainsRegex("kfuse_multiply_add_[0-9a-f]{16}:"));
 
   std::filesystem::remove_all(folder);
   std::ofstream(folder) << "a file, where the folder should be";

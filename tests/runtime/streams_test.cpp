@@ -2,42 +2,13 @@
 // runs a stream only when it is waited for, so each test waits first for the one that must come
 // second.
 
-#include "tests/support/support.hpp"
+#include "tests/support/streams.hpp"
 
 #include <map>
 #include <thread>
 
 namespace kfuse::test {
 namespace {
-
-/// A context on a stream of the host's, which is destroyed straight after it.
-class OnAStream {
- public:
-  explicit OnAStream(const Engine& engine)
-      : context_(engine.make_context(Device::cuda(), stream)) {}
-  OnAStream(const OnAStream&) = delete;
-  OnAStream& operator=(const OnAStream&) = delete;
-  ~OnAStream() {
-    context_.reset();
-    host.destroy_stream(stream);
-  }
-
-  auto operator()(const auto& work) const {
-    const Context::Scope scope(context_.value());  // NOLINT(bugprone-unchecked-optional-access)
-    return work();
-  }
-
-  CudaHost host;
-  void* stream = host.make_stream();
-
- private:
-  std::optional<Context> context_;
-};
-
-Tensor evaluated(const Engine& engine, Tensor tensor) {
-  engine.eval(tensor);
-  return tensor;
-}
 
 TEST_F(OnTheStandIn, ALaunchDoesNotWaitAndGoesThroughTheCacheAndTheStats) {
   const Tensor x = in.values({1, 2, 3});
@@ -105,6 +76,23 @@ TEST_F(OnTheStandIn, BorrowedMemoryIsReleasedOnlyAfterItsReadersHaveRun) {
   x = {};
   engine.synchronize();
   EXPECT_EQ(releases, 0);
+  EXPECT_THAT(numbers(y), ElementsAre(2, 3));
+  EXPECT_EQ(releases, 1);
+}
+
+TEST_F(OnTheStandIn, AFailedQueryIsReportedAndReleasesNothing) {
+  const OnAStream on(engine);
+  const Tensor x = in.values({1, 2});
+  int releases = 0;
+  const Tensor y = on([&] {
+    const Tensor borrowed = engine.borrow(x.memory().as<float>(), {2}, {}, [&] { ++releases; });
+    const Tensor result = evaluated(engine, borrowed + 1);
+    driver->fail_next("cuEventQuery", 999);
+    return result;
+  });
+  EXPECT_EQ(releases, 0);
+  EXPECT_TRUE(fails(ErrorCode::device_failed, {"whether work has finished"},
+                    [&] { engine.synchronize(); }));
   EXPECT_THAT(numbers(y), ElementsAre(2, 3));
   EXPECT_EQ(releases, 1);
 }

@@ -35,7 +35,7 @@ extern "C" {
 __attribute__((visibility("hidden"))) extern char __bss_start[], _end[];
 char* stand_in_shared[] = {__bss_start, _end};
 unsigned long stand_in_parameter_bytes = sizeof(Parameters);
-void stand_in_entry(const Parameters* parameters) { kfuse_kernel(*parameters); }
+void stand_in_entry(const Parameters* parameters) { STAND_IN_KERNEL(*parameters); }
 }
 )";
 
@@ -72,9 +72,10 @@ std::string read_file(const std::filesystem::path& path) {
 }
 
 /// The libraries are kept in the build folder, since many tests make the same kernels.
-std::filesystem::path build(const std::string& source) {
+std::filesystem::path build(const std::string& source, const std::string& name) {
   static const auto* const prelude = new std::string(read_file(KFUSE_STAND_IN_PRELUDE));
-  const std::string text = fmt::format("// {}\n{}{}{}", options, *prelude, source, ending);
+  const std::string text = fmt::format("// {}\n#define STAND_IN_KERNEL {}\n{}{}{}", options, name,
+                                       *prelude, source, ending);
   const std::filesystem::path folder = KFUSE_STAND_IN_KERNELS;
   std::filesystem::path library = folder / fmt::format("{:x}.so", std::hash<std::string>{}(text));
   if (exists(library)) return library;
@@ -96,10 +97,15 @@ void load(Compiled& compiled) {
   Dl_info self;
   dladdr(options, &self);
   dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
-  void* library = dlopen(build(compiled.source).c_str(), RTLD_NOW | RTLD_LOCAL);
+  const std::string lead = "Compiling entry function '";
+  const std::size_t start = compiled.log.find(lead) + lead.size();
+  const std::string name = compiled.log.substr(start, compiled.log.find('\'', start) - start);
+  void* library = dlopen(build(compiled.source, name).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw Fault(CUDA_ERROR_INVALID_SOURCE, dlerror());
   auto* const* shared = static_cast<std::byte**>(dlsym(library, "stand_in_shared"));
   compiled.kernel = {
+      .name = name,
+      .cluster = static_cast<unsigned>(number_after(compiled.source, "__cluster_dims__(", 1)),
       .architecture = number_after(compiled.log, "for 'sm_", 0),
       .registers = number_after(compiled.log, "Used ", 0),
       .shared_bytes = number_after(compiled.log, " barriers, ", 0),

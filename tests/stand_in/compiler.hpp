@@ -2,11 +2,14 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
 
 namespace kfuse::stand_in {
 
 /// A cubin's figures, and its source built for the host.
 struct HostKernel {
+  std::string name;
+  unsigned cluster = 1;
   int architecture = 0;
   int registers = 0;
   int shared_bytes = 0;

@@ -31,6 +31,8 @@ std::size_t index_of(CUdevice device) {
   return static_cast<std::size_t>(device);
 }
 
+const Card& card_of(CUdevice device) { return cards[Machine::get().twins ? 0 : index_of(device)]; }
+
 int attribute_of(const Card& card, CUdevice_attribute attribute) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return card.major;
@@ -113,13 +115,12 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
   return call(__func__, [&](Machine&) {
-    std::strncpy(name, cards[index_of(device)].name, static_cast<std::size_t>(size));
+    std::strncpy(name, card_of(device).name, static_cast<std::size_t>(size));
   });
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  return call(__func__,
-              [&](Machine&) { *value = attribute_of(cards[index_of(device)], attribute); });
+  return call(__func__, [&](Machine&) { *value = attribute_of(card_of(device), attribute); });
 }
 
 CUresult cuDeviceGetPCIBusId(char* bus, int size, CUdevice device) {
@@ -137,7 +138,7 @@ CUresult cuMemGetInfo(std::size_t* free, std::size_t* total) {
   });
 }
 
-// NVML, which knows only the first card.
+// NVML, which knows only the first card, and the profiler's switch, which is not in cuda.h.
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 int nvmlInit_v2() { return 0; }
@@ -150,6 +151,11 @@ int nvmlDeviceGetEnforcedPowerLimit(const void* device, unsigned* milliwatts) {
   *milliwatts = 700'000;
   return device == cards.data() ? 0 : 2;
 }
+
+CUresult cuProfilerStart() {
+  return call(__func__, [](Machine& machine) { machine.current(); });
+}
+CUresult cuProfilerStop() { return cuProfilerStart(); }
 }
 // NOLINTEND(readability-identifier-naming)
 
@@ -186,7 +192,7 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return call(__func__, [&](Machine& machine) {
     const HostKernel& kernel = host_kernel_for(image);
-    const Card& card = cards[index_of(machine.current()->device)];
+    const Card& card = card_of(machine.current()->device);
     require(kernel.architecture == 10 * card.major + card.minor, CUDA_ERROR_NO_BINARY_FOR_GPU,
             "the cubin is for another architecture");
     *module = &machine.modules.emplace_back(machine.current(), &kernel);
@@ -196,8 +202,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   return call(__func__, [&](Machine& machine) {
-    require(std::string_view(name) == "kfuse_kernel", CUDA_ERROR_NOT_FOUND, "no such function");
-    *function = reinterpret_cast<CUfunction>(machine.own(module));
+    require(machine.own(module)->kernel->name == name, CUDA_ERROR_NOT_FOUND, "no such function");
+    *function = reinterpret_cast<CUfunction>(module);
   });
 }
 
@@ -214,12 +220,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   return call(__func__, [&](Machine& machine) {
     CUmodule module = machine.own(reinterpret_cast<CUmodule>(function));
     const HostKernel& kernel = *module->kernel;
-    const Card& card = cards[index_of(module->context->device)];
+    const Card& card = card_of(module->context->device);
     require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && shared_bytes == 0 &&
                 extra == nullptr,
             CUDA_ERROR_NOT_SUPPORTED, "the stand-in runs one dimension, with static shared memory");
     require(grid_x >= 1 && grid_x <= INT32_MAX && block_x >= 1 && block_x <= 1024,
             CUDA_ERROR_INVALID_VALUE, "the grid or the block is past the launch limits");
+    require(grid_x % kernel.cluster == 0 && kernel.cluster <= 8, CUDA_ERROR_INVALID_CLUSTER_SIZE,
+            "the grid is not made of clusters that every card can run");
     const int resident = blocks_per_sm(card, kernel, static_cast<int>(block_x));
     require(resident > 0 && std::cmp_less_equal(block_x, kernel.max_threads),
             CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "the block is too large for this kernel");
@@ -236,6 +244,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                               "a kernel was unloaded before it ran");
                       run(grid, machine.memory);
                     }});
+    ++machine.counts.launches;
     machine.counts.last_block = block_x;
     machine.counts.last_grid = grid_x;
   });

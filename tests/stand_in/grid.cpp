@@ -1,4 +1,4 @@
-// Runs a grid block by block, with a fiber for each thread, and checks each access.
+// Runs a grid cluster by cluster, with a fiber for each thread, and checks each access.
 
 #include "tests/stand_in/grid.hpp"
 
@@ -20,7 +20,7 @@ constexpr unsigned warp_size = 32;
 constexpr long long cycles_per_block = 1000;
 constexpr CUresult kernel_bug = CUDA_ERROR_LAUNCH_FAILED;
 
-enum class Stop : std::uint8_t { none, shuffle, barrier, end };
+enum class Stop : std::uint8_t { none, shuffle, barrier, cluster_barrier, end };
 
 struct Thread {
   fibers::fiber fiber;
@@ -33,14 +33,33 @@ struct Thread {
   bool has_read_clock = false;
 };
 
-/// Who has touched a byte of shared memory. Epochs are counted in barriers, from 1.
-struct Shadow {
+/// A touch of shared memory. Epochs are counted in barriers, from 1.
+struct Touch {
   static constexpr unsigned several = ~0U;
 
-  unsigned writer = 0;
-  unsigned written_in = 0;
-  unsigned reader = 0;
-  unsigned read_in = 0;
+  unsigned block = 0;
+  unsigned thread = 0;
+  unsigned epoch = 0;
+  unsigned cluster_epoch = 0;
+
+  [[nodiscard]] bool may_race_with(const Touch& later) const {
+    return cluster_epoch == later.cluster_epoch &&
+           (block != later.block || (thread != later.thread && epoch == later.epoch));
+  }
+};
+
+/// The last touches of one byte.
+struct Shadow {
+  Touch write;
+  Touch read;
+};
+
+/// The kernel's static variables are the shared memory of whichever block is running.
+struct Block {
+  std::vector<Thread> threads;
+  std::vector<std::byte> saved;
+  std::vector<Shadow> shadows;
+  unsigned epoch = 1;
 };
 
 /// Each thread's stack is used again by the next block's.
@@ -61,29 +80,38 @@ bool lies_in(const void* address, const std::byte* start, std::size_t bytes) {
          bytes;
 }
 
-class Block {
+/// Blocks that run side by side. Without clusters, that is one.
+class Cluster {
  public:
-  Block(const Grid& of, Memory& memory, unsigned number)
-      : grid(of),
-        index(number),
-        memory_(memory),
-        shadows_(of.kernel->shared.size()),
-        threads_(of.threads) {}
+  Cluster(const Grid& of, Memory& memory, unsigned first_block)
+      : grid(of), first_(first_block), memory_(memory), blocks_(of.kernel->cluster) {}
 
   void run() {
-    for (unsigned t = 0; t < grid.threads; ++t) {
-      threads_[t].fiber = {std::allocator_arg, ReusedStack{stack_of(t)},
-                           [this](fibers::fiber&& from) { return run_thread(std::move(from)); }};
-    }
-    for (;; ++epoch_) {
-      for (unsigned first = 0; first < grid.threads; first += warp_size) run_warp(first);
-      require(all_alike(threads_), kernel_bug,
-              "the threads of a block did not all reach a barrier");
-      if (threads_[0].stop == Stop::end) return;
+    for (rank_ = 0; rank_ < blocks_.size(); ++rank_) start_block();
+    for (;; ++cluster_epoch_) {
+      bool reached_out = false;
+      for (rank_ = 0; rank_ < blocks_.size(); ++rank_) {
+        run_block();
+        reached_out |= std::exchange(reached_out_, false);
+      }
+      const Thread& first = blocks_[0].threads[0];
+      require(std::ranges::all_of(blocks_,
+                                  [&](const Block& each) { return alike(each.threads[0], first); }),
+              kernel_bug, "the blocks of a cluster did not all reach its barrier");
+      require(!reached_out || (cluster_epoch_ > 1 && first.stop != Stop::end), kernel_bug,
+              "another block's shared memory was used when that might not be running");
+      if (first.stop == Stop::end) return;
     }
   }
 
-  Thread& current() { return threads_[thread]; }
+  Thread& current() { return blocks_[rank_].threads[thread]; }
+  [[nodiscard]] unsigned block_index() const { return first_ + rank_; }
+
+  void* shared_in(void* own, unsigned rank) {
+    require(rank < blocks_.size(), kernel_bug, "the cluster has no such block");
+    if (rank == rank_) return own;
+    return blocks_[rank].saved.data() + (static_cast<std::byte*>(own) - grid.kernel->shared.data());
+  }
 
   void pause(Stop stop, int line) {
     Thread& self = current();
@@ -95,13 +123,15 @@ class Block {
   void access(const void* address, std::size_t bytes, bool writes, std::size_t alignment) {
     if (lies_in(address, stack_, stack_bytes)) return;
     if (!writes && lies_in(address, grid.parameters.data(), grid.parameters.size())) return;
-    const std::span<std::byte> shared = grid.kernel->shared;
     require(reinterpret_cast<std::uintptr_t>(address) % alignment == 0,
             CUDA_ERROR_MISALIGNED_ADDRESS, "an access is misaligned");
-    if (lies_in(address, shared.data(), shared.size())) {
+    for (unsigned rank = 0; rank < blocks_.size(); ++rank) {
+      const std::span<std::byte> shared = rank == rank_ ? grid.kernel->shared : blocks_[rank].saved;
+      if (!lies_in(address, shared.data(), shared.size())) continue;
+      reached_out_ |= rank != rank_;
       const auto offset =
           static_cast<std::size_t>(static_cast<const std::byte*>(address) - shared.data());
-      for (std::size_t i = 0; i < bytes; ++i) touch(shadows_.at(offset + i), writes);
+      for (std::size_t i = 0; i < bytes; ++i) touch(blocks_[rank].shadows.at(offset + i), writes);
       return;
     }
     Traffic& traffic = memory_.check(address, bytes, grid.device).traffic;
@@ -110,21 +140,48 @@ class Block {
   }
 
   const Grid& grid;
-  const unsigned index;
   unsigned thread = 0;
 
  private:
-  static std::byte* stack_of(unsigned t) {
+  [[nodiscard]] std::byte* stack_of(unsigned t) const {
     // The odd lines keep the stacks' tops from all sharing a few sets of the cache.
     constexpr std::size_t spacing = stack_bytes + 1280;
-    static auto* const stacks = new std::byte[1024 * spacing];
-    return stacks + t * spacing;
+    static std::array<std::byte*, 8> stacks{};
+    if (stacks[rank_] == nullptr) stacks[rank_] = new std::byte[1024 * spacing];
+    return stacks[rank_] + t * spacing;
   }
 
+  static bool alike(const Thread& a, const Thread& b) {
+    return a.stop == b.stop && a.line == b.line;
+  }
   static bool all_alike(std::span<const Thread> threads) {
-    return std::ranges::all_of(threads, [&](const Thread& each) {
-      return each.stop == threads[0].stop && each.line == threads[0].line;
-    });
+    return std::ranges::all_of(threads,
+                               [&](const Thread& each) { return alike(each, threads[0]); });
+  }
+
+  void start_block() {
+    Block& block = blocks_[rank_];
+    block.threads.resize(grid.threads);
+    block.shadows.resize(grid.kernel->shared.size());
+    if (blocks_.size() > 1) block.saved.resize(grid.kernel->shared.size());
+    for (unsigned t = 0; t < grid.threads; ++t) {
+      block.threads[t].fiber = {
+          std::allocator_arg, ReusedStack{stack_of(t)},
+          [this](fibers::fiber&& from) { return run_thread(std::move(from)); }};
+    }
+  }
+
+  /// Until its threads are at the cluster's barrier or have ended.
+  void run_block() {
+    Block& block = blocks_[rank_];
+    std::ranges::copy(block.saved, grid.kernel->shared.begin());
+    do {
+      for (unsigned first = 0; first < grid.threads; first += warp_size) run_warp(first);
+      require(all_alike(block.threads), kernel_bug,
+              "the threads of a block did not all reach a barrier");
+      ++block.epoch;
+    } while (block.threads[0].stop == Stop::barrier);
+    std::ranges::copy(grid.kernel->shared.first(block.saved.size()), block.saved.begin());
   }
 
   fibers::fiber run_thread(fibers::fiber&& from) {
@@ -143,7 +200,7 @@ class Block {
   /// Until its threads are at a barrier or have ended.
   void run_warp(unsigned first) {
     const std::span<Thread> warp =
-        std::span(threads_).subspan(first, std::min(warp_size, grid.threads - first));
+        std::span(blocks_[rank_].threads).subspan(first, std::min(warp_size, grid.threads - first));
     for (;;) {
       for (thread = first; thread < first + warp.size(); ++thread) {
         stack_ = stack_of(thread);
@@ -159,37 +216,38 @@ class Block {
   }
 
   void touch(Shadow& shadow, bool writes) const {
-    const bool after_write = shadow.written_in == epoch_ && shadow.writer != thread;
-    const bool after_read = shadow.read_in == epoch_ && shadow.reader != thread;
-    require(!after_write && !(writes && after_read), kernel_bug,
+    Touch now{rank_, thread, blocks_[rank_].epoch, cluster_epoch_};
+    const bool after_read = shadow.read.may_race_with(now);
+    require(!shadow.write.may_race_with(now) && !(writes && after_read), kernel_bug,
             "two threads race on shared memory, with no barrier between them");
     if (writes) {
-      shadow.writer = thread;
-      shadow.written_in = epoch_;
-    } else {
-      require(shadow.written_in > 0, kernel_bug, "shared memory was read before it was written");
-      shadow.reader = after_read ? Shadow::several : thread;
-      shadow.read_in = epoch_;
+      shadow.write = now;
+      return;
     }
+    require(shadow.write.epoch > 0, kernel_bug, "shared memory was read before it was written");
+    if (after_read) (shadow.read.block == rank_ ? now.thread : now.block) = Touch::several;
+    shadow.read = now;
   }
 
+  const unsigned first_;
   Memory& memory_;
-  std::vector<Shadow> shadows_;
   std::exception_ptr failure_;
-  std::vector<Thread> threads_;
+  std::vector<Block> blocks_;
+  unsigned rank_ = 0;
   const std::byte* stack_ = nullptr;
-  unsigned epoch_ = 1;
+  unsigned cluster_epoch_ = 1;
+  bool reached_out_ = false;
 };
 
-Block* block = nullptr;
+Cluster* cluster = nullptr;
 
 }  // namespace
 
 void run(const Grid& grid, Memory& memory) {
   // Backwards, since nothing may depend on their order.
-  for (unsigned index = grid.blocks; index-- > 0;) {
-    Block running(grid, memory, index);
-    block = &running;
+  for (unsigned index = grid.blocks / grid.kernel->cluster; index-- > 0;) {
+    Cluster running(grid, memory, index * grid.kernel->cluster);
+    cluster = &running;
     running.run();
   }
 }
@@ -200,27 +258,31 @@ extern "C" {
 
 unsigned stand_in_index(int which) {
   switch (which) {
-    case 0: return block->thread;
-    case 1: return block->index;
-    case 2: return block->grid.threads;
-    case 3: return block->grid.blocks;
-    default: return block->index % block->grid.sm_count;
+    case 0: return cluster->thread;
+    case 1: return cluster->block_index();
+    case 2: return cluster->grid.threads;
+    case 3: return cluster->grid.blocks;
+    default: return cluster->block_index() % cluster->grid.sm_count;
   }
 }
 
-void stand_in_barrier(int line) { block->pause(Stop::barrier, line); }
+void stand_in_barrier(int line) { cluster->pause(Stop::barrier, line); }
+void stand_in_cluster_barrier(int line) { cluster->pause(Stop::cluster_barrier, line); }
+void* stand_in_shared_in(void* own, unsigned rank) { return cluster->shared_in(own, rank); }
 
 std::uint64_t stand_in_shuffle(unsigned mask, std::uint64_t value, unsigned bit, int line) {
   require(mask == ~0U, kernel_bug, "a shuffle leaves some of its warp out");
-  block->current().offered = value;
-  block->current().bit = bit;
-  block->pause(Stop::shuffle, line);
-  return block->current().received;
+  cluster->current().offered = value;
+  cluster->current().bit = bit;
+  cluster->pause(Stop::shuffle, line);
+  return cluster->current().received;
 }
 
 long long stand_in_clock() {
-  const unsigned wave = block->index / block->grid.sm_count / block->grid.blocks_per_sm;
-  return cycles_per_block * (wave + (std::exchange(block->current().has_read_clock, true) ? 1 : 0));
+  const unsigned wave =
+      cluster->block_index() / cluster->grid.sm_count / cluster->grid.blocks_per_sm;
+  return cycles_per_block *
+         (wave + (std::exchange(cluster->current().has_read_clock, true) ? 1 : 0));
 }
 
 float stand_in_from_float16(std::uint16_t bits) {
@@ -230,16 +292,16 @@ std::uint16_t stand_in_to_float16(float x) {
   return std::bit_cast<std::uint16_t>(static_cast<_Float16>(x));
 }
 
-#define KFUSE_HOOKS(size)                                                          \
-  void __tsan_read##size(const void* at) { block->access(at, size, false, size); } \
-  void __tsan_write##size(const void* at) { block->access(at, size, true, size); }
+#define KFUSE_HOOKS(size)                                                            \
+  void __tsan_read##size(const void* at) { cluster->access(at, size, false, size); } \
+  void __tsan_write##size(const void* at) { cluster->access(at, size, true, size); }
 KFUSE_HOOKS(1)
 KFUSE_HOOKS(2)
 KFUSE_HOOKS(4)
 KFUSE_HOOKS(8)
 KFUSE_HOOKS(16)
-void __tsan_read_range(const void* at, std::size_t size) { block->access(at, size, false, 1); }
-void __tsan_write_range(const void* at, std::size_t size) { block->access(at, size, true, 1); }
+void __tsan_read_range(const void* at, std::size_t size) { cluster->access(at, size, false, 1); }
+void __tsan_write_range(const void* at, std::size_t size) { cluster->access(at, size, true, 1); }
 void __tsan_init() {}
 
 void __wrap___ubsan_handle_out_of_bounds() {

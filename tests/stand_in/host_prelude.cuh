@@ -4,13 +4,16 @@
 #define __device__
 #define __forceinline__ inline
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
+#define __cluster_dims__(...)
 
 struct StandInIndex { unsigned x; };
 
 extern "C" {
 unsigned stand_in_index(int which);
 void stand_in_barrier(int line);
+void stand_in_cluster_barrier(int line);
+void* stand_in_shared_in(void* own, unsigned block);
 unsigned long long stand_in_shuffle(unsigned mask, unsigned long long value, unsigned bit, int line);
 long long stand_in_clock();
 float stand_in_from_float16(unsigned short bits);
@@ -24,6 +27,7 @@ unsigned short stand_in_to_float16(float x);
 #define __syncthreads() stand_in_barrier(__LINE__)
 #define __syncwarp() stand_in_shuffle(~0u, 0, 0, __LINE__)
 #define __shfl_xor_sync(mask, value, bit) stand_in_exchange(mask, value, bit, __LINE__)
+#define cluster_barrier() cluster_barrier_at(__LINE__)
 #define clock64 stand_in_clock
 
 template <class T> static T stand_in_exchange(unsigned mask, T value, unsigned bit, int line) {
@@ -46,10 +50,13 @@ template <class T> static T stand_in_exchange(unsigned mask, T value, unsigned b
 STAND_IN_MATH(fabs) STAND_IN_MATH(floor) STAND_IN_MATH(ceil) STAND_IN_MATH(trunc) STAND_IN_MATH(rint)
 STAND_IN_MATH(sqrt) STAND_IN_MATH(exp) STAND_IN_MATH(expm1) STAND_IN_MATH(log) STAND_IN_MATH(log1p)
 STAND_IN_MATH(sin) STAND_IN_MATH(cos) STAND_IN_MATH(tanh) STAND_IN_MATH(erf) STAND_IN_MATH(erfc)
-STAND_IN_MATH(pow) STAND_IN_MATH(fmod) STAND_IN_MATH(copysign) STAND_IN_MATH(fma)
+STAND_IN_MATH(pow) STAND_IN_MATH(fmod) STAND_IN_MATH(copysign) STAND_IN_MATH(fma) STAND_IN_MATH(fmin)
+STAND_IN_MATH(exp2)
 
 namespace kf {
 static inline float from_float16(unsigned short bits) { return stand_in_from_float16(bits); }
 static inline unsigned short to_float16(float x) { return stand_in_to_float16(x); }
 static inline unsigned sm_id() { return stand_in_index(4); }
+static inline void cluster_barrier_at(int line) { stand_in_cluster_barrier(line); }
+template <class T> static T* in_block(T* own, unsigned block) { return (T*)stand_in_shared_in(own, block); }
 }  // namespace kf

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -17,6 +18,7 @@ const char* why_gone = nullptr;
 }  // namespace
 
 thread_local ContextStack Machine::context_stack;
+thread_local CUstreamCaptureMode Machine::capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 Machine& Machine::get() {
   static auto* const machine = new Machine;
@@ -39,6 +41,7 @@ CUresult Machine::call(const char* function, const std::function<CUresult()>& bo
     _exit(1);
   }
   const std::lock_guard lock(mutex_);
+  ++counts.calls;
   if (const auto found = failing_.find(function); found != failing_.end()) {
     last_complaint = "a test asked for it";
     return static_cast<CUresult>(failing_.extract(found).mapped());
@@ -47,6 +50,7 @@ CUresult Machine::call(const char* function, const std::function<CUresult()>& bo
     const std::string_view name = function;
     require(initialised || name == "cuInit" || name == "cuGetErrorString",
             CUDA_ERROR_NOT_INITIALIZED, "cuInit was not called");
+    check_capture_mode(name);
     return body();
   } catch (const Fault& fault) {
     last_complaint = fault.what();
@@ -62,7 +66,58 @@ CUcontext Machine::current() {
   return context_stack.top();
 }
 
+void Machine::require_in_capture(bool holds, CUresult result, const char* complaint) {
+  for (CUgraph capture : captures) capture->invalidated |= !holds;
+  require(holds, result, complaint);
+}
+
+/// CUDA does not list the "potentially unsafe" calls, so this takes all that might be.
+void Machine::check_capture_mode(std::string_view function) {
+  constexpr std::array unsafe = {
+      "cuMemAlloc", "cuMemFree",    "cuMemHostAlloc",     "cuMemPool",     "cuMemGetInfo",
+      "cuModule",   "cuEventQuery", "cuEventSynchronize", "cuStreamQuery", "cuStreamSynchronize"};
+  if (captures.empty() || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED ||
+      std::ranges::none_of(unsafe, [&](const char* start) { return function.starts_with(start); }))
+    return;
+  const auto forbids = [](CUgraph capture) {
+    return capture->thread == std::this_thread::get_id()
+               ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED
+               : capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && capture_mode == capture->mode;
+  };
+  require_in_capture(std::ranges::none_of(captures, forbids), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                     "a call that may be unsafe was made during a capture");
+}
+
+bool Machine::bars_default_stream() {
+  return !captures.empty() && std::ranges::any_of(current()->streams, [](CUstream each) {
+    return each->blocking && each->capture != nullptr;
+  });
+}
+
+CUstream Machine::stream(CUstream handle) {
+  if (handle != nullptr) return own(handle);
+  require_in_capture(!bars_default_stream(), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                     "the default stream was used while a blocking one was capturing");
+  return &current()->default_stream;
+}
+
+CUstream Machine::uncaptured(CUstream handle) {
+  require_in_capture(stream(handle)->capture == nullptr, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                     "a call that cannot be captured was made on a capturing stream");
+  return stream(handle);
+}
+
 void Machine::enqueue(CUstream stream, CUstream_st::Work work) {
+  if (CUgraph capture = stream->capture) {
+    require(!capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture has failed");
+    return capture->lanes.at(stream)->queued.push_back(std::move(work));
+  }
+  CUstream legacy = &stream->context->default_stream;
+  for (CUstream other : stream->context->streams) {
+    const bool implicit = stream == legacy ? other->blocking : stream->blocking && other == legacy;
+    if (implicit && !other->queued.empty())
+      stream->queued.push_back({nullptr, other, other->done + other->queued.size()});
+  }
   stream->queued.push_back(std::move(work));
   if (stream->queued.size() > most_queued) run_until(stream, stream->done + most_queued / 2);
 }

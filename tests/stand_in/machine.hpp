@@ -8,8 +8,11 @@
 #include <chrono>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
+#include <thread>
 #include <utility>
 
 // cuda.h leaves these for the driver to define. None is ever deleted, so a use after its end shows.
@@ -25,6 +28,20 @@ struct CUstream_st {
   std::deque<Work> queued;
   std::size_t done = 0;
   bool destroyed = false;
+  bool blocking = false;  ///< It is implicitly ordered with the default stream.
+  CUgraph capture = nullptr;
+};
+
+/// A graph, or an executable one. Each stream of its capture has a lane, whose work never runs: a
+/// launch runs copies.
+struct CUgraph_st {
+  CUstream origin = nullptr;
+  std::thread::id thread;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  cuuint64_t id = 0;
+  bool invalidated = false;
+  std::map<CUstream, CUstream> lanes;
+  std::vector<std::shared_ptr<void>> user_objects;
 };
 
 struct CUctx_st {
@@ -44,6 +61,7 @@ struct CUevent_st {
   std::size_t count = 0;
   std::chrono::steady_clock::time_point time;
   bool destroyed = false;
+  CUgraph capture = nullptr;  ///< That it was last recorded in. Its stream is then a lane.
 };
 
 struct CUmod_st {
@@ -93,10 +111,15 @@ class Machine final : public Controls {
             "a handle is not of the current context");
     return handle;
   }
-  CUstream stream(CUstream handle) {
-    return handle != nullptr ? own(handle) : &current()->default_stream;
-  }
+  /// Throws for the default one while a blocking stream is capturing.
+  CUstream stream(CUstream handle);
+  /// The same, for a call that cannot be captured.
+  CUstream uncaptured(CUstream handle);
+  /// Spoils the captures that are going on, and throws, unless `holds`.
+  void require_in_capture(bool holds, CUresult result, const char* complaint);
+  [[nodiscard]] bool bars_default_stream();
 
+  /// During a capture, this adds it to the graph.
   void enqueue(CUstream stream, CUstream_st::Work work);
   /// Runs a stream's work until it has done `count` pieces, and no other that this does not need.
   void run_until(CUstream stream, std::size_t count);
@@ -108,10 +131,14 @@ class Machine final : public Controls {
   Traffic traffic(const void* address) override;
   Census census() override;
   void fail_next(const std::string& function, int result) override;
+  void set_twins(bool alike) override { twins = alike; }
 
   static thread_local ContextStack context_stack;
+  static thread_local CUstreamCaptureMode capture_mode;
   std::array<CUctx_st, 2> contexts;
   std::deque<CUstream_st> streams;
+  std::deque<CUgraph_st> graphs;
+  std::set<CUgraph> captures;  ///< That are going on.
   std::deque<CUevent_st> events;
   std::deque<CUmod_st> modules;
   std::deque<CUmemPoolHandle_st> pools;
@@ -122,10 +149,12 @@ class Machine final : public Controls {
   bool take_failure(const std::string& function);
 
   bool initialised = false;
+  bool twins = false;
   std::string last_complaint;
 
  private:
   Machine();
+  void check_capture_mode(std::string_view function);
 
   std::mutex mutex_;
   std::vector<std::string> faults_;

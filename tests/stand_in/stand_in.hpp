@@ -26,7 +26,9 @@ struct Census {
   std::int64_t modules = 0;
   std::int64_t allocations = 0;
   std::int64_t stream_waits = 0;  ///< Calls of cuStreamWaitEvent so far.
-  std::int64_t last_block = 0;    ///< Of the latest launch.
+  std::int64_t calls = 0;         ///< Of any function so far, launches included.
+  std::int64_t launches = 0;
+  std::int64_t last_block = 0;  ///< Of the latest launch.
   std::int64_t last_grid = 0;
 };
 
@@ -40,6 +42,8 @@ class Controls {
   virtual Census census() = 0;
   /// Makes the next call of a function, such as "cuLaunchKernel", fail.
   virtual void fail_next(const std::string& function, int result) = 0;
+  /// Makes device 1 another card like device 0, or puts it back. It must not be open.
+  virtual void set_twins(bool alike) = 0;
 
  protected:
   ~Controls() = default;

@@ -36,6 +36,17 @@ CUresult copy(const char* function, void* to, Side to_side, const void* from, Si
   });
 }
 
+CUevent uncaptured(Machine& machine, CUevent event) {
+  machine.require_in_capture(machine.own(event)->capture == nullptr, CUDA_ERROR_CAPTURED_EVENT,
+                             "an event that was recorded in a capture was asked about");
+  return event;
+}
+
+void require_no_capture(Machine& machine) {
+  machine.require_in_capture(machine.captures.empty(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                             "the whole context was waited for during a capture");
+}
+
 CUmemoryPool live(CUmemoryPool pool) {
   require(!pool->destroyed, CUDA_ERROR_INVALID_VALUE, "a pool was used after it was destroyed");
   return pool;
@@ -45,9 +56,10 @@ CUmemoryPool live(CUmemoryPool pool) {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
-CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return call(__func__, [&](Machine& machine) {
     *stream = &machine.streams.emplace_back(machine.current());
+    (*stream)->blocking = (flags & CU_STREAM_NON_BLOCKING) == 0;
     machine.current()->streams.push_back(*stream);
   });
 }
@@ -64,19 +76,28 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  return call(__func__, [&](Machine& machine) { return machine.finish(machine.stream(stream)); });
+  return call(__func__,
+              [&](Machine& machine) { return machine.finish(machine.uncaptured(stream)); });
 }
 
 CUresult cuStreamQuery(CUstream stream) {
   return call(__func__, [&](Machine& machine) {
-    return machine.stream(stream)->queued.empty() ? machine.status(machine.current())
-                                                  : CUDA_ERROR_NOT_READY;
+    return machine.uncaptured(stream)->queued.empty() ? machine.status(machine.current())
+                                                      : CUDA_ERROR_NOT_READY;
   });
 }
 
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned /*flags*/) {
   return call(__func__, [&](Machine& machine) {
-    machine.enqueue(machine.stream(stream), {nullptr, machine.own(event)->stream, event->count});
+    CUstream stream = machine.stream(handle);
+    CUgraph capture = machine.own(event)->capture;
+    if (stream->capture == nullptr && machine.captures.contains(capture) && handle != nullptr) {
+      stream->capture = capture;
+      capture->lanes[stream] = &machine.streams.emplace_back(stream->context);
+    }
+    machine.require_in_capture(stream->capture == capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
+                               "a wait crosses the boundary of a capture");
+    machine.enqueue(stream, {nullptr, event->stream, event->count});
     ++machine.counts.stream_waits;
   });
 }
@@ -101,14 +122,36 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
     CUstream stream = machine.own(event)->stream = machine.stream(handle);
     if (event->timed)
       machine.enqueue(stream, {[event] { event->time = std::chrono::steady_clock::now(); }});
-    event->count = stream->done + stream->queued.size();
+    event->capture = stream->capture;
+    if (event->capture != nullptr) event->stream = event->capture->lanes.at(stream);
+    event->count = event->stream->done + event->stream->queued.size();
+  });
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+  return call(__func__, [&](Machine& machine) {
+    require_no_capture(machine);
+    CUstream all = machine.own(event)->stream = &machine.streams.emplace_back(context);
+    for (CUstream each : context->streams)
+      all->queued.push_back({nullptr, each, each->done + each->queued.size()});
+    event->capture = nullptr;
+    event->count = all->queued.size();
+  });
+}
+
+CUresult cuCtxSynchronize() {
+  return call(__func__, [&](Machine& machine) {
+    require_no_capture(machine);
+    for (CUstream each : machine.current()->streams) machine.finish(each);
+    return machine.status(machine.current());
   });
 }
 
 CUresult cuEventQuery(CUevent event) {
   return call(__func__, [&](Machine& machine) {
     const bool waiting =
-        machine.own(event)->stream != nullptr && event->stream->done < event->count;
+        uncaptured(machine, event)->stream != nullptr && event->stream->done < event->count;
     return waiting && !event->context->broken ? CUDA_ERROR_NOT_READY
                                               : machine.status(event->context);
   });
@@ -116,7 +159,7 @@ CUresult cuEventQuery(CUevent event) {
 
 CUresult cuEventSynchronize(CUevent event) {
   return call(__func__, [&](Machine& machine) {
-    machine.run_until(machine.own(event)->stream, event->count);
+    machine.run_until(uncaptured(machine, event)->stream, event->count);
     return machine.status(event->context);
   });
 }
@@ -124,7 +167,7 @@ CUresult cuEventSynchronize(CUevent event) {
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   return call(__func__, [&](Machine& machine) {
     for (CUevent event : {start, end}) {
-      require(machine.own(event)->timed && event->stream->done >= event->count,
+      require(uncaptured(machine, event)->timed && event->stream->done >= event->count,
               CUDA_ERROR_NOT_READY, "an event has no time");
     }
     *milliseconds = std::chrono::duration<float, std::milli>(end->time - start->time).count();
@@ -177,7 +220,8 @@ CUresult cuMemPoolTrimTo(CUmemoryPool pool, std::size_t keep) {
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool,
                                  CUstream handle) {
   return call(__func__, [&](Machine& machine) {
-    CUstream stream = machine.stream(handle);
+    // A real capture would make it a node, whose memory lasts for one launch.
+    CUstream stream = machine.uncaptured(handle);
     if (machine.own(pool)->used + bytes > device_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
     Allocation& allocation = machine.memory.allocate(bytes, pool->context->device);
     machine.pool_of[&allocation] = pool;
@@ -191,7 +235,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, std::size_t bytes, CUmemo
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return call(__func__, [&](Machine& machine) {
     Allocation& allocation = starting_at(machine, pointer(address));
-    machine.enqueue(machine.stream(stream), {[&allocation] { Memory::free(allocation); }});
+    machine.enqueue(machine.uncaptured(stream), {[&allocation] { Memory::free(allocation); }});
     if (const auto entry = machine.pool_of.extract(&allocation))
       entry.mapped()->used -= allocation.bytes;
   });
@@ -244,6 +288,12 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
         {CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, known ? found->device : CU_DEVICE_INVALID},
         {CU_POINTER_ATTRIBUTE_IS_MANAGED, 0}};
     for (unsigned i = 0; i < count; ++i) {
+      const bool start = attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
+      if (start || attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE) {
+        if (known)
+          *static_cast<std::uint64_t*>(values[i]) = start ? address_of(*found) : found->bytes;
+        continue;
+      }
       require(answers.contains(attributes[i]), CUDA_ERROR_INVALID_VALUE, "unknown attribute");
       std::memcpy(values[i], &answers.at(attributes[i]), sizeof(int));
     }

@@ -11,7 +11,6 @@ namespace kfuse::test {
 namespace {
 
 using jit::cuda::Driver;
-using jit::cuda::Gpu;
 
 bool uses_system_gpu() {
   const char* asked = std::getenv("KFUSE_TEST_GPU");
@@ -21,7 +20,7 @@ bool uses_system_gpu() {
 /// Points every engine of this process at the stand-in, if that was built.
 const char* choose_driver() {
   if (uses_system_gpu()) return nullptr;
-#if defined(__SANITIZE_THREAD__)
+#if defined(KFUSE_THREAD_SANITIZER)
   return "the stand-in driver cannot share a process with ThreadSanitizer";
 #elif defined(KFUSE_STAND_IN)
   setenv("KFUSE_CUDA_DRIVER", KFUSE_STAND_IN, 1);
@@ -67,53 +66,37 @@ FaultWatch::~FaultWatch() {
 CudaHost::CudaHost(int device)
     : gpu(Driver::load(runtime::read_environment().cuda_driver), device) {}
 
-template <class... Args>
-void CudaHost::call(const char* symbol, Args... args) const {
-  jit::cuda::Result (*function)(Args...) = nullptr;
-  gpu.driver.library.find(symbol, function);
-  gpu.driver.check(function(args...), symbol);
-}
-
-void* CudaHost::make_stream() const {
-  constexpr unsigned non_blocking = 1;
-  const Gpu::Current current(gpu);
+void* CudaHost::make_stream(bool blocking) const {
   void* stream = nullptr;
-  gpu.driver.check(gpu.driver.stream_create(&stream, non_blocking), "making a stream");
+  call("cuStreamCreate", &stream, blocking ? 0U : 1U);
   return stream;
 }
 
-void CudaHost::destroy_stream(void* stream) const {
-  const Gpu::Current current(gpu);
-  call("cuStreamDestroy_v2", stream);
-}
+void CudaHost::destroy_stream(void* stream) const { call("cuStreamDestroy_v2", stream); }
 
 std::byte* CudaHost::allocate(std::size_t bytes) const {
-  const Gpu::Current current(gpu);
   std::byte* memory = nullptr;
   call("cuMemAlloc_v2", &memory, bytes);
   return memory;
 }
 
-void CudaHost::free(void* memory) const {
-  const Gpu::Current current(gpu);
-  call("cuMemFree_v2", memory);
-}
+void CudaHost::free(void* memory) const { call("cuMemFree_v2", memory); }
 
 void CudaHost::write(void* to, const std::vector<float>& values, void* stream) const {
-  const Gpu::Current current(gpu);
   call("cuMemcpyHtoDAsync_v2", to, values.data(), values.size() * sizeof(float), stream);
   call("cuStreamSynchronize", stream);
 }
 
 void CudaHost::read(void* to, const void* from, std::size_t bytes, void* stream) const {
-  const Gpu::Current current(gpu);
   call("cuMemcpyDtoHAsync_v2", to, from, bytes, stream);
   call("cuStreamSynchronize", stream);
 }
 
 void* CudaHost::current_context() const {
+  jit::cuda::Result (*function)(void**) = nullptr;
+  gpu.driver.library.find("cuCtxGetCurrent", function);
   void* context = nullptr;
-  call("cuCtxGetCurrent", &context);
+  gpu.driver.check(function(&context), "cuCtxGetCurrent");
   return context;
 }
 

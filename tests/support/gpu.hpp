@@ -33,7 +33,7 @@ class CudaHost {
  public:
   explicit CudaHost(int device = 0);
 
-  [[nodiscard]] void* make_stream() const;
+  [[nodiscard]] void* make_stream(bool blocking = false) const;
   void destroy_stream(void* stream) const;
   [[nodiscard]] std::byte* allocate(std::size_t bytes) const;
   void free(void* memory) const;
@@ -42,11 +42,16 @@ class CudaHost {
   void read(void* to, const void* from, std::size_t bytes, void* stream = nullptr) const;
   [[nodiscard]] void* current_context() const;
 
-  jit::cuda::Gpu gpu;
-
- private:
+  /// Any function of the driver's, with the context current.
   template <class... Args>
-  void call(const char* symbol, Args... args) const;
+  void call(const char* symbol, Args... args) const {
+    const jit::cuda::Gpu::Current current(gpu);
+    jit::cuda::Result (*function)(Args...) = nullptr;
+    gpu.driver.library.find(symbol, function);
+    gpu.driver.check(function(args...), symbol);
+  }
+
+  jit::cuda::Gpu gpu;
 };
 
 }  // namespace kfuse::test

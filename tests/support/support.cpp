@@ -71,6 +71,8 @@ std::pair<std::vector<std::byte>, std::size_t> fetch(const Tensor& tensor, const
 
 }  // namespace
 
+bool is_exhaustive() { return std::getenv("KFUSE_TEST_EXHAUSTIVE") != nullptr; }
+
 std::string name_of(Machine machine) {
   return std::array{"host", "baseline", "wide", "cuda"}.at(static_cast<std::size_t>(machine));
 }
@@ -83,7 +85,7 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
                                                : jit::cpu::Target{"x86-64"};
   }
   if (machine == Machine::cuda && why_no_gpu() == nullptr) options.device = Device::cuda();
-#if defined(__SANITIZE_THREAD__)
+#if defined(KFUSE_THREAD_SANITIZER)
   // The sanitizer cannot see how TBB orders its threads, so it would report every launch.
   const auto on_new_threads = [](int count, const std::function<void(int)>& body) {
     std::vector<std::jthread> threads;

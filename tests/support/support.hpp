@@ -28,6 +28,9 @@ inline constexpr std::array all_dtypes = {DType::bool_,   DType::uint8,   DType:
                                           DType::int64,   DType::float16, DType::bfloat16,
                                           DType::float32, DType::float64};
 
+/// Whether KFUSE_TEST_EXHAUSTIVE is set. If not, the slow sweeps take a sample of their cases.
+bool is_exhaustive();
+
 /// The kinds of code that this machine can run.
 enum class Machine : std::uint8_t {
   host,
@@ -131,6 +134,10 @@ class OnEveryBackend : public testing::TestWithParam<Machine>, public Checked {
     if (on_gpu()) need_gpu();
   }
   [[nodiscard]] static bool on_gpu() { return GetParam() == Machine::cuda; }
+  /// Whether a sweep has this case. On the stand-in each kernel takes a third of a second to build.
+  [[nodiscard]] static bool is_sampled(std::size_t place, std::size_t one_in) {
+    return !on_gpu() || is_exhaustive() || place % one_in == 0;
+  }
 };
 
 class OnTheGpu : public testing::Test, public Checked {

@@ -45,18 +45,20 @@ Footprint footprint() {
   return now;
 }
 
-TEST(LongRun, TwentyThousandKernelsPassThroughASmallCacheAndLeaveNothing) {
+TEST(LongRun, ThousandsOfKernelsPassThroughASmallCacheAndLeaveNothing) {
+  const int count = is_exhaustive() ? 20'000 : 2500;
+  const int first = count / 5;
   const Engine engine(FusionConfig{}.with_cache_size(64));
   const Tensor x = engine.tensor({3});
-  for (int i = 0; i < 1000; ++i) run_kernel(x, i);
+  for (int i = 0; i < first; ++i) run_kernel(x, i);
   const Footprint early = footprint();
-  for (int i = 1000; i < 20'000; ++i) run_kernel(x, i);
+  for (int i = first; i < count; ++i) run_kernel(x, i);
   const Footprint late = footprint();
-  EXPECT_EQ(engine.stats().compilations, 20'000);
+  EXPECT_EQ(engine.stats().compilations, count);
   EXPECT_EQ(engine.stats().cache_entries, 64);
   EXPECT_LE(late.mappings, early.mappings + 8);
   // That is under the smallest allocation for each kernel.
-  EXPECT_LE(late.heap_bytes, early.heap_bytes + (256 << 10));
+  EXPECT_LE(late.heap_bytes, early.heap_bytes + std::int64_t{13} * (count - first));
   EXPECT_LE(late.resident_bytes, early.resident_bytes + (4 << 20));
   std::cout << "mappings " << early.mappings << " to " << late.mappings << ", heap "
             << early.heap_bytes << " to " << late.heap_bytes << ", resident "

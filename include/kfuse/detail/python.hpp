@@ -2,6 +2,7 @@
 
 // For the Python package. Like everything in `detail`, it may change in any release.
 
+#include <kfuse/dlpack.hpp>
 #include <kfuse/engine.hpp>
 
 namespace kfuse::detail {
@@ -21,5 +22,8 @@ KFUSE_API void set_interpreter_lock(const Engine& engine, InterpreterLock lock);
 /// What an engine's copies and tensors share, and the way back from it.
 KFUSE_API std::shared_ptr<runtime::EngineState> state_of(const Engine& engine);
 KFUSE_API Engine engine_of(std::shared_ptr<runtime::EngineState> state);
+
+/// Tells the consumer that the memory is a copy, which it alone has.
+KFUSE_API void mark_as_copied(DLManagedTensorVersioned* managed);
 
 }  // namespace kfuse::detail

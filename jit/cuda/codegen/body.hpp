@@ -1,10 +1,11 @@
 #pragma once
 
 // What every nest is built from: evaluating the kernel's instructions on a few chunks. In the
-// source, `a` is the parameters, `i0` and so on are a chunk's position, `n` is how many elements it
-// has, `u` counts a thread's chunks and `e` a chunk's elements.
+// source, `a` is the parameters, `i0` and so on are a chunk's position, and `n` has a bit for each
+// element that it has. `u` counts a thread's chunks, `k` those of a batch, and `e` their elements.
 
 #include "ir/sweeps.hpp"
+#include "jit/cuda/codegen/expressions.hpp"
 #include "jit/cuda/codegen/writer.hpp"
 #include "jit/cuda/schedule.hpp"
 
@@ -26,14 +27,16 @@ struct Scope {
   }
 };
 
-/// A thread's chunks. It loads them all, then computes them all, then stores them all: that keeps
-/// many loads in flight, and lets a kernel work in place.
+/// A thread's chunks. It loads a batch, then computes it, then stores it: that keeps many loads in
+/// flight, and lets a kernel work in place.
 struct Chunks {
   int count = 1;
   int width = 1;
   bool ragged = false;
   /// Writes the statements that give chunk `u` its position and `n`, which is 0 for no chunk.
   std::function<void()> locate;
+  /// If they are not all one batch: the registers that a batch may load into.
+  int batch_registers = 0;
 };
 
 class Body {
@@ -44,8 +47,9 @@ class Body {
   [[nodiscard]] Scope enter() const;
   /// Declares the positions along dimensions `first` to `last` that the number `flat` stands for.
   void decompose(std::string_view flat, std::size_t first, std::size_t last) const;
-  /// Declares `name` as the elements in the chunk at the lane's position, or 0 unless `valid`.
-  void count_elements(std::string_view name, std::string_view valid) const;
+  /// Declares `name` as the set of elements that the chunk at the lane's position has, or 0 unless
+  /// `valid`.
+  void find_elements(std::string_view name, std::string_view valid) const;
   /// Where an access is at the present position, plus `e` steps along the lane if `at_element`.
   [[nodiscard]] std::string offset(std::size_t access, bool at_element = false) const;
 
@@ -54,6 +58,9 @@ class Body {
   void evaluate(std::span<const ir::ValueId> roots, std::span<const ir::ValueId> kept, Scope& scope,
                 const Chunks& chunks,
                 const std::function<void(const Scope&)>& also = nullptr) const;
+  /// Writes `body` for each element that the chunks have, where it can use the values that are
+  /// kept.
+  void for_each_element(const Chunks& chunks, const std::function<void()>& body) const;
 
   Writer& out;
   const ir::Kernel& kernel;
@@ -62,13 +69,19 @@ class Body {
 
  private:
   [[nodiscard]] bool moves_in_chunks(ir::ValueId id) const;
+  [[nodiscard]] bool is_piece(const ir::Instruction& load) const;
+  [[nodiscard]] bool is_narrowed(ir::ValueId id, const Scope& scope, const Chunks& chunks) const;
+  [[nodiscard]] int batch_size(std::span<const ir::ValueId> values, const Chunks& chunks) const;
   [[nodiscard]] std::string lane_stride(std::size_t access) const;
   [[nodiscard]] std::string element_of(const ir::Instruction& instruction) const;
-  void for_each_chunk(const Chunks& chunks, const std::function<void()>& body) const;
-  void move_chunks(ir::Op op, std::span<const ir::ValueId> values, const Chunks& chunks) const;
-  [[nodiscard]] std::string expression(const ir::Instruction& instruction,
-                                       const Scope& scope) const;
+  void for_each_chunk(const Chunks& batch, const std::function<void()>& body) const;
+  void in_chunk(const Chunks& chunks, const std::function<void()>& body) const;
+  void move_chunks(ir::Op op, std::span<const ir::ValueId> values, const Chunks& batch) const;
+  void load_pieces(std::span<const ir::ValueId> values, Scope scope, const Chunks& batch) const;
+  [[nodiscard]] Expression expression(const ir::Instruction& instruction, const Scope& scope) const;
   void emit(ir::ValueId id, Scope& scope) const;
+
+  ir::ValueSet varies_;  // The values that may differ between the elements of a chunk.
 };
 
 }  // namespace kfuse::jit::cuda

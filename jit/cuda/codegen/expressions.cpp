@@ -76,16 +76,11 @@ const char* inexact_pattern(Op op) {
     case Op::erf: return "erf({0})";
     case Op::sigmoid: return "kf::over_one_plus_exp<{4}>({3}(1), -{0})";
     case Op::silu: return "kf::over_one_plus_exp<{4}>({0}, -{0})";
-    case Op::gelu: return "kf::gelu({0})";
+    case Op::gelu: return "kf::gelu<{4}>({0})";
     case Op::gelu_tanh: return "kf::gelu_tanh<{4}>({0})";
     case Op::softplus: return "kf::maximum({0}, {3}(0)) + log1p(exp(-fabs({0})))";
     default: ir::internal_error(fmt::format("CUDA has no code for {}", ir::info(op).name));
   }
-}
-
-std::string round_to(std::string_view value, DType dtype) {
-  if (!ir::is_half(dtype)) return std::string(value);
-  return fmt::format("kf::from_{0}(kf::to_{0}({1}))", name_of(dtype), value);
 }
 
 }  // namespace
@@ -116,20 +111,19 @@ std::string from_word(std::string_view word, DType dtype) {
                                  : fmt::format("__uint_as_float(u32({}))", word);
 }
 
-std::string cast(std::string_view value, DType from, DType to) {
+Expression cast(std::string_view value, DType from, DType to) {
   if (ir::is_float(from) && ir::is_integer(to))
-    return fmt::format("kf::saturate<{}>({})", register_type(to), value);
+    return {fmt::format("kf::saturate<{}>({})", register_type(to), value)};
   if (ir::is_half(to) && (from == DType::float64 || ir::is_signed_integer(from)))
-    return round_to(fmt::format("kf::round_to_odd(double({}))", value), to);
-  return round_to(fmt::format("{}({})", register_type(to), value), to);
+    return {fmt::format("kf::round_to_odd(double({}))", value), true};
+  return {fmt::format("{}({})", register_type(to), value), ir::is_half(to)};
 }
 
-std::string elementwise(Op op, DType dtype, DType operand, const std::array<std::string, 3>& args) {
+Expression elementwise(Op op, DType dtype, DType operand, const std::array<std::string, 3>& args) {
   const char* exact = exact_pattern(op, operand);
-  const std::string text =
-      fmt::format(fmt::runtime(exact != nullptr ? exact : inexact_pattern(op)), args[0], args[1],
-                  args[2], register_type(operand), ir::is_half(dtype));
-  return exact != nullptr ? text : round_to(text, dtype);
+  return {fmt::format(fmt::runtime(exact != nullptr ? exact : inexact_pattern(op)), args[0],
+                      args[1], args[2], register_type(operand), ir::is_half(dtype)),
+          exact == nullptr && ir::is_half(dtype)};
 }
 
 std::string reducer(Op op, DType dtype) {

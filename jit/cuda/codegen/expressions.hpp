@@ -1,6 +1,6 @@
 #pragma once
 
-// Dtypes and elementwise ops as CUDA expressions. What takes more than a line is in prelude.cuh.
+// Dtypes and elementwise ops as CUDA expressions. What takes more than a line is in prelude/.
 
 #include "ir/op.hpp"
 
@@ -19,11 +19,16 @@ std::string from_memory(std::string_view stored, DType dtype);
 std::string to_memory(std::string_view value, DType dtype);
 /// A launch argument's 64 bits as a value.
 std::string from_word(std::string_view word, DType dtype);
-std::string cast(std::string_view value, DType from, DType to);
 
+struct Expression {
+  std::string text;
+  bool unrounded = false;  ///< It is a float that has yet to be rounded to the result's 16 bits.
+};
+
+Expression cast(std::string_view value, DType from, DType to);
 /// `dtype` is the result's, and `operand` that of the first operand.
-std::string elementwise(ir::Op op, DType dtype, DType operand,
-                        const std::array<std::string, 3>& args);
+Expression elementwise(ir::Op op, DType dtype, DType operand,
+                       const std::array<std::string, 3>& args);
 /// The prelude's type for a reduction.
 std::string reducer(ir::Op op, DType dtype);
 

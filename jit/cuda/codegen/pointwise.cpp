@@ -20,7 +20,7 @@ void locate_in_tile(const Body& body, std::size_t along, std::size_t across) {
   out.line("const u32 along = place % {0} * {1}, across = place / {0};", per_line,
            body.schedule.width);
   out.line("const index_t i{0} = corner{0} + along, i{1} = corner{1} + across;", along, across);
-  body.count_elements(
+  body.find_elements(
       "n", fmt::format("threadIdx.x < a.members && i{0} < a.extent{0} && i{1} < a.extent{1}", along,
                        across));
 }
@@ -31,7 +31,7 @@ void stage(const Body& body, const std::vector<std::size_t>& staged) {
   const auto for_each_chunk = [&](const std::function<void(std::size_t)>& step) {
     out.unrolled('u', schedule.unroll, [&] {
       locate_in_tile(body, schedule.lane() - 1, schedule.lane());
-      out.block("if (n > 0)", [&] { std::ranges::for_each(staged, step); });
+      out.block("if (n != 0)", [&] { std::ranges::for_each(staged, step); });
     });
   };
   for (const std::size_t slot : staged) {
@@ -39,13 +39,11 @@ void stage(const Body& body, const std::vector<std::size_t>& staged) {
              memory_type(body.kernel.accesses[slot].dtype), schedule.width, slot, schedule.unroll);
   }
   for_each_chunk([&](std::size_t slot) {
-    out.line("kf::load_vector(staged{0}[u], a.base{0} + {1}, {2});", slot, body.offset(slot),
-             schedule.width);
+    out.line("kf::load_vector(staged{0}[u], a.base{0} + {1}, n);", slot, body.offset(slot));
   });
   out.line("__syncthreads();");
   for_each_chunk([&](std::size_t slot) {
-    out.line("kf::store_each(staged{0}[u], &tile{0}[across][along], {1}, 1);", slot,
-             schedule.width);
+    out.line("kf::store_each(staged{0}[u], &tile{0}[across][along], n, 1);", slot);
   });
   out.line("__syncthreads();");
 }
@@ -59,7 +57,7 @@ void write_pointwise(const Body& body) {
   const auto locate = [&] {
     out.line("const index_t item = first + u * threads;");
     body.decompose("item", 0, schedule.lane());
-    body.count_elements("n", "item < a.items");
+    body.find_elements("n", "item < a.items");
   };
   out.block(fmt::format("for (index_t first = thread; first < a.items; first += {} * threads)",
                         schedule.unroll),

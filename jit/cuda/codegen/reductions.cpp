@@ -1,11 +1,13 @@
-// The nests that reduce. In the source, `member` is a thread's place in its team, `m` is how many
-// results of its item it works on (0 for a thread with no item), and `r7[e]` is value 7's result.
+// The nests that reduce. In the source, `member` is a thread's place in its block's team, `m` has a
+// bit for each result of its item that it works on (0 for a thread with no item), and `r7[e]` is
+// value 7's result.
 //
-// A split runs the kernel twice for each pass. In the even phase each block reduces its part of the
-// chunks into `partials`, and in the odd one a single block for each item combines those.
+// A split is a launch for each pass, and one more for any work on the rows' results. In each, a
+// block combines the `partials` of the passes before, and then adds its part's for this one.
 
-#include "jit/cuda/codegen/expressions.hpp"
+#include "ir/online.hpp"
 #include "jit/cuda/codegen/nests.hpp"
+#include "jit/cuda/parameters.hpp"
 
 #include <algorithm>
 
@@ -13,6 +15,19 @@ namespace kfuse::jit::cuda {
 namespace {
 
 using ir::ValueId;
+
+// What a resident row may have in flight, beside nothing in its first pass and itself in the rest.
+constexpr int first_batch_registers = 32;
+constexpr int later_batch_registers = 16;
+
+/// What a pass accumulates for one reduction: a result, or the state of an online sum.
+struct Accumulator {
+  std::string op;
+  std::string type;
+  std::string name;
+  std::string total_type;  ///< In which a thread takes many values.
+  std::size_t partials;    ///< Which of the arrays of partials is its own.
+};
 
 class Reduction {
  public:
@@ -29,7 +44,11 @@ class Reduction {
     if (schedule_.team == Team::warp) return write_warp_teams();
     out_.line("const u32 shift = {}, across = 1 << shift;", is_column_ ? "a.shift" : "0");
     out_.line("const u32 member = threadIdx.x >> shift;");
-    out_.block("for (index_t work = blockIdx.x; work < a.work; work += gridDim.x)", [&] {
+    const std::string loop =
+        fmt::format("for (index_t work = blockIdx.x / {0}; work < a.work; work += gridDim.x / {0})",
+                    schedule_.cluster);
+    out_.line("const u32 in_cluster = blockIdx.x % {};", schedule_.cluster);
+    out_.block(loop, [&] {
       out_.line("const index_t part = {};", schedule_.split ? "work / a.groups" : "0");
       out_.line("const index_t item = (work - part * a.groups) * across + threadIdx.x % across;");
       write_item("item < a.items && member < a.members");
@@ -50,42 +69,76 @@ class Reduction {
         });
   }
 
+  [[nodiscard]] std::vector<ir::OnlineSweep> passes() const {
+    if (schedule_.online) return ir::fold_online(kernel_, body_.sweeps);
+    std::vector<ir::OnlineSweep> plain;
+    for (const ir::Sweep& pass : body_.sweeps.passes) plain.push_back({pass, {}});
+    return plain;
+  }
+
   void write_item(std::string_view valid) {
     body_.decompose("item", 0, schedule_.parallel_rank - 1U);
     if (is_column_) {
-      body_.count_elements("m", valid);
+      body_.find_elements("m", valid);
     } else {
-      out_.line("const int m = {};", valid);
+      out_.line("const u32 m = {};", valid);
     }
-    const std::vector<ir::Sweep>& passes = body_.sweeps.passes;
-    std::vector<std::vector<ValueId>> kept(passes.size());
+    const std::vector<ir::OnlineSweep> all = passes();
+    std::vector<std::vector<ValueId>> kept(all.size());
     if (schedule_.nest == Nest::resident_row) kept = ir::find_kept(kernel_, body_.sweeps);
-    for (std::size_t pass = 0; pass < passes.size(); ++pass) {
-      for (const ValueId id : passes[pass].reductions)
-        declare("r", id, register_type(kernel_[id].dtype));
-      if (schedule_.split) {
-        write_split_pass(passes[pass], 2 * pass);
-      } else {
-        write_sweep(passes[pass], kept[pass], scope_);
-        for (const ValueId id : passes[pass].reductions) combine_team(id);
-      }
-      for (const ValueId id : passes[pass].reductions)
-        scope_.set(id, fmt::format("r{}[{}]", id, result_));
-    }
+    for (std::size_t pass = 0; pass < all.size(); ++pass) write_pass(all[pass], pass, kept[pass]);
     if (body_.sweeps.row_effects.empty()) return;
     // The rest of the team may have yet to read what these overwrite.
     if (schedule_.team == Team::warp) {
       out_.line("__syncwarp();");
-    } else if (!schedule_.split && passes.back().reductions.empty()) {
-      out_.line("__syncthreads();");
+    } else if (!schedule_.split && all.back().reductions.empty()) {
+      out_.line("{}();", schedule_.cluster > 1 ? "kf::cluster_barrier" : "__syncthreads");
     }
-    const std::string last = fmt::format(" && a.phase == {}", 2 * passes.size() - 1);
-    out_.block(fmt::format("if (member == 0{})", schedule_.split ? last : ""),
+    std::string leads = schedule_.cluster > 1 ? "member == 0 && in_cluster == 0" : "member == 0";
+    if (schedule_.split) leads += fmt::format(" && a.phase == {}", all.size());
+    out_.block(fmt::format("if ({})", leads),
                [&] { body_.evaluate(body_.sweeps.row_effects, {}, scope_, item_chunk()); });
   }
 
-  [[nodiscard]] std::string op(ValueId id) const {
-    return reducer(kernel_[id].op, kernel_[id].dtype);
+  /// Leaves its reductions' results in the scope.
+  void write_pass(const ir::OnlineSweep& sweep, std::size_t pass, std::span<const ValueId> kept) {
+    std::vector<Accumulator> all;
+    for (const ValueId id : sweep.reductions) all.push_back(accumulator(id));
+    for (const ir::OnlineSum& sum : sweep.sums) all.push_back(accumulator(sum));
+    for (const Accumulator& each : all) declare(each, each.type, "");
+    if (schedule_.split) {
+      write_split_pass(sweep, pass, all);
+    } else {
+      write_sweep(sweep, pass, kept, scope_);
+      for (const Accumulator& each : all) combine_team(each);
+    }
+    for (const ValueId id : sweep.reductions) scope_.set(id, fmt::format("r{}[{}]", id, result_));
+    for (const ir::OnlineSum& sum : sweep.sums) {
+      hoist({&sum.centre, 1}, scope_);
+      const Accumulator state = accumulator(sum);
+      out_.line("{} r{}[{}];", register_type(kernel_[sum.sum].dtype), sum.sum,
+                schedule_.item_width());
+      for_each_result("r{}[e] = {}::result({}[e], {});", sum.sum, state.op, state.name,
+                      scope_[sum.centre]);
+      scope_.set(sum.sum, fmt::format("r{}[{}]", sum.sum, result_));
+    }
+  }
+
+  [[nodiscard]] Accumulator accumulator(ValueId id) const {
+    const std::string op = reducer(kernel_[id].op, kernel_[id].dtype);
+    const auto earlier =
+        std::ranges::count_if(std::span(kernel_.body).first(static_cast<std::size_t>(id)),
+                              ir::reduces, &ir::Instruction::op);
+    return {op, std::string(register_type(kernel_[id].dtype)), fmt::format("r{}", id),
+            op + "::Total", static_cast<std::size_t>(earlier)};
+  }
+
+  [[nodiscard]] Accumulator accumulator(const ir::OnlineSum& sum) const {
+    const Accumulator plain = accumulator(sum.sum);
+    const std::string op =
+        fmt::format("kf::{}<{}>", sum.of == ir::OnlineSum::Of::squares ? "Squares" : "Exponentials",
+                    plain.type);
+    return {op, op + "::State", fmt::format("online{}", sum.sum), op + "::State", plain.partials};
   }
 
   template <class... Args>
@@ -95,116 +148,151 @@ class Reduction {
   }
 
   /// An empty accumulator for each of the item's results.
-  void declare(std::string_view prefix, ValueId id, std::string_view type) const {
-    out_.line("{} {}{}[{}];", type, prefix, id, schedule_.item_width());
-    for_each_result("{}{}[e] = {}::identity();", prefix, id, op(id));
+  void declare(const Accumulator& each, std::string_view type, std::string_view suffix) const {
+    out_.line("{} {}{}[{}];", type, each.name, suffix, schedule_.item_width());
+    for_each_result("{}{}[e] = {}::identity();", each.name, suffix, each.op);
   }
 
   [[nodiscard]] Chunks item_chunk() const {
     return {1, schedule_.item_width(), is_column_ && schedule_.ragged,
-            [this] { out_.line("const int n = m;"); }};
+            [this] { out_.line("const u32 n = m;"); }};
   }
 
-  [[nodiscard]] Chunks reduced_chunks(std::string_view first, std::string_view end) const {
+  [[nodiscard]] Chunks reduced_chunks(const std::string& first, std::string_view end) const {
     const auto locate = [this, first, end] {
       out_.line("const index_t chunk = {} + u * a.members;", first);
       body_.decompose("chunk", schedule_.parallel_rank, schedule_.rank() - 1);
-      if (!is_column_) return body_.count_elements("n", fmt::format("m > 0 && chunk < {}", end));
-      out_.line("const int n = chunk < {} ? m : 0;", end);
+      if (!is_column_) return body_.find_elements("n", fmt::format("m != 0 && chunk < {}", end));
+      out_.line("const u32 n = chunk < {} ? m : 0;", end);
     };
     return {schedule_.unroll, schedule_.width, schedule_.ragged, locate};
   }
 
-  /// Runs `loop`, which adds to `total7` and so on, and leaves what it made in `r7`.
-  void with_totals(const ir::Sweep& sweep, const std::function<void()>& loop) const {
-    for (const ValueId id : sweep.reductions) declare("total", id, op(id) + "::Total");
+  /// Runs `loop`, which adds to `r7_total` and so on, and leaves what it made in `r7`.
+  void with_totals(std::span<const Accumulator> all, const std::function<void()>& loop) const {
+    for (const Accumulator& each : all) declare(each, each.total_type, "_total");
     loop();
-    for (const ValueId id : sweep.reductions) for_each_result("r{0}[e] = total{0}[e];", id);
+    for (const Accumulator& each : all) for_each_result("{0}[e] = {0}_total[e];", each.name);
   }
 
-  /// Leaves this thread's share of each reduction in its `r`.
-  void write_sweep(const ir::Sweep& sweep, std::span<const ValueId> kept, Scope& scope) const {
+  /// Evaluates the values of each row that `roots` need.
+  void hoist(std::span<const ValueId> roots, Scope& scope) const {
     std::vector<ValueId> per_row;
-    ir::needed_for(kernel_, sweep.roots, body_.sweeps.per_row, &per_row);
-    std::erase_if(per_row, [&](ValueId id) { return scope.known.has(id); });
+    ir::needed_for(kernel_, roots, body_.sweeps.per_row, &per_row);
     // Whatever leads up to them is kept too, since a later pass may want it.
     per_row = ir::needed_for(kernel_, per_row, scope.known);
     body_.evaluate(per_row, per_row, scope, item_chunk());
+  }
 
-    const auto accumulate = [&](std::string_view prefix) {
-      return [&, prefix](const Scope& point) {
-        for (const ValueId id : sweep.reductions)
-          out_.line("{0}{1}[{2}] = {3}::combine({0}{1}[{2}], {4});", prefix, id, result_, op(id),
-                    point[kernel_[id].args[0]]);
-      };
-    };
-    if (schedule_.nest == Nest::resident_row)
-      return body_.evaluate(sweep.roots, kept, scope, reduced_chunks("member", "a.chunks"),
-                            accumulate("r"));
-    out_.block("if (m > 0)", [&] {
+  void accumulate(const ir::Sweep& sweep, std::string_view suffix, const Scope& point) const {
+    for (const ValueId id : sweep.reductions)
+      out_.line("r{0}{1}[{2}] = {3}::combine(r{0}{1}[{2}], {4});", id, suffix, result_,
+                accumulator(id).op, point[kernel_[id].args[0]]);
+  }
+
+  /// Leaves this thread's share in each accumulator.
+  void write_sweep(const ir::OnlineSweep& sweep, std::size_t pass, std::span<const ValueId> kept,
+                   Scope& scope) const {
+    hoist(sweep.roots, scope);
+    if (schedule_.nest == Nest::resident_row) {
+      const std::string first =
+          schedule_.cluster > 1
+              ? fmt::format("in_cluster * {} * a.members + member", schedule_.unroll)
+              : "member";
+      Chunks chunks = reduced_chunks(first, "a.chunks");
+      chunks.batch_registers = pass == 0 ? first_batch_registers : later_batch_registers;
+      return body_.evaluate(sweep.roots, kept, scope, chunks,
+                            [&](const Scope& point) { accumulate(sweep, "", point); });
+    }
+    std::vector<Accumulator> plain;
+    for (const ValueId id : sweep.reductions) plain.push_back(accumulator(id));
+    out_.block("if (m != 0)", [&] {
       out_.line("const index_t begin = {};", schedule_.split ? "part * a.split_chunks" : "0");
       out_.line("const index_t end = kf::minimum(a.chunks, begin + a.split_chunks);");
       const std::string loop =
           fmt::format("for (index_t next = begin + member; next < end; next += {} * a.members)",
                       schedule_.unroll);
-      with_totals(sweep, [&] {
+      with_totals(plain, [&] {
         out_.line("#pragma unroll 1");
-        out_.block(loop, [&] {
-          for (const ValueId id : sweep.reductions)
-            declare("run", id, register_type(kernel_[id].dtype));
-          body_.evaluate(sweep.roots, {}, scope, reduced_chunks("next", "end"), accumulate("run"));
-          for (const ValueId id : sweep.reductions)
-            for_each_result("total{0}[e] = {1}::combine(total{0}[e], run{0}[e]);", id, op(id));
-        });
+        out_.block(loop, [&] { write_run(sweep, plain, scope); });
       });
     });
   }
 
-  void combine_team(ValueId id) const {
-    if (schedule_.team == Team::block) {
-      for_each_result("r{0}[e] = kf::block_total<{1}, {2}>(r{0}[e], across, a.members * across);",
-                      id, op(id), is_column_ ? small_block : 32);
-    } else if (!is_column_) {
-      out_.line("r{0}[0] = kf::warp_total<{1}>(r{0}[0], 1, a.members);", id, op(id));
+  /// One turn of a streaming loop.
+  void write_run(const ir::OnlineSweep& sweep, std::span<const Accumulator> plain,
+                 Scope scope) const {
+    const Chunks chunks = reduced_chunks("next", "end");
+    std::vector<ValueId> kept;
+    for (const ir::OnlineSum& sum : sweep.sums) {
+      if (!scope.known.has(sum.x) && std::ranges::count(kept, sum.x) == 0) kept.push_back(sum.x);
+    }
+    for (const Accumulator& each : plain) declare(each, each.type, "_run");
+    body_.evaluate(sweep.roots, kept, scope, chunks,
+                   [&](const Scope& point) { accumulate(sweep, "_run", point); });
+    for (const Accumulator& each : plain)
+      for_each_result("{0}_total[e] = {1}::combine({0}_total[e], {0}_run[e]);", each.name, each.op);
+    for (const ir::OnlineSum& sum : sweep.sums) {
+      const Accumulator state = accumulator(sum);
+      const std::string& x = scope[sum.x];
+      out_.line("decltype({1}::start()) {0}_run[{2}];", state.name, state.op,
+                schedule_.item_width());
+      for_each_result("{0}_run[e] = {1}::start();", state.name, state.op);
+      body_.for_each_element(chunks, [&] {
+        out_.line("{1}::see({0}_run[{2}], {3});", state.name, state.op, result_, x);
+      });
+      for_each_result("{1}::aim({0}[e], {0}_run[e]);", state.name, state.op);
+      body_.for_each_element(chunks, [&] {
+        out_.line("{1}::add({0}[{2}], {0}_run[{2}], {3});", state.name, state.op, result_, x);
+      });
+      for_each_result("{1}::take({0}[e], {0}_run[e]);", state.name, state.op);
     }
   }
 
-  /// The place of result `e` among a reduction's partials. Part `a.splits` is the total.
-  [[nodiscard]] std::string partial(ValueId id, std::string_view part) const {
-    const auto earlier =
-        std::ranges::count_if(std::span(kernel_.body).first(static_cast<std::size_t>(id)),
-                              ir::reduces, &ir::Instruction::op);
-    return fmt::format(
-        "reinterpret_cast<{0}*>(a.partials + {1} * (a.splits + 1) * a.items * {2})[({3} * a.items "
-        "+ item) * {2} + e]",
-        register_type(kernel_[id].dtype), earlier, schedule_.item_width(), part);
+  void combine_team(const Accumulator& each) const {
+    if (schedule_.cluster > 1) {
+      out_.line("{0}[0] = kf::cluster_total<{1}, {2}>({0}[0], a.members);", each.name, each.op,
+                schedule_.cluster);
+    } else if (schedule_.team == Team::block) {
+      for_each_result("{0}[e] = kf::block_total<{1}, {2}>({0}[e], across, a.members * across);",
+                      each.name, each.op, is_column_ ? small_block : 32);
+    } else if (!is_column_) {
+      out_.line("{0}[0] = kf::warp_total<{1}>({0}[0], 1, a.members);", each.name, each.op);
+    }
   }
 
-  void write_split_pass(const ir::Sweep& sweep, std::size_t phase) const {
-    out_.block(fmt::format("if (a.phase == {})", phase), [&] {
+  /// The place of result `e` among an accumulator's partials.
+  [[nodiscard]] std::string partial(const Accumulator& each, std::string_view part) const {
+    return fmt::format(
+        "reinterpret_cast<{0}*>(a.partials + {1} * a.splits * a.items * {2})[({3} * a.items + "
+        "item) "
+        "* {2} + e]",
+        each.type, each.partials * partial_words(schedule_), schedule_.item_width(), part);
+  }
+
+  void write_split_pass(const ir::OnlineSweep& sweep, std::size_t pass,
+                        std::span<const Accumulator> all) const {
+    out_.block(fmt::format("if (a.phase == {})", pass), [&] {
       Scope scope = scope_;
-      write_sweep(sweep, {}, scope);
+      write_sweep(sweep, pass, {}, scope);
     });
-    if (sweep.reductions.empty()) return;
-    out_.block(fmt::format("if (a.phase == {} && m > 0)", phase + 1), [&] {
-      with_totals(sweep, [&] {
+    if (all.empty()) return;
+    out_.block(fmt::format("if (a.phase > {} && m != 0)", pass), [&] {
+      with_totals(all, [&] {
+        out_.line("#pragma unroll 1");
         out_.block("for (index_t each = member; each < a.splits; each += a.members)", [&] {
-          for (const ValueId id : sweep.reductions)
-            for_each_result("total{0}[e] = {1}::combine(total{0}[e], {2});", id, op(id),
-                            partial(id, "each"));
+          for (const Accumulator& each : all)
+            for_each_result("{0}_total[e] = {1}::combine({0}_total[e], {2});", each.name, each.op,
+                            partial(each, "each"));
         });
       });
     });
-    out_.block(fmt::format("if (a.phase / 2 == {})", phase / 2), [&] {
-      for (const ValueId id : sweep.reductions) {
-        combine_team(id);
-        for_each_result("if (member == 0 && m > 0) {} = r{}[e];",
-                        partial(id, "(a.phase % 2 ? a.splits : part)"), id);
+    out_.block(fmt::format("if (a.phase >= {})", pass), [&] {
+      for (const Accumulator& each : all) {
+        combine_team(each);
+        for_each_result("if (a.phase == {} && member == 0 && m != 0) {} = {}[e];", pass,
+                        partial(each, "part"), each.name);
       }
-    });
-    out_.block(fmt::format("if (a.phase > {} && m > 0)", phase + 1), [&] {
-      for (const ValueId id : sweep.reductions)
-        for_each_result("r{}[e] = {};", id, partial(id, "a.splits"));
     });
   }
 

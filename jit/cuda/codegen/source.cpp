@@ -6,7 +6,7 @@
 namespace kfuse::jit::cuda {
 namespace {
 
-// The build wraps prelude.cuh in quotes.
+// The build wraps the files of prelude/ in quotes.
 constexpr std::string_view prelude =
 #include "cuda_prelude.inc"
     ;
@@ -18,9 +18,10 @@ std::string write_source(const ir::Kernel& kernel, const Schedule& schedule) {
   out.line("{}", prelude);
   out.line("using index_t = u{0};\nusing offset_t = i{0};\n", schedule.wide ? 64 : 32);
   out.line("struct Parameters {{\n{}}};\n", declare_parameters(kernel, schedule));
-  const std::string head =
-      fmt::format("extern \"C\" __global__ void {}{}(const Parameters a)",
-                  schedule.large_team ? "__launch_bounds__(1024) " : "", kernel_name);
+  std::string head = "extern \"C\" __global__ void ";
+  if (schedule.large_team) head += "__launch_bounds__(1024) ";
+  if (schedule.cluster > 1) head += fmt::format("__cluster_dims__({}, 1, 1) ", schedule.cluster);
+  head += kernel.symbol + "(const Parameters a)";
   out.block(head, [&] {
     out.line("const index_t thread = index_t(blockIdx.x) * blockDim.x + threadIdx.x;");
     out.line("const index_t threads = index_t(gridDim.x) * blockDim.x;");

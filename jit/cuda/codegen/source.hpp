@@ -6,8 +6,6 @@
 
 namespace kfuse::jit::cuda {
 
-inline constexpr const char* kernel_name = "kfuse_kernel";
-
 /// The whole source of a kernel, for any block size that covers its team. No thread leaves before a
 /// barrier or a shuffle, and there are no atomics.
 std::string write_source(const ir::Kernel& kernel, const Schedule& schedule);

@@ -53,10 +53,8 @@ TEST_P(EachArchitecture, EveryWorkloadIsVectorisedAtHalfOccupancyWithNoSpills) {
     EXPECT_EQ(kernel.spill_bytes, 0);
     EXPECT_EQ(kernel.resources.local_bytes, 0);
     EXPECT_GE(kernel.launch.estimated_occupancy, 0.5);
-    // Rows of an odd length do not start on multiples of 16 bytes.
-    const bool aligned = workload.columns % 2 == 0;
-    EXPECT_EQ(moves_128_bits(kernel, "ld"), aligned);
-    EXPECT_EQ(moves_128_bits(kernel, "st"), aligned && workload.name != "sum_all");
+    EXPECT_TRUE(moves_128_bits(kernel, "ld"));
+    EXPECT_EQ(moves_128_bits(kernel, "st"), workload.name != "sum_all");
     EXPECT_THAT(kernel.ptx, Not(testing::ContainsRegex("\t(atom|red)\\.")));
     EXPECT_THAT(kernel.schedule, HasSubstr("32-bit indices"));
   }
@@ -64,14 +62,42 @@ TEST_P(EachArchitecture, EveryWorkloadIsVectorisedAtHalfOccupancyWithNoSpills) {
 
 TEST_P(EachArchitecture, LongResidentRowsDoNotSpill) {
   const Engine engine;
-  for (const Workload& workload : bench::core_workloads()) {
-    if (workload.name != "softmax" && workload.name != "add_layernorm") continue;
-    for (const std::int64_t columns : {4096, 8192, workload.name == "softmax" ? 32768 : 8000}) {
+  for (const Workload& workload : bench::all_workloads()) {
+    if (!std::regex_match(workload.name, std::regex("(softmax|add_layernorm)(_bfloat16)?")))
+      continue;
+    for (const std::int64_t columns : {4096, 8192, 32768, 50257, 131072}) {
+      const bool needs_cluster = columns > 32768;
+      if (needs_cluster && GetParam() != std::string_view("sm_90")) continue;
       const CompiledKernel kernel =
           cuda::compile(workload.record(placeholders(engine, workload, columns)), GetParam())[0];
-      EXPECT_THAT(kernel.schedule, HasSubstr("resident row, a block per row"));
+      EXPECT_THAT(kernel.schedule, HasSubstr(needs_cluster ? "resident row, a cluster"
+                                                           : "resident row, a block per row"));
       EXPECT_EQ(kernel.spill_bytes, 0) << workload.name << " of " << columns;
     }
+  }
+}
+
+/// PTX instructions that are not in a slow path's function, and do more than name a value.
+std::ptrdiff_t count_instructions(const CompiledKernel& kernel) {
+  static const std::regex instruction(
+      R"(\n\s*(@!?%p\d+ )?(?!mov|ld\.param|cvta)[a-z][\w.]+\s[^;\n]*;)");
+  return std::distance(std::sregex_iterator(kernel.ptx.begin(), kernel.ptx.end(), instruction), {});
+}
+
+// An H100 can issue about 9 instructions for each byte that it can move, and needs some to spare.
+TEST_P(EachArchitecture, SixteenBitKernelsDoLittleArithmeticForEachByte) {
+  const Engine engine;
+  for (const Workload& workload : bench::all_workloads()) {
+    if (size_of(workload.dtype) != 2) continue;
+    const Tensors inputs = placeholders(engine, workload, workload.columns);
+    const Tensors outputs =
+        workload.name.starts_with("bias_gelu") ? Tensors{gelu(inputs[0])} : workload.record(inputs);
+    const CompiledKernel kernel = cuda::compile(outputs, GetParam())[0];
+    std::smatch elements;
+    ASSERT_TRUE(std::regex_search(kernel.schedule, elements, std::regex(R"((\d+) elements per)")));
+    const auto matrices = std::ranges::count_if(workload.inputs, is_matrix) + 1;
+    EXPECT_LE(count_instructions(kernel), 6 * 2 * matrices * std::stoi(elements[1]))
+        << workload.name;
   }
 }
 
@@ -91,6 +117,7 @@ TEST_F(OnTheGpu, CompilingForANamedArchitectureRunsAndCountsNothing) {
     EXPECT_EQ(first.name, "astype, multiply, softmax");
     EXPECT_THAT(first.source, testing::AllOf(HasSubstr("__global__"), Not(HasSubstr("#include"))));
     EXPECT_THAT(first.ptx, HasSubstr(".target " + name));
+    EXPECT_THAT(first.ptx, testing::ContainsRegex("entry kfuse_softmax_[0-9a-f]{16}"));
     EXPECT_EQ(first.ptx.find("cvt.rn.bf16x2.f32") != std::string::npos, name != "sm_75");
     EXPECT_THAT(first.cubin, testing::StartsWith("\177ELF"));
     EXPECT_THAT(first.resources.registers, testing::AllOf(testing::Ge(16), testing::Le(64)));
@@ -125,15 +152,16 @@ TEST_F(OnTheStandIn, AResidentRowReadsItsInputsOnce) {
     engine.synchronize();
     const std::int64_t bytes =
         inputs[0].size() * static_cast<std::int64_t>(size_of(workload.dtype));
-    const std::int64_t in_vectors = workload.columns % 2 == 0 ? bytes : 0;
     for (const Tensor& input : inputs) {
       if (input.ndim() == 1) continue;
       EXPECT_EQ(driver->traffic(input.memory().data).read, bytes);
     }
+    // A row of an odd length has at most three elements at each end that are not in a vector.
+    const std::int64_t at_the_ends = workload.columns % 2 == 0 ? 0 : 21 * 6 * 4;
     EXPECT_THAT(driver->traffic(outputs[0].memory().data),
-                testing::FieldsAre(0, bytes, in_vectors));
+                testing::FieldsAre(0, bytes, testing::Ge(bytes - at_the_ends)));
   }
-  EXPECT_EQ(resident, 18);
+  EXPECT_EQ(resident, 19);
 }
 
 TEST_F(OnTheGpu, EveryRowLengthIsRight) {
@@ -237,11 +265,51 @@ TEST_F(OnTheStandIn, EachLaunchIsTheOptimizersChoiceForTheRealRegisters) {
     const Tensor y = tanh(Inputs(steered).random({100'000}));
     const CompiledKernel kernel = cuda::compile({y}, device)[0];
     const cuda::LaunchConfig expected =
-        cuda::LaunchOptimizer(device, heuristics).optimize({"", kernel.resources, 25'000});
+        cuda::LaunchOptimizer(device, heuristics).optimize({"", kernel.resources, 25'000, 0, 4});
     steered.eval(y);
     EXPECT_EQ(driver->census().last_block, expected.block);
     EXPECT_EQ(driver->census().last_grid, expected.grid);
     EXPECT_EQ(kernel.launch.block, expected.block);
+  }
+}
+
+TEST_F(OnTheGpu, ALargeGridRunsInManyWavesWithOneTurnOfWorkForEachThread) {
+  const Engine cpu;
+  const Tensor x = placeholders(cpu, bench::core_workloads()[0], 1024)[0];
+  const cuda::LaunchConfig pointwise = cuda::compile({x * 2}, "sm_90")[0].launch;
+  EXPECT_EQ(pointwise.grid * pointwise.block * 16, x.size());
+  EXPECT_LE(pointwise.estimated_occupancy, 1);
+  EXPECT_EQ(cuda::compile({softmax(x)}, "sm_90")[0].launch.grid, x.shape()[0]);
+  // Past 256 waves the threads stride, so that their numbers stay far below 2^32.
+  const Tensor endless = cpu.arange(0, std::int64_t{1} << 40) * 2;
+  const cuda::LaunchConfig bounded = cuda::compile({endless}, "sm_90")[0].launch;
+  EXPECT_LE(bounded.grid * bounded.block, 256 * 132 * 2048);
+}
+
+TEST_F(OnTheGpu, AKernelIsNamedAfterItsPatternOrItsOpsAndItsId) {
+  const Tensor x = in.random({4, 8});
+  const Tensor e = exp(x);
+  const std::vector<std::pair<Tensor, const char*>> named = {{e / sum(e, 1, keepdims), "softmax"},
+                                                             {tanh(x * x + 1), "multiply_add_tanh"},
+                                                             {layer_norm(x), "layer_norm"},
+                                                             {astype(x, DType::int32), "copy"}};
+  for (const auto& [y, name] : named) {
+    EXPECT_THAT(cuda::compile({y}, "sm_90")[0].ptx,
+                HasSubstr(fmt::format(".entry kfuse_{}_{:016x}(", name,
+                                      engine.workloads({y})[0].kernel_id)));
+  }
+}
+
+TEST_F(OnTheGpu, SixteenBitActivationsAreWithinAnUlpFarIntoTheirTails) {
+  for (const DType dtype : {DType::bfloat16, DType::float16}) {
+    std::vector<double> values = {-88.5, -88, -87.5, -inf, inf, nan, -1e30, 1e30, 0, -0.0};
+    for (int i = -1600; i < 800; ++i) values.push_back(i / 100.0);
+    check(
+        [&](Inputs& i) {
+          const Tensor x = i.values(values, dtype);
+          return Tensors{silu(x), sigmoid(x), gelu(x)};
+        },
+        {1});
   }
 }
 
@@ -270,12 +338,14 @@ TEST_F(OnTheGpu, MeasuringEvaluatesAndGivesWhatTheWarpsRecorded) {
   EXPECT_EQ(kernel.launch.block, 64);
   const double one_block = 64.0 / cuda::devices()[0].max_threads_per_sm;
   EXPECT_THAT(measured.achieved_occupancy,
-              testing::AllOf(testing::Gt(one_block / 2), testing::Le(2 * one_block)));
+              testing::AllOf(testing::Gt(0), testing::Le(2 * one_block)));
+  EXPECT_GT(measured.bandwidth_share, 0);
+  // On a real GPU these depend on timing.
   if (stand_in_controls() != nullptr) {
     EXPECT_DOUBLE_EQ(measured.achieved_occupancy, one_block);
+    EXPECT_LT(measured.bandwidth_share, 1);
   }
   EXPECT_DOUBLE_EQ(measured.gb_per_second * 1e9 * measured.seconds, 2 * 4 * 2048);
-  EXPECT_THAT(measured.bandwidth_share, testing::AllOf(testing::Gt(0), testing::Lt(1)));
   EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"on the CPU"},
                     [] { cuda::measure({Engine().arange(3)}); }));
 }

@@ -16,7 +16,10 @@ using namespace jit::cuda;
 /// One generated kernel, launched by hand on the first device.
 class Planted {
  public:
-  explicit Planted(const std::function<Tensor(const Tensor&)>& record, const Shape& shape) {
+  explicit Planted(const std::function<Tensor(const Tensor&)>& record, const Shape& shape,
+                   int max_block_size = 1024)
+      : target_(host.gpu.properties, {.max_block_size = max_block_size},
+                Nvrtc::load(runtime::read_environment().nvrtc)) {
     const Engine engine;
     const Tensor x = engine.tensor(std::vector<float>(elements).data(), DType::float32, shape);
     const Tensor y = record(x);
@@ -30,6 +33,7 @@ class Planted {
     choose_schedule(kernel.kernel, arguments, target_, schedule, geometry);
     fill_parameters(kernel.kernel, arguments, schedule, geometry, words_);
     words_[word::work] = geometry.work(0);
+    symbol_ = kernel.kernel.symbol;
     source_ = compile_kernel(kernel.kernel, schedule, target_).source;
   }
 
@@ -43,7 +47,7 @@ class Planted {
     const Gpu::Current current(host.gpu);
     if (driver.module_load(&module, target_.nvrtc.compile(source_, architecture).cubin.data()) ==
         Result::success)
-      driver.module_function(&function_, module, "kfuse_kernel");
+      driver.module_function(&function_, module, symbol_.c_str());
   }
 
   /// It makes no context current.
@@ -75,7 +79,8 @@ class Planted {
   Handle module = nullptr;
 
  private:
-  Target target_{host.gpu.properties, {}, Nvrtc::load(runtime::read_environment().nvrtc)};
+  Target target_;
+  std::string symbol_;
   std::string source_;
   std::vector<std::int64_t> words_;
   Handle function_ = nullptr;
@@ -99,6 +104,10 @@ class PlantedBug : public testing::Test {
     forget_leaks();
     return Planted([](const Tensor& x) { return sum(x, 1); }, {4, 1024});
   }
+  static Planted cluster_kernel() {
+    forget_leaks();
+    return Planted([](const Tensor& x) { return softmax(x); }, {2, 2048}, 32);
+  }
   static Planted transpose_kernel() {
     forget_leaks();
     return Planted([](const Tensor& x) { return x + permute_dims(x, {1, 0}); }, {64, 64});
@@ -113,6 +122,7 @@ TEST_F(PlantedBug, NoneIsFoundWhereNoneIsPlanted) {
   EXPECT_EQ(softmax_kernel().run(), "none");
   EXPECT_EQ(sum_kernel().run(), "none");
   EXPECT_EQ(transpose_kernel().run(), "none");
+  EXPECT_EQ(cluster_kernel().run(), "none");
 }
 
 TEST_F(PlantedBug, InAlignment) {
@@ -145,9 +155,25 @@ TEST_F(PlantedBug, InBarriers) {
               HasSubstr("leaves some of its warp out"));
 }
 
+TEST_F(PlantedBug, InClusters) {
+  EXPECT_THAT(verdict(cluster_kernel(), "cluster_barrier();\n  if", "if"),
+              HasSubstr("might not be running"));
+  EXPECT_THAT(
+      verdict(cluster_kernel(), "cluster_barrier();\n  return", "__syncthreads();\n  return"),
+      HasSubstr("shared memory"));
+  EXPECT_THAT(
+      verdict(cluster_kernel(), "cluster_barrier();", "if (blockIdx.x == 0) cluster_barrier();"),
+      testing::AnyOf(HasSubstr("shared memory"), HasSubstr("did not all reach")));
+  Planted kernel = cluster_kernel();
+  kernel.load();
+  const Gpu::Current current(kernel.host.gpu);
+  kernel.launch(32, 3);
+  EXPECT_THAT(kernel.verdict(), HasSubstr("not made of clusters"));
+}
+
 TEST_F(PlantedBug, InLaunchLimits) {
   Planted kernel = softmax_kernel();
-  kernel.plant("void kfuse_kernel", "void __launch_bounds__(256) kfuse_kernel");
+  kernel.plant("void kfuse_", "void __launch_bounds__(256) kfuse_");
   kernel.load();
   const Gpu::Current current(kernel.host.gpu);
   kernel.launch(1056);

@@ -1,4 +1,5 @@
-// What every generated kernel starts with. It includes no header, so users need none.
+// Dtypes and elementwise ops. Every generated kernel starts with the files of this folder, and
+// includes no header, so users need none.
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -11,7 +12,7 @@ using i64 = long long;
 
 namespace kf {
 
-// All inline PTX is in here. A host compiler that runs this source supplies the first three itself.
+// All inline PTX is in here. A host compiler that runs this source supplies the first two groups.
 #ifdef __CUDA_ARCH__
 KFUSE_INLINE float from_float16(u16 bits) {
   float x;
@@ -29,11 +30,27 @@ KFUSE_INLINE u32 sm_id() {
   return id;
 }
 #endif
+#if __CUDA_ARCH__ >= 900
+KFUSE_INLINE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.aligned;\n\tbarrier.cluster.wait.aligned;" ::: "memory");
+}
+// The same shared variable in another block of the cluster.
+template <class T> KFUSE_INLINE T* in_block(T* own, u32 block) {
+  T* other;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(block));
+  return other;
+}
+#endif
 #if __CUDA_ARCH__ >= 800
-KFUSE_INLINE u16 to_bfloat16(float x) {
-  // The scalar form goes to the conversion unit, which is slow and is shared with exp.
+// The scalar forms go to the conversion unit, which is slow and is shared with exp.
+KFUSE_INLINE u32 pack_bfloat16(float low, float high) {
   u32 bits;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(bits) : "f"(x));
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+}
+KFUSE_INLINE u32 pack_float16(float low, float high) {
+  u32 bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
 }
 KFUSE_INLINE float larger(float a, float b) {
@@ -46,6 +63,8 @@ KFUSE_INLINE u16 to_bfloat16(float x) {
   const u32 bits = __float_as_uint(x);
   return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+KFUSE_INLINE u32 pack_bfloat16(float low, float high) { return to_bfloat16(low) | u32(to_bfloat16(high)) << 16; }
+KFUSE_INLINE u32 pack_float16(float low, float high) { return to_float16(low) | u32(to_float16(high)) << 16; }
 #endif
 
 // Dtypes
@@ -70,6 +89,8 @@ template <class T> KFUSE_INLINE T lowest() {
 }
 
 KFUSE_INLINE float from_bfloat16(u16 bits) { return __uint_as_float(u32(bits) << 16); }
+KFUSE_INLINE float round_to_bfloat16(float x) { return __uint_as_float(pack_bfloat16(0, x)); }
+KFUSE_INLINE float round_to_float16(float x) { return from_float16(to_float16(x)); }
 
 // A float whose last bit is set if anything was lost. Rounding that again, to fewer bits, gives what
 // rounding once would have.
@@ -150,12 +171,29 @@ template <class T> KFUSE_INLINE T shift_right(T a, T count) {
   return shifts_out(count) ? -(a < T(0)) : a >> count;
 }
 
-template <class T> KFUSE_INLINE T gelu(T x) { return T(0.5) * x * erfc(x * T(-0.7071067811865476)); }
+// A result is `rough` if it is then rounded to 16 bits. The hardware's approximations are enough for
+// that, and the exact functions would take longer than the memory does.
 
-// a / (1 + exp(x)). For a result that is then rounded to 16 bits the hardware's approximations are
-// enough, and the exact ones would take longer than the memory does.
+template <bool rough, class T> KFUSE_INLINE T gelu(T x) {
+  if constexpr (rough) {
+    // log2 of the normal tail: to 2^-15 of it while a float16 holds the result, and 2^-12 beyond.
+    constexpr float rough_tail_fit[] = {-1.0000218f, -1.1510758f, -0.45862517f, -0.05406118f, 0.008695105f,
+                                        -0.0010237063f, 8.3500934e-05f, -4.412573e-06f, 1.3481059e-07f, -1.7986822e-09f};
+    const float t = fmin(fabs(x), 15.0f);
+    float exponent = rough_tail_fit[9];
+#pragma unroll
+    for (int i = 8; i >= 0; --i) exponent = fma(exponent, t, rough_tail_fit[i]);
+    const float tail = exp2(exponent);
+    return x * (x < 0 ? tail : 1 - tail);
+  } else {
+    return T(0.5) * x * erfc(x * T(-0.7071067811865476));
+  }
+}
+
+// a / (1 + exp(x))
 template <bool rough, class T> KFUSE_INLINE T over_one_plus_exp(T a, T x) {
-  if constexpr (rough) return __fdividef(a, 1 + __expf(x));
+  // __fdividef gives 0 for a divisor above 2^126, which a quarter of a finite one never is.
+  if constexpr (rough) return __fdividef(a * 0.25f, fma(__expf(x), 0.25f, 0.25f));
   else return a / (1 + exp(x));
 }
 
@@ -165,116 +203,4 @@ template <bool rough, class T> KFUSE_INLINE T gelu_tanh(T x) {
   return over_one_plus_exp<rough>(x, x * fma(x * x, T(scale * 0.044715), T(scale)));
 }
 
-// Reductions. Each is commutative, signed zeros included, so all of a team get the same bits.
-
-template <class T> KFUSE_INLINE T larger(T a, T b) {
-  return is_float<T> && a == T(0) && b == T(0) ? T(a + b) : maximum(a, b);
-}
-
-// A thread takes a few values into a T, and those into a Total. For a float sum that is a double,
-// so that its error does not grow with the length.
-template <class T> struct Sum {
-  using Total = T;
-  KFUSE_INLINE T identity() { return 0; }
-  KFUSE_INLINE T combine(T a, T b) { return wrapping(a) + wrapping(b); }
-};
-template <> struct Sum<float> {
-  using Total = double;
-  KFUSE_INLINE float identity() { return 0; }
-  template <class T> KFUSE_INLINE T combine(T a, float b) { return a + b; }
-};
-template <class T> struct Prod {
-  using Total = T;
-  KFUSE_INLINE T identity() { return 1; }
-  KFUSE_INLINE T combine(T a, T b) { return wrapping(a) * wrapping(b); }
-};
-template <class T> struct Max {
-  using Total = T;
-  KFUSE_INLINE T identity() { return lowest<T>(); }
-  KFUSE_INLINE T combine(T a, T b) { return larger(a, b); }
-};
-template <class T> struct Min {
-  using Total = T;
-  KFUSE_INLINE T identity() { return highest<T>(); }
-  KFUSE_INLINE T combine(T a, T b) {
-    if constexpr (is_float<T>) return -larger(-a, -b);
-    else return minimum(a, b);
-  }
-};
-
-// Over the lanes whose numbers differ only in the bits from `low` up to, but not including, `high`.
-template <class Op, class T> KFUSE_INLINE T warp_total(T x, u32 low, u32 high) {
-#pragma unroll
-  for (u32 bit = 16; bit > 0; bit /= 2) {
-    if (bit >= low && bit < high) x = Op::combine(x, T(__shfl_xor_sync(0xffffffff, +x, bit)));
-  }
-  return x;
-}
-
-// Over the block's first `threads` that are a multiple of `across` apart. All threads must call it.
-template <class Op, int slots, class T> KFUSE_INLINE T block_total(T x, u32 across, u32 threads) {
-  __shared__ T partial[slots];
-  const u32 lane = threadIdx.x % 32;
-  x = warp_total<Op>(x, across, 32);
-  __syncthreads();
-  if (threadIdx.x < threads && lane < across) partial[threadIdx.x / 32 * across + lane] = x;
-  __syncthreads();
-  x = Op::identity();
-#pragma unroll
-  for (u32 first = 0; first < slots; first += 32) {
-    if (first + lane < threads / 32 * across) x = Op::combine(x, partial[first + lane]);
-  }
-  return warp_total<Op>(x, across, 32);
-}
-
-// Memory
-
-template <int bytes> struct alignas(bytes) Bits { u32 words[bytes / 4]; };
-template <> struct Bits<2> { u16 word; };
-template <> struct Bits<1> { u8 word; };
-template <class T, int width> union Chunk {
-  Bits<sizeof(T) * width> bits;
-  T elements[width];
-};
-
-// Each of these moves a chunk's first `count` elements.
-template <class T, int width, class Stride>
-KFUSE_INLINE void load_each(Chunk<T, width>& to, const T* from, int count, Stride stride) {
-#pragma unroll
-  for (int e = 0; e < width; ++e) {
-    if (e < count) to.elements[e] = from[e * stride];
-  }
-}
-template <class T, int width, class Stride>
-KFUSE_INLINE void store_each(const Chunk<T, width>& from, T* to, int count, Stride stride) {
-#pragma unroll
-  for (int e = 0; e < width; ++e) {
-    if (e < count) to[e * stride] = from.elements[e];
-  }
-}
-template <class T, int width> KFUSE_INLINE void load_vector(Chunk<T, width>& to, const T* from, int count) {
-  if (count == width) to.bits = *reinterpret_cast<const decltype(to.bits)*>(from);
-  else load_each(to, from, count, 1);
-}
-template <class T, int width> KFUSE_INLINE void store_vector(const Chunk<T, width>& from, T* to, int count) {
-  if (count == width) *reinterpret_cast<decltype(from.bits)*>(to) = from.bits;
-  else store_each(from, to, count, 1);
-}
-
 }  // namespace kf
-
-struct Reciprocal { u32 multiplier, shift; };
-struct Fault { i64 raised, index, extent; };
-struct WarpSpan { i64 sm, start, end; };
-
-// Takes the last digit off `rest`.
-KFUSE_INLINE u32 take_digit(u32& rest, u32 base, Reciprocal reciprocal) {
-  const u32 whole = rest;
-  rest = (__umulhi(whole, reciprocal.multiplier) + whole) >> reciprocal.shift;
-  return whole - rest * base;
-}
-KFUSE_INLINE u64 take_digit(u64& rest, u64 base, Reciprocal) {
-  const u64 whole = rest;
-  rest = whole / base;
-  return whole - rest * base;
-}

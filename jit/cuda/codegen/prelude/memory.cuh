@@ -1,0 +1,74 @@
+// Chunks of memory, and where they lie.
+
+namespace kf {
+
+template <int bytes> struct alignas(bytes) Bits { u32 words[bytes / 4]; };
+template <> struct Bits<2> { u16 word; };
+template <> struct Bits<1> { u8 word; };
+template <class T, int width> union Chunk {
+  Bits<sizeof(T) * width> bits;
+  T elements[width];
+};
+
+// A set of a chunk's elements has a bit for each.
+template <int width> constexpr u32 whole = (1 << width) - 1;
+
+// Those that lie in a row, for a chunk that starts at `first`. That is at most a chunk outside it.
+template <int width, class Offset> KFUSE_INLINE u32 within(Offset first, Offset extent) {
+  const int before = maximum<Offset>(-first, 0), inside = maximum<Offset>(minimum<Offset>(extent - first, width), 0);
+  return (1 << inside) - 1 >> before << before;
+}
+
+// Each of these moves the elements in `set`, and touches no others.
+template <class T, int width, class Stride>
+KFUSE_INLINE void load_each(Chunk<T, width>& to, const T* from, u32 set, Stride stride) {
+#pragma unroll
+  for (int e = 0; e < width; ++e) {
+    if (set >> e & 1) to.elements[e] = from[e * stride];
+  }
+}
+template <class T, int width, class Stride>
+KFUSE_INLINE void store_each(const Chunk<T, width>& from, T* to, u32 set, Stride stride) {
+#pragma unroll
+  for (int e = 0; e < width; ++e) {
+    if (set >> e & 1) to[e * stride] = from.elements[e];
+  }
+}
+template <class T, int width> KFUSE_INLINE void load_vector(Chunk<T, width>& to, const T* from, u32 set) {
+  if (set == whole<width>) to.bits = *reinterpret_cast<const decltype(to.bits)*>(from);
+  else load_each(to, from, set, 1);
+}
+template <class T, int width> KFUSE_INLINE void store_vector(const Chunk<T, width>& from, T* to, u32 set) {
+  if (set == whole<width>) *reinterpret_cast<decltype(from.bits)*>(to) = from.bits;
+  else store_each(from, to, set, 1);
+}
+// For an address that only the kernel knows.
+template <class T, int width> KFUSE_INLINE void load_piece(Chunk<T, width>& to, const T* from, u32 set) {
+  if (set == whole<width> && u64(from) % sizeof to == 0) load_vector(to, from, whole<width>);
+  else if (set != 0) load_each(to, from, set, 1);
+}
+
+// Rounds two at a time.
+template <u32 (*pack)(float, float), int width>
+KFUSE_INLINE void narrow(Chunk<u16, width>& to, const float (&from)[width]) {
+#pragma unroll
+  for (int e = 0; e < width; e += 2) to.bits.words[e / 2] = pack(from[e], from[e + 1]);
+}
+
+}  // namespace kf
+
+struct Reciprocal { u32 multiplier, shift; };
+struct Fault { i64 raised, index, extent; };
+struct WarpSpan { i64 sm, start, end; };
+
+// Takes the last digit off `rest`.
+KFUSE_INLINE u32 take_digit(u32& rest, u32 base, Reciprocal reciprocal) {
+  const u32 whole = rest;
+  rest = (__umulhi(whole, reciprocal.multiplier) + whole) >> reciprocal.shift;
+  return whole - rest * base;
+}
+KFUSE_INLINE u64 take_digit(u64& rest, u64 base, Reciprocal) {
+  const u64 whole = rest;
+  rest = whole / base;
+  return whole - rest * base;
+}
