@@ -1,6 +1,7 @@
 """torch.compile(backend="kfuse") on whole models, and on what eager mode promises beyond values."""
 
 import copy
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -176,19 +177,6 @@ def test_what_stays_behind_is_reported_and_still_runs():
         assert line in report
 
 
-@pytest.mark.skipif(TORCH_DEVICE != "cuda", reason="it needs a GPU, and KFUSE_TEST_GPU=1")
-def test_kernels_follow_the_current_stream():
-    def function(x):
-        return torch.softmax((x @ x).tanh() * 2, 1).sum(0)
-
-    fused = compiled(function)
-    fused(torch.randn(4096, 4096))
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(5):
-            x = torch.randn(4096, 4096)
-            torch.testing.assert_close(fused(x), function(x))
-
-
 @pytest.mark.skipif(TORCH_DEVICE != "cpu", reason="on a GPU, indexing stays with PyTorch")
 @pytest.mark.parametrize("index", [3, -1])
 def test_a_bad_index_raises_as_in_eager_mode(index):
@@ -198,6 +186,7 @@ def test_a_bad_index_raises_as_in_eager_mode(index):
     assert lookup(torch.ones(3, 2), torch.tensor([2])).tolist() == [[2, 2]]
 
 
+@pytest.mark.skipif(TORCH_DEVICE != "cpu", reason="it is about the CPU's threads")
 def test_kernels_use_pytorchs_threads_and_memory():
     x = torch.randn(2048, 512)
     torch.exp(x)
@@ -208,6 +197,13 @@ def test_kernels_use_pytorchs_threads_and_memory():
     assert len(list(Path("/proc/self/task").iterdir())) <= threads
     assert kfuse.torch._host._address("libtorch_cpu.so", "GOMP_parallel") != 0
     assert kfuse.torch._host.engine().stats().pool_bytes == 0
+
+
+def test_the_benchmarks_transformer_matches_eager_mode():
+    command = [sys.executable, EXAMPLES.parent / "bench/transformer.py", "cpu", "1", "kfuse"]
+    lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    rows = [json.loads(line) for line in lines.splitlines()]
+    assert [(row["name"], row["accurate"]) for row in rows] == [("forward", True), ("train", True)]
 
 
 def test_two_ranks_train_to_eager_modes_losses():

@@ -1,7 +1,8 @@
 """PyTorch's own OpInfo samples, through the back end, for every ATen op that it lowers.
 
 Each sample runs eagerly, forward and backward. Every call that it makes of such an op is then
-traced, compiled, run, and compared with the eager result, strides included.
+traced, compiled, run, and compared with the eager result, strides included. Once an op has been
+reached, a quarter of the calls are, unless KFUSE_TEST_EXHAUSTIVE is set.
 """
 
 import contextlib
@@ -9,10 +10,11 @@ import os
 import warnings
 
 import pytest
-from conftest import TORCH_DEVICE, need
+from conftest import EXHAUSTIVE, TORCH_DEVICE, need
 
 torch = need("torch")
 
+from torch._decomp import decompositions  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
 from torch.utils import _pytree as pytree  # noqa: E402
@@ -23,6 +25,10 @@ from kfuse.torch._partition import fuse  # noqa: E402
 from kfuse.torch._rules import RULES  # noqa: E402
 
 aten = torch.ops.aten
+
+# Only CUDA has a kernel for it, so on the CPU PyTorch's own decomposition is the judge.
+kernels = torch.library.Library("aten", "IMPL")
+kernels.impl("_fused_rms_norm_backward", decompositions._fused_rms_norm_backward, "CPU")
 
 # OpInfos that reach a lowered op under another name.
 THROUGH = """
@@ -76,7 +82,10 @@ def forms_of(op, args, kwargs):
         yield torch.ops.prims.convert_element_type.default, (args[0], kwargs["dtype"]), {}
         yield aten.copy.default, (torch.empty_like(args[0], dtype=kwargs["dtype"]), args[0]), {}
     elif op is aten.native_layer_norm.default and args[0].numel():
-        yield aten._fused_rms_norm.default, (*args[:3], args[4]), {}
+        for eps in (args[4], None):
+            yield aten._fused_rms_norm.default, (*args[:3], eps), {}
+    elif op is aten.native_layer_norm_backward.default and args[0].numel():
+        yield aten._fused_rms_norm_backward.default, (*args[:3], *args[4:6], args[7][:2]), {}
     elif op is aten.native_batch_norm.default and not args[5]:
         yield aten._native_batch_norm_legit_no_training.default, (*args[:5], *args[6:]), {}
 
@@ -116,6 +125,8 @@ def check_call(op, args, kwargs):
     if key in checked or any(x.layout != torch.strided for x in tensors):
         return
     checked.add(key)
+    if not EXHAUSTIVE and op in covered and len(checked) % 4 != 0:
+        return
 
     def function(*given):
         # A view is lowered only between two ops that are.

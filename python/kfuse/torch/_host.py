@@ -63,7 +63,7 @@ def context_finder(device: torch.device) -> Callable[[], Context]:
     name = str(device) if on_gpu else "cpu"
 
     def find() -> Context:
-        key = name, torch.cuda.current_stream(device).cuda_stream if on_gpu else 0
+        key = name, torch._C._cuda_getCurrentRawStream(device.index) if on_gpu else 0
         contexts = _this_thread.contexts
         if key not in contexts:
             contexts[key] = engine().make_context(*key)

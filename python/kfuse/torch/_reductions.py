@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 import kfuse as kf
 from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, is_empty, rule
 
@@ -145,11 +147,28 @@ def layer_norm_backward(
 
 @rule("_fused_rms_norm")
 def rms_norm(call: Call, x: T, shape: Sequence[T], weight: T, eps: float | None) -> T:
+    if is_empty(x):
+        raise UnsupportedError("the tensor is empty")
     if eps is None:
-        raise UnsupportedError("eps is left to PyTorch")
+        eps = torch.finfo(getattr(torch, call.wide.name)).eps
     x = widened(x)
     scale = kf.rsqrt(kf.mean(x * x, range(-len(shape), 0), keepdims=True) + eps)
     return _affine(x * scale, weight, None), scale
+
+
+@rule("_fused_rms_norm_backward")
+def rms_norm_backward(
+    call: Call, grad: T, x: T, shape: Sequence[T], scale: T, weight: T, _mask: T
+) -> T:
+    grad, scale = widened(grad), widened(scale)
+    for_x = for_weight = None
+    if 0 in call.wanted:
+        unit, upstream = widened(x) * scale, _affine(grad, weight, None)
+        along = unit * kf.mean(upstream * unit, range(-len(shape), 0), keepdims=True)
+        for_x = (upstream - along) * scale
+    if 1 in call.wanted:
+        for_weight = kf.sum(grad * (widened(x) * scale), range(x.ndim - len(shape)))
+    return for_x, for_weight
 
 
 @rule("native_group_norm")
