@@ -61,6 +61,7 @@ std::optional<BlockSearch::Choice> BlockSearch::choose(
   if (best == nullptr) return std::nullopt;
   const std::int64_t wave = best->blocks_per_sm * sm_count_;
   const std::int64_t blocks = blocks_for(*best);
+  if (request.items_at_once == 1 && items <= most_covered_items) return Choice{best->block, blocks};
   const std::int64_t covering_grid =
       request.items_at_once > 0 ? ceil_div(blocks, request.items_at_once) : 0;
   return Choice{best->block, std::clamp(covering_grid, std::min(blocks, wave), most_waves * wave)};

@@ -7,6 +7,9 @@
 
 namespace kfuse::jit::cuda {
 
+/// Up to this, a request for one item at once gets a grid that covers all its items.
+inline constexpr std::int64_t most_covered_items = 1 << 30;
+
 /// The launch optimizer's search for one kernel. What does not depend on the work is done once, so
 /// that choosing is cheap enough for every launch.
 class BlockSearch {

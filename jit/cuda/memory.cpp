@@ -92,6 +92,7 @@ std::shared_ptr<Buffer> Memory::allocate(std::size_t bytes, const SharedStream& 
   Handle outside = streams_.own();
   auto buffer = std::make_shared<Owned>(*this, bytes, stream);
   buffer->data = take(bytes, outside);
+  buffer->users.write = Users::Write::in_graph;
   gpu_.driver.check(gpu_.driver.stream_wait(outside), "allocating");
   graph.hold_allocation(buffer);
   return buffer;

@@ -116,8 +116,10 @@ kfuse::cuda::CompiledKernel Nvrtc::compile(std::string source, int architecture)
   // A cubin for the exact architecture, since a driver refuses PTX that is newer than it is.
   const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
   std::vector options = {
-      target.c_str(),      "--std=c++17", "--minimal", "--fmad=false", "--modify-stack-limit=false",
-      "--ptxas-options=-v"};
+      target.c_str(), "--std=c++17", "--minimal", "--fmad=false", "--modify-stack-limit=false",
+      "--ptxas-options=-v",
+      // Most of the prelude is unused in any one kernel, and warnings of that would bury an error.
+      "--diag-suppress=177"};
   // A hit in NVRTC's own cache prints no report.
   if (version_ >= std::pair(12, 9)) options.push_back("--no-cache");
 

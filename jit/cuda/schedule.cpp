@@ -1,5 +1,6 @@
 #include "jit/cuda/schedule.hpp"
 
+#include "jit/cuda/block_search.hpp"
 #include "jit/cuda/residency.hpp"
 
 #include <bit>
@@ -81,7 +82,9 @@ class Scheduler {
     geometry_.sweeps = !schedule_.split   ? 1
                        : schedule_.online ? kernel_.online_pass_count
                                           : kernel_.pass_count;
-    schedule_.large_team = geometry_.block_threads > small_block;
+    const bool holds_much = schedule_.nest == Nest::resident_row &&
+                            schedule_.unroll * schedule_.width > usual_row_elements;
+    schedule_.few_registers = geometry_.block_threads > small_block || holds_much;
     schedule_.wide = !fits_32_bits();
   }
 
@@ -258,15 +261,14 @@ class Scheduler {
     const int fitting = elements > usual_row_elements ? most : chunks_in(usual_registers);
     int unroll =
         std::clamp(std::min(fitting, elements / schedule_.width), 1, costly ? 1 : usual_row_chunks);
-    while (!small_team && unroll < most &&
-           ceil_div(chunks, unroll) > std::min(2 * small_block, largest_team))
+    // Smaller blocks are easier to place, and share an SM with another row's.
+    const int usual_team = std::min(2 * small_block, largest_team);
+    const bool clustered = has_clusters_ && !small_team && ceil_div(chunks, most) > usual_team;
+    const int most_blocks = clustered ? most_cluster_blocks : 1;
+    while (!small_team && unroll < most && ceil_div(chunks, unroll) > usual_team * most_blocks)
       unroll *= 2;
-    if (has_clusters_ && !small_team && ceil_div(chunks, unroll) > largest_team) {
-      // Smaller blocks are easier to place, and share an SM with another row's.
-      const int blocks =
-          ceil_power(ceil_div(chunks, unroll * std::min(2 * small_block, largest_team)));
-      schedule_.cluster = static_cast<std::uint8_t>(std::min(blocks, most_cluster_blocks));
-    }
+    schedule_.cluster = static_cast<std::uint8_t>(
+        std::min(ceil_power(ceil_div(chunks, unroll * usual_team)), most_blocks));
     if (ceil_div(chunks, unroll) > largest_team * schedule_.cluster) {
       schedule_.cluster = 1;
       schedule_.nest = Nest::streamed_row;
@@ -314,6 +316,8 @@ class Scheduler {
   [[nodiscard]] bool fits_32_bits() const {
     constexpr std::int64_t limit = INT32_MAX;
     if (geometry_.items > limit || geometry_.chunks > limit) return false;
+    if (kernel_.has_reduction && geometry_.work(0) * schedule_.cluster > most_covered_items)
+      return false;
     // A chunk may start past its row's end.
     if (std::ranges::max(dimensions_, {}, &Dimension::extent).extent > limit - 2 * vector_bytes)
       return false;

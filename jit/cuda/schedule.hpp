@@ -60,10 +60,10 @@ struct Form {
   std::uint8_t reduced_rank = 0;
   bool ragged = false;  ///< Some of the lane's chunks are short.
   bool peeled = false;
-  bool wide = false;    ///< Indices need 64 bits.
-  bool split = false;   ///< Several blocks share an item, and each pass is a launch.
-  bool online = false;  ///< The passes are those of `ir::fold_online`.
-  bool large_team = false;
+  bool wide = false;           ///< Indices need 64 bits.
+  bool split = false;          ///< Several blocks share an item, and each pass is a launch.
+  bool online = false;         ///< The passes are those of `ir::fold_online`.
+  bool few_registers = false;  ///< At most 64, for a large team, or for half occupancy.
   bool instrumented = false;
 };
 

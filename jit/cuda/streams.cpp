@@ -83,13 +83,17 @@ void Streams::order(Handle earlier, Handle later) {
 void Streams::note(Use use, const SharedStream& stream, Users& users) {
   if (users.allow(use, stream)) return;
   std::vector<SharedStream>& readers = users.readers;
-  order(users.writer->handle, stream->handle);
+  if (use == Use::write || users.write != Users::Write::unknown)
+    order(users.writer->handle, stream->handle);
   if (use == Use::write) {
     for (const SharedStream& reader : readers) order(reader->handle, stream->handle);
     readers.clear();
+    const Users::Write write = Users::write_on(*stream);
+    users.write = users.writer == stream ? std::max(users.write, write) : write;
     users.writer = stream;
     return;
   }
+  if (std::ranges::count(readers, stream) > 0) return;
   // The parked ones are all one by now, and would pile up.
   const auto is_parked = [&](const SharedStream& reader) {
     return reader->handle == parking_->handle;

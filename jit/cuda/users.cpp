@@ -5,8 +5,8 @@
 namespace kfuse::jit::cuda {
 
 bool Users::allow(Use use, const SharedStream& stream) const {
-  return use == Use::write ? writer == stream && readers.empty()
-                           : writer == stream || std::ranges::count(readers, stream) > 0;
+  if (use == Use::write) return writer == stream && readers.empty() && write >= write_on(*stream);
+  return writer == stream || (write != Write::in_graph && std::ranges::count(readers, stream) > 0);
 }
 
 /// Returns the second half.
@@ -34,7 +34,8 @@ void UsersByAddress::update(Range range, Use use, const SharedStream& stream,
     if (part == parts_.end() || part->first > at) {
       const std::uintptr_t end =
           part == parts_.end() ? range.end : std::min(range.end, part->first);
-      part = parts_.emplace_hint(part, at, Part{end, {stream}});
+      const auto write = use == Use::write ? Users::write_on(*stream) : Users::Write::unknown;
+      part = parts_.emplace_hint(part, at, Part{end, {stream, {}, write}});
     } else if (!part->second.users.allow(use, stream)) {
       if (part->first < at) part = split(part, at);
       if (part->second.end > range.end) split(part, range.end);

@@ -26,8 +26,19 @@ enum class Use : std::uint8_t { read, write };
 /// The streams that have used some memory since it was last written. Each reader is already ordered
 /// after that write, so streams that share weights wait for each other once, and never again.
 struct Users {
-  SharedStream writer;  ///< Or the first user, if no write is known.
+  enum class Write : std::uint8_t {
+    unknown,  ///< The writer is only the first of the readers.
+    once,
+    in_graph,  ///< It happens again at each launch, so a reader has to wait each time.
+  };
+
+  SharedStream writer;
   std::vector<SharedStream> readers = {};
+  Write write = Write::once;
+
+  [[nodiscard]] static Write write_on(const Stream& stream) {
+    return stream.was_capturing ? Write::in_graph : Write::once;
+  }
 
   /// Whether this use needs no wait, and would change nothing here.
   [[nodiscard]] bool allow(Use use, const SharedStream& stream) const;

@@ -16,7 +16,7 @@ struct Case {
 
 const std::vector<Case> cases = {
     {{5, 4}, -1, "resident row", "resident row, 32 rows per warp"},
-    {{3, 77}, -1, "resident row", "resident row, 2 rows per warp"},
+    {{3, 77}, -1, "resident row", "resident row, 4 rows per warp, peeled"},
     {{5, 500}, -1, "resident row", "resident row, a warp per row"},
     {{2, 2500}, -1, "resident row", "resident row, a block per row"},
     {{1, 70001}, -1, "split streamed row", "resident row, a cluster"},
@@ -100,11 +100,10 @@ TEST_P(OnEveryBackend, AxesThatAreNotNeighboursReduceInOneKernel) {
   const auto batch_statistics = [](Inputs& i) {
     return Tensors{var(i.random({40, 2, 1700}), {0, 2})};
   };
-  EXPECT_THAT(explain(batch_statistics),
-              HasSubstr(on_gpu() ? "streamed row" : "split streamed row"));
+  EXPECT_THAT(explain(batch_statistics), HasSubstr(on_gpu() ? "a cluster" : "split streamed row"));
   check(batch_statistics, {8});
   const auto of_a_window = [](Inputs& i) {
-    return Tensors{var(slice(i.random({40, 1800}), {{}, {.stop = 1701}}))};
+    return Tensors{var(slice(i.random({160, 1800}), {{}, {.stop = 1701}}))};
   };
   EXPECT_THAT(explain(of_a_window), HasSubstr("split streamed row"));
   check(of_a_window, {8});

@@ -26,6 +26,7 @@ TEST_F(OnTheGpu, AGraphComputesAfreshAtEachLaunch) {
     for (const float step : {1.0F, 2.0F, 3.0F}) {
       on.host.write(memory, {step, -step}, on.stream);
       graph.launch();
+      // On the default stream, which has to wait again after each launch.
       EXPECT_THAT(y.to_vector<float>(), ElementsAre(2 * step, -20 * step));
     }
     EXPECT_THAT(numbers(total), ElementsAre(12, -120));

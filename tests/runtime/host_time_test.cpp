@@ -79,11 +79,11 @@ TEST(UsersByAddress, DoNotPileUpAndMatchAModelOfEachByte) {
   using namespace jit::cuda;
   const std::array streams = {std::make_shared<Stream>(), std::make_shared<Stream>()};
   UsersByAddress by_address;
-  const auto unexpected = [](Users&) { ADD_FAILURE(); };
-  for (std::uintptr_t start = 0; start < 10'000; ++start)
-    by_address.update({start, start + 500}, start % 2 == 0 ? Use::read : Use::write, streams[0],
-                      unexpected);
-  EXPECT_EQ(by_address.size(), 1);
+  for (std::uintptr_t start = 0; start < 10'000; ++start) {
+    by_address.update({start, start + 500}, start % 2 == 0 ? Use::write : Use::read, streams[0],
+                      [&](Users& users) { users = {streams[0]}; });
+    ASSERT_LE(by_address.size(), 2);
+  }
 
   by_address.clear([](Users&) {});
   std::array<Users, 64> model{};
@@ -100,7 +100,8 @@ TEST(UsersByAddress, DoNotPileUpAndMatchAModelOfEachByte) {
     std::set<Stream*> expected;
     std::set<Stream*> awaited;
     for (Users& users : std::span(model).subspan(range.begin, range.end - range.begin)) {
-      if (!users.writer) users = {stream};
+      if (!users.writer)
+        users = {stream, {}, use == Use::write ? Users::Write::once : Users::Write::unknown};
       if (!users.allow(use, stream)) note(users, expected);
     }
     by_address.update(range, use, stream, [&](Users& users) { note(users, awaited); });

@@ -43,12 +43,10 @@ class Reduction {
   void write() {
     if (schedule_.team == Team::warp) return write_warp_teams();
     out_.line("const u32 shift = {}, across = 1 << shift;", is_column_ ? "a.shift" : "0");
-    out_.line("const u32 member = threadIdx.x >> shift;");
-    const std::string loop =
-        fmt::format("for (index_t work = blockIdx.x / {0}; work < a.work; work += gridDim.x / {0})",
-                    schedule_.cluster);
+    out_.line("u32 member = threadIdx.x >> shift;");
     out_.line("const u32 in_cluster = blockIdx.x % {};", schedule_.cluster);
-    out_.block(loop, [&] {
+    const std::string first = fmt::format("blockIdx.x / {}", schedule_.cluster);
+    take_turns("work", first, "a.work", fmt::format("gridDim.x / {}", schedule_.cluster), [&] {
       out_.line("const index_t part = {};", schedule_.split ? "work / a.groups" : "0");
       out_.line("const index_t item = (work - part * a.groups) * across + threadIdx.x % across;");
       write_item("item < a.items && member < a.members");
@@ -56,17 +54,24 @@ class Reduction {
   }
 
  private:
+  /// Only a grid with wide indices can be too small for the work. The others do without a loop,
+  /// because what the compiler would hoist out of it takes up to a quarter more registers.
+  void take_turns(std::string_view name, std::string_view first, std::string_view end,
+                  std::string_view step, const std::function<void()>& turn) const {
+    const std::string head = fmt::format("index_t {0} = {1}; {0} < {2}", name, first, end);
+    out_.block(schedule_.wide ? fmt::format("for ({}; {} += {})", head, name, step)
+                              : fmt::format("if ({})", head),
+               turn);
+  }
+
   void write_warp_teams() {
-    // A column's team is one thread. The loop is the same for a whole warp, for the shuffles' sake.
-    out_.line("const u32 shift = {}, member = threadIdx.x % (1 << shift);",
-              is_column_ ? "0" : "a.shift");
-    out_.block(
-        "for (index_t first = thread / 32 * 32 >> shift; first < a.items; first += threads >> "
-        "shift)",
-        [&] {
-          out_.line("const index_t item = first + (threadIdx.x % 32 >> shift);");
-          write_item("item < a.items");
-        });
+    // A column's team is one thread. The turns are the same for a whole warp, for the shuffles.
+    out_.line("const u32 shift = {};", is_column_ ? "0" : "a.shift");
+    out_.line("u32 member = threadIdx.x % (1 << shift);");
+    take_turns("first", "thread / 32 * 32 >> shift", "a.items", "threads >> shift", [&] {
+      out_.line("const index_t item = first + (threadIdx.x % 32 >> shift);");
+      write_item("item < a.items");
+    });
   }
 
   [[nodiscard]] std::vector<ir::OnlineSweep> passes() const {
@@ -195,6 +200,8 @@ class Reduction {
                    Scope& scope) const {
     hoist(sweep.roots, scope);
     if (schedule_.nest == Nest::resident_row) {
+      // Each pass works out its addresses again, which leaves the registers to the row.
+      if (schedule_.few_registers) out_.line("member = kf::opaque(member);");
       const std::string first =
           schedule_.cluster > 1
               ? fmt::format("in_cluster * {} * a.members + member", schedule_.unroll)

@@ -19,7 +19,7 @@ std::string write_source(const ir::Kernel& kernel, const Schedule& schedule) {
   out.line("using index_t = u{0};\nusing offset_t = i{0};\n", schedule.wide ? 64 : 32);
   out.line("struct Parameters {{\n{}}};\n", declare_parameters(kernel, schedule));
   std::string head = "extern \"C\" __global__ void ";
-  if (schedule.large_team) head += "__launch_bounds__(1024) ";
+  if (schedule.few_registers) head += "__launch_bounds__(1024) ";
   if (schedule.cluster > 1) head += fmt::format("__cluster_dims__({}, 1, 1) ", schedule.cluster);
   head += kernel.symbol + "(const Parameters a)";
   out.block(head, [&] {

@@ -66,8 +66,9 @@ TEST_P(EachArchitecture, LongResidentRowsDoNotSpill) {
     if (!std::regex_match(workload.name, std::regex("(softmax|add_layernorm)(_bfloat16)?")))
       continue;
     for (const std::int64_t columns : {4096, 8192, 32768, 50257, 131072}) {
-      const bool needs_cluster = columns > 32768;
-      if (needs_cluster && GetParam() != std::string_view("sm_90")) continue;
+      const bool has_clusters = GetParam() == std::string_view("sm_90");
+      if (columns > 32768 && !has_clusters) continue;
+      const bool needs_cluster = has_clusters && columns > 16384;
       const CompiledKernel kernel =
           cuda::compile(workload.record(placeholders(engine, workload, columns)), GetParam())[0];
       EXPECT_THAT(kernel.schedule, HasSubstr(needs_cluster ? "resident row, a cluster"
@@ -280,7 +281,12 @@ TEST_F(OnTheGpu, ALargeGridRunsInManyWavesWithOneTurnOfWorkForEachThread) {
   EXPECT_EQ(pointwise.grid * pointwise.block * 16, x.size());
   EXPECT_LE(pointwise.estimated_occupancy, 1);
   EXPECT_EQ(cuda::compile({softmax(x)}, "sm_90")[0].launch.grid, x.shape()[0]);
-  // Past 256 waves the threads stride, so that their numbers stay far below 2^32.
+  // A row's kernel has no loop, so its grid must cover the rows, however many waves that takes.
+  const Tensor rows = broadcast_to(slice(x, {{.stop = 1}}), {1 << 22, 1024});
+  const CompiledKernel tall = cuda::compile({sum(rows, 1)}, "sm_90")[0];
+  EXPECT_THAT(tall.schedule, HasSubstr("a block per row"));
+  EXPECT_EQ(tall.launch.grid, 1 << 22);
+  // Past 256 waves other threads stride, so that their numbers stay far below 2^32.
   const Tensor endless = cpu.arange(0, std::int64_t{1} << 40) * 2;
   const cuda::LaunchConfig bounded = cuda::compile({endless}, "sm_90")[0].launch;
   EXPECT_LE(bounded.grid * bounded.block, 256 * 132 * 2048);

@@ -49,8 +49,10 @@ TEST_F(OnTheStandIn, AStreamedRowIsReadTwiceAndAVarianceOnce) {
 }
 
 TEST_F(OnTheStandIn, SamplingFromALanguageModelIsOneLaunchWithClustersAndTwoWithout) {
-  for (const auto& [device, rows, launches] : {std::tuple(0, 2, 1), std::tuple(1, 1, 2)}) {
-    const Tensor x = in.random({rows, 128'256}).to_device(Device::cuda(device));
+  // The second card has no clusters, and so few SMs that only small blocks leave them idle.
+  for (const auto& [on, device, rows, launches] :
+       {std::tuple(engine, 0, 2, 1), std::tuple(engine_of_small_blocks(), 1, 1, 2)}) {
+    const Tensor x = Inputs(on).random({rows, 128'256}).to_device(Device::cuda(device));
     const Tensor y = softmax(x);
     const Contents expected = interpret({y})[0];
     const stand_in::Census before = driver->census();
@@ -71,10 +73,10 @@ TEST_F(OnTheGpu, ClustersOfEverySizeAreRightInPlace) {
       make_engine(Machine::cuda, {}, {.cuda = {{.min_block_size = 64, .max_block_size = 64}}});
   for (const auto& [length, blocks] : {std::pair(2100, "2"), {4099, "4"}, {16'384, "8"}}) {
     Inputs inputs(small);
-    Tensor x = inputs.random({3, length}, DType::int32);
-    Tensor peak = inputs.values({1, 2, 3}, {3, 1}, DType::int32);
+    Tensor x = inputs.random({3, length}, DType::uint8);
+    Tensor peak = inputs.values({1, 2, 3}, {3, 1}, DType::uint8);
     const Tensor top = max(x, 1, keepdims);
-    const Tensors values = {top + peak, x - top + peak + astype(sum(x, 1, keepdims), DType::int32)};
+    const Tensors values = {top + peak, x - top + peak + astype(sum(x, 1, keepdims), DType::uint8)};
     EXPECT_THAT(small.explain(values), HasSubstr(std::string("a cluster of ") + blocks));
     const std::vector<Contents> expected = interpret(values);
     small.eval_into({{peak, values[0]}, {x, values[1]}});
@@ -105,9 +107,9 @@ TEST_F(OnTheGpu, OnlineSumsKeepTheSpecialValuesAndTheAccuracyOfTwoPasses) {
     const Tensor x = Inputs(small).values(values, {rows.size(), length}, dtype);
     const Tensor columns = permute_dims(x, {1, 0}).copy();
     const Tensors results = {softmax(x), var(x, 1), softmax(columns, 0), var(columns, 0)};
+    for (const Tensor& result : results) EXPECT_THAT(small.explain(result), HasSubstr("online"));
     const std::vector<Contents> expected = interpret(results);
     for (std::size_t i = 0; i < results.size(); ++i) {
-      EXPECT_THAT(small.explain(results[i]), HasSubstr("online"));
       // In float64 the interpreter's own sum is the less exact.
       const double ulps = dtype == DType::float32 ? 8 : length / 4;
       EXPECT_TRUE(agree(read(results[i]), expected[i], {ulps})) << dtype << " result " << i;

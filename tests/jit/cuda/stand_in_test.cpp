@@ -51,7 +51,7 @@ class Planted {
   }
 
   /// It makes no context current.
-  void launch(unsigned block = 256, unsigned grid = 2) {
+  void launch(unsigned block = 256, unsigned grid = 4) {
     void* parameter = words_.data();
     driver.launch(function_, grid, 1, 1, block, 1, 1, 0, nullptr, &parameter, nullptr);
   }

@@ -10,6 +10,13 @@ template <class T, int width> union Chunk {
   T elements[width];
 };
 
+// The same number, of which the compiler knows nothing. So it keeps no registers for what it has
+// worked out from the number before, or for what the number was made from.
+KFUSE_INLINE u32 opaque(u32 x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
 // A set of a chunk's elements has a bit for each.
 template <int width> constexpr u32 whole = (1 << width) - 1;
 
@@ -42,8 +49,10 @@ template <class T, int width> KFUSE_INLINE void store_vector(const Chunk<T, widt
   if (set == whole<width>) *reinterpret_cast<decltype(from.bits)*>(to) = from.bits;
   else store_each(from, to, set, 1);
 }
-// For an address that only the kernel knows.
+// For an address that only the kernel knows. A predicate for each element, kept across the branch,
+// is more than the GPU has, and ptxas 13.0 can fail to spill them.
 template <class T, int width> KFUSE_INLINE void load_piece(Chunk<T, width>& to, const T* from, u32 set) {
+  set = opaque(set);
   if (set == whole<width> && u64(from) % sizeof to == 0) load_vector(to, from, whole<width>);
   else if (set != 0) load_each(to, from, set, 1);
 }
