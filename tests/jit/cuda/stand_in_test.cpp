@@ -64,10 +64,10 @@ class Planted {
     return faults.empty() ? "none" : faults[0];
   }
 
-  std::string run() {
+  std::string run(unsigned grid = 4) {
     load();
     const Gpu::Current current(host.gpu);
-    launch();
+    launch(256, grid);
     return verdict();
   }
 
@@ -100,9 +100,9 @@ class PlantedBug : public testing::Test {
     forget_leaks();
     return Planted([](const Tensor& x) { return softmax(x); }, {4, 1024});
   }
-  static Planted sum_kernel() {
+  static Planted two_sums_kernel() {
     forget_leaks();
-    return Planted([](const Tensor& x) { return sum(x, 1); }, {4, 1024});
+    return Planted([](const Tensor& x) { return sum(x * sum(x, 1, KeepDims::yes), 1); }, {4, 1024});
   }
   static Planted cluster_kernel() {
     forget_leaks();
@@ -112,16 +112,17 @@ class PlantedBug : public testing::Test {
     forget_leaks();
     return Planted([](const Tensor& x) { return x + permute_dims(x, {1, 0}); }, {64, 64});
   }
-  static std::string verdict(Planted&& kernel, const std::string& right, const std::string& wrong) {
+  static std::string verdict(Planted&& kernel, const std::string& right, const std::string& wrong,
+                             unsigned grid = 4) {
     kernel.plant(right, wrong);
-    return kernel.run();
+    return kernel.run(grid);
   }
 };
 
 TEST_F(PlantedBug, NoneIsFoundWhereNoneIsPlanted) {
   EXPECT_EQ(softmax_kernel().run(), "none");
-  EXPECT_EQ(sum_kernel().run(), "none");
-  EXPECT_EQ(transpose_kernel().run(), "none");
+  EXPECT_EQ(two_sums_kernel().run(), "none");
+  EXPECT_EQ(transpose_kernel().run(2), "none");
   EXPECT_EQ(cluster_kernel().run(), "none");
 }
 
@@ -139,11 +140,12 @@ TEST_F(PlantedBug, InBounds) {
 }
 
 TEST_F(PlantedBug, InBarriers) {
-  // The first two are between one item's reads and the next one's writes.
-  EXPECT_THAT(verdict(sum_kernel(), "__syncthreads();\n  if (threadIdx.x < threads",
+  // The first two are between the reads of one total or tile and the writes of the next.
+  EXPECT_THAT(verdict(two_sums_kernel(), "__syncthreads();\n  if (threadIdx.x < threads",
                       "if (threadIdx.x < threads"),
               HasSubstr("race on shared memory"));
-  EXPECT_THAT(verdict(transpose_kernel(), "__syncthreads();\n    #pragma", "\n#pragma"),
+  EXPECT_THAT(verdict(transpose_kernel(), "__syncthreads();\n    #pragma unroll\n    for (int u",
+                      "for (int u", 2),
               HasSubstr("race on shared memory"));
   EXPECT_THAT(verdict(softmax_kernel(), "__syncthreads();", ""), HasSubstr("shared memory"));
   EXPECT_THAT(verdict(softmax_kernel(), "const index_t part = 0;",
