@@ -1,7 +1,7 @@
 """Checks and times a small transformer with random weights: eager, and under torch.compile.
 
-It prints a line of JSON for the forward pass and for a training step, and on a GPU for each of those
-as a CUDA graph too. On the CPU the model is tiny, since that is only a rehearsal.
+It prints a line of JSON for the forward pass and for a training step, and on a GPU for each of
+those as a CUDA graph too. On the CPU the model is tiny, since that is only a rehearsal.
 
 usage: transformer.py DEVICE CALLS_PER_TURN BACKEND...
 """

@@ -76,7 +76,7 @@ class Runner:
             job.finish(start + max(STEPS[name].seconds for name in together))
         timed = [name for name in self.outcomes if STEPS[name].timed]
         for i, name in enumerate(timed):
-            # Each gets its share of the time that is left, so one that hangs leaves the rest theirs.
+            # Each gets its share of the time left, so one that hangs leaves the rest theirs.
             start, claims = time.monotonic(), [STEPS[later].seconds for later in timed[i:]]
             share = (self.end - start) / self.patience * claims[0] / sum(claims)
             self.finish(name, self.start(name), start, share)
