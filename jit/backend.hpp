@@ -146,7 +146,7 @@ class Backend {
   [[nodiscard]] virtual std::size_t pool_bytes() const = 0;
   virtual void trim() = 0;
   /// Lets go of memory that another library has had, after any work that it has queued on it.
-  virtual void take_back(std::shared_ptr<Buffer> /*exported*/) {}
+  virtual void take_back(std::shared_ptr<Buffer>&& /*exported*/) {}
   /// Of the whole device, whoever is using it.
   [[nodiscard]] virtual MemoryFigures memory() const = 0;
   [[nodiscard]] virtual std::optional<double> power_limit_watts() const { return std::nullopt; }

@@ -30,7 +30,7 @@ class CudaBackend final : public Backend {
     device_.memory.trim();
     device_.collect();
   }
-  void take_back(std::shared_ptr<Buffer> exported) override {
+  void take_back(std::shared_ptr<Buffer>&& exported) override {
     if (Driver::is_usable()) device_.exports.add(std::move(exported));
   }
   [[nodiscard]] MemoryFigures memory() const override {

@@ -23,6 +23,17 @@ bool has_graphs(DeviceState& device) {
   return !device.graphs.empty();
 }
 
+/// Those that could not be destroyed yet. It is never destroyed, since engines may close at exit.
+struct Closing {
+  std::mutex mutex;
+  std::list<std::unique_ptr<DeviceState>> waiting;
+};
+
+Closing& closing() {
+  static auto* const all = new Closing;
+  return *all;
+}
+
 }  // namespace
 
 DeviceState::DeviceState(const Driver& driver, int index, const EngineOptions& options,
@@ -44,8 +55,7 @@ void DeviceState::finish_with_host() noexcept {
 
 void DeviceState::close(std::unique_ptr<DeviceState> device) noexcept {
   if (!Driver::is_usable()) return;
-  static auto* const mutex = new std::mutex;
-  static auto* const waiting = new std::list<std::unique_ptr<DeviceState>>;
+  auto& [mutex, waiting] = closing();
   std::list<std::unique_ptr<DeviceState>> all;
   for (int waits = 0; has_graphs(*device) && waits < most_waits_for_graphs; ++waits)
     std::this_thread::sleep_for(wait_for_graphs);
@@ -55,14 +65,14 @@ void DeviceState::close(std::unique_ptr<DeviceState> device) noexcept {
     all.push_back(std::move(device));
   }
   {
-    const std::lock_guard lock(*mutex);
-    all.splice(all.end(), *waiting);
+    const std::lock_guard lock(mutex);
+    all.splice(all.end(), waiting);
   }
   all.remove_if([](const std::unique_ptr<DeviceState>& each) {
     return !has_graphs(*each) && !is_barred(*each);
   });
-  const std::lock_guard lock(*mutex);
-  waiting->splice(waiting->end(), all);
+  const std::lock_guard lock(mutex);
+  waiting.splice(waiting.end(), all);
 }
 
 void DeviceState::collect() noexcept {

@@ -22,7 +22,6 @@ enum class Attribute : std::uint8_t {
 };
 
 constexpr unsigned event_without_timing = 2;
-constexpr int relaxed_capture_mode = 2;
 
 thread_local const Gpu* made_current = nullptr;  // By the innermost Current.
 thread_local Handle hosts_context = nullptr;
@@ -109,8 +108,7 @@ Gpu::Current::~Current() {
   if (Handle popped = nullptr; pushed_ && Driver::is_usable()) driver_.context_pop(&popped);
 }
 
-Gpu::Relaxed::Relaxed(const Gpu& gpu)
-    : driver_(gpu.driver), current_(gpu), mode_(relaxed_capture_mode) {
+Gpu::Relaxed::Relaxed(const Gpu& gpu) : driver_(gpu.driver), current_(gpu) {
   driver_.check(driver_.capture_mode_swap(&mode_), "setting the thread's capture mode");
 }
 

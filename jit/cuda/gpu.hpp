@@ -48,7 +48,7 @@ class Gpu {
    private:
     const Driver& driver_;
     Current current_;
-    int mode_;
+    int mode_ = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED, and then the mode that it replaced.
   };
 
   /// Calls the host's code with the context current. It may make another one current.

@@ -23,7 +23,7 @@ constexpr int usual_row_bytes = 64;  // Over fewer, a thread spends its time on 
 constexpr int usual_row_chunks = 8;  // Each has an address and a predicate too.
 constexpr int most_unroll = 4;
 constexpr std::int64_t costly_kernel = 200;  // It hides its own latency, and compiles slowly.
-constexpr int vector_bytes = 16;
+constexpr std::int64_t vector_bytes = 16;
 constexpr int sector_bytes = 32;
 constexpr int tile_threads = 128;
 constexpr int most_staged = 4;  // Their tiles fit in static shared memory at any dtype.
@@ -262,14 +262,14 @@ class Scheduler {
     int unroll =
         std::clamp(std::min(fitting, elements / schedule_.width), 1, costly ? 1 : usual_row_chunks);
     // Smaller blocks are easier to place, and share an SM with another row's.
-    const int usual_team = std::min(2 * small_block, largest_team);
+    const std::int64_t usual_team = std::min(2 * small_block, largest_team);
     const bool clustered = has_clusters_ && !small_team && ceil_div(chunks, most) > usual_team;
     const int most_blocks = clustered ? most_cluster_blocks : 1;
     while (!small_team && unroll < most && ceil_div(chunks, unroll) > usual_team * most_blocks)
       unroll *= 2;
     schedule_.cluster = static_cast<std::uint8_t>(
         std::min(ceil_power(ceil_div(chunks, unroll * usual_team)), most_blocks));
-    if (ceil_div(chunks, unroll) > largest_team * schedule_.cluster) {
+    if (ceil_div(chunks, unroll) > std::int64_t{largest_team} * schedule_.cluster) {
       schedule_.cluster = 1;
       schedule_.nest = Nest::streamed_row;
       // Fewer rows at a time are likelier to be in the L2 cache still for their next pass.
@@ -280,7 +280,7 @@ class Scheduler {
     const std::int64_t smallest_team =
         ceil_div(sector_bytes, std::max<std::int64_t>(widest_, 4) * schedule_.width);
     unroll = std::min(unroll, ceil_power(ceil_div(chunks, smallest_team)));
-    const std::int64_t members = ceil_div(chunks, unroll * schedule_.cluster);
+    const std::int64_t members = ceil_div(chunks, std::int64_t{unroll} * schedule_.cluster);
     schedule_.unroll = static_cast<std::uint8_t>(unroll);
     schedule_.team = members <= warp_size && schedule_.cluster == 1 ? Team::warp : Team::block;
     geometry_.members = schedule_.team == Team::warp

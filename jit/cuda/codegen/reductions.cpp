@@ -77,6 +77,7 @@ class Reduction {
   [[nodiscard]] std::vector<ir::OnlineSweep> passes() const {
     if (schedule_.online) return ir::fold_online(kernel_, body_.sweeps);
     std::vector<ir::OnlineSweep> plain;
+    plain.reserve(body_.sweeps.passes.size());
     for (const ir::Sweep& pass : body_.sweeps.passes) plain.push_back({pass, {}});
     return plain;
   }
@@ -107,8 +108,7 @@ class Reduction {
 
   /// Leaves its reductions' results in the scope.
   void write_pass(const ir::OnlineSweep& sweep, std::size_t pass, std::span<const ValueId> kept) {
-    std::vector<Accumulator> all;
-    for (const ValueId id : sweep.reductions) all.push_back(accumulator(id));
+    std::vector<Accumulator> all = accumulators(sweep.reductions);
     for (const ir::OnlineSum& sum : sweep.sums) all.push_back(accumulator(sum));
     for (const Accumulator& each : all) declare(each, each.type, "");
     if (schedule_.split) {
@@ -136,6 +136,12 @@ class Reduction {
                               ir::reduces, &ir::Instruction::op);
     return {op, std::string(register_type(kernel_[id].dtype)), fmt::format("r{}", id),
             op + "::Total", static_cast<std::size_t>(earlier)};
+  }
+
+  [[nodiscard]] std::vector<Accumulator> accumulators(std::span<const ValueId> reductions) const {
+    std::vector<Accumulator> all(reductions.size());
+    std::ranges::transform(reductions, all.begin(), [&](ValueId id) { return accumulator(id); });
+    return all;
   }
 
   [[nodiscard]] Accumulator accumulator(const ir::OnlineSum& sum) const {
@@ -211,8 +217,7 @@ class Reduction {
       return body_.evaluate(sweep.roots, kept, scope, chunks,
                             [&](const Scope& point) { accumulate(sweep, "", point); });
     }
-    std::vector<Accumulator> plain;
-    for (const ValueId id : sweep.reductions) plain.push_back(accumulator(id));
+    const std::vector<Accumulator> plain = accumulators(sweep.reductions);
     out_.block("if (m != 0)", [&] {
       out_.line("const index_t begin = {};", schedule_.split ? "part * a.split_chunks" : "0");
       out_.line("const index_t end = kf::minimum(a.chunks, begin + a.split_chunks);");

@@ -97,7 +97,7 @@ TEST_P(EachArchitecture, SixteenBitKernelsDoLittleArithmeticForEachByte) {
     std::smatch elements;
     ASSERT_TRUE(std::regex_search(kernel.schedule, elements, std::regex(R"((\d+) elements per)")));
     const auto matrices = std::ranges::count_if(workload.inputs, is_matrix) + 1;
-    EXPECT_LE(count_instructions(kernel), 6 * 2 * matrices * std::stoi(elements[1]))
+    EXPECT_LE(count_instructions(kernel), matrices * 6 * 2 * std::stoi(elements[1]))
         << workload.name;
   }
 }

@@ -59,7 +59,7 @@ TEST_F(OnTheStandIn, SamplingFromALanguageModelIsOneLaunchWithClustersAndTwoWith
     const std::int64_t read_before = driver->traffic(x.memory().data).read;
     EXPECT_TRUE(agree(read(y), expected, {24}));
     EXPECT_EQ(driver->census().launches - before.launches, launches);
-    EXPECT_EQ(driver->traffic(x.memory().data).read - read_before, launches * 4 * x.size());
+    EXPECT_EQ(driver->traffic(x.memory().data).read - read_before, x.size() * 4 * launches);
   }
   const Tensor logits = Engine().tensor(std::vector<float>(std::size_t{8} * 128'256), {8, 128'256});
   EXPECT_THAT(cuda::compile({softmax(logits)}, "sm_90")[0].schedule, HasSubstr("a cluster of 8"));
