@@ -4,8 +4,12 @@ target_link_libraries(kfuse_demo PRIVATE kfuse::kfuse fmt::fmt)
 add_executable(kfuse_softmax_c softmax.c)
 target_link_libraries(kfuse_softmax_c PRIVATE kfuse::kfuse)
 
+find_package(OpenMP COMPONENTS CXX)
+if(NOT OpenMP_CXX_FOUND)
+  message(STATUS "This compiler has no OpenMP, so the GPT-2 example is left out")
+  return()
+endif()
 # Debian keeps each build of OpenBLAS in a folder of its own.
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(KFUSE_OPENBLAS_LIBRARY NAMES openblaso openblas PATH_SUFFIXES openblas-openmp REQUIRED)
 find_path(KFUSE_OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas-openmp openblas REQUIRED)
 

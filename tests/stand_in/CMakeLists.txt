@@ -11,7 +11,7 @@ target_include_directories(kfuse_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(kfuse_stand_in SYSTEM PRIVATE ${KFUSE_CUDA_INCLUDE_DIR} ${KFUSE_NVRTC_INCLUDE_DIR})
 target_link_libraries(kfuse_stand_in PRIVATE Boost::context fmt::fmt ${KFUSE_NVRTC_LIBRARY} ${CMAKE_DL_LIBS})
 # The sanitizers would not follow its fibers, and it defines one's hooks itself.
-target_compile_options(kfuse_stand_in PRIVATE -fno-sanitize=all -fno-semantic-interposition)
+target_compile_options(kfuse_stand_in PRIVATE -O2 -fno-sanitize=all -fno-semantic-interposition)
 target_link_options(kfuse_stand_in PRIVATE -fno-sanitize=all)
 target_compile_definitions(kfuse_stand_in PRIVATE
   KFUSE_STAND_IN_COMPILER="${KFUSE_STAND_IN_COMPILER}"
