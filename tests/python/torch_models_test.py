@@ -11,20 +11,25 @@ from conftest import TORCH_DEVICE, need
 
 import kfuse as kf
 
-torch, transformers = need("torch"), need("transformers")
+torch = need("torch")
 import kfuse.torch  # noqa: E402
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 SMALL = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 MODELS = {
-    "gpt2": lambda **more: transformers.GPT2LMHeadModel(transformers.GPT2Config(**SMALL, **more)),
-    "bert": lambda **more: transformers.BertModel(
-        transformers.BertConfig(**SMALL, intermediate_size=64, **more)
-    ),
-    "llama": lambda **more: transformers.LlamaForCausalLM(
-        transformers.LlamaConfig(**SMALL, intermediate_size=64, num_key_value_heads=2, **more)
-    ),
+    "gpt2": ("GPT2LMHeadModel", {}),
+    "bert": ("BertModel", {"intermediate_size": 64}),
+    "llama": ("LlamaForCausalLM", {"intermediate_size": 64, "num_key_value_heads": 2}),
 }
+
+
+def small_model(name, attention):
+    """A GPU host may lack transformers, and the tests that do without it must still run there."""
+    kind, sizes = MODELS[name]
+    model = getattr(need("transformers"), kind)
+    return model(
+        model.config_class(**SMALL, **sizes, attn_implementation=attention, use_cache=False)
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +69,7 @@ def fusable_share():
 @pytest.mark.parametrize("name", MODELS)
 @torch.no_grad()
 def test_a_model_matches_eager_at_any_length(name, attention):
-    model = MODELS[name](attn_implementation=attention, use_cache=False).eval()
+    model = small_model(name, attention).eval()
     fused = compiled(model)
     compilations = []
     for length in (24, 25, 31, 40, 64, 100):
@@ -80,7 +85,7 @@ def test_a_model_matches_eager_at_any_length(name, attention):
 
 
 def test_gpt2s_gradients_match_eager_with_the_same_dropout():
-    model = MODELS["gpt2"](attn_implementation="eager", use_cache=False).train()
+    model = small_model("gpt2", "eager").train()
     twin = copy.deepcopy(model)
     fused = compiled(model)
     for length in (16, 21):
