@@ -104,6 +104,22 @@ void require(const void* managed) {
   if (managed == nullptr) ir::fail(ErrorCode::invalid_argument, "from_dlpack: the pointer is null");
 }
 
+Versioned* checked(DLManagedTensorVersioned* managed) {
+  require(managed);
+  auto* versioned = reinterpret_cast<Versioned*>(managed);
+  if (versioned->major != 1) {
+    ir::fail(ErrorCode::invalid_argument,
+             "from_dlpack: the version is {}.{}, and kfuse reads version 1", versioned->major,
+             versioned->minor);
+  }
+  return versioned;
+}
+
+Legacy* checked(DLManagedTensor* managed) {
+  require(managed);
+  return reinterpret_cast<Legacy*>(managed);
+}
+
 /// It holds the memory and not the tensor, which would move away if the memory were overwritten.
 template <class Managed>
 struct Export {
@@ -143,19 +159,20 @@ struct Export {
 }  // namespace
 
 Tensor from_dlpack(const Engine& engine, DLManagedTensorVersioned* managed) {
-  require(managed);
-  auto* versioned = reinterpret_cast<Versioned*>(managed);
-  if (versioned->major != 1) {
-    ir::fail(ErrorCode::invalid_argument,
-             "from_dlpack: the version is {}.{}, and kfuse reads version 1", versioned->major,
-             versioned->minor);
-  }
+  Versioned* versioned = checked(managed);
   return take_in(engine, versioned, (versioned->flags & read_only_flag) != 0);
 }
 
 Tensor from_dlpack(const Engine& engine, DLManagedTensor* managed) {
-  require(managed);
-  return take_in(engine, reinterpret_cast<Legacy*>(managed), false);
+  return take_in(engine, checked(managed), false);
+}
+
+Tensor detail::from_read_only_dlpack(const Engine& engine, DLManagedTensorVersioned* managed) {
+  return take_in(engine, checked(managed), true);
+}
+
+Tensor detail::from_read_only_dlpack(const Engine& engine, DLManagedTensor* managed) {
+  return take_in(engine, checked(managed), true);
 }
 
 DLManagedTensorVersioned* to_dlpack(const Tensor& tensor) {

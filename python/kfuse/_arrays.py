@@ -1,19 +1,23 @@
-"""Between tensors and other people's arrays."""
+"""From other people's arrays, and from lists, to tensors."""
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import DTypeLike, NDArray
 
-from kfuse._core import Device, DType, Engine, Size, Tensor, astype
+from kfuse._core import Device, DType, Engine, Tensor, astype
 from kfuse._engine import default_engine
-from kfuse._error import Error
+from kfuse._error import DoesNotFitError, Error
 
 DLPACK_CUDA = (2, 13)
+NESTS = (list, tuple, range)
+# Their arrays never change, and their exports do not say so.
+IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "pyarrow", "tensorflow")
 
 
 def to_dtype(dtype: Any) -> DType:
@@ -37,31 +41,74 @@ def making_on(engine: Engine | None, device: Device | str | None) -> Iterator[En
         yield chosen
 
 
-def _copy_array(obj: Any, dtype: DType | None, engine: Engine) -> Tensor:
-    if isinstance(obj, np.ma.MaskedArray) and np.ma.is_masked(obj):
-        raise Error("asarray: the array has masked elements. Fill them first, with its filled().")
+def is_torch_tensor(obj: Any) -> bool:
+    return "torch" in sys.modules and isinstance(obj, sys.modules["torch"].Tensor)
+
+
+def _refuse_masked(caller: str, arrays: list[Any]) -> None:
+    """NumPy drops the mask when it converts or exports such an array."""
+    if any(isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x) for x in arrays):
+        raise Error(f"{caller}: the array has masked elements. Fill them first, with its filled().")
+
+
+def _leaf_types(obj: Any, depth: int) -> set[type]:
+    """Of what some nested lists hold."""
+    kinds: set[type] = set()
+    level = [obj]
+    for _ in range(depth + 1):
+        here = set(map(type, level))
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in here):
+            _refuse_masked("asarray", level)
+        nests = {kind for kind in here if issubclass(kind, NESTS)}
+        kinds |= here - nests
+        if not nests:
+            break
+        level = [item for each in level if type(each) in nests for item in each]
+    return kinds
+
+
+def _read(obj: Any, dtype: DType | None, floats: DType) -> NDArray[Any]:
+    """`floats` is what Python's floats become where no dtype is given: they name no precision."""
     try:
         array = np.asarray(obj)
     except ValueError as error:
         raise Error(f"asarray: {error}", "invalid_shape") from error
-    if dtype is None and array.dtype == np.float64 and _is_plain(obj):
-        with np.errstate(over="ignore"):
-            array = array.astype(np.float32)
-    elif (
-        dtype is not None and array.dtype.name not in DType.__members__ and array.dtype.kind in "iu"
-    ):
+    kinds = _leaf_types(obj, array.ndim)
+    if kinds <= {bool, int, float}:
+        # NumPy's own guess makes floats or objects of large integers, and a cast would wrap.
+        if dtype is None:
+            dtype = DType.bool if kinds == {bool} else DType.int64
+            dtype = floats if float in kinds or not kinds else dtype
+        through = "float64" if "float" in dtype.name else dtype.name
+        try:
+            array = array if array.dtype == through else np.asarray(obj, through)
+        except (OverflowError, ValueError) as error:
+            raise DoesNotFitError(
+                f"asarray: a number does not fit {dtype.name}: {error}"
+            ) from error
+    elif dtype is None and array.dtype == np.float64 and _starts_plain(obj):
+        dtype = floats
+    with np.errstate(over="ignore"):
+        narrows = dtype == DType.float32 and array.dtype == np.float64
+        return array.astype(np.float32) if narrows else array
+
+
+def _starts_plain(obj: Any) -> bool:
+    while isinstance(obj, list | tuple) and obj:
+        obj = obj[0]
+    return type(obj) in (float, int, bool)
+
+
+def _copy_array(
+    obj: Any, dtype: DType | None, engine: Engine, floats: DType = DType.float32
+) -> Tensor:
+    array = _read(obj, dtype, floats)
+    if dtype is not None and array.dtype.name not in DType.__members__ and array.dtype.kind in "iu":
         array = array.astype(np.float64 if "float" in dtype.name else np.int64)
     stored = to_dtype(array.dtype)
     array = np.require(array, array.dtype.newbyteorder("="), ["C_CONTIGUOUS"])
     tensor = engine._copy(array.ctypes.data, stored, array.shape)
     return tensor if dtype in (None, stored) else astype(tensor, dtype)
-
-
-def _is_plain(obj: Any) -> bool:
-    """Whether it is Python's own numbers, which name no precision."""
-    while isinstance(obj, list | tuple) and obj:
-        obj = obj[0]
-    return type(obj) in (float, int, bool, list, tuple)
 
 
 def asarray(
@@ -96,6 +143,27 @@ def asarray(
     return astype(tensor, wanted)
 
 
+def _operand(obj: Any, beside: Tensor | None, floats: DType) -> Tensor:
+    engine, device = (None, None) if beside is None else (beside.engine, beside.device)
+    if hasattr(obj, "__dlpack__"):
+        return asarray(obj, device=device, engine=engine)
+    with making_on(engine, device) as chosen:
+        return _copy_array(obj, None, chosen, floats)
+
+
+def converter(*others: Any) -> Callable[[Any], Tensor]:
+    """For those of an op's arguments that are not tensors, given all of them.
+
+    They join the first tensor's engine and device. Python's floats stay exact if the op is float64.
+    """
+    beside = next((other for other in others if isinstance(other, Tensor)), None)
+    arrays = (other for other in others if not isinstance(other, np.generic))  # Those are weak.
+    is_wide = any(str(getattr(array, "dtype", "")).endswith(("float64", "f8")) for array in arrays)
+    return functools.partial(
+        _operand, beside=beside, floats=DType.float64 if is_wide else DType.float32
+    )
+
+
 def _share_array(array: NDArray[Any], copy: bool | None, engine: Engine) -> Tensor:
     """NumPy's own export refuses some of what can be shared, such as bfloat16."""
     dtype = to_dtype(array.dtype)
@@ -109,11 +177,16 @@ def _share_array(array: NDArray[Any], copy: bool | None, engine: Engine) -> Tens
         return _copy_array(array, None, engine)
 
 
-def _share(x: Any, engine: Engine) -> Tensor:
+def _share(x: Any, copy: bool | None, engine: Engine) -> Tensor:
     if type(x).__name__ == "PyCapsule":
-        return engine._take_capsule(x)
+        return engine._take_capsule(x, read_only=False)
     if not hasattr(x, "__dlpack__"):
         raise Error(f"from_dlpack: {type(x).__name__} has no memory to share. Use asarray.")
+    # PyTorch exports these as they are, though their memory does not hold their values.
+    if is_torch_tensor(x) and (x.is_neg() or x._is_zerotensor()):
+        if copy is False:
+            raise BufferError("from_dlpack: a lazily negated or all-zero tensor takes a copy")
+        x = x.clone()
     kind, index = x.__dlpack_device__()
     # The array API writes the default stream as 1.
     options = {"stream": engine.context(f"cuda:{index}").stream or 1} if kind in DLPACK_CUDA else {}
@@ -121,7 +194,8 @@ def _share(x: Any, engine: Engine) -> Tensor:
         capsule = x.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # It is older than DLPack 1.0.
         capsule = x.__dlpack__(**options)
-    return engine._take_capsule(capsule)
+    library = type(x).__module__.partition(".")[0]
+    return engine._take_capsule(capsule, read_only=library in IMMUTABLE_LIBRARIES)
 
 
 def from_dlpack(
@@ -137,8 +211,9 @@ def from_dlpack(
     It copies only if asked to, or if it must: for another device, or another byte order.
     """
     chosen = engine or default_engine()
+    _refuse_masked("from_dlpack", [x])
     is_numpy = type(x) is np.ndarray or isinstance(x, np.memmap)
-    tensor = _share_array(x, copy, chosen) if is_numpy else _share(x, chosen)
+    tensor = (_share_array if is_numpy else _share)(x, copy, chosen)
     if device is None or Device(device) == tensor.device:
         return tensor.copy() if copy else tensor
     if copy is False:
@@ -160,57 +235,3 @@ def settle(x: Any, /) -> None:
             engine._settle_bytes(low, high - low)
         else:
             engine._settle(from_dlpack(x, copy=False, engine=engine))
-
-
-def to_numpy(x: Tensor) -> NDArray[Any]:
-    readable = astype(x, DType.float32) if x.dtype == DType.bfloat16 else x
-    exporter: Any = readable.to_device("cpu")
-    array = np.from_dlpack(exporter)
-    array.flags.writeable = False
-    return array
-
-
-def to_array(x: Tensor, dtype: DTypeLike, copy: bool | None) -> NDArray[Any]:
-    if copy is False and (x.dtype == DType.bfloat16 or x.device != "cpu"):
-        raise ValueError(f"a {x.dtype.name} tensor on {x.device} cannot be an array without a copy")
-    return np.array(to_numpy(x), dtype, copy=copy)
-
-
-def item(x: Tensor) -> Any:
-    if not isinstance(x.size, Size) and x.size != 1:
-        raise Error(f"item: shape {list(x.shape)} is not one element", "invalid_shape")
-    return to_numpy(x).item()
-
-
-def index(x: Tensor) -> int:
-    if x.ndim != 0 or "int" not in x.dtype.name:
-        raise TypeError("only an integer tensor with no axes can be an index")
-    return int(item(x))
-
-
-def formatted(x: Tensor, spec: str) -> str:
-    return format(item(x), spec) if spec else describe(x)
-
-
-def pickled(x: Tensor) -> tuple[Any, ...]:
-    """The value comes back on the same device, in the default engine."""
-    return functools.partial(asarray, dtype=x.dtype, device=x.device), (to_numpy(x),)
-
-
-def length(x: Tensor) -> int:
-    if x.ndim == 0 or isinstance(x.shape[0], Size):
-        raise TypeError("len() of a tensor with no axes, or in a capture, where shape[0] serves")
-    return int(x.shape[0])
-
-
-def rows(x: Tensor) -> Iterator[Tensor]:
-    return (x[i] for i in range(length(x)))
-
-
-def describe(x: Tensor) -> str:
-    """It evaluates nothing, so that looking at a tensor does not change what is fused."""
-    shape = [extent.example if isinstance(extent, Size) else extent for extent in x.shape]
-    head = f"{x.dtype.name}{shape} on {x.device}"
-    if not x.is_evaluated or x.device != "cpu" or x.dtype == DType.bfloat16:
-        return f"<Tensor {head}{'' if x.is_evaluated else ', not evaluated'}>"
-    return f"<Tensor {head}\n{to_numpy(x)}>"

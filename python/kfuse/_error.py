@@ -1,4 +1,4 @@
-"""The one exception type."""
+"""The one public exception type."""
 
 
 class Error(RuntimeError):
@@ -12,3 +12,7 @@ class Error(RuntimeError):
     def __init__(self, message: str, code: str = "invalid_argument") -> None:
         super().__init__(message)
         self.code = code
+
+
+class DoesNotFitError(Error, OverflowError):
+    """A number that a dtype cannot hold. Code that was written for NumPy catches it too."""

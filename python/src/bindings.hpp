@@ -48,11 +48,17 @@ KFUSE_ARGUMENT(Function, "collections.abc.Callable[..., typing.Any]");
 KFUSE_ARGUMENT(Anything, "typing.Any");
 // NOLINTEND
 
-/// What is not a Tensor is copied, to the engine and device of `beside` if that is one.
-Tensor to_tensor(nb::handle object, nb::handle beside = {});
+/// An op's other arguments. They decide where a list or an array goes, and how wide its floats are.
+using Beside = std::initializer_list<nb::handle>;
+
+/// A function that copies what is not a Tensor, for an op with these arguments.
+nb::object converter_for(const nb::iterable& arguments);
+Tensor to_tensor(nb::handle object, Beside beside = {});
+/// For an argument that the op converts to `dtype`. A list must not get there through another.
+Tensor to_tensor(nb::handle object, DType dtype, nb::handle beside = nb::none());
 /// Null unless it is a plain number. NumPy's scalars count as such.
 std::optional<Scalar> to_scalar(nb::handle object);
-Operand to_operand(nb::handle object, nb::handle beside);
+Operand to_operand(nb::handle object, Beside beside);
 Size to_size(nb::handle object);
 sized::Shape to_shape(nb::handle object);
 Dims to_dims(nb::handle object);

@@ -1,5 +1,6 @@
 #include "python/src/bindings.hpp"
 
+#include <algorithm>
 #include <charconv>
 
 namespace kfuse::python {
@@ -30,6 +31,16 @@ std::optional<Size> to_bound(nb::handle object) {
   return value;
 }
 
+/// Arrays have `__index__` too. One of them counts if it has no axes and holds an integer.
+bool is_position(nb::handle item) {
+  if (nb::isinstance<Size>(item)) return true;
+  if (PyBool_Check(item.ptr()) || PyIndex_Check(item.ptr()) == 0) return false;
+  if (!nb::hasattr(item, "__len__")) return true;
+  return nb::getattr(item, "ndim", nb::none()).equal(nb::int_(0)) &&
+         std::string(nb::str(nb::handle(item.attr("dtype"))).c_str()).find("int") !=
+             std::string::npos;
+}
+
 sized::Slice pick(const Tensor& x, std::size_t axis, Size position) {
   const std::int64_t extent = x.shape()[axis];
   if (position.example() < -extent || position.example() >= extent) {
@@ -58,13 +69,24 @@ std::shared_ptr<nb::object> shareable(nb::handle object) {
           }};
 }
 
-Tensor to_tensor(nb::handle object, nb::handle beside) {
+nb::object converter_for(const nb::iterable& arguments) {
+  return nb::module_::import_("kfuse._arrays").attr("converter")(*arguments);
+}
+
+Tensor to_tensor(nb::handle object, Beside beside) {
+  if (nb::isinstance<Tensor>(object)) return *nb::inst_ptr<Tensor>(object);
+  nb::list others;
+  for (const nb::handle other : beside) others.append(other);
+  return nb::cast<Tensor>(converter_for(nb::borrow<nb::iterable>(others))(object));
+}
+
+Tensor to_tensor(nb::handle object, DType dtype, nb::handle beside) {
   if (nb::isinstance<Tensor>(object)) return *nb::inst_ptr<Tensor>(object);
   const nb::object asarray = nb::module_::import_("kfuse").attr("asarray");
-  if (!beside.is_valid() || !nb::isinstance<Tensor>(beside))
-    return nb::cast<Tensor>(asarray(object));
-  return nb::cast<Tensor>(
-      asarray(object, "device"_a = beside.attr("device"), "engine"_a = beside.attr("engine")));
+  const nb::object place = nb::isinstance<Tensor>(beside) ? nb::borrow(beside) : nb::none();
+  return nb::cast<Tensor>(asarray(object, "dtype"_a = dtype,
+                                  "device"_a = nb::getattr(place, "device", nb::none()),
+                                  "engine"_a = nb::getattr(place, "engine", nb::none())));
 }
 
 std::optional<Scalar> to_scalar(nb::handle object) {
@@ -76,10 +98,12 @@ std::optional<Scalar> to_scalar(nb::handle object) {
   return PyFloat_Check(plain.ptr()) || PyLong_Check(plain.ptr()) ? to_scalar(plain) : std::nullopt;
 }
 
-Operand to_operand(nb::handle object, nb::handle beside) {
+Operand to_operand(nb::handle object, Beside beside) {
   if (nb::isinstance<Tensor>(object)) return *nb::inst_ptr<Tensor>(object);
   if (nb::isinstance<Size>(object)) {
-    const Tensor partner = to_tensor(beside);
+    const auto* found = std::ranges::find_if(
+        beside, [](nb::handle other) { return nb::isinstance<Tensor>(other); });
+    const Tensor partner = to_tensor(found != beside.end() ? *found : *beside.begin());
     const Context::Scope scope(partner.engine().context(partner.device()));
     return sized::scalar(partner.engine(), nb::cast<Size>(object));
   }
@@ -157,9 +181,7 @@ Index to_index(const Tensor& x, nb::handle key) {
     } else if (nb::isinstance<nb::slice>(item)) {
       index.slices.push_back({to_bound(item.attr("start")), to_bound(item.attr("stop")),
                               to_bound(item.attr("step")).value_or(1)});
-    } else if (nb::isinstance<Size>(item) ||
-               (!PyBool_Check(item.ptr()) && !nb::hasattr(item, "__len__") &&
-                PyIndex_Check(item.ptr()) != 0)) {
+    } else if (is_position(item)) {
       index.slices.push_back(pick(x, axis, to_size(item)));
       index.dropped.push_back(static_cast<std::int64_t>(axis));
     } else {

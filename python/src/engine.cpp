@@ -128,15 +128,19 @@ Engine native_engine(const FusionConfig& config, int threads, std::uintptr_t gom
                .cuda = {.allocator = cuda_allocator_from(cuda_allocator)}});
 }
 
-Tensor take_capsule(const Engine& engine, nb::handle capsule) {
+Tensor take_capsule(const Engine& engine, nb::handle capsule, bool read_only) {
   const bool versioned = PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0;
   if (!versioned && PyCapsule_IsValid(capsule.ptr(), "dltensor") == 0)
     throw Error(ErrorCode::invalid_argument,
                 "from_dlpack: that is no DLPack capsule, or it has been used already");
   void* managed =
       PyCapsule_GetPointer(capsule.ptr(), versioned ? "dltensor_versioned" : "dltensor");
-  Tensor tensor = versioned ? from_dlpack(engine, static_cast<DLManagedTensorVersioned*>(managed))
-                            : from_dlpack(engine, static_cast<DLManagedTensor*>(managed));
+  const auto take = [&](auto* typed) {
+    return read_only ? kfuse::detail::from_read_only_dlpack(engine, typed)
+                     : from_dlpack(engine, typed);
+  };
+  Tensor tensor = versioned ? take(static_cast<DLManagedTensorVersioned*>(managed))
+                            : take(static_cast<DLManagedTensor*>(managed));
   PyCapsule_SetName(capsule.ptr(), versioned ? "used_dltensor_versioned" : "used_dltensor");
   return tensor;
 }
@@ -372,7 +376,7 @@ void bind_engine(nb::module_& module) {
                              : borrow(pointer_at(address));
           },
           "address"_a, "dtype"_a, "shape"_a, "strides"_a, "read_only"_a, "owner"_a.none())
-      .def("_take_capsule", take_capsule)
+      .def("_take_capsule", take_capsule, "capsule"_a, "read_only"_a)
       .def(
           "_full",
           [](const Engine& self, const ShapeLike& shape, const Anything& value,

@@ -21,9 +21,10 @@ class ForeignCall {
     const Context::Scope scope(*context.value);
     Tensors inputs;
     Program::Sizes sizes;
+    std::vector<nb::object> copies;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (const std::optional<DType> dtype = dtypes_.at(i)) {
-        inputs.push_back(borrow(arguments[i], *dtype));
+        inputs.push_back(read(arguments[i], *dtype, copies));
       } else {
         sizes.push_back(to_size(arguments[i]));
       }
@@ -35,7 +36,7 @@ class ForeignCall {
     for (Tensor& value : values) {
       const nb::object result = make_result(assignments.size(), to_tuple(value.shape()));
       results.append(result);
-      Tensor destination = borrow(result, value.dtype());
+      Tensor destination = borrow(result, address_of(result), value.dtype());
       assignments.emplace_back(std::move(destination), std::move(value));
     }
     unlocked([&] { engine_.eval_into(assignments); });
@@ -43,9 +44,21 @@ class ForeignCall {
   }
 
  private:
+  [[nodiscard]] std::uintptr_t address_of(nb::handle x) const {
+    return nb::cast<std::uintptr_t>(x.attr(data_ptr_)());
+  }
+
+  /// Whatever was traced, a gradient can arrive as zeros with no memory, or with its sign in a
+  /// flag. Such a tensor is read from a clone, which `copies` keeps until the call is over.
+  Tensor read(nb::handle x, DType dtype, std::vector<nb::object>& copies) const {
+    const std::uintptr_t address = address_of(x);
+    if (address != 0 && !nb::cast<bool>(x.attr(is_neg_)())) return borrow(x, address, dtype);
+    const nb::object& plain = copies.emplace_back(x.attr("clone")());
+    return borrow(plain, address_of(plain), dtype);
+  }
+
   /// For one call. PyTorch's allocator is in order with the stream, so nothing need hold `x`.
-  [[nodiscard]] Tensor borrow(nb::handle x, DType dtype) const {
-    const auto address = nb::cast<std::uintptr_t>(x.attr(data_ptr_)());
+  [[nodiscard]] Tensor borrow(nb::handle x, std::uintptr_t address, DType dtype) const {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return engine_.borrow(reinterpret_cast<void*>(address), dtype, to_dims(x.attr(shape_)),
                           to_dims(x.attr(stride_)()));
@@ -55,6 +68,7 @@ class ForeignCall {
   Program program_;
   std::vector<std::optional<DType>> dtypes_;
   nb::object data_ptr_ = nb::steal(PyUnicode_InternFromString("data_ptr"));
+  nb::object is_neg_ = nb::steal(PyUnicode_InternFromString("is_neg"));
   nb::object shape_ = nb::steal(PyUnicode_InternFromString("shape"));
   nb::object stride_ = nb::steal(PyUnicode_InternFromString("stride"));
 };

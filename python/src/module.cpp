@@ -148,6 +148,19 @@ void bind_stats(nb::module_& module) {
             return nb::isinstance<S>(other) && self == nb::cast<S>(other);
           },
           "other"_a.none())
+      .def("__getstate__",
+           [](const S& self) {
+             nb::dict state;
+             for (const auto& [name, figure] : figures) state[name] = self.*figure;
+             return state;
+           })
+      .def("__setstate__",
+           [](S& self, const nb::dict& state) {
+             new (&self) S{};
+             for (const auto& [name, figure] : figures) {
+               if (state.contains(name)) self.*figure = nb::cast<std::uint64_t>(state[name]);
+             }
+           })
       .def("__add__", [](S sum, const S& other) {
         for (const auto& [name, figure] : figures) sum.*figure += other.*figure;
         return sum;

@@ -5,6 +5,7 @@
 #include <kfuse/detail/op_lists.hpp>
 
 #include <map>
+#include <set>
 
 namespace kfuse::python {
 namespace {
@@ -74,8 +75,38 @@ const char* doc_of(std::string_view op) {
 
 KeepDims keep(bool yes) { return yes ? KeepDims::yes : KeepDims::no; }
 
-std::optional<Tensor> maybe_tensor(const std::optional<TensorLike>& object, nb::handle beside) {
+nb::handle or_none(const auto& given) { return given ? nb::handle(*given) : nb::handle(Py_None); }
+
+std::optional<Tensor> maybe_tensor(const std::optional<TensorLike>& object, Beside beside) {
   return object ? std::optional(to_tensor(*object, beside)) : std::nullopt;
+}
+
+/// Python's floats are read whole. Integers are not given `dtype` early, since a cast may wrap.
+Tensor cast_to(nb::handle x, DType dtype) {
+  if (nb::isinstance<Tensor>(x)) return astype(*nb::inst_ptr<Tensor>(x), dtype);
+  return astype(to_tensor(x, {nb::cast(DType::float64)}), dtype);
+}
+
+/// To PyTorch and SciPy a lone number is a row of one.
+Tensor along_axis(Tensor (*op)(Tensor, std::int64_t), Tensor x, std::int64_t axis) {
+  if (x.ndim() > 0 || (axis != 0 && axis != -1)) return op(std::move(x), axis);
+  return squeeze(op(expand_dims(std::move(x)), 0), 0);
+}
+
+/// The axes are positions in the result.
+Tensor with_new_axes(Tensor x, const Dims& axes) {
+  if (axes.size() == 1) return expand_dims(std::move(x), axes[0]);
+  const auto rank = static_cast<std::int64_t>(x.ndim() + axes.size());
+  std::set<std::int64_t> positions;
+  for (const std::int64_t axis : axes) {
+    if (axis < -rank || axis >= rank || !positions.insert(axis < 0 ? axis + rank : axis).second) {
+      throw Error(ErrorCode::invalid_axis, "expand_dims: " + to_string(axes) +
+                                               " are not distinct axes of a result with " +
+                                               std::to_string(rank));
+    }
+  }
+  for (const std::int64_t position : positions) x = expand_dims(std::move(x), position);
+  return x;
 }
 
 void bind_elementwise(nb::module_& m) {
@@ -86,7 +117,7 @@ void bind_elementwise(nb::module_& m) {
     m.def(
         name,
         [op](const OperandLike& a, const OperandLike& b) {
-          return op(to_operand(a, b), to_operand(b, a));
+          return op(to_operand(a, {b}), to_operand(b, {a}));
         },
         "x1"_a, "x2"_a, doc_of(name));
   };
@@ -95,21 +126,27 @@ void bind_elementwise(nb::module_& m) {
   KFUSE_UNARY_OPS(KFUSE_UNARY)
   KFUSE_BINARY_OPS(KFUSE_BINARY)
   m.def(
+      "round",
+      [](const TensorLike& x, std::int64_t decimals) {
+        return nb::cast<Tensor>(nb::cast(to_tensor(x)).attr("__round__")(decimals));
+      },
+      "x"_a, "decimals"_a,
+      "Rounds to some decimal places, or if negative to tens, hundreds and so on.");
+  m.def(
       "clip",
       [](const TensorLike& x, const std::optional<OperandLike>& low,
          const std::optional<OperandLike>& high) {
+        const Beside all = {x, or_none(low), or_none(high)};
         const auto bound = [&](const auto& given) {
-          return given ? std::optional(to_operand(*given, x)) : std::nullopt;
+          return given ? std::optional(to_operand(*given, all)) : std::nullopt;
         };
-        return clip(to_tensor(x), bound(low), bound(high));
+        return clip(to_tensor(x, all), bound(low), bound(high));
       },
       "x"_a, "min"_a = nb::none(), "max"_a = nb::none(), "x, held between the bounds. NaN stays.");
   m.def(
       "where",
       [](const TensorLike& condition, const OperandLike& a, const OperandLike& b) {
-        const nb::handle beside = nb::isinstance<Tensor>(condition)
-                                      ? nb::handle(condition)
-                                      : nb::handle(nb::isinstance<Tensor>(a) ? a : b);
+        const Beside beside = {condition, a, b};
         return where(to_tensor(condition, beside), to_operand(a, beside), to_operand(b, beside));
       },
       "condition"_a, "x1"_a, "x2"_a, "x1 where the condition holds, and x2 elsewhere.");
@@ -117,7 +154,7 @@ void bind_elementwise(nb::module_& m) {
       "astype",
       [](const TensorLike& x, const DTypeLike& dtype, bool /*copy*/,
          const std::optional<DeviceLike>& device) {
-        const Tensor result = astype(to_tensor(x), to_dtype(dtype));
+        const Tensor result = cast_to(x, to_dtype(dtype));
         const Device wanted = device ? to_device(*device) : result.device();
         return wanted == result.device() ? result : unlocked(&Tensor::to_device, result, wanted);
       },
@@ -154,7 +191,7 @@ void bind_reductions(nb::module_& m) {
         [=](const TensorLike& x, MaybeAxes axis, const std::optional<DTypeLike>& dtype, bool kept) {
           if (!dtype) return op(to_tensor(x), axes(axis), keep(kept));
           const DType wanted = to_dtype(*dtype);
-          return astype(op(astype(to_tensor(x), wanted), axes(axis), keep(kept)), wanted);
+          return astype(op(cast_to(x, wanted), axes(axis), keep(kept)), wanted);
         },
         "x"_a, "axis"_a = nb::none(), nb::kw_only(), "dtype"_a = nb::none(), "keepdims"_a = false,
         doc_of(name));
@@ -179,37 +216,45 @@ void bind_reductions(nb::module_& m) {
         "tensor.");
   }
   m.def(
-      "softmax", [](const TensorLike& x, std::int64_t axis) { return softmax(to_tensor(x), axis); },
+      "softmax",
+      [](const TensorLike& x, std::int64_t axis) {
+        return along_axis(softmax, to_tensor(x), axis);
+      },
       "x"_a, "axis"_a = -1, "exp(x), scaled to add up to 1 along an axis.");
   m.def(
       "log_softmax",
-      [](const TensorLike& x, std::int64_t axis) { return log_softmax(to_tensor(x), axis); }, "x"_a,
-      "axis"_a = -1, "The logarithm of the softmax, without underflow.");
+      [](const TensorLike& x, std::int64_t axis) {
+        return along_axis(log_softmax, to_tensor(x), axis);
+      },
+      "x"_a, "axis"_a = -1, "The logarithm of the softmax, without underflow.");
   using MaybeTensor = const std::optional<TensorLike>&;
   m.def(
       "layer_norm",
       [](const TensorLike& x, MaybeTensor weight, MaybeTensor bias, double eps) {
-        return layer_norm(to_tensor(x), maybe_tensor(weight, x), maybe_tensor(bias, x), eps);
+        const Beside all = {x, or_none(weight), or_none(bias)};
+        return layer_norm(to_tensor(x, all), maybe_tensor(weight, all), maybe_tensor(bias, all),
+                          eps);
       },
       "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), "eps"_a = 1e-5,
       "Centres the last axis, and scales it to a variance of 1.");
   m.def(
       "rms_norm",
       [](const TensorLike& x, MaybeTensor weight, double eps) {
-        return rms_norm(to_tensor(x), maybe_tensor(weight, x), eps);
+        return rms_norm(to_tensor(x, {or_none(weight)}), maybe_tensor(weight, {x}), eps);
       },
       "x"_a, "weight"_a = nb::none(), "eps"_a = 1e-6,
       "Scales the last axis to a mean square of 1.");
 }
 
 Tensor update(const TensorLike& object, const Anything& key, const OperandLike& value) {
-  Tensor x = to_tensor(object);
+  Tensor x = to_tensor(object, {value});
   const Index index = to_index(x, key);
   if (!index.added.empty()) throw nb::index_error("slice_update: the index cannot have None in it");
   const bool is_array = !nb::isinstance<Size>(value) && !to_scalar(value);
-  if (!is_array) return sized::slice_update(std::move(x), index.slices, to_operand(value, object));
+  if (!is_array)
+    return sized::slice_update(std::move(x), index.slices, to_operand(value, {object}));
   // The window keeps the axes that integers pick from, so the value gets them too.
-  Tensor part = to_tensor(value, object);
+  Tensor part = to_tensor(value, x.dtype(), object);
   for (const std::int64_t axis : index.dropped | std::views::reverse) {
     const std::int64_t after = static_cast<std::int64_t>(x.ndim()) - 1 - axis;
     if (after < static_cast<std::int64_t>(part.ndim()))
@@ -241,8 +286,10 @@ void bind_indexing(nb::module_& m) {
       "x"_a, "axes"_a, "A view with the axes in another order.");
   m.def(
       "expand_dims",
-      [](const TensorLike& x, std::int64_t axis) { return expand_dims(to_tensor(x), axis); }, "x"_a,
-      "axis"_a = 0, "A view with a new axis of extent 1.");
+      [](const TensorLike& x, const AxesLike& axis) {
+        return with_new_axes(to_tensor(x), to_dims(axis));
+      },
+      "x"_a, "axis"_a = 0, "A view with one or more new axes of extent 1.");
   m.def(
       "squeeze",
       [](const TensorLike& x, const AxesLike& axis) {
@@ -259,8 +306,12 @@ void bind_indexing(nb::module_& m) {
       "concat",
       [](const std::vector<TensorLike>& arrays, std::optional<std::int64_t> axis) {
         std::vector<Tensor> parts;
+        nb::object convert;
         for (const TensorLike& part : arrays) {
-          parts.push_back(to_tensor(part, arrays[0]));
+          const bool is_tensor = nb::isinstance<Tensor>(part);
+          if (!is_tensor && !convert.is_valid())
+            convert = converter_for(nb::borrow<nb::iterable>(nb::cast(arrays)));
+          parts.push_back(to_tensor(is_tensor ? nb::borrow(part) : convert(part)));
           if (!axis) parts.back() = reshape(parts.back(), Shape{-1});
         }
         return concat(std::move(parts), axis.value_or(0));
@@ -272,14 +323,14 @@ void bind_indexing(nb::module_& m) {
   m.def(
       "take",
       [](const TensorLike& x, const TensorLike& indices, std::optional<std::int64_t> axis) {
-        return take(to_tensor(x, indices), to_tensor(indices, x), axis);
+        return take(to_tensor(x, {indices}), to_tensor(indices, {x}), axis);
       },
       "x"_a, "indices"_a, "axis"_a = nb::none(),
       "Picks along an axis. An index that is out of range raises an Error at the next read.");
   m.def(
       "take_along_axis",
       [](const TensorLike& x, const TensorLike& indices, std::int64_t axis) {
-        return take_along_axis(to_tensor(x, indices), to_tensor(indices, x), axis);
+        return take_along_axis(to_tensor(x, {indices}), to_tensor(indices, {x}), axis);
       },
       "x"_a, "indices"_a, "axis"_a = -1, "Picks one element along an axis for each index.");
 }

@@ -115,22 +115,35 @@ Tensor swap_last_axes(const Tensor& x) {
   return permute_dims(x, axes);
 }
 
+/// What is easier to write in Python is in _methods.py.
+template <class Result, class... Arguments>
+auto in_python(const char* name) {
+  return [name](nb::handle self, const Arguments&... arguments) {
+    return nb::cast<Result>(nb::module_::import_("kfuse._methods").attr(name)(self, arguments...));
+  };
+}
+
 void bind_operators(nb::class_<Tensor>& tensor) {
   using Binary = Tensor (*)(Operand, Operand);
   const auto forward = [&](const std::string& name, Binary op) {
     tensor.def(("__" + name + "__").c_str(),
                [op](nb::handle self, const OperandLike& other) {
-                 return op(to_operand(self, {}), to_operand(other, self));
+                 return op(to_operand(self, {}), to_operand(other, {self}));
                },
                nb::is_operator());
   };
   const auto both = [&](const std::string& name, Binary op) {
     forward(name, op);
-    tensor.def(("__r" + name + "__").c_str(),
-               [op](nb::handle self, const OperandLike& other) {
-                 return op(to_operand(other, self), to_operand(self, {}));
-               },
-               nb::is_operator());
+    tensor.def(
+        ("__r" + name + "__").c_str(),
+        [op, name](nb::handle self, const OperandLike& other) -> nb::typed<nb::object, Tensor> {
+          const bool is_number = PyFloat_Check(other.ptr()) || PyLong_Check(other.ptr());
+          if (!is_number &&
+              in_python<bool, OperandLike, std::string>("updated_in_place")(self, other, name))
+            return nb::borrow(other);
+          return nb::cast(op(to_operand(other, {self}), to_operand(self, {})));
+        },
+        nb::is_operator());
   };
   both("add", add);
   both("sub", subtract);
@@ -158,14 +171,6 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   tensor.attr("__hash__") = nb::none();
   // So that `array * tensor` comes here, and is not done by NumPy element by element.
   tensor.attr("__array_priority__") = 100;
-}
-
-/// What is easier to write in Python is in _arrays.py.
-template <class Result, class... Arguments>
-auto in_python(const char* name) {
-  return [name](nb::handle self, const Arguments&... arguments) {
-    return nb::cast<Result>(nb::module_::import_("kfuse._arrays").attr(name)(self, arguments...));
-  };
 }
 
 }  // namespace
@@ -211,6 +216,8 @@ void bind_tensor(nb::module_& module) {
       .def("__bool__", [item](nb::handle self) { return nb::bool_(item(self)); })
       .def("__int__", [item](nb::handle self) { return nb::int_(item(self)); })
       .def("__float__", [item](nb::handle self) { return nb::float_(item(self)); })
+      .def("__round__", in_python<Tensor, std::optional<std::int64_t>>("rounded"),
+           "ndigits"_a = nb::none())
       .def("__index__", in_python<std::int64_t>("index"))
       .def("__len__", in_python<std::size_t>("length"))
       .def("__iter__", in_python<nb::typed<nb::iterator, Tensor>>("rows"))

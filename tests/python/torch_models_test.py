@@ -148,6 +148,21 @@ def test_a_chain_of_views_is_one_step_for_any_offset_and_layout():
         assert graph(x)[1]._base is numbers
 
 
+def test_the_gradient_of_sgn_has_no_memory_and_is_zero():
+    x = torch.randn(4, requires_grad=True)
+    compiled(lambda x: x * x)(x).sgn().sum().backward()
+    assert x.grad.tolist() == [0] * 4
+
+
+@pytest.mark.parametrize("function", [lambda x, w: x * x, lambda x, w: (x @ w).t()])
+def test_a_gradient_need_not_be_plain_memory(function):
+    x, w = torch.randn(3, 3, requires_grad=True), torch.randn(3, 3, requires_grad=True)
+    plain, fused = torch.randn(3, 3), compiled(function)
+    for grad in (plain, torch._neg_view(plain), torch._efficientzerotensor(3, 3, device=x.device)):
+        ours, theirs = (torch.autograd.grad(f(x, w), x, grad) for f in (fused, function))
+        torch.testing.assert_close(ours[0].clone(), theirs[0].clone())
+
+
 def test_repeated_ops_run_once_and_near_repeats_do_not():
     def function(x, w):
         thirds = (x.exp() @ w).split(3, -1)

@@ -23,6 +23,10 @@ KFUSE_API void set_interpreter_lock(const Engine& engine, InterpreterLock lock);
 KFUSE_API std::shared_ptr<runtime::EngineState> state_of(const Engine& engine);
 KFUSE_API Engine engine_of(std::shared_ptr<runtime::EngineState> state);
 
+/// As from_dlpack, for memory that must not be written whatever its producer says.
+KFUSE_API Tensor from_read_only_dlpack(const Engine& engine, DLManagedTensorVersioned* managed);
+KFUSE_API Tensor from_read_only_dlpack(const Engine& engine, DLManagedTensor* managed);
+
 /// Tells the consumer that the memory is a copy, which it alone has.
 KFUSE_API void mark_as_copied(DLManagedTensorVersioned* managed);
 

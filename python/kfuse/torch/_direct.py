@@ -52,7 +52,8 @@ def _in_one_step(chain: list[fx.Node]) -> Callable[[torch.Tensor], Any]:
     def views(base: torch.Tensor) -> Any:
         nonlocal known
         base_strides, shape, strides, offset = known
-        if base.stride() == base_strides:
+        # A change of strides alone would drop a sign that is only a flag, and needs memory.
+        if base.stride() == base_strides and base.data_ptr() and not base.is_neg():
             return reinterpret(base, shape, strides, offset)
         x = base
         for op, args, kwargs in steps:
