@@ -13,7 +13,10 @@ using ir::Op;
 using ir::ValueId;
 
 // Stops a group whose shared nodes are needed at ever more indices. No single op comes near it.
-constexpr std::size_t max_requests = 4096;
+constexpr std::size_t spare_requests = 4096;
+// Grouping relies on elementwise ops of one shape lowering, however many there are. Each asks for
+// itself and three operands, and an operand that is an `arange` for two more.
+constexpr std::size_t requests_per_member = 10;
 
 bool selects(Op op) { return ir::kind_of(op) == ir::OpKind::indexing && op != Op::write; }
 
@@ -179,7 +182,7 @@ ValueId Evaluator::evaluate(Request request) {
     ValueId value = ir::no_value;
     if (const auto found = evaluated.find(request); found != evaluated.end()) {
       value = found->second;
-    } else if (evaluated.size() >= max_requests) {
+    } else if (evaluated.size() >= spare_requests + requests_per_member * members_.size()) {
       obstacle = {Refusal::recompute, request.node};
     } else {
       stack.push_back(open(std::move(request)));

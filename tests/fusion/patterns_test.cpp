@@ -148,5 +148,20 @@ TEST_F(OnTheHost, WithoutAdvancedPatternsNothingFusesPastAReduction) {
             2);
 }
 
+TEST_F(OnTheHost, ALongChainOfPatternsLowersThoughEachIsManyOps) {
+  engine.set_config(FusionConfig{}.with_max_fusion_ops(256).with_max_pending_ops(100'000));
+  const auto chain = [](const Engine& on) {
+    Tensor x = Inputs(on).values({0.5, 3.5, 7}, DType::float16);
+    const auto up = [&] { return astype(x, DType::float32); };
+    for (int i = 0; i < 256; ++i) {
+      const Tensor inner = 0.7978845608 * (up() + 0.044715 * up() * up() * up());
+      x = astype(0.5 * up() * (1 + tanh(inner)), DType::float16);
+    }
+    return x;
+  };
+  EXPECT_TRUE(agree(read(chain(engine)), read(chain(unfused))));
+  EXPECT_LE(engine.stats().kernel_launches, 4);
+}
+
 }  // namespace
 }  // namespace kfuse::test
