@@ -2,6 +2,10 @@
 
 #include "ir/fail.hpp"
 
+#include <pwd.h>
+
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <string>
@@ -25,9 +29,29 @@ void read_count(const char* name, Integer& count) {
            text);
 }
 
+/// A leading `~` or `~user` is that home, as in a shell. Service files and `.env` leave it as it
+/// is.
+std::filesystem::path folder_named(const char* name, const std::string& text) {
+  if (!text.starts_with('~')) return text;
+  const std::size_t end = std::min(text.find('/'), text.size());
+  std::string home = end == 1 ? variable("HOME") : "";
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> room{};
+  if (end > 1)
+    getpwnam_r(text.substr(1, end - 1).c_str(), &entry, room.data(), room.size(), &found);
+  if (found != nullptr) home = found->pw_dir;
+  if (home.empty()) {
+    ir::fail(ErrorCode::invalid_config, R"({} is "{}", and "{}" is no home folder that is known)",
+             name, text, text.substr(0, end));
+  }
+  return home + text.substr(end);
+}
+
 /// A program that runs with more rights than its caller has none.
 std::filesystem::path cache_dir() {
-  if (const char* chosen = secure_getenv("KFUSE_CACHE_DIR")) return chosen;
+  if (const char* chosen = secure_getenv("KFUSE_CACHE_DIR"))
+    return folder_named("KFUSE_CACHE_DIR", chosen);
   for (const auto& [name, below] :
        {std::pair("XDG_CACHE_HOME", "kfuse"), {"HOME", ".cache/kfuse"}}) {
     const char* folder = secure_getenv(name);
@@ -39,7 +63,7 @@ std::filesystem::path cache_dir() {
 }  // namespace
 
 Environment read_environment() {
-  Environment environment{.dump_dir = variable("KFUSE_DUMP_DIR"),
+  Environment environment{.dump_dir = folder_named("KFUSE_DUMP_DIR", variable("KFUSE_DUMP_DIR")),
                           .cuda_driver = variable("KFUSE_CUDA_DRIVER"),
                           .nvrtc = variable("KFUSE_NVRTC"),
                           .nvtx_tool = variable("NVTX_INJECTION64_PATH")};

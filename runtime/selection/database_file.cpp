@@ -8,9 +8,11 @@
 
 #include <atomic>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <set>
 
 namespace kfuse::runtime {
 namespace {
@@ -21,11 +23,16 @@ constexpr std::string_view format_name = "kfuse performance database";
 constexpr int format_version = 1;
 constexpr std::size_t most_bytes = std::size_t{64} << 20;
 constexpr int most_depth = 4;
-constexpr std::size_t most_objects = 1'000'000;
+constexpr std::size_t most_records = 1'000'000;
+constexpr std::size_t most_fields = 64;  // Of the file itself, and of a record, lists' items too.
+constexpr std::size_t most_devices = 1024;
 
+/// The message is cut short, since it may quote the file.
 template <class... Args>
 [[noreturn]] void refuse_file(fmt::format_string<Args...> format, Args&&... args) {
-  ir::fail(ErrorCode::invalid_argument, format, std::forward<Args>(args)...);
+  std::string message;
+  fmt::format_to_n(std::back_inserter(message), 300, format, std::forward<Args>(args)...);
+  throw Error(ErrorCode::invalid_argument, message);
 }
 
 /// An object's fields, each of which must be asked for.
@@ -42,8 +49,13 @@ class Fields {
   double number(const char* key) { return positive(get(key, "a number", &Json::is_number), key); }
 
   std::int64_t count(const char* key) {
-    const auto value = get(key, "a whole number", &Json::is_number_unsigned).get<std::int64_t>();
-    if (value < 0) reject(key, "a whole number that fits int64");
+    const Json& value = get(key, "a whole number", &Json::is_number);
+    // Some writers have only one kind of number, and give 1.0.
+    const double real = value;
+    const bool fits = value.is_number_float()
+                          ? real >= 0 && real <= 0x1p53 && real == std::trunc(real)
+                          : value.get<std::int64_t>() >= 0;
+    if (!fits) reject(key, "a whole number that fits int64");
     return value;
   }
 
@@ -88,7 +100,8 @@ DeviceScore read_score(Fields fields) {
   return score;
 }
 
-void read_entry(Fields fields, Database::Contents& contents) {
+/// Returns its device.
+std::string read_entry(Fields fields, Database::Contents& contents) {
   // As text, because many readers of JSON keep only 53 bits of a number.
   const std::string digits = fields.text("kernel_id");
   std::uint64_t id = 0;
@@ -108,26 +121,75 @@ void read_entry(Fields fields, Database::Contents& contents) {
   kernel.name = fields.text("name");
   kernel.runs.push_back(std::move(runs));
   fields.finish();
+  if (contents.kernels.size() > Database::most_kernels)
+    refuse_file("it has over {} kernels and sizes", Database::most_kernels);
+  return kernel.runs.back().device;
 }
 
-Json parse(std::string_view text) {
-  std::size_t objects = 0;
-  const auto watch = [&](int depth, Json::parse_event_t event, const Json&) {
-    if (depth > most_depth) refuse_file("it is nested more than {} deep", most_depth);
-    const bool opens =
-        event == Json::parse_event_t::object_start || event == Json::parse_event_t::array_start;
-    if (opens && ++objects > most_objects)
-      refuse_file("it has over {} objects and lists", most_objects);
-    return false;
-  };
+using ParseEvent = Json::parse_event_t;
+
+/// `keeps` is asked about each key and value, and before and after each object and list.
+Json parse(std::string_view text, const Json::parser_callback_t& keeps) {
   try {
-    // The first pass keeps nothing. With a callback, keeping a list takes time by its length
-    // squared.
-    std::ignore = Json::parse(text, watch, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-    return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    return Json::parse(text, keeps, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     refuse_file("not valid JSON: {}", error.what());
   }
+}
+
+bool starts_a_value(ParseEvent event) {
+  return event == ParseEvent::value || event == ParseEvent::object_start ||
+         event == ParseEvent::array_start;
+}
+
+/// The file's own fields, with nothing in its lists.
+Json read_outline(std::string_view text) {
+  std::size_t fields = 0;
+  std::size_t records = 0;
+  return parse(text, [&](int depth, ParseEvent event, const Json&) {
+    if (depth > most_depth) refuse_file("it is nested more than {} deep", most_depth);
+    if (depth == 0 && event == ParseEvent::array_start)
+      refuse_file("the file must be an object, not of type array");
+    if (depth == 1 && event == ParseEvent::key && ++fields > most_fields)
+      refuse_file("it has over {} keys", most_fields);
+    if (depth == 2 && starts_a_value(event) && ++records > most_records)
+      refuse_file("it has over {} objects", most_records);
+    return depth < 2;
+  });
+}
+
+/// Only one record is held as JSON at a time, which takes many times the room of its text.
+Database::Contents read_records(std::string_view text) {
+  Database::Contents contents;
+  std::set<std::string> devices;
+  bool in_scores = false;
+  std::size_t number = 0;
+  std::size_t fields = 0;
+  const auto where = [&] { return fmt::format("{} {}", in_scores ? "score" : "entry", number); };
+  std::ignore = parse(text, [&](int depth, ParseEvent event, const Json& parsed) {
+    if (depth == 1 && event == ParseEvent::key) {
+      in_scores = parsed == "scores";
+      number = 0;
+    }
+    if (depth > 2 && starts_a_value(event) && ++fields > most_fields)
+      refuse_file("{} has over {} values", where(), most_fields);
+    if (depth != 2) return true;
+    if (starts_a_value(event)) {
+      ++number;
+      fields = 0;
+      if (event != ParseEvent::value) return true;
+    }
+    if (in_scores) {
+      const DeviceScore score = read_score({parsed, where()});
+      contents.scores[score.device] = score;
+      devices.insert(score.device);
+    } else {
+      devices.insert(read_entry({parsed, where()}, contents));
+    }
+    if (devices.size() > most_devices) refuse_file("it has over {} devices", most_devices);
+    return false;
+  });
+  return contents;
 }
 
 }  // namespace
@@ -162,24 +224,15 @@ std::string format_database(const Database::Contents& contents) {
 
 Database::Contents parse_database(std::string_view json) {
   if (json.size() > most_bytes) refuse_file("it is over {} MiB", most_bytes >> 20);
-  const Json all = parse(json);
-  Fields fields(all, "the file");
+  const Json outline = read_outline(json);
+  Fields fields(outline, "the file");
   if (fields.text("format") != format_name) refuse_file("it is no {}", format_name);
   if (const std::int64_t version = fields.count("version"); version != format_version)
     refuse_file("its version is {}, and this release reads version {}", version, format_version);
-  Database::Contents contents;
-  std::size_t number = 0;
-  for (const Json& each : fields.list("scores")) {
-    const DeviceScore score = read_score({each, fmt::format("score {}", ++number)});
-    contents.scores[score.device] = score;
-  }
-  number = 0;
-  for (const Json& each : fields.list("entries"))
-    read_entry({each, fmt::format("entry {}", ++number)}, contents);
+  fields.list("scores");
+  fields.list("entries");
   fields.finish();
-  if (contents.kernels.size() > Database::most_kernels)
-    refuse_file("it has over {} kernels and sizes", Database::most_kernels);
-  return contents;
+  return read_records(json);
 }
 
 Database::Contents load_database(const std::string& path) {
@@ -195,7 +248,7 @@ Database::Contents load_database(const std::string& path) {
   try {
     return parse_database(text);
   } catch (const Error& error) {
-    refuse_file("load: {}: {}", path, error.what());
+    ir::fail(ErrorCode::invalid_argument, "load: {}: {}", path, error.what());
   }
 }
 

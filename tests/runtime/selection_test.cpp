@@ -484,7 +484,19 @@ TEST_F(Database, IsFilledByRealRunsWhileSelectionIsOnAndSurvivesARoundTrip) {
 TEST_F(Database, ABadFileIsNamedWithItsFaultAndChangesNothing) {
   std::string many;
   for (int i = 0; i < 900'000; ++i) many += "{},";
+  std::string zeros;
+  for (int i = 0; i < 100; ++i) zeros += "0,";
+  std::string devices;
+  for (int i = 0; i < 1025; ++i) {
+    devices += fmt::format(R"({{"device": "{}", "name": "", "kernel_id": "1", "runs": 1,)"
+                           R"("bytes": 1, "seconds_per_byte": [1]}},)",
+                           i);
+  }
   const std::vector<std::array<std::string, 3>> edits = {
+      {"\"entries\": [", "\"entries\": [" + devices, "over 1024 devices"},
+      {"\"entries\": [", "\"entries\": [0,", "entry 1 must be an object"},
+      {"0.125", zeros + "0", "entry 1 has over 64 values"},
+      {"\"version\": 1", "\"version\": 1.5", "must be a whole number"},
       {"\"entries\": [", "\"entries\": [" + many, "entry 1 has no"},
       {"\"entries\": [", "\"entries\": [" + many + many, "over 1000000 objects"},
       {"0.125", std::string(65 << 20, ' '), "over 64 MiB"},
@@ -518,6 +530,14 @@ TEST_F(Database, KeepsTheKernelsThatRanLastOnceItIsFull) {
   EXPECT_LE(database.entries().size(), 16384);
   EXPECT_EQ(database.best_device({.kernel_id = 20'000, .bytes = 8}), "cpu");
   EXPECT_EQ(database.best_device({.kernel_id = 1, .bytes = 8}), std::nullopt);
+}
+
+TEST_F(Database, AWholeNumberMayBeWrittenAsAFloat) {
+  std::string text = version_1;
+  const std::string version = "\"version\": 1";
+  write(text.insert(text.find(version) + version.size(), ".0"));
+  database.load(path);
+  EXPECT_EQ(database.entries().at(0).runs, 7);
 }
 
 }  // namespace

@@ -1,0 +1,62 @@
+"""What servers, data loaders and notebooks do to the library."""
+
+import pytest
+from conftest import run_python
+
+import kfuse as kf
+
+# Prints how many MiB the process's peak grew by.
+PEAK = """
+    import contextlib, resource
+
+    @contextlib.contextmanager
+    def peak():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        yield
+        print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10)
+"""
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        ("[", "0,", "0]"),
+        ('{"entries": [', "0,", "0]}"),
+        ('{"entries": [{"seconds_per_byte": [', "0,", "0]}]}"),
+        ('{"entries": [', "[],", "[]]}"),
+    ],
+)
+def test_a_huge_bad_database_takes_little_memory(pieces, tmp_path):
+    start, middle, end = pieces
+    start = start.replace("{", '{"format":"kfuse performance database","version":1,"scores":[],', 1)
+    (tmp_path / "bad").write_text(start + middle * ((60 << 20) // len(middle)) + end)
+    code = """
+    import pytest, kfuse as kf
+    database = kf.default_engine().performance_database()
+    with peak(), pytest.raises(kf.Error, match="load: bad"):
+        database.load("bad")
+    """
+    assert int(run_python(PEAK + code, cwd=tmp_path).stdout) < 250
+
+
+@pytest.mark.parametrize(
+    "text", ['"{}', '{{"format": "kfuse performance database", "version": 1, "{}": 0}}']
+)
+def test_a_refusal_quotes_little_of_a_file(text, tmp_path):
+    (tmp_path / "bad").write_text(text.format("é" * 100_001))
+    with pytest.raises(kf.Error) as error:
+        kf.Engine().performance_database().load(str(tmp_path / "bad"))
+    assert len(str(error.value)) < 1000
+
+
+@pytest.mark.parametrize("variable", ["KFUSE_CACHE_DIR", "KFUSE_DUMP_DIR"])
+def test_a_tilde_is_the_home_folder(variable, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv(variable, "~/kernels")
+    (kf.ones(3, engine=kf.Engine()) * 2).numpy()
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert any((tmp_path / "home" / "kernels").iterdir())
+    monkeypatch.setenv(variable, "~no-such-user/kernels")
+    with pytest.raises(kf.Error, match=variable):
+        kf.Engine()
