@@ -1,5 +1,7 @@
 #pragma once
 
+#include "cache/fork_safe_mutex.hpp"
+
 #include <condition_variable>
 #include <cstddef>
 #include <list>
@@ -74,7 +76,7 @@ class LruCache {
   template <class Make>
   Found get_or_make(std::string_view key, Make&& make) {
     {
-      std::unique_lock lock(mutex_);
+      std::unique_lock<std::mutex> lock(mutex_);
       for (;; made_.wait(lock)) {
         if (std::shared_ptr<const T> value = use(key)) return {std::move(value), true, 0};
         if (making_.insert(key).second) break;
@@ -134,13 +136,17 @@ class LruCache {
     }
   }
 
-  mutable std::mutex mutex_;
   std::condition_variable made_;
   Usage limits_;
   std::size_t bytes_ = 0;
   Entries entries_;  // Most recently used first.
   std::unordered_map<std::string_view, typename Entries::iterator, KeyHash> index_;
   std::unordered_set<std::string_view, KeyHash> making_;
+  // Last, so that a fork never meets the rest half made.
+  mutable ForkSafeMutex mutex_{[this] {
+    making_.clear();
+    std::construct_at(&made_);  // It would wait for its old waiters.
+  }};
 };
 
 }  // namespace kfuse::cache

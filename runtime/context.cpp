@@ -23,6 +23,15 @@ ContextState::~ContextState() {
   while (free_nodes_ != nullptr) delete std::exchange(free_nodes_, free_nodes_->next_free);
 }
 
+void ContextState::abandon_others_evaluations() {
+  for (const std::unique_ptr<Workspace>& space : workspaces) {
+    if (space->runner == std::thread::id{} || space->runner == std::this_thread::get_id()) continue;
+    space->set_runner({});
+    --evaluations;
+  }
+  std::construct_at(&finished);  // It would wait for its old waiters.
+}
+
 Node& ContextState::new_node(const ir::Operation& operation, std::size_t operand_count) {
   if (free_nodes_ == nullptr) {
     free_nodes_ = new Node;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cache/fork_safe_mutex.hpp"
 #include "ir/kernel.hpp"
 #include "runtime/node.hpp"
 
@@ -19,7 +20,7 @@ enum class Purpose : std::uint8_t {
 };
 
 /// The engine owns its contexts and reuses them, and a context that has any node keeps the engine
-/// alive. The members from `mutex` on are guarded by it.
+/// alive. The members from `finished` on are guarded by `mutex`.
 struct ContextState {
   ContextState(EngineState& owner, std::uint64_t index, Device where, Purpose use);
   ContextState(const ContextState&) = delete;
@@ -52,7 +53,6 @@ struct ContextState {
   ContextState* next = nullptr;
   std::atomic<int> programs_recording = 0;
 
-  std::mutex mutex;
   std::condition_variable finished;  ///< Signalled when an evaluation ends.
   void* stream = nullptr;
   int owners = 0;       ///< Its thread, and Context handles.
@@ -64,9 +64,12 @@ struct ContextState {
   /// Whatever else an overwrite could spoil: other lazy nodes, views and guests.
   NodeList resting;
   ir::IndexFault fault;
-  std::vector<std::unique_ptr<Workspace>> idle_workspaces;
+  std::vector<std::unique_ptr<Workspace>> workspaces;
 
  private:
+  /// In a forked child. Their nodes stay lazy, and are computed again if they are wanted.
+  void abandon_others_evaluations();
+
   std::uint64_t next_serial_;
   std::int64_t live_nodes_ = 0;
   std::shared_ptr<EngineState> hold_;
@@ -74,6 +77,10 @@ struct ContextState {
   std::int64_t free_count_ = 0;
   FusionConfig config_;
   std::uint64_t config_version_ = 0;
+
+ public:
+  // Last, so that a fork never meets the rest half made.
+  cache::ForkSafeMutex mutex{[this] { abandon_others_evaluations(); }};
 };
 
 /// Throws if a kernel of this context has met a bad index since the last such error.

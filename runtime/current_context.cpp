@@ -25,7 +25,7 @@ struct ThreadState {
 thread_local ThreadState* this_thread = nullptr;
 
 void disown(ContextState& context) {
-  std::unique_lock lock(context.mutex);
+  std::unique_lock<std::mutex> lock(context.mutex);
   if (context.owners == 1 && context.purpose == Purpose::host_stream) {
     // The host may destroy its stream next, though tensors that were recorded here live on, and
     // another thread may be evaluating one.

@@ -3,6 +3,8 @@
 #include "ir/fail.hpp"
 #include "jit/cuda/backend.hpp"
 
+#include <algorithm>
+
 namespace kfuse::runtime {
 
 Devices::Devices(EngineOptions engine_options, const Environment& environment,
@@ -13,15 +15,17 @@ Devices::Devices(EngineOptions engine_options, const Environment& environment,
 }
 
 jit::Backend& Devices::open(Device device) {
-  const std::lock_guard lock(mutex_);
-  for (const auto& [known, backend] : backends_) {
-    if (known == device) return *backend;
-  }
+  const auto find = [&] {
+    return std::ranges::find(backends_, device, [](const auto& each) { return each.first; });
+  };
+  if (const std::lock_guard lock(mutex_); find() != backends_.end()) return *find()->second;
   if (device.kind != Device::Kind::cuda)
     ir::fail(ErrorCode::device_unavailable, "there is no device {}", to_string(device));
   auto backend =
       jit::cuda::make_backend(device.index, options, environment_.cuda_driver, environment_.nvrtc);
-  return *backends_.emplace_back(device, std::move(backend)).second;
+  const std::lock_guard lock(mutex_);
+  if (find() == backends_.end()) backends_.emplace_back(device, std::move(backend));
+  return *find()->second;
 }
 
 std::vector<std::pair<Device, jit::Backend*>> Devices::opened() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cache/fork_safe_mutex.hpp"
 #include "jit/backend.hpp"
 #include "runtime/environment.hpp"
 
@@ -28,7 +29,7 @@ class Devices {
 
  private:
   const Environment& environment_;
-  mutable std::mutex mutex_;
+  mutable cache::ForkSafeMutex mutex_;
   std::vector<std::pair<Device, std::unique_ptr<jit::Backend>>> backends_;
 };
 

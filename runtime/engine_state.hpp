@@ -51,8 +51,9 @@ class EngineState : public std::enable_shared_from_this<EngineState> {
   detail::InterpreterLock interpreter_lock;
 
  private:
-  mutable std::mutex config_mutex_;
-  std::mutex change_mutex_;  // Keeps the config, the caches' limits and the tracking in step.
+  mutable cache::ForkSafeMutex config_mutex_;
+  // Keeps the config, the caches' limits and the tracking in step.
+  cache::ForkSafeMutex change_mutex_;
   FusionConfig config_;
   std::atomic<std::uint64_t> config_version_ = 0;
   std::atomic<ContextState*> contexts_ = nullptr;

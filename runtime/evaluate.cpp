@@ -14,6 +14,33 @@ using ir::Op;
 // A workspace that a huge graph has stretched is not worth keeping.
 constexpr std::size_t max_reused_nodes = 4096;
 
+/// Hands a workspace back. It stays on the context's list throughout, so this cannot fail.
+struct ReturnTo {
+  ContextState* context;
+
+  void operator()(Workspace* space) const noexcept {
+    space->subgraph.clear();
+    std::unique_ptr<Workspace> stretched;
+    const std::lock_guard lock(context->mutex);
+    space->in_use = false;
+    if (space->subgraph.graph.structure.size() <= max_reused_nodes) return;
+    const auto place = std::ranges::find(context->workspaces, space, [](auto& each) { return each.get(); });
+    stretched = std::move(*place);
+    context->workspaces.erase(place);
+  }
+};
+using Lease = std::unique_ptr<Workspace, ReturnTo>;
+
+/// Hold the context's mutex.
+Lease lease_workspace(ContextState& context) {
+  const auto idle = std::ranges::find(context.workspaces, false, &Workspace::in_use);
+  Workspace& space = idle != context.workspaces.end()
+                         ? **idle
+                         : *context.workspaces.emplace_back(std::make_unique<Workspace>());
+  space.in_use = true;
+  return {&space, {&context}};
+}
+
 /// Has the subgraph's lazy nodes to itself from construction to destruction.
 class Evaluation {
  public:
@@ -26,16 +53,14 @@ class Evaluation {
           "Read or write the results of running it.");
     }
     context.queue->collect();
-    std::unique_lock lock(context.mutex);
-    if (context.idle_workspaces.empty())
-      context.idle_workspaces.push_back(std::make_unique<Workspace>());
-    space_ = std::move(context.idle_workspaces.back());
-    context.idle_workspaces.pop_back();
+    std::unique_lock<std::mutex> lock(context.mutex);
+    space_ = lease_workspace(context);
     extract_when_free(context, lock, space_->subgraph, targets, pinned);
-    space_->dropped.reserve(graph().edges.size());
+    // A write also commits its value, which may be a slice_update from outside the graph.
+    space_->dropped.reserve(2 * graph().edges.size());
     config_ = context.config();
     pending_ = context.pending_count;
-    set_runner(std::this_thread::get_id());
+    space_->set_runner(std::this_thread::get_id());
     ++context.evaluations;
   }
 
@@ -46,7 +71,7 @@ class Evaluation {
     for (Workspace::Slot& slot : space_->slots) slot.launch->clear();
     {
       const std::lock_guard lock(context_.mutex);
-      set_runner({});
+      space_->set_runner({});
       if (plan_) commit();
       --context_.evaluations;
       context_.finished.notify_all();
@@ -56,9 +81,6 @@ class Evaluation {
     release(space_->dropped, Node::edge);
     space_->dropped.clear();
     space_->steps_done = 0;
-    if (graph().size() > max_reused_nodes) return;
-    const std::lock_guard lock(context_.mutex);
-    context_.idle_workspaces.push_back(std::move(space_));
   }
 
   /// Stops early once no more than `remaining` ops are pending, if that is not negative.
@@ -90,12 +112,6 @@ class Evaluation {
  private:
   [[nodiscard]] const ir::Structure& graph() const { return space_->subgraph.graph.structure; }
   [[nodiscard]] const Entry& entry(NodeId id) const { return space_->subgraph.entries[id]; }
-
-  void set_runner(std::thread::id runner) {
-    for (NodeId id = 0; id < graph().size(); ++id) {
-      if (graph()[id].op != Op::input) entry(id).node->runner = runner;
-    }
-  }
 
   [[nodiscard]] std::shared_ptr<const fusion::Plan> make_plan() const {
     const EngineState& engine = context_.engine;
@@ -160,7 +176,7 @@ class Evaluation {
   }
 
   ContextState& context_;
-  std::unique_ptr<Workspace> space_;
+  Lease space_;
   FusionConfig config_;
   std::int64_t pending_ = 0;
   std::shared_ptr<const fusion::Plan> plan_;

@@ -132,7 +132,7 @@ std::vector<Snapshot> snapshots(const EngineState& engine, std::string_view op,
   for_each_context(engine, op, tensors,
                    [&](ContextState& context, std::span<const Target> targets) {
                      Subgraph subgraph;
-                     std::unique_lock lock(context.mutex);
+                     std::unique_lock<std::mutex> lock(context.mutex);
                      extract_when_free(context, lock, subgraph, targets, false);
                      all.push_back(snapshot(subgraph));
                    });

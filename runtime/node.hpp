@@ -6,12 +6,14 @@
 // nodes are guarded by their context's mutex, and have only lazy operands of that same context.
 // Nodes in memory may be operands anywhere.
 
+#include "cache/fork_safe_mutex.hpp"
 #include "ir/layout.hpp"
 #include "ir/operation.hpp"
 #include "jit/backend.hpp"
 
 #include <kfuse/engine.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -48,6 +50,23 @@ inline const auto& function_for(const ExternalOp& op, Device device) {
 
 void require_function(const ExternalOp& op, Device device);
 
+/// Of threads. A forked child counts none of its parent's.
+class ThreadCount {
+ public:
+  void add() {
+    std::uint64_t seen = word_;
+    while (!word_.compare_exchange_weak(seen, std::max(seen, zero()) + 1)) {
+    }
+  }
+  void remove() { --word_; }
+  [[nodiscard]] bool any() const { return word_ > zero(); }
+
+ private:
+  static std::uint64_t zero() { return std::uint64_t{cache::fork_depth()} << 32; }
+
+  std::atomic<std::uint64_t> word_ = 0;
+};
+
 struct Link {
   Link* previous = nullptr;
   Link* next = nullptr;
@@ -83,7 +102,7 @@ struct Node : Link {
   std::atomic<Tenure> tenure = Tenure::owner;
   bool severed = false;  ///< A view through which a write would not reach its base.
   std::atomic<Node*> moved_to = nullptr;  ///< Where the value is, once `storage` was overwritten.
-  std::atomic<int> readers = 0;           ///< Threads that are copying `storage` out.
+  ThreadCount readers;                    ///< Those that are copying `storage` out.
   /// Of a view: its own identity, after those of the nearest views that it was taken from.
   std::vector<std::uint64_t> lineage;
 

@@ -103,7 +103,7 @@ void move_out(Node& node) {
     }
     NodeList::remove(node);
   }
-  while (node.readers > 0) std::this_thread::yield();
+  while (node.readers.any()) std::this_thread::yield();
 }
 
 void settle(EngineState& engine, const ir::RegionSet& regions, const Writes& writes) {

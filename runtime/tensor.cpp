@@ -27,10 +27,10 @@ const ir::Placement& place_for_reading(Node& node) {
 /// An overwrite on another thread moves a node's value first, and then waits for its readers.
 class Reader {
  public:
-  explicit Reader(Node& node) : node_(node) { ++node_.readers; }
+  explicit Reader(Node& node) : node_(node) { node_.readers.add(); }
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
-  ~Reader() { --node_.readers; }
+  ~Reader() { node_.readers.remove(); }
 
  private:
   Node& node_;

@@ -18,6 +18,17 @@ struct Workspace {
     ir::Arguments arguments;
   };
 
+  /// Marks the subgraph's lazy nodes as a thread's, or as nobody's. Hold the context's mutex.
+  void set_runner(std::thread::id thread) {
+    runner = thread;
+    const ir::Structure& graph = subgraph.graph.structure;
+    for (ir::NodeId id = 0; id < graph.size(); ++id) {
+      if (graph[id].op != ir::Op::input) subgraph.entries[id].node->runner = thread;
+    }
+  }
+
+  bool in_use = false;
+  std::thread::id runner;
   Subgraph subgraph;
   std::vector<Storage> values;        ///< By node id: the memory that the evaluation has made.
   std::vector<std::byte*> addresses;  ///< By node id: element 0, of inputs too.

@@ -1,5 +1,6 @@
 #include "jit/cpu/launch.hpp"
 
+#include "cache/fork_safe_mutex.hpp"
 #include "jit/binary.hpp"
 
 #include <array>
@@ -43,11 +44,13 @@ void CpuLaunch::append_key(std::string& key) const {
 }
 
 std::string CpuLaunch::compile(Listings* listings) const {
+  const cache::ForkBarrier in_llvm;
   const Object object = compiler_.compile(*kernel_, schedule_, listings);
   return pack_binary(object.scratch, object.bytes);
 }
 
 std::shared_ptr<const Code> CpuLaunch::link(std::string_view binary) const {
+  const cache::ForkBarrier in_llvm;
   Object object;
   object.bytes = unpack_binary(binary, object.scratch);
   return load_object(object, kernel_->symbol);

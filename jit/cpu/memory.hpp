@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cache/fork_safe_mutex.hpp"
 #include "jit/backend.hpp"
 
 #include <kfuse/host.hpp>
@@ -43,7 +44,7 @@ class Memory {
 
   Allocator host_;
   std::size_t max_idle_bytes_;
-  mutable std::mutex mutex_;
+  mutable cache::ForkSafeMutex mutex_;
   std::size_t idle_bytes_ = 0;
   std::array<Idle*, 256> idle_{};  // By size class.
 };

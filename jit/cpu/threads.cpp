@@ -1,11 +1,11 @@
 #include "jit/cpu/threads.hpp"
 
+#include "cache/fork_safe_mutex.hpp"
 #include "jit/host_call.hpp"
 
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -16,14 +16,11 @@
 namespace kfuse::jit::cpu {
 namespace {
 
-std::atomic<bool> forked = false;
-[[maybe_unused]] const int registered = pthread_atfork(nullptr, nullptr, [] { forked = true; });
-
 // Starting TBB in a process takes 1.5 ms on an AMD EPYC (Zen 3), as long as this many shares do.
 constexpr std::int64_t shares_to_start = 256;
 std::atomic<std::int64_t> shares_before_start = shares_to_start;
 
-bool is_forked_child() { return forked.load(std::memory_order_relaxed); }
+bool is_forked_child() { return cache::fork_depth() > 0; }
 
 int usable_cores() {
   cpu_set_t allowed;

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -23,6 +24,14 @@ _lock = threading.RLock()
 _engines: dict[str, Engine] = {}  # The default one, and that of torch.compile.
 _followers: weakref.WeakSet[Profiler | Monitor] = weakref.WeakSet()
 _Follower = TypeVar("_Follower", Profiler, Monitor)
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def named_engine(name: str, make: Callable[[], Engine]) -> Engine:

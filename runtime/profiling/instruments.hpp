@@ -65,7 +65,7 @@ class Instruments {
   std::atomic<bool> on_;
   std::atomic<bool> has_follow_ups_ = false;
   std::atomic<std::size_t> queued_count_ = 0;
-  ForkSafeMutex mutex_{ForkSafeMutex::Rank::instruments};
+  cache::ForkSafeMutex mutex_;
   std::shared_ptr<const Listeners> listeners_;  // Null if there are none.
   Listeners follow_ups_;
   std::map<const jit::Queue*, Lane> lanes_;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cache/fork_safe_mutex.hpp"
 #include "runtime/devices.hpp"
-#include "runtime/profiling/fork_safe_mutex.hpp"
 
 #include <sys/types.h>
 
@@ -38,7 +38,7 @@ class Peaks {
   };
 
   Devices& devices_;
-  ForkSafeMutex mutex_{ForkSafeMutex::Rank::peaks};
+  cache::ForkSafeMutex mutex_;
   std::map<std::string, Entry> entries_;
 };
 

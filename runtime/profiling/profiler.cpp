@@ -107,7 +107,7 @@ struct Recorder final : Listener {
   }
 
   const std::size_t max_records;
-  ForkSafeMutex mutex{ForkSafeMutex::Rank::listener};
+  cache::ForkSafeMutex mutex;
   std::deque<LaunchRecord> records;
   Tallies tallies;
   WallTime wall;

@@ -29,7 +29,7 @@ class Subscription {
 
   const std::shared_ptr<Listener> listener_;
   const jit::Clock& clock_;
-  ForkSafeMutex mutex_{ForkSafeMutex::Rank::subscription};
+  cache::ForkSafeMutex mutex_;
   std::vector<std::shared_ptr<EngineState>> engines_;
   std::atomic<bool> running_ = false;
   int scopes_ = 0;

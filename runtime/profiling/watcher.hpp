@@ -2,7 +2,7 @@
 
 // The Listener behind a Monitor: it sorts samples into windows, and keeps the alerts and metrics.
 
-#include "runtime/profiling/fork_safe_mutex.hpp"
+#include "cache/fork_safe_mutex.hpp"
 #include "runtime/profiling/tallies.hpp"
 #include "runtime/profiling/window.hpp"
 
@@ -35,7 +35,7 @@ class Watcher final : public Listener {
   void follow_up() override;
   void set_running(bool running, double now) override;
 
-  ForkSafeMutex mutex{ForkSafeMutex::Rank::listener};  ///< Guards the rest.
+  cache::ForkSafeMutex mutex;  ///< Guards the rest.
   MonitorOptions options;
   std::shared_ptr<const Monitor::Callback> callback;
   Findings findings;

@@ -2,7 +2,7 @@
 
 // What real runs and the calibration have shown about each device.
 
-#include "runtime/profiling/fork_safe_mutex.hpp"
+#include "cache/fork_safe_mutex.hpp"
 #include "runtime/profiling/listener.hpp"
 
 #include <kfuse/selection.hpp>
@@ -70,7 +70,7 @@ class Database final : public profiling::Listener {
  private:
   Kernel& use(Key key);
 
-  mutable profiling::ForkSafeMutex mutex_{profiling::ForkSafeMutex::Rank::listener};
+  mutable cache::ForkSafeMutex mutex_;
   Contents contents_;
   std::uint64_t uses_ = 0;
 };

@@ -35,7 +35,7 @@ class Selector {
   Devices& devices_;
   profiling::Instruments& instruments_;
   std::atomic<bool> on_ = false;
-  mutable profiling::ForkSafeMutex mutex_{profiling::ForkSafeMutex::Rank::subscription};
+  mutable cache::ForkSafeMutex mutex_;
   std::shared_ptr<const Roster> roster_ = std::make_shared<const Roster>();
 };
 

@@ -12,5 +12,5 @@ link_libraries(fmt::fmt nlohmann_json::nlohmann_json)
 
 add_executable(config config.cpp ${root}/fusion/config.cpp)
 add_executable(database database.cpp ${root}/runtime/selection/database.cpp
-  ${root}/runtime/selection/database_file.cpp ${root}/runtime/profiling/fork_safe_mutex.cpp)
+  ${root}/runtime/selection/database_file.cpp ${root}/cache/fork_safe_mutex.cpp)
 add_executable(cache cache.cpp ${root}/cache/disk_store.cpp)

@@ -167,7 +167,7 @@ std::vector<Contents> interpret(const Tensors& tensors) {
   runtime::Subgraph subgraph;
   {
     runtime::ContextState& context = *targets[0].node->context;
-    std::unique_lock lock(context.mutex);
+    std::unique_lock<std::mutex> lock(context.mutex);
     runtime::extract_when_free(context, lock, subgraph, targets, false);
   }
   std::vector<const std::byte*> addresses;
