@@ -1,17 +1,16 @@
 #include "jit/cpu/threads.hpp"
 
 #include "cache/fork_safe_mutex.hpp"
+#include "jit/cpu/cores.hpp"
 #include "jit/host_call.hpp"
 
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <thread>
 
 namespace kfuse::jit::cpu {
 namespace {
@@ -22,16 +21,11 @@ std::atomic<std::int64_t> shares_before_start = shares_to_start;
 
 bool is_forked_child() { return cache::fork_depth() > 0; }
 
-int usable_cores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
-}
-
 }  // namespace
 
 struct Threads::Arena {
   std::once_flag started;
+  std::optional<BindingOpenMp> openmp;
   std::unique_ptr<tbb::task_arena> arena;
 };
 
@@ -65,12 +59,16 @@ void Threads::run(int workers, const std::function<void(int)>& body) {
   }
   std::call_once(arena_->started, [&] {
     shares_before_start = 0;
+    arena_->openmp = find_binding_openmp();
+    if (arena_->openmp) return;
     // TBB prints a warning if it is asked for more threads than it may start.
     const auto allowed =
         tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
     arena_->arena = std::make_unique<tbb::task_arena>(
         static_cast<int>(std::min(static_cast<std::size_t>(count_), allowed)));
   });
+  if (const std::optional<BindingOpenMp>& openmp = arena_->openmp)
+    return detail::run_on_openmp(openmp->parallel, std::min(count_, openmp->cores), workers, body);
   arena_->arena->execute([&] {
     // Isolated, or a host's cancelled TBB task would silently cancel half of a kernel.
     tbb::task_group_context context(tbb::task_group_context::isolated);

@@ -8,7 +8,8 @@
 
 namespace kfuse::jit::cpu {
 
-/// The host's parallel-for if it has lent one, else a TBB arena that is started on first use.
+/// The host's parallel-for if it has lent one, else a TBB arena that is started on first use. Where
+/// an OpenMP runtime has bound the process's threads, only its own can reach the other cores.
 class Threads {
  public:
   /// A `count` of 0 means every core.

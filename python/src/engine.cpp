@@ -2,11 +2,10 @@
 
 #include "python/src/bindings.hpp"
 
+#include <kfuse/detail/openmp.hpp>
 #include <kfuse/detail/python.hpp>
 
 #include <nanobind/stl/pair.h>
-
-#include <atomic>
 
 namespace kfuse::python {
 namespace {
@@ -103,19 +102,8 @@ void make_engine(Engine* self, const std::optional<FusionConfig>& config, int th
 Engine native_engine(const FusionConfig& config, int threads, std::uintptr_t gomp_parallel,
                      std::uintptr_t allocate, std::uintptr_t free,
                      const Functions& cuda_allocator) {
-  struct Work {
-    int count;
-    const std::function<void(int)>& body;
-    std::atomic<int> next = 0;
-  };
   const auto run = [gomp_parallel](int count, const std::function<void(int)>& body) {
-    Work work{count, body};
-    const auto drain = [](void* shared) {
-      auto& [total, call, next] = *static_cast<Work*>(shared);
-      for (int i = next++; i < total; i = next++) call(i);
-    };
-    // The team is the host's usual one: for any other size the runtime would end and start threads.
-    pointer_at<void(void (*)(void*), void*, unsigned, unsigned)>(gomp_parallel)(drain, &work, 0, 0);
+    kfuse::detail::run_on_openmp(pointer_at<kfuse::detail::OpenMpParallel>(gomp_parallel), 0, count, body);
   };
   const Allocator allocator = {
       [allocate](std::size_t bytes, std::size_t) {

@@ -1,5 +1,7 @@
 """What servers, data loaders and notebooks do to the library."""
 
+import os
+
 import pytest
 from conftest import run_python
 
@@ -60,3 +62,20 @@ def test_a_tilde_is_the_home_folder(variable, tmp_path, monkeypatch):
     monkeypatch.setenv(variable, "~no-such-user/kernels")
     with pytest.raises(kf.Error, match=variable):
         kf.Engine()
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one core")
+def test_kernels_keep_their_cores_when_openmp_binds_the_main_thread(monkeypatch):
+    code = """
+    import ctypes, os, kfuse as kf
+    ctypes.CDLL("libgomp.so.1")
+    with kf.profile() as profile:
+        kf.sum(kf.sin(kf.arange(3e7))).item()
+    cores = set().union(*(os.sched_getaffinity(int(t)) for t in os.listdir("/proc/self/task")))
+    print(min(max(record.threads or 0 for record in profile.records()), len(cores)))
+    """
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # Its threads would keep every core.
+    monkeypatch.setenv("OMP_PROC_BIND", "false")
+    unbound = run_python(code).stdout
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    assert run_python(code).stdout == unbound

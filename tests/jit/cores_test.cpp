@@ -1,0 +1,36 @@
+#include "jit/cpu/cores.hpp"
+
+#include "tests/support/scoped.hpp"
+
+#include <fstream>
+#include <map>
+
+namespace kfuse::test {
+namespace {
+
+std::optional<int> quota_with(const std::string& groups,
+                              const std::map<std::string, std::string>& files) {
+  const TemporaryFolder root;
+  const auto write = [&](const std::string& name, const std::string& text) {
+    create_directories((root.path / name).parent_path());
+    std::ofstream(root.path / name) << text << '\n';
+  };
+  write("proc/self/cgroup", groups);
+  for (const auto& [name, text] : files) write("sys/fs/cgroup/" + name, text);
+  return jit::cpu::cgroup_quota(root.path);
+}
+
+TEST(Cores, TheTightestQuotaOfTheCgroupAndThoseAboveItHolds) {
+  EXPECT_EQ(quota_with("0::/", {{"cpu.max", "max 100000"}}), std::nullopt);
+  EXPECT_EQ(quota_with("0::/", {{"cpu.max", "50000 100000"}}), 1);
+  EXPECT_EQ(quota_with("0::/a/b", {{"a/cpu.max", "250000 100000"}, {"a/b/cpu.max", "8 1"}}), 3);
+  const std::string version_1 = "5:cpuset:/\n4:cpu,cpuacct:/docker/1\n0::/";
+  for (const auto& [time, cores] : {std::pair("-1", std::optional<int>()), {"400000", 4}}) {
+    EXPECT_EQ(quota_with(version_1,
+                         {{"cpu/cpu.cfs_quota_us", time}, {"cpu/cpu.cfs_period_us", "100000"}}),
+              cores);
+  }
+}
+
+}  // namespace
+}  // namespace kfuse::test
