@@ -3,11 +3,25 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <ranges>
 
 namespace kfuse {
 namespace runtime {
 namespace {
+
+/// What a Scope leaves with its thread. A coroutine may end the Scope on another, which only marks
+/// this. The context may be gone from then on, so it is not read to tell whose it is.
+struct Entered {
+  std::shared_ptr<ContextState> owner;
+  ContextState* context = nullptr;
+  std::uint64_t engine_id = 0;
+  std::atomic<bool> ended = false;
+
+  [[nodiscard]] bool is_for(const EngineState& engine) const {
+    return engine_id == engine.id && !ended.load(std::memory_order_acquire);
+  }
+};
 
 struct ThreadState {
   struct Own {
@@ -17,7 +31,7 @@ struct ThreadState {
   };
 
   std::vector<Own> own;
-  std::vector<ContextState*> scopes;
+  std::vector<std::shared_ptr<Entered>> scopes;  ///< Those that have ended are used again.
 };
 
 // Not an object with a destructor: the main thread's would run before those of the host's statics,
@@ -56,19 +70,14 @@ ThreadState& thread_state() {
   return *this_thread;
 }
 
-}  // namespace
-
-ContextState& current_context(EngineState& engine) {
-  for (ContextState* context : thread_state().scopes | std::views::reverse) {
-    if (&context->engine == &engine) return *context;
-  }
-  return current_context(engine, engine.devices.options.device);
+ThreadState& thread_state(const EngineState& engine) {
+  if (engine.interpreter_lock.update_scopes != nullptr) engine.interpreter_lock.update_scopes();
+  return thread_state();
 }
 
-ContextState& current_context(EngineState& engine, Device device) {
-  ThreadState& state = thread_state();
-  for (ContextState* context : state.scopes | std::views::reverse) {
-    if (&context->engine == &engine && context->device == device) return *context;
+ContextState& context_on(ThreadState& state, EngineState& engine, Device device) {
+  for (const std::shared_ptr<Entered>& scope : state.scopes | std::views::reverse) {
+    if (scope->is_for(engine) && scope->context->device == device) return *scope->context;
   }
   for (const ThreadState::Own& own : state.own) {
     if (own.engine_id == engine.id && own.context->device == device) return *own.context;
@@ -77,6 +86,37 @@ ContextState& current_context(EngineState& engine, Device device) {
   state.own.push_back(
       {engine.id, engine.weak_from_this(), &engine.acquire_context(device, Purpose::ordinary)});
   return *state.own.back().context;
+}
+
+std::shared_ptr<Entered> enter(const std::shared_ptr<ContextState>& context) {
+  std::vector<std::shared_ptr<Entered>>& scopes = thread_state(context->engine).scopes;
+  const auto spare =
+      std::ranges::find_if(scopes, [](const auto& each) { return each->ended.load(); });
+  if (spare == scopes.end()) {
+    scopes.push_back(std::make_shared<Entered>());
+  } else {
+    std::rotate(spare, spare + 1, scopes.end());
+  }
+  Entered& scope = *scopes.back();
+  scope.owner = context;
+  scope.context = context.get();
+  scope.engine_id = context->engine.id;
+  scope.ended = false;
+  return scopes.back();
+}
+
+}  // namespace
+
+ContextState& current_context(EngineState& engine) {
+  ThreadState& state = thread_state(engine);
+  for (const std::shared_ptr<Entered>& scope : state.scopes | std::views::reverse) {
+    if (scope->is_for(engine)) return *scope->context;
+  }
+  return context_on(state, engine, engine.devices.options.device);
+}
+
+ContextState& current_context(EngineState& engine, Device device) {
+  return context_on(thread_state(engine), engine, device);
 }
 
 Context share_context(ContextState& context) {
@@ -97,14 +137,12 @@ Context new_context(EngineState& engine, Device device, Purpose purpose, void* s
 
 }  // namespace runtime
 
-Context::Scope::Scope(const Context& context) : state_(context.state_) {
-  runtime::thread_state().scopes.push_back(state_.get());
-}
+Context::Scope::Scope(const Context& context) : entered_(runtime::enter(context.state_)) {}
 
 Context::Scope::~Scope() {
-  std::vector<runtime::ContextState*>& scopes = runtime::this_thread->scopes;
-  const auto innermost = std::ranges::find(scopes.rbegin(), scopes.rend(), state_.get());
-  if (innermost != scopes.rend()) scopes.erase(std::next(innermost).base());
+  auto& scope = *static_cast<runtime::Entered*>(entered_.get());
+  const std::shared_ptr<runtime::ContextState> last = std::move(scope.owner);
+  scope.ended.store(true, std::memory_order_release);
 }
 
 void* Context::stream() const { return state_->stream; }

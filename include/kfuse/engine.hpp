@@ -35,7 +35,7 @@ struct ContextState;
 class KFUSE_API Context {
  public:
   /// While it lives, this thread makes the engine's new tensors on the context's device, and
-  /// records that device's ops into the context.
+  /// records that device's ops into the context. Any thread may destroy it.
   class KFUSE_API Scope {
    public:
     explicit Scope(const Context& context);
@@ -44,7 +44,7 @@ class KFUSE_API Context {
     Scope& operator=(const Scope&) = delete;
 
    private:
-    std::shared_ptr<runtime::ContextState> state_;
+    std::shared_ptr<void> entered_;
   };
 
   [[nodiscard]] Device device() const;

@@ -20,6 +20,7 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 void bind_values(nb::module_& module);
+void bind_context(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_ops(nb::module_& module);
@@ -27,6 +28,10 @@ void bind_cuda(nb::module_& module);
 void bind_profiling(nb::module_& module);
 void bind_selection(nb::module_& module);
 void bind_foreign(nb::module_& module);
+
+inline std::uintptr_t number_of(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
 
 inline bool accepts_anything(PyObject* /*object*/) { return true; }
 
@@ -87,7 +92,7 @@ extern thread_local int capture_depth;
 /// A reference that any thread may let go of, with or without the GIL.
 std::shared_ptr<nb::object> shareable(nb::handle object);
 
-using Unlocked = nb::call_guard<WithoutGil>;
+using Unlocked = nb::call_guard<InEngine>;
 
 template <class T>
 nb::class_<T> bind_result(nb::module_& module, const char* name, const char* doc) {
@@ -121,7 +126,9 @@ struct HeldContext {
   HeldContext(HeldContext&&) = default;
   HeldContext& operator=(HeldContext&&) = delete;
   ~HeldContext() {
-    if (value && value->stream() != nullptr && holds_gil()) unlocked([this] { value.reset(); });
+    if (!value || value->stream() == nullptr || !holds_gil()) return;
+    const WithoutGil released;
+    value.reset();
   }
 
   std::unique_ptr<Context> value;

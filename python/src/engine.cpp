@@ -1,4 +1,4 @@
-// Engines, contexts and programs. What starts with an underscore is wrapped by the Python side.
+// Engines and programs. What starts with an underscore is wrapped by the Python side.
 
 #include "python/src/bindings.hpp"
 
@@ -13,7 +13,6 @@ namespace {
 using Tensors = std::vector<Tensor>;
 using Functions = std::optional<std::pair<Function, Function>>;
 
-std::uintptr_t number_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 template <class T = void>
 T* pointer_at(std::uintptr_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
@@ -64,7 +63,8 @@ Engine python_engine(const FusionConfig& config, EngineOptions options) {
   std::erase_if(engines_made, [](const auto& made) { return made.expired(); });
   engines_made.emplace_back(kfuse::detail::state_of(engine));
   kfuse::detail::set_interpreter_lock(
-      engine, {[]() -> void* { return holds_gil() ? PyEval_SaveThread() : nullptr; }, restore_gil});
+      engine, {[]() -> void* { return holds_gil() ? PyEval_SaveThread() : nullptr; }, restore_gil,
+ follow_blocks});
   return engine;
 }
 
@@ -220,48 +220,6 @@ Tensors call(const Engine& engine, const std::string& name,
   return unlocked(sized::call, engine,
                   ExternalOp{name, external_function(cpu), external_function(cuda)}, std::move(ins),
                   outs);
-}
-
-/// The scopes that this thread has entered, as a list that needs no destructor.
-struct Entered {
-  Context::Scope scope;
-  const HeldContext* owner;
-  Entered* outer;
-};
-thread_local Entered* entered = nullptr;
-
-void bind_context(nb::module_& module) {
-  nb::class_<HeldContext>(
-      module, "Context",
-      "A device, a stream and a list of pending ops. Inside `with`, this thread records into it.")
-      .def_prop_ro("device", [](const HeldContext& self) { return self.value->device(); })
-      .def_prop_ro(
-          "stream", [](const HeldContext& self) { return number_of(self.value->stream()); },
-          "The CUDA stream's handle, or 0.")
-      .def_prop_ro(
-          "pending_ops", [](const HeldContext& self) { return self.value->pending_ops(); },
-          "Ops recorded here that have not run.")
-      .def(
-          "__eq__",
-          [](const HeldContext& self, nb::handle other) {
-            return nb::isinstance<HeldContext>(other) &&
-                   *self.value == *nb::cast<const HeldContext&>(other).value;
-          },
-          "other"_a.none())
-      .def("__hash__", [](const HeldContext& self) { return number_of(self.value->stream()); })
-      .def(
-          "__enter__",
-          [](const HeldContext& self) {
-            entered = new Entered{Context::Scope(*self.value), &self, entered};
-            return &self;
-          },
-          nb::rv_policy::reference)
-      .def("__exit__", [](const HeldContext& self, const nb::args& /*exception*/) {
-        for (Entered** link = &entered; *link != nullptr; link = &(*link)->outer) {
-          if ((*link)->owner == &self) return delete std::exchange(*link, (*link)->outer);
-        }
-        throw Error(ErrorCode::invalid_argument, "this thread has not entered the context");
-      });
 }
 
 Program capture(const Engine& engine, const Tensors& examples, const std::vector<SizeLike>& sizes,

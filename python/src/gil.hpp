@@ -65,10 +65,21 @@ class WithGil {
   PyGILState_STATE state_ = or_wait_for_exit([] { return PyGILState_Ensure(); });
 };
 
+/// Makes this thread's scopes those of the running task, if it holds the GIL. See context.cpp.
+void follow_blocks();
+
+/// For a call into the engine, which cannot ask what the task is once the GIL has gone.
+class InEngine {
+  struct Follow {
+    Follow() { follow_blocks(); }
+  } first_;
+  WithoutGil released_;
+};
+
 /// Calls `function` without the GIL. The arguments are converted before that, by the caller.
 template <class... Args>
 auto unlocked(const auto& function, Args&&... args) {
-  const WithoutGil released;
+  const InEngine inside;
   return std::invoke(function, std::forward<Args>(args)...);
 }
 

@@ -1,6 +1,10 @@
 """What servers, data loaders and notebooks do to the library."""
 
+import asyncio
+import contextlib
+import contextvars
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import run_python
@@ -79,3 +83,53 @@ def test_kernels_keep_their_cores_when_openmp_binds_the_main_thread(monkeypatch)
     unbound = run_python(code).stdout
     monkeypatch.setenv("OMP_PROC_BIND", "true")
     assert run_python(code).stdout == unbound
+
+
+def test_asyncio_tasks_keep_their_own_contexts_and_errors():
+    engine = kf.Engine()
+    own = engine.context()
+
+    async def request(index):
+        with engine.make_context() as context:
+            await asyncio.sleep(0)
+            y = kf.take(kf.asarray([5, 6], engine=engine), [index])
+            assert (engine.context(), context.pending_ops) == (context, 1)
+            await asyncio.sleep(0)
+            kf.eval(y)
+            assert await asyncio.to_thread(engine.context) == context
+            return y.item()
+
+    async def serve():
+        return await asyncio.gather(request(9), request(1), return_exceptions=True)
+
+    bad, good = asyncio.run(serve())
+    assert (bad.code, good) == ("index_out_of_range", 6)
+    assert engine.context() == own
+
+
+def test_a_task_stays_in_the_context_that_it_was_started_in():
+    engine = kf.Engine()
+    own = engine.context()
+    with contextlib.ExitStack() as stack:
+        context = stack.enter_context(engine.make_context())
+        task = contextvars.copy_context()
+    assert (task.run(engine.context), engine.context()) == (context, own)
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_generator_may_leave_its_context_on_another_thread(copied):
+    engine = kf.Engine()
+    own = engine.context()
+
+    def stream():
+        with engine.make_context():
+            x = kf.ones(1, engine=engine) + 1
+            yield 0
+            yield (x + 1).item()
+
+    replies = stream()
+    next(replies)
+    variables = contextvars.copy_context() if copied else contextvars.Context()
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(variables.run, list, replies).result() == [3]
+    assert engine.context() == own

@@ -47,6 +47,20 @@ TEST_F(OnTheHost, AContextCarriesWorkBetweenThreads) {
   EXPECT_EQ(engine.stats().kernel_launches, 1);
 }
 
+TEST_F(OnTheHost, AScopeMayEndOnAnotherThreadAndOutliveItsOwn) {
+  const Context own = engine.context();
+  const Context request = engine.make_context();
+  std::optional<Context::Scope> scope(std::in_place, request);
+  EXPECT_EQ(engine.context(), request);
+  on_threads(1, [&](int) { scope.reset(); });
+  EXPECT_EQ(engine.context(), own);
+
+  on_threads(1, [&](int) { scope.emplace(request); });
+  const Context::Scope mine(request);
+  scope.reset();
+  EXPECT_EQ(engine.context(), request);
+}
+
 TEST_F(OnTheHost, ASlowCallbackHoldsUpOnlyThoseWhoNeedItsResult) {
   std::promise<void> entered;
   std::promise<void> may_return;

@@ -13,6 +13,8 @@ struct InterpreterLock {
   void* (*release)() = nullptr;
   /// Takes it back, given what `release` returned. Neither may throw.
   void (*restore)(void* state) = nullptr;
+  /// Is called before a thread's scopes are read or added to, and may add and end some.
+  void (*update_scopes)() = nullptr;
 };
 
 /// The engine lets go of the lock whenever recording an op has to run kernels or wait for another
