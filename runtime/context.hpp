@@ -2,6 +2,7 @@
 
 #include "cache/fork_safe_mutex.hpp"
 #include "ir/kernel.hpp"
+#include "runtime/held_memory.hpp"
 #include "runtime/node.hpp"
 
 #include <condition_variable>
@@ -61,6 +62,7 @@ struct ContextState {
 
   NodeList pending;  ///< Ops that have never run.
   std::int64_t pending_count = 0;
+  HeldMemory held_memory;
   /// Whatever else an overwrite could spoil: other lazy nodes, views and guests.
   NodeList resting;
   ir::IndexFault fault;

@@ -80,6 +80,7 @@ Node& add_node(ContextState& context, const ir::Operation& operation, std::span<
     // operand already or will find this node.
     Node* source = Handles::node("", operand).current();
     node.operands.push_back(source);
+    context.held_memory.note(*source);
     const bool moved = source != &Handles::node("", operand);
     retain(*source, moved ? Node::edge : Node::edge - Node::handle);
     if (!moved) Handles::take(operand);
@@ -99,8 +100,10 @@ bool count_op(ContextState& context, Node& node) {
   ++context.pending_count;
   context.engine.stats.add(&FusionStatsSnapshot::operations_recorded);
   const FusionConfig& config = context.config();
-  return !config.enabled ||
-         (context.pending_count > config.max_pending_ops && context.programs_recording == 0);
+  if (!config.enabled) return true;
+  if (context.programs_recording > 0) return false;
+  return context.pending_count > config.max_pending_ops ||
+         context.held_memory.is_excessive(context.pending, context.pending_count);
 }
 
 void count_trivial_op(const ContextState& context) {
@@ -116,11 +119,14 @@ void run_due(ContextState& context, Node& newest) {
   const FusionConfig config = context.config();
   // An op recorded by a callback cannot wait for the evaluation that made the call.
   const bool busy = context.evaluations > 0;
+  // If there are not too many ops, they hold too much memory. The newest may yet fuse with more.
+  const std::int64_t remaining =
+      context.pending_count > config.max_pending_ops ? config.max_pending_ops / 2 : 1;
   lock.unlock();
   if (!config.enabled) {
     evaluate(newest);
   } else if (!busy) {
-    run_pending(context, config.max_pending_ops / 2);
+    run_pending(context, remaining);
   }
 }
 

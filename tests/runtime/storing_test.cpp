@@ -83,5 +83,34 @@ TEST(Storing, TensorsOutliveTheirEngine) {
   EXPECT_THAT((x + 1).to_vector<std::int64_t>(), ElementsAre(1, 3, 5));
 }
 
+TEST(Storing, PendingOpsKeepLittleAliveThatTheirUserHasLetGo) {
+  constexpr std::int64_t count = 4 << 20;
+  constexpr std::int64_t bytes = count * 4;
+  const std::vector<std::int32_t> ones(count, 1);
+  using Part = Tensor (*)(Tensor);
+  for (const auto& [part, expected, most] : std::vector<std::tuple<Part, std::int64_t, int>>{
+           {[](Tensor x) { return sum(std::move(x)); }, 20 * count, 7},
+           {[](Tensor x) { return slice(std::move(x), {{0, 2}}); }, 40, 7},
+           {[](Tensor x) { return x; }, 20 * count, 10}}) {
+    CountingAllocator allocator;
+    const Engine engine({}, allocator.options());
+    Tensor total = engine.tensor({0});
+    for (int i = 0; i < 20; ++i) {
+      total = std::move(total) + part(engine.tensor(ones.data(), DType::int32, {count}));
+      ASSERT_LE(allocator.live_bytes, most * bytes) << i;
+    }
+    EXPECT_EQ(sum(total).item<std::int64_t>(), expected);
+  }
+}
+
+TEST(Storing, LargeTensorsThatAreHeldOrFewCutNothing) {
+  const Engine engine;
+  const std::vector<std::uint8_t> ones(40 << 20, 1);
+  const auto large = [&] { return engine.tensor(ones.data(), DType::uint8, {ones.size()}); };
+  const Tensors held = {large(), large(), large(), large()};
+  const Tensor y = large() * large() + large() + held[0] + held[1] + held[2] + max(held[3]);
+  EXPECT_EQ(engine.stats().kernel_launches, 0);
+}
+
 }  // namespace
 }  // namespace kfuse::test
