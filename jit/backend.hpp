@@ -9,6 +9,7 @@
 #include <kfuse/launch_record.hpp>
 
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <string>
@@ -43,6 +44,9 @@ class Code {
 /// Texts that show how a kernel was compiled, each with its file extension.
 using Listings = std::vector<std::pair<std::string, std::string>>;
 
+/// Thrown by work that has been asked to stop. What it had written is to be thrown away.
+struct Interrupted : std::exception {};
+
 /// One launch on its way through `schedule`, `load` and `run`. Everything but a fault of the device
 /// fails before `run`. The object is reused, so that a warm launch allocates nothing.
 class Launch {
@@ -65,6 +69,9 @@ class Launch {
   virtual void run(ir::IndexFault& fault) = 0;
   /// Lets go of the code and the scratch memory.
   virtual void clear() noexcept = 0;
+
+  /// If it is set, a long `run` on the CPU asks it now and then whether to throw Interrupted.
+  bool (*is_interrupted)() = nullptr;
 };
 
 /// One context's way to a device. Its work happens in order. Thread-safe.

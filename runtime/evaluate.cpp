@@ -24,7 +24,8 @@ struct ReturnTo {
     const std::lock_guard lock(context->mutex);
     space->in_use = false;
     if (space->subgraph.graph.structure.size() <= max_reused_nodes) return;
-    const auto place = std::ranges::find(context->workspaces, space, [](auto& each) { return each.get(); });
+    const auto place =
+        std::ranges::find(context->workspaces, space, [](auto& each) { return each.get(); });
     stretched = std::move(*place);
     context->workspaces.erase(place);
   }
@@ -182,6 +183,17 @@ class Evaluation {
   std::shared_ptr<const fusion::Plan> plan_;
 };
 
+/// An interrupt's handler runs between evaluations, so it may use any tensor.
+void run_through_interrupts(const EngineState& engine, const auto& evaluation) {
+  while (true) {
+    try {
+      return evaluation();
+    } catch (const jit::Interrupted&) {
+      engine.interpreter_lock.handle_interrupt();
+    }
+  }
+}
+
 }  // namespace
 
 void extract_when_free(ContextState& context, std::unique_lock<std::mutex>& lock,
@@ -201,18 +213,18 @@ void extract_when_free(ContextState& context, std::unique_lock<std::mutex>& lock
 }
 
 void evaluate(ContextState& context, std::span<const Target> targets, bool pinned) {
-  Evaluation(context, targets, pinned).run(-1);
+  run_through_interrupts(context.engine, [&] { Evaluation(context, targets, pinned).run(-1); });
   context.engine.instruments.follow_up();
 }
 
 void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets,
                   const Observer& observer) {
   ir::IndexFault fault;
-  {
+  run_through_interrupts(context.engine, [&] {
     Evaluation evaluation(context, targets, false);
     fault = evaluation.run(-1, observer);
     if (fault.raised == 0 && &user != &context) fault = evaluation.queued_fault();
-  }
+  });
   if (fault.raised != 0) {
     const std::lock_guard lock(user.mutex);
     if (user.fault.raised == 0) user.fault = fault;
@@ -231,7 +243,8 @@ void run_pending(ContextState& context, std::int64_t remaining) {
       if (pins.add(node)) targets.push_back({&node, Need::run});
     });
   }
-  Evaluation(context, targets, true).run(remaining);
+  run_through_interrupts(context.engine,
+                         [&] { Evaluation(context, targets, true).run(remaining); });
   context.engine.instruments.follow_up();
 }
 

@@ -144,6 +144,7 @@ void Executor::run_here(const fusion::Step& step) {
   for (const fusion::KernelPlan& kernel : step.kernels) {
     jit::Launch& prepared = prepare(kernel, 0);
     if (observer_) observer_(space_.subgraph, step, kernel, prepared);
+    prepared.is_interrupted = engine_.interpreter_lock.is_interrupted;
     launch(kernel, prepared);
   }
 }
@@ -152,7 +153,7 @@ void Executor::run_here(const fusion::Step& step) {
 void Executor::run_writes(std::span<const fusion::Step> steps) {
   for (std::size_t i = 0; i < steps.size(); ++i) {
     allocate_outputs(steps[i]);
-    prepare(steps[i].kernels[0], i);
+    prepare(steps[i].kernels[0], i).is_interrupted = nullptr;
     order_reads(steps[i]);
   }
   order_writes(steps);
@@ -182,6 +183,9 @@ void Executor::run(std::int64_t ops_to_run) {
         graph_.structure[id].op == ir::Op::input ? node(id).storage.placement.data : nullptr;
   for (const fusion::Step& step : plan_.steps) {
     if (ops_left_ <= 0) return;
+    const auto is_interrupted = engine_.interpreter_lock.is_interrupted;
+    if (space_.steps_done > 0 && is_interrupted != nullptr && is_interrupted())
+      throw jit::Interrupted();
     const bool chooses = engine_.selector.is_on() && !observer_ && !step.writes_in_place;
     const auto run_step = [&] {
       if (step.writes_in_place)

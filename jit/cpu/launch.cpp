@@ -13,6 +13,8 @@ constexpr std::int64_t work_per_thread = 1 << 18;
 // A thread takes one part in this many of its share of what is left. So the pieces shrink to single
 // tiles, and the threads finish together even if one starts late or is interrupted.
 constexpr std::int64_t parts_of_a_share = 3;
+// A thread does about this much between looks for an interrupt: 50 ms.
+constexpr std::int64_t work_between_looks = std::int64_t{1} << 31;
 constexpr std::int64_t stack_scratch_bytes = 24 << 10;
 constexpr std::int64_t cache_line = 64;
 
@@ -128,10 +130,23 @@ void CpuLaunch::run_round(std::int64_t phase_begin, std::int64_t phase_end, std:
   const std::int64_t count = stride == 1 ? geometry_.tile_count() : geometry_.tile_count() / stride;
   // A combining step, which visits one tile per output, is too small to share.
   const int workers = stride == 1 ? workers_ : 1;
-  Round round{
-      phase_begin, phase_end, stride, count, workers == 1 ? 1 : workers * parts_of_a_share, 0};
-  if (workers == 1) return work(0, round);
-  threads_.run(workers, [this, &round](int worker) { work(worker, round); });
+  std::int64_t at_once = count;
+  if (is_interrupted != nullptr && geometry_.work > work_between_looks)
+    at_once = workers * std::max<std::int64_t>(count / (geometry_.work / work_between_looks), 1);
+  for (std::int64_t first = 0; first < count; first += at_once) {
+    if (first > 0 && is_interrupted()) throw Interrupted();
+    Round round{phase_begin,
+                phase_end,
+                stride,
+                std::min(first + at_once, count),
+                workers == 1 ? 1 : workers * parts_of_a_share,
+                first};
+    if (workers == 1) {
+      work(0, round);
+    } else {
+      threads_.run(workers, [this, &round](int worker) { work(worker, round); });
+    }
+  }
 }
 
 void CpuLaunch::work(int worker, Round& round) {

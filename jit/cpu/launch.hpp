@@ -30,7 +30,7 @@ class CpuLaunch final : public Launch {
     std::int64_t phase_begin;
     std::int64_t phase_end;
     std::int64_t stride;
-    std::int64_t count;
+    std::int64_t count;  ///< Where `next` stops.
     std::int64_t parts;  ///< A worker takes one in this many of the tiles that are left.
     std::atomic<std::int64_t> next;
   };

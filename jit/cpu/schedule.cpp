@@ -121,7 +121,7 @@ class Scheduler {
     lanes_ = extent(geometry_.lane);
     rows_ = extent(geometry_.row);
     schedule_.fold_rank = static_cast<std::uint8_t>(geometry_.folds.size());
-    geometry_.work = std::min(points_, std::int64_t{1} << 40) * kernel_.cost;
+    geometry_.work = std::min(points_, INT64_MAX / (kernel_.cost + 1)) * kernel_.cost;
   }
 
   void classify_walks() {

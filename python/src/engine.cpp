@@ -7,6 +7,9 @@
 
 #include <nanobind/stl/pair.h>
 
+#include <chrono>
+#include <csignal>
+
 namespace kfuse::python {
 namespace {
 
@@ -58,13 +61,33 @@ std::vector<Engine> live_engines() {
   return engines;
 }
 
+/// Taking the GIL can mean waiting for another thread, so it looks ten times a second at most.
+bool is_interrupted() {
+  thread_local std::chrono::steady_clock::time_point next_look;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_look) return false;
+  next_look = now + std::chrono::milliseconds(100);
+  if (gettid() != getpid()) return false;  // Only the main thread handles signals.
+  const WithGil locked;
+  return PyOS_InterruptOccurred() != 0;
+}
+
+/// Looking has taken the signal from Python, so its handler is called here.
+void handle_interrupt() {
+  const WithGil locked;
+  const nb::module_ signal = nb::module_::import_("signal");
+  const nb::object handler = signal.attr("getsignal")(signal.attr("SIGINT"));
+  if (PyCallable_Check(handler.ptr()) != 0)
+    handler(SIGINT, nb::module_::import_("sys").attr("_getframe")());
+}
+
 Engine python_engine(const FusionConfig& config, EngineOptions options) {
   const Engine engine = unlocked([&] { return Engine(config, std::move(options)); });
   std::erase_if(engines_made, [](const auto& made) { return made.expired(); });
   engines_made.emplace_back(kfuse::detail::state_of(engine));
   kfuse::detail::set_interpreter_lock(
       engine, {[]() -> void* { return holds_gil() ? PyEval_SaveThread() : nullptr; }, restore_gil,
- follow_blocks});
+               follow_blocks, is_interrupted, handle_interrupt});
   return engine;
 }
 
@@ -103,7 +126,8 @@ Engine native_engine(const FusionConfig& config, int threads, std::uintptr_t gom
                      std::uintptr_t allocate, std::uintptr_t free,
                      const Functions& cuda_allocator) {
   const auto run = [gomp_parallel](int count, const std::function<void(int)>& body) {
-    kfuse::detail::run_on_openmp(pointer_at<kfuse::detail::OpenMpParallel>(gomp_parallel), 0, count, body);
+    kfuse::detail::run_on_openmp(pointer_at<kfuse::detail::OpenMpParallel>(gomp_parallel), 0, count,
+                                 body);
   };
   const Allocator allocator = {
       [allocate](std::size_t bytes, std::size_t) {

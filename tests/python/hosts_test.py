@@ -11,17 +11,6 @@ from conftest import run_python
 
 import kfuse as kf
 
-# Prints how many MiB the process's peak grew by.
-PEAK = """
-    import contextlib, resource
-
-    @contextlib.contextmanager
-    def peak():
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        yield
-        print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10)
-"""
-
 
 @pytest.mark.parametrize(
     "pieces",
@@ -37,12 +26,18 @@ def test_a_huge_bad_database_takes_little_memory(pieces, tmp_path):
     start = start.replace("{", '{"format":"kfuse performance database","version":1,"scores":[],', 1)
     (tmp_path / "bad").write_text(start + middle * ((60 << 20) // len(middle)) + end)
     code = """
-    import pytest, kfuse as kf
+    import re, pytest, kfuse as kf
+
+    def peak_mib():
+        return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+
     database = kf.default_engine().performance_database()
-    with peak(), pytest.raises(kf.Error, match="load: bad"):
+    before = peak_mib()
+    with pytest.raises(kf.Error, match="load: bad"):
         database.load("bad")
+    print(peak_mib() - before)
     """
-    assert int(run_python(PEAK + code, cwd=tmp_path).stdout) < 250
+    assert int(run_python(code, cwd=tmp_path).stdout) < 250
 
 
 @pytest.mark.parametrize(
@@ -133,3 +128,39 @@ def test_a_generator_may_leave_its_context_on_another_thread(copied):
     with ThreadPoolExecutor() as pool:
         assert pool.submit(variables.run, list, replies).result() == [3]
     assert engine.context() == own
+
+
+INTERRUPTED = """
+    import os, signal, threading, pytest, kfuse as kf
+
+    def slow(rows):
+        return kf.sum((kf.arange(rows)[:, None] ^ kf.arange(1 << 20)) & 1, axis=1)
+
+    def press_soon(handler):  # A process that runs in the background starts with none.
+        signal.signal(signal.SIGINT, handler)
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+"""
+
+
+def test_ctrl_c_stops_a_kernel_that_would_take_hours():
+    code = """
+    y = slow(1 << 26)
+    with pytest.raises(KeyboardInterrupt):
+        press_soon(signal.default_int_handler)
+        kf.eval(y)
+    assert not y.is_evaluated
+    assert slow(3).tolist() == [1 << 19] * 3
+    """
+    run_python(INTERRUPTED + code)
+
+
+def test_a_handler_of_ctrl_c_may_read_what_was_being_computed_and_return():
+    code = """
+    seen, y = [], slow(1 << 13)
+    press_soon(lambda *_: seen.append(kf.min(y).item()))
+    assert kf.max(y).item() == 1 << 19
+    while not seen:
+        pass
+    assert seen == [1 << 19]
+    """
+    run_python(INTERRUPTED + code)

@@ -7,7 +7,8 @@
 
 namespace kfuse::detail {
 
-/// A lock that callers hold while they record ops, and that callbacks need.
+/// A lock that callers hold while they record ops, and that callbacks need, and what else an
+/// interpreter has a say in.
 struct InterpreterLock {
   /// Lets go of it. Returns null if this thread does not hold it.
   void* (*release)() = nullptr;
@@ -15,6 +16,10 @@ struct InterpreterLock {
   void (*restore)(void* state) = nullptr;
   /// Is called before a thread's scopes are read or added to, and may add and end some.
   void (*update_scopes)() = nullptr;
+  /// Is asked between kernels, and during long ones. If it says so, the evaluation is given up...
+  bool (*is_interrupted)() = nullptr;
+  /// ...and this is called. Unless it throws, what is left of the evaluation starts again.
+  void (*handle_interrupt)() = nullptr;
 };
 
 /// The engine lets go of the lock whenever recording an op has to run kernels or wait for another
