@@ -1,6 +1,7 @@
 """torch.compile(backend="kfuse") on whole models, and on what eager mode promises beyond values."""
 
 import copy
+import itertools
 import json
 import subprocess
 import sys
@@ -161,6 +162,28 @@ def test_a_gradient_need_not_be_plain_memory(function):
     for grad in (plain, torch._neg_view(plain), torch._efficientzerotensor(3, 3, device=x.device)):
         ours, theirs = (torch.autograd.grad(f(x, w), x, grad) for f in (fused, function))
         torch.testing.assert_close(ours[0].clone(), theirs[0].clone())
+
+
+def peak_bytes(function, *arguments):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function(*arguments)
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return max(itertools.accumulate(changes))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda h, w: torch.cat([(p @ w).amax(-1) for p in h.split(64)]),
+        lambda h, w: sum((p @ w).softmax(-1) for p in h.split(64)),
+        lambda h, w: torch.stack([(p @ w).t().relu().sum() for p in h.split(64)]),
+    ],
+)
+def test_code_that_works_in_chunks_keeps_its_small_peak(function):
+    h, w, fused = torch.randn(512, 16), torch.randn(16, 8192), compiled(function)
+    torch.testing.assert_close(fused(h, w), function(h, w), rtol=1e-4, atol=1e-5)
+    assert peak_bytes(fused, h, w) <= 1.25 * peak_bytes(function, h, w) + 64 * 8192 * 4
 
 
 def test_repeated_ops_run_once_and_near_repeats_do_not():

@@ -11,6 +11,7 @@ import kfuse as kf
 from kfuse._arrays import to_dtype
 from kfuse._core import _ForeignCall
 from kfuse.torch import _host, _nodes, _report
+from kfuse.torch._liveness import Liveness
 from kfuse.torch._nodes import is_item, rule_for, tensors_of, value_of
 from kfuse.torch._repeats import merge_repeats
 
@@ -62,11 +63,14 @@ def _raise_bad_index(engine: kf.Engine) -> None:
 class _Partitioner:
     """Gathers ops into a group until PyTorch needs one of its results. Other ops go before it.
 
+    It also ends before its operands would take much more memory than in eager mode.
+
     A view of a group's value is folded into the group's kernels. If PyTorch needs the view too, it
     gets the value and takes the view itself, so results alias each other just as in eager mode.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, liveness: Liveness) -> None:
+        self.liveness = liveness
         self.graph = fx.Graph()
         self.report = _report.Report()
         self.copies: dict[fx.Node, fx.Node] = {}
@@ -87,7 +91,10 @@ class _Partitioner:
                 return
             if not is_view and tensors_of(value_of(node)):
                 self.report.left[str(node.target), why] += 1
-        if needs_group or (is_aten and node.target._schema.is_mutable) or node.op == "output":
+        must_wait = (
+            needs_group or (is_aten and node.target._schema.is_mutable) or node.op == "output"
+        )
+        if must_wait or not self.liveness.has_room(node, self.group, joins=False):
             self.close_group()
         self.copy(node)
 
@@ -96,7 +103,8 @@ class _Partitioner:
 
     def join(self, node: fx.Node, is_view: bool) -> None:
         device = tensors_of(value_of(node))[0].device
-        if device != self.device:
+        has_room = is_view or self.liveness.has_room(node, self.group, joins=True)
+        if device != self.device or not has_room:
             self.close_group()
         self.device = device
         self.group[node] = is_view
@@ -105,6 +113,7 @@ class _Partitioner:
 
     def close_group(self) -> None:
         group, self.group = self.group, {}
+        self.liveness.close_group()
         outside: set[fx.Node] = set()  # What PyTorch needs.
         inside: set[fx.Node] = set()  # What the program does.
         for node in reversed(group):
@@ -136,8 +145,10 @@ def fuse(module: fx.GraphModule) -> fx.GraphModule:
     for node in module.graph.find_nodes(op="call_function", target=check):
         module.graph.erase_node(node)
     merge_repeats(module.graph)
-    partitioner = _Partitioner()
+    liveness = Liveness(module.graph)
+    partitioner = _Partitioner(liveness)
     for node in module.graph.nodes:
         partitioner.add(node)
+        liveness.add(node, partitioner.group)
     _report.add(partitioner.report)
     return fx.GraphModule(module, partitioner.graph)
