@@ -17,6 +17,9 @@ NOT_PROMISED = re.compile(r"experimental|kfuse::detail::|kfuse::runtime::", re.I
 MACHINERY = re.compile(
     r"_[^_].*|__(doc|module|dict|weakref|new|nb_.*|annot.*|static_attributes|firstlineno)__"
 )
+FIELD = re.compile(
+    r"(?m)^  (?!static|friend|using|enum)\w[^=;{\n]*?[>*&\w] (\w+)(?: = .*|\{.*\})?;$"
+)
 
 
 def exported_symbols():
@@ -39,6 +42,15 @@ def header_names():
         yield from (f"c {name} {i}: {field}" for i, field in enumerate(fields))
     source = (ROOT / "runtime/environment.cpp").read_text()
     yield from (f"environment {name}" for name in re.findall(r'"(KFUSE_\w+)"', source))
+
+
+def struct_fields():
+    """With their places, since a struct may be initialised in order."""
+    for header in (ROOT / "include/kfuse").glob("*.hpp"):
+        code = re.sub(r" *//.*", "", header.read_text()).replace("\n      ", " ")
+        for name, body in re.findall(r"(?ms)^struct (?:KFUSE_API )?(\w+) \{$(.*?)^\};", code):
+            fields = (each for each in FIELD.findall(body) if each not in ("const", "noexcept"))
+            yield from (f"c++ {header.name} {name} {i}: {each}" for i, each in enumerate(fields))
 
 
 def keywords_of(function):
@@ -75,7 +87,7 @@ def torch_names():
 
 def present_names():
     names = *exported_symbols(), *header_names(), *python_names(kfuse, "kfuse"), *torch_names()
-    return {name for name in names if not NOT_PROMISED.search(name)}
+    return {name for name in (*names, *struct_fields()) if not NOT_PROMISED.search(name)}
 
 
 def listed_names():
