@@ -3,6 +3,8 @@
 
 #include "python/src/bindings.hpp"
 
+#include <nanobind/stl/pair.h>
+
 namespace kfuse::python {
 namespace {
 
@@ -10,9 +12,12 @@ using Tensors = std::vector<Tensor>;
 
 class ForeignCall {
  public:
+  /// A dtype, as kfuse and PyTorch name it.
+  using DTypes = std::pair<DType, nb::object>;
+
   /// There is a dtype for each argument that is a tensor, and none for a size.
   ForeignCall(const Engine& engine, const Program& program,
-              std::vector<std::optional<DType>> dtypes)
+              std::vector<std::optional<DTypes>> dtypes)
       : engine_(engine), program_(program), dtypes_(std::move(dtypes)) {}
 
   /// `make_result(i, shape)` gives the foreign tensor that result `i` is written to.
@@ -23,8 +28,9 @@ class ForeignCall {
     Program::Sizes sizes;
     std::vector<nb::object> copies;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
-      if (const std::optional<DType> dtype = dtypes_.at(i)) {
-        inputs.push_back(read(arguments[i], *dtype, copies));
+      if (const std::optional<DTypes>& dtype = dtypes_.at(i)) {
+        check_dtype(arguments[i], dtype->second);
+        inputs.push_back(read(arguments[i], dtype->first, copies));
       } else {
         sizes.push_back(to_size(arguments[i]));
       }
@@ -44,6 +50,17 @@ class ForeignCall {
   }
 
  private:
+  void check_dtype(nb::handle x, nb::handle traced) const {
+    const nb::object found = x.attr(dtype_);
+    if (found.is(traced)) return;
+    const nb::str message =
+        nb::str(
+            "an op gave a tensor of {}, but was traced as giving {}. If it is a custom op, "
+            "correct its register_fake function.")
+            .format(found, traced);
+    throw Error(ErrorCode::invalid_argument, message.c_str());
+  }
+
   [[nodiscard]] std::uintptr_t address_of(nb::handle x) const {
     return nb::cast<std::uintptr_t>(x.attr(data_ptr_)());
   }
@@ -66,7 +83,8 @@ class ForeignCall {
 
   Engine engine_;
   Program program_;
-  std::vector<std::optional<DType>> dtypes_;
+  std::vector<std::optional<DTypes>> dtypes_;
+  nb::object dtype_ = nb::steal(PyUnicode_InternFromString("dtype"));
   nb::object data_ptr_ = nb::steal(PyUnicode_InternFromString("data_ptr"));
   nb::object is_neg_ = nb::steal(PyUnicode_InternFromString("is_neg"));
   nb::object shape_ = nb::steal(PyUnicode_InternFromString("shape"));
@@ -77,7 +95,8 @@ class ForeignCall {
 
 void bind_foreign(nb::module_& module) {
   nb::class_<ForeignCall>(module, "_ForeignCall")
-      .def(nb::init<const Engine&, const Program&, std::vector<std::optional<DType>>>())
+      .def(nb::init<const Engine&, const Program&,
+                    std::vector<std::optional<ForeignCall::DTypes>>>())
       .def("__call__", &ForeignCall::operator());
 }
 

@@ -220,6 +220,55 @@ def test_what_stays_behind_is_reported_and_still_runs():
         assert line in report
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_norm_under_autocast_saves_its_statistics_in_float32(dynamic):
+    def norms(x, weight):
+        with torch.autocast(TORCH_DEVICE, torch.bfloat16):
+            rows = torch.nn.functional.layer_norm(x, (4,), weight, weight)
+            return rows + torch.nn.functional.group_norm(x, 1, weight, weight)
+
+    x = torch.tensor([[100, 100.5, 101, 101.5]] * 2, dtype=torch.bfloat16, requires_grad=True)
+    compiled(norms, dynamic=dynamic)(x, torch.ones(4)).sum().backward()
+    torch.testing.assert_close(x.grad, torch.zeros_like(x), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_strides_are_eager_modes_where_pytorch_traces_others(dynamic):
+    def function(x):
+        results = []
+        for y in (x.roll(1, 2), torch.channel_shuffle(x, 2), 2**x):
+            results += [y * 2, y.reshape(-1) * 2, (y * 2).as_strided((4,), (1,))]
+            results += [(y.contiguous() * 2).as_strided((4,), (1,))]
+        return results
+
+    fused = compiled(function, dynamic=dynamic)
+    for shape in [(1, 2, 2, 2), (1, 4, 4, 4)][: 1 + dynamic]:
+        x = torch.rand(shape).contiguous(memory_format=torch.channels_last)
+        torch.testing.assert_close(fused(x), function(x), check_stride=False)
+        assert fused(x)[0].stride()[1:] == function(x)[0].stride()[1:]
+
+
+def test_compiling_draws_no_random_numbers():
+    def function(x):
+        return torch.rand_like(x.t()) * 2
+
+    results = []
+    for each in (function, compiled(function)):
+        torch.manual_seed(1)
+        results.append(each(torch.ones(3, 4)))
+    torch.testing.assert_close(*results)
+
+
+def test_an_op_that_gives_another_dtype_than_it_declares_is_an_error():
+    @torch.library.custom_op("kfuse_test::narrowed", mutates_args=())
+    def narrowed(x: torch.Tensor) -> torch.Tensor:
+        return x.half()
+
+    narrowed.register_fake(torch.empty_like)
+    with pytest.raises(kf.Error, match=r"torch\.float16, but was traced as giving torch\.float32"):
+        compiled(lambda x: narrowed(x) + 1)(torch.ones(4))
+
+
 @pytest.mark.skipif(TORCH_DEVICE != "cpu", reason="on a GPU, indexing stays with PyTorch")
 @pytest.mark.parametrize("index", [3, -1])
 def test_a_bad_index_raises_as_in_eager_mode(index):

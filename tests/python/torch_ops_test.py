@@ -2,7 +2,8 @@
 
 Each sample runs eagerly, forward and backward. Every call that it makes of such an op is then
 traced, compiled, run, and compared with the eager result, strides included. Once an op has been
-reached, a quarter of the calls are, unless KFUSE_TEST_EXHAUSTIVE is set.
+reached, a quarter of the calls are, and each sample takes one of the FORMS rather than all, unless
+KFUSE_TEST_EXHAUSTIVE is set.
 """
 
 import contextlib
@@ -15,12 +16,16 @@ from conftest import EXHAUSTIVE, TORCH_DEVICE, need
 torch = need("torch")
 
 from torch._decomp import decompositions  # noqa: E402
+from torch._dispatch.python import enable_python_dispatcher  # noqa: E402
+from torch._subclasses.fake_tensor import FakeTensorMode  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+from torch.fx.experimental.symbolic_shapes import ShapeEnv  # noqa: E402
 from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
 from torch.utils import _pytree as pytree  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
 import kfuse.torch  # noqa: E402
+from kfuse.torch._layouts import following_kernels  # noqa: E402
 from kfuse.torch._partition import fuse  # noqa: E402
 from kfuse.torch._rules import RULES  # noqa: E402
 
@@ -47,11 +52,17 @@ NAMES = {op.overloadpacket.__name__ for op in RULES}
 INFOS = [
     info for info in op_db if info.name.split(".")[-1] in NAMES or info.name in THROUGH.split()
 ]
+FORMS = ["plain", "channels_last", "transposed", "autocast"]
+# They stay with PyTorch, whose trace of them or of their gradients is wrong for some form.
+MISTRACED = """
+    copysign xlogy special.xlog1py nn.functional.batch_norm nn.functional.pad nn.functional.glu
+    nn.functional.channel_shuffle nn.functional.nll_loss nn.functional.huber_loss
+"""
 checked = set()
 covered = set()
 
 
-def forms_of(op, args, kwargs):
+def namesakes_of(op, args, kwargs):
     """The call, and the same sample for the overloads and namesakes that no OpInfo calls."""
     yield op, args, kwargs
     packet = op.overloadpacket
@@ -101,13 +112,32 @@ class Calls(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))
-        self.calls += [call for call in forms_of(op, args, kwargs or {}) if call[0] in RULES]
+        self.calls.append((op, args, kwargs or {}))
         return result
 
 
-def run_eagerly(info, sample):
-    with Calls() as recorder:
-        results = pytree.tree_leaves(info(sample.input, *sample.args, **sample.kwargs))
+def in_form(x, form):
+    if not isinstance(x, torch.Tensor) or x.layout != torch.strided:
+        return x
+    changed = x.detach()
+    if form == "channels_last" and x.ndim > 2:
+        changed = changed.movedim(1, -1).contiguous().movedim(-1, 1)
+    if form == "transposed" and x.ndim > 1:
+        changed = changed.mT.contiguous().mT
+    if form == "autocast" and x.dtype == torch.float32:
+        changed = changed.bfloat16()
+    return changed.requires_grad_(x.requires_grad)
+
+
+def run_eagerly(info, sample, form):
+    """The ATen calls that it makes. Under autocast the input has 16 bits, and parameters 32."""
+    others = "plain" if form == "autocast" else form
+    x = pytree.tree_map(lambda x: in_form(x, form), sample.input)
+    args, kwargs = pytree.tree_map(lambda x: in_form(x, others), (sample.args, sample.kwargs))
+    refusals = () if form == "plain" else (RuntimeError,)
+    with Calls() as recorder, contextlib.suppress(*refusals):
+        with torch.autocast(TORCH_DEVICE, torch.bfloat16, enabled=form == "autocast"):
+            results = pytree.tree_leaves(info(x, *args, **kwargs))
         roots = [x for x in results if isinstance(x, torch.Tensor) and x.requires_grad]
         with contextlib.suppress(NotImplementedError, RuntimeError):  # Some ops have no gradient.
             torch.autograd.backward(roots, [torch.randn_like(x) for x in roots])
@@ -116,6 +146,10 @@ def run_eagerly(info, sample):
 
 def signature(x):
     return (x.dtype, x.shape, x.stride()) if isinstance(x, torch.Tensor) else repr(x)
+
+
+def strides_of(x):
+    return [step for n, step in zip(x.shape, x.stride(), strict=True) if n > 1 and x.numel()]
 
 
 def check_call(op, args, kwargs):
@@ -142,13 +176,14 @@ def check_call(op, args, kwargs):
     if op in (aten.view.default, aten._unsafe_view.default):
         tensors = [x.contiguous() for x in tensors]
     kfuse.torch.reset_report()
-    module = fuse(make_fx(function, tracing_mode="fake")(*tensors))
+    mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
+    with following_kernels(mode):
+        module = fuse(make_fx(function, tracing_mode="fake")(*map(mode.from_tensor, tensors)))
     if any(node.target is op for node in module.graph.nodes):
         return
     covered.add(op)
     for i, (ours, theirs) in enumerate(zip(module(*tensors), function(*tensors), strict=True)):
-        steps = zip(ours.shape, ours.stride(), theirs.stride(), strict=True)
-        assert not ours.numel() or all(n == 1 or a == b for n, a, b in steps), key
+        assert strides_of(ours) == strides_of(theirs), key
         try:
             torch.testing.assert_close(ours, theirs, equal_nan=True)
         except AssertionError as error:
@@ -165,12 +200,35 @@ def test_samples(info, dtype):
         return
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
-        for sample in info.sample_inputs(
-            TORCH_DEVICE, dtype, requires_grad=dtype.is_floating_point and info.supports_autograd
-        ):
-            for call in run_eagerly(info, sample):
+        has_gradient = dtype.is_floating_point and info.supports_autograd
+        for i, sample in enumerate(info.sample_inputs(TORCH_DEVICE, dtype, has_gradient)):
+            for form in FORMS if EXHAUSTIVE else [FORMS[i % len(FORMS)]]:
+                calls = run_eagerly(info, sample, form)
                 with torch.no_grad():
-                    check_call(*call)
+                    for call in [each for call in calls for each in namesakes_of(*call)]:
+                        if call[0] in RULES:
+                            check_call(*call)
+
+
+@pytest.mark.parametrize(
+    "info", [x for x in op_db if x.name in MISTRACED.split()], ids=lambda x: x.formatted_name
+)
+def test_what_stays_with_pytorch_is_traced_as_it_runs(info):
+    def layouts(results):
+        tensors = [x for x in pytree.tree_leaves(results) if isinstance(x, torch.Tensor)]
+        return [(x.dtype, strides_of(x)) for x in tensors]
+
+    samples = info.sample_inputs(TORCH_DEVICE, torch.float32, requires_grad=True)
+    widest = sorted(samples, key=lambda sample: -len(strides_of(sample.input)))[:3]
+    for op, args, kwargs in [c for s in widest for f in FORMS for c in run_eagerly(info, s, f)]:
+        if op is aten._local_scalar_dense.default or op._schema.is_mutable:
+            continue
+        mode = FakeTensorMode()
+        real = pytree.tree_map_only(torch.Tensor, torch.detach, (args, kwargs))
+        fake = pytree.tree_map_only(torch.Tensor, mode.from_tensor, real)
+        with mode, enable_python_dispatcher(), following_kernels(mode):
+            traced = op(*fake[0], **fake[1])
+        assert layouts(traced) == layouts(op(*real[0], **real[1])), op
 
 
 @pytest.mark.parametrize("as_tensor", [False, True])

@@ -55,18 +55,26 @@ def is_only_read(node: fx.Node) -> bool:
     return all(map(only_reads, node.users))
 
 
-def stride_maker(like: Any) -> Callable[[Sequence[int]], tuple[int, ...]]:
-    """From a result's shape to the strides that eager mode gives it."""
-    shape, strides = [hint(n) for n in like.shape], tuple(map(hint, like.stride()))
+def dense_strides(
+    shape: Sequence[int], strides: Sequence[int]
+) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    """From other extents to the strides that keep the axes in this order in memory."""
     inside_out = sorted(range(len(shape)), key=lambda d: (strides[d], shape[d] > 1, -d))
 
-    def dense(extents: Sequence[int]) -> tuple[int, ...]:
+    def dense(extents: Sequence[Any]) -> tuple[Any, ...]:
         made, step = [0] * len(extents), 1
         for d in inside_out:
             made[d] = step
-            step *= max(extents[d], 1)
+            step *= extents[d] or 1  # PyTorch knows whether a symbolic size is zero.
         return tuple(made)
 
+    return dense
+
+
+def stride_maker(like: Any) -> Callable[[Sequence[int]], tuple[int, ...]]:
+    """From a result's shape to the strides that eager mode gives it."""
+    shape, strides = [hint(n) for n in like.shape], tuple(map(hint, like.stride()))
+    dense = dense_strides(shape, strides)
     differs = any(n > 1 and a != b for n, a, b in zip(shape, dense(shape), strides, strict=True))
     if 0 not in shape and (differs or hint(like.storage_offset()) != 0):
         raise UnsupportedError("its result is not dense")

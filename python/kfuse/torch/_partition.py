@@ -28,7 +28,7 @@ def _make_runner(
     engine = _host.engine()
     program = kf.Program(record, *map(_nodes.example_for, inputs), engine=engine)
     given = [value_of(node) for node in inputs]
-    dtypes = [to_dtype(x.dtype) if isinstance(x, torch.Tensor) else None for x in given]
+    dtypes = [(to_dtype(x.dtype), x.dtype) if isinstance(x, torch.Tensor) else None for x in given]
     layouts = [(value_of(node).dtype, _nodes.stride_maker(value_of(node))) for node in outputs]
     device = value_of(outputs[0]).device
     checks = any(rule is not None and rule.checks_indices for rule in map(rule_for, nodes))
