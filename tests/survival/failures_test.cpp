@@ -63,6 +63,23 @@ TEST(Failures, AnyOneAllocationMayFailAndTheCallCanBeRetried) {
   EXPECT_TRUE(state.expired()) << "a node has leaked";
 }
 
+TEST_F(OnTheHost, AnEvaluationInsideAnotherEndsWellWhenMemoryHasRunOut) {
+  const Tensor two = in.values({2});
+  const auto nested = [&](const ExternalCall& call) {
+    *call.outputs[0].as<float>() = (two * 3).item<float>();
+  };
+  bool failed = true;
+  for (std::int64_t fails_at = -1; failed; ++fails_at) {
+    const Context context = engine.make_context();
+    const Context::Scope scope(context);
+    const Tensor y = engine.call({"nested", nested}, {}, {{{}}})[0];
+    allocations_that_succeed = fails_at;
+    persistently([&] { engine.eval(y); });
+    failed = std::exchange(allocations_that_succeed, -1) < 0;
+    ASSERT_EQ(y.item<float>(), 6) << fails_at;
+  }
+}
+
 TEST_F(OnTheHost, AThreadMayBeEndedInsideACallback) {
   bool ends = true;
   const auto five = [&](const ExternalCall& call) {
