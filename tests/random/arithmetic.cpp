@@ -252,6 +252,11 @@ void add_normalizer(Draft& draft, const Value& x) {
   draft.add(fmt::format("{}, eps {})", text, eps), operands, {apply, drift, {}, {-1}, eps});
 }
 
+void add_activation(Draft& draft, const Value& given) {
+  const Value x = as_float(draft, given);
+  spell(draft, draft.one_in(2) ? "gelu" : "silu", x, x, {}, {});
+}
+
 void add_pattern(Draft& draft, const Value& given) {
   const auto pattern = draft.pick<std::string_view>(
       {"softmax", "log_softmax", "layer_norm", "rms_norm", "gelu", "silu"});

@@ -7,7 +7,7 @@
 namespace kfuse::test::random {
 namespace {
 
-constexpr Name names_per_program = 256;
+constexpr Name names_per_program = 4096;
 
 // Around each vector width, and primes.
 const std::vector<std::int64_t> extents = {1, 1,  1,  2,  2,  2,  3,  3,  4,  4,  5,  6,  7,   8,
@@ -33,7 +33,7 @@ const Engine& drafting_engine() {
 Draft::Draft(unsigned seed, bool may_be_large)
     : dice(seed),
       engine_(drafting_engine()),
-      next_name_(static_cast<Name>(seed % (1 << 22)) * names_per_program),
+      next_name_(static_cast<Name>(seed % (1 << 18)) * names_per_program),
       most_elements_(may_be_large && one_in(250) ? 140'000
                      : one_in(25)                ? 4500
                                                  : 400),

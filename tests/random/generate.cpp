@@ -164,6 +164,12 @@ void add_write(Draft& draft, const Value& x) {
     std::ranges::find(draft.values, operands[i].name, &Value::name)->is_used = false;
 }
 
+void add_config(Draft& draft, const FusionConfig& config) {
+  std::string text = config.to_json();
+  std::erase_if(text, [](char c) { return c == '\n' || c == ' ' || c == '"'; });
+  draft.add({.kind = Step::Kind::configure, .text = "set_config" + text, .config = config});
+}
+
 void add_config(Draft& draft) {
   const auto most = draft.pick<std::int64_t>({1, 2, 3, 16, 16, 16, 16, 64, 256});
   FusionConfig config = FusionConfig{}.with_max_fusion_ops(most);
@@ -175,9 +181,7 @@ void add_config(Draft& draft) {
   // These two empty the cache, and what earlier programs left there is part of the test.
   config.cache_enabled = !draft.one_in(2000);
   config.cache_max_entries = draft.one_in(2000) ? 1 : lasting_cache_entries;
-  std::string text = config.to_json();
-  std::erase_if(text, [](char c) { return c == '\n' || c == ' ' || c == '"'; });
-  draft.add({.kind = Step::Kind::configure, .text = "set_config" + text, .config = config});
+  add_config(draft, config);
 }
 
 void add_step(Draft& draft) {
@@ -204,6 +208,34 @@ void add_step(Draft& draft) {
   }
 }
 
+/// A few steps, each on the result of the last. None reduces: after hundreds of sums, no bound on
+/// their rounding would be left to check by.
+void add_loop_body(Draft& draft) {
+  using Adder = void (*)(Draft&, const Value&);
+  const DType dtype = draft.values.back().like.dtype();
+  const bool widens = draft.one_in(2);
+  if (widens) add_cast(draft, Value(draft.values.back()), DType::float32);
+  for (std::int64_t left = draft.below(3); left >= 0; --left) {
+    const auto adder = draft.pick<Adder>({add_unary, add_unary, add_binary, add_binary, add_ternary,
+                                          add_activation, add_activation, add_any_view});
+    adder(draft, Value(draft.values.back()));
+  }
+  if (widens) add_cast(draft, Value(draft.values.back()), dtype);
+}
+
+/// What nothing has used is read at the end, and so are some intermediates, which stay held.
+Steps finish(Draft& draft, std::int64_t held_one_in) {
+  std::vector<Value> together;
+  std::vector<Value> afterwards;
+  for (const Value& value : draft.values) {
+    if (!value.is_used || draft.one_in(held_one_in))
+      (draft.one_in(value.is_used ? 2 : 6) ? afterwards : together).push_back(value);
+  }
+  if (!together.empty()) draft.add({Step::Kind::read}, together);
+  for (const Value& value : afterwards) draft.add({Step::Kind::read}, {value});
+  return std::move(draft.steps);
+}
+
 }  // namespace
 
 Steps generate(unsigned seed, bool may_be_large) {
@@ -218,16 +250,27 @@ Steps generate(unsigned seed, bool may_be_large) {
       continue;
     }
   }
-  // What nothing has used is read at the end, and so are some intermediates, which stay held.
-  std::vector<Value> together;
-  std::vector<Value> afterwards;
-  for (const Value& value : draft.values) {
-    if (!value.is_used || draft.one_in(6))
-      (draft.one_in(value.is_used ? 2 : 6) ? afterwards : together).push_back(value);
+  return finish(draft, 6);
+}
+
+Steps generate_long(unsigned seed) {
+  Draft draft(seed, false);
+  add_config(draft, FusionConfig{}
+                        .with_max_fusion_ops(draft.pick<std::int64_t>({16, 64, 256, 256}))
+                        .with_max_pending_ops(draft.pick<std::int64_t>({64, 100'000, 100'000}))
+                        .with_cache_size(lasting_cache_entries));
+  const auto shape = draft.pick<Shape>({{5}, {3, 9}, {2, 1, 17}});
+  draft.input(shape, draft.one_in(3) ? DType::float16 : draft.random_dtype());
+  std::mt19937 body = draft.dice;
+  for (const std::int64_t count = 200 + draft.below(2800); std::ssize(draft.steps) < count;) {
+    try {
+      draft.dice = body;
+      add_loop_body(draft);
+    } catch (const Draft::Refused&) {
+      body = draft.dice;
+    }
   }
-  if (!together.empty()) draft.add({Step::Kind::read}, together);
-  for (const Value& value : afterwards) draft.add({Step::Kind::read}, {value});
-  return std::move(draft.steps);
+  return finish(draft, 500);
 }
 
 }  // namespace kfuse::test::random

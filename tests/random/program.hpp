@@ -70,6 +70,8 @@ std::string to_string(const Steps& steps);
 
 /// The seed fixes the program, and its names differ from those of any other seed's.
 Steps generate(unsigned seed, bool may_be_large);
+/// An unrolled loop of up to 3,000 steps, under a config that lets long groups form.
+Steps generate_long(unsigned seed);
 
 /// How many elements of fused results were held to what.
 struct Coverage {

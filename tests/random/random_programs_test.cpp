@@ -17,12 +17,12 @@ unsigned setting(const char* name, unsigned otherwise) {
 
 /// One runner takes them all, so that two programs which wrongly share a cache key will show.
 void run_programs(const std::function<Runner()>& make_runner, unsigned seed, unsigned count,
-                  bool may_be_large) {
+                  const std::function<Steps(unsigned)>& draw) {
   const unsigned first = setting("KFUSE_TEST_SEED", seed);
   const unsigned end = first + setting("KFUSE_TEST_PROGRAMS", is_exhaustive() ? count : count / 3);
   Runner runner = make_runner();
   for (seed = first; seed < end; ++seed) {
-    const std::string failure = runner.run(generate(seed, may_be_large));
+    const std::string failure = runner.run(draw(seed));
     if (failure.empty()) continue;
     // If it does not fail alone, an earlier program has a part in it.
     std::string shrunk;
@@ -30,11 +30,11 @@ void run_programs(const std::function<Runner()>& make_runner, unsigned seed, uns
          earlier = 4 * earlier + 1) {
       Steps all;
       for (unsigned each = seed - std::min(earlier, seed - first); each <= seed; ++each)
-        std::ranges::move(generate(each, may_be_large), std::back_inserter(all));
+        std::ranges::move(draw(each), std::back_inserter(all));
       shrunk = shrink(all, make_runner);
     }
     ADD_FAILURE() << "seed " << seed << " fails:\n"
-                  << (shrunk.empty() ? to_string(generate(seed, may_be_large)) + failure : shrunk);
+                  << (shrunk.empty() ? to_string(draw(seed)) + failure : shrunk);
     return;
   }
   const auto [exact, bounded, unknown] = runner.coverage;
@@ -53,7 +53,11 @@ TEST_P(RandomPrograms, AreRightFusedAndUnfused) {
                on_gpu()                      ? 12
                : GetParam() == Machine::host ? 400
                                              : 150,
-               !on_gpu());
+               [&](unsigned seed) { return generate(seed, !on_gpu()); });
+}
+
+TEST(LongRandomPrograms, AreRightFusedAndUnfused) {
+  run_programs([] { return Runner(Machine::host); }, 5'000'000, 12, generate_long);
 }
 
 TEST(RandomProgramsOnAnExecutor, AreRight) {
@@ -62,7 +66,8 @@ TEST(RandomProgramsOnAnExecutor, AreRight) {
     add_executor(engine, replaying_executor("replay", &calls));
     engine.set_selection({Strategy::prefer, "replay", {"replay", "cpu"}});
   };
-  run_programs([&] { return Runner(Machine::host, prefer_it); }, 4'000'000, 150, false);
+  run_programs([&] { return Runner(Machine::host, prefer_it); }, 4'000'000, 150,
+               [](unsigned seed) { return generate(seed, false); });
   EXPECT_GT(calls, setting("KFUSE_TEST_PROGRAMS", is_exhaustive() ? 150 : 50));
 }
 
