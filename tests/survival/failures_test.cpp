@@ -68,10 +68,10 @@ TEST_F(OnTheHost, AnEvaluationInsideAnotherEndsWellWhenMemoryHasRunOut) {
   const auto nested = [&](const ExternalCall& call) {
     *call.outputs[0].as<float>() = (two * 3).item<float>();
   };
+  std::vector<Context> contexts;  // One that was dropped would be used again, with its workspaces.
   bool failed = true;
   for (std::int64_t fails_at = -1; failed; ++fails_at) {
-    const Context context = engine.make_context();
-    const Context::Scope scope(context);
+    const Context::Scope scope(contexts.emplace_back(engine.make_context()));
     const Tensor y = engine.call({"nested", nested}, {}, {{{}}})[0];
     allocations_that_succeed = fails_at;
     persistently([&] { engine.eval(y); });
