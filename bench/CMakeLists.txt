@@ -1,7 +1,15 @@
 find_package(benchmark REQUIRED)
 
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
+add_custom_command(OUTPUT workloads.inc DEPENDS race/to_cpp.py race/workloads.py
+  COMMAND Python3::Interpreter -B -m race.to_cpp ${CMAKE_CURRENT_BINARY_DIR}/workloads.inc
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+add_custom_target(kfuse_workload_table DEPENDS workloads.inc)
+
 # It is not linked to the library here, because the tests use it with the library's objects.
-add_library(kfuse_workloads STATIC workloads.cpp)
+add_library(kfuse_workloads STATIC plain.cpp workloads.cpp)
+add_dependencies(kfuse_workloads kfuse_workload_table)
+target_include_directories(kfuse_workloads PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(kfuse_workloads PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
 add_executable(kfuse_bench main.cpp)

@@ -1,6 +1,6 @@
 #pragma once
 
-// How a workload is checked and timed, on any device.
+// How a workload is timed, on any device.
 
 #include "bench/workloads.hpp"
 
@@ -14,24 +14,6 @@ inline std::int64_t bytes_of(const Tensors& tensors) {
   for (const Tensor& tensor : tensors)
     bytes += tensor.size() * static_cast<std::int64_t>(size_of(tensor.dtype()));
   return bytes;
-}
-
-/// Whether the results are what float64 gives, to within the dtype's precision.
-inline bool is_accurate(const Engine& engine, const Workload& workload, const Tensors& inputs) {
-  Tensors wide;
-  for (const Tensor& input : inputs) wide.push_back(astype(input, DType::float64));
-  const Tensors results = workload.record(inputs);
-  engine.eval(results);
-  const Tensors exact = workload.record(wide);
-  const double tolerance = workload.dtype == DType::bfloat16  ? 2e-2
-                           : workload.dtype == DType::float16 ? 2e-3
-                                                              : 1e-5;
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const Tensor error =
-        max(abs(astype(results[i], DType::float64) - exact[i])) / max(abs(exact[i]));
-    if (!(error.item<double>() <= tolerance)) return false;
-  }
-  return true;
 }
 
 /// Microseconds per call, with the time that `finish` then takes.

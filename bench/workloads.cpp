@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numbers>
 #include <random>
 
 namespace kfuse::bench {
@@ -11,106 +10,56 @@ namespace {
 
 using enum Input;
 
+Tensor gelu_tanh(Tensor x) { return gelu(std::move(x), Approximate::tanh); }
+Tensor row_sum(Tensor x) { return sum(std::move(x), -1, keepdims); }
 Tensor row_mean(Tensor x) { return mean(std::move(x), -1, keepdims); }
-
-Tensors plain_softmax(const Tensors& in) { return {softmax(in[0])}; }
-Tensors masked_softmax(const Tensors& in) { return {softmax(in[0] * 0.125 + in[1])}; }
-
-Tensors spelled_softmax(const Tensors& in) {
-  const Tensor e = exp(in[0] - max(in[0], -1, keepdims));
-  return {e / sum(e, -1, keepdims)};
+Tensor row_max(Tensor x) { return max(std::move(x), -1, keepdims); }
+Tensor transpose(Tensor x) { return permute_dims(std::move(x), {1, 0}); }
+Tensor join_rows(Tensor left, Tensor right) {
+  return concat({std::move(left), std::move(right)}, -1);
+}
+Tensor columns(Tensor x, std::int64_t start, std::int64_t stop) {
+  return slice(std::move(x), {{}, {start, stop}});
 }
 
-Tensors spelled_layer_norm(const Tensors& in) {
-  const Tensor centred = in[0] - row_mean(in[0]);
-  return {centred / sqrt(row_mean(centred * centred) + 1e-5) * in[1] + in[2]};
+Workload workload(const char* name, std::vector<Input> inputs, DType dtype, std::int64_t width,
+                  std::int64_t max_fusion_ops, auto expression) {
+  return {name, std::move(inputs), expression, expression, dtype, width, max_fusion_ops};
 }
 
-Tensors layer_norm_gradient(const Tensors& in) {
-  const Tensor centred = in[0] - row_mean(in[0]);
-  const Tensor scale = rsqrt(row_mean(centred * centred) + 1e-5);
-  const Tensor unit = centred * scale;
-  const Tensor upstream = in[1] * in[2];
-  return {(upstream - row_mean(upstream) - unit * row_mean(upstream * unit)) * scale};
+Plain plain(const Tensor& x) {
+  const std::int64_t width = x.ndim() == 0 ? 1 : x.shape().back();
+  const auto holding = [&](auto values) {
+    return Plain(x.size() / width, width,
+                 [width, values = std::move(values)](std::int64_t i, std::int64_t j) {
+                   return values[static_cast<std::size_t>(i * width + j)];
+                 });
+  };
+  return x.dtype() == DType::float64 ? holding(x.to_vector<double>())
+                                     : holding(astype(x, DType::float32).to_vector<float>());
 }
 
-Tensors adam(const Tensors& in) {
-  const Tensor m = in[2] * 0.9 + in[1] * 0.1;
-  const Tensor v = in[3] * 0.999 + in[1] * in[1] * 0.001;
-  return {in[0] - (m / 0.1) / (sqrt(v / 0.001) + 1e-8) * 1e-3, m, v};
-}
-
-Tensors rotary(const Tensors& in) {
-  const std::int64_t half = in[0].shape().back() / 2;
-  const Tensor turned =
-      concat({-slice(in[0], {{}, {.start = half}}), slice(in[0], {{}, {.stop = half}})}, -1);
-  return {in[0] * in[1] + turned * in[2]};
-}
-
-Tensors black_scholes(const Tensors& in) {
-  const auto normal = [](Tensor x) { return (erf(std::move(x) / std::numbers::sqrt2) + 1) * 0.5; };
-  constexpr double rate = 0.02;
-  constexpr double volatility = 0.3;
-  const Tensor spread = sqrt(in[2]) * volatility;
-  const Tensor d1 = (log(in[0] / in[1]) + in[2] * (rate + volatility * volatility / 2)) / spread;
-  return {in[0] * normal(d1) - in[1] * exp(in[2] * -rate) * normal(d1 - spread)};
+/// Over a grid of 61 by 61 elements that takes in the corners, relative to the largest.
+double error_of(const Plain& result, const Plain& exact) {
+  constexpr std::int64_t steps = 60;
+  double error = 0;
+  double largest = 0;
+  for (std::int64_t row = 0; row <= steps; ++row) {
+    for (std::int64_t column = 0; column <= steps; ++column) {
+      const std::int64_t i = (exact.rows - 1) * row / steps;
+      const std::int64_t j = (exact.columns - 1) * column / steps;
+      const double difference = std::abs(result(i, j) - exact(i, j));
+      if (std::isnan(difference)) return difference;
+      error = std::max(error, difference);
+      largest = std::max(largest, std::abs(exact(i, j)));
+    }
+  }
+  return error / largest;
 }
 
 }  // namespace
 
-std::vector<Workload> core_workloads() {
-  using In = const Tensors&;
-  return {
-      {"chain",
-       {matrix, matrix, matrix},
-       [](In in) { return Tensors{relu(in[0] * in[1] + in[2]) * 0.5 - in[0]}; }},
-      {"bias_gelu",
-       {matrix, vector},
-       [](In in) { return Tensors{gelu(in[0] + in[1], Approximate::tanh)}; }},
-      {"swiglu", {matrix, matrix}, [](In in) { return Tensors{silu(in[0]) * in[1]}; }},
-      {"softmax", {matrix}, plain_softmax},
-      {"masked_softmax", {matrix, vector}, masked_softmax},
-      {"add_layernorm",
-       {matrix, matrix, vector, vector},
-       [](In in) { return Tensors{layer_norm(in[0] + in[1], in[2], in[3])}; }},
-      {"rmsnorm",
-       {matrix, vector},
-       [](In in) { return Tensors{in[0] * rsqrt(row_mean(in[0] * in[0]) + 1e-6) * in[1]}; }},
-      {"col_sum", {matrix, matrix}, [](In in) { return Tensors{sum(in[0] * in[1], 0)}; }},
-  };
-}
-
-std::vector<Workload> wider_workloads() {
-  using In = const Tensors&;
-  std::vector<Workload> all = {
-      {"softmax_axis0", {matrix}, [](In in) { return Tensors{softmax(in[0], 0)}; }},
-      {"softmax_half_1e9", {matrix, mask}, masked_softmax},
-      {"softmax_half_inf", {matrix, infinite_mask}, masked_softmax},
-      {"softmax_spelled", {matrix}, spelled_softmax},
-      {"layernorm_spelled", {matrix, vector, vector}, spelled_layer_norm},
-      {"layernorm_gradient", {matrix, matrix, vector}, layer_norm_gradient},
-      {"adam", {matrix, matrix, matrix, positive}, adam},
-      {"rotary", {matrix, vector, vector}, rotary, DType::float32, 128},
-      {"add_transposed",
-       {matrix, transposed},
-       [](In in) { return Tensors{in[0] + permute_dims(in[1], {1, 0})}; }},
-      {"sum_all", {matrix}, [](In in) { return Tensors{sum(in[0])}; }},
-      {"black_scholes", {positive, positive, positive}, black_scholes, DType::float32, 1024, 32},
-  };
-  for (const std::int64_t columns : {7, 49, 197, 50257}) {
-    all.push_back(
-        {"softmax_" + std::to_string(columns), {matrix}, plain_softmax, DType::float32, columns});
-  }
-  for (const Workload& core : core_workloads()) {
-    if (core.name != "bias_gelu" && core.name != "softmax" && core.name != "add_layernorm")
-      continue;
-    for (const DType dtype : {DType::bfloat16, DType::float16, DType::float64}) {
-      all.push_back(
-          {core.name + "_" + std::string(name_of(dtype)), core.inputs, core.record, dtype});
-    }
-  }
-  return all;
-}
+#include "workloads.inc"
 
 std::vector<Workload> all_workloads() {
   std::vector<Workload> all = core_workloads();
@@ -146,6 +95,19 @@ Tensors make_inputs(const Engine& engine, const Workload& workload, std::int64_t
   }
   engine.eval(inputs);
   return inputs;
+}
+
+bool is_accurate(const Engine& engine, const Workload& workload, const Tensors& inputs) {
+  const Tensors results = workload.record(inputs);
+  engine.eval(results);
+  std::vector<Plain> given;
+  std::ranges::transform(inputs, std::back_inserter(given), plain);
+  const double tolerance = workload.dtype == DType::bfloat16  ? 2e-2
+                           : workload.dtype == DType::float16 ? 2e-3
+                                                              : 1e-5;
+  return std::ranges::equal(results, workload.judge(given), [&](const Tensor& a, const Plain& b) {
+    return a.size() == b.rows * b.columns && error_of(plain(a), b) <= tolerance;
+  });
 }
 
 }  // namespace kfuse::bench

@@ -1,6 +1,8 @@
 #pragma once
 
-// The expressions that speed is judged on. The tests check how each one fuses, and its values.
+// The expressions of race/workloads.py. The tests check how each one fuses, and its values.
+
+#include "bench/plain.hpp"
 
 #include <kfuse/kfuse.hpp>
 
@@ -27,6 +29,7 @@ struct Workload {
   std::string name;
   std::vector<Input> inputs;
   std::function<Tensors(const Tensors&)> record;
+  std::function<std::vector<Plain>(const std::vector<Plain>&)> judge;
   DType dtype = DType::float32;
   std::int64_t columns = 1024;
   std::int64_t max_fusion_ops = 16;
@@ -41,5 +44,8 @@ std::vector<Workload> all_workloads();
 /// Normal random data, evaluated, and the same on every call.
 Tensors make_inputs(const Engine& engine, const Workload& workload, std::int64_t rows,
                     std::int64_t columns);
+
+/// Whether a sample of the results is what the judge gives, to within the dtype's precision.
+bool is_accurate(const Engine& engine, const Workload& workload, const Tensors& inputs);
 
 }  // namespace kfuse::bench

@@ -1,4 +1,4 @@
-"""The expressions of ../workloads.cpp, written once for every engine."""
+"""The expressions that speed is judged on, for every engine. The build writes them in C++ too."""
 
 import math
 from collections.abc import Callable

@@ -28,6 +28,20 @@ TEST_P(OnEveryBackend, EveryWorkloadIsOneKernelWithTheRightValues) {
   }
 }
 
+TEST(Workloads, TheBenchmarksJudgeAcceptsEachAndRefusesASmallError) {
+  const Engine engine;
+  for (Workload workload : bench::all_workloads()) {
+    const Tensors inputs = bench::make_inputs(engine, workload, 3, workload.columns);
+    EXPECT_TRUE(bench::is_accurate(engine, workload, inputs)) << workload.name;
+    workload.record = [right = workload.record](const Tensors& in) {
+      Tensors results = right(in);
+      results.back() = results.back() * (size_of(in[0].dtype()) == 2 ? 1.05 : 1.0001);
+      return results;
+    };
+    EXPECT_FALSE(bench::is_accurate(engine, workload, inputs)) << workload.name;
+  }
+}
+
 TEST(Workloads, AThousandScalarsCompileOneKernel) {
   const Engine engine;
   const Tensor x = engine.tensor(std::vector<float>{1, 2, 3});
