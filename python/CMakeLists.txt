@@ -27,6 +27,7 @@ if(SKBUILD)
   set_property(TARGET kfuse PROPERTY SOVERSION)
   install(TARGETS _core kfuse LIBRARY DESTINATION kfuse COMPONENT python)
   install(FILES ${package}/_core.pyi DESTINATION kfuse COMPONENT python)
+  include(${PROJECT_SOURCE_DIR}/cmake/licenses.cmake)
   return()
 endif()
 
