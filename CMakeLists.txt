@@ -26,7 +26,7 @@ include(cmake/dependencies.cmake)
 include(cmake/unity.cmake)
 
 # The layers, as objects: the shared library hides their symbols, and the tests need them.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS cache/*.cpp ir/*.cpp jit/*.cpp fusion/*.cpp runtime/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cache/*.cpp ir/*.cpp jit/*.cpp fusion/*.cpp runtime/*.cpp capi/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/ir/interpreter[^/]*$")
 add_library(kfuse_objects OBJECT ${sources})
 # Generated CUDA kernels start with this text.
@@ -56,7 +56,7 @@ target_link_libraries(kfuse PRIVATE kfuse_objects)
 target_compile_features(kfuse PUBLIC cxx_std_20)
 target_include_directories(kfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # nodelete: a thread that ends after a dlclose still runs the library's clean-up for it.
-# wrap: see runtime/exit.cpp.
+# wrap: see runtime/system/exit.cpp.
 target_link_options(kfuse PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections LINKER:-z,nodelete
   LINKER:-Bsymbolic-functions LINKER:--wrap=__cxa_atexit)

@@ -1,10 +1,10 @@
 #include "fusion/plan.hpp"
 
+#include "fusion/ordering.hpp"
 #include "fusion/work.hpp"
 #include "ir/fail.hpp"
 
 #include <algorithm>
-#include <queue>
 
 namespace kfuse::fusion {
 namespace {
@@ -12,176 +12,171 @@ namespace {
 using ir::NodeId;
 using ir::Op;
 
-/// Gives the nodes their roles, copying whichever views a lone op could not index through. After
-/// this, every op can at least be a kernel of its own.
-void settle_roles(Analysis& analysis, std::vector<bool>& copied) {
-  const ir::Structure& graph = analysis.graph;
-  const auto is_folded = [&](NodeId id) {
-    return ir::is_view(graph[id].op) && analysis.roles[id].role == Role::folded;
-  };
-  for (bool settled = false; !settled;) {
-    analysis.roles = assign_roles(graph, copied);
-    settled = true;
-    if (analysis.factorings.empty()) return;
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      if (analysis.roles[id].role != Role::member) continue;
-      const auto lowered = lower(analysis, std::array{id});
-      const auto* obstacle = std::get_if<Obstacle>(&lowered);
-      if (obstacle == nullptr) continue;
-      const auto suspects =
-          is_folded(obstacle->node) ? std::span(&obstacle->node, 1) : graph.operands(id);
-      if (std::ranges::none_of(suspects, is_folded)) ir::internal_error("a lone op does not lower");
-      for (const NodeId suspect : suspects) copied[suspect] = copied[suspect] || is_folded(suspect);
-      settled = false;
-    }
-  }
+/// What the passes work on. A pass that finds an earlier one's result unusable adds a constraint,
+/// and planning starts over. Constraints only grow, so it ends, and most graphs need none.
+struct Draft {
+  const ir::Structure& graph;
+  const FusionConfig& config;
+
+  // The constraints, by node.
+  std::vector<bool> copied = std::vector<bool>(graph.size());  ///< Views with memory of their own.
+  std::vector<bool> alone = std::vector<bool>(graph.size());   ///< Ops that share no kernel.
+
+  std::vector<Match> matches =
+      config.detect_advanced_patterns ? detect_patterns(graph) : std::vector<Match>{};
+  Analysis analysis{graph, {}, find_factorings(graph)};
+  Grouping grouping = {};
+  bool overwrites_own_reads = false;
+  Plan plan = {};
+};
+
+enum class Next : std::uint8_t { go_on, start_over };
+
+/// Decides which nodes a kernel must compute, and which are only a way of indexing.
+Next choose_roles(Draft& draft) {
+  draft.analysis.roles = assign_roles(draft.graph, draft.copied);
+  return Next::go_on;
 }
 
-/// `unsafe` is set if the step overwrites something that it has yet to read.
-Step make_step(const Analysis& analysis, Group group, bool& unsafe) {
-  Step step{.group = std::move(group)};
-  const std::vector<NodeId>& members = step.group.members;
+/// After this, every op can at least be a kernel of its own.
+///   before:  exp(reshape(permute_dims(x), [2, 3])), which no affine index reaches
+///   after:   %1 = copy of the view;  exp(%1)
+Next copy_unreachable_views(Draft& draft) {
+  const auto& [graph, roles, factorings] = draft.analysis;
+  const auto is_folded = [&analysis = draft.analysis](NodeId id) {
+    return ir::is_view(analysis.graph[id].op) && analysis.roles[id].role == Role::folded;
+  };
+  Next next = Next::go_on;
+  for (NodeId id = 0; id < graph.size() && !factorings.empty(); ++id) {
+    if (roles[id].role != Role::member) continue;
+    const auto lowered = lower(draft.analysis, std::array{id});
+    const auto* obstacle = std::get_if<Obstacle>(&lowered);
+    if (obstacle == nullptr) continue;
+    const auto suspects =
+        is_folded(obstacle->node) ? std::span(&obstacle->node, 1) : graph.operands(id);
+    if (std::ranges::none_of(suspects, is_folded)) ir::internal_error("a lone op does not lower");
+    for (const NodeId suspect : suspects) {
+      if (is_folded(suspect)) draft.copied[suspect] = true;
+    }
+    next = Next::start_over;
+  }
+  return next;
+}
+
+Next form_groups(Draft& draft) {
+  draft.grouping = group_ops(draft.analysis, draft.matches, draft.config, draft.alone);
+  return Next::go_on;
+}
+
+/// Parts the groups that have fewer than `min_fusion_ops` ops.
+Next dissolve_small_groups(Draft& draft) {
+  Next next = Next::go_on;
+  for (const Group& group : draft.grouping.groups) {
+    const std::int64_t ops = op_count(draft.graph, group);
+    if (ops < 2 || ops >= draft.config.min_fusion_ops) continue;
+    for (const NodeId id : group.members) draft.alone[id] = draft.graph[id].counted;
+    next = Next::start_over;
+  }
+  return next;
+}
+
+std::vector<NodeId> reads_of(const Analysis& analysis, const std::vector<NodeId>& members) {
+  std::vector<NodeId> reads;
   for (const NodeId id : members) {
     for (const NodeId operand : read_operands(analysis.graph, id)) {
       const NodeId source = analysis.roles[operand].source;
-      if (source != ir::no_node && !std::ranges::binary_search(members, source)) {
-        step.reads.push_back(source);
-      }
+      if (source != ir::no_node && !std::ranges::binary_search(members, source))
+        reads.push_back(source);
     }
   }
-  std::ranges::sort(step.reads);
-  step.reads.erase(std::ranges::unique(step.reads).begin(), step.reads.end());
-  if (analysis.roles[members[0]].role == Role::call) {
-    step.outputs = analysis.roles[members[0]].users;
-    return step;
-  }
-  auto result = lower(analysis, members);
-  auto* lowered = std::get_if<Lowered>(&result);
-  if (lowered == nullptr) ir::internal_error("an accepted group does not lower");
-  step.kernels = std::move(lowered->kernels);
-  step.outputs = std::move(lowered->outputs);
-  step.writes_in_place = std::erase_if(step.outputs, [&](NodeId id) {
-                           return analysis.graph[id].op == Op::write;
-                         }) > 0;
-  unsafe = lowered->overwrites_itself;
-  return step;
+  std::ranges::sort(reads);
+  reads.erase(std::ranges::unique(reads).begin(), reads.end());
+  return reads;
 }
 
-/// Marks the step's written values to be computed apart and then copied into place.
-bool copy_written_values(const ir::Structure& graph, const Step& step, std::vector<bool>& copied) {
+/// Marks the step's written values to be computed apart, and returns whether that is news.
+bool stage_written_values(Draft& draft, const Step& step) {
   bool changed = false;
   for (const NodeId id : step.group.members) {
-    if (graph[id].op != Op::write) continue;
-    changed = changed || !copied[graph.operands(id)[0]];
-    copied[graph.operands(id)[0]] = true;
+    if (draft.graph[id].op != Op::write) continue;
+    changed = changed || !draft.copied[draft.graph.operands(id)[0]];
+    draft.copied[draft.graph.operands(id)[0]] = true;
   }
   return changed;
 }
 
-/// A topological order that takes the oldest step that is ready, and writes in place last.
-std::vector<Step> in_order(std::vector<Step> steps, std::size_t node_count) {
-  std::vector<std::vector<std::size_t>> readers(node_count);
-  std::vector<std::size_t> waiting(steps.size());
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    for (const NodeId id : steps[i].reads) readers[id].push_back(i);
-  }
-  for (const Step& step : steps) {
-    for (const NodeId id : step.outputs) {
-      for (const std::size_t reader : readers[id]) ++waiting[reader];
+/// Makes a step of each group.
+Next lower_groups(Draft& draft) {
+  const Analysis& analysis = draft.analysis;
+  draft.plan.steps.clear();
+  draft.overwrites_own_reads = false;
+  for (Group& group : draft.grouping.groups) {
+    Step& step = draft.plan.steps.emplace_back(Step{Step::Kind::kernels, std::move(group)});
+    const std::vector<NodeId>& members = step.group.members;
+    step.reads = reads_of(analysis, members);
+    if (analysis.roles[members[0]].role == Role::call) {
+      step.kind = Step::Kind::external;
+      step.outputs = analysis.roles[members[0]].users;
+      continue;
     }
+    auto result = lower(analysis, members);
+    auto* lowered = std::get_if<Lowered>(&result);
+    if (lowered == nullptr) ir::internal_error("an accepted group does not lower");
+    step.kernels = std::move(lowered->kernels);
+    step.outputs = std::move(lowered->outputs);
+    if (std::erase_if(step.outputs, [&](NodeId id) { return draft.graph[id].op == Op::write; }) > 0)
+      step.kind = Step::Kind::write;
+    if (lowered->overwrites_itself) draft.overwrites_own_reads |= stage_written_values(draft, step);
   }
-  using Entry = std::tuple<bool, NodeId, std::size_t>;
-  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready;
-  const auto offer = [&](std::size_t i) {
-    if (waiting[i] == 0) ready.emplace(steps[i].writes_in_place, steps[i].group.members[0], i);
-  };
-  for (std::size_t i = 0; i < steps.size(); ++i) offer(i);
-  std::vector<Step> ordered;
-  while (!ready.empty()) {
-    ordered.push_back(std::move(steps[std::get<2>(ready.top())]));
-    ready.pop();
-    for (const NodeId id : ordered.back().outputs) {
-      for (const std::size_t reader : readers[id]) {
-        --waiting[reader];
-        offer(reader);
-      }
-    }
-  }
-  if (ordered.size() != steps.size()) ir::internal_error("the groups form a cycle");
-  return ordered;
+  return Next::go_on;
 }
 
-/// For each node, the last step that reads it, or null.
-std::vector<Step*> last_readers(std::vector<Step>& steps, std::size_t node_count) {
-  std::vector<Step*> last(node_count);
-  for (Step& step : steps) {
-    for (const NodeId id : step.reads) last[id] = &step;
-  }
-  return last;
+Next order_steps(Draft& draft) {
+  draft.plan.steps = in_order(std::move(draft.plan.steps), draft.graph.size());
+  return Next::go_on;
 }
 
-/// Separates each in-place write from its value if a later step needs the old memory, or anything
-/// else that the writing step makes. Returns whether the plan has to be made again.
-bool resolve_hazards(const ir::Structure& graph, std::vector<Step>& steps,
-                     std::vector<bool>& copied) {
-  const std::vector<Step*> last = last_readers(steps, graph.size());
-  bool changed = false;
-  for (const Step& step : steps) {
-    if (step.writes_in_place &&
-        std::ranges::any_of(step.outputs, [&](NodeId id) { return last[id] != nullptr; })) {
-      changed |= copy_written_values(graph, step, copied);
-    }
-    for (const NodeId id : step.group.members) {
-      for (const ir::Overlap& overlap :
-           std::ranges::equal_range(graph.overlaps, id, {}, &ir::Overlap::write)) {
-        const Step* reader = last[overlap.input];
-        if (reader != nullptr && reader > &step)
-          changed |= copy_written_values(graph, *reader, copied);
-      }
-    }
-  }
-  return changed;
+/// Gives a write a staging copy if it would spoil what is yet to be read.
+///   before:  x <- flip(x) + 1
+///   after:   %1 = flip(x) + 1;  x <- %1
+Next stage_hazardous_writes(Draft& draft) {
+  bool changed = draft.overwrites_own_reads;
+  for (const Step* step : find_hazards(draft.graph, draft.plan.steps))
+    changed |= stage_written_values(draft, *step);
+  if (!changed) return Next::go_on;
+  draft.alone.assign(draft.graph.size(), false);  // They were of groups that no longer form.
+  return Next::start_over;
 }
 
-void mark_last_reads(const Analysis& analysis, std::vector<Step>& steps) {
-  std::vector<Step*> last = last_readers(steps, analysis.graph.size());
-  for (NodeId id = 0; id < analysis.graph.size(); ++id) {
-    if (analysis.graph[id].stored) last[analysis.roles[id].source] = nullptr;
+/// Adds what running and explaining the plan need to know.
+Next annotate(Draft& draft) {
+  Plan& plan = draft.plan;
+  plan.boundaries = std::move(draft.grouping.boundaries);
+  for (const NodeRole& role : draft.analysis.roles) plan.sources.push_back(role.source);
+  mark_last_reads(draft.graph, plan);
+  for (Step& step : plan.steps) {
+    for (KernelPlan& kernel : step.kernels) label(kernel, draft.graph, step.group);
   }
-  for (NodeId id = 0; id < analysis.graph.size(); ++id) {
-    if (last[id] != nullptr && analysis.graph[id].op != Op::input)
-      last[id]->last_reads.push_back(id);
-  }
+  return Next::go_on;
 }
+
+constexpr std::array passes = {
+    choose_roles,            //
+    copy_unreachable_views,  //
+    form_groups,             //
+    dissolve_small_groups,   //
+    lower_groups,            //
+    order_steps,             //
+    stage_hazardous_writes,  //
+    annotate,
+};
 
 }  // namespace
 
 Plan make_plan(const ir::Structure& graph, const FusionConfig& config) {
-  const std::vector<Match> matches =
-      config.detect_advanced_patterns ? detect_patterns(graph) : std::vector<Match>{};
-  Analysis analysis{graph, {}, find_factorings(graph)};
-  std::vector<bool> copied(graph.size());
-  Plan plan;
-  for (bool again = true; again;) {
-    settle_roles(analysis, copied);
-    Grouping grouping = group_ops(analysis, matches, config);
-    again = false;
-    std::vector<Step> steps;
-    for (Group& group : grouping.groups) {
-      bool unsafe = false;
-      steps.push_back(make_step(analysis, std::move(group), unsafe));
-      if (unsafe) again |= copy_written_values(graph, steps.back(), copied);
-    }
-    plan.steps = in_order(std::move(steps), graph.size());
-    plan.boundaries = std::move(grouping.boundaries);
-    again |= resolve_hazards(graph, plan.steps, copied);
-  }
-  mark_last_reads(analysis, plan.steps);
-  for (Step& step : plan.steps) {
-    for (KernelPlan& kernel : step.kernels) label(kernel, graph, step.group);
-  }
-  for (const NodeRole& role : analysis.roles) plan.sources.push_back(role.source);
-  return plan;
+  Draft draft{graph, config};
+  for (std::size_t i = 0; i < passes.size();) i = passes[i](draft) == Next::go_on ? i + 1 : 0;
+  return std::move(draft.plan);
 }
 
 void make_plan_key(const ir::Structure& graph, const FusionConfig& config, std::string& key) {

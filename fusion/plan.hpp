@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fusion/grouping.hpp"
-#include "fusion/kernel_plan.hpp"
+#include "fusion/group/grouping.hpp"
+#include "fusion/lower/kernel_plan.hpp"
 
 #include <kfuse/config.hpp>
 
@@ -10,14 +10,19 @@
 
 namespace kfuse::fusion {
 
-/// One group as kernels, or one external op.
 struct Step {
+  enum class Kind : std::uint8_t {
+    kernels,   ///< Computes a group into new memory.
+    write,     ///< The same with one kernel, which also overwrites memory that exists.
+    external,  ///< Calls the host, for the group's one member.
+  };
+
+  Kind kind;
   Group group;
-  std::vector<KernelPlan> kernels;     ///< None for an external op.
+  std::vector<KernelPlan> kernels;
   std::vector<ir::NodeId> outputs;     ///< Nodes that need memory for it to write.
   std::vector<ir::NodeId> reads;       ///< Nodes whose memory it reads.
   std::vector<ir::NodeId> last_reads;  ///< Temporaries that no later step reads.
-  bool writes_in_place = false;
 };
 
 struct Plan {

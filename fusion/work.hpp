@@ -2,8 +2,8 @@
 
 // Which kernel this is, and how much a launch of it has to do, whatever the device.
 
-#include "fusion/grouping.hpp"
-#include "fusion/kernel_plan.hpp"
+#include "fusion/group/grouping.hpp"
+#include "fusion/lower/kernel_plan.hpp"
 
 namespace kfuse::fusion {
 

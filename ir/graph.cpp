@@ -1,12 +1,12 @@
 #include "ir/graph.hpp"
 
-#include "ir/layout.hpp"
-
 namespace kfuse::ir {
 namespace {
 
 // About 10 microseconds of one transcendental function, or ten launches.
 constexpr std::int64_t large_elements = 1 << 15;
+
+bool has_bits(Op op) { return op == Op::full || op == Op::external_result; }
 
 }  // namespace
 
@@ -51,7 +51,7 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   node.operand_count = static_cast<std::uint32_t>(operands.size());
   for (const NodeId operand : operands) structure.edges.push_back(operand);
   node.first_number = static_cast<std::uint32_t>(numbers_.size());
-  if (operation.op == Op::full) numbers_.push_back(operation.bits);
+  if (has_bits(operation.op)) numbers_.push_back(operation.bits);
   for (std::size_t axis = 0; axis < operation.starts.size(); ++axis) {
     numbers_.push_back(operation.starts[axis]);
     numbers_.push_back(operation.steps[axis]);
@@ -76,10 +76,33 @@ std::int64_t Graph::bytes(NodeId id) const {
   return total;
 }
 
+Operation Graph::operation(NodeId id) const {
+  const Node& node = structure[id];
+  Operation made{node.op, node.dtype, node.operand_dtype, node.axes, shape(id)};
+  if (has_bits(node.op)) made.bits = number(node.first_number);
+  if (node.op != Op::slice && node.op != Op::slice_update) return made;
+  for (std::size_t axis = 0; axis < node.rank; ++axis) {
+    made.starts.push_back(number(node.first_number + 2 * axis));
+    made.steps.push_back(number(node.first_number + 2 * axis + 1));
+  }
+  return made;
+}
+
 Strides Graph::input_strides(NodeId id) const {
   const Node& node = structure[id];
   if (node.dense) return contiguous_strides(shape(id));
   return std::span(numbers_).subspan(node.first_number, node.rank);
+}
+
+std::optional<Placement> place_on(const Graph& graph, NodeId source, std::byte* address,
+                                  NodeId id) {
+  if (id == source) {
+    const bool is_input = graph.structure[id].op == Op::input;
+    return {{address, is_input ? graph.input_strides(id) : contiguous_strides(graph.shape(id))}};
+  }
+  const NodeId base = graph.structure.operands(id)[0];  // The planner keeps such chains short.
+  const std::optional<Placement> below = place_on(graph, source, address, base);
+  return below ? place_view(graph.operation(id), graph.shape(base), *below) : std::nullopt;
 }
 
 }  // namespace kfuse::ir

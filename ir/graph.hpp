@@ -3,6 +3,7 @@
 // The pending work as a value, in two halves. The Structure holds no size, stride or scalar, and is
 // all that the planner is shown, so a plan is right for every Graph with the same Structure.
 
+#include "ir/layout.hpp"
 #include "ir/numbering.hpp"
 #include "ir/operation.hpp"
 
@@ -37,8 +38,8 @@ struct Node {
   std::array<Symbol, max_rank> extents{};
   std::uint32_t first_operand = 0;
   std::uint32_t operand_count = 0;
-  /// Where its entries in `Graph::numbers` start: a `full` has its bits, a strided input its
-  /// strides, and a slice or slice_update a start and a step for each axis.
+  /// Where its entries in `Graph::numbers` start: a `full` or a result has its bits, a strided
+  /// input its strides, and a slice or slice_update a start and a step for each axis.
   std::uint32_t first_number = 0;
 
   [[nodiscard]] std::span<const Symbol> shape() const { return {extents.data(), rank}; }
@@ -81,6 +82,8 @@ class Graph {
   /// The size of a node's distinct elements: an input's stride of 0 repeats one.
   [[nodiscard]] std::int64_t bytes(NodeId id) const;
   [[nodiscard]] Strides input_strides(NodeId id) const;
+  /// What was added, with its numbers.
+  [[nodiscard]] Operation operation(NodeId id) const;
 
   Structure structure;
 
@@ -88,6 +91,10 @@ class Graph {
   Numbering<std::int64_t> extents_;
   std::vector<std::int64_t> numbers_;
 };
+
+/// Where node `id` lies, if it is `source` or a view of it, and that is in memory at `address`.
+/// Null if no strides describe it.
+std::optional<Placement> place_on(const Graph& graph, NodeId source, std::byte* address, NodeId id);
 
 /// Appends the bytes of a list of plain values, with its length, to a cache key.
 template <class T>

@@ -10,29 +10,26 @@
 namespace kfuse::ir {
 namespace {
 
-int category(DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(is_integer(dtype)); }
+Category category(DType dtype) { return traits(dtype).category; }
 
-double round_narrow(double value, int precision_bits, int min_exponent, int max_exponent) {
-  if (!std::isfinite(value) || value == 0) return value;
-  const int last_place = std::max(std::ilogb(value), min_exponent) - (precision_bits - 1);
-  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
-  const bool overflows = std::abs(rounded) >= std::ldexp(1.0, max_exponent + 1);
-  return overflows ? std::copysign(std::numeric_limits<double>::infinity(), value) : rounded;
-}
-
-template <class T>
-std::int64_t saturate(double value) {
-  using Limits = std::numeric_limits<T>;
-  if (std::isnan(value)) return 0;
-  if (value <= static_cast<double>(Limits::min())) return Limits::min();
-  if (value >= static_cast<double>(Limits::max())) return Limits::max();
-  return static_cast<T>(value);
+bool covers(DType wide, DType narrow) {
+  const DTypeTraits& a = traits(wide);
+  const DTypeTraits& b = traits(narrow);
+  return a.category == b.category && a.digits >= b.digits && a.max_exponent >= b.max_exponent &&
+         (a.is_signed || !b.is_signed);
 }
 
 }  // namespace
 
 DType promote(DType a, DType b) {
-  return is_half(a) && is_half(b) && a != b ? DType::float32 : std::max(a, b);
+  if (category(a) != category(b)) return category(a) > category(b) ? a : b;
+  if (covers(a, b) || covers(b, a)) return covers(a, b) ? a : b;
+  DType smallest = category(a) == Category::floating ? DType::float64 : DType::int64;
+  for (int value = 0; is_dtype(value); ++value) {
+    const auto each = static_cast<DType>(value);
+    if (covers(each, a) && covers(each, b) && covers(smallest, each)) smallest = each;
+  }
+  return smallest;
 }
 
 DType Promotion::result() const {
@@ -45,30 +42,31 @@ DType Promotion::result() const {
 }
 
 double round_to(DType dtype, double value) {
-  switch (dtype) {
-    case DType::float16: return round_narrow(value, 11, -14, 15);
-    case DType::bfloat16: return round_narrow(value, 8, -126, 127);
-    case DType::float32: return static_cast<float>(value);
-    default: return value;
-  }
+  if (dtype == DType::float32) return static_cast<float>(value);
+  if (!is_half(dtype) || !std::isfinite(value) || value == 0) return value;
+  const DTypeTraits& type = traits(dtype);
+  const int last_place = std::max(std::ilogb(value), 1 - type.max_exponent) - (type.digits - 1);
+  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
+  const bool overflows = std::abs(rounded) >= std::ldexp(1.0, type.max_exponent + 1);
+  return overflows ? std::copysign(std::numeric_limits<double>::infinity(), value) : rounded;
 }
 
 std::int64_t wrap_to(DType dtype, std::int64_t value) {
-  switch (dtype) {
-    case DType::bool_: return value != 0 ? 1 : 0;
-    case DType::uint8: return static_cast<std::uint8_t>(value);
-    case DType::int32: return static_cast<std::int32_t>(value);
-    default: return value;
-  }
+  if (dtype == DType::bool_) return value != 0 ? 1 : 0;
+  if (!is_integer(dtype)) return value;
+  const std::size_t spare_bits = 64 - 8 * size_of(dtype);
+  const std::uint64_t high = static_cast<std::uint64_t>(value) << spare_bits;
+  return traits(dtype).is_signed ? static_cast<std::int64_t>(high) >> spare_bits
+                                 : static_cast<std::int64_t>(high >> spare_bits);
 }
 
 std::int64_t saturate_to(DType dtype, double value) {
-  switch (dtype) {
-    case DType::bool_: return value != 0 ? 1 : 0;
-    case DType::uint8: return saturate<std::uint8_t>(value);
-    case DType::int32: return saturate<std::int32_t>(value);
-    default: return saturate<std::int64_t>(value);
-  }
+  if (dtype == DType::bool_) return value != 0 ? 1 : 0;
+  if (std::isnan(value)) return 0;
+  const std::int64_t most = INT64_MAX >> (63 - traits(dtype).digits);
+  const std::int64_t least = traits(dtype).is_signed ? -most - 1 : 0;
+  if (value <= static_cast<double>(least)) return least;
+  return value >= static_cast<double>(most) ? most : static_cast<std::int64_t>(value);
 }
 
 std::int64_t float_to_bits(DType dtype, double value) {

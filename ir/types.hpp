@@ -4,21 +4,52 @@
 
 #include <kfuse/dtype.hpp>
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
 namespace kfuse::ir {
 
-constexpr bool is_float(DType dtype) { return dtype >= DType::float16; }
-constexpr bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
-constexpr bool is_integer(DType dtype) { return dtype != DType::bool_ && !is_float(dtype); }
+/// In the order of promotion.
+enum class Category : std::uint8_t { boolean, integer, floating };
+
+struct DTypeTraits {
+  Category category;
+  int digits;  ///< The binary digits of its largest integer, or of a float's significand.
+  bool is_signed;
+  int max_exponent = 0;  ///< Of a float.
+};
+
+/// By the enumerators' values, which are frozen and say nothing of the dtypes.
+inline constexpr std::array<DTypeTraits, 8> dtype_table = {{
+    {Category::boolean, 1, false},         // bool
+    {Category::integer, 8, false},         // uint8
+    {Category::integer, 31, true},         // int32
+    {Category::integer, 63, true},         // int64
+    {Category::floating, 11, true, 15},    // float16
+    {Category::floating, 8, true, 127},    // bfloat16
+    {Category::floating, 24, true, 127},   // float32
+    {Category::floating, 53, true, 1023},  // float64
+}};
+
+constexpr bool is_dtype(std::int64_t value) {
+  return value >= 0 && value < std::ssize(dtype_table);
+}
+constexpr const DTypeTraits& traits(DType dtype) {
+  // A value that is no dtype is refused where a tensor would be made of it.
+  return dtype_table[static_cast<std::size_t>(dtype) % dtype_table.size()];
+}
+constexpr bool is_float(DType dtype) { return traits(dtype).category == Category::floating; }
+constexpr bool is_half(DType dtype) { return is_float(dtype) && size_of(dtype) == 2; }
+constexpr bool is_integer(DType dtype) { return traits(dtype).category == Category::integer; }
 constexpr bool is_signed_integer(DType dtype) {
-  return dtype == DType::int32 || dtype == DType::int64;
+  return is_integer(dtype) && traits(dtype).is_signed;
 }
 
 /// The dtype in which a value is held between ops: float32 for the 16-bit floats.
 constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::float32 : dtype; }
 
+/// The one of the higher category, or else the smallest that has every value of both.
 DType promote(DType a, DType b);
 
 /// Finds the common dtype of an op's operands. A weaker operand has a say only if it is of a higher

@@ -13,10 +13,17 @@ MAY_INCLUDE = {
     "jit": {"jit", "ir", "cache"},
     "fusion": {"fusion", "ir", "cache"},
     "runtime": {"runtime", "fusion", "jit", "ir", "cache"},
+    "capi": {"capi", "ir"},
     "bench": {"bench"},
     "examples": set(),
     "tools": set(),
     "python": {"python"},
+}
+# Within these, a part includes only those before it. A folder's own files come last.
+PARTS = {
+    "runtime": ["system", "profiling", "selection", "exec", "lazy", "inplace", "program", "api"],
+    "fusion": ["patterns", "lower", "group"],
+    "jit/cuda": ["driver", "memory", "occupancy", "codegen"],
 }
 USERS = {"bench", "examples", "python", "tools"}
 HANDLES = {
@@ -38,11 +45,20 @@ HANDLES = {
 DEVICE_LIBRARIES = re.compile(r"llvm|tbb/|oneapi/|sleef|cuda|nvrtc")
 
 
-def problem(folder, header):
-    top = header.split("/")[0]
+def place_in(whole, path):
+    part = path.removeprefix(f"{whole}/").split("/")[0]
+    return len(PARTS[whole]) if "." in part else PARTS[whole].index(part)
+
+
+def problem(path, header):
+    folder, top = path.split("/")[0], header.split("/")[0]
+    for whole in PARTS:
+        both_inside = path.startswith(f"{whole}/") and header.startswith(f"{whole}/")
+        if both_inside and place_in(whole, header) > place_in(whole, path):
+            return "it is a later part"
     if top in MAY_INCLUDE or top in ("tests", ".."):
         return None if top in MAY_INCLUDE[folder] else "it is not below"
-    if header in HANDLES and folder not in USERS | {"runtime", "include"}:
+    if header in HANDLES and folder not in USERS | {"runtime", "capi", "include"}:
         return "handles belong to the runtime"
     if DEVICE_LIBRARIES.match(header) and folder not in USERS | {"jit"}:
         return "device libraries stay in jit/"
@@ -58,7 +74,8 @@ class LayeringTest(unittest.TestCase):
             self.assertTrue(paths, folder)
             for path in paths:
                 for header in re.findall(r'^#include [<"](.+)[>"]', path.read_text(), re.MULTILINE):
-                    self.assertIsNone(problem(folder, header), f"{path} includes {header}")
+                    why = problem(str(path.relative_to(ROOT)), header)
+                    self.assertIsNone(why, f"{path} includes {header}")
 
     def test_breaches_are_seen(self):
         for folder, header in (
@@ -66,10 +83,16 @@ class LayeringTest(unittest.TestCase):
             ("jit", "fusion/plan.hpp"),
             ("ir", "kfuse/tensor.hpp"),
             ("runtime", "llvm/IR/Module.h"),
-            ("examples", "runtime/node.hpp"),
+            ("examples", "runtime/lazy/node.hpp"),
             ("include", "fmt/format.h"),
+            ("capi", "runtime/lazy/handles.hpp"),
+            ("runtime/exec", "runtime/lazy/node.hpp"),
+            ("fusion/lower", "fusion/plan.hpp"),
+            ("jit/cuda/driver", "jit/cuda/memory/memory.hpp"),
         ):
-            self.assertIsNotNone(problem(folder, header), f"{folder} may include {header}")
+            self.assertIsNotNone(
+                problem(f"{folder}/a.cpp", header), f"{folder} may include {header}"
+            )
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 #include "jit/cuda/backend.hpp"
 
+#include "jit/cuda/driver/power.hpp"
 #include "jit/cuda/launch.hpp"
 #include "jit/cuda/measure.hpp"
-#include "jit/cuda/power.hpp"
 
 #include <fmt/ranges.h>
 

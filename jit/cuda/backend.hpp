@@ -1,7 +1,7 @@
 #pragma once
 
 #include "jit/backend.hpp"
-#include "jit/cuda/target.hpp"
+#include "jit/cuda/codegen/target.hpp"
 
 #include <kfuse/host.hpp>
 

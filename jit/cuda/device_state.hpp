@@ -1,8 +1,8 @@
 #pragma once
 
-#include "jit/cuda/exports.hpp"
-#include "jit/cuda/target.hpp"
-#include "jit/cuda/timing.hpp"
+#include "jit/cuda/codegen/target.hpp"
+#include "jit/cuda/driver/timing.hpp"
+#include "jit/cuda/memory/exports.hpp"
 
 #include <atomic>
 

@@ -1,7 +1,7 @@
 #include "jit/cuda/launch.hpp"
 
 #include "jit/binary.hpp"
-#include "jit/cuda/parameters.hpp"
+#include "jit/cuda/codegen/parameters.hpp"
 
 namespace kfuse::jit::cuda {
 namespace {

@@ -4,8 +4,8 @@
 #include "jit/cuda/measure.hpp"
 
 #include "jit/cuda/backend.hpp"
+#include "jit/cuda/codegen/parameters.hpp"
 #include "jit/cuda/launch.hpp"
-#include "jit/cuda/parameters.hpp"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "jit/cuda/block_search.hpp"
+#include "jit/cuda/codegen/schedule.hpp"
+#include "jit/cuda/occupancy/block_search.hpp"
 #include "jit/cuda/queue.hpp"
-#include "jit/cuda/schedule.hpp"
 
 namespace kfuse::jit::cuda {
 

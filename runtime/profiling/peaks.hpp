@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cache/fork_safe_mutex.hpp"
-#include "runtime/devices.hpp"
+#include "runtime/system/devices.hpp"
 
 #include <sys/types.h>
 

@@ -23,17 +23,6 @@ const char* name_in_list(Op op) {
 /// An executor has no way to report a bad index.
 bool checks_indices(Op op) { return op == Op::take || op == Op::take_along_axis; }
 
-ir::Operation operation_of(const ir::Graph& graph, NodeId id) {
-  const ir::Node& node = graph.structure[id];
-  ir::Operation operation{node.op, node.dtype, node.operand_dtype, node.axes, graph.shape(id)};
-  if (node.op != Op::slice && node.op != Op::slice_update) return operation;
-  for (std::size_t axis = 0; axis < node.rank; ++axis) {
-    operation.starts.push_back(graph.number(node.first_number + 2 * axis));
-    operation.steps.push_back(graph.number(node.first_number + 2 * axis + 1));
-  }
-  return operation;
-}
-
 /// The graph leaves open where axes of extent 1 come from.
 Dims permutation_of(const ir::Node& node) {
   const std::span codes = std::span(node.axes).first(node.rank);
@@ -84,20 +73,11 @@ class Lister {
   [[nodiscard]] std::optional<StepOps::Input> place(NodeId id) const {
     const NodeId source = plan_.sources[id];
     if (!std::ranges::binary_search(step_.reads, source)) return std::nullopt;
-    std::vector<NodeId> views;
-    for (; id != source; id = structure_.operands(id)[0]) views.push_back(id);
     // The memory may not exist yet, and only the distance from its start matters.
     static std::byte start;
-    ir::Placement placement{&start, structure_[id].op == Op::input
-                                        ? graph_.input_strides(id)
-                                        : ir::contiguous_strides(graph_.shape(id))};
-    for (const NodeId view : views | std::views::reverse) {
-      const auto next = ir::place_view(operation_of(graph_, view), graph_.shape(id), placement);
-      if (!next) return std::nullopt;
-      placement = *next;
-      id = view;
-    }
-    return StepOps::Input{source, placement.data - &start, placement.strides};
+    const auto placement = ir::place_on(graph_, source, &start, id);
+    if (!placement) return std::nullopt;
+    return StepOps::Input{source, placement->data - &start, placement->strides};
   }
 
   [[nodiscard]] experimental::Op make(const char* name, NodeId id) const {
@@ -141,7 +121,7 @@ class Lister {
     } else if (node.op == Op::full) {
       op.integer = graph_.number(node.first_number);
     } else {
-      const ir::Operation operation = operation_of(graph_, id);
+      const ir::Operation operation = graph_.operation(id);
       op.starts = operation.starts;
       op.steps = operation.steps;
     }

@@ -1,7 +1,6 @@
 #include "runtime/selection/selector.hpp"
 
 #include "ir/fail.hpp"
-#include "runtime/selection/calibration.hpp"
 
 #include <fmt/ranges.h>
 
@@ -148,7 +147,7 @@ bool Selector::replace(const std::shared_ptr<const Roster>& expected, Roster nex
   return true;
 }
 
-void Selector::change(const std::function<void(Roster&)>& edit) {
+void Selector::change(Calibrate calibrate, const std::function<void(Roster&)>& edit) {
   // No lock may be held over the calibration, so a change that lost a race is made again.
   for (bool done = false; !done;) {
     const std::shared_ptr<const Roster> before = roster();
@@ -164,14 +163,14 @@ void Selector::change(const std::function<void(Roster&)>& edit) {
   }
 }
 
-void Selector::set_config(const SelectionConfig& config) {
-  change([&](Roster& next) { next.config = config; });
+void Selector::set_config(const SelectionConfig& config, Calibrate calibrate) {
+  change(calibrate, [&](Roster& next) { next.config = config; });
 }
 
-void Selector::add_executor(experimental::Executor executor) {
+void Selector::add_executor(experimental::Executor executor, Calibrate calibrate) {
   validate(executor);
   const auto shared = std::make_shared<const experimental::Executor>(std::move(executor));
-  change([&](Roster& next) {
+  change(calibrate, [&](Roster& next) {
     if (executor_named(next, shared->name))
       ir::fail(ErrorCode::invalid_argument, "add_executor: there is one named \"{}\" already",
                shared->name);
@@ -185,7 +184,7 @@ void Selector::send_all_to(const Place& executor) {
   replace(roster(), std::move(only));
 }
 
-std::vector<DeviceScore> Selector::calibrate_afresh() {
+std::vector<DeviceScore> Selector::calibrate_afresh(Calibrate calibrate) {
   std::vector<DeviceScore> scores;
   for (const Place& place : open_places(*roster())) {
     if (const auto score = calibrate(place, devices_.options))

@@ -2,7 +2,6 @@
 
 #include "cache/lru_cache.hpp"
 #include "fusion/work.hpp"
-#include "runtime/node.hpp"
 
 #include <algorithm>
 
@@ -19,9 +18,9 @@ double flops_of(const WorkloadProfile& workload) {
 
 }  // namespace
 
-ExternalFacts::ExternalFacts(const Call& call)
-    : name(call.op.name), on_cpu(call.op.cpu != nullptr), on_cuda(call.op.cuda != nullptr) {
-  for (const ExternalOutput& output : call.outputs) {
+ExternalFacts::ExternalFacts(const ExternalOp& op, const std::vector<ExternalOutput>& outputs)
+    : name(op.name), on_cpu(op.cpu != nullptr), on_cuda(op.cuda != nullptr) {
+  for (const ExternalOutput& output : outputs) {
     output_elements += ir::element_count(output.shape);
     output_bytes += dense_bytes(output.shape, output.dtype);
   }
@@ -58,7 +57,7 @@ Task::Task(const ir::Graph& of, const fusion::Plan& in, const fusion::Step& whic
 }
 
 const char* Task::why_it_stays() const {
-  if (step.writes_in_place) return "it writes in place";
+  if (step.kind == fusion::Step::Kind::write) return "it writes in place";
   const auto computes = [&](ir::NodeId id) {
     return !ir::is_free(graph.structure[id].op) && graph.structure[id].counted;
   };

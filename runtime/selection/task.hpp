@@ -5,7 +5,7 @@
 #include "fusion/plan.hpp"
 #include "ir/layout.hpp"
 
-#include <kfuse/device.hpp>
+#include <kfuse/engine.hpp>
 #include <kfuse/selection.hpp>
 
 #include <string>
@@ -13,11 +13,9 @@
 
 namespace kfuse::runtime {
 
-struct Call;
-
 /// What there is to know of an external op.
 struct ExternalFacts {
-  explicit ExternalFacts(const Call& call);
+  ExternalFacts(const ExternalOp& op, const std::vector<ExternalOutput>& outputs);
 
   std::string name;
   bool on_cpu;

@@ -2,8 +2,8 @@
 
 #include "ir/types.hpp"
 #include "jit/cpu/backend.hpp"
-#include "runtime/evaluate.hpp"
-#include "runtime/handles.hpp"
+#include "runtime/lazy/evaluate.hpp"
+#include "runtime/lazy/handles.hpp"
 #include "tests/support/op_tables.hpp"
 
 namespace kfuse::test {

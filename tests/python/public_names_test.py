@@ -40,7 +40,7 @@ def header_names():
     for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", code, re.DOTALL):
         fields = (" ".join(field.split()) for field in body.split(";")[:-1])
         yield from (f"c {name} {i}: {field}" for i, field in enumerate(fields))
-    source = (ROOT / "runtime/environment.cpp").read_text()
+    source = (ROOT / "runtime/system/environment.cpp").read_text()
     yield from (f"environment {name}" for name in re.findall(r'"(KFUSE_\w+)"', source))
 
 

@@ -30,7 +30,7 @@ BUGS = {
         "value",
     ),
     "the pattern matcher takes two tensors for one": (
-        "fusion/matcher.cpp",
+        "fusion/patterns/matcher.cpp",
         "return state_.subject == id && solve(goal.next);",
         "return solve(goal.next);",
     ),

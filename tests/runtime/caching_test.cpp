@@ -1,4 +1,4 @@
-#include "runtime/handles.hpp"
+#include "runtime/lazy/handles.hpp"
 #include "tests/support/support.hpp"
 #include "tests/survival/work.hpp"
 

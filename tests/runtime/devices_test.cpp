@@ -1,6 +1,6 @@
 // Getting a GPU, failing to, and having several devices in one engine.
 
-#include "jit/cuda/nvrtc_search.hpp"
+#include "jit/cuda/driver/nvrtc_search.hpp"
 #include "tests/support/scoped.hpp"
 #include "tests/support/support.hpp"
 

@@ -1,6 +1,6 @@
 // What a warm launch on a GPU costs the host, counted in calls of the driver.
 
-#include "jit/cuda/users.hpp"
+#include "jit/cuda/driver/users.hpp"
 #include "tests/support/streams.hpp"
 
 #include <set>

@@ -1,7 +1,7 @@
 // Which device the engine chooses, and that the results are right wherever they are computed.
 
-#include "runtime/engine_state.hpp"
-#include "runtime/handles.hpp"
+#include "runtime/lazy/engine_state.hpp"
+#include "runtime/lazy/handles.hpp"
 #include "tests/support/replay.hpp"
 #include "tests/support/scoped.hpp"
 #include "tests/support/support.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/handles.hpp"
+#include "runtime/lazy/handles.hpp"
 
 namespace kfuse::test {
 

@@ -1,6 +1,6 @@
 #include "tests/support/gpu.hpp"
 
-#include "runtime/environment.hpp"
+#include "runtime/system/environment.hpp"
 
 #include <gmock/gmock.h>
 

@@ -2,7 +2,7 @@
 
 // Tests that need a GPU run on the stand-in driver, or on the system's if KFUSE_TEST_GPU is 1.
 
-#include "jit/cuda/gpu.hpp"
+#include "jit/cuda/driver/gpu.hpp"
 #include "tests/stand_in/stand_in.hpp"
 
 #include <gtest/gtest.h>

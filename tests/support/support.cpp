@@ -4,8 +4,8 @@
 #include "ir/types.hpp"
 #include "jit/cpu/backend.hpp"
 #include "jit/cpu/threads.hpp"
-#include "runtime/evaluate.hpp"
-#include "runtime/record.hpp"
+#include "runtime/lazy/evaluate.hpp"
+#include "runtime/lazy/record.hpp"
 
 #include <bit>
 #include <cmath>
@@ -180,7 +180,7 @@ std::vector<Contents> interpret(const Tensors& tensors) {
     auto [bytes, lead] = fetch(input, input.memory());
     addresses.back() = &fetched.emplace_back(std::move(bytes))[lead];
   }
-  const std::vector<ir::Numbers> values = ir::interpret(subgraph.graph, addresses);
+  const std::vector<ir::Numbers> values = ir::interpret(subgraph.bound.graph, addresses);
   std::vector<Contents> results;
   results.reserve(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {

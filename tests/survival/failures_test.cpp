@@ -1,6 +1,6 @@
 // The system fails the library.
 
-#include "runtime/handles.hpp"
+#include "runtime/lazy/handles.hpp"
 #include "tests/support/support.hpp"
 #include "tests/support/system_faults.hpp"
 

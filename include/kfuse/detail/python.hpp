@@ -1,6 +1,6 @@
 #pragma once
 
-// For the Python package. Like everything in `detail`, it may change in any release.
+// For the Python package and the C ABI. Like everything in `detail`, it may change in any release.
 
 #include <kfuse/dlpack.hpp>
 #include <kfuse/engine.hpp>
@@ -29,6 +29,7 @@ KFUSE_API void set_interpreter_lock(const Engine& engine, InterpreterLock lock);
 /// What an engine's copies and tensors share, and the way back from it.
 KFUSE_API std::shared_ptr<runtime::EngineState> state_of(const Engine& engine);
 KFUSE_API Engine engine_of(std::shared_ptr<runtime::EngineState> state);
+KFUSE_API Engine engine_of(const Context& context);
 
 /// As from_dlpack, for memory that must not be written whatever its producer says.
 KFUSE_API Tensor from_read_only_dlpack(const Engine& engine, DLManagedTensorVersioned* managed);

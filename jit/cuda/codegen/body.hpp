@@ -6,8 +6,8 @@
 
 #include "ir/sweeps.hpp"
 #include "jit/cuda/codegen/expressions.hpp"
+#include "jit/cuda/codegen/schedule.hpp"
 #include "jit/cuda/codegen/writer.hpp"
-#include "jit/cuda/schedule.hpp"
 
 #include <span>
 

@@ -7,7 +7,7 @@
 
 #include "ir/online.hpp"
 #include "jit/cuda/codegen/nests.hpp"
-#include "jit/cuda/parameters.hpp"
+#include "jit/cuda/codegen/parameters.hpp"
 
 #include <algorithm>
 

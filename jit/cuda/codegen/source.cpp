@@ -1,7 +1,7 @@
 #include "jit/cuda/codegen/source.hpp"
 
 #include "jit/cuda/codegen/nests.hpp"
-#include "jit/cuda/parameters.hpp"
+#include "jit/cuda/codegen/parameters.hpp"
 
 namespace kfuse::jit::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jit/cuda/schedule.hpp"
+#include "jit/cuda/codegen/schedule.hpp"
 
 #include <string>
 

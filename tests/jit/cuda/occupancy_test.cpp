@@ -1,4 +1,4 @@
-#include "jit/cuda/residency.hpp"
+#include "jit/cuda/occupancy/residency.hpp"
 #include "tests/support/support.hpp"
 
 #ifdef KFUSE_STAND_IN

@@ -1,11 +1,11 @@
 // The stand-in is worth trusting only if it catches bugs, so here they are planted: in the source
 // of real generated kernels, and in the calls to the driver.
 
+#include "jit/cuda/codegen/parameters.hpp"
 #include "jit/cuda/module.hpp"
-#include "jit/cuda/parameters.hpp"
-#include "runtime/environment.hpp"
-#include "runtime/explain.hpp"
-#include "runtime/handles.hpp"
+#include "runtime/api/explain.hpp"
+#include "runtime/lazy/handles.hpp"
+#include "runtime/system/environment.hpp"
 #include "tests/support/support.hpp"
 
 namespace kfuse::test {

@@ -1,0 +1,116 @@
+#include "capi/bridge.hpp"
+
+#include "ir/types.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace kfuse::capi {
+namespace {
+
+// An array, so that noting a failure cannot fail, and works while the thread is ending.
+thread_local std::array<char, 2048> last_error{};
+
+static_assert(KFUSE_INVALID_ARGUMENT == static_cast<int>(ErrorCode::invalid_argument) &&
+              KFUSE_INTERNAL == static_cast<int>(ErrorCode::internal));
+static_assert(KFUSE_FLOAT64 == static_cast<int>(DType::float64));
+
+}  // namespace
+
+kfuse_status note_failure(const char* function) noexcept {
+  const auto note = [&](kfuse_status status, const char* message) {
+    std::snprintf(last_error.data(), last_error.size(), "%s: %s", function, message);
+    return status;
+  };
+  try {
+    throw;
+  } catch (const Error& error) {
+    return note(static_cast<kfuse_status>(error.code()), error.what());
+  } catch (const std::bad_alloc&) {
+    return note(KFUSE_OUT_OF_MEMORY, "out of memory");
+  } catch (const std::exception& error) {
+    return note(KFUSE_INTERNAL, error.what());
+  } catch (...) {
+    return note(KFUSE_INTERNAL, "an unknown exception");
+  }
+}
+
+Scalar scalar_from(const kfuse_operand& operand) {
+  switch (operand.kind) {
+    case KFUSE_OPERAND_REAL: return operand.real;
+    case KFUSE_OPERAND_INTEGER: return operand.integer;
+    case KFUSE_OPERAND_BOOL: return operand.integer != 0;
+    default:
+      ir::fail(ErrorCode::invalid_argument, "an operand of kind {} cannot stand here",
+               operand.kind);
+  }
+}
+
+Operand from(const kfuse_operand& operand) {
+  return operand.kind == KFUSE_OPERAND_TENSOR ? Operand(from(operand.tensor))
+                                              : scalar_from(operand);
+}
+
+Device from(kfuse_device device) {
+  return {enum_from(device.kind, Device::Kind::cuda, "kind of device"), device.index};
+}
+
+DType dtype_from(kfuse_dtype dtype) {
+  if (!ir::is_dtype(dtype)) ir::fail(ErrorCode::invalid_dtype, "{} is no dtype", dtype);
+  return static_cast<DType>(dtype);
+}
+
+Dims dims_from(const std::int64_t* values, std::size_t count) {
+  if (count > max_rank)
+    ir::fail(ErrorCode::invalid_shape, "{} axes were given, and the most is 8", count);
+  return list(values, count, "a list of extents or axes");
+}
+
+std::vector<Tensor> tensors_from(kfuse_tensor* const* tensors, std::size_t count) {
+  std::vector<Tensor> all;
+  for (const kfuse_tensor* tensor : list(tensors, count, "the list of tensors"))
+    all.push_back(from(tensor));
+  return all;
+}
+
+kfuse_view view_of(const MemoryView& memory) {
+  kfuse_view view{memory.data,
+                  static_cast<kfuse_dtype>(memory.dtype),
+                  {static_cast<std::int32_t>(memory.device.kind), memory.device.index},
+                  static_cast<std::int32_t>(memory.shape.size())};
+  std::ranges::copy(memory.shape, view.shape);
+  std::ranges::copy(memory.strides, view.strides);
+  return view;
+}
+
+char* copy_of(const std::string& text) {
+  char* copy = strdup(text.c_str());
+  if (copy == nullptr) throw std::bad_alloc();
+  return copy;
+}
+
+void check_struct_size(std::size_t size, std::size_t first_size, std::string_view name) {
+  if (size >= first_size && size <= 4096) return;
+  ir::fail(ErrorCode::invalid_argument, "{}'s struct_size is {}. Set it to the struct's sizeof.",
+           name, size);
+}
+
+}  // namespace kfuse::capi
+
+const char* kfuse_last_error() { return kfuse::capi::last_error.data(); }
+const char* kfuse_version() { return KFUSE_VERSION; }
+void kfuse_string_free(char* text) { std::free(text); }
+
+kfuse_operand kfuse_operand_tensor(const kfuse_tensor* tensor) {
+  return {.kind = KFUSE_OPERAND_TENSOR, .tensor = tensor};
+}
+kfuse_operand kfuse_operand_real(double value) {
+  return {.kind = KFUSE_OPERAND_REAL, .real = value};
+}
+kfuse_operand kfuse_operand_integer(int64_t value) {
+  return {.kind = KFUSE_OPERAND_INTEGER, .integer = value};
+}
+kfuse_operand kfuse_operand_bool(bool value) {
+  return {.kind = KFUSE_OPERAND_BOOL, .integer = value ? 1 : 0};
+}
+kfuse_operand kfuse_operand_none() { return {}; }

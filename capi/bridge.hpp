@@ -1,0 +1,120 @@
+#pragma once
+
+// From the C ABI's arguments to the C++ API's, and from exceptions to statuses.
+
+#include "ir/fail.hpp"
+
+#include <kfuse/kfuse.h>
+#include <kfuse/kfuse.hpp>
+
+#include <cxxabi.h>
+
+#include <cstring>
+#include <span>
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct kfuse_engine {
+  kfuse::Engine value;
+};
+struct kfuse_context {
+  kfuse::Context value;
+};
+struct kfuse_tensor {
+  kfuse::Tensor value;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace kfuse::capi {
+
+/// Notes the exception that is being handled, and gives its status.
+kfuse_status note_failure(const char* function) noexcept;
+
+kfuse_status guard(const char* function, const auto& body) {
+  try {
+    body();
+    return KFUSE_OK;
+  } catch (const abi::__forced_unwind&) {
+    throw;  // The thread is being ended from inside a callback, and stopping that aborts.
+  } catch (...) {
+    return note_failure(function);
+  }
+}
+
+template <class T>
+T& given(T* pointer, std::string_view what) {
+  if (pointer == nullptr) ir::fail(ErrorCode::invalid_argument, "{} is null", what);
+  return *pointer;
+}
+
+/// Stores what `make` gives in `*out`, or null if anything fails.
+template <class T>
+kfuse_status produce(const char* function, T** out, const auto& make) {
+  return guard(function, [&] {
+    T*& result = given(out, "the pointer for the result");
+    result = nullptr;
+    result = make();
+  });
+}
+
+kfuse_status produce_tensor(const char* function, kfuse_tensor** out, const auto& make) {
+  return produce(function, out, [&] { return new kfuse_tensor{make()}; });
+}
+
+template <class T>
+std::span<T> list(T* items, std::size_t count, std::string_view what) {
+  if (count > PTRDIFF_MAX / sizeof(T))  // NOLINT(bugprone-sizeof-expression)
+    ir::fail(ErrorCode::invalid_argument, "the length of {} is {}", what, count);
+  return count == 0 ? std::span<T>() : std::span(&given(items, what), count);
+}
+
+inline const Engine& from(const kfuse_engine* engine) { return given(engine, "the engine").value; }
+inline const Tensor& from(const kfuse_tensor* tensor) { return given(tensor, "a tensor").value; }
+Operand from(const kfuse_operand& operand);
+Device from(kfuse_device device);
+Scalar scalar_from(const kfuse_operand& operand);
+DType dtype_from(kfuse_dtype dtype);
+template <class Enum>
+Enum enum_from(std::int32_t number, Enum last, std::string_view what) {
+  if (number < 0 || number > static_cast<std::int32_t>(last))
+    ir::fail(ErrorCode::invalid_argument, "{} is no {}", number, what);
+  return static_cast<Enum>(number);
+}
+Dims dims_from(const std::int64_t* values, std::size_t count);
+std::vector<Tensor> tensors_from(kfuse_tensor* const* tensors, std::size_t count);
+kfuse_view view_of(const MemoryView& memory);
+char* copy_of(const std::string& text);
+
+void check_struct_size(std::size_t size, std::size_t first_size, std::string_view name);
+
+/// A struct that can grow, laid over `defaults`. `first_size` is its size in the first release.
+template <class T>
+T read_struct(const T* pointer, T defaults, std::size_t first_size, std::string_view name) {
+  const std::size_t size = given(pointer, name).struct_size;
+  check_struct_size(size, first_size, name);
+  const std::span bytes(reinterpret_cast<const unsigned char*>(pointer), size);
+  for (const unsigned char byte : bytes.subspan(std::min(size, sizeof(T)))) {
+    if (byte != 0)
+      ir::fail(ErrorCode::invalid_argument, "{} sets a field that this kfuse is too old to know",
+               name);
+  }
+  std::memcpy(&defaults, pointer, std::min(size, sizeof(T)));
+  return defaults;
+}
+
+template <class T>
+T* with_size(T* pointer, std::size_t size, std::string_view name) {
+  check_struct_size(size, sizeof size, name);
+  given(pointer, name).struct_size = size;
+  return pointer;
+}
+
+/// Fields that this version does not know become zero.
+template <class T>
+void write_struct(T* pointer, T value, std::size_t first_size, std::string_view name) {
+  const std::size_t size = value.struct_size = given(pointer, name).struct_size;
+  check_struct_size(size, first_size, name);
+  std::memset(pointer, 0, size);
+  std::memcpy(pointer, &value, std::min(size, sizeof(T)));
+}
+
+}  // namespace kfuse::capi

@@ -1,0 +1,145 @@
+// The C ABI for configs, engines and contexts.
+
+#include "capi/bridge.hpp"
+
+using namespace kfuse;
+using namespace kfuse::capi;
+
+namespace {
+
+// Each struct's size in the first release, which is the least that a caller can have.
+constexpr std::size_t config_size = offsetof(kfuse_config, cache_max_bytes) + 8;
+constexpr std::size_t stats_size = offsetof(kfuse_stats, cache_bytes) + 8;
+constexpr std::size_t options_size =
+    offsetof(kfuse_engine_options, cuda_deallocate) + sizeof(void*);
+
+template <class To, class From>
+To copy_config(const From& from) {
+  To to{};
+  to.enabled = from.enabled;
+  to.cache_enabled = from.cache_enabled;
+  to.detect_advanced_patterns = from.detect_advanced_patterns;
+  to.track_stats = from.track_stats;
+  to.max_pending_ops = from.max_pending_ops;
+  to.min_fusion_ops = from.min_fusion_ops;
+  to.max_fusion_ops = from.max_fusion_ops;
+  to.cache_max_entries = from.cache_max_entries;
+  to.cache_max_bytes = from.cache_max_bytes;
+  return to;
+}
+
+FusionConfig read_config(const kfuse_config* config) {
+  return copy_config<FusionConfig>(
+      read_struct(config, copy_config<kfuse_config>(FusionConfig{}), config_size, "the config"));
+}
+
+void write_config(kfuse_config* to, const FusionConfig& config) {
+  write_struct(to, copy_config<kfuse_config>(config), config_size, "the config");
+}
+
+EngineOptions read_options(const kfuse_engine_options* pointer) {
+  const kfuse_engine_options given = read_struct(pointer, {}, options_size, "the options");
+  EngineOptions options{.threads = given.threads, .device = from(given.device)};
+  if (given.pool_max_bytes != 0) options.pool_max_bytes = given.pool_max_bytes;
+  if (given.parallel_for != nullptr) {
+    using Body = std::function<void(int)>;
+    options.parallel_for = {
+        given.threads, [given](int count, const Body& body) {
+          given.parallel_for(
+              given.user, count,
+              [](const void* work, int32_t i) { (*static_cast<const Body*>(work))(i); }, &body);
+        }};
+  }
+  const auto bound = [&](auto& function, auto* callback) {
+    if (callback != nullptr) function = std::bind_front(callback, given.user);
+  };
+  bound(options.allocator.allocate, given.allocate);
+  bound(options.allocator.deallocate, given.deallocate);
+  bound(options.cuda.allocator.allocate, given.cuda_allocate);
+  bound(options.cuda.allocator.deallocate, given.cuda_deallocate);
+  return options;
+}
+
+/// The contexts that this thread has entered, as a list that needs no destructor.
+struct Entered {
+  Context::Scope scope;
+  Entered* outer;
+};
+thread_local Entered* entered = nullptr;
+
+}  // namespace
+
+kfuse_status kfuse_config_default(kfuse_config* config, size_t size) {
+  return guard(__func__, [&] { write_config(with_size(config, size, "the config"), {}); });
+}
+
+kfuse_status kfuse_config_from_json(const char* json, kfuse_config* config) {
+  return guard(__func__,
+               [&] { write_config(config, FusionConfig::from_json(&given(json, "the JSON"))); });
+}
+
+kfuse_status kfuse_config_to_json(const kfuse_config* config, char** json) {
+  return produce(__func__, json, [&] { return copy_of(read_config(config).to_json()); });
+}
+
+kfuse_status kfuse_engine_create(const kfuse_config* config, const kfuse_engine_options* options,
+                                 kfuse_engine** engine) {
+  return produce(__func__, engine, [&] {
+    return new kfuse_engine{Engine(config != nullptr ? read_config(config) : FusionConfig{},
+                                   options != nullptr ? read_options(options) : EngineOptions{})};
+  });
+}
+
+void kfuse_engine_free(kfuse_engine* engine) { delete engine; }
+
+kfuse_status kfuse_engine_config(const kfuse_engine* engine, kfuse_config* config) {
+  return guard(__func__, [&] { write_config(config, from(engine).config()); });
+}
+
+kfuse_status kfuse_engine_set_config(const kfuse_engine* engine, const kfuse_config* config) {
+  return guard(__func__, [&] { from(engine).set_config(read_config(config)); });
+}
+
+kfuse_status kfuse_engine_stats(const kfuse_engine* engine, kfuse_stats* stats) {
+  return guard(__func__, [&] {
+    const FusionStatsSnapshot s = from(engine).stats();
+    write_struct(
+        stats,
+        {0, s.operations_recorded, s.immediate_executions, s.fused_executions,
+         s.fusion_opportunities, s.successful_fusions, s.kernel_launches_saved, s.cache_hits,
+         s.cache_misses, s.memory_saved_bytes, s.kernel_launches, s.compilations, s.cache_evictions,
+         s.disk_cache_hits, s.compile_nanoseconds, s.pool_bytes, s.cache_entries, s.cache_bytes},
+        stats_size, "the stats");
+  });
+}
+
+kfuse_status kfuse_engine_reset_stats(const kfuse_engine* engine) {
+  return guard(__func__, [&] { from(engine).reset_stats(); });
+}
+
+kfuse_status kfuse_engine_trim(const kfuse_engine* engine) {
+  return guard(__func__, [&] { from(engine).trim(); });
+}
+
+kfuse_status kfuse_context_create(const kfuse_engine* engine, kfuse_device device, void* stream,
+                                  kfuse_context** context) {
+  return produce(__func__, context, [&] {
+    return new kfuse_context{from(engine).make_context(from(device), stream)};
+  });
+}
+
+void kfuse_context_free(kfuse_context* context) { delete context; }
+
+kfuse_status kfuse_context_enter(const kfuse_context* context) {
+  return guard(__func__, [&] {
+    entered = new Entered{Context::Scope(given(context, "the context").value), entered};
+  });
+}
+
+kfuse_status kfuse_context_leave() {
+  return guard(__func__, [] {
+    if (entered == nullptr)
+      ir::fail(ErrorCode::invalid_argument, "this thread has entered no context");
+    delete std::exchange(entered, entered->outer);
+  });
+}

@@ -1,0 +1,165 @@
+// The C ABI for the ops.
+
+#include "capi/bridge.hpp"
+
+#include <kfuse/detail/op_lists.hpp>
+
+using namespace kfuse;
+using namespace kfuse::capi;
+
+namespace {
+
+Axes axes_from(const int64_t* axes, size_t count) {
+  return count == KFUSE_ALL_AXES ? Axes::all() : Axes(dims_from(axes, count));
+}
+KeepDims keep_from(bool keep) { return keep ? KeepDims::yes : KeepDims::no; }
+
+template <class T>
+std::optional<T> maybe(const T* pointer) {
+  return pointer != nullptr ? std::optional(*pointer) : std::nullopt;
+}
+std::optional<Tensor> maybe(const kfuse_tensor* tensor) {
+  return tensor != nullptr ? std::optional(tensor->value) : std::nullopt;
+}
+std::optional<Operand> maybe(const kfuse_operand& operand) {
+  return operand.kind != KFUSE_OPERAND_NONE ? std::optional(from(operand)) : std::nullopt;
+}
+
+std::vector<Slice> slices_from(const kfuse_range* ranges, size_t count) {
+  std::vector<Slice> slices;
+  if (count > max_rank)
+    ir::fail(ErrorCode::invalid_shape, "{} ranges were given, and the most is 8", count);
+  for (const kfuse_range& range : list(ranges, count, "the list of ranges"))
+    slices.push_back({range.start, range.stop, range.step});
+  return slices;
+}
+
+}  // namespace
+
+#define KFUSE_RETURN(expression) return produce_tensor(__func__, out, [&] { return expression; })
+
+#define KFUSE_UNARY(name)                                                \
+  kfuse_status kfuse_##name(const kfuse_tensor* x, kfuse_tensor** out) { \
+    KFUSE_RETURN(kfuse::name(from(x)));                                  \
+  }
+#define KFUSE_BINARY(name)                                                          \
+  kfuse_status kfuse_##name(kfuse_operand a, kfuse_operand b, kfuse_tensor** out) { \
+    KFUSE_RETURN(kfuse::name(from(a), from(b)));                                    \
+  }
+#define KFUSE_REDUCTION(name)                                                         \
+  kfuse_status kfuse_##name(const kfuse_tensor* x, const int64_t* axes, size_t count, \
+                            bool keepdims, kfuse_tensor** out) {                      \
+    KFUSE_RETURN(kfuse::name(from(x), axes_from(axes, count), keep_from(keepdims)));  \
+  }
+
+// The header's parameter hides the C++ constant of that name, which is not wanted here.
+#pragma GCC diagnostic ignored "-Wshadow"
+
+KFUSE_UNARY_OPS(KFUSE_UNARY)
+KFUSE_BINARY_OPS(KFUSE_BINARY)
+KFUSE_REDUCTION_OPS(KFUSE_REDUCTION)
+
+kfuse_status kfuse_clip(const kfuse_tensor* x, kfuse_operand min, kfuse_operand max,
+                        kfuse_tensor** out) {
+  KFUSE_RETURN(clip(from(x), maybe(min), maybe(max)));
+}
+
+kfuse_status kfuse_where(const kfuse_tensor* condition, kfuse_operand a, kfuse_operand b,
+                         kfuse_tensor** out) {
+  KFUSE_RETURN(where(from(condition), from(a), from(b)));
+}
+
+kfuse_status kfuse_astype(const kfuse_tensor* x, kfuse_dtype dtype, kfuse_tensor** out) {
+  KFUSE_RETURN(astype(from(x), dtype_from(dtype)));
+}
+
+kfuse_status kfuse_gelu(const kfuse_tensor* x, kfuse_approximate approximate, kfuse_tensor** out) {
+  KFUSE_RETURN(gelu(from(x), enum_from(approximate, Approximate::tanh, "approximation")));
+}
+
+kfuse_status kfuse_var(const kfuse_tensor* x, const int64_t* axes, size_t count, bool keepdims,
+                       double correction, kfuse_tensor** out) {
+  KFUSE_RETURN(var(from(x), axes_from(axes, count), keep_from(keepdims), correction));
+}
+
+kfuse_status kfuse_argmax(const kfuse_tensor* x, const int64_t* axis, bool keepdims,
+                          kfuse_tensor** out) {
+  KFUSE_RETURN(argmax(from(x), maybe(axis), keep_from(keepdims)));
+}
+
+kfuse_status kfuse_argmin(const kfuse_tensor* x, const int64_t* axis, bool keepdims,
+                          kfuse_tensor** out) {
+  KFUSE_RETURN(argmin(from(x), maybe(axis), keep_from(keepdims)));
+}
+
+kfuse_status kfuse_softmax(const kfuse_tensor* x, int64_t axis, kfuse_tensor** out) {
+  KFUSE_RETURN(softmax(from(x), axis));
+}
+
+kfuse_status kfuse_log_softmax(const kfuse_tensor* x, int64_t axis, kfuse_tensor** out) {
+  KFUSE_RETURN(log_softmax(from(x), axis));
+}
+
+kfuse_status kfuse_layer_norm(const kfuse_tensor* x, const kfuse_tensor* weight,
+                              const kfuse_tensor* bias, double eps, kfuse_tensor** out) {
+  KFUSE_RETURN(layer_norm(from(x), maybe(weight), maybe(bias), eps));
+}
+
+kfuse_status kfuse_rms_norm(const kfuse_tensor* x, const kfuse_tensor* weight, double eps,
+                            kfuse_tensor** out) {
+  KFUSE_RETURN(rms_norm(from(x), maybe(weight), eps));
+}
+
+kfuse_status kfuse_reshape(const kfuse_tensor* x, const int64_t* shape, size_t ndim,
+                           kfuse_tensor** out) {
+  KFUSE_RETURN(reshape(from(x), dims_from(shape, ndim)));
+}
+
+kfuse_status kfuse_broadcast_to(const kfuse_tensor* x, const int64_t* shape, size_t ndim,
+                                kfuse_tensor** out) {
+  KFUSE_RETURN(broadcast_to(from(x), dims_from(shape, ndim)));
+}
+
+kfuse_status kfuse_permute_dims(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                                kfuse_tensor** out) {
+  KFUSE_RETURN(permute_dims(from(x), dims_from(axes, count)));
+}
+
+kfuse_status kfuse_squeeze(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                           kfuse_tensor** out) {
+  KFUSE_RETURN(squeeze(from(x), axes_from(axes, count)));
+}
+
+kfuse_status kfuse_flip(const kfuse_tensor* x, const int64_t* axes, size_t count,
+                        kfuse_tensor** out) {
+  KFUSE_RETURN(flip(from(x), axes_from(axes, count)));
+}
+
+kfuse_status kfuse_expand_dims(const kfuse_tensor* x, int64_t axis, kfuse_tensor** out) {
+  KFUSE_RETURN(expand_dims(from(x), axis));
+}
+
+kfuse_status kfuse_slice(const kfuse_tensor* x, const kfuse_range* ranges, size_t count,
+                         kfuse_tensor** out) {
+  KFUSE_RETURN(slice(from(x), slices_from(ranges, count)));
+}
+
+kfuse_status kfuse_slice_update(const kfuse_tensor* x, const kfuse_range* ranges, size_t count,
+                                kfuse_operand update, kfuse_tensor** out) {
+  KFUSE_RETURN(slice_update(from(x), slices_from(ranges, count), from(update)));
+}
+
+kfuse_status kfuse_concat(kfuse_tensor* const* tensors, size_t count, int64_t axis,
+                          kfuse_tensor** out) {
+  KFUSE_RETURN(concat(tensors_from(tensors, count), axis));
+}
+
+kfuse_status kfuse_take(const kfuse_tensor* x, const kfuse_tensor* indices, int64_t axis,
+                        kfuse_tensor** out) {
+  KFUSE_RETURN(take(from(x), from(indices), axis));
+}
+
+kfuse_status kfuse_take_along_axis(const kfuse_tensor* x, const kfuse_tensor* indices, int64_t axis,
+                                   kfuse_tensor** out) {
+  KFUSE_RETURN(take_along_axis(from(x), from(indices), axis));
+}

@@ -1,0 +1,275 @@
+#include "fusion/group/grouping.hpp"
+
+#include "fusion/group/partition.hpp"
+
+#include <algorithm>
+
+namespace kfuse::fusion {
+namespace {
+
+using ir::NodeId;
+using ir::Op;
+using GroupId = Partition::GroupId;
+using Verdict = std::optional<Refusal>;
+
+// Evaluating ops at a second set of indices is worth a pass over memory, up to about this cost.
+constexpr int recompute_allowance = 32;
+// A value may have thousands of readers, and each is tried against this many earlier ones.
+constexpr std::size_t siblings_tried = 4;
+
+/// How a merge comes about.
+enum class Tie : std::uint8_t { pattern, edge, siblings };
+
+class Grouper {
+ public:
+  Grouper(const Analysis& analysis, const FusionConfig& config, const std::vector<bool>& alone)
+      : analysis_(analysis),
+        graph_(analysis.graph),
+        roles_(analysis.roles),
+        config_(config),
+        partition_(graph_, roles_),
+        tallies_(graph_.size()) {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const int ops = graph_[id].counted ? 1 : 0;
+      tallies_[id] = {ops, ops, alone[id], is_plain(id), {}};
+    }
+  }
+
+  Grouping run(const std::vector<Match>& matches) {
+    for (const Match& match : matches) keep_whole(match);
+    // A merge can make an earlier refusal lapse. The last round changes nothing, so its reasons
+    // hold.
+    while (merge_edges() || merge_fans() || merge_siblings()) {
+    }
+    Grouping result{.boundaries = std::move(boundaries_)};
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const std::vector<NodeId>& members = partition_.members(id);
+      if (members.empty() || roles_[id].role == Role::memory) continue;
+      result.groups.push_back({members, std::move(tallies_[id].patterns), tallies_[id].ops > 1});
+    }
+    return result;
+  }
+
+ private:
+  struct Tally {
+    int ops = 0;
+    int weight = 0;  ///< What `max_fusion_ops` limits.
+    bool alone = false;
+    bool plain = false;  ///< Elementwise ops of one shape, with no view among them.
+    std::vector<std::string_view> patterns;
+  };
+
+  [[nodiscard]] bool is_plain(NodeId id) const {
+    return ir::kind_of(graph_[id].op) == ir::OpKind::elementwise &&
+           std::ranges::none_of(graph_.operands(id),
+                                [&](NodeId operand) { return ir::is_view(graph_[operand].op); });
+  }
+
+  /// The tally that `groups` would have together.
+  [[nodiscard]] Tally total(std::span<const GroupId> groups) const {
+    Tally sum{.plain = true};
+    for (const GroupId group : groups) {
+      const Tally& tally = tallies_[group];
+      sum.ops += tally.ops;
+      sum.weight += tally.weight;
+      sum.alone |= tally.alone;
+      sum.plain &=
+          tally.plain && std::ranges::equal(graph_[group].shape(), graph_[groups[0]].shape());
+    }
+    return sum;
+  }
+
+  [[nodiscard]] Verdict check_members(std::span<const NodeId> members) const {
+    for (const NodeId id : members) {
+      if (roles_[id].role != Role::member) return Refusal::external;
+      if (is_wide_concat(graph_[id])) return Refusal::wide_concat;
+      // A write whose value had to be copied must stay after every reader of the old memory.
+      if (graph_[id].op == Op::write && roles_[graph_.operands(id)[0]].barrier)
+        return Refusal::copied;
+      for (const NodeId operand : read_operands(graph_, id)) {
+        const NodeId source = roles_[operand].source;
+        if (!std::ranges::binary_search(members, source)) continue;
+        if (roles_[source].barrier) return Refusal::copied;
+        if (!config_.detect_advanced_patterns && ir::reduces(graph_[source].op) &&
+            graph_[id].counted) {
+          return Refusal::past_reduction;
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Verdict check_profit(std::span<const GroupId> groups,
+                                     std::span<const NodeId> members, const Lowered& merged,
+                                     Tie tie) const {
+    int cost_once = 0;
+    bool large = false;
+    for (const NodeId id : members) {
+      cost_once += ir::info(graph_[id].op).cost;
+      large |= graph_[id].large;
+    }
+    if (merged.cost > 2 * cost_once + recompute_allowance) return Refusal::recompute;
+    if (tie == Tie::edge && large && merged.repeats_costly_op) return Refusal::costly_broadcast;
+    if (tie != Tie::siblings) return std::nullopt;
+    int loads_apart = 0;
+    for (const GroupId group : groups) {
+      const auto apart = lower(analysis_, partition_.members(group));
+      if (const auto* lowered = std::get_if<Lowered>(&apart)) loads_apart += lowered->full_loads;
+    }
+    return merged.full_loads < loads_apart ? Verdict{} : Refusal::no_saving;
+  }
+
+  [[nodiscard]] Verdict check(std::span<const GroupId> groups, Tie tie) const {
+    const Tally sum = total(groups);
+    if (sum.ops > 1 && !config_.enabled) return Refusal::disabled;
+    std::vector<NodeId> members;
+    if (!sum.plain) {
+      for (const GroupId group : groups)
+        std::ranges::copy(partition_.members(group), std::back_inserter(members));
+      std::ranges::sort(members);
+      if (const Verdict verdict = check_members(members)) return verdict;
+    }
+    // An op limit is the reason only if nothing else stands in the way.
+    Verdict limit;
+    if (tie != Tie::pattern && sum.weight > config_.max_fusion_ops) limit = Refusal::op_limit;
+    if (sum.ops > 1 && sum.alone) limit = Refusal::too_few_ops;
+    if (limit && tie == Tie::siblings) return limit;
+    if (partition_.would_cycle(groups)) return Refusal::cycle;
+    if (sum.plain) return limit;
+    const auto lowered = lower(analysis_, members);
+    if (const auto* obstacle = std::get_if<Obstacle>(&lowered)) return obstacle->reason;
+    const Verdict unprofitable = check_profit(groups, members, std::get<Lowered>(lowered), tie);
+    return unprofitable ? unprofitable : limit;
+  }
+
+  /// The distinct groups of some nodes.
+  [[nodiscard]] std::vector<GroupId> groups_of(std::span<const NodeId> nodes) const {
+    std::vector<GroupId> groups;
+    groups.reserve(nodes.size());
+    for (const NodeId id : nodes) groups.push_back(partition_.group_of(id));
+    std::ranges::sort(groups);
+    groups.erase(std::ranges::unique(groups).begin(), groups.end());
+    return groups;
+  }
+
+  Verdict try_merge(std::span<const GroupId> groups, Tie tie) {
+    if (const Verdict verdict = check(groups, tie)) return verdict;
+    Tally sum = total(groups);
+    for (const GroupId group : groups) {
+      std::ranges::copy(tallies_[group].patterns, std::back_inserter(sum.patterns));
+    }
+    tallies_[groups[0]] = std::move(sum);
+    partition_.merge(groups);
+    return std::nullopt;
+  }
+
+  void keep_whole(const Match& match) {
+    if (match.ops.size() > 1 && try_merge(match.ops, Tie::pattern)) return;
+    tallies_[match.ops[0]].weight = 1;
+    tallies_[match.ops[0]].patterns = {match.name};
+  }
+
+  bool merge_edges() {
+    bool merged = false;
+    boundaries_.clear();
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (roles_[id].role == Role::folded || roles_[id].role == Role::memory) continue;
+      for (const NodeId operand : read_operands(graph_, id)) {
+        const NodeId source = roles_[operand].source;
+        if (source == ir::no_node || graph_[source].op == Op::input) continue;
+        const std::vector<GroupId> groups = groups_of(std::array{source, id});
+        if (groups.size() == 1) continue;
+        const bool repeated = !boundaries_.empty() && boundaries_.back().user == id &&
+                              boundaries_.back().operand == source;
+        if (repeated) continue;
+        const Verdict verdict = try_merge(groups, Tie::edge);
+        if (verdict) boundaries_.push_back({source, id, *verdict});
+        merged |= !verdict;
+      }
+    }
+    return merged;
+  }
+
+  /// An op with all its users at once. That spares storing it, which may be what kept each out.
+  bool merge_fans() {
+    bool merged = false;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (roles_[id].role != Role::member || roles_[id].users.size() < 2) continue;
+      std::vector<NodeId> fan = roles_[id].users;
+      fan.push_back(id);
+      const std::vector<GroupId> groups = groups_of(fan);
+      if (groups.size() > 2 && std::ssize(groups) <= config_.max_fusion_ops) {
+        merged |= !try_merge(groups, Tie::edge);
+      }
+    }
+    return merged;
+  }
+
+  bool merge_siblings() {
+    bool merged = false;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const std::vector<NodeId>& users = roles_[id].users;
+      for (std::size_t i = 1; i < users.size(); ++i) {
+        for (std::size_t j = i - std::min(i, siblings_tried); j < i; ++j) {
+          const std::vector<GroupId> groups = groups_of(std::array{users[j], users[i]});
+          // Reading a small operand twice costs too little to be worth the ops that it would use
+          // up.
+          const bool spans = std::ranges::equal(graph_[id].shape(), graph_[users[i]].shape());
+          if (groups.size() == 1 || (!spans && total(groups).plain)) continue;
+          merged |= !try_merge(groups, Tie::siblings);
+        }
+      }
+    }
+    return merged;
+  }
+
+  const Analysis& analysis_;
+  const ir::Structure& graph_;
+  const Roles& roles_;
+  const FusionConfig& config_;
+  Partition partition_;
+  std::vector<Tally> tallies_;  // By group.
+  std::vector<Boundary> boundaries_;
+};
+
+/// Gives one opportunity to each run of lone ops that only a limit keeps apart.
+void count_parted_ops(const ir::Structure& graph, Grouping& grouping) {
+  std::vector<Group*> lone(graph.size());
+  for (Group& group : grouping.groups) {
+    if (op_count(graph, group) != 1) continue;
+    for (const NodeId id : group.members) lone[id] = &group;
+  }
+  std::vector<NodeId> run_of(graph.size(), ir::no_node);
+  const auto leader = [&](NodeId id) {
+    NodeId top = id;
+    while (run_of[top] != ir::no_node) top = run_of[top];
+    if (top != id) run_of[id] = top;
+    return top;
+  };
+  for (const Boundary& boundary : grouping.boundaries) {
+    const bool limited =
+        boundary.reason == Refusal::op_limit || boundary.reason == Refusal::too_few_ops;
+    if (!limited || lone[boundary.operand] == nullptr || lone[boundary.user] == nullptr) continue;
+    const NodeId kept = leader(boundary.operand);
+    const NodeId joined = leader(boundary.user);
+    if (kept == joined) continue;
+    run_of[joined] = kept;
+    lone[joined]->opportunity = false;
+    lone[kept]->opportunity = true;
+  }
+}
+
+}  // namespace
+
+std::int64_t op_count(const ir::Structure& graph, const Group& group) {
+  return std::ranges::count_if(group.members, [&](NodeId id) { return graph[id].counted; });
+}
+
+Grouping group_ops(const Analysis& analysis, const std::vector<Match>& matches,
+                   const FusionConfig& config, const std::vector<bool>& alone) {
+  Grouping grouping = Grouper(analysis, config, alone).run(matches);
+  count_parted_ops(analysis.graph, grouping);
+  return grouping;
+}
+
+}  // namespace kfuse::fusion

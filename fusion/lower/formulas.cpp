@@ -1,0 +1,97 @@
+#include "fusion/lower/formulas.hpp"
+
+#include "ir/types.hpp"
+
+#include <algorithm>
+
+namespace kfuse::fusion {
+namespace {
+
+using ir::Op;
+using ir::ValueId;
+
+/// Arithmetic on one row, in the precision that it accumulates in.
+class Row {
+ public:
+  Row(KernelBuilder& builder, DType dtype, SizeId length)
+      : builder_(builder), dtype_(dtype), length_(length) {}
+
+  ValueId op(Op op, ValueId a, ValueId b = ir::no_value) { return builder_.op(op, dtype_, a, b); }
+  ValueId cast(ValueId value) { return builder_.cast(value, dtype_); }
+  ValueId length() { return cast(builder_.param(length_)); }
+  ValueId reduce(Op how, ValueId x) {
+    return length_ == Sizes::one ? x : builder_.op(how, builder_.dtype(x), x);
+  }
+  ValueId mean(ValueId x) { return op(Op::divide, reduce(Op::sum, x), length()); }
+  ValueId centred(ValueId x) { return op(Op::subtract, x, mean(x)); }
+
+  ValueId variance(ValueId x, ValueId correction) {
+    const ValueId freedom = op(Op::relu, op(Op::subtract, length(), cast(correction)));
+    return op(Op::divide, reduce(Op::sum, op(Op::square, centred(x))), freedom);
+  }
+
+  /// Two plain reductions, rather than one that carries a position along with each value.
+  ValueId first_extreme(Op extreme, ValueId x, const Index& position) {
+    ValueId hit = builder_.op(Op::equal, DType::bool_, x, reduce(extreme, x));
+    if (ir::is_float(dtype_)) {
+      hit = builder_.op(Op::logical_or, DType::bool_, hit, builder_.op(Op::isnan, DType::bool_, x));
+    }
+    return reduce(Op::min, builder_.op(Op::where, DType::int64, hit, builder_.value_of(position),
+                                       builder_.param(length_)));
+  }
+
+  ValueId softmax(ValueId x, bool logarithm) {
+    const ValueId shifted = op(Op::subtract, x, reduce(Op::max, x));
+    const ValueId e = op(Op::exp_nonpositive, shifted);
+    const ValueId total = reduce(Op::sum, e);
+    return logarithm ? op(Op::subtract, shifted, op(Op::log, total))
+                     : op(Op::multiply, e, op(Op::reciprocal, total));
+  }
+
+  /// `rest` is eps, then any weight and bias.
+  ValueId norm(ValueId x, std::span<const ValueId> rest) {
+    const ValueId padded = op(Op::add, mean(op(Op::square, x)), cast(rest[0]));
+    ValueId y = op(Op::multiply, x, op(Op::rsqrt, padded));
+    if (rest.size() > 1) y = op(Op::multiply, y, cast(rest[1]));
+    if (rest.size() > 2) y = op(Op::add, y, cast(rest[2]));
+    return y;
+  }
+
+ private:
+  KernelBuilder& builder_;
+  DType dtype_;
+  SizeId length_;
+};
+
+}  // namespace
+
+ValueId emit_reduction(KernelBuilder& builder, const ir::Node& node, const ir::Node& operand,
+                       const Indices& indices, std::span<const ValueId> operands) {
+  SizeId length = Sizes::one;
+  Index position;
+  for (std::size_t axis = 0; axis < operand.rank; ++axis) {
+    if (node.axes[axis] == 0) continue;
+    length = builder.sizes.multiply(length, builder.sizes.extent(operand.extents[axis]));
+    position = indices[axis];
+  }
+  Row row(builder, std::max(ir::compute_type(node.operand_dtype), DType::uint8), length);
+  const ValueId x = row.cast(builder.cast(operands[0], node.operand_dtype));
+  const ValueId result = [&] {
+    switch (node.op) {
+      case Op::any: return row.reduce(Op::max, x);
+      case Op::all: return row.reduce(Op::min, x);
+      case Op::mean: return row.mean(x);
+      case Op::var: return row.variance(x, operands[1]);
+      case Op::argmax: return row.first_extreme(Op::max, x, position);
+      case Op::argmin: return row.first_extreme(Op::min, x, position);
+      case Op::softmax: return row.softmax(x, false);
+      case Op::log_softmax: return row.softmax(x, true);
+      case Op::layer_norm: return row.norm(row.centred(x), operands.subspan(1));
+      case Op::rms_norm: return row.norm(x, operands.subspan(1));
+      default: return row.reduce(node.op, x);
+    }
+  }();
+  return builder.cast(result, node.dtype);
+}
+
+}  // namespace kfuse::fusion

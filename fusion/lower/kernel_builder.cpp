@@ -1,0 +1,107 @@
+#include "fusion/lower/kernel_builder.hpp"
+
+#include "ir/sweeps.hpp"
+
+#include <algorithm>
+
+namespace kfuse::fusion {
+
+using ir::no_value;
+using ir::Op;
+using ir::ValueId;
+
+ValueId KernelBuilder::append(const ir::Instruction& instruction, DimensionSet own) {
+  const auto [entry, added] = known_.try_emplace(instruction, plan_.kernel.size());
+  if (added) {
+    for (const ValueId arg : instruction.operands()) own |= varies_[static_cast<std::size_t>(arg)];
+    plan_.kernel.cost += ir::info(instruction.op).cost;
+    plan_.kernel.body.push_back(instruction);
+    varies_.push_back(own);
+  }
+  return entry->second;
+}
+
+ValueId KernelBuilder::op(Op op, DType dtype, ValueId a, ValueId b, ValueId c) {
+  return append({op, dtype, 0, {a, b, c}});
+}
+
+ValueId KernelBuilder::cast(ValueId value, DType to) {
+  return dtype(value) == to ? value : op(Op::astype, to, value);
+}
+
+ValueId KernelBuilder::both(ValueId a, ValueId b) {
+  return a == no_value ? b : op(Op::logical_and, DType::bool_, a, b);
+}
+
+ValueId KernelBuilder::param(SizeId bits, DType dtype) {
+  const auto slot = std::ranges::find(plan_.params, bits) - plan_.params.begin();
+  if (slot == std::ssize(plan_.params)) plan_.params.push_back(bits);
+  return append({Op::param, dtype, static_cast<std::uint16_t>(slot)});
+}
+
+ValueId KernelBuilder::computed_part(const Index& index) {
+  ValueId total = no_value;
+  for (const Term& term : index.terms) {
+    if (!term.computed) continue;
+    const ValueId part = term.scale == Sizes::one
+                             ? term.source
+                             : op(Op::multiply, DType::int64, term.source, param(term.scale));
+    total = total == no_value ? part : op(Op::add, DType::int64, total, part);
+  }
+  return total;
+}
+
+ValueId KernelBuilder::access(ir::Instruction instruction, ir::NodeId memory,
+                              const Index& position) {
+  MapPlan map{.memory = memory, .offset = position.offset};
+  for (const Term& term : position.terms) {
+    const auto source = static_cast<std::size_t>(term.source);
+    if (!term.computed) map.strides[source] = sizes.add(map.strides[source], term.scale);
+    if (!term.computed || memory != ir::no_node) {
+      map.moves_along |= term.computed ? varies_[source] : DimensionSet{1} << source;
+    }
+  }
+  instruction.slot = static_cast<std::uint16_t>(plan_.maps.size());
+  plan_.maps.push_back(map);
+  const bool plain = instruction.op != Op::load || instruction.operands().empty();
+  plan_.kernel.accesses.push_back({instruction.op, instruction.dtype, false, plain});
+  return append(instruction, map.moves_along);
+}
+
+ValueId KernelBuilder::value_of(const Index& index) {
+  const auto [entry, added] = index_values_.try_emplace(index);
+  if (added) {
+    const ValueId computed = computed_part(index);
+    const ValueId affine = access({Op::index, DType::int64}, ir::no_node, index);
+    entry->second = computed == no_value ? affine : op(Op::add, DType::int64, affine, computed);
+  }
+  return entry->second;
+}
+
+ValueId KernelBuilder::load(ir::NodeId memory, DType dtype, const Index& position, ValueId guard) {
+  return access({Op::load, dtype, 0, {computed_part(position), guard, no_value}}, memory, position);
+}
+
+void KernelBuilder::store(ir::NodeId memory, DType dtype, const Index& position, ValueId value) {
+  access({Op::store, dtype, 0, {value, no_value, no_value}}, memory, position);
+}
+
+KernelPlan KernelBuilder::finish(const Domain& domain) && {
+  for (std::size_t d = 0; d < domain.rank(); ++d) {
+    plan_.domain.push_back({domain.extent(d), (domain.reduced >> d & 1) != 0});
+  }
+  ir::Kernel& kernel = plan_.kernel;
+  kernel.param_count = plan_.params.size();
+  kernel.has_reduction = domain.reduced != 0;
+  for (std::size_t i = 0; i < plan_.maps.size(); ++i) {
+    kernel.accesses[i].per_row =
+        kernel.has_reduction && std::ranges::all_of(Domain::list(domain.reduced), [&](int d) {
+          return plan_.maps[i].strides[static_cast<std::size_t>(d)] == Sizes::zero;
+        });
+  }
+  ir::summarise_passes(kernel);
+  plan_.formulas = sizes.formulas();
+  return std::move(plan_);
+}
+
+}  // namespace kfuse::fusion

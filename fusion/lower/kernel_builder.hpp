@@ -1,0 +1,45 @@
+#pragma once
+
+#include "fusion/lower/domain.hpp"
+#include "fusion/lower/kernel_plan.hpp"
+
+#include <map>
+
+namespace kfuse::fusion {
+
+/// Appends instructions to a kernel, and reuses one that is already there.
+class KernelBuilder {
+ public:
+  using ValueId = ir::ValueId;
+
+  ValueId op(ir::Op op, DType dtype, ValueId a, ValueId b = ir::no_value, ValueId c = ir::no_value);
+  ValueId cast(ValueId value, DType to);
+  /// `a && b`, where a missing `a` is true.
+  ValueId both(ValueId a, ValueId b);
+  /// A launch argument, whose formula gives its bits.
+  ValueId param(SizeId bits, DType dtype = DType::int64);
+  ValueId zero(DType dtype) { return param(Sizes::zero, dtype); }
+
+  /// An index as an int64 value.
+  ValueId value_of(const Index& index);
+  /// `position` counts elements from the start of `memory`.
+  ValueId load(ir::NodeId memory, DType dtype, const Index& position, ValueId guard);
+  void store(ir::NodeId memory, DType dtype, const Index& position, ValueId value);
+
+  [[nodiscard]] DType dtype(ValueId value) const { return plan_.kernel[value].dtype; }
+  [[nodiscard]] KernelPlan finish(const Domain& domain) &&;
+
+  Sizes sizes;
+
+ private:
+  ValueId append(const ir::Instruction& instruction, DimensionSet own = 0);
+  ValueId access(ir::Instruction instruction, ir::NodeId memory, const Index& position);
+  ValueId computed_part(const Index& index);
+
+  KernelPlan plan_;
+  std::map<ir::Instruction, ValueId> known_;
+  std::map<Index, ValueId> index_values_;
+  std::vector<DimensionSet> varies_;  // For each value, the dimensions that may change it.
+};
+
+}  // namespace kfuse::fusion

@@ -1,0 +1,36 @@
+#include "runtime/api/explain.hpp"
+
+#include "runtime/lazy/evaluate.hpp"
+#include "runtime/lazy/targets.hpp"
+
+namespace kfuse::runtime {
+
+std::vector<Snapshot> snapshots(const EngineState& engine, std::string_view op,
+                                std::span<const Tensor> tensors) {
+  std::vector<Snapshot> all;
+  for_each_context(engine, op, tensors,
+                   [&](ContextState& context, std::span<const Target> targets) {
+                     Subgraph subgraph;
+                     std::unique_lock<std::mutex> lock(context.mutex);
+                     extract_when_free(context, lock, subgraph, targets, false);
+                     all.push_back(snapshot(subgraph.bound, context.site()));
+                   });
+  return all;
+}
+
+std::string explain(const EngineState& engine, std::span<const Tensor> tensors,
+                    std::string (*format)(const Report&), const jit::Describe& describe) {
+  std::vector<Snapshot> all = snapshots(engine, "explain", tensors);
+  if (all.empty()) all.emplace_back();
+  std::string text;
+  for (Snapshot& each : all) {
+    const fusion::Plan plan = fusion::make_plan(each.graph.structure, engine.config());
+    const jit::Describe chosen =
+        describe || each.backend == nullptr ? describe : each.backend->describer();
+    text +=
+        format(make_report(chosen, std::move(each), plan, describe ? nullptr : &engine.selector));
+  }
+  return text;
+}
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,72 @@
+// Engine::call: records an op that the host computes.
+
+#include "ir/infer.hpp"
+#include "runtime/lazy/record.hpp"
+#include "runtime/program/capture.hpp"
+
+#include <algorithm>
+
+namespace kfuse {
+
+std::vector<Tensor> Engine::call(ExternalOp op, std::vector<ExternalInput> inputs,
+                                 const std::vector<ExternalOutput>& outputs) const {
+  using runtime::Handles;
+  if (runtime::capturing())
+    return runtime::capture(std::mem_fn(&Engine::call), *this, op, inputs, outputs);
+  const std::string name = op.name;
+  if (name.empty()) ir::fail(ErrorCode::invalid_argument, "call: the external op has no name");
+  runtime::ContextState& context =
+      inputs.empty() ? runtime::current_context(*state_)
+                     : runtime::context_beside(Handles::node(name, inputs[0].tensor, *state_));
+  if (!state_->selector.is_on() || (!op.cpu && !op.cuda))
+    runtime::require_function(op, context.device);
+  if (outputs.empty())
+    ir::fail(ErrorCode::invalid_argument, "{}: an external op needs at least one output", name);
+  for (const ExternalOutput& output : outputs) ir::check_shape(name, output.shape, output.dtype);
+
+  std::vector<Tensor> operands;
+  operands.reserve(inputs.size());
+  for (ExternalInput& input : inputs) operands.push_back(std::move(input.tensor));
+  runtime::admit(context, name, operands);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].layout == Layout::contiguous)
+      operands[i] = runtime::record_contiguous(std::move(operands[i]));
+  }
+
+  auto details = std::make_unique<runtime::Call>(runtime::External{std::move(op), outputs},
+                                                 std::vector<runtime::Node*>(outputs.size()));
+  std::vector<Tensor> results(outputs.size());
+  std::vector<Tensor> edges(outputs.size());
+  Tensor call;
+  bool due = false;
+  {
+    const std::lock_guard lock(context.mutex);
+    runtime::Node& node =
+        runtime::add_node(context, ir::leaf(name, ir::Op::external, {}, DType::bool_), operands);
+    call = Handles::adopt(node);
+    node.call = std::move(details);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      ir::Operation operation =
+          ir::leaf(name, ir::Op::external_result, outputs[i].shape, outputs[i].dtype);
+      operation.bits = static_cast<std::int64_t>(i);
+      edges[i] = call;
+      runtime::Node& result = runtime::add_node(context, operation, {&edges[i], 1});
+      results[i] = Handles::adopt(result);
+      if (!result.in_memory()) node.call->results[i] = &result;
+    }
+    due = runtime::count_op(context, node);
+  }
+  operands.clear();
+  edges.clear();
+  call = {};
+  const auto lazy = std::ranges::find(results, false, &Tensor::is_evaluated);
+  if (context.purpose == runtime::Purpose::capture) return results;
+  if (lazy == results.end()) {
+    state_->stats.add(&FusionStatsSnapshot::immediate_executions);
+  } else if (due) {
+    runtime::run_due(context, Handles::node(name, *lazy));
+  }
+  return results;
+}
+
+}  // namespace kfuse

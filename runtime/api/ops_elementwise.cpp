@@ -1,0 +1,105 @@
+#include "ir/infer.hpp"
+#include "runtime/lazy/record.hpp"
+#include "runtime/program/capture.hpp"
+
+#include <kfuse/detail/op_lists.hpp>
+
+#include <array>
+
+namespace kfuse {
+namespace {
+
+using ir::Op;
+using runtime::capture;
+using runtime::capturing;
+using runtime::Handles;
+
+template <std::size_t count>
+ir::Operation infer(std::string_view name, Op op, std::array<Operand, count>& operands) {
+  std::array<ir::Argument, count> arguments;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::optional<Scalar>& scalar = Handles::scalar(operands[i]);
+    arguments[i] = scalar
+                       ? ir::Argument{nullptr, *scalar}
+                       : ir::Argument{&runtime::operation_of(name, Handles::tensor(operands[i]))};
+  }
+  if (std::ranges::none_of(arguments, &ir::Argument::tensor)) {
+    ir::fail(ErrorCode::invalid_argument,
+             "{}: all operands are plain numbers, and one must be a tensor", name);
+  }
+  return ir::infer_elementwise(name, op, arguments);
+}
+
+template <std::size_t count>
+Tensor elementwise(std::string_view name, Op op, std::array<Operand, count> operands) {
+  const ir::Operation operation = infer(name, op, operands);
+  std::array<Tensor, count> tensors;
+  for (std::size_t i = 0; i < count; ++i) tensors[i] = std::move(Handles::tensor(operands[i]));
+  const Tensor& beside = *std::ranges::find_if(tensors, &Tensor::defined);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (const std::optional<Scalar>& scalar = Handles::scalar(operands[i])) {
+      tensors[i] = runtime::record_free(runtime::context_beside(name, beside), name,
+                                        ir::scalar_operand(name, operation, *scalar));
+    }
+  }
+  return runtime::record_op(name, operation, tensors);
+}
+
+/// A power of the number 2 or 3, which is recorded as one multiplying op.
+Tensor small_power(std::array<Operand, 2> operands, Op op) {
+  ir::Operation operation = infer("pow", Op::pow, operands);
+  operation.op = op;
+  operation.axes = {};
+  return runtime::record_op("pow", operation, {&Handles::tensor(operands[0]), 1});
+}
+
+Tensor unary(Op op, Tensor x) {
+  if (capturing()) return capture(unary, op, x);
+  return elementwise<1>(ir::info(op).name, op, {std::move(x)});
+}
+
+Tensor binary(Op op, Operand a, Operand b) {
+  if (capturing()) return capture(binary, op, a, b);
+  if (const double exponent = op == Op::pow ? Handles::scalar(b).value_or(0).real() : 0;
+      exponent == 2 || exponent == 3)
+    return small_power({std::move(a), std::move(b)}, exponent == 2 ? Op::square : Op::cube);
+  return elementwise<2>(ir::info(op).name, op, {std::move(a), std::move(b)});
+}
+
+}  // namespace
+
+#define KFUSE_UNARY(name) \
+  Tensor name(Tensor x) { return unary(Op::name, std::move(x)); }
+#define KFUSE_BINARY(name) \
+  Tensor name(Operand a, Operand b) { return binary(Op::name, std::move(a), std::move(b)); }
+
+KFUSE_UNARY_OPS(KFUSE_UNARY)
+KFUSE_BINARY_OPS(KFUSE_BINARY)
+
+Tensor gelu(Tensor x, Approximate approximate) {
+  return unary(approximate == Approximate::tanh ? Op::gelu_tanh : Op::gelu, std::move(x));
+}
+
+Tensor clip(Tensor x, std::optional<Operand> min, std::optional<Operand> max) {
+  if (capturing()) return capture(clip, x, min, max);
+  if (min && max)
+    return elementwise<3>("clip", Op::clip, {std::move(x), std::move(*min), std::move(*max)});
+  if (min) return elementwise<2>("clip", Op::maximum, {std::move(x), std::move(*min)});
+  if (max) return elementwise<2>("clip", Op::minimum, {std::move(x), std::move(*max)});
+  Handles::node("clip", x);
+  return runtime::record_contiguous(std::move(x));
+}
+
+Tensor where(Tensor condition, Operand a, Operand b) {
+  if (capturing()) return capture(where, condition, a, b);
+  return elementwise<3>("where", Op::where, {std::move(condition), std::move(a), std::move(b)});
+}
+
+Tensor astype(Tensor x, DType dtype) {
+  if (capturing()) return capture(astype, x, dtype);
+  const ir::Operation& operand = runtime::operation_of("astype", x);
+  if (operand.dtype == dtype) return runtime::record_contiguous(std::move(x));
+  return runtime::record_op("astype", ir::infer_astype(operand, dtype), {&x, 1});
+}
+
+}  // namespace kfuse

@@ -1,0 +1,138 @@
+// The part of the Executor that gets a kernel's code: from memory, from disk, or from the compiler.
+
+#include "jit/build_id.hpp"
+#include "runtime/exec/executor.hpp"
+#include "runtime/system/dump.hpp"
+
+#include <fmt/ranges.h>
+
+#include <chrono>
+
+namespace kfuse::runtime {
+namespace {
+
+using Stats = FusionStatsSnapshot;
+
+constexpr std::size_t steps_ahead = 64;  // Their code is held until they run, outside any bound.
+
+}  // namespace
+
+std::string Executor::compile(const Job& job) {
+  const std::filesystem::path& dump_dir = engine_.environment.dump_dir;
+  jit::Listings listings;
+  using Steady = std::chrono::steady_clock;
+  const bool tracking = engine_.stats.tracking();
+  const Steady::time_point start = tracking ? Steady::now() : Steady::time_point{};
+  std::string binary;
+  instrument(
+      RecordKind::compilation, [&](profiling::Sample& sample) { describe(sample, job.kernel); },
+      [&] { binary = job.slot.launch->compile(dump_dir.empty() ? nullptr : &listings); });
+  if (tracking) {
+    const std::chrono::nanoseconds taken = Steady::now() - start;
+    engine_.stats.add(&Stats::compilations);
+    engine_.stats.add(&Stats::compile_nanoseconds, static_cast<std::uint64_t>(taken.count()));
+  }
+  if (!dump_dir.empty()) {
+    const auto lines = site_.backend.describer()(job.kernel.kernel, job.slot.arguments);
+    listings.emplace_back(
+        "txt", fmt::format("{}\n{}", fmt::join(lines, "\n"), job.kernel.kernel.to_string()));
+    dump(dump_dir, "kernel", job.key, listings);
+  }
+  return binary;
+}
+
+std::shared_ptr<const jit::Code> Executor::make_code(const Job& job) {
+  engine_.stats.add(&Stats::cache_misses);
+  const jit::Launch& launch = *job.slot.launch;
+  if (!engine_.disk.is_on() || jit::build_id().empty() || !engine_.config().cache_enabled)
+    return launch.link(compile(job));
+  // Loaded code belongs to one device, and a binary serves all that are like it.
+  const std::string key =
+      fmt::format("{}{}\n{}", jit::build_id(), site_.backend.target_name(),
+                  std::string_view(job.key).substr(0, job.key.size() - sizeof(Device::index)));
+  // A dump needs the compiler's listings.
+  if (const auto stored =
+          engine_.environment.dump_dir.empty() ? engine_.disk.read(key) : std::nullopt) {
+    std::shared_ptr<const jit::Code> code = launch.link(*stored);
+    engine_.stats.add(&Stats::disk_cache_hits);
+    return code;
+  }
+  const std::string binary = compile(job);
+  std::shared_ptr<const jit::Code> code = launch.link(binary);
+  engine_.disk.write(key, binary);
+  return code;
+}
+
+std::shared_ptr<const jit::Code> Executor::find_or_make(const Job& job) {
+  auto found = engine_.kernels.get_or_make(job.key, [&] { return make_code(job); });
+  engine_.stats.add(&Stats::cache_hits, found.hit ? 1 : 0);
+  engine_.stats.add(&Stats::cache_evictions, found.evictions);
+  return std::move(found.value);
+}
+
+void Executor::schedule(const Job& job) {
+  fusion::bind(job.kernel, graph_, bound_.addresses, launches_.sizes, job.slot.arguments);
+  job.slot.launch->schedule(job.kernel.kernel, job.slot.arguments);
+  job.key = job.kernel.key;
+  job.slot.launch->append_key(job.key);
+  job.key.append(reinterpret_cast<const char*>(&site_.device.index), sizeof(Device::index));
+}
+
+/// Results that have no memory yet are taken to be aligned, as they will be.
+void Executor::make_ahead() {
+  std::deque<std::pair<Launches::Slot, std::string>> owned;
+  std::vector<std::pair<Job, Ready*>> jobs;
+  const std::size_t end = std::min(plan_.steps.size(), bound_.steps_done + steps_ahead);
+  std::int64_t ops_left = ops_left_;
+  for (looked_ahead_ = bound_.steps_done; looked_ahead_ < end && ops_left > 0; ++looked_ahead_) {
+    const fusion::Step& step = plan_.steps[looked_ahead_];
+    ops_left -= std::ssize(step.group.members);
+    for (const fusion::KernelPlan& kernel : step.kernels) {
+      auto& [slot, key] = owned.emplace_back(Launches::Slot{queue_.make_launch(), {}}, "");
+      const Job job{kernel, slot, key};
+      try {
+        schedule(job);
+      } catch (const Error&) {
+        continue;  // It fails again in its turn, when the steps before it have run.
+      }
+      if (!engine_.kernels.contains(key) && !ready_.contains(key))
+        jobs.emplace_back(job, &ready_[key]);
+    }
+  }
+  std::atomic<std::size_t> next = 0;
+  engine_.devices.open(Device::cpu()).run_on_threads(static_cast<int>(jobs.size()), [&] {
+    for (std::size_t i = next++; i < jobs.size(); i = next++) {
+      try {
+        jobs[i].second->code = find_or_make(jobs[i].first);
+      } catch (...) {
+        jobs[i].second->failure = std::current_exception();
+      }
+    }
+  });
+}
+
+std::shared_ptr<const jit::Code> Executor::code_for(const Job& job) {
+  if (ready_.empty() || !ready_.contains(job.key)) {
+    if (std::shared_ptr<const jit::Code> code = engine_.kernels.find(job.key)) {
+      engine_.stats.add(&Stats::cache_hits);
+      return code;
+    }
+    // With selection on, later steps may be for another device.
+    const bool alone = plan_.steps.size() == 1 && plan_.steps[0].kernels.size() == 1;
+    if (!alone && looked_ahead_ <= bound_.steps_done && !engine_.selector.is_on()) make_ahead();
+  }
+  const auto ready = ready_.extract(job.key);
+  if (ready.empty()) return find_or_make(job);
+  if (ready.mapped().failure) std::rethrow_exception(ready.mapped().failure);
+  return std::move(ready.mapped().code);
+}
+
+jit::Launch& Executor::prepare(const fusion::KernelPlan& kernel, std::size_t slot) {
+  if (slot == launches_.slots.size()) launches_.slots.push_back({queue_.make_launch(), {}});
+  const Job job{kernel, launches_.slots[slot], launches_.key};
+  schedule(job);
+  job.slot.launch->load(code_for(job));
+  return *job.slot.launch;
+}
+
+}  // namespace kfuse::runtime

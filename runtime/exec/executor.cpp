@@ -1,0 +1,190 @@
+#include "runtime/exec/executor.hpp"
+
+#include "fusion/work.hpp"
+#include "ir/fail.hpp"
+#include "jit/host_call.hpp"
+#include "runtime/exec/accounting.hpp"
+
+namespace kfuse::runtime {
+
+using ir::NodeId;
+using Kind = fusion::Step::Kind;
+using Stats = FusionStatsSnapshot;
+
+namespace {
+
+/// Its flops and its traffic are the host's secret, so the record has neither.
+void describe_external(profiling::Sample& sample, const std::string& name,
+                       std::span<const MemoryView> inputs, std::span<const MemoryView> outputs) {
+  std::size_t length = std::min(name.size(), profiling::max_name_bytes);
+  while (length > 0 && length < name.size() && (name[length] & 0xc0) == 0x80) --length;  // UTF-8.
+  sample.record.name = name.substr(0, length);
+  sample.record.kernel_id = cache::KeyHash{}(name);
+  for (const MemoryView& output : outputs)
+    sample.record.elements += ir::element_count(output.shape);
+  sample.weight = 0;  // It has an output that is not empty, or it would not run.
+  for (const auto views : {inputs, outputs}) {
+    for (const MemoryView& view : views)
+      sample.weight += static_cast<double>(ir::element_count(view.shape)) *
+                       static_cast<double>(size_of(view.dtype));
+  }
+}
+
+}  // namespace
+
+void Executor::describe(profiling::Sample& sample, const fusion::KernelPlan& kernel) const {
+  const fusion::Work work = fusion::work_of(kernel, graph_);
+  LaunchRecord& record = sample.record;
+  record.name = kernel.name;
+  record.kernel_id = kernel.id;
+  record.elements = work.elements;
+  if (record.kind == RecordKind::compilation) return;
+  record.bytes = work.bytes;
+  record.estimated_flops = work.flops;
+  sample.weight = static_cast<double>(work.bytes);
+  sample.instructions = work.instructions;
+}
+
+void Executor::allocate_outputs(const fusion::Step& step) {
+  for (const NodeId id : step.outputs) {
+    if (bound_.addresses[id] != nullptr) continue;
+    bound_.bindings[id].made = queue_.allocate(static_cast<std::size_t>(graph_.bytes(id)));
+    bound_.addresses[id] = bound_.bindings[id].made->data;
+  }
+}
+
+void Executor::order_reads(const fusion::Step& step) {
+  if (!queue_.is_asynchronous()) return;
+  for (const NodeId id : step.reads) {
+    if (const auto* buffer = bound_.bindings[id].given) queue_.will_read(*buffer);
+  }
+}
+
+void Executor::order_writes(std::span<const fusion::Step> steps) {
+  if (!queue_.is_asynchronous()) return;
+  for (const fusion::Step& step : steps) {
+    for (const NodeId id : step.group.members) {
+      if (graph_.structure[id].op != ir::Op::write) continue;
+      if (const auto* buffer = bound_.bindings[graph_.structure.operands(id)[1]].given)
+        queue_.will_write(*buffer);
+    }
+  }
+}
+
+ir::Placement placement_of(const BoundGraph& bound, const fusion::Plan& plan, NodeId id) {
+  const NodeId source = plan.sources[id];
+  const auto placement = ir::place_on(bound.graph, source, bound.addresses[source], id);
+  if (!placement) ir::internal_error("a view that was planned as strides has none");
+  return *placement;
+}
+
+void Executor::launch(const fusion::KernelPlan& kernel, jit::Launch& prepared) {
+  const auto describe_launch = [&](profiling::Sample& sample) {
+    describe(sample, kernel);
+    prepared.report_shape(sample.record);
+  };
+  instrument(RecordKind::kernel, describe_launch, [&] { prepared.run(bound_.fault); });
+  prepared.clear();
+  engine_.stats.add(&Stats::kernel_launches);
+}
+
+void Executor::run_external(const fusion::Step& step) {
+  const NodeId id = step.group.members[0];
+  const External& call = *bound_.bindings[id].external;
+  require_function(call.op, site_.device);
+  std::vector<MemoryView>& views = launches_.views;
+  views.clear();
+  for (const NodeId operand : graph_.structure.operands(id)) {
+    const ir::Operation operation = graph_.operation(operand);
+    const ir::Placement placement = placement_of(bound_, plan_, operand);
+    // A contiguous input gets the strides that the host expects, on its axes of extent 1 too.
+    const bool contiguous = ir::is_contiguous(operation.shape, placement.strides);
+    views.push_back({placement.data, operation.dtype, operation.shape,
+                     contiguous ? ir::contiguous_strides(operation.shape) : placement.strides,
+                     site_.device});
+  }
+  const std::size_t input_count = views.size();
+  for (const ExternalOutput& output : call.outputs) {
+    views.push_back(
+        {nullptr, output.dtype, output.shape, ir::contiguous_strides(output.shape), site_.device});
+  }
+  const std::span<MemoryView> outputs = std::span(views).subspan(input_count);
+  for (const NodeId result : step.outputs) {
+    outputs[static_cast<std::size_t>(graph_.operation(result).bits)].data =
+        bound_.addresses[result];
+  }
+  std::vector<Storage> discarded;  // For results that nobody wants any more.
+  for (MemoryView& output : outputs) {
+    if (output.data == nullptr)
+      output.data =
+          discarded.emplace_back(allocate(queue_, output.shape, output.dtype)).placement.data;
+  }
+  const auto run = [&](void* stream) {
+    jit::call_host(ErrorCode::callback_failed, call.op.name, [&] {
+      function_for(call.op, site_.device)({std::span(views).first(input_count), outputs, stream});
+    });
+  };
+  const auto describe_call = [&](profiling::Sample& sample) {
+    describe_external(sample, call.op.name, std::span(views).first(input_count), outputs);
+  };
+  instrument(RecordKind::external, describe_call, [&] { queue_.call_with_stream(std::cref(run)); });
+}
+
+void Executor::run_here(const fusion::Step& step) {
+  if (step.kind == Kind::external) run_external(step);
+  for (const fusion::KernelPlan& kernel : step.kernels) {
+    jit::Launch& prepared = prepare(kernel, 0);
+    if (observer_) observer_(bound_, step, kernel, prepared);
+    prepared.is_interrupted = engine_.interpreter_lock.is_interrupted;
+    launch(kernel, prepared);
+  }
+}
+
+/// Makes every write ready before any runs, so that a failure leaves all destinations as they were.
+void Executor::run_writes(std::span<const fusion::Step> steps) {
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    allocate_outputs(steps[i]);
+    prepare(steps[i].kernels[0], i).is_interrupted = nullptr;
+    order_reads(steps[i]);
+  }
+  order_writes(steps);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    launch(steps[i].kernels[0], *launches_.slots[i].launch);
+    finish(steps[i]);
+  }
+  // Another stream may have fallen in behind this one just before the writes were queued.
+  order_writes(steps);
+}
+
+/// Returns how many of the step's ops ran for the first time.
+std::int64_t Executor::finish(const fusion::Step& step) {
+  ++bound_.steps_done;
+  for (const NodeId id : step.last_reads) {
+    if (!bound_.bindings[id].keep) bound_.bindings[id].made.reset();
+  }
+  return count_step(engine_.stats, bound_, plan_, step);
+}
+
+void Executor::run(std::int64_t ops_to_run) {
+  ops_left_ = ops_to_run;
+  for (const fusion::Step& step : plan_.steps) {
+    if (ops_left_ <= 0) return;
+    const auto is_interrupted = engine_.interpreter_lock.is_interrupted;
+    if (bound_.steps_done > 0 && is_interrupted != nullptr && is_interrupted())
+      throw jit::Interrupted();
+    const bool chooses = engine_.selector.is_on() && !observer_ && step.kind != Kind::write;
+    const auto run_step = [&] {
+      if (step.kind == Kind::write)
+        return run_writes(std::span(plan_.steps).subspan(bound_.steps_done));
+      allocate_outputs(step);
+      order_reads(step);
+      chooses ? run_where_chosen(step) : run_here(step);
+      ops_left_ -= finish(step);
+    };
+    const bool calls_host = chooses || observer_ || step.kind == Kind::external;
+    calls_host || !queue_.is_asynchronous() ? run_step() : queue_.run_step(std::cref(run_step));
+    if (step.kind == Kind::write) return;
+  }
+}
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,121 @@
+#pragma once
+
+// Runs a plan's steps on bound buffers. It holds no lock.
+
+#include "runtime/exec/bound_graph.hpp"
+#include "runtime/exec/services.hpp"
+
+#include <deque>
+#include <exception>
+#include <map>
+
+namespace kfuse::runtime {
+
+/// Is shown each launch that does not write in place, when it is ready to run.
+using Observer = std::function<void(const BoundGraph&, const fusion::Step&,
+                                    const fusion::KernelPlan&, jit::Launch&)>;
+
+/// What an Executor works in, for one queue. It is reused, so that a warm run allocates nothing.
+struct Launches {
+  struct Slot {
+    std::unique_ptr<jit::Launch> launch;
+    ir::Arguments arguments;
+  };
+
+  /// Lets go of what a run that failed has left loaded.
+  void clear() noexcept {
+    for (Slot& slot : slots) slot.launch->clear();
+  }
+
+  std::deque<Slot> slots;  ///< One for each kernel that is ready to run at one time.
+  std::string key;
+  std::vector<std::int64_t> sizes;
+  std::vector<MemoryView> views;
+};
+
+class Executor {
+ public:
+  Executor(Services& engine, const Site& site, const fusion::Plan& plan, BoundGraph& bound,
+           Launches& launches, const Observer& observer)
+      : engine_(engine),
+        site_(site),
+        queue_(site.queue),
+        plan_(plan),
+        bound_(bound),
+        graph_(bound.graph),
+        launches_(launches),
+        observer_(observer) {}
+
+  /// Runs steps until `ops_to_run` ops have run for the first time, or all have.
+  void run(std::int64_t ops_to_run);
+
+ private:
+  /// A kernel on its way to having code.
+  struct Job {
+    const fusion::KernelPlan& kernel;
+    Launches::Slot& slot;
+    std::string& key;
+  };
+  struct Ready {
+    std::shared_ptr<const jit::Code> code;
+    std::exception_ptr failure;
+  };
+
+  void allocate_outputs(const fusion::Step& step);
+  void order_reads(const fusion::Step& step);
+  void order_writes(std::span<const fusion::Step> steps);
+  void launch(const fusion::KernelPlan& kernel, jit::Launch& prepared);
+  void describe(profiling::Sample& sample, const fusion::KernelPlan& kernel) const;
+  void instrument(RecordKind kind, const auto& describe, const auto& work);
+  void run_external(const fusion::Step& step);
+  void run_here(const fusion::Step& step);
+  void run_writes(std::span<const fusion::Step> steps);
+  std::int64_t finish(const fusion::Step& step);
+
+  // In compilation.cpp.
+  jit::Launch& prepare(const fusion::KernelPlan& kernel, std::size_t slot);
+  void schedule(const Job& job);
+  std::shared_ptr<const jit::Code> code_for(const Job& job);
+  /// Gets the code that the next steps lack, on all the CPU's threads.
+  void make_ahead();
+  std::shared_ptr<const jit::Code> find_or_make(const Job& job);
+  std::shared_ptr<const jit::Code> make_code(const Job& job);
+  std::string compile(const Job& job);
+
+  // In dispatch.cpp.
+  void run_where_chosen(const fusion::Step& step);
+  void run_on_executor(const Task& task, const Place& place, const StepOps& list);
+
+  Services& engine_;
+  Site site_;
+  jit::Queue& queue_;
+  const fusion::Plan& plan_;
+  BoundGraph& bound_;
+  const ir::Graph& graph_;
+  Launches& launches_;
+  const Observer& observer_;
+  std::int64_t ops_left_ = 0;
+  std::size_t looked_ahead_ = 0;        // The first step that `make_ahead` has not seen.
+  std::map<std::string, Ready> ready_;  // What it made, until its first launch.
+};
+
+/// Where a node lies that has memory, or that the plan leaves as strides over one that has.
+ir::Placement placement_of(const BoundGraph& bound, const fusion::Plan& plan, ir::NodeId id);
+
+/// Every launch, external op and compilation goes through here.
+void Executor::instrument(RecordKind kind, const auto& describe, const auto& work) {
+  if (!engine_.instruments.are_on()) [[likely]]
+    return work();
+  const auto describe_all = [&](profiling::Sample& sample) {
+    sample.record.kind = kind;
+    sample.record.device = to_string(site_.device);
+    describe(sample);
+  };
+  profiling::Instruments::Probe probe(engine_.instruments,
+                                      kind == RecordKind::compilation ? nullptr : &queue_,
+                                      std::cref(describe_all));
+  work();
+  probe.finish();
+}
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,14 @@
+#pragma once
+
+// `eval_into`: record a write node for each assignment, then settle the memory that they write. The
+// planner decides which of them can be computed in place.
+
+#include "runtime/lazy/engine_state.hpp"
+
+#include <span>
+
+namespace kfuse::runtime {
+
+void assign(EngineState& engine, std::span<const Assignment> assignments);
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,247 @@
+#include "runtime/lazy/evaluate.hpp"
+
+#include "ir/fail.hpp"
+#include "runtime/exec/executor.hpp"
+#include "runtime/exec/report.hpp"
+#include "runtime/system/dump.hpp"
+
+namespace kfuse::runtime {
+namespace {
+
+using ir::NodeId;
+using ir::Op;
+
+// A workspace that a huge graph has stretched is not worth keeping.
+constexpr std::size_t max_reused_nodes = 4096;
+
+/// Hands a workspace back. It stays on the context's list throughout, so this cannot fail.
+struct ReturnTo {
+  ContextState* context;
+
+  void operator()(Workspace* space) const noexcept {
+    space->subgraph.clear();
+    std::unique_ptr<Workspace> stretched;
+    const std::lock_guard lock(context->mutex);
+    space->in_use = false;
+    if (space->subgraph.bound.graph.structure.size() <= max_reused_nodes) return;
+    const auto place =
+        std::ranges::find(context->workspaces, space, [](auto& each) { return each.get(); });
+    stretched = std::move(*place);
+    context->workspaces.erase(place);
+  }
+};
+using Lease = std::unique_ptr<Workspace, ReturnTo>;
+
+/// Hold the context's mutex.
+Lease lease_workspace(ContextState& context) {
+  const auto idle = std::ranges::find(context.workspaces, false, &Workspace::in_use);
+  Workspace& space = idle != context.workspaces.end()
+                         ? **idle
+                         : *context.workspaces.emplace_back(std::make_unique<Workspace>());
+  space.in_use = true;
+  return {&space, {&context}};
+}
+
+/// Has the subgraph's lazy nodes to itself from construction to destruction.
+class Evaluation {
+ public:
+  Evaluation(ContextState& context, std::span<const Target> targets, bool pinned)
+      : context_(context) {
+    if (context.purpose == Purpose::capture) {
+      ir::fail(
+          ErrorCode::invalid_argument,
+          "eval: a Program's tensors have no values while it is being captured, or afterwards. "
+          "Read or write the results of running it.");
+    }
+    context.queue->collect();
+    std::unique_lock<std::mutex> lock(context.mutex);
+    space_ = lease_workspace(context);
+    extract_when_free(context, lock, space_->subgraph, targets, pinned);
+    // A write also commits its value, which may be a slice_update from outside the graph.
+    space_->dropped.reserve(2 * graph().edges.size());
+    config_ = context.config();
+    pending_ = context.pending_count;
+    space_->set_runner(std::this_thread::get_id());
+    ++context.evaluations;
+  }
+
+  Evaluation(const Evaluation&) = delete;
+  Evaluation& operator=(const Evaluation&) = delete;
+
+  ~Evaluation() {
+    space_->launches.clear();
+    {
+      const std::lock_guard lock(context_.mutex);
+      space_->set_runner({});
+      if (plan_) commit();
+      --context_.evaluations;
+      context_.finished.notify_all();
+    }
+    for (Binding& binding : bound().bindings) binding.made.reset();
+    space_->views.clear();
+    space_->subgraph.clear();
+    release(space_->dropped, Node::edge);
+    space_->dropped.clear();
+  }
+
+  /// Stops early once no more than `remaining` ops are pending, if that is not negative.
+  ir::IndexFault run(std::int64_t remaining, const Observer& observer = nullptr) {
+    if (graph().size() == 0) return {};
+    EngineState& engine = context_.engine;
+    fusion::make_plan_key(graph(), config_, space_->plan_key);
+    plan_ = engine.plans.get_or_make(space_->plan_key, [&] { return make_plan(); }).value;
+    Executor(engine, context_.site(), *plan_, bound(), space_->launches, observer)
+        .run(remaining < 0 ? INT64_MAX : pending_ - remaining);
+    if (bound().steps_done == plan_->steps.size()) find_views();
+    return bound().fault;
+  }
+
+  /// On a GPU, waits for the kernels that ran if any of them checks indices.
+  [[nodiscard]] ir::IndexFault queued_fault() const {
+    const auto checks = [](const fusion::Step& step) {
+      return std::ranges::any_of(step.kernels,
+                                 [](const auto& each) { return each.kernel.has_checks; });
+    };
+    return plan_ && std::ranges::any_of(plan_->steps, checks) ? context_.queue->fault(false)
+                                                              : ir::IndexFault{};
+  }
+
+ private:
+  [[nodiscard]] BoundGraph& bound() const { return space_->subgraph.bound; }
+  [[nodiscard]] const ir::Structure& graph() const { return bound().graph.structure; }
+  [[nodiscard]] const Entry& entry(NodeId id) const { return space_->subgraph.entries[id]; }
+
+  [[nodiscard]] std::shared_ptr<const fusion::Plan> make_plan() const {
+    const EngineState& engine = context_.engine;
+    auto plan = std::make_shared<const fusion::Plan>(fusion::make_plan(graph(), config_));
+    if (!engine.environment.dump_dir.empty()) {
+      const Report report =
+          make_report(context_.backend.describer(), snapshot(bound(), context_.site()), *plan);
+      dump(engine.environment.dump_dir, "plan", space_->plan_key,
+           {{"txt", to_text(report)}, {"dot", to_dot(report)}});
+    }
+    return plan;
+  }
+
+  void find_views() {
+    for (NodeId id = 0; id < graph().size(); ++id) {
+      const NodeId source = plan_->sources[id];
+      if (!graph()[id].stored || source == id) continue;
+      const Binding& memory = bound().bindings[source];
+      space_->views.emplace_back(id, Storage{memory.given != nullptr ? *memory.given : memory.made,
+                                             placement_of(bound(), *plan_, id)});
+    }
+  }
+
+  void commit_output(NodeId id) {
+    std::shared_ptr<jit::Buffer>& made = bound().bindings[id].made;
+    if (!made) return;
+    Node& node = *entry(id).node;
+    node.aliasing.store(entry(id).base_held);
+    const ir::Placement placement{made->data, ir::contiguous_strides(node.operation.shape)};
+    context_.give_memory(node, {std::move(made), placement}, space_->dropped);
+  }
+
+  void commit_view(NodeId view, Storage storage) {
+    const NodeId source = plan_->sources[view];
+    bool through_contiguous = false;
+    for (NodeId id = view; id != source; id = graph().operands(id)[0])
+      through_contiguous |= graph()[id].op == Op::contiguous;
+    Node& node = *entry(view).node;
+    node.aliasing.store_on_source(entry(source).node->aliasing, through_contiguous);
+    context_.give_memory(node, std::move(storage), space_->dropped);
+  }
+
+  void commit_write(Node& write) {
+    Storage destination = std::move(write.storage);
+    Node* value = write.assigned;
+    if (value != nullptr && !value->in_memory() && value->runner == std::thread::id{}) {
+      value->aliasing.lend();
+      context_.give_memory(*value, destination, space_->dropped);
+    }
+    context_.give_memory(write, std::move(destination), space_->dropped);
+  }
+
+  void commit() {
+    const std::span<const fusion::Step> done = std::span(plan_->steps).first(bound().steps_done);
+    for (const fusion::Step& step : done) {
+      for (const NodeId id : step.group.members) {
+        if (graph()[id].counted) context_.mark_run(*entry(id).node);
+      }
+      for (const NodeId id : step.outputs) commit_output(id);
+    }
+    for (auto& [id, storage] : space_->views) commit_view(id, std::move(storage));
+    for (const fusion::Step& step : done) {
+      if (step.kind != fusion::Step::Kind::write) continue;
+      for (const NodeId id : step.group.members) {
+        if (graph()[id].op == Op::write) commit_write(*entry(id).node);
+      }
+    }
+    const ir::IndexFault fault = std::exchange(bound().fault, {});
+    if (context_.fault.raised == 0) context_.fault = fault;
+  }
+
+  ContextState& context_;
+  Lease space_;
+  FusionConfig config_;
+  std::int64_t pending_ = 0;
+  std::shared_ptr<const fusion::Plan> plan_;
+};
+
+}  // namespace
+
+void extract_when_free(ContextState& context, std::unique_lock<std::mutex>& lock,
+                       Subgraph& subgraph, std::span<const Target> targets, bool pinned) {
+  while (const Node* running = subgraph.extract(context, targets, pinned)) {
+    if (running->runner == std::this_thread::get_id()) {
+      ir::fail(ErrorCode::invalid_argument,
+               "eval: an external op's function asked for {}, which is part of the evaluation that "
+               "called it. It may use its inputs, and tensors that are evaluated or its own.",
+               ir::info(running->operation.op).name);
+    }
+    context.finished.wait(lock);
+    lock.unlock();
+    subgraph.clear();
+    lock.lock();
+  }
+}
+
+// An interrupt's handler runs between evaluations, so it may use any tensor.
+
+void evaluate(ContextState& context, std::span<const Target> targets, bool pinned) {
+  run_through_interrupts(context.engine, [&] { Evaluation(context, targets, pinned).run(-1); });
+  context.engine.instruments.follow_up();
+}
+
+void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets,
+                  const Observer& observer) {
+  ir::IndexFault fault;
+  run_through_interrupts(context.engine, [&] {
+    Evaluation evaluation(context, targets, false);
+    fault = evaluation.run(-1, observer);
+    if (fault.raised == 0 && &user != &context) fault = evaluation.queued_fault();
+  });
+  if (fault.raised != 0) {
+    const std::lock_guard lock(user.mutex);
+    if (user.fault.raised == 0) user.fault = fault;
+  }
+  context.engine.instruments.follow_up();
+}
+
+void run_pending(ContextState& context, std::int64_t remaining) {
+  Pins pins;
+  std::vector<Target> targets;
+  {
+    const std::lock_guard lock(context.mutex);
+    if (context.pending_count <= remaining) return;
+    targets.reserve(static_cast<std::size_t>(context.pending_count));
+    context.pending.for_each([&](Node& node) {
+      if (pins.add(node)) targets.push_back({&node, Need::run});
+    });
+  }
+  run_through_interrupts(context.engine,
+                         [&] { Evaluation(context, targets, true).run(remaining); });
+  context.engine.instruments.follow_up();
+}
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,158 @@
+#include "runtime/lazy/record.hpp"
+
+#include "ir/views.hpp"
+#include "runtime/lazy/evaluate.hpp"
+
+namespace kfuse::runtime {
+namespace {
+
+void note_view(Node& view, const Node& base) {
+  // A contiguous node is a value in its own right, wherever it ends up lying.
+  if (view.operation.op == ir::Op::contiguous) return;
+  const bool repeats =
+      view.operation.op == ir::Op::broadcast &&
+      ir::element_count(view.operation.shape) > ir::element_count(base.operation.shape);
+  view.aliasing.take_view(view.serial, base.aliasing, base.moved_to != nullptr, repeats);
+}
+
+/// Puts a view of memory straight into that memory, if strides can describe it.
+bool place(ContextState& context, Node& view, const Node& base) {
+  if (!base.in_memory() || base.aliasing.is_guest() || !view.aliasing.has_base()) return false;
+  const std::optional<ir::Placement> placement =
+      ir::place_view(view.operation, base.operation.shape, base.storage.placement);
+  if (!placement) return false;
+
+  std::vector<Node*> no_edges;
+  view.aliasing.place();
+  context.give_memory(view, {base.storage.buffer, *placement}, no_edges);
+  return true;
+}
+
+}  // namespace
+
+void admit(ContextState& context, std::string_view op, std::span<const Tensor> operands) {
+  for (const Tensor& operand : operands) Handles::node(op, operand, context);
+  for (const Tensor& operand : operands) {
+    Node& node = Handles::node(op, operand);
+    if (node.context == &context || node.in_memory()) continue;
+    const Yielding yielding(context.engine);
+    evaluate_for(context, node);
+  }
+}
+
+Node& add_node(ContextState& context, const ir::Operation& operation, std::span<Tensor> operands) {
+  Node& node = context.new_node(operation, operands.size());
+  if (ir::element_count(operation.shape) == 0) {
+    node.storage.placement = {nullptr, ir::contiguous_strides(operation.shape)};
+    node.evaluated.store(true, std::memory_order_release);
+    return node;
+  }
+  if (ir::is_view(operation.op)) {
+    Node& base = Handles::node("", operands[0]);
+    note_view(node, base);
+    if (place(context, node, *base.current())) return node;
+  }
+  for (Tensor& operand : operands) {
+    // Looked up under the mutex, so that an overwrite on another thread either has moved the
+    // operand already or will find this node.
+    Node* source = Handles::node("", operand).current();
+    node.operands.push_back(source);
+    context.held_memory.note(*source);
+    const bool moved = source != &Handles::node("", operand);
+    retain(*source, moved ? Node::edge : Node::edge - Node::handle);
+    if (!moved) Handles::take(operand);
+  }
+  if (ir::kind_of(operation.op) != ir::OpKind::source) context.resting.push_back(node);
+  return node;
+}
+
+bool count_op(ContextState& context, Node& node) {
+  if (node.in_memory() || context.purpose == Purpose::capture) {
+    count_trivial_op(context);
+    return false;
+  }
+  NodeList::remove(node);
+  context.pending.push_back(node);
+  node.counted = node.pending = true;
+  ++context.pending_count;
+  context.engine.stats.add(&FusionStatsSnapshot::operations_recorded);
+  const FusionConfig& config = context.config();
+  if (!config.enabled) return true;
+  if (context.programs_recording > 0) return false;
+  return context.pending_count > config.max_pending_ops ||
+         context.held_memory.is_excessive(context.pending, context.pending_count);
+}
+
+void count_trivial_op(const ContextState& context) {
+  if (context.purpose == Purpose::capture) return;
+  EngineState& engine = context.engine;
+  engine.stats.add(&FusionStatsSnapshot::operations_recorded);
+  engine.stats.add(&FusionStatsSnapshot::immediate_executions);
+}
+
+void run_due(ContextState& context, Node& newest) {
+  const Yielding yielding(context.engine);
+  std::unique_lock lock(context.mutex);
+  const FusionConfig config = context.config();
+  // An op recorded by a callback cannot wait for the evaluation that made the call.
+  const bool busy = context.evaluations > 0;
+  // If there are not too many ops, they hold too much memory. The newest may yet fuse with more.
+  const std::int64_t remaining =
+      context.pending_count > config.max_pending_ops ? config.max_pending_ops / 2 : 1;
+  lock.unlock();
+  if (!config.enabled) {
+    evaluate(newest);
+  } else if (!busy) {
+    run_pending(context, remaining);
+  }
+}
+
+Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<Tensor> operands) {
+  ContextState& context = context_beside(op, operands[0]);
+  admit(context, op, operands);
+  Tensor result;
+  bool due = false;
+  {
+    const std::lock_guard lock(context.mutex);
+    Node& node = add_node(context, operation, operands);
+    result = Handles::adopt(node);
+    due = count_op(context, node);
+  }
+  for (Tensor& operand : operands) operand = {};
+  if (due) run_due(context, Handles::node(op, result));
+  return result;
+}
+
+Tensor record_free(ContextState& context, std::string_view op, const ir::Operation& operation,
+                   std::span<Tensor> operands) {
+  admit(context, op, operands);
+  const std::lock_guard lock(context.mutex);
+  return Handles::adopt(add_node(context, operation, operands));
+}
+
+Tensor record_view(std::string_view op, const ir::Operation& operation, Tensor base) {
+  Tensor consumed = std::move(base);
+  return record_free(context_beside(op, consumed), op, operation, {&consumed, 1});
+}
+
+Tensor record_contiguous(Tensor base) {
+  const ir::Operation operation = ir::infer_contiguous(operation_of("contiguous", base));
+  return record_view("contiguous", operation, std::move(base));
+}
+
+Tensor record_input(ContextState& context, const ir::Operation& operation, Storage storage) {
+  const std::lock_guard lock(context.mutex);
+  Node& node = context.new_node(operation);
+  node.storage = std::move(storage);
+  node.evaluated.store(true, std::memory_order_release);
+  return Handles::adopt(node);
+}
+
+Tensor record_copy(ContextState& context, const ir::Operation& operation, const void* data) {
+  Storage storage = allocate(*context.queue, operation.shape, operation.dtype);
+  if (storage.buffer)
+    context.queue->copy_from_host(storage.buffer->data, data, storage.buffer->bytes);
+  return record_input(context, operation, std::move(storage));
+}
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,42 @@
+#pragma once
+
+// Adds nodes to a context. Operands are consumed.
+
+#include "runtime/lazy/current_context.hpp"
+#include "runtime/lazy/handles.hpp"
+
+#include <span>
+#include <string_view>
+
+namespace kfuse::runtime {
+
+/// Checks that the operands are of the context's engine and device, and evaluates any that another
+/// context has yet to.
+void admit(ContextState& context, std::string_view op, std::span<const Tensor> operands);
+
+/// Adds a node for admitted operands, and runs nothing. Hold the context's mutex; what is left in
+/// `operands` must be destroyed after unlocking.
+Node& add_node(ContextState& context, const ir::Operation& operation, std::span<Tensor> operands);
+/// Makes a node from `add_node` one of the user's ops. Hold the context's mutex. Returns whether
+/// `run_due` has to be called.
+bool count_op(ContextState& context, Node& node);
+/// Runs what the config says may not wait, now that `newest` is recorded.
+void run_due(ContextState& context, Node& newest);
+
+/// Records one of the user's ops.
+Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<Tensor> operands);
+/// Records what counts as no op: a view, a source, or work of the runtime's own.
+Tensor record_free(ContextState& context, std::string_view op, const ir::Operation& operation,
+                   std::span<Tensor> operands = {});
+Tensor record_view(std::string_view op, const ir::Operation& operation, Tensor base);
+/// The same value as a tensor of its own. The planner leaves it in place, or copies it, as needed.
+Tensor record_contiguous(Tensor base);
+/// A tensor that is in memory from the start.
+Tensor record_input(ContextState& context, const ir::Operation& operation, Storage storage);
+/// The same, copied from row-major elements in the CPU's memory.
+Tensor record_copy(ContextState& context, const ir::Operation& operation, const void* data);
+
+/// Counts an op whose result takes no kernel, such as a sum of no elements.
+void count_trivial_op(const ContextState& context);
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,137 @@
+#pragma once
+
+// A Program is a tape of the public calls that made it. Replaying those, rather than the nodes that
+// they added, is what makes it right for every size: an extent of 1 broadcasts, one of 0 takes no
+// kernel, and a reshape splits differently.
+//
+// So each public op starts with `if (capturing()) return capture(itself, its, arguments);`.
+
+#include "runtime/lazy/handles.hpp"
+
+#include <kfuse/program.hpp>
+
+#include <functional>
+#include <tuple>
+#include <unordered_map>
+
+namespace kfuse::runtime {
+
+/// The values of one run.
+struct Frame {
+  std::vector<Tensor> tensors;
+  std::vector<Size> sizes;
+
+  void add(Tensor tensor) { tensors.push_back(std::move(tensor)); }
+  void add(Size size) { sizes.push_back(size); }
+  void add(std::vector<Tensor> several) {
+    for (Tensor& tensor : several) add(std::move(tensor));
+  }
+};
+
+struct Tape {
+  struct Step {
+    std::function<void(Frame&)> run;
+    std::vector<std::size_t> last_reads;  ///< Tensors to let go of, so that they do not look held.
+  };
+  struct Input {
+    DType dtype;
+    std::size_t rank;
+  };
+
+  Engine engine;
+  std::vector<Input> inputs;
+  std::size_t size_count = 0;
+  std::vector<Step> steps;
+  std::function<std::vector<Tensor>(const Frame&)> results;
+};
+
+/// Writes a tape while it lives, from what this thread calls.
+class Capture {
+ public:
+  explicit Capture(Tape& tape) : tape_(tape), outer_(std::exchange(active, this)) {}
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture() { active = outer_; }
+
+  /// Gives a value the next place in the frame.
+  void define(const Tensor& tensor);
+  void define(Size& size);
+  void define(const std::vector<Tensor>& tensors);
+  void finish(const std::vector<Tensor>& results);
+
+  template <class Function, class... Args>
+  auto record(Function function, const Args&... args) {
+    auto result = [&] {
+      const Pause pause;
+      return function(args...);
+    }();
+    tape_.steps.push_back({[function, loads = std::tuple(loader(args)...)](Frame& frame) {
+      frame.add(std::apply([&](const auto&... load) { return function(load(frame)...); }, loads));
+    }});
+    define(result);
+    return result;
+  }
+
+  /// What an op calls for itself is not taped.
+  struct Pause {
+    Pause() = default;
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause() { active = paused; }
+
+    Capture* paused = std::exchange(active, nullptr);
+  };
+
+  static inline thread_local Capture* active = nullptr;
+
+ private:
+  template <class T>
+  using Loader = std::function<T(const Frame&)>;
+
+  // Each gives what makes that argument again in a run.
+  Loader<Tensor> loader(const Tensor& tensor);
+  Loader<Size> loader(const Size& size);
+  Loader<Operand> loader(const Operand& operand);
+  Loader<ExternalInput> loader(const ExternalInput& input);
+  Loader<sized::Slice> loader(const sized::Slice& slice);
+  Loader<sized::Output> loader(const sized::Output& output);
+
+  template <class T>
+  Loader<T> loader(const T& constant) {
+    return [constant](const Frame&) { return constant; };
+  }
+
+  template <class T>
+  Loader<std::optional<T>> loader(const std::optional<T>& maybe) {
+    if (!maybe) return [](const Frame&) { return std::optional<T>(); };
+    return [load = loader(*maybe)](const Frame& frame) { return std::optional<T>(load(frame)); };
+  }
+
+  template <class T>
+  Loader<std::vector<T>> loader(const std::vector<T>& items) {
+    std::vector<Loader<T>> loads;
+    loads.reserve(items.size());
+    for (const T& item : items) loads.push_back(loader(item));
+    return [loads = std::move(loads)](const Frame& frame) {
+      std::vector<T> made;
+      made.reserve(loads.size());
+      for (const Loader<T>& load : loads) made.push_back(load(frame));
+      return made;
+    };
+  }
+
+  Tape& tape_;
+  Capture* outer_;
+  std::unordered_map<std::uint64_t, std::size_t> tensor_places_;  // By the node's serial.
+  std::unordered_map<std::uint64_t, std::size_t> size_places_;
+  std::vector<std::size_t> last_read_;  // For each tensor, a step.
+};
+
+inline bool capturing() { return Capture::active != nullptr; }
+
+template <class Function, class... Args>
+auto capture(Function function, const Args&... args) {
+  return Capture::active->record(function, args...);
+}
+
+}  // namespace kfuse::runtime
