@@ -12,7 +12,7 @@ add_dependencies(kfuse_workloads kfuse_workload_table)
 target_include_directories(kfuse_workloads PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(kfuse_workloads PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
-add_executable(kfuse_bench main.cpp)
+add_executable(kfuse_bench main.cpp host_time.cpp)
 target_link_libraries(kfuse_bench PRIVATE kfuse_workloads kfuse::kfuse benchmark::benchmark TBB::tbb)
 
 add_executable(kfuse_gpu_bench gpu.cpp)

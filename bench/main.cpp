@@ -140,6 +140,7 @@ int main(int argc, char** argv) {
   for (const Size size : {tiny, cache, dram}) add("core", core_workloads(), size);
   for (const Size size : {cache, dram}) add("wider", wider_workloads(), size);
   for (const Size size : {tiny, cache}) add("overhead", core_workloads(), size, run_overhead);
+  add_host_time_benchmarks();
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   benchmark::RunSpecifiedBenchmarks();

@@ -31,4 +31,6 @@ inline double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
+void add_host_time_benchmarks();
+
 }  // namespace kfuse::bench

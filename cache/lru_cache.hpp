@@ -88,6 +88,33 @@ class LruCache {
     return {std::move(value), false, evictions};
   }
 
+  /// Returns how many entries it pushed out. A key that is there already keeps its value.
+  std::size_t insert(std::string_view key, const std::shared_ptr<const T>& value) {
+    Entries evicted;
+    Entries added;
+    added.push_back({std::string(key), value, value->bytes() + key.size()});
+    const std::lock_guard lock(mutex_);
+    if (limits_.entries == 0 || added.front().bytes > limits_.bytes || index_.contains(key))
+      return 0;
+    index_.emplace(added.front().key, added.begin());
+    bytes_ += added.front().bytes;
+    entries_.splice(entries_.begin(), added);
+    shrink(evicted);
+    return evicted.size();
+  }
+
+  void erase_with_prefix(std::string_view prefix) {
+    Entries erased;
+    const std::lock_guard lock(mutex_);
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      const auto entry = next++;
+      if (!entry->key.starts_with(prefix)) continue;
+      index_.erase(entry->key);
+      bytes_ -= entry->bytes;
+      erased.splice(erased.end(), entries_, entry);
+    }
+  }
+
  private:
   struct Entry {
     std::string key;
@@ -113,19 +140,6 @@ class LruCache {
     if (found == index_.end()) return nullptr;
     entries_.splice(entries_.begin(), entries_, found->second);
     return found->second->value;
-  }
-
-  std::size_t insert(std::string_view key, const std::shared_ptr<const T>& value) {
-    Entries evicted;
-    Entries added;
-    added.push_back({std::string(key), value, value->bytes() + key.size()});
-    const std::lock_guard lock(mutex_);
-    if (limits_.entries == 0 || added.front().bytes > limits_.bytes) return 0;
-    index_.emplace(added.front().key, added.begin());
-    bytes_ += added.front().bytes;
-    entries_.splice(entries_.begin(), added);
-    shrink(evicted);
-    return evicted.size();
   }
 
   void shrink(Entries& evicted) {

@@ -2,6 +2,8 @@
 
 #include "capi/bridge.hpp"
 
+#include <kfuse/detail/field_lists.hpp>
+
 using namespace kfuse;
 using namespace kfuse::capi;
 
@@ -102,14 +104,12 @@ kfuse_status kfuse_engine_set_config(const kfuse_engine* engine, const kfuse_con
 
 kfuse_status kfuse_engine_stats(const kfuse_engine* engine, kfuse_stats* stats) {
   return guard(__func__, [&] {
-    const FusionStatsSnapshot s = from(engine).stats();
-    write_struct(
-        stats,
-        {0, s.operations_recorded, s.immediate_executions, s.fused_executions,
-         s.fusion_opportunities, s.successful_fusions, s.kernel_launches_saved, s.cache_hits,
-         s.cache_misses, s.memory_saved_bytes, s.kernel_launches, s.compilations, s.cache_evictions,
-         s.disk_cache_hits, s.compile_nanoseconds, s.pool_bytes, s.cache_entries, s.cache_bytes},
-        stats_size, "the stats");
+    const FusionStatsSnapshot snapshot = from(engine).stats();
+    kfuse_stats copy{};
+#define KFUSE_COPY(name) copy.name = snapshot.name;
+    KFUSE_STATS_FIELDS(KFUSE_COPY)
+#undef KFUSE_COPY
+    write_struct(stats, copy, stats_size, "the stats");
   });
 }
 

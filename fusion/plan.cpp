@@ -25,6 +25,7 @@ struct Draft {
   std::vector<Match> matches =
       config.detect_advanced_patterns ? detect_patterns(graph) : std::vector<Match>{};
   Analysis analysis{graph, {}, find_factorings(graph)};
+  Trials trials{analysis};
   Grouping grouping = {};
   bool overwrites_own_reads = false;
   Plan plan = {};
@@ -48,7 +49,9 @@ Next copy_unreachable_views(Draft& draft) {
   };
   Next next = Next::go_on;
   for (NodeId id = 0; id < graph.size() && !factorings.empty(); ++id) {
-    if (roles[id].role != Role::member) continue;
+    if (roles[id].role != Role::member ||
+        std::holds_alternative<Estimate>(draft.trials.of({&id, 1})))
+      continue;
     const auto lowered = lower(draft.analysis, std::array{id});
     const auto* obstacle = std::get_if<Obstacle>(&lowered);
     if (obstacle == nullptr) continue;
@@ -64,7 +67,8 @@ Next copy_unreachable_views(Draft& draft) {
 }
 
 Next form_groups(Draft& draft) {
-  draft.grouping = group_ops(draft.analysis, draft.matches, draft.config, draft.alone);
+  draft.grouping =
+      group_ops(draft.analysis, draft.trials, draft.matches, draft.config, draft.alone);
   return Next::go_on;
 }
 

@@ -1,5 +1,7 @@
 #include "fusion/stats.hpp"
 
+#include <kfuse/detail/field_lists.hpp>
+
 #include <fmt/format.h>
 
 #include <array>
@@ -20,25 +22,10 @@ struct Rate {
   double (Snapshot::*get)() const noexcept;
 };
 
-constexpr std::array<Count, 17> counts = {{
-    {"operations_recorded", &Snapshot::operations_recorded},
-    {"immediate_executions", &Snapshot::immediate_executions},
-    {"fused_executions", &Snapshot::fused_executions},
-    {"fusion_opportunities", &Snapshot::fusion_opportunities},
-    {"successful_fusions", &Snapshot::successful_fusions},
-    {"kernel_launches_saved", &Snapshot::kernel_launches_saved},
-    {"cache_hits", &Snapshot::cache_hits},
-    {"cache_misses", &Snapshot::cache_misses},
-    {"memory_saved_bytes", &Snapshot::memory_saved_bytes},
-    {"kernel_launches", &Snapshot::kernel_launches},
-    {"compilations", &Snapshot::compilations},
-    {"cache_evictions", &Snapshot::cache_evictions},
-    {"disk_cache_hits", &Snapshot::disk_cache_hits},
-    {"compile_nanoseconds", &Snapshot::compile_nanoseconds},
-    {"pool_bytes", &Snapshot::pool_bytes},
-    {"cache_entries", &Snapshot::cache_entries},
-    {"cache_bytes", &Snapshot::cache_bytes},
-}};
+#define KFUSE_COUNT(name) Count{#name, &Snapshot::name},
+constexpr std::array counts = {KFUSE_STATS_FIELDS(KFUSE_COUNT)};
+#undef KFUSE_COUNT
+static_assert(sizeof(Snapshot) == counts.size() * sizeof(std::uint64_t), "a field is not listed");
 
 constexpr std::array<Rate, 3> rates = {{
     {"fusion_rate", &Snapshot::fusion_rate},
@@ -92,6 +79,10 @@ Snapshot fusion::FusionStats::snapshot() {
     copy.*count.field = std::atomic_ref(counters_.*count.field).load(std::memory_order_relaxed);
   }
   return copy;
+}
+
+void fusion::FusionStats::add(const FusionStatsSnapshot& amounts) {
+  for (const Count& count : counts) add(count.field, amounts.*count.field);
 }
 
 void fusion::FusionStats::reset() {

@@ -21,6 +21,8 @@ class FusionStats {
     }
   }
 
+  void add(const FusionStatsSnapshot& amounts);
+
   /// The counters, with the gauges left at 0.
   [[nodiscard]] FusionStatsSnapshot snapshot();
   void reset();

@@ -1,5 +1,7 @@
 #include "ir/graph.hpp"
 
+#include <utility>
+
 namespace kfuse::ir {
 namespace {
 
@@ -52,6 +54,10 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   for (const NodeId operand : operands) structure.edges.push_back(operand);
   node.first_number = static_cast<std::uint32_t>(numbers_.size());
   if (has_bits(operation.op)) numbers_.push_back(operation.bits);
+  for (std::int64_t start = 0;
+       const NodeId part : operands.first(operation.op == Op::concat ? operands.size() : 0))
+    numbers_.push_back(
+        std::exchange(start, start + extent(structure[part].extents[operation.axes[0]])));
   for (std::size_t axis = 0; axis < operation.starts.size(); ++axis) {
     numbers_.push_back(operation.starts[axis]);
     numbers_.push_back(operation.steps[axis]);

@@ -39,7 +39,8 @@ struct Node {
   std::uint32_t first_operand = 0;
   std::uint32_t operand_count = 0;
   /// Where its entries in `Graph::numbers` start: a `full` or a result has its bits, a strided
-  /// input its strides, and a slice or slice_update a start and a step for each axis.
+  /// input its strides, a concat where each operand starts, and a slice or slice_update a start and
+  /// a step for each axis.
   std::uint32_t first_number = 0;
 
   [[nodiscard]] std::span<const Symbol> shape() const { return {extents.data(), rank}; }

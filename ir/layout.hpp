@@ -58,6 +58,10 @@ class RegionSet {
   void sort();
   [[nodiscard]] bool empty() const { return entries_.empty(); }
 
+  void for_each(const auto& visit) const {
+    for (const Entry& entry : entries_) visit(entry.region);
+  }
+
   /// Calls `visit(other, tag)` for each region that may overlap `region`.
   void for_each_overlap(const Region& region, const auto& visit) const {
     auto entry = std::ranges::partition_point(

@@ -47,14 +47,17 @@ using Listings = std::vector<std::pair<std::string, std::string>>;
 /// Thrown by work that has been asked to stop. What it had written is to be thrown away.
 struct Interrupted : std::exception {};
 
-/// One launch on its way through `schedule`, `load` and `run`. Everything but a fault of the device
-/// fails before `run`. The object is reused, so that a warm launch allocates nothing.
+/// One launch on its way through `schedule`, `load`, `run` and `clear`. The last three can be
+/// repeated. Everything but a fault of the device fails before `run`. The object is reused, so that
+/// a warm launch allocates nothing.
 class Launch {
  public:
   virtual ~Launch() = default;
 
-  /// Chooses the loops. Both arguments must stay as they are until `clear`.
+  /// Chooses the loops. Both arguments must stay as they are, but for `rebase`, while it is in use.
   virtual void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) = 0;
+  /// The arguments' bases have moved, each by a multiple of the Backend's `alignment` for it.
+  virtual void rebase() {}
   /// Appends everything but the Kernel that `compile` depends on.
   virtual void append_key(std::string& key) const = 0;
   /// A binary that `link` takes, in any process with this build and this Backend's `target_name`.
@@ -146,6 +149,9 @@ class Backend {
 
   [[nodiscard]] virtual std::unique_ptr<Queue> make_queue() = 0;
   [[nodiscard]] virtual Describe describer() const = 0;
+  /// A schedule may depend on an address modulo this, for memory that is only read, or that is
+  /// written.
+  [[nodiscard]] virtual std::size_t alignment(bool written) const = 0;
   /// All that its code depends on, besides the build and a launch's key.
   [[nodiscard]] virtual std::string target_name() const = 0;
   /// Calls `work`, which does not throw, on one to `most` of the device's host threads.

@@ -22,8 +22,9 @@ enum class Tie : std::uint8_t { pattern, edge, siblings };
 
 class Grouper {
  public:
-  Grouper(const Analysis& analysis, const FusionConfig& config, const std::vector<bool>& alone)
-      : analysis_(analysis),
+  Grouper(const Analysis& analysis, Trials& trials, const FusionConfig& config,
+          const std::vector<bool>& alone)
+      : trials_(trials),
         graph_(analysis.graph),
         roles_(analysis.roles),
         config_(config),
@@ -100,7 +101,7 @@ class Grouper {
   }
 
   [[nodiscard]] Verdict check_profit(std::span<const GroupId> groups,
-                                     std::span<const NodeId> members, const Lowered& merged,
+                                     std::span<const NodeId> members, const Estimate& merged,
                                      Tie tie) const {
     int cost_once = 0;
     bool large = false;
@@ -113,13 +114,13 @@ class Grouper {
     if (tie != Tie::siblings) return std::nullopt;
     int loads_apart = 0;
     for (const GroupId group : groups) {
-      const auto apart = lower(analysis_, partition_.members(group));
-      if (const auto* lowered = std::get_if<Lowered>(&apart)) loads_apart += lowered->full_loads;
+      if (const auto* apart = std::get_if<Estimate>(&trials_.of(partition_.members(group))))
+        loads_apart += apart->full_loads;
     }
     return merged.full_loads < loads_apart ? Verdict{} : Refusal::no_saving;
   }
 
-  [[nodiscard]] Verdict check(std::span<const GroupId> groups, Tie tie) const {
+  [[nodiscard]] Verdict check(std::span<const GroupId> groups, Tie tie) {
     const Tally sum = total(groups);
     if (sum.ops > 1 && !config_.enabled) return Refusal::disabled;
     std::vector<NodeId> members;
@@ -134,11 +135,11 @@ class Grouper {
     if (tie != Tie::pattern && sum.weight > config_.max_fusion_ops) limit = Refusal::op_limit;
     if (sum.ops > 1 && sum.alone) limit = Refusal::too_few_ops;
     if (limit && tie == Tie::siblings) return limit;
-    if (partition_.would_cycle(groups)) return Refusal::cycle;
+    if (const Verdict verdict = partition_.check_paths(groups)) return verdict;
     if (sum.plain) return limit;
-    const auto lowered = lower(analysis_, members);
-    if (const auto* obstacle = std::get_if<Obstacle>(&lowered)) return obstacle->reason;
-    const Verdict unprofitable = check_profit(groups, members, std::get<Lowered>(lowered), tie);
+    const auto lowered = trials_.of(members);
+    if (const auto* reason = std::get_if<Refusal>(&lowered)) return *reason;
+    const Verdict unprofitable = check_profit(groups, members, std::get<Estimate>(lowered), tie);
     return unprofitable ? unprofitable : limit;
   }
 
@@ -223,7 +224,7 @@ class Grouper {
     return merged;
   }
 
-  const Analysis& analysis_;
+  Trials& trials_;
   const ir::Structure& graph_;
   const Roles& roles_;
   const FusionConfig& config_;
@@ -265,9 +266,9 @@ std::int64_t op_count(const ir::Structure& graph, const Group& group) {
   return std::ranges::count_if(group.members, [&](NodeId id) { return graph[id].counted; });
 }
 
-Grouping group_ops(const Analysis& analysis, const std::vector<Match>& matches,
+Grouping group_ops(const Analysis& analysis, Trials& trials, const std::vector<Match>& matches,
                    const FusionConfig& config, const std::vector<bool>& alone) {
-  Grouping grouping = Grouper(analysis, config, alone).run(matches);
+  Grouping grouping = Grouper(analysis, trials, config, alone).run(matches);
   count_parted_ops(analysis.graph, grouping);
   return grouping;
 }

@@ -3,7 +3,7 @@
 // Decides which ops share a kernel: patterns first, then each op with its operands, oldest first,
 // then ops that only read the same memory. Every merge passes the same checks.
 
-#include "fusion/lower/lowering.hpp"
+#include "fusion/lower/trials.hpp"
 #include "fusion/patterns/patterns.hpp"
 
 #include <kfuse/config.hpp>
@@ -33,7 +33,7 @@ struct Grouping {
 };
 
 /// Ops marked `alone` share a kernel with no other op.
-Grouping group_ops(const Analysis& analysis, const std::vector<Match>& matches,
+Grouping group_ops(const Analysis& analysis, Trials& trials, const std::vector<Match>& matches,
                    const FusionConfig& config, const std::vector<bool>& alone);
 
 /// Those of its members that are the user's ops.

@@ -2,81 +2,91 @@
 
 #include <algorithm>
 #include <numeric>
-#include <unordered_set>
+#include <ranges>
 #include <utility>
 
 namespace kfuse::fusion {
 
+namespace {
+
+// A search stops after this many edges, beside those of the groups themselves. Else the forward and
+// backward halves of an unrolled loop would cost one over the whole program for each step.
+constexpr std::size_t longest_search = 256;
+
+}  // namespace
+
 using ir::NodeId;
 
 Partition::Partition(const ir::Structure& graph, const Roles& roles)
-    : graph_(graph), roles_(roles), group_of_(graph.size()), members_(graph.size()) {
+    : graph_(graph),
+      roles_(roles),
+      group_of_(graph.size()),
+      members_(graph.size()),
+      order_(graph.size()),
+      seen_in_(graph.size()) {
   std::iota(group_of_.begin(), group_of_.end(), 0);
-  position_ = group_of_;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (roles[id].role != Role::folded) members_[id] = {id};
   }
 }
 
-/// The other groups that `groups` reach without leaving the stretch of the order that they span.
-std::vector<Partition::GroupId> Partition::between(std::span<const GroupId> groups,
-                                                   Direction direction, bool& returns) const {
+Partition::Finding Partition::search(std::span<const GroupId> groups, std::size_t most_edges) {
+  const bool forward = direction_ == Direction::users;
   const auto [first, last] =
-      std::ranges::minmax(groups, {}, [&](GroupId g) { return position_[g]; });
-  const std::uint32_t low = position_[first];
-  const std::uint32_t high = position_[last];
-  std::vector<GroupId> found(groups.begin(), groups.end());
-  std::unordered_set<GroupId> seen;
-  for (std::size_t next = 0; next < found.size(); ++next) {
-    const auto reach = [&](NodeId id) {
-      if (id == ir::no_node) return;
-      const GroupId group = group_of_[id];
-      if (std::ranges::find(groups, group) != groups.end()) {
-        returns = returns || next >= groups.size();
-      } else if (position_[group] > low && position_[group] < high && seen.insert(group).second) {
-        found.push_back(group);
-      }
-    };
-    for (const NodeId member : members_[found[next]]) {
-      if (direction == Direction::users) {
-        for (const NodeId user : roles_[member].users) reach(user);
-      } else {
-        for (const NodeId operand : read_operands(graph_, member)) reach(roles_[operand].source);
+      std::ranges::minmax(groups, {}, [&](GroupId g) { return order_.label(g); });
+  far_end_ = forward ? last : first;
+  const std::uint64_t inside = ++searches_;
+  const std::uint64_t seen = ++searches_;
+  for (const GroupId group : groups) seen_in_[group] = inside;
+  between_.clear();
+  const auto follow = [&](GroupId from) {
+    for (const NodeId member : members_[from]) {
+      for (const NodeId id :
+           forward ? std::span(roles_[member].users) : read_operands(graph_, member)) {
+        if (most_edges-- == 0) return Finding::too_many;
+        if (roles_[id].source == ir::no_node) continue;
+        const GroupId to = group_of_[roles_[id].source];
+        if (seen_in_[to] == inside && seen_in_[from] != inside) return Finding::path;
+        const std::uint64_t label = order_.label(to);
+        if (seen_in_[to] >= inside || label < order_.label(first) || label > order_.label(last))
+          continue;
+        seen_in_[to] = seen;
+        between_.push_back(to);
       }
     }
+    return Finding::no_path;
+  };
+  Finding finding = Finding::no_path;
+  for (const GroupId group : groups) {
+    if (group != far_end_ && finding == Finding::no_path) finding = follow(group);
   }
-  found.erase(found.begin(), found.begin() + std::ssize(groups));
-  return found;
+  for (std::size_t next = 0; next < between_.size() && finding == Finding::no_path; ++next)
+    finding = follow(between_[next]);
+  return finding;
 }
 
-bool Partition::would_cycle(std::span<const GroupId> groups) const {
-  bool returns = false;
-  std::ignore = between(groups, Direction::users, returns);
-  return returns;
+std::optional<Refusal> Partition::check_paths(std::span<const GroupId> groups) {
+  std::size_t limit = longest_search;
+  for (const GroupId group : groups) limit += 4 * members_[group].size();
+  for (const std::size_t most_edges : {limit / 16, limit}) {
+    for (const Direction direction : {Direction::users, Direction::operands}) {
+      direction_ = direction;
+      const Finding finding = search(groups, most_edges);
+      if (finding == Finding::no_path) return std::nullopt;
+      if (finding == Finding::path) return Refusal::cycle;
+    }
+  }
+  return Refusal::distance;
 }
 
 void Partition::merge(std::span<const GroupId> groups) {
-  const auto position_of = [&](GroupId group) { return position_[group]; };
-  bool returns = false;
-  std::vector<GroupId> after = between(groups, Direction::users, returns);
-  if (after.empty()) {
-    position_[groups[0]] = position_[std::ranges::max(groups, {}, position_of)];
+  // The new group takes the far end's place, and what the search found moves beyond that.
+  std::ranges::sort(between_, {}, [&](GroupId group) { return order_.label(group); });
+  order_.move_after(groups[0], far_end_);
+  if (direction_ == Direction::users) {
+    for (const GroupId group : between_ | std::views::reverse) order_.move_after(group, groups[0]);
   } else {
-    // The groups concerned share out their own places: what they rest on, they, then their users.
-    std::vector<GroupId> before = between(groups, Direction::operands, returns);
-    std::vector<std::uint32_t> places;
-    for (const auto list :
-         {std::span<const GroupId>(before), groups, std::span<const GroupId>(after)}) {
-      std::ranges::transform(list, std::back_inserter(places), position_of);
-    }
-    std::ranges::sort(places);
-    std::ranges::sort(before, {}, position_of);
-    std::ranges::sort(after, {}, position_of);
-    before.push_back(groups[0]);
-    for (std::size_t i = 0; i < before.size(); ++i) position_[before[i]] = places[i];
-    for (std::size_t i = 0; i < after.size(); ++i) {
-      position_[after[i]] = places[places.size() - after.size() + i];
-    }
+    for (const GroupId group : between_) order_.move_before(group, groups[0]);
   }
   std::vector<NodeId>& merged = members_[groups[0]];
   for (const GroupId group : groups.subspan(1)) {

@@ -49,24 +49,19 @@ class Attempt {
       if (writes) result.overwrites_itself |= lands_on_other_reads(outputs[i]);
       result.outputs.push_back(id);
     }
-    measure(result);
+    measure(result.estimate);
     result.kernels.push_back(std::move(emitter_.builder).finish(domain_));
     return std::nullopt;
   }
 
-  /// Copies one operand of a concat into its window of the result. `before` are the extents of the
-  /// earlier operands along the axis, with how many have each.
-  std::optional<Obstacle> lower_piece(NodeId concat, NodeId piece,
-                                      const std::map<ir::Symbol, std::int64_t>& before,
-                                      Lowered& result) {
+  /// Copies one operand of a concat into its window of the result.
+  std::optional<Obstacle> lower_piece(NodeId concat, std::size_t place, Lowered& result) {
+    const NodeId piece = graph_.operands(concat)[place];
     std::optional<Indices> indices = domain_.add_axes(sizes(), graph_[piece].shape());
     if (!indices) return Obstacle{Refusal::reshape, concat};
     const ir::ValueId value = emitter_.emit({piece, *indices});
     if (emitter_.obstacle) return emitter_.obstacle;
-    SizeId& start = (*indices)[graph_[concat].axes[0]].offset;
-    for (const auto& [extent, count] : before) {
-      start = sizes().add(start, sizes().multiply(sizes().extent(extent), sizes().constant(count)));
-    }
+    (*indices)[graph_[concat].axes[0]].offset = sizes().number(graph_[concat], place);
     store(concat, *indices, emitter_.builder.cast(value, graph_[concat].dtype));
     result.kernels.push_back(std::move(emitter_.builder).finish(domain_));
     return std::nullopt;
@@ -142,7 +137,7 @@ class Attempt {
     return false;
   }
 
-  void measure(Lowered& result) const {
+  void measure(Estimate& result) const {
     for (const auto& [request, value] : emitter_.emitted) {
       const DimensionSet set = dimensions_of(request.indices);
       if (!emitter_.is_member(request.node)) {
@@ -191,13 +186,9 @@ std::variant<Lowered, Obstacle> lower(const Analysis& analysis, std::span<const 
     return result;
   }
   result.outputs = {first};
-  std::map<ir::Symbol, std::int64_t> before;
-  for (const NodeId piece : analysis.graph.operands(first)) {
-    const auto one = [&](Attempt& attempt) {
-      return attempt.lower_piece(first, piece, before, result);
-    };
+  for (std::size_t place = 0; place < node.operand_count; ++place) {
+    const auto one = [&](Attempt& attempt) { return attempt.lower_piece(first, place, result); };
     if (const auto obstacle = with_splits(analysis, {}, one)) return *obstacle;
-    ++before[analysis.graph[piece].extents[node.axes[0]]];
   }
   return result;
 }

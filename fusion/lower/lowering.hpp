@@ -18,17 +18,20 @@ struct Analysis {
   Factorings factorings;
 };
 
+/// For judging whether a kernel pays.
+struct Estimate {
+  int cost = 0;                    ///< Of its ops, each as often as it is evaluated.
+  int full_loads = 0;              ///< Loads that move along every dimension.
+  bool repeats_costly_op = false;  ///< Whether a broadcast or a take repeats one.
+};
+
 struct Lowered {
   /// One kernel, or one per piece of a wide concat.
   std::vector<KernelPlan> kernels;
   std::vector<ir::NodeId> outputs;
   /// Whether a write lands on something that the kernel reads at another point.
   bool overwrites_itself = false;
-
-  // For judging whether it pays.
-  int cost = 0;                    ///< Of its ops, each as often as it is evaluated.
-  int full_loads = 0;              ///< Loads that move along every dimension.
-  bool repeats_costly_op = false;  ///< Whether a broadcast or a take repeats one.
+  Estimate estimate;
 };
 
 /// `members` is sorted, and no path between two of them leaves the group.

@@ -15,6 +15,7 @@ enum class Refusal : std::uint8_t {
   // Not legal.
   external,
   cycle,
+  distance,
   reduction_axes,
   output_shape,
   reshape,
@@ -35,6 +36,8 @@ constexpr std::string_view describe(Refusal refusal) {
       return "detect_advanced_patterns is off, so nothing fuses past a reduction";
     case Refusal::external: return "an external op is computed by the host";
     case Refusal::cycle: return "another step has to run between the two";
+    case Refusal::distance:
+      return "too many ops lie between the two to tell whether one must run there";
     case Refusal::reduction_axes:
       return "the reduction is not over the axes that the rest of the kernel reduces or spreads "
              "along";

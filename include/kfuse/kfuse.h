@@ -111,6 +111,10 @@ typedef struct kfuse_stats {
   uint64_t pool_bytes;
   uint64_t cache_entries;
   uint64_t cache_bytes;
+  uint64_t replays;
+  uint64_t record_nanoseconds;
+  uint64_t plan_nanoseconds;
+  uint64_t launch_nanoseconds;
 } kfuse_stats;
 
 /* ---- Engines and contexts ---- */

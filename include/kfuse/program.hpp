@@ -86,7 +86,7 @@ class KFUSE_API Program {
 
   /// Calls `function` once, on stand-ins with the examples' dtypes, shapes and devices, and notes
   /// the ops that it records. Nothing runs, and nothing is counted. Any other tensor that it uses
-  /// becomes a constant of the program.
+  /// becomes a constant of the program. It may write to its inputs with `eval_into`.
   Program(const Engine& engine, const Tensors& examples,
           const std::function<Tensors(const Tensors&)>& function);
   /// For a function that also takes integers, such as a position in a sequence.
@@ -99,10 +99,13 @@ class KFUSE_API Program {
   /// Records the ops on inputs with the examples' dtypes and numbers of axes, and gives the lazy
   /// results. `max_pending_ops` does not cut the program.
   [[nodiscard]] Tensors record(Tensors inputs, const Sizes& sizes = {}) const;
-  /// The same, and evaluates the results together.
+  /// The same, and evaluates the results together. For shapes, strides and sizes that it has seen
+  /// before, it replays the launches and records nothing.
   [[nodiscard]] Tensors run(Tensors inputs, const Sizes& sizes = {}) const;
 
  private:
+  friend struct runtime::Handles;
+
   std::shared_ptr<const runtime::Tape> tape_;
 };
 

@@ -30,6 +30,13 @@ struct KFUSE_API FusionStatsSnapshot {
   std::uint64_t cache_entries = 0;
   std::uint64_t cache_bytes = 0;
 
+  std::uint64_t replays = 0;  ///< Runs of a Program that recorded and planned nothing.
+  // The calling threads' time, beside `compile_nanoseconds`. It is taken only while a profiler or a
+  // monitor is on.
+  std::uint64_t record_nanoseconds = 0;
+  std::uint64_t plan_nanoseconds = 0;
+  std::uint64_t launch_nanoseconds = 0;  ///< Without what the kernels and external ops take.
+
   [[nodiscard]] double fusion_rate() const noexcept;
   [[nodiscard]] double cache_hit_rate() const noexcept;
   [[nodiscard]] double launch_reduction_pct() const noexcept;

@@ -63,6 +63,9 @@ class CpuBackend final : public Backend {
       return std::vector{"schedule: " + describe(schedule, geometry)};
     };
   }
+  [[nodiscard]] std::size_t alignment(bool written) const override {
+    return written ? Memory::alignment : 1;
+  }
   [[nodiscard]] std::string target_name() const override {
     const Target& target = compiler_.target();
     return fmt::format("{} {} {} {}", target.cpu, target.features, static_cast<int>(target.isa),

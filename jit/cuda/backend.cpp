@@ -23,6 +23,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] std::string target_name() const override {
     return fmt::format("sm_{} {}", device_.target.device.architecture, device_.target.nvrtc.name());
   }
+  [[nodiscard]] std::size_t alignment(bool /*written*/) const override { return vector_bytes; }
   [[nodiscard]] std::size_t pool_bytes() const override { return device_.memory.idle_bytes(); }
   void trim() override {
     device_.graphs.collect();

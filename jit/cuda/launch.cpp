@@ -22,6 +22,8 @@ void CudaLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& argumen
            kernel.accesses.size(), schedule_.rank(), 8 * words_.size(), max_parameter_bytes);
 }
 
+void CudaLaunch::rebase() { fill_parameters(*kernel_, *arguments_, schedule_, geometry_, words_); }
+
 void CudaLaunch::append_key(std::string& key) const {
   static_assert(std::has_unique_object_representations_v<Form>);
   const Form& form = schedule_;

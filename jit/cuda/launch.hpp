@@ -9,6 +9,7 @@ class CudaLaunch final : public Launch {
   explicit CudaLaunch(CudaQueue& queue) : queue_(queue) {}
 
   void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) override;
+  void rebase() override;
   void append_key(std::string& key) const override;
   [[nodiscard]] std::string compile(Listings* listings) const override;
   [[nodiscard]] std::shared_ptr<const Code> link(std::string_view binary) const override;

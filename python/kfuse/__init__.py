@@ -2,6 +2,7 @@
 
 from kfuse import _core, _names, cuda, profiling, selection
 from kfuse._arrays import asarray, from_dlpack, settle
+from kfuse._compile import compile as compile  # Not in __all__: it would hide Python's own.
 from kfuse._core import (
     Context,
     Device,

@@ -22,6 +22,7 @@ using namespace nb::literals;
 void bind_values(nb::module_& module);
 void bind_context(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_program(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_cuda(nb::module_& module);
@@ -86,8 +87,8 @@ struct Index {
 };
 Index to_index(const Tensor& x, nb::handle key);
 
-/// Whether this thread is inside `capture`.
-extern thread_local int capture_depth;
+/// Whether this thread is inside a Program's function, where extents may vary.
+extern thread_local bool shapes_are_sizes;
 
 /// A reference that any thread may let go of, with or without the GIL.
 std::shared_ptr<nb::object> shareable(nb::handle object);

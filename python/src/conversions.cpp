@@ -59,7 +59,7 @@ sized::Slice pick(const Tensor& x, std::size_t axis, Size position) {
 
 }  // namespace
 
-thread_local int capture_depth = 0;
+thread_local bool shapes_are_sizes = false;
 
 std::shared_ptr<nb::object> shareable(nb::handle object) {
   return {new nb::object(nb::borrow(object)), [](nb::object* held) {

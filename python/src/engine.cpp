@@ -246,17 +246,6 @@ Tensors call(const Engine& engine, const std::string& name,
                   outs);
 }
 
-Program capture(const Engine& engine, const Tensors& examples, const std::vector<SizeLike>& sizes,
-                const Function& function) {
-  const auto record = [&](const Tensors& inputs, const Program::Sizes& arguments) {
-    const auto leave = [](int* depth) { --*depth; };
-    ++capture_depth;
-    const std::unique_ptr<int, decltype(leave)> inside(&capture_depth, leave);
-    return nb::cast<Tensors>(function(inputs, arguments));
-  };
-  return {engine, examples, to_shape(nb::cast(sizes)), record};
-}
-
 }  // namespace
 
 void bind_engine(nb::module_& module) {
@@ -362,20 +351,6 @@ void bind_engine(nb::module_& module) {
       .def("_call", call, "name"_a, "inputs"_a, "outputs"_a, "cpu"_a.none(), "cuda"_a.none())
       .def_static("_native", native_engine, "config"_a, "threads"_a, "gomp_parallel"_a,
                   "allocate"_a, "free"_a, "cuda_allocator"_a.none());
-
-  const auto replay = [](auto method) {
-    return [method](const Program& self, Tensors inputs, const ShapeLike& sizes) {
-      return unlocked(method, self, std::move(inputs), to_shape(sizes));
-    };
-  };
-  nb::class_<Program>(module, "_Program")
-      .def("__init__",
-           [](Program* self, const Engine& engine, const Tensors& examples,
-              const std::vector<SizeLike>& sizes, const Function& function) {
-             new (self) Program(capture(engine, examples, sizes, function));
-           })
-      .def("record", replay(&Program::record))
-      .def("run", replay(&Program::run));
 }
 
 }  // namespace kfuse::python

@@ -3,6 +3,8 @@
 
 #include "python/src/bindings.hpp"
 
+#include <kfuse/detail/python.hpp>
+
 #include <nanobind/stl/pair.h>
 
 namespace kfuse::python {
@@ -25,6 +27,7 @@ class ForeignCall {
                       const Function& make_result) const {
     const Context::Scope scope(*context.value);
     Tensors inputs;
+    inputs.reserve(arguments.size());
     Program::Sizes sizes;
     std::vector<nb::object> copies;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
@@ -35,17 +38,13 @@ class ForeignCall {
         sizes.push_back(to_size(arguments[i]));
       }
     }
-    Tensors values = program_.record(std::move(inputs), sizes);
     nb::list results;
-    std::vector<Assignment> assignments;
-    assignments.reserve(values.size());
-    for (Tensor& value : values) {
-      const nb::object result = make_result(assignments.size(), to_tuple(value.shape()));
-      results.append(result);
-      Tensor destination = borrow(result, address_of(result), value.dtype());
-      assignments.emplace_back(std::move(destination), std::move(value));
-    }
-    unlocked([&] { engine_.eval_into(assignments); });
+    const auto make_destination = [&](std::size_t i, const Shape& shape, DType dtype) {
+      const nb::object result = make_result(i, to_tuple(shape));
+      i < results.size() ? void(results[i] = result) : results.append(result);
+      return borrow(result, address_of(result), dtype);
+    };
+    kfuse::detail::run_into(program_, std::move(inputs), sizes, std::cref(make_destination));
     return results;
   }
 

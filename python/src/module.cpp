@@ -2,6 +2,8 @@
 
 #include "python/src/bindings.hpp"
 
+#include <kfuse/detail/field_lists.hpp>
+
 namespace kfuse::python {
 namespace {
 
@@ -59,7 +61,9 @@ void bind_size(nb::module_& module) {
         "a Size changes from run to run, so it cannot be compared or tested. Its `example` is the "
         "number in this capture.");
   };
-  size.def("__neg__", [](Size self) { return 0 - self; })
+  size.def(nb::init<std::int64_t>(), "value"_a,
+           "As an argument of a compiled function, it can change without a new capture.")
+      .def("__neg__", [](Size self) { return 0 - self; })
       .def("__bool__", refuse)
       .def("__eq__", refuse)
       .def_prop_ro("example", &Size::example,
@@ -120,18 +124,8 @@ void bind_config(nb::module_& module) {
 
 void bind_stats(nb::module_& module) {
   using S = FusionStatsSnapshot;
-#define KFUSE_FIGURE(name) std::pair(#name, &S::name)
-  static constexpr std::array figures = {
-      KFUSE_FIGURE(operations_recorded), KFUSE_FIGURE(immediate_executions),
-      KFUSE_FIGURE(fused_executions),    KFUSE_FIGURE(fusion_opportunities),
-      KFUSE_FIGURE(successful_fusions),  KFUSE_FIGURE(kernel_launches_saved),
-      KFUSE_FIGURE(cache_hits),          KFUSE_FIGURE(cache_misses),
-      KFUSE_FIGURE(memory_saved_bytes),  KFUSE_FIGURE(kernel_launches),
-      KFUSE_FIGURE(compilations),        KFUSE_FIGURE(cache_evictions),
-      KFUSE_FIGURE(disk_cache_hits),     KFUSE_FIGURE(compile_nanoseconds),
-      KFUSE_FIGURE(pool_bytes),          KFUSE_FIGURE(cache_entries),
-      KFUSE_FIGURE(cache_bytes)};
-  static_assert(sizeof(S) == figures.size() * sizeof(std::uint64_t), "a figure is missing");
+#define KFUSE_FIGURE(name) std::pair(#name, &S::name),
+  static constexpr std::array figures = {KFUSE_STATS_FIELDS(KFUSE_FIGURE)};
   nb::class_<S> stats(
       module, "FusionStatsSnapshot",
       "An engine's counters at one moment. It prints as a table, and snapshots can be added.");
@@ -217,6 +211,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_cuda(module);
   bind_engine(module);
   bind_selection(module);
+  bind_program(module);
   bind_foreign(module);
   bind_ops(module);
   bind_profiling(module);

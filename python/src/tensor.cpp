@@ -83,7 +83,7 @@ nb::object export_dlpack(Tensor x, std::optional<std::intptr_t> stream,
 }
 
 nb::typed<nb::tuple, Anything, nb::ellipsis> shape_of(const Tensor& x) {
-  if (capture_depth == 0) return to_tuple(x.shape());
+  if (!shapes_are_sizes) return to_tuple(x.shape());
   nb::list sizes;
   for (std::size_t axis = 0; axis < x.ndim(); ++axis)
     sizes.append(extent(x, static_cast<std::int64_t>(axis)));
@@ -91,7 +91,7 @@ nb::typed<nb::tuple, Anything, nb::ellipsis> shape_of(const Tensor& x) {
 }
 
 Anything size_of(const Tensor& x) {
-  if (capture_depth == 0) return nb::borrow<Anything>(nb::cast(x.size()));
+  if (!shapes_are_sizes) return nb::borrow<Anything>(nb::cast(x.size()));
   Size count = 1;
   for (std::size_t axis = 0; axis < x.ndim(); ++axis)
     count = count * extent(x, static_cast<std::int64_t>(axis));

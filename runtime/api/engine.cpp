@@ -6,6 +6,7 @@
 #include "runtime/lazy/evaluate.hpp"
 #include "runtime/lazy/record.hpp"
 #include "runtime/lazy/targets.hpp"
+#include "runtime/program/capture.hpp"
 
 namespace kfuse {
 namespace {
@@ -75,12 +76,13 @@ void Engine::eval(std::span<const Tensor> tensors) const {
 }
 
 void Engine::eval_into(std::span<const Assignment> assignments) const {
+  if (runtime::capturing()) return runtime::Capture::active->write(assignments);
   runtime::assign(*state_, assignments);
 }
 
 void Engine::eval_into(Tensor& destination, Tensor value) const {
   const Assignment assignment(destination, std::move(value));
-  runtime::assign(*state_, {&assignment, 1});
+  eval_into(std::span(&assignment, 1));
 }
 
 void Engine::eval_into(Tensor&& destination, Tensor value) const {
@@ -130,7 +132,7 @@ FusionStatsSnapshot Engine::stats() const {
   FusionStatsSnapshot snapshot = state_->stats.snapshot();
   const cache::Usage usage = state_->kernels.usage();
   snapshot.cache_entries = usage.entries;
-  snapshot.cache_bytes = usage.bytes;
+  snapshot.cache_bytes = usage.bytes + state_->executables.usage().bytes;
   for (const auto& [device, backend] : state_->devices.opened())
     snapshot.pool_bytes += backend->pool_bytes();
   return snapshot;

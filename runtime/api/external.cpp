@@ -62,7 +62,7 @@ std::vector<Tensor> Engine::call(ExternalOp op, std::vector<ExternalInput> input
   const auto lazy = std::ranges::find(results, false, &Tensor::is_evaluated);
   if (context.purpose == runtime::Purpose::capture) return results;
   if (lazy == results.end()) {
-    state_->stats.add(&FusionStatsSnapshot::immediate_executions);
+    context.stats().add(&FusionStatsSnapshot::immediate_executions);
   } else if (due) {
     runtime::run_due(context, Handles::node(name, *lazy));
   }

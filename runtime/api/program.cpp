@@ -1,6 +1,7 @@
 #include "ir/infer.hpp"
 #include "runtime/lazy/record.hpp"
 #include "runtime/program/capture.hpp"
+#include "runtime/program/replay.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -11,25 +12,13 @@ namespace {
 using runtime::ContextState;
 using runtime::Handles;
 
-/// Keeps `max_pending_ops` from running any of a context's work.
-class NoFlush {
- public:
-  explicit NoFlush(ContextState& context) : context_(context) { ++context_.programs_recording; }
-  NoFlush(const NoFlush&) = delete;
-  NoFlush& operator=(const NoFlush&) = delete;
-  ~NoFlush() { --context_.programs_recording; }
-
- private:
-  ContextState& context_;
-};
-
 /// Where a program's own tensors are made.
 Device device_for(const Engine& engine, const Program::Tensors& inputs) {
   return inputs.empty() ? engine.context().device() : inputs[0].device();
 }
 
-void check_inputs(const runtime::Tape& tape, const Program::Tensors& inputs,
-                  const Program::Sizes& sizes) {
+void check_inputs(const runtime::Tape& tape, std::span<const Tensor> inputs,
+                  std::span<const Size> sizes) {
   if (inputs.size() != tape.inputs.size() || sizes.size() != tape.size_count) {
     ir::fail(ErrorCode::invalid_argument,
              "Program: it takes {} tensors and {} sizes, and was given {} and {}",
@@ -38,7 +27,7 @@ void check_inputs(const runtime::Tape& tape, const Program::Tensors& inputs,
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const ir::Operation& given =
         Handles::node("Program", inputs[i], Handles::state(tape.engine)).operation;
-    const auto [dtype, rank] = tape.inputs[i];
+    const auto [dtype, rank, is_written] = tape.inputs[i];
     if (given.dtype == dtype && given.shape.size() == rank) continue;
     ir::fail(given.dtype == dtype ? ErrorCode::invalid_shape : ErrorCode::invalid_dtype,
              "Program: input {} is {}{}, and it was captured for {} with {} axes", i,
@@ -57,7 +46,7 @@ Program::Program(const Engine& engine, const Tensors& examples, const Sizes& exa
                  const std::function<Tensors(const Tensors&, const Sizes&)>& function) {
   const runtime::Capture::Pause outer;
   runtime::EngineState& state = Handles::state(engine);
-  auto tape = std::make_shared<runtime::Tape>(runtime::Tape{engine, {}, example_sizes.size()});
+  auto tape = std::make_shared<runtime::Tape>(engine, example_sizes.size());
   std::vector<Device> devices;
   std::deque<Context::Scope> scopes;
   const auto context_on = [&](Device device) -> ContextState& {
@@ -88,25 +77,38 @@ Program::Program(const Engine& engine, const Tensors& examples, const Sizes& exa
 
 Program::Tensors Program::record(Tensors inputs, const Sizes& sizes) const {
   check_inputs(*tape_, inputs, sizes);
-  const Engine& engine = tape_->engine;
-  const Device device = device_for(engine, inputs);
-  std::optional<Context::Scope> scope;
-  if (runtime::current_context(Handles::state(engine)).device != device)
-    scope.emplace(engine.context(device));
-  const NoFlush no_flush(runtime::current_context(Handles::state(engine)));
-  runtime::Frame frame{std::move(inputs), sizes};
-  for (const runtime::Tape::Step& step : tape_->steps) {
-    step.run(frame);
-    for (const std::size_t place : step.last_reads) frame.tensors[place] = {};
-  }
-  return tape_->results(frame);
+  return tape_->play({std::move(inputs), sizes, tape_->constants});
 }
 
 Program::Tensors Program::run(Tensors inputs, const Sizes& sizes) const {
-  Tensors results = record(std::move(inputs), sizes);
   // Inside another capture it is only a part of that program.
-  if (!runtime::capturing()) tape_->engine.eval(results);
-  return results;
+  if (runtime::capturing()) return record(std::move(inputs), sizes);
+  check_inputs(*tape_, inputs, sizes);
+  return runtime::run_program(*tape_, std::move(inputs), sizes, nullptr);
 }
+
+void detail::run_into(const Program& program, std::vector<Tensor> inputs,
+                      std::span<const Size> sizes, const MakeDestination& make_destination) {
+  check_inputs(Handles::tape(program), inputs, sizes);
+  runtime::run_program(Handles::tape(program), std::move(inputs), sizes, &make_destination);
+}
+
+bool detail::has_overwritten_constant(const Program& program) {
+  return std::ranges::any_of(Handles::tape(program).constants, [](const Tensor& constant) {
+    return Handles::node("Program", constant).moved_to != nullptr;
+  });
+}
+
+bool detail::is_update_of(const Tensor& value, const Tensor& base) {
+  const runtime::Node* node = &Handles::node("compile", value);
+  const std::lock_guard lock(node->context->mutex);
+  while (!node->in_memory() && node->operation.op == ir::Op::slice_update) {
+    node = node->operands[0];
+    if (node == &Handles::node("compile", base)) return true;
+  }
+  return false;
+}
+
+bool detail::is_capturing() { return runtime::capturing(); }
 
 }  // namespace kfuse

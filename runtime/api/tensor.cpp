@@ -2,6 +2,7 @@
 #include "ir/types.hpp"
 #include "runtime/inplace/settle.hpp"
 #include "runtime/lazy/evaluate.hpp"
+#include "runtime/lazy/reading.hpp"
 #include "runtime/lazy/record.hpp"
 
 namespace kfuse {
@@ -23,18 +24,6 @@ const ir::Placement& place_for_reading(Node& node) {
   if (storage.buffer) runtime::context_beside(node).queue->will_read(storage.buffer);
   return storage.placement;
 }
-
-/// An overwrite on another thread moves a node's value first, and then waits for its readers.
-class Reader {
- public:
-  explicit Reader(Node& node) : node_(node) { node_.readers.add(); }
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
-  ~Reader() { node_.readers.remove(); }
-
- private:
-  Node& node_;
-};
 
 }  // namespace
 
@@ -79,7 +68,7 @@ Tensor Tensor::readable(const char* caller, DType as) const {
 void Tensor::copy_out(void* destination) const {
   const auto bytes = static_cast<std::size_t>(ir::byte_count(node_->operation));
   if (bytes == 0) return;
-  const Reader reader(*node_);
+  const runtime::Reading reading({&node_, 1});
   runtime::context_beside(*node_).queue->copy_to_host(destination, place_for_reading(*node_).data,
                                                       bytes);
 }
@@ -115,7 +104,7 @@ Tensor Tensor::to_device(Device device) const {
   const ir::Operation input = ir::leaf("to_device", ir::Op::input, shape(), dtype());
   if (node.context->device == Device::cpu()) {
     const Tensor ready = readable("to_device", dtype());
-    const Reader reader(*ready.node_);
+    const runtime::Reading reading({&ready.node_, 1});
     return runtime::record_copy(there, input, place_for_reading(*ready.node_).data);
   }
   if (device != Device::cpu()) return to_device(Device::cpu()).to_device(device);

@@ -29,33 +29,33 @@ std::int64_t bytes_moved(const ir::Graph& graph, const fusion::Step& step) {
   return total;
 }
 
-std::int64_t count_step(fusion::FusionStats& stats, const BoundGraph& bound,
-                        const fusion::Plan& plan, const fusion::Step& step) {
-  using Stats = FusionStatsSnapshot;
+StepCounts count_step(const BoundGraph& bound, const fusion::Plan& plan, const fusion::Step& step,
+                      bool with_bytes) {
   const ir::Graph& graph = bound.graph;
-  std::uint64_t ops = 0;
-  std::uint64_t fresh = 0;
-  std::int64_t saved_bytes = 0;
+  const auto is_fresh = [&](NodeId id) {
+    return graph.structure[id].counted && !bound.bindings[id].recomputed;
+  };
+  StepCounts counts{
+      static_cast<std::uint64_t>(std::ranges::count_if(step.group.members, is_fresh))};
+  if (counts.ops == 0) return counts;
+  counts.is_fused = fusion::op_count(graph.structure, step.group) > 1;
+  counts.is_opportunity = step.group.opportunity;
+  if (!counts.is_fused || !with_bytes) return counts;
+  std::int64_t saved_bytes = -bytes_moved(graph, step);
   for (const NodeId id : step.group.members) {
-    if (!graph.structure[id].counted) continue;
-    ++ops;
-    if (bound.bindings[id].recomputed) continue;
-    ++fresh;
-    if (stats.tracking() && step.group.members.size() > 1)
-      saved_bytes += bytes_alone(graph, plan, id);
+    if (is_fresh(id)) saved_bytes += bytes_alone(graph, plan, id);
   }
-  if (fresh > 0 && stats.tracking()) {
-    stats.add(&Stats::fusion_opportunities, step.group.opportunity ? 1 : 0);
-    stats.add(ops > 1 ? &Stats::fused_executions : &Stats::immediate_executions, fresh);
-    if (ops > 1) {
-      saved_bytes -= bytes_moved(graph, step);
-      stats.add(&Stats::successful_fusions);
-      stats.add(&Stats::kernel_launches_saved, fresh - 1);
-      stats.add(&Stats::memory_saved_bytes,
-                static_cast<std::uint64_t>(std::max<std::int64_t>(saved_bytes, 0)));
-    }
-  }
-  return static_cast<std::int64_t>(fresh);
+  counts.saved_bytes = static_cast<std::uint64_t>(std::max<std::int64_t>(saved_bytes, 0));
+  return counts;
+}
+
+void StepCounts::add_to(FusionStatsSnapshot& stats) const {
+  stats.fusion_opportunities += is_opportunity ? 1 : 0;
+  (is_fused ? stats.fused_executions : stats.immediate_executions) += ops;
+  if (!is_fused) return;
+  ++stats.successful_fusions;
+  stats.kernel_launches_saved += ops - 1;
+  stats.memory_saved_bytes += saved_bytes;
 }
 
 }  // namespace kfuse::runtime

@@ -10,8 +10,17 @@ namespace kfuse::runtime {
 std::int64_t bytes_alone(const ir::Graph& graph, const fusion::Plan& plan, ir::NodeId id);
 std::int64_t bytes_moved(const ir::Graph& graph, const fusion::Step& step);
 
-/// Adds a step that has run to the stats. Returns how many of its ops ran for the first time.
-std::int64_t count_step(fusion::FusionStats& stats, const BoundGraph& bound,
-                        const fusion::Plan& plan, const fusion::Step& step);
+/// What running a step adds to the stats. It is all zero if each of its ops has run before.
+struct StepCounts {
+  std::uint64_t ops = 0;  ///< That run for the first time.
+  bool is_fused = false;
+  bool is_opportunity = false;
+  std::uint64_t saved_bytes = 0;
+
+  void add_to(FusionStatsSnapshot& stats) const;
+};
+
+StepCounts count_step(const BoundGraph& bound, const fusion::Plan& plan, const fusion::Step& step,
+                      bool with_bytes);
 
 }  // namespace kfuse::runtime

@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include <chrono>
+#include <deque>
 
 namespace kfuse::runtime {
 namespace {
@@ -67,6 +68,7 @@ std::shared_ptr<const jit::Code> Executor::find_or_make(const Job& job) {
   auto found = engine_.kernels.get_or_make(job.key, [&] { return make_code(job); });
   engine_.stats.add(&Stats::cache_hits, found.hit ? 1 : 0);
   engine_.stats.add(&Stats::cache_evictions, found.evictions);
+  if (!found.hit) engine_.fit_executables();
   return std::move(found.value);
 }
 
@@ -114,25 +116,46 @@ void Executor::make_ahead() {
 std::shared_ptr<const jit::Code> Executor::code_for(const Job& job) {
   if (ready_.empty() || !ready_.contains(job.key)) {
     if (std::shared_ptr<const jit::Code> code = engine_.kernels.find(job.key)) {
-      engine_.stats.add(&Stats::cache_hits);
+      ++counted_.cache_hits;
       return code;
     }
+    const HostTime compiling(engine_, nullptr);
     // With selection on, later steps may be for another device.
     const bool alone = plan_.steps.size() == 1 && plan_.steps[0].kernels.size() == 1;
     if (!alone && looked_ahead_ <= bound_.steps_done && !engine_.selector.is_on()) make_ahead();
   }
+  const HostTime compiling(engine_, nullptr);
   const auto ready = ready_.extract(job.key);
   if (ready.empty()) return find_or_make(job);
   if (ready.mapped().failure) std::rethrow_exception(ready.mapped().failure);
   return std::move(ready.mapped().code);
 }
 
-jit::Launch& Executor::prepare(const fusion::KernelPlan& kernel, std::size_t slot) {
-  if (slot == launches_.slots.size()) launches_.slots.push_back({queue_.make_launch(), {}});
-  const Job job{kernel, launches_.slots[slot], launches_.key};
+jit::Launch& Executor::prepare(std::size_t step, std::size_t index) {
+  const fusion::KernelPlan& kernel = plan_.steps[step].kernels[index];
+  Launches::Slot& slot = launches_.slot(queue_, plan_, step, index);
+  std::vector<ir::IndexMap>& maps = slot.arguments.maps;
+  const auto start_of = [&](std::size_t map) -> std::int64_t {
+    const ir::NodeId memory = kernel.maps[map].memory;
+    return memory == ir::no_node ? 0 : reinterpret_cast<std::intptr_t>(bound_.addresses[memory]);
+  };
+  if (slot.code) {
+    for (std::size_t i = 0; i < maps.size(); ++i) maps[i].base = start_of(i) + slot.offsets[i];
+    slot.launch->rebase();
+    slot.launch->load(slot.code);
+    ++counted_.cache_hits;
+    return *slot.launch;
+  }
+  const Job job{kernel, slot, launches_.key};
   schedule(job);
-  job.slot.launch->load(code_for(job));
-  return *job.slot.launch;
+  std::shared_ptr<const jit::Code> code = code_for(job);
+  if (launches_.are_kept()) {
+    slot.offsets.resize(maps.size());
+    for (std::size_t i = 0; i < maps.size(); ++i) slot.offsets[i] = maps[i].base - start_of(i);
+    slot.code = code;
+  }
+  slot.launch->load(std::move(code));
+  return *slot.launch;
 }
 
 }  // namespace kfuse::runtime

@@ -3,7 +3,6 @@
 #include "fusion/work.hpp"
 #include "ir/fail.hpp"
 #include "jit/host_call.hpp"
-#include "runtime/exec/accounting.hpp"
 
 namespace kfuse::runtime {
 
@@ -85,7 +84,7 @@ void Executor::launch(const fusion::KernelPlan& kernel, jit::Launch& prepared) {
   };
   instrument(RecordKind::kernel, describe_launch, [&] { prepared.run(bound_.fault); });
   prepared.clear();
-  engine_.stats.add(&Stats::kernel_launches);
+  ++counted_.kernel_launches;
 }
 
 void Executor::run_external(const fusion::Step& step) {
@@ -119,6 +118,7 @@ void Executor::run_external(const fusion::Step& step) {
       output.data =
           discarded.emplace_back(allocate(queue_, output.shape, output.dtype)).placement.data;
   }
+  engine_.stats.add(std::exchange(counted_, {}));  // The host may look at them.
   const auto run = [&](void* stream) {
     jit::call_host(ErrorCode::callback_failed, call.op.name, [&] {
       function_for(call.op, site_.device)({std::span(views).first(input_count), outputs, stream});
@@ -132,8 +132,9 @@ void Executor::run_external(const fusion::Step& step) {
 
 void Executor::run_here(const fusion::Step& step) {
   if (step.kind == Kind::external) run_external(step);
-  for (const fusion::KernelPlan& kernel : step.kernels) {
-    jit::Launch& prepared = prepare(kernel, 0);
+  for (std::size_t i = 0; i < step.kernels.size(); ++i) {
+    const fusion::KernelPlan& kernel = step.kernels[i];
+    jit::Launch& prepared = prepare(bound_.steps_done, i);
     if (observer_) observer_(bound_, step, kernel, prepared);
     prepared.is_interrupted = engine_.interpreter_lock.is_interrupted;
     launch(kernel, prepared);
@@ -144,13 +145,13 @@ void Executor::run_here(const fusion::Step& step) {
 void Executor::run_writes(std::span<const fusion::Step> steps) {
   for (std::size_t i = 0; i < steps.size(); ++i) {
     allocate_outputs(steps[i]);
-    prepare(steps[i].kernels[0], i).is_interrupted = nullptr;
+    prepare(bound_.steps_done + i, 0).is_interrupted = nullptr;
     order_reads(steps[i]);
   }
   order_writes(steps);
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    launch(steps[i].kernels[0], *launches_.slots[i].launch);
-    finish(steps[i]);
+  for (const fusion::Step& step : steps) {
+    launch(step.kernels[0], *launches_.slot(queue_, plan_, bound_.steps_done, 0).launch);
+    finish(step);
   }
   // Another stream may have fallen in behind this one just before the writes were queued.
   order_writes(steps);
@@ -158,18 +159,24 @@ void Executor::run_writes(std::span<const fusion::Step> steps) {
 
 /// Returns how many of the step's ops ran for the first time.
 std::int64_t Executor::finish(const fusion::Step& step) {
-  ++bound_.steps_done;
+  const std::size_t index = bound_.steps_done++;
   for (const NodeId id : step.last_reads) {
     if (!bound_.bindings[id].keep) bound_.bindings[id].made.reset();
   }
-  return count_step(engine_.stats, bound_, plan_, step);
+  const StepCounts counts = launches_.are_kept()
+                                ? launches_.counts[index]
+                                : count_step(bound_, plan_, step, engine_.stats.tracking());
+  counts.add_to(counted_);
+  return static_cast<std::int64_t>(counts.ops);
 }
 
 void Executor::run(std::int64_t ops_to_run) {
   ops_left_ = ops_to_run;
-  for (const fusion::Step& step : plan_.steps) {
+  const HostTime time(engine_, &Stats::launch_nanoseconds);
+  const auto is_interrupted = engine_.interpreter_lock.is_interrupted;
+  const bool is_asynchronous = queue_.is_asynchronous();
+  for (const fusion::Step& step : std::span(plan_.steps).subspan(bound_.steps_done)) {
     if (ops_left_ <= 0) return;
-    const auto is_interrupted = engine_.interpreter_lock.is_interrupted;
     if (bound_.steps_done > 0 && is_interrupted != nullptr && is_interrupted())
       throw jit::Interrupted();
     const bool chooses = engine_.selector.is_on() && !observer_ && step.kind != Kind::write;
@@ -182,7 +189,7 @@ void Executor::run(std::int64_t ops_to_run) {
       ops_left_ -= finish(step);
     };
     const bool calls_host = chooses || observer_ || step.kind == Kind::external;
-    calls_host || !queue_.is_asynchronous() ? run_step() : queue_.run_step(std::cref(run_step));
+    calls_host || !is_asynchronous ? run_step() : queue_.run_step(std::cref(run_step));
     if (step.kind == Kind::write) return;
   }
 }

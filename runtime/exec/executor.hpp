@@ -3,9 +3,9 @@
 // Runs a plan's steps on bound buffers. It holds no lock.
 
 #include "runtime/exec/bound_graph.hpp"
-#include "runtime/exec/services.hpp"
+#include "runtime/exec/host_time.hpp"
+#include "runtime/exec/launches.hpp"
 
-#include <deque>
 #include <exception>
 #include <map>
 
@@ -14,24 +14,6 @@ namespace kfuse::runtime {
 /// Is shown each launch that does not write in place, when it is ready to run.
 using Observer = std::function<void(const BoundGraph&, const fusion::Step&,
                                     const fusion::KernelPlan&, jit::Launch&)>;
-
-/// What an Executor works in, for one queue. It is reused, so that a warm run allocates nothing.
-struct Launches {
-  struct Slot {
-    std::unique_ptr<jit::Launch> launch;
-    ir::Arguments arguments;
-  };
-
-  /// Lets go of what a run that failed has left loaded.
-  void clear() noexcept {
-    for (Slot& slot : slots) slot.launch->clear();
-  }
-
-  std::deque<Slot> slots;  ///< One for each kernel that is ready to run at one time.
-  std::string key;
-  std::vector<std::int64_t> sizes;
-  std::vector<MemoryView> views;
-};
 
 class Executor {
  public:
@@ -45,8 +27,12 @@ class Executor {
         graph_(bound.graph),
         launches_(launches),
         observer_(observer) {}
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor() { engine_.stats.add(counted_); }
 
-  /// Runs steps until `ops_to_run` ops have run for the first time, or all have.
+  /// Runs the steps from `steps_done` on, until `ops_to_run` ops have run for the first time, or
+  /// all have.
   void run(std::int64_t ops_to_run);
 
  private:
@@ -73,7 +59,7 @@ class Executor {
   std::int64_t finish(const fusion::Step& step);
 
   // In compilation.cpp.
-  jit::Launch& prepare(const fusion::KernelPlan& kernel, std::size_t slot);
+  jit::Launch& prepare(std::size_t step, std::size_t index);
   void schedule(const Job& job);
   std::shared_ptr<const jit::Code> code_for(const Job& job);
   /// Gets the code that the next steps lack, on all the CPU's threads.
@@ -94,6 +80,7 @@ class Executor {
   const ir::Graph& graph_;
   Launches& launches_;
   const Observer& observer_;
+  FusionStatsSnapshot counted_;  // Other threads share the counters, so these are added at the end.
   std::int64_t ops_left_ = 0;
   std::size_t looked_ahead_ = 0;        // The first step that `make_ahead` has not seen.
   std::map<std::string, Ready> ready_;  // What it made, until its first launch.
@@ -114,7 +101,12 @@ void Executor::instrument(RecordKind kind, const auto& describe, const auto& wor
   profiling::Instruments::Probe probe(engine_.instruments,
                                       kind == RecordKind::compilation ? nullptr : &queue_,
                                       std::cref(describe_all));
-  work();
+  {
+    // On a GPU, queueing a kernel is the host's time.
+    const bool is_queueing = kind == RecordKind::kernel && queue_.is_asynchronous();
+    const HostTime time(engine_, is_queueing ? &FusionStatsSnapshot::launch_nanoseconds : nullptr);
+    work();
+  }
   probe.finish();
 }
 

@@ -16,6 +16,8 @@
 
 namespace kfuse::runtime {
 
+class Executable;
+
 /// The part of an engine that plans, compiles and runs. Thread-safe.
 class Services {
  public:
@@ -28,12 +30,18 @@ class Services {
     return config_version_.load(std::memory_order_acquire);
   }
 
+  /// Call it when the kernels have grown, and before adding an executable.
+  void fit_executables();
+
   const Environment environment;
   Devices devices;
   profiling::Instruments instruments{devices, environment};
   Selector selector{devices, instruments};
   cache::LruCache<fusion::Plan> plans;
   cache::LruCache<jit::Code> kernels;
+  /// Those of programs. They have the bytes that the kernels leave, and count the code that they
+  /// pin.
+  cache::LruCache<Executable> executables;
   const cache::DiskStore disk{environment.cache_dir, environment.cache_dir_max_bytes};
   fusion::FusionStats stats;
   detail::InterpreterLock interpreter_lock;

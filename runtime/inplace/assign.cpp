@@ -14,22 +14,6 @@ using ir::Op;
 
 constexpr std::string_view caller = "eval_into";
 
-void check_assignment(const ContextState& context, const Assignment& assignment) {
-  const ir::Operation& to =
-      Handles::node(caller, Handles::destination(assignment), context).operation;
-  const ir::Operation& from = Handles::node(caller, Handles::value(assignment), context).operation;
-  if (to.shape != from.shape) {
-    ir::fail(ErrorCode::invalid_shape,
-             "{}: a value of shape {} does not fit a destination of shape {}", caller, from.shape,
-             to.shape);
-  }
-  if (to.dtype != from.dtype) {
-    ir::fail(ErrorCode::invalid_dtype,
-             "{}: the value is {} and the destination is {}. Convert it with astype.", caller,
-             name_of(from.dtype), name_of(to.dtype));
-  }
-}
-
 /// Puts the tensor under a lazy view in memory of its own, so that the view can lie on that.
 void anchor_base(Node& view) {
   Pins pins;
@@ -92,10 +76,10 @@ void part_from_copies(ContextState& context, Tensor& destination) {
     Node& node = Handles::node(caller, fresh);
     const std::lock_guard lock(context.mutex);
     node.aliasing.succeed(old.aliasing);
-    context.resting.push_back(node);
+    context.add_alias(node);
   } else {
     const std::lock_guard lock(old.context->mutex);
-    if (old.aliasing.demote()) old.context->resting.push_back(old);
+    if (old.aliasing.demote()) old.context->add_alias(old);
   }
   destination = std::move(fresh);
 }
@@ -207,6 +191,22 @@ void check_apart(std::span<const Assignment> assignments) {
 }
 
 }  // namespace
+
+void check_assignment(const ContextState& context, const Assignment& assignment) {
+  const ir::Operation& to =
+      Handles::node(caller, Handles::destination(assignment), context).operation;
+  const ir::Operation& from = Handles::node(caller, Handles::value(assignment), context).operation;
+  if (to.shape != from.shape) {
+    ir::fail(ErrorCode::invalid_shape,
+             "{}: a value of shape {} does not fit a destination of shape {}", caller, from.shape,
+             to.shape);
+  }
+  if (to.dtype != from.dtype) {
+    ir::fail(ErrorCode::invalid_dtype,
+             "{}: the value is {} and the destination is {}. Convert it with astype.", caller,
+             name_of(from.dtype), name_of(to.dtype));
+  }
+}
 
 void assign(EngineState& engine, std::span<const Assignment> assignments) {
   if (assignments.empty()) return;

@@ -9,6 +9,10 @@
 
 namespace kfuse::runtime {
 
+/// Throws unless the value has the destination's shape and dtype, and both are on the context's
+/// device.
+void check_assignment(const ContextState& context, const Assignment& assignment);
+
 void assign(EngineState& engine, std::span<const Assignment> assignments);
 
 }  // namespace kfuse::runtime

@@ -1,6 +1,7 @@
 #include "runtime/inplace/settle.hpp"
 
 #include "runtime/lazy/evaluate.hpp"
+#include "runtime/lazy/reading.hpp"
 #include "runtime/lazy/record.hpp"
 
 #include <algorithm>
@@ -18,9 +19,10 @@ class Settler {
     Pins tenants;
     {
       const std::lock_guard lock(context.mutex);
-      context.resting.for_each([&](Node& node) {
-        if (node.in_memory() && node.handles() > 0 && lies_on_regions(node) &&
-            !shows_the_write(node))
+      const std::uint64_t walk = ++context.walks;
+      context.aliases.for_each_near(regions_, [&](Node& node) {
+        if (std::exchange(node.visit, walk) != walk && node.handles() > 0 &&
+            lies_on_regions(node) && !shows_the_write(node))
           tenants.add(node);
       });
     }
@@ -33,9 +35,7 @@ class Settler {
     {
       const std::lock_guard lock(context.mutex);
       std::vector<Node*> lazy;
-      const auto collect = [&](Node& node) {
-        if (!node.in_memory()) lazy.push_back(&node);
-      };
+      const auto collect = [&](Node& node) { lazy.push_back(&node); };
       context.pending.for_each(collect);
       context.resting.for_each(collect);
       std::ranges::sort(lazy, {}, &Node::serial);
@@ -83,6 +83,12 @@ Tensor copy_of(Tensor tensor) {
 }
 
 void move_out(Node& node) {
+  if (Reading::is_by_this_thread(node)) {
+    ir::fail(ErrorCode::invalid_argument,
+             "an external op's function asked to overwrite an input, of shape {}, of the Program "
+             "that called it",
+             node.operation.shape);
+  }
   // A broadcast is copied without its repeats.
   ContextState& context = context_beside(node);
   const Strides& strides = node.storage.placement.strides;
@@ -102,25 +108,26 @@ void move_out(Node& node) {
       retain(Handles::node("settle", copy), Node::edge);
       node.moved_to = &Handles::node("settle", copy);
     }
-    NodeList::remove(node);
+    node.context->aliases.remove(node);
   }
   while (node.readers.any()) std::this_thread::yield();
 }
 
 void settle(EngineState& engine, const ir::RegionSet& regions, const Writes& writes) {
   const Settler settler(regions, writes);
+  if (writes.context != nullptr && writes.context->purpose == Purpose::trace) {
+    settler.move_tenants(*writes.context);
+    return settler.evaluate_readers(*writes.context);
+  }
+  engine.retire_idle_contexts();
   // Another thread may take a new view of a tenant until that has moved.
   for (bool again = true; again;) {
     again = false;
-    for (ContextState* context = engine.first_context(); context != nullptr;
-         context = context->next) {
-      again |= settler.move_tenants(*context);
-    }
+    for (ContextState* each = engine.first_active(); each != nullptr; each = each->next_active)
+      again |= settler.move_tenants(*each);
   }
-  for (ContextState* context = engine.first_context(); context != nullptr;
-       context = context->next) {
-    if (context != writes.context && context->purpose != Purpose::capture)
-      settler.evaluate_readers(*context);
+  for (ContextState* each = engine.first_active(); each != nullptr; each = each->next_active) {
+    if (each != writes.context) settler.evaluate_readers(*each);
   }
   if (writes.context != nullptr) settler.evaluate_readers(*writes.context);
 }

@@ -33,6 +33,15 @@ class Aliasing {
   // Bounds what a loop such as `x = slice(x, ...)` accumulates.
   static constexpr std::size_t max_lineage = 16;
 
+  enum class State : std::uint8_t { owner, view, guest };
+
+  /// How one of a program's results ended, with its identities counted from the program's first.
+  struct Outcome {
+    State state;
+    bool detached;
+    std::vector<std::uint64_t> lineage;
+  };
+
   /// A lazy node counts as an owner.
   [[nodiscard]] bool is_owner() const { return state_ == State::owner; }
   [[nodiscard]] bool is_view() const { return state_ == State::view; }
@@ -79,9 +88,28 @@ class Aliasing {
     enter(State::view);
   }
 
- private:
-  enum class State : std::uint8_t { owner, view, guest };
+  [[nodiscard]] Outcome outcome(std::uint64_t first_identity) const {
+    Outcome made{state_, detached_, lineage_};
+    for (std::uint64_t& identity : made.lineage) identity -= first_identity;
+    return made;
+  }
+  /// Goes straight to that end, in a replay. `argument` is the one whose memory it lies in, if any.
+  void repeat(const Outcome& outcome, std::uint64_t first_identity, const Aliasing* argument,
+              bool argument_has_moved) {
+    enter(outcome.state);
+    if (outcome.lineage.empty()) return;
+    if (argument != nullptr) {
+      take_view(0, *argument, argument_has_moved, argument->is_guest());
+      lineage_.pop_back();
+    }
+    for (const std::uint64_t identity : outcome.lineage) {
+      if (lineage_.size() == max_lineage) lineage_.erase(lineage_.begin());
+      lineage_.push_back(first_identity + identity);
+    }
+    detached_ |= outcome.detached;
+  }
 
+ private:
   void enter(State state) { state_.store(state, std::memory_order_relaxed); }
 
   std::atomic<State> state_ = State::owner;

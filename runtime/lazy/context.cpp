@@ -57,6 +57,7 @@ std::shared_ptr<EngineState> ContextState::recycle(Node& node) noexcept {
     node.evaluated.store(false, std::memory_order_relaxed);
     node.operands.clear();
     node.counted = node.has_run = false;
+    node.was_argument.store(false, std::memory_order_relaxed);
     node.assigned = nullptr;
     node.moved_to.store(nullptr, std::memory_order_relaxed);
     node.aliasing.reset();
@@ -67,11 +68,16 @@ std::shared_ptr<EngineState> ContextState::recycle(Node& node) noexcept {
 }
 
 void ContextState::unlist(Node& node) noexcept {
-  NodeList::remove(node);
+  aliases.remove(node);
   if (std::exchange(node.pending, false)) --pending_count;
   if (node.operation.op == ir::Op::external_result && !node.operands.empty()) {
     node.operands[0]->call->results[static_cast<std::size_t>(node.operation.bits)] = nullptr;
   }
+}
+
+void ContextState::add_alias(Node& node) noexcept {
+  aliases.add(node);
+  engine.activate(*this);
 }
 
 void ContextState::mark_run(Node& node) noexcept {
@@ -86,8 +92,12 @@ void ContextState::give_memory(Node& node, Storage storage, std::vector<Node*>& 
   unlist(node);
   node.operands.clear();
   node.storage = std::move(storage);
-  if (!node.aliasing.is_owner()) resting.push_back(node);
+  if (!node.aliasing.is_owner()) add_alias(node);
   node.evaluated.store(true, std::memory_order_release);
+}
+
+fusion::FusionStats& ContextState::stats() const {
+  return tracer != nullptr ? tracer->stats : engine.stats;
 }
 
 const FusionConfig& ContextState::config() {

@@ -1,7 +1,10 @@
 #pragma once
 
 #include "cache/fork_safe_mutex.hpp"
+#include "fusion/plan.hpp"
+#include "fusion/stats.hpp"
 #include "ir/kernel.hpp"
+#include "runtime/lazy/alias_index.hpp"
 #include "runtime/lazy/held_memory.hpp"
 #include "runtime/lazy/node.hpp"
 #include "runtime/system/spare_queues.hpp"
@@ -13,12 +16,24 @@
 
 namespace kfuse::runtime {
 
+class Executable;
 struct Workspace;
+
+/// Takes the Executor's place while a program is traced.
+class Tracer {
+ public:
+  virtual ~Tracer() = default;
+  /// Leaves the graph as running the plan would, but in memory that does not exist.
+  virtual void pretend(BoundGraph& bound, std::shared_ptr<const fusion::Plan> plan) = 0;
+
+  fusion::FusionStats stats;  ///< What is recorded meanwhile is counted here.
+};
 
 enum class Purpose : std::uint8_t {
   ordinary,
   host_stream,  ///< It is on one of the host's streams while it has owners.
   capture,      ///< Its lazy nodes stand for the values of a Program, and can never be evaluated.
+  trace,        ///< A Program runs there under a Tracer. None of its nodes ever leaves it.
 };
 
 /// The engine owns its contexts and reuses them, and a context that has any node keeps the engine
@@ -38,12 +53,20 @@ struct ContextState {
 
   /// Takes a node off its list, and off its call's.
   void unlist(Node& node) noexcept;
+  /// For a node that has become a view or a guest.
+  void add_alias(Node& node) noexcept;
   /// Notes that a lazy node's op has been computed, though its value may not have been kept.
   void mark_run(Node& node) noexcept;
   /// Puts a lazy node in memory. Its edges go to `dropped`, for the caller to release after
   /// unlocking.
   void give_memory(Node& node, Storage storage, std::vector<Node*>& dropped);
 
+  /// Takes some serials that no node will have, and gives the first.
+  std::uint64_t take_serials(std::uint64_t count) {
+    return std::exchange(next_serial_, next_serial_ + count);
+  }
+  /// Where its ops are counted.
+  [[nodiscard]] fusion::FusionStats& stats() const;
   [[nodiscard]] Site site() const { return {device, backend, *queue}; }
   /// The engine's config, without taking the engine's mutex unless it has changed.
   const FusionConfig& config();
@@ -54,7 +77,9 @@ struct ContextState {
   jit::Backend& backend;
   const std::unique_ptr<jit::Queue> queue;
   ContextState* next = nullptr;
+  std::atomic<ContextState*> next_active = nullptr;
   std::atomic<int> programs_recording = 0;
+  Tracer* tracer = nullptr;
 
   std::condition_variable finished;  ///< Signalled when an evaluation ends.
   void* stream = nullptr;
@@ -65,10 +90,14 @@ struct ContextState {
   NodeList pending;  ///< Ops that have never run.
   std::int64_t pending_count = 0;
   HeldMemory held_memory;
-  /// Whatever else an overwrite could spoil: other lazy nodes, views and guests.
-  NodeList resting;
+  // Whatever else an overwrite could spoil.
+  NodeList resting;  ///< The other lazy nodes.
+  AliasIndex aliases;
+  bool is_active = false;  ///< See `EngineState::first_active`.
   ir::IndexFault fault;
   std::vector<std::unique_ptr<Workspace>> workspaces;
+  /// By a hash of their guards. It spares a replay the lock of the engine's cache, which owns them.
+  std::vector<std::weak_ptr<Executable>> recent_executables;
 
  private:
   /// In a forked child. Their nodes stay lazy, and are computed again if they are wanted.

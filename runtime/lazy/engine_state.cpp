@@ -15,6 +15,7 @@ EngineState::EngineState(const FusionConfig& config, Environment variables, Engi
       id(++engines_made) {}
 
 EngineState::~EngineState() {
+  executables.clear();  // Their launches are of the contexts' queues.
   for (ContextState* context = first_context(); context != nullptr;)
     delete std::exchange(context, context->next);
 }
@@ -34,6 +35,7 @@ ContextState& EngineState::acquire_context(Device device, Purpose purpose, void*
     context->owners = 1;
     context->stream = stream;
     context->fault = {};
+    activate(*context);
     return *context;
   }
   auto made = std::make_unique<ContextState>(*this, context_count_++, device, purpose);
@@ -44,7 +46,36 @@ ContextState& EngineState::acquire_context(Device device, Purpose purpose, void*
   context->next = first_context();
   while (!contexts_.compare_exchange_weak(context->next, context)) {
   }
+  const std::lock_guard lock(context->mutex);
+  activate(*context);
   return *context;
+}
+
+void EngineState::activate(ContextState& context) noexcept {
+  if (std::exchange(context.is_active, true) || context.purpose == Purpose::capture ||
+      context.purpose == Purpose::trace)
+    return;
+  ContextState* first = active_;
+  do {
+    context.next_active = first;
+  } while (!active_.compare_exchange_weak(first, &context));
+}
+
+// One thread unlinks at a time, and never the first, where others may be adding.
+void EngineState::retire_idle_contexts() {
+  if (active_ == nullptr || is_retiring_.exchange(true)) return;
+  ContextState* kept = active_;
+  while (ContextState* context = kept->next_active) {
+    const std::lock_guard lock(context->mutex);
+    context->is_active = context->owners > 0 || !context->pending.empty() ||
+                         !context->resting.empty() || !context->aliases.empty();
+    if (context->is_active) {
+      kept = context;
+    } else {
+      kept->next_active = context->next_active.load();
+    }
+  }
+  is_retiring_ = false;
 }
 
 }  // namespace kfuse::runtime

@@ -51,7 +51,7 @@ class Evaluation {
       ir::fail(
           ErrorCode::invalid_argument,
           "eval: a Program's tensors have no values while it is being captured, or afterwards. "
-          "Read or write the results of running it.");
+          "Return the tensor and read the result, and write a choice between values with where.");
     }
     context.queue->collect();
     std::unique_lock<std::mutex> lock(context.mutex);
@@ -90,8 +90,12 @@ class Evaluation {
     EngineState& engine = context_.engine;
     fusion::make_plan_key(graph(), config_, space_->plan_key);
     plan_ = engine.plans.get_or_make(space_->plan_key, [&] { return make_plan(); }).value;
-    Executor(engine, context_.site(), *plan_, bound(), space_->launches, observer)
-        .run(remaining < 0 ? INT64_MAX : pending_ - remaining);
+    if (context_.tracer != nullptr) {
+      context_.tracer->pretend(bound(), plan_);
+    } else {
+      Executor(engine, context_.site(), *plan_, bound(), space_->launches, observer)
+          .run(remaining < 0 ? INT64_MAX : pending_ - remaining);
+    }
     if (bound().steps_done == plan_->steps.size()) find_views();
     return bound().fault;
   }
@@ -182,6 +186,7 @@ class Evaluation {
   }
 
   ContextState& context_;
+  HostTime time_{context_.engine, &FusionStatsSnapshot::plan_nanoseconds};
   Lease space_;
   FusionConfig config_;
   std::int64_t pending_ = 0;

@@ -3,7 +3,7 @@
 #include "ir/fail.hpp"
 #include "runtime/lazy/engine_state.hpp"
 
-#include <kfuse/ops.hpp>
+#include <kfuse/program.hpp>
 
 #include <string_view>
 
@@ -65,6 +65,7 @@ struct Handles {
     return a.named_ != nullptr ? *a.named_ : a.temporary_;
   }
   static Tensor& value(const Assignment& assignment) { return assignment.value_; }
+  static const Tape& tape(const Program& program) { return *program.tape_; }
   static EngineState& state(const Engine& engine) { return *engine.state_; }
   static ContextState& state(const Context& context) { return *context.state_; }
   static Context context(std::shared_ptr<ContextState> state) { return Context(std::move(state)); }

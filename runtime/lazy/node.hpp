@@ -17,6 +17,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <thread>
@@ -50,6 +51,9 @@ struct Link {
   Link* next = nullptr;
 };
 
+/// By the bit width of their length in bytes, and then by their start.
+using NodesByAddress = std::multimap<std::pair<int, std::uintptr_t>, Node*>;
+
 struct Node : Link {
   // References are counted in one word: the user's handles above, and all others below.
   static constexpr std::uint64_t handle = std::uint64_t{1} << 32;
@@ -65,17 +69,19 @@ struct Node : Link {
 
   // While it is lazy.
   std::vector<Node*> operands;
-  bool counted = false;     ///< One of the user's ops.
-  bool pending = false;     ///< Counted, and on the context's pending list.
-  bool has_run = false;     ///< Evaluating it again is recomputing.
-  std::thread::id runner;   ///< The thread that is evaluating it, if any.
-  std::uint64_t visit = 0;  ///< The last walk that reached it...
-  std::uint32_t slot = 0;   ///< ...and what that walk noted.
+  bool counted = false;                    ///< One of the user's ops.
+  bool pending = false;                    ///< Counted, and on the context's pending list.
+  bool has_run = false;                    ///< Evaluating it again is recomputing.
+  std::atomic<bool> was_argument = false;  ///< Of a run of a Program.
+  std::thread::id runner;                  ///< The thread that is evaluating it, if any.
+  std::uint64_t visit = 0;                 ///< The last walk that reached it...
+  std::uint32_t slot = 0;                  ///< ...and what that walk noted.
   std::unique_ptr<Call> call;
   Node* assigned = nullptr;  ///< Of a write: the value that will live in `storage` afterwards.
 
   // Once it is in memory.
   Storage storage;
+  std::optional<NodesByAddress::iterator> by_address;  ///< See AliasIndex.
   std::atomic<Node*> moved_to = nullptr;  ///< Where the value is, once `storage` was overwritten.
   ThreadCount readers;                    ///< Those that are copying `storage` out.
 
@@ -116,6 +122,9 @@ class NodeList {
     node.next->previous = node.previous;
     node.previous = node.next = nullptr;
   }
+
+  [[nodiscard]] bool empty() const { return ends_.next == &ends_; }
+  [[nodiscard]] Node& front() const { return *static_cast<Node*>(ends_.next); }
 
   void for_each(const auto& visit) const {
     for (Link* link = ends_.next; link != &ends_; link = link->next)

@@ -75,7 +75,7 @@ bool count_op(ContextState& context, Node& node) {
   context.pending.push_back(node);
   node.counted = node.pending = true;
   ++context.pending_count;
-  context.engine.stats.add(&FusionStatsSnapshot::operations_recorded);
+  context.stats().add(&FusionStatsSnapshot::operations_recorded);
   const FusionConfig& config = context.config();
   if (!config.enabled) return true;
   if (context.programs_recording > 0) return false;
@@ -85,9 +85,8 @@ bool count_op(ContextState& context, Node& node) {
 
 void count_trivial_op(const ContextState& context) {
   if (context.purpose == Purpose::capture) return;
-  EngineState& engine = context.engine;
-  engine.stats.add(&FusionStatsSnapshot::operations_recorded);
-  engine.stats.add(&FusionStatsSnapshot::immediate_executions);
+  context.stats().add(&FusionStatsSnapshot::operations_recorded);
+  context.stats().add(&FusionStatsSnapshot::immediate_executions);
 }
 
 void run_due(ContextState& context, Node& newest) {
@@ -109,6 +108,7 @@ void run_due(ContextState& context, Node& newest) {
 
 Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<Tensor> operands) {
   ContextState& context = context_beside(op, operands[0]);
+  const HostTime time(context.engine, &FusionStatsSnapshot::record_nanoseconds);
   admit(context, op, operands);
   Tensor result;
   bool due = false;
@@ -125,6 +125,7 @@ Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<
 
 Tensor record_free(ContextState& context, std::string_view op, const ir::Operation& operation,
                    std::span<Tensor> operands) {
+  const HostTime time(context.engine, &FusionStatsSnapshot::record_nanoseconds);
   admit(context, op, operands);
   const std::lock_guard lock(context.mutex);
   return Handles::adopt(add_node(context, operation, operands));

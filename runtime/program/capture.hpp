@@ -1,49 +1,14 @@
 #pragma once
 
-// A Program is a tape of the public calls that made it. Replaying those, rather than the nodes that
-// they added, is what makes it right for every size: an extent of 1 broadcasts, one of 0 takes no
-// kernel, and a reshape splits differently.
-//
-// So each public op starts with `if (capturing()) return capture(itself, its, arguments);`.
+// Each public op starts with `if (capturing()) return capture(itself, its, arguments);`.
 
-#include "runtime/lazy/handles.hpp"
-
-#include <kfuse/program.hpp>
+#include "runtime/program/tape.hpp"
 
 #include <functional>
 #include <tuple>
 #include <unordered_map>
 
 namespace kfuse::runtime {
-
-/// The values of one run.
-struct Frame {
-  std::vector<Tensor> tensors;
-  std::vector<Size> sizes;
-
-  void add(Tensor tensor) { tensors.push_back(std::move(tensor)); }
-  void add(Size size) { sizes.push_back(size); }
-  void add(std::vector<Tensor> several) {
-    for (Tensor& tensor : several) add(std::move(tensor));
-  }
-};
-
-struct Tape {
-  struct Step {
-    std::function<void(Frame&)> run;
-    std::vector<std::size_t> last_reads;  ///< Tensors to let go of, so that they do not look held.
-  };
-  struct Input {
-    DType dtype;
-    std::size_t rank;
-  };
-
-  Engine engine;
-  std::vector<Input> inputs;
-  std::size_t size_count = 0;
-  std::vector<Step> steps;
-  std::function<std::vector<Tensor>(const Frame&)> results;
-};
 
 /// Writes a tape while it lives, from what this thread calls.
 class Capture {
@@ -57,6 +22,8 @@ class Capture {
   void define(const Tensor& tensor);
   void define(Size& size);
   void define(const std::vector<Tensor>& tensors);
+  /// Tapes an `eval_into`.
+  void write(std::span<const Assignment> assignments);
   void finish(const std::vector<Tensor>& results);
 
   template <class Function, class... Args>
@@ -120,10 +87,16 @@ class Capture {
     };
   }
 
+  /// The input that a write to the node would reach, if any. Throws if it would reach a constant.
+  [[nodiscard]] std::optional<std::size_t> input_under(const Node& destination) const;
+  [[nodiscard]] std::optional<std::size_t> input_at(const Node& node) const;
+
   Tape& tape_;
   Capture* outer_;
   std::unordered_map<std::uint64_t, std::size_t> tensor_places_;  // By the node's serial.
   std::unordered_map<std::uint64_t, std::size_t> size_places_;
+  std::unordered_map<std::uint64_t, std::size_t> input_places_;
+  std::unordered_map<const Node*, std::size_t> constant_places_;
   std::vector<std::size_t> last_read_;  // For each tensor, a step.
 };
 

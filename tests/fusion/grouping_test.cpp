@@ -1,4 +1,7 @@
+#include "fusion/group/order.hpp"
 #include "tests/support/support.hpp"
+
+#include <numeric>
 
 namespace kfuse::test {
 namespace {
@@ -150,6 +153,34 @@ TEST_F(OnTheHost, ALongConcatCopiesEachPieceOnce) {
   const FusionStatsSnapshot stats = check(program);
   EXPECT_EQ(stats.kernel_launches, 300);
   EXPECT_EQ(stats.compilations, 2);
+}
+
+TEST(Order, KeepsItsSequenceWhenOnePlaceIsCrowded) {
+  constexpr fusion::Order::Item count = 500;
+  fusion::Order order(count);
+  std::vector<fusion::Order::Item> expected(count);
+  std::iota(expected.begin(), expected.end(), 0);
+  std::mt19937 dice(1);
+  for (int move = 0; move < 3000; ++move) {
+    const auto item = expected[1 + dice() % (count - 2)];
+    std::erase(expected, item);
+    const std::size_t place = move < 1000 ? 0 : move < 2000 ? count - 2 : dice() % (count - 1);
+    const bool after = move % 2 == 0;
+    after ? order.move_after(item, expected[place]) : order.move_before(item, expected[place]);
+    expected.insert(expected.begin() + static_cast<std::ptrdiff_t>(place) + (after ? 1 : 0), item);
+    for (std::size_t i = 1; i < count; ++i)
+      ASSERT_LT(order.label(expected[i - 1]), order.label(expected[i]));
+  }
+}
+
+TEST_F(OnTheHost, OpsThatLieFarApartAreNotFusedAndThePlanSaysSo) {
+  engine.set_config(FusionConfig{}.with_max_pending_ops(INT64_MAX));
+  const Tensor first = in.values({1, 2}) + 1;
+  Tensor x = first;
+  for (int i = 0; i < 1000; ++i) x = x + 1;
+  const Tensor last = x - first;
+  EXPECT_THAT(engine.explain({last}), HasSubstr("too many ops lie between"));
+  EXPECT_THAT(numbers(last), ElementsAre(1000, 1000));
 }
 
 }  // namespace

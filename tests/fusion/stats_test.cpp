@@ -65,7 +65,7 @@ TEST(Stats, PrintAsATableAndAsJson) {
   EXPECT_THAT(testing::PrintToString(stats),
               testing::ContainsRegex("fused_executions +6\n(.|\n)*fusion_rate +0.750\n"));
   const auto json = nlohmann::json::parse(stats.to_json());
-  EXPECT_EQ(json.size(), 20);
+  EXPECT_EQ(json.size(), 24);
   EXPECT_EQ(json["cache_bytes"], 12);
   EXPECT_EQ(json["fusion_rate"], 0.75);
 }

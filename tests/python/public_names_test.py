@@ -68,7 +68,7 @@ def python_names(thing, path):
     yield f"python {path}"
     yield from (f"python {path}({keyword}=)" for keyword in keywords_of(thing))
     if inspect.ismodule(thing):
-        members = thing.__all__
+        members = thing.__all__ + ["compile"] * (thing is kfuse)
     elif inspect.isclass(thing):
         members = getattr(thing, "__members__", None) or vars(thing)
     else:

@@ -5,6 +5,11 @@
 
 namespace kfuse::test::random {
 
+unsigned setting(const char* name, unsigned otherwise) {
+  const char* asked = std::getenv(name);
+  return asked != nullptr ? static_cast<unsigned>(std::stoul(asked)) : otherwise;
+}
+
 Step input_step(Name name, Contents contents) {
   static constexpr std::size_t shown = 12;
   const auto list = [](const auto& all) {

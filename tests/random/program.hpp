@@ -64,6 +64,9 @@ struct Step {
 
 using Steps = std::vector<Step>;
 
+/// The number in an environment variable, if that is set.
+unsigned setting(const char* name, unsigned otherwise);
+
 Step input_step(Name name, Contents contents);
 std::string to_string(const std::vector<Slice>& slices);
 std::string to_string(const Steps& steps);

@@ -5,15 +5,8 @@
 
 #include <fmt/format.h>
 
-#include <cstdlib>
-
 namespace kfuse::test::random {
 namespace {
-
-unsigned setting(const char* name, unsigned otherwise) {
-  const char* asked = std::getenv(name);
-  return asked != nullptr ? static_cast<unsigned>(std::stoul(asked)) : otherwise;
-}
 
 /// One runner takes them all, so that two programs which wrongly share a cache key will show.
 void run_programs(const std::function<Runner()>& make_runner, unsigned seed, unsigned count,

@@ -3,7 +3,7 @@
 // For the Python package and the C ABI. Like everything in `detail`, it may change in any release.
 
 #include <kfuse/dlpack.hpp>
-#include <kfuse/engine.hpp>
+#include <kfuse/program.hpp>
 
 namespace kfuse::detail {
 
@@ -30,6 +30,21 @@ KFUSE_API void set_interpreter_lock(const Engine& engine, InterpreterLock lock);
 KFUSE_API std::shared_ptr<runtime::EngineState> state_of(const Engine& engine);
 KFUSE_API Engine engine_of(std::shared_ptr<runtime::EngineState> state);
 KFUSE_API Engine engine_of(const Context& context);
+
+/// Makes the place for result `index`: memory that nothing else uses.
+using MakeDestination = std::function<Tensor(std::size_t index, const Shape& shape, DType dtype)>;
+
+/// Runs a program, with its results written where the caller wants them. A place may be asked for
+/// again, and then the last one counts. The interpreter's lock is held for that, and not for the
+/// kernels.
+KFUSE_API void run_into(const Program& program, std::vector<Tensor> inputs,
+                        std::span<const Size> sizes, const MakeDestination& make_destination);
+/// Whether a tensor that it closed over has been written since, so that it has only the old value.
+KFUSE_API bool has_overwritten_constant(const Program& program);
+/// Whether `value` is `base` after one or more `slice_update`s, none of which has run.
+KFUSE_API bool is_update_of(const Tensor& value, const Tensor& base);
+/// Whether this thread is inside the function of a Program.
+KFUSE_API bool is_capturing();
 
 /// As from_dlpack, for memory that must not be written whatever its producer says.
 KFUSE_API Tensor from_read_only_dlpack(const Engine& engine, DLManagedTensorVersioned* managed);

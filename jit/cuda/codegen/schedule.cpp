@@ -23,7 +23,6 @@ constexpr int usual_row_bytes = 64;  // Over fewer, a thread spends its time on 
 constexpr int usual_row_chunks = 8;  // Each has an address and a predicate too.
 constexpr int most_unroll = 4;
 constexpr std::int64_t costly_kernel = 200;  // It hides its own latency, and compiles slowly.
-constexpr std::int64_t vector_bytes = 16;
 constexpr int sector_bytes = 32;
 constexpr int tile_threads = 128;
 constexpr int most_staged = 4;  // Their tiles fit in static shared memory at any dtype.

@@ -22,6 +22,8 @@
 
 namespace kfuse::jit::cuda {
 
+inline constexpr std::int64_t vector_bytes = 16;
+
 inline constexpr int tile_edge = 32;
 /// Any kernel can run with this many threads. For more, its registers have to be limited.
 inline constexpr int small_block = 256;

@@ -1,0 +1,161 @@
+"""Runs a function's ops without calling it, for arguments like those that it has seen."""
+
+import functools
+import inspect
+import itertools
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar, overload
+
+from kfuse._core import Size, Tensor, _is_capturing, _is_update_of, _Program, astype
+from kfuse._engine import default_engine, eval_into
+from kfuse._error import Error
+from kfuse._trees import describe, rebuild, summary
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MOST_CAPTURES = 64  # That one function keeps.
+CAPTURES_BEFORE_WARNING = 16
+
+logger = logging.getLogger("kfuse")
+logger.addHandler(logging.NullHandler())
+
+
+def _donate(results: list[Tensor], donated: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    """Writes results over the donated tensors that they fit, and gives those in their places."""
+    results = list(results)
+    taken: dict[int, Tensor] = {}
+
+    def fits(result: Tensor, x: Tensor) -> bool:
+        return (result.shape, result.dtype, result.device) == (x.shape, x.dtype, x.device)
+
+    # An update of a tensor has first claim, since only its window then has to be written.
+    for matches in (lambda result, x: result is x, _is_update_of, fits):
+        for x in donated:
+            free = (i for i, result in enumerate(results) if i not in taken and matches(result, x))
+            if x.size and not any(x is other for other in taken.values()):
+                taken.update(zip(free, [x], strict=False))
+    for i, result in enumerate(results):
+        if taken.get(i) is not result and any(result is x for x in inputs):
+            results[i] = astype(result, result.dtype)  # A tensor of its own keeps the old value.
+    eval_into([(x, results[i]) for i, x in taken.items() if results[i] is not x])
+    return [taken.get(i, result) for i, result in enumerate(results)]
+
+
+class _Capture:
+    """One function, for arguments of one description."""
+
+    def __init__(
+        self, function: Callable[..., Any], donate: tuple[str, ...], call: Any, leaves: list[Any]
+    ) -> None:
+        self.has_sizes = any(type(leaf) is Size for leaf in leaves)
+        self.results: Any = None
+
+        def record(tensors: list[Tensor], sizes: list[Size]) -> list[Tensor]:
+            supply: dict[type, Any] = {Tensor: iter(tensors), Size: iter(sizes)}
+            args, kwargs = rebuild(call, (next(supply[type(leaf)]) for leaf in leaves))
+            donated: list[Any] = []
+            if donate:
+                named = inspect.signature(function).bind(*args, **kwargs).arguments
+                describe([named.get(name) for name in donate], donated)
+            returned = function(*args, **kwargs)
+            results: list[Any] = []
+            describe(returned, results)
+            if any(type(result) is Size for result in results):
+                raise Error("compile: it cannot return a Size. Return full((), size) instead.")
+            self.results = rebuild(returned, itertools.repeat(...))
+            donated = [x for x in donated if type(x) is Tensor]
+            return _donate(results, donated, tensors) if donated else results
+
+        tensors, sizes = self._split(leaves)
+        engine = tensors[0].engine if tensors else default_engine()
+        self.program = _Program(engine, tensors, sizes, record, False)
+
+    def _split(self, leaves: list[Any]) -> tuple[list[Tensor], list[Any]]:
+        if not self.has_sizes:
+            return leaves, []
+        return [x for x in leaves if type(x) is Tensor], [x for x in leaves if type(x) is Size]
+
+    def run(self, leaves: list[Any]) -> Any:
+        results = self.program.run(*self._split(leaves))
+        return results[0] if self.results is ... else rebuild(self.results, iter(results))
+
+
+class _Compiled:
+    def __init__(self, function: Callable[..., Any], donate: tuple[str, ...]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.captures: deque[str] = deque(maxlen=MOST_CAPTURES)
+        self._function, self._donate = function, donate
+        self._known: dict[Any, _Capture] = {}
+        self._last: dict[str, str] | None = None
+        self._count = itertools.count(1)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _is_capturing():
+            return self._function(*args, **kwargs)
+        leaves: list[Any] = []
+        key = describe(args, leaves), describe(kwargs, leaves) if kwargs else None
+        capture = self._known.get(key)
+        if capture is None or capture.program.has_overwritten_constant():
+            is_stale = capture is not None
+            capture = _Capture(self._function, self._donate, (args, kwargs), leaves)
+            self._say_why(args, kwargs, is_stale)
+            self._known[key] = capture
+            for oldest in list(self._known)[:-MOST_CAPTURES]:
+                self._known.pop(oldest, None)
+        return capture.run(leaves)
+
+    def _say_why(self, args: Any, kwargs: Any, is_stale: bool) -> None:
+        parameters = inspect.signature(self._function).bind(*args, **kwargs).arguments
+        now = {name: summary(value) for name, value in parameters.items()}
+        before, self._last = self._last, now
+        if before is None:
+            why = "it is the first call"
+        elif is_stale:
+            why = "a tensor that it closes over was overwritten. Pass that in as an argument"
+        else:
+            changes = [
+                f"{name} is {now.get(name, 'not given')}, and was {before.get(name, 'not given')}"
+                for name in now | before
+                if now.get(name) != before.get(name)
+            ]
+            why = (
+                "; ".join(changes)
+                or "the arguments are passed in another way, or are of another engine"
+            )
+        self.captures.append(why)
+        name = getattr(self, "__name__", "a function")
+        logger.info("compile: captured %s, because %s", name, why)
+        if next(self._count) == CAPTURES_BEFORE_WARNING:
+            logger.warning(
+                "compile: %s has been captured %d times, last because %s. Pass a number that "
+                "changes as a tensor or a Size, and use Program for shapes that change.",
+                *(name, CAPTURES_BEFORE_WARNING, why),
+            )
+
+
+@overload
+def compile(function: Callable[P, R], /, *, donate: str | Iterable[str] = ()) -> Callable[P, R]: ...
+@overload
+def compile(*, donate: str | Iterable[str] = ()) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def compile(function: Any = None, /, *, donate: str | Iterable[str] = ()) -> Any:
+    """Gives a function that calls this one only for new arguments, and otherwise replays its kernels.
+
+    Arguments are new if a tensor's shape or dtype is, or a plain number. The result's `captures`
+    says why each capture was made. `donate` names parameters whose tensors' memory may be
+    overwritten by results: use the results afterwards, and not those tensors.
+    """
+    names = (donate,) if isinstance(donate, str) else tuple(donate)
+    if function is None:
+        return functools.partial(compile, donate=names)
+    if not callable(function):
+        raise Error(f"compile: it takes a function, and was given a {type(function).__name__}")
+    parameters = inspect.signature(function).parameters
+    for name in names:
+        if name not in parameters:
+            raise Error(
+                f"compile: donate names {name!r}, and the parameters are {list(parameters)}"
+            )
+    return _Compiled(function, names)

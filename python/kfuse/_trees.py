@@ -1,0 +1,72 @@
+"""Takes the tensors out of nested lists, tuples and dicts, and puts others in their places."""
+
+import enum
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kfuse._core import Device, Size, Tensor, _signature_of
+from kfuse._error import Error
+
+DEEPEST = 64  # A list may hold itself.
+FIXED = (int, str, bytes, type(None), enum.Enum, Device, np.dtype)
+
+
+def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
+    """A key that is equal for items that one capture serves. Tensors and Sizes go to `leaves`."""
+    kind = type(item)
+    if kind is Tensor:
+        leaves.append(item)
+        return _signature_of(item)
+    if depth == DEEPEST:
+        raise Error(f"compile: lists, tuples and dicts may be nested {DEEPEST} deep at most")
+    if isinstance(item, tuple | list):
+        return kind, *[describe(each, leaves, depth + 1) for each in item]
+    if isinstance(item, dict):
+        return (
+            kind,
+            describe(tuple(item), [], depth + 1),
+            describe([*item.values()], leaves, depth + 1),
+        )
+    if kind is Size:
+        leaves.append(item)
+        return Size
+    if isinstance(item, float | np.generic):
+        return kind, repr(item)  # 0.0 and -0.0 are equal, and NaN is not equal to itself.
+    if isinstance(item, FIXED):
+        return kind, item
+    raise Error(
+        f"compile: it takes and returns tensors, numbers, strings, and lists, tuples and dicts of "
+        f"them, and met a {kind.__name__}. Convert an array with asarray, and pass an object's "
+        f"tensors themselves."
+    )
+
+
+def rebuild(like: Any, leaves: Iterator[Any]) -> Any:
+    """The same nesting, with the next of `leaves` for each Tensor, Size or Ellipsis in `like`."""
+    if like is ... or type(like) in (Tensor, Size):
+        return next(leaves)
+    if isinstance(like, tuple | list):
+        items = [rebuild(each, leaves) for each in like]
+        return getattr(like, "_make", type(like))(items)
+    if isinstance(like, dict):
+        made = like.copy()
+        for name, each in like.items():
+            made[name] = rebuild(each, leaves)
+        return made
+    return like
+
+
+def summary(item: Any) -> str:
+    """Its shapes and dtypes, or its value."""
+    if isinstance(item, Tensor):
+        return f"{item.dtype.name}{list(item.shape)}" + f" on {item.device}" * (
+            str(item.device) != "cpu"
+        )
+    if isinstance(item, dict):
+        return "{" + ", ".join(f"{name!r}: {summary(x)}" for name, x in item.items()) + "}"
+    if isinstance(item, tuple | list):
+        inside = ", ".join(map(summary, item))
+        return f"({inside})" if isinstance(item, tuple) else f"[{inside}]"
+    return "a Size" if isinstance(item, Size) else repr(item)

@@ -1,0 +1,40 @@
+#include "runtime/exec/launches.hpp"
+
+#include <unordered_set>
+
+namespace kfuse::runtime {
+
+Launches::Launches(const fusion::Plan& plan, const BoundGraph& bound) {
+  std::size_t count = 0;
+  for (const fusion::Step& step : plan.steps) {
+    first_slots_.push_back(std::exchange(count, count + step.kernels.size()));
+    counts.push_back(count_step(bound, plan, step, true));
+  }
+}
+
+Launches::Slot& Launches::slot(jit::Queue& queue, const fusion::Plan& plan, std::size_t step,
+                               std::size_t kernel) {
+  // The writes, which come last, are all ready at once.
+  const bool writes = plan.steps[step].kind == fusion::Step::Kind::write;
+  const std::size_t shared = writes ? plan.steps.size() - 1 - step : 0;
+  const std::size_t index = are_kept() ? first_slots_[step] + kernel : shared;
+  while (slots_.size() <= index) slots_.push_back({queue.make_launch(), {}});
+  return slots_[index];
+}
+
+void Launches::clear() noexcept {
+  for (const Slot& slot : slots_) slot.launch->clear();
+}
+
+std::size_t Launches::bytes() const {
+  constexpr std::size_t launch_bytes = 1024;
+  std::size_t total = sizeof(Launches);
+  std::unordered_set<const jit::Code*> seen;
+  for (const Slot& slot : slots_) {
+    total += launch_bytes + 2 * slot.arguments.maps.size() * sizeof(ir::IndexMap);
+    if (slot.code && seen.insert(slot.code.get()).second) total += slot.code->bytes();
+  }
+  return total;
+}
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,141 @@
+#include "runtime/program/executable.hpp"
+
+#include "runtime/exec/executor.hpp"
+#include "runtime/inplace/settle.hpp"
+
+namespace kfuse::runtime {
+namespace {
+
+// A larger arena goes back to the pool after each run, which costs little beside filling it.
+constexpr std::size_t kept_arena_bytes = 64 << 10;
+
+}  // namespace
+
+void Executable::settle() {
+  if (trace.overwritten.empty()) return;
+  regions_.clear();
+  spared_.clear();
+  lineages_.clear();
+  for (const Trace::Window& window : trace.overwritten) {
+    if (!window.location) continue;
+    const Node& input = *arguments[window.location->block];
+    regions_.add({window.operation.shape,
+                  window.operation.dtype,
+                  {input.storage.placement.data + window.location->offset, window.strides}},
+                 0);
+    spared_.push_back(&input);
+    std::ranges::copy(input.aliasing.lineage(), std::back_inserter(lineages_));
+  }
+  regions_.sort();
+  std::ranges::sort(spared_);
+  std::ranges::sort(lineages_);
+  runtime::settle(context_.engine, regions_, {nullptr, spared_, lineages_});
+}
+
+void Executable::place_blocks() {
+  jit::Queue& queue = *context_.queue;
+  if (!arena_ && trace.arena_bytes > 0) arena_ = queue.allocate(trace.arena_bytes);
+  starts_.clear();
+  buffers_.resize(trace.argument_count + trace.blocks.size());
+  for (const Node* argument : arguments) starts_.push_back(argument->storage.placement.data);
+  for (const Trace::Block& block : trace.blocks) {
+    if (block.arena_offset) {
+      starts_.push_back(arena_->data + *block.arena_offset);
+    } else {
+      starts_.push_back((buffers_[starts_.size()] = queue.allocate(block.bytes))->data);
+    }
+  }
+}
+
+void Executable::run_segment(Trace::Segment& segment) {
+  BoundGraph& bound = segment.bound;
+  for (const auto& [id, location] : segment.locations) {
+    bound.addresses[id] = starts_[location.block] + location.offset;
+    if (location.block < arguments.size())
+      bound.bindings[id].given = &arguments[location.block]->storage.buffer;
+  }
+  bound.steps_done = 0;
+  bound.fault = {};
+  const Observer nobody;
+  run_through_interrupts(context_.engine, [&] {
+    Executor(context_.engine, context_.site(), *segment.plan, bound, segment.launches, nobody)
+        .run(INT64_MAX);
+  });
+  if (bound.fault.raised == 0) return;
+  const std::lock_guard lock(context_.mutex);
+  if (context_.fault.raised == 0) context_.fault = bound.fault;
+}
+
+Tensor Executable::make_result(const Trace::Result& result, std::uint64_t first_serial,
+                               const Node* argument) const {
+  Storage storage{nullptr, {nullptr, result.window.strides}};
+  if (const std::optional<Trace::Location>& location = result.window.location) {
+    storage.buffer = argument != nullptr ? arguments[location->block]->storage.buffer
+                                         : buffers_[location->block];
+    storage.placement.data = starts_[location->block] + location->offset;
+  }
+  Tensor tensor;
+  std::vector<Node*> no_edges;
+  const std::lock_guard lock(context_.mutex);
+  Node& node = context_.new_node(result.window.operation);
+  tensor = Handles::adopt(node);
+  node.aliasing.repeat(result.aliasing, first_serial,
+                       argument != nullptr ? &argument->aliasing : nullptr,
+                       argument != nullptr && argument->moved_to != nullptr);
+  context_.give_memory(node, std::move(storage), no_edges);
+  return tensor;
+}
+
+void Executable::release() noexcept {
+  for (std::shared_ptr<jit::Buffer>& buffer : buffers_) buffer.reset();
+  // On a GPU the pool knows when it is free, and whether a CUDA graph refers to it.
+  if (trace.arena_bytes > kept_arena_bytes || context_.queue->is_asynchronous()) arena_.reset();
+}
+
+std::vector<Tensor> Executable::run(const std::function<const Tensor&(std::size_t)>& handles) {
+  const auto finish = [](Executable* self) { self->release(); };
+  const std::unique_ptr<Executable, decltype(finish)> running(this, finish);
+  context_.queue->collect();
+  place_blocks();
+  context_.engine.stats.add(trace.recorded);
+  for (Trace::Segment& segment : trace.segments) {
+    try {
+      run_segment(segment);
+    } catch (...) {
+      segment.launches.clear();
+      throw;
+    }
+  }
+  std::uint64_t first_serial = 0;
+  if (trace.serial_count > 0) {
+    const std::lock_guard lock(context_.mutex);
+    first_serial = context_.take_serials(trace.serial_count);
+  }
+  std::vector<Tensor> results;
+  results.reserve(trace.results.size());
+  for (const Trace::Result& result : trace.results) {
+    if (const std::optional<std::size_t> same = result.same_as) {
+      results.push_back(*same < arguments.size() ? handles(*same)
+                                                 : results[*same - arguments.size()]);
+      continue;
+    }
+    const std::size_t block = result.window.location ? result.window.location->block : SIZE_MAX;
+    const Node* argument =
+        block < arguments.size() ? &Handles::node("Program", handles(block)) : nullptr;
+    results.push_back(make_result(result, first_serial, argument));
+  }
+  return results;
+}
+
+std::size_t Executable::bytes() const {
+  constexpr std::size_t node_bytes = sizeof(ir::Node) + sizeof(Binding) + 32;
+  std::size_t total = sizeof(Executable) + guards.size() + (arena_ ? arena_->bytes : 0) +
+                      trace.results.size() * sizeof(Trace::Result);
+  for (const Trace::Segment& segment : trace.segments) {
+    total += segment.plan->bytes() + segment.launches.bytes() +
+             segment.bound.graph.structure.size() * node_bytes;
+  }
+  return total;
+}
+
+}  // namespace kfuse::runtime

@@ -1,0 +1,146 @@
+"""kf.compile: what it captures, when it captures again, and what it may overwrite."""
+
+import collections
+import logging
+import threading
+
+import numpy as np
+import pytest
+
+import kfuse as kf
+
+
+def tensor(values):
+    return kf.asarray(np.array(values, np.float32))
+
+
+def test_the_function_is_called_once_and_then_replayed():
+    shapes = []
+
+    @kf.compile
+    def step(x, scale, *, bias):
+        """Its docstring stays."""
+        shapes.append(x.shape)
+        return kf.softmax(x * scale + bias, -1) * x.shape[0]
+
+    kf.reset_stats()
+    for seed in range(4):
+        x = np.random.default_rng(seed).normal(size=(2, 3)).astype(np.float32)
+        e = np.exp(x * 0.5 + [1, 2, 3])
+        result = step(kf.asarray(x), 0.5, bias=tensor([1, 2, 3]))
+        np.testing.assert_allclose(result.numpy(), 2 * e / e.sum(-1, keepdims=True), rtol=1e-5)
+    assert shapes == [(2, 3)] and type(shapes[0][0]) is int
+    assert kf.stats().replays == 3
+    assert (step.__name__, step.__doc__) == ("step", "Its docstring stays.")
+
+
+def test_it_takes_and_returns_nested_values():
+    pair = collections.namedtuple("pair", "first second")
+
+    def function(state, items):
+        total = state["w"] + items[0] + items[1].first
+        return {"total": total, "rest": pair([total, state["w"]], items[1].second), "none": None}
+
+    compiled = kf.compile(function)
+    for n in (1, 2):
+        out = compiled({"w": tensor([n])}, [tensor([10]), pair(tensor([100]), 7)])
+        assert out["total"].tolist() == out["rest"].first[0].tolist() == [110 + n]
+        assert (out["rest"].first[1].tolist(), out["rest"].second, out["none"]) == ([n], 7, None)
+    assert len(compiled.captures) == 1
+
+
+def test_it_says_why_it_captures_again(caplog):
+    scale = kf.compile(lambda x, by: 1 / (x * by))
+    with caplog.at_level(logging.INFO, "kfuse"):
+        results = [scale(tensor([1]), by).item() for by in (0.0, -0.0, 0.0)]
+        scale(tensor([1, 2]), -0.0)
+        scale(kf.astype(tensor([1, 2]), kf.float64), -0.0)
+    assert results == [np.inf, -np.inf, np.inf]
+    assert list(scale.captures) == [
+        "it is the first call",
+        "by is -0.0, and was 0.0",
+        "x is float32[2], and was float32[1]",
+        "x is float64[2], and was float32[2]",
+    ]
+    assert "because by is -0.0, and was 0.0" in caplog.text
+    for by in range(100):
+        scale(tensor([1]), by)
+    assert [r.levelname for r in caplog.records].count("WARNING") == 1
+    assert len(scale._known) == 64
+
+
+def test_a_tensor_that_it_closes_over_is_followed_through_a_write():
+    weight = tensor([1, 2])
+    apply = kf.compile(lambda x: x * weight)
+    assert apply(tensor([1, 1])).tolist() == [1, 2]
+    kf.eval_into(weight, weight * 10)
+    assert apply(tensor([1, 1])).tolist() == [10, 20]
+    assert "closes over was overwritten" in apply.captures[-1]
+    kf.eval_into(weight[:1], tensor([5]))
+    assert apply(tensor([1, 1])).tolist() == [5, 20]
+
+
+def test_a_donated_cache_is_updated_in_place_at_any_position():
+    @kf.compile(donate="cache")
+    def append(cache, entry, at):
+        new = kf.slice_update(cache, slice(at, at + 1), entry)
+        return new * 2, new
+
+    memory = np.zeros((1000, 2), np.float32)
+    cache = kf.asarray(memory, copy=False)
+    for at in (0, 1, 1, 1, 2):
+        doubled, cache = append(cache, tensor([at + 1, 5]), kf.Size(at))
+        assert doubled[at].tolist() == [2 * at + 2, 10]
+    assert memory[:4].tolist() == [[1, 5], [2, 5], [3, 5], [0, 0]]
+    assert cache.tolist() == memory.tolist()
+    assert len(append.captures) == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda a, b: (b, a), [[3, 4], [1, 2]]),
+        (lambda a, b: (a + b, a), [[4, 6], [1, 2]]),
+        (lambda a, b: (b[::-1], a[::-1], a * b, a[:1]), [[4, 3], [2, 1], [3, 8], [1]]),
+        (lambda a, b: (kf.slice_update(a, 0, 9), a, a), [[9, 2], [1, 2], [1, 2]]),
+        (lambda a, b: ((c := a + 1), c, kf.sum(b)[None]), [[2, 3], [2, 3], [7]]),
+    ],
+)
+def test_donation_changes_no_result(function, expected):
+    compiled = kf.compile(function, donate=("a", "b"))
+    for _ in range(3):
+        assert [x.tolist() for x in compiled(tensor([1, 2]), tensor([3, 4]))] == expected
+
+
+def test_it_nests_and_runs_on_several_threads():
+    def outer(x):
+        return kf.compile(lambda y: y + x)(x * 2)
+
+    compiled, wrong = kf.compile(outer), []
+
+    def work(n):
+        wrong.extend(i for i in range(200) if compiled(tensor([n + i])).item() != 3 * (n + i))
+
+    threads = [threading.Thread(target=work, args=(n,)) for n in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not wrong
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: kf.compile(lambda x: x if x.item() > 0 else -x)(x), "no values.*with where"),
+        (lambda x: kf.compile(lambda x: x)(np.ones(2)), "ndarray.*asarray"),
+        (lambda x: kf.compile(lambda x: object())(x), "met a object"),
+        (lambda x: kf.compile(lambda x, n: n)(x, kf.Size(1)), "cannot return a Size"),
+        (lambda x: kf.compile(lambda x: x, donate="y"), "'y', and the parameters are"),
+        (lambda x: kf.compile(lambda y: kf.eval_into(x, y))(x), "Pass that in as an argument"),
+        (lambda x: kf.compile(x), "takes a function"),
+    ],
+)
+def test_what_cannot_be_captured_says_what_to_do(call, message):
+    with pytest.raises(kf.Error, match=message):
+        call(tensor([1]))
