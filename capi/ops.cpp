@@ -38,15 +38,15 @@ std::vector<Slice> slices_from(const kfuse_range* ranges, size_t count) {
 
 #define KFUSE_RETURN(expression) return produce_tensor(__func__, out, [&] { return expression; })
 
-#define KFUSE_UNARY(name)                                                \
+#define KFUSE_UNARY(name, ...)                                           \
   kfuse_status kfuse_##name(const kfuse_tensor* x, kfuse_tensor** out) { \
     KFUSE_RETURN(kfuse::name(from(x)));                                  \
   }
-#define KFUSE_BINARY(name)                                                          \
+#define KFUSE_BINARY(name, ...)                                                     \
   kfuse_status kfuse_##name(kfuse_operand a, kfuse_operand b, kfuse_tensor** out) { \
     KFUSE_RETURN(kfuse::name(from(a), from(b)));                                    \
   }
-#define KFUSE_REDUCTION(name)                                                         \
+#define KFUSE_REDUCTION(name, ...)                                                    \
   kfuse_status kfuse_##name(const kfuse_tensor* x, const int64_t* axes, size_t count, \
                             bool keepdims, kfuse_tensor** out) {                      \
     KFUSE_RETURN(kfuse::name(from(x), axes_from(axes, count), keep_from(keepdims)));  \

@@ -620,6 +620,7 @@ KFUSE_C_API kfuse_status kfuse_database_clear(const kfuse_engine* engine);
 
 /* ---- Ops ---- */
 
+/* Written from detail/op_lists.hpp: begin. */
 KFUSE_C_API kfuse_status kfuse_negative(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_abs(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_sign(const kfuse_tensor* x, kfuse_tensor** out);
@@ -645,10 +646,9 @@ KFUSE_C_API kfuse_status kfuse_cos(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_tanh(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_erf(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_sigmoid(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_relu(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_silu(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_softplus(const kfuse_tensor* x, kfuse_tensor** out);
-KFUSE_C_API kfuse_status kfuse_relu(const kfuse_tensor* x, kfuse_tensor** out);
-
 KFUSE_C_API kfuse_status kfuse_add(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_subtract(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_multiply(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
@@ -674,6 +674,7 @@ KFUSE_C_API kfuse_status kfuse_bitwise_left_shift(kfuse_operand a, kfuse_operand
                                                   kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_bitwise_right_shift(kfuse_operand a, kfuse_operand b,
                                                    kfuse_tensor** out);
+/* Written from detail/op_lists.hpp: end. */
 
 /* Either bound may be kfuse_operand_none(). */
 KFUSE_C_API kfuse_status kfuse_clip(const kfuse_tensor* x, kfuse_operand min, kfuse_operand max,

@@ -32,72 +32,70 @@ class Operand {
   std::optional<Scalar> scalar_;
 };
 
-// Arithmetic. Integers wrap, and integer division by zero gives 0.
-KFUSE_API Tensor add(Operand a, Operand b);
-KFUSE_API Tensor subtract(Operand a, Operand b);
-KFUSE_API Tensor multiply(Operand a, Operand b);
-KFUSE_API Tensor divide(Operand a, Operand b);
-KFUSE_API Tensor floor_divide(Operand a, Operand b);
-KFUSE_API Tensor remainder(Operand a, Operand b);
-KFUSE_API Tensor pow(Operand a, Operand b);
-KFUSE_API Tensor minimum(Operand a, Operand b);
-KFUSE_API Tensor maximum(Operand a, Operand b);
+// Elementwise ops. Integers wrap, and a function such as `exp` computes an integer as float32.
+
+// Written from detail/op_lists.hpp: begin.
+KFUSE_API Tensor negative(Tensor x);                ///< -x.
+KFUSE_API Tensor abs(Tensor x);                     ///< The magnitude.
+KFUSE_API Tensor sign(Tensor x);                    ///< -1, 0 or 1, and NaN for NaN.
+KFUSE_API Tensor square(Tensor x);                  ///< x * x.
+KFUSE_API Tensor reciprocal(Tensor x);              ///< 1 / x.
+KFUSE_API Tensor floor(Tensor x);                   ///< Rounds down.
+KFUSE_API Tensor ceil(Tensor x);                    ///< Rounds up.
+KFUSE_API Tensor trunc(Tensor x);                   ///< Rounds towards zero.
+KFUSE_API Tensor round(Tensor x);                   ///< Rounds to the nearest, and halves to even.
+KFUSE_API Tensor logical_not(Tensor x);             ///< Whether x is zero.
+KFUSE_API Tensor bitwise_invert(Tensor x);          ///< ~x.
+KFUSE_API Tensor isnan(Tensor x);                   ///< Whether x is NaN.
+KFUSE_API Tensor isinf(Tensor x);                   ///< Whether x is infinite.
+KFUSE_API Tensor isfinite(Tensor x);                ///< Whether x is neither NaN nor infinite.
+KFUSE_API Tensor exp(Tensor x);                     ///< e to the power x.
+KFUSE_API Tensor expm1(Tensor x);                   ///< exp(x) - 1, accurate near 0.
+KFUSE_API Tensor log(Tensor x);                     ///< The natural logarithm.
+KFUSE_API Tensor log1p(Tensor x);                   ///< log(1 + x), accurate near 0.
+KFUSE_API Tensor sqrt(Tensor x);                    ///< The square root.
+KFUSE_API Tensor rsqrt(Tensor x);                   ///< 1 / sqrt(x).
+KFUSE_API Tensor sin(Tensor x);                     ///< The sine, of radians.
+KFUSE_API Tensor cos(Tensor x);                     ///< The cosine, of radians.
+KFUSE_API Tensor tanh(Tensor x);                    ///< The hyperbolic tangent.
+KFUSE_API Tensor erf(Tensor x);                     ///< The error function.
+KFUSE_API Tensor sigmoid(Tensor x);                 ///< 1 / (1 + exp(-x)).
+KFUSE_API Tensor relu(Tensor x);                    ///< maximum(x, 0).
+KFUSE_API Tensor silu(Tensor x);                    ///< x * sigmoid(x).
+KFUSE_API Tensor softplus(Tensor x);                ///< log(1 + exp(x)), without overflow.
+KFUSE_API Tensor add(Operand x1, Operand x2);       ///< x1 + x2.
+KFUSE_API Tensor subtract(Operand x1, Operand x2);  ///< x1 - x2.
+KFUSE_API Tensor multiply(Operand x1, Operand x2);  ///< x1 * x2.
+KFUSE_API Tensor divide(Operand x1, Operand x2);    ///< x1 / x2, as floats.
+KFUSE_API Tensor floor_divide(Operand x1, Operand x2);   ///< x1 // x2. An integer over 0 gives 0.
+KFUSE_API Tensor remainder(Operand x1, Operand x2);      ///< x1 % x2, with the sign of x2.
+KFUSE_API Tensor pow(Operand x1, Operand x2);            ///< x1 ** x2.
+KFUSE_API Tensor minimum(Operand x1, Operand x2);        ///< The smaller, or NaN if either is.
+KFUSE_API Tensor maximum(Operand x1, Operand x2);        ///< The larger, or NaN if either is.
+KFUSE_API Tensor equal(Operand x1, Operand x2);          ///< x1 == x2.
+KFUSE_API Tensor not_equal(Operand x1, Operand x2);      ///< x1 != x2.
+KFUSE_API Tensor less(Operand x1, Operand x2);           ///< x1 < x2.
+KFUSE_API Tensor less_equal(Operand x1, Operand x2);     ///< x1 <= x2.
+KFUSE_API Tensor greater(Operand x1, Operand x2);        ///< x1 > x2.
+KFUSE_API Tensor greater_equal(Operand x1, Operand x2);  ///< x1 >= x2.
+KFUSE_API Tensor logical_and(Operand x1, Operand x2);    ///< Whether both are non-zero.
+KFUSE_API Tensor logical_or(Operand x1, Operand x2);     ///< Whether either is non-zero.
+KFUSE_API Tensor logical_xor(Operand x1, Operand x2);    ///< Whether just one is non-zero.
+KFUSE_API Tensor bitwise_and(Operand x1, Operand x2);    ///< x1 & x2.
+KFUSE_API Tensor bitwise_or(Operand x1, Operand x2);     ///< x1 | x2.
+KFUSE_API Tensor bitwise_xor(Operand x1, Operand x2);    ///< x1 ^ x2.
+KFUSE_API Tensor bitwise_left_shift(Operand x1, Operand x2);   ///< x1 << x2.
+KFUSE_API Tensor bitwise_right_shift(Operand x1, Operand x2);  ///< x1 >> x2.
+// Written from detail/op_lists.hpp: end.
+
 /// Pass `std::nullopt` for no bound.
 KFUSE_API Tensor clip(Tensor x, std::optional<Operand> min,
                       std::optional<Operand> max = std::nullopt);
-KFUSE_API Tensor negative(Tensor x);
-KFUSE_API Tensor abs(Tensor x);
-KFUSE_API Tensor sign(Tensor x);
-KFUSE_API Tensor square(Tensor x);
-KFUSE_API Tensor reciprocal(Tensor x);
-KFUSE_API Tensor floor(Tensor x);
-KFUSE_API Tensor ceil(Tensor x);
-KFUSE_API Tensor trunc(Tensor x);
-/// Halves go to the even neighbour.
-KFUSE_API Tensor round(Tensor x);
-
-// Comparisons, logic and bits.
-KFUSE_API Tensor equal(Operand a, Operand b);
-KFUSE_API Tensor not_equal(Operand a, Operand b);
-KFUSE_API Tensor less(Operand a, Operand b);
-KFUSE_API Tensor less_equal(Operand a, Operand b);
-KFUSE_API Tensor greater(Operand a, Operand b);
-KFUSE_API Tensor greater_equal(Operand a, Operand b);
-KFUSE_API Tensor logical_and(Operand a, Operand b);
-KFUSE_API Tensor logical_or(Operand a, Operand b);
-KFUSE_API Tensor logical_xor(Operand a, Operand b);
-KFUSE_API Tensor logical_not(Tensor x);
-KFUSE_API Tensor bitwise_and(Operand a, Operand b);
-KFUSE_API Tensor bitwise_or(Operand a, Operand b);
-KFUSE_API Tensor bitwise_xor(Operand a, Operand b);
-KFUSE_API Tensor bitwise_left_shift(Operand a, Operand b);
-KFUSE_API Tensor bitwise_right_shift(Operand a, Operand b);
-KFUSE_API Tensor bitwise_invert(Tensor x);
-KFUSE_API Tensor isnan(Tensor x);
-KFUSE_API Tensor isinf(Tensor x);
-KFUSE_API Tensor isfinite(Tensor x);
 KFUSE_API Tensor where(Tensor condition, Operand a, Operand b);
 /// Float to integer saturates, and NaN gives 0.
 KFUSE_API Tensor astype(Tensor x, DType dtype);
-
-// Functions. An integer operand is computed as float32.
-KFUSE_API Tensor exp(Tensor x);
-KFUSE_API Tensor expm1(Tensor x);
-KFUSE_API Tensor log(Tensor x);
-KFUSE_API Tensor log1p(Tensor x);
-KFUSE_API Tensor sqrt(Tensor x);
-KFUSE_API Tensor rsqrt(Tensor x);
-KFUSE_API Tensor sin(Tensor x);
-KFUSE_API Tensor cos(Tensor x);
-KFUSE_API Tensor tanh(Tensor x);
-KFUSE_API Tensor erf(Tensor x);
-KFUSE_API Tensor sigmoid(Tensor x);
-KFUSE_API Tensor silu(Tensor x);
-KFUSE_API Tensor softplus(Tensor x);
 enum class Approximate : std::uint8_t { none, tanh };
 KFUSE_API Tensor gelu(Tensor x, Approximate approximate = Approximate::none);
-/// Keeps its operand's dtype.
-KFUSE_API Tensor relu(Tensor x);
 
 // Reductions.
 KFUSE_API Tensor sum(Tensor x, const Axes& axes = Axes::all(), KeepDims keep = KeepDims::no);

@@ -4,74 +4,10 @@
 
 #include <kfuse/detail/op_lists.hpp>
 
-#include <map>
 #include <set>
 
 namespace kfuse::python {
 namespace {
-
-const char* doc_of(std::string_view op) {
-  static const std::map<std::string_view, const char*> docs = {
-      {"negative", "-x."},
-      {"abs", "The magnitude."},
-      {"sign", "-1, 0 or 1, and NaN for NaN."},
-      {"square", "x * x."},
-      {"reciprocal", "1 / x."},
-      {"floor", "Rounds down."},
-      {"ceil", "Rounds up."},
-      {"trunc", "Rounds towards zero."},
-      {"round", "Rounds to the nearest, and halves to even."},
-      {"logical_not", "Whether x is zero."},
-      {"bitwise_invert", "~x."},
-      {"isnan", "Whether x is NaN."},
-      {"isinf", "Whether x is infinite."},
-      {"isfinite", "Whether x is neither NaN nor infinite."},
-      {"exp", "e to the power x."},
-      {"expm1", "exp(x) - 1, accurate near 0."},
-      {"log", "The natural logarithm."},
-      {"log1p", "log(1 + x), accurate near 0."},
-      {"sqrt", "The square root."},
-      {"rsqrt", "1 / sqrt(x)."},
-      {"sin", "The sine, of radians."},
-      {"cos", "The cosine, of radians."},
-      {"tanh", "The hyperbolic tangent."},
-      {"erf", "The error function."},
-      {"sigmoid", "1 / (1 + exp(-x))."},
-      {"silu", "x * sigmoid(x)."},
-      {"softplus", "log(1 + exp(x)), without overflow."},
-      {"relu", "maximum(x, 0)."},
-      {"add", "x1 + x2."},
-      {"subtract", "x1 - x2."},
-      {"multiply", "x1 * x2."},
-      {"divide", "x1 / x2, as floats."},
-      {"floor_divide", "x1 // x2. An integer over 0 gives 0."},
-      {"remainder", "x1 % x2, with the sign of x2."},
-      {"pow", "x1 ** x2."},
-      {"minimum", "The smaller, or NaN if either is."},
-      {"maximum", "The larger, or NaN if either is."},
-      {"equal", "x1 == x2."},
-      {"not_equal", "x1 != x2."},
-      {"less", "x1 < x2."},
-      {"less_equal", "x1 <= x2."},
-      {"greater", "x1 > x2."},
-      {"greater_equal", "x1 >= x2."},
-      {"logical_and", "Whether both are non-zero."},
-      {"logical_or", "Whether either is non-zero."},
-      {"logical_xor", "Whether just one is non-zero."},
-      {"bitwise_and", "x1 & x2."},
-      {"bitwise_or", "x1 | x2."},
-      {"bitwise_xor", "x1 ^ x2."},
-      {"bitwise_left_shift", "x1 << x2."},
-      {"bitwise_right_shift", "x1 >> x2."},
-      {"sum", "The sum over some axes, or all. Bools and integers give int64."},
-      {"mean", "The mean over some axes, or all."},
-      {"prod", "The product over some axes, or all. Bools and integers give int64."},
-      {"max", "The largest over some axes, or all. NaN wins."},
-      {"min", "The smallest over some axes, or all. NaN wins."},
-      {"any", "Whether any is non-zero, over some axes or all."},
-      {"all", "Whether all are non-zero, over some axes or all."}};
-  return docs.at(op);
-}
 
 KeepDims keep(bool yes) { return yes ? KeepDims::yes : KeepDims::no; }
 
@@ -110,19 +46,19 @@ Tensor with_new_axes(Tensor x, const Dims& axes) {
 }
 
 void bind_elementwise(nb::module_& m) {
-  const auto unary = [&](const char* name, Tensor (*op)(Tensor)) {
-    m.def(name, [op](const TensorLike& x) { return op(to_tensor(x)); }, "x"_a, doc_of(name));
+  const auto unary = [&](const char* name, Tensor (*op)(Tensor), const char* doc) {
+    m.def(name, [op](const TensorLike& x) { return op(to_tensor(x)); }, "x"_a, doc);
   };
-  const auto binary = [&](const char* name, Tensor (*op)(Operand, Operand)) {
+  const auto binary = [&](const char* name, Tensor (*op)(Operand, Operand), const char* doc) {
     m.def(
         name,
         [op](const OperandLike& a, const OperandLike& b) {
           return op(to_operand(a, {b}), to_operand(b, {a}));
         },
-        "x1"_a, "x2"_a, doc_of(name));
+        "x1"_a, "x2"_a, doc);
   };
-#define KFUSE_UNARY(name) unary(#name, name);
-#define KFUSE_BINARY(name) binary(#name, name);
+#define KFUSE_UNARY(name, rule, cost, doc) unary(#name, name, doc);
+#define KFUSE_BINARY(name, rule, cost, doc) binary(#name, name, doc);
   KFUSE_UNARY_OPS(KFUSE_UNARY)
   KFUSE_BINARY_OPS(KFUSE_BINARY)
   m.def(
@@ -176,14 +112,15 @@ void bind_elementwise(nb::module_& m) {
 void bind_reductions(nb::module_& m) {
   using MaybeAxes = const std::optional<AxesLike>&;
   const auto axes = [](MaybeAxes given) { return given ? to_axes(*given) : Axes::all(); };
-  const auto reduction = [&](const char* name, Tensor (*op)(Tensor, const Axes&, KeepDims)) {
+  const auto reduction = [&](const char* name, Tensor (*op)(Tensor, const Axes&, KeepDims),
+                             const char* doc) {
     if (op != sum && op != prod) {
       m.def(
           name,
           [=](const TensorLike& x, MaybeAxes axis, bool kept) {
             return op(to_tensor(x), axes(axis), keep(kept));
           },
-          "x"_a, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false, doc_of(name));
+          "x"_a, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false, doc);
       return;
     }
     m.def(
@@ -194,9 +131,9 @@ void bind_reductions(nb::module_& m) {
           return astype(op(cast_to(x, wanted), axes(axis), keep(kept)), wanted);
         },
         "x"_a, "axis"_a = nb::none(), nb::kw_only(), "dtype"_a = nb::none(), "keepdims"_a = false,
-        doc_of(name));
+        doc);
   };
-#define KFUSE_REDUCTION(name) reduction(#name, name);
+#define KFUSE_REDUCTION(name, doc) reduction(#name, name, doc);
   KFUSE_REDUCTION_OPS(KFUSE_REDUCTION)
   m.def(
       "var",

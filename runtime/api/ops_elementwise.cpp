@@ -68,10 +68,10 @@ Tensor binary(Op op, Operand a, Operand b) {
 
 }  // namespace
 
-#define KFUSE_UNARY(name) \
+#define KFUSE_UNARY(name, ...) \
   Tensor name(Tensor x) { return unary(Op::name, std::move(x)); }
-#define KFUSE_BINARY(name) \
-  Tensor name(Operand a, Operand b) { return binary(Op::name, std::move(a), std::move(b)); }
+#define KFUSE_BINARY(name, ...) \
+  Tensor name(Operand x1, Operand x2) { return binary(Op::name, std::move(x1), std::move(x2)); }
 
 KFUSE_UNARY_OPS(KFUSE_UNARY)
 KFUSE_BINARY_OPS(KFUSE_BINARY)

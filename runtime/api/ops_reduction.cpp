@@ -72,7 +72,7 @@ Tensor normalize(Op op, Tensor x, std::optional<Tensor> weight, std::optional<Te
 
 }  // namespace
 
-#define KFUSE_REDUCTION(name)                              \
+#define KFUSE_REDUCTION(name, ...)                         \
   Tensor name(Tensor x, const Axes& axes, KeepDims keep) { \
     return reduce_one(Op::name, std::move(x), axes, keep); \
   }

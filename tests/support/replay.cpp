@@ -53,11 +53,11 @@ Tensor in_one_dtype(Tensor (*binary)(Operand, Operand), const Op& op, const Tens
 // NOLINTNEXTLINE(readability-function-cognitive-complexity)
 Tensor apply(const Engine& engine, const Op& op, const Tensors& in) {
   const std::string_view name = op.name;
-#define KFUSE_UNARY(id) \
+#define KFUSE_UNARY(id, ...) \
   if (name == #id) return id(in[0]);
-#define KFUSE_BINARY(id) \
+#define KFUSE_BINARY(id, ...) \
   if (name == #id) return in_one_dtype(id, op, in);
-#define KFUSE_REDUCTION(id) \
+#define KFUSE_REDUCTION(id, ...) \
   if (name == #id) return reshape(id(in[0], op.axes), op.shape);
   KFUSE_UNARY_OPS(KFUSE_UNARY)
   KFUSE_BINARY_OPS(KFUSE_BINARY)
