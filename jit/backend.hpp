@@ -12,6 +12,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -77,6 +78,14 @@ class Launch {
   bool (*is_interrupted)() = nullptr;
 };
 
+/// Launches that run again and again in one order, and that their device can queue as one.
+class Batch {
+ public:
+  virtual ~Batch() = default;
+  /// In place of `run` on each. They are the same ones each time, and only their addresses change.
+  virtual void run(std::span<Launch* const> loaded) = 0;
+};
+
 /// One context's way to a device. Its work happens in order. Thread-safe.
 class Queue {
  public:
@@ -113,6 +122,8 @@ class Queue {
   [[nodiscard]] virtual bool is_asynchronous() const { return false; }
   /// Whether the host is recording the work, to run it later, and any number of times.
   [[nodiscard]] virtual bool is_capturing() { return false; }
+  /// Not for use during a capture.
+  [[nodiscard]] virtual std::unique_ptr<Batch> make_batch() { return nullptr; }
   /// Calls `step`, which allocates, orders and launches, and calls no host code but the allocator.
   /// What each of those would ask the driver is asked once.
   virtual void run_step(const std::function<void()>& step) { step(); }

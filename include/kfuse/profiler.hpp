@@ -49,6 +49,11 @@ struct ProfileTotals {
   std::optional<double> last_kernel_seconds;
   std::int64_t dropped_records = 0;   ///< Pushed out by later ones. They still count in all totals.
   std::int64_t untimed_launches = 0;  ///< They count in nothing else.
+
+  // The host's own time, added up over its threads. It leaves out compiling and running kernels.
+  double record_seconds = 0;  ///< Checking ops and noting them.
+  double plan_seconds = 0;    ///< Gathering what is pending, and finding or making its plan.
+  double launch_seconds = 0;  ///< Binding and queueing kernels, which is all that a replay does.
 };
 
 /// Records what an engine runs, on any thread, while it is started. Each Profiler has records of

@@ -65,9 +65,13 @@ void CudaLaunch::load(std::shared_ptr<const Code> code) {
   words_[word::partials] = reinterpret_cast<std::intptr_t>(partials_->data);
 }
 
-void CudaLaunch::run_phase(const Module& module, std::size_t phase, BlockSearch::Choice choice) {
+void CudaLaunch::set_phase(std::size_t phase) {
   words_[word::phase] = static_cast<std::int64_t>(phase);
   words_[word::work] = geometry_.work(phase);
+}
+
+void CudaLaunch::run_phase(const Module& module, std::size_t phase, BlockSearch::Choice choice) {
+  set_phase(phase);
   module.launch(choice, queue_.stream(), words_);
   if (kernel_->has_checks) queue_.note_checks();
 }

@@ -21,7 +21,17 @@ class CudaLaunch final : public Launch {
   /// See `cuda::measure`.
   [[nodiscard]] kfuse::cuda::CompiledKernel measure(std::int64_t bytes_moved);
 
+  /// After `load`: calls `visit(module, choice, words)` for each launch that `run` would queue.
+  void for_each_phase(const auto& visit) {
+    for (std::size_t phase = 0; phase < phases_; ++phase) {
+      set_phase(phase);
+      visit(module_, choice_for(phase), words_);
+    }
+  }
+  [[nodiscard]] bool has_checks() const { return kernel_->has_checks; }
+
  private:
+  void set_phase(std::size_t phase);
   void run_phase(const Module& module, std::size_t phase, BlockSearch::Choice choice);
   [[nodiscard]] BlockSearch::Choice choice_for(std::size_t phase) const {
     return choices_[phase < geometry_.sweeps ? 0 : 1];

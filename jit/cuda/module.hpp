@@ -25,6 +25,14 @@ class Module final : public Code {
   [[nodiscard]] BlockSearch::Choice choose(kfuse::cuda::LaunchRequest request) const;
   /// The device's context must be current.
   void launch(BlockSearch::Choice choice, Handle stream, std::vector<std::int64_t>& words) const;
+  /// The same as a graph's node. `parameter` points at the words.
+  [[nodiscard]] KernelNodeParameters node(BlockSearch::Choice choice, void** parameter) const {
+    return {function_,
+            {static_cast<unsigned>(choice.grid), 1, 1},
+            {static_cast<unsigned>(choice.block), 1, 1},
+            0,
+            parameter};
+  }
 
  private:
   DeviceState& device_;

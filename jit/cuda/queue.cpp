@@ -1,5 +1,6 @@
 #include "jit/cuda/queue.hpp"
 
+#include "jit/cuda/batch.hpp"
 #include "jit/cuda/launch.hpp"
 
 #include <new>
@@ -83,6 +84,8 @@ void CudaQueue::copy_out(void* destination, const std::byte* source, std::size_t
 }
 
 std::unique_ptr<Launch> CudaQueue::make_launch() { return std::make_unique<CudaLaunch>(*this); }
+
+std::unique_ptr<Batch> CudaQueue::make_batch() { return std::make_unique<CudaBatch>(*this); }
 
 void CudaQueue::call_with_stream(const std::function<void(void*)>& function) {
   will_need(nullptr);

@@ -24,6 +24,7 @@ class CudaQueue final : public Queue {
 
   [[nodiscard]] bool is_asynchronous() const override { return true; }
   [[nodiscard]] bool is_capturing() override { return graph() != nullptr; }
+  std::unique_ptr<Batch> make_batch() override;
   void run_step(const std::function<void()>& step) override;
   void collect() noexcept override;
   void will_read(const std::shared_ptr<Buffer>& buffer) override { will(Use::read, buffer); }

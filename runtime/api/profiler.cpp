@@ -101,6 +101,10 @@ struct Recorder final : Listener {
     const std::lock_guard lock(mutex);
     ++tallies.totals.untimed_launches;
   }
+  void spend(double ProfileTotals::* total, double seconds) noexcept override {
+    const std::lock_guard lock(mutex);
+    tallies.totals.*total += seconds;
+  }
   void set_running(bool running, double now) override {
     const std::lock_guard lock(mutex);
     wall.set_running(running, now);

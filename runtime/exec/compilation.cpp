@@ -119,12 +119,12 @@ std::shared_ptr<const jit::Code> Executor::code_for(const Job& job) {
       ++counted_.cache_hits;
       return code;
     }
-    const HostTime compiling(engine_, nullptr);
+    const HostTime compiling(engine_, HostTime::counted_elsewhere);
     // With selection on, later steps may be for another device.
     const bool alone = plan_.steps.size() == 1 && plan_.steps[0].kernels.size() == 1;
     if (!alone && looked_ahead_ <= bound_.steps_done && !engine_.selector.is_on()) make_ahead();
   }
-  const HostTime compiling(engine_, nullptr);
+  const HostTime compiling(engine_, HostTime::counted_elsewhere);
   const auto ready = ready_.extract(job.key);
   if (ready.empty()) return find_or_make(job);
   if (ready.mapped().failure) std::rethrow_exception(ready.mapped().failure);

@@ -8,7 +8,6 @@ namespace kfuse::runtime {
 
 using ir::NodeId;
 using Kind = fusion::Step::Kind;
-using Stats = FusionStatsSnapshot;
 
 namespace {
 
@@ -157,6 +156,25 @@ void Executor::run_writes(std::span<const fusion::Step> steps) {
   order_writes(steps);
 }
 
+void Executor::run_batch(Launches::Stretch& stretch) {
+  const auto steps = std::span(plan_.steps).subspan(bound_.steps_done, stretch.steps);
+  std::vector<jit::Launch*>& loaded = launches_.loaded;
+  loaded.clear();
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    allocate_outputs(steps[i]);
+    order_reads(steps[i]);
+    for (std::size_t kernel = 0; kernel < steps[i].kernels.size(); ++kernel)
+      loaded.push_back(&prepare(bound_.steps_done + i, kernel));
+  }
+  if (!stretch.batch) stretch.batch = queue_.make_batch();
+  order_writes(steps);
+  stretch.batch->run(loaded);
+  for (jit::Launch* launch : loaded) launch->clear();
+  counted_.kernel_launches += loaded.size();
+  for (const fusion::Step& step : steps) ops_left_ -= finish(step);
+  order_writes(steps);
+}
+
 /// Returns how many of the step's ops ran for the first time.
 std::int64_t Executor::finish(const fusion::Step& step) {
   const std::size_t index = bound_.steps_done++;
@@ -170,27 +188,35 @@ std::int64_t Executor::finish(const fusion::Step& step) {
   return static_cast<std::int64_t>(counts.ops);
 }
 
+/// One step, or all the writes, or a batch.
+void Executor::run_next(bool chooses) {
+  // A listener times each kernel, and the selector may move any.
+  if (queue_.is_asynchronous() && !engine_.instruments.are_on() && !engine_.selector.is_on()) {
+    Launches::Stretch* stretch = launches_.hot_stretch(bound_.steps_done);
+    if (stretch != nullptr && !queue_.is_capturing()) return run_batch(*stretch);
+  }
+  const fusion::Step& step = plan_.steps[bound_.steps_done];
+  if (step.kind == Kind::write)
+    return run_writes(std::span(plan_.steps).subspan(bound_.steps_done));
+  allocate_outputs(step);
+  order_reads(step);
+  chooses ? run_where_chosen(step) : run_here(step);
+  ops_left_ -= finish(step);
+}
+
 void Executor::run(std::int64_t ops_to_run) {
   ops_left_ = ops_to_run;
-  const HostTime time(engine_, &Stats::launch_nanoseconds);
+  const HostTime time(engine_, HostTime::launching);
   const auto is_interrupted = engine_.interpreter_lock.is_interrupted;
   const bool is_asynchronous = queue_.is_asynchronous();
-  for (const fusion::Step& step : std::span(plan_.steps).subspan(bound_.steps_done)) {
-    if (ops_left_ <= 0) return;
+  while (bound_.steps_done < plan_.steps.size() && ops_left_ > 0) {
     if (bound_.steps_done > 0 && is_interrupted != nullptr && is_interrupted())
       throw jit::Interrupted();
-    const bool chooses = engine_.selector.is_on() && !observer_ && step.kind != Kind::write;
-    const auto run_step = [&] {
-      if (step.kind == Kind::write)
-        return run_writes(std::span(plan_.steps).subspan(bound_.steps_done));
-      allocate_outputs(step);
-      order_reads(step);
-      chooses ? run_where_chosen(step) : run_here(step);
-      ops_left_ -= finish(step);
-    };
-    const bool calls_host = chooses || observer_ || step.kind == Kind::external;
-    calls_host || !is_asynchronous ? run_step() : queue_.run_step(std::cref(run_step));
-    if (step.kind == Kind::write) return;
+    const Kind kind = plan_.steps[bound_.steps_done].kind;
+    const bool chooses = engine_.selector.is_on() && !observer_ && kind != Kind::write;
+    const bool calls_host = chooses || observer_ || kind == Kind::external;
+    const auto next = [&] { run_next(chooses); };
+    calls_host || !is_asynchronous ? next() : queue_.run_step(std::cref(next));
   }
 }
 

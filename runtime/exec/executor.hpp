@@ -56,6 +56,8 @@ class Executor {
   void run_external(const fusion::Step& step);
   void run_here(const fusion::Step& step);
   void run_writes(std::span<const fusion::Step> steps);
+  void run_batch(Launches::Stretch& stretch);
+  void run_next(bool chooses);
   std::int64_t finish(const fusion::Step& step);
 
   // In compilation.cpp.
@@ -104,7 +106,7 @@ void Executor::instrument(RecordKind kind, const auto& describe, const auto& wor
   {
     // On a GPU, queueing a kernel is the host's time.
     const bool is_queueing = kind == RecordKind::kernel && queue_.is_asynchronous();
-    const HostTime time(engine_, is_queueing ? &FusionStatsSnapshot::launch_nanoseconds : nullptr);
+    const HostTime time(engine_, is_queueing ? HostTime::launching : HostTime::counted_elsewhere);
     work();
   }
   probe.finish();

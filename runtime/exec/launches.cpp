@@ -3,6 +3,14 @@
 #include <unordered_set>
 
 namespace kfuse::runtime {
+namespace {
+
+// Queueing a CUDA graph is taken to cost about as much as two or three kernels, and making one as
+// much as a few runs of it. Neither has been measured on a card.
+constexpr std::size_t least_batched_kernels = 4;
+constexpr int runs_before_batching = 3;
+
+}  // namespace
 
 Launches::Launches(const fusion::Plan& plan, const BoundGraph& bound) {
   std::size_t count = 0;
@@ -10,6 +18,20 @@ Launches::Launches(const fusion::Plan& plan, const BoundGraph& bound) {
     first_slots_.push_back(std::exchange(count, count + step.kernels.size()));
     counts.push_back(count_step(bound, plan, step, true));
   }
+  for (std::size_t first = 0, end = 0; first < plan.steps.size(); first = ++end) {
+    std::size_t kernels = 0;
+    for (; end < plan.steps.size() && plan.steps[end].kind != fusion::Step::Kind::external; ++end)
+      kernels += plan.steps[end].kernels.size();
+    if (kernels >= least_batched_kernels) stretches_[first].steps = end - first;
+  }
+}
+
+Launches::Stretch* Launches::hot_stretch(std::size_t step) {
+  const auto found = stretches_.find(step);
+  if (found == stretches_.end()) return nullptr;
+  if (found->second.runs == runs_before_batching) return &found->second;
+  ++found->second.runs;
+  return nullptr;
 }
 
 Launches::Slot& Launches::slot(jit::Queue& queue, const fusion::Plan& plan, std::size_t step,

@@ -5,6 +5,7 @@
 #include "runtime/exec/accounting.hpp"
 
 #include <deque>
+#include <map>
 
 namespace kfuse::runtime {
 
@@ -19,6 +20,13 @@ class Launches {
     std::vector<std::int64_t> offsets = {};  ///< Of each map's base from its memory.
   };
 
+  /// Steps in a row that call no host code, with enough kernels to be worth queueing as one.
+  struct Stretch {
+    std::size_t steps = 0;
+    int runs = 0;
+    std::unique_ptr<jit::Batch> batch = nullptr;
+  };
+
   /// For any plan. A slot is bound afresh for each kernel.
   Launches() = default;
   /// For one plan and one graph, whose addresses may change but not their alignment. Each kernel is
@@ -27,6 +35,8 @@ class Launches {
 
   [[nodiscard]] bool are_kept() const { return !first_slots_.empty(); }
   Slot& slot(jit::Queue& queue, const fusion::Plan& plan, std::size_t step, std::size_t kernel);
+  /// Counts a run of any stretch that starts at the step, and gives it if it has run often enough.
+  Stretch* hot_stretch(std::size_t step);
   /// Lets go of what a run that failed has left loaded.
   void clear() noexcept;
   /// Roughly, with the code that is kept.
@@ -36,10 +46,12 @@ class Launches {
   std::string key;
   std::vector<std::int64_t> sizes;
   std::vector<MemoryView> views;
+  std::vector<jit::Launch*> loaded;
 
  private:
   std::vector<std::size_t> first_slots_;  // By step.
   std::deque<Slot> slots_;
+  std::map<std::size_t, Stretch> stretches_;  // By first step.
 };
 
 }  // namespace kfuse::runtime

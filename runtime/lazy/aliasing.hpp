@@ -4,17 +4,18 @@
 // is one of the functions here. The rest of the runtime only reports events, and runtime/inplace
 // acts on the states.
 //
-//              store                          demote
-//     lazy ───────────────────► owner ───────────────────┐
-//       │                                                ▼
-//       ├── lend, or store_on_source of a `contiguous` ► guest ──┐
-//       │                                                        ├── move_out ► a copy has its
-//       value └── place, or store_on_source of any other ────► view ───┘
+//            store                    demote
+//     lazy ─────────────► owner ────────────────┐
+//       │                                       ▼
+//       ├── lend, or store_on_source ───────► guest ──┐ move_out
+//       │   of a `contiguous`                         ├──────────► a copy has its value
+//       └── place, or store_on_source ──────► view ───┘
+//           of any other
 //
-//   state    when its memory is overwritten                  as a destination
-//   owner    shows the new contents                          is written; its handle's copies are
-//   demoted view     moves out, unless the write goes through it     is written, and its base shows
-//   that guest    moves out                                       gets memory of its own first
+//   state  when its memory is overwritten           as a destination
+//   owner  shows the new contents                   is written; its handle's copies are demoted
+//   view   moves out, unless written through        is written, and its base shows that
+//   guest  moves out                                gets memory of its own first
 //
 // A view is also `detached` once a write through it would not reach its base, and is then refused
 // as a destination.

@@ -186,7 +186,7 @@ class Evaluation {
   }
 
   ContextState& context_;
-  HostTime time_{context_.engine, &FusionStatsSnapshot::plan_nanoseconds};
+  HostTime time_{context_.engine, HostTime::planning};
   Lease space_;
   FusionConfig config_;
   std::int64_t pending_ = 0;

@@ -108,7 +108,7 @@ void run_due(ContextState& context, Node& newest) {
 
 Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<Tensor> operands) {
   ContextState& context = context_beside(op, operands[0]);
-  const HostTime time(context.engine, &FusionStatsSnapshot::record_nanoseconds);
+  const HostTime time(context.engine, HostTime::recording);
   admit(context, op, operands);
   Tensor result;
   bool due = false;
@@ -125,7 +125,7 @@ Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<
 
 Tensor record_free(ContextState& context, std::string_view op, const ir::Operation& operation,
                    std::span<Tensor> operands) {
-  const HostTime time(context.engine, &FusionStatsSnapshot::record_nanoseconds);
+  const HostTime time(context.engine, HostTime::recording);
   admit(context, op, operands);
   const std::lock_guard lock(context.mutex);
   return Handles::adopt(add_node(context, operation, operands));

@@ -80,6 +80,12 @@ void Instruments::submit(Sample sample) {
   if (listeners_) tell(*listeners_, sample);
 }
 
+void Instruments::spend(double ProfileTotals::* total, double seconds) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!listeners_) return;
+  for (const std::shared_ptr<Listener>& listener : *listeners_) listener->spend(total, seconds);
+}
+
 void Instruments::collect(Lane& lane, std::list<Timed>& done) {
   while (!lane.queued.empty() && lane.queued.front().stopwatch->has_finished()) {
     done.splice(done.end(), lane.queued, lane.queued.begin());

@@ -27,6 +27,7 @@ class Instruments {
 
   /// For work that was timed elsewhere.
   void submit(Sample sample);
+  void spend(double ProfileTotals::* total, double seconds) noexcept;
   /// Hands on the launches that a GPU has finished.
   void poll();
   /// Waits for those that are queued, and hands them on.

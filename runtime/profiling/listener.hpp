@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kfuse/launch_record.hpp>
+#include <kfuse/profiler.hpp>
 
 namespace kfuse::runtime::profiling {
 
@@ -31,6 +31,8 @@ class Listener {
   virtual bool hear(const Sample& sample) = 0;
   /// The same for a launch that could not be timed.
   virtual void miss() noexcept {}
+  /// The same for some of the host's own time.
+  virtual void spend(double ProfileTotals::* /*total*/, double /*seconds*/) noexcept {}
   /// Called between evaluations, with no lock held.
   virtual void follow_up() {}
   /// Called by a Subscription, with each change.

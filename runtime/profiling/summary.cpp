@@ -90,6 +90,11 @@ std::string summary_text(const ProfileTotals& totals, std::span<const DeviceProf
                       static_cast<double>(totals.bytes) / 1e6);
   text += line("external ops", totals.external_seconds, totals.external_calls) + '\n';
   text += line("compilations", totals.compile_seconds, totals.compilations) + '\n';
+  text += fmt::format(
+      "host work     {:>9}: recording {}, planning {}, launching {}\n",
+      duration_text(totals.record_seconds + totals.plan_seconds + totals.launch_seconds),
+      duration_text(totals.record_seconds), duration_text(totals.plan_seconds),
+      duration_text(totals.launch_seconds));
   if (totals.untimed_launches > 0)
     text += fmt::format("launches that could not be timed: {}\n", totals.untimed_launches);
   if (totals.dropped_records > 0)

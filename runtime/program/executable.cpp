@@ -13,23 +13,23 @@ constexpr std::size_t kept_arena_bytes = 64 << 10;
 
 void Executable::settle() {
   if (trace.overwritten.empty()) return;
-  regions_.clear();
+  regions.clear();
   spared_.clear();
   lineages_.clear();
   for (const Trace::Window& window : trace.overwritten) {
     if (!window.location) continue;
     const Node& input = *arguments[window.location->block];
-    regions_.add({window.operation.shape,
-                  window.operation.dtype,
-                  {input.storage.placement.data + window.location->offset, window.strides}},
-                 0);
+    regions.add({window.operation.shape,
+                 window.operation.dtype,
+                 {input.storage.placement.data + window.location->offset, window.strides}},
+                0);
     spared_.push_back(&input);
     std::ranges::copy(input.aliasing.lineage(), std::back_inserter(lineages_));
   }
-  regions_.sort();
+  regions.sort();
   std::ranges::sort(spared_);
   std::ranges::sort(lineages_);
-  runtime::settle(context_.engine, regions_, {nullptr, spared_, lineages_});
+  runtime::settle(context_.engine, regions, {nullptr, spared_, lineages_});
 }
 
 void Executable::place_blocks() {

@@ -74,6 +74,7 @@ class Executable {
   Trace trace;
   std::vector<Node*> arguments;      ///< Of the run that has it. Each is in memory.
   std::vector<Tensor> destinations;  ///< Likewise, so that they live.
+  ir::RegionSet regions;             ///< Working space.
 
  private:
   void place_blocks();
@@ -86,7 +87,6 @@ class Executable {
   std::vector<std::byte*> starts_;                     // By block.
   std::vector<std::shared_ptr<jit::Buffer>> buffers_;  // Of the blocks that results lie in.
   std::shared_ptr<jit::Buffer> arena_;
-  ir::RegionSet regions_;
   std::vector<const Node*> spared_;
   std::vector<std::uint64_t> lineages_;
 };

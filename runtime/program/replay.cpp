@@ -41,7 +41,7 @@ class Replay {
   /// Nothing, with nothing written, if it has to be left to the tape.
   std::optional<std::vector<Tensor>> run() {
     if (!put_arguments_in_memory() || !can_write_in_place()) return std::nullopt;
-    const HostTime time(engine_, &FusionStatsSnapshot::launch_nanoseconds);
+    const HostTime time(engine_, HostTime::launching);
     std::uint64_t hash = 0;
     for_each_guard(
         [&](std::size_t i) { return current(i); },
@@ -104,7 +104,7 @@ class Replay {
     return are_all;
   }
 
-  /// A trace takes each input that it writes to be plain memory that no other argument shares.
+  /// A trace takes each input that it writes to be plain memory.
   [[nodiscard]] bool can_write_in_place() const {
     for (std::size_t i = 0; i < count(); ++i) {
       if (!is_written(i)) continue;
@@ -113,12 +113,26 @@ class Replay {
       if (node.aliasing.is_detached() || (&node != &memory && node.aliasing.has_base()) ||
           memory.aliasing.is_guest() || (memory.storage.buffer && memory.storage.buffer->read_only))
         return false;
-      const ir::Region region = memory.region();
-      for (std::size_t other = 0; other < count(); ++other) {
-        if (other != i && ir::may_overlap(region, current(other)->region())) return false;
-      }
     }
     return true;
+  }
+
+  /// It also takes no other argument to share that memory.
+  [[nodiscard]] bool written_inputs_are_apart(Executable& executable) const {
+    ir::RegionSet& written = executable.regions;
+    written.clear();
+    for (std::uint32_t i = 0; i < count(); ++i) {
+      if (is_written(i)) written.add(executable.arguments[i]->region(), i);
+    }
+    if (written.empty()) return true;
+    written.sort();
+    bool are_apart = true;
+    for (std::size_t i = 0; i < count(); ++i) {
+      written.for_each_overlap(
+          executable.arguments[i]->region(),
+          [&](const ir::Region&, std::uint32_t other) { are_apart &= other == i; });
+    }
+    return are_apart;
   }
 
   /// All that an executable depends on, as words.
@@ -188,6 +202,7 @@ class Replay {
     arguments.clear();
     for (std::size_t i = 0; i < count(); ++i) arguments.push_back(current(i));
     if (!meets(executable, [&](std::size_t i) { return arguments[i]; })) return std::nullopt;
+    if (!written_inputs_are_apart(executable)) return std::nullopt;
     if (is_new) make_trace(tape_, context_, arguments, sizes_, into_, executable.trace);
     if (!make_destinations(executable)) return std::nullopt;
 

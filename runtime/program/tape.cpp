@@ -32,7 +32,7 @@ Tape::~Tape() {
 
 std::vector<Tensor> Tape::play(Frame frame) const {
   EngineState& state = Handles::state(engine);
-  const HostTime time(state, &FusionStatsSnapshot::record_nanoseconds);
+  const HostTime time(state, HostTime::recording);
   // Its own tensors are made where its first input is.
   std::optional<Context::Scope> scope;
   if (!inputs.empty() && current_context(state).device != frame.tensors[0].device())

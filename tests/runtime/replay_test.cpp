@@ -42,6 +42,10 @@ TEST_P(OnEveryBackend, AReplayHasTheValuesStatsAndProfileOfARecording) {
     EXPECT_GT(stats.launch_nanoseconds, 0);
     EXPECT_EQ(stats.record_nanoseconds > 0, stats.replays == 0);
     EXPECT_EQ(stats.plan_nanoseconds > 0, stats.replays == 0);
+    const ProfileTotals totals = profiler.totals();
+    EXPECT_NEAR(totals.record_seconds * 1e9, static_cast<double>(stats.record_nanoseconds), 1);
+    EXPECT_NEAR(totals.plan_seconds * 1e9, static_cast<double>(stats.plan_nanoseconds), 1);
+    EXPECT_NEAR(totals.launch_seconds * 1e9, static_cast<double>(stats.launch_nanoseconds), 1);
     stats.record_nanoseconds = stats.plan_nanoseconds = stats.launch_nanoseconds = 0;
     stats.pool_bytes = 0;
     return std::tuple(results, stats, names);

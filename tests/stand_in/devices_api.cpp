@@ -85,6 +85,37 @@ void end_context(Machine& machine, CUctx_st& context) {
 
 }  // namespace
 
+std::function<void()> kfuse::stand_in::kernel_work(Machine& machine,
+                                                   const CUDA_KERNEL_NODE_PARAMS& launch) {
+  const auto& [function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
+               parameters, extra, library_kernel, context] = launch;
+  CUmodule module = machine.own(reinterpret_cast<CUmodule>(function));
+  const HostKernel& kernel = *module->kernel;
+  const Card& card = card_of(module->context->device);
+  require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && shared_bytes == 0 &&
+              extra == nullptr && library_kernel == nullptr && context == nullptr,
+          CUDA_ERROR_NOT_SUPPORTED, "the stand-in runs one dimension, with static shared memory");
+  require(grid_x >= 1 && grid_x <= INT32_MAX && block_x >= 1 && block_x <= 1024,
+          CUDA_ERROR_INVALID_VALUE, "the grid or the block is past the launch limits");
+  require(grid_x % kernel.cluster == 0 && kernel.cluster <= 8, CUDA_ERROR_INVALID_CLUSTER_SIZE,
+          "the grid is not made of clusters that every card can run");
+  const int resident = blocks_per_sm(card, kernel, static_cast<int>(block_x));
+  require(resident > 0 && std::cmp_less_equal(block_x, kernel.max_threads),
+          CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "the block is too large for this kernel");
+  const auto* bytes = static_cast<const std::byte*>(parameters[0]);
+  const Grid grid{&kernel,
+                  grid_x,
+                  block_x,
+                  {bytes, bytes + kernel.parameter_bytes},
+                  module->context->device,
+                  static_cast<unsigned>(card.sm_count),
+                  static_cast<unsigned>(resident)};
+  return [&machine, module, grid] {
+    require(!module->destroyed, CUDA_ERROR_LAUNCH_FAILED, "a kernel was unloaded before it ran");
+    run(grid, machine.memory);
+  };
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 CUresult cuGetErrorName(CUresult result, const char** name) {
@@ -218,32 +249,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** parameters, void** extra) {
   return call(__func__, [&](Machine& machine) {
-    CUmodule module = machine.own(reinterpret_cast<CUmodule>(function));
-    const HostKernel& kernel = *module->kernel;
-    const Card& card = card_of(module->context->device);
-    require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && shared_bytes == 0 &&
-                extra == nullptr,
-            CUDA_ERROR_NOT_SUPPORTED, "the stand-in runs one dimension, with static shared memory");
-    require(grid_x >= 1 && grid_x <= INT32_MAX && block_x >= 1 && block_x <= 1024,
-            CUDA_ERROR_INVALID_VALUE, "the grid or the block is past the launch limits");
-    require(grid_x % kernel.cluster == 0 && kernel.cluster <= 8, CUDA_ERROR_INVALID_CLUSTER_SIZE,
-            "the grid is not made of clusters that every card can run");
-    const int resident = blocks_per_sm(card, kernel, static_cast<int>(block_x));
-    require(resident > 0 && std::cmp_less_equal(block_x, kernel.max_threads),
-            CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "the block is too large for this kernel");
-    const auto* bytes = static_cast<const std::byte*>(parameters[0]);
-    const Grid grid{&kernel,
-                    grid_x,
-                    block_x,
-                    {bytes, bytes + kernel.parameter_bytes},
-                    module->context->device,
-                    static_cast<unsigned>(card.sm_count),
-                    static_cast<unsigned>(resident)};
-    machine.enqueue(machine.stream(stream), {[&machine, module, grid] {
-                      require(!module->destroyed, CUDA_ERROR_LAUNCH_FAILED,
-                              "a kernel was unloaded before it ran");
-                      run(grid, machine.memory);
-                    }});
+    machine.enqueue(machine.stream(stream),
+                    {kernel_work(machine, {function, grid_x, grid_y, grid_z, block_x, block_y,
+                                           block_z, shared_bytes, parameters, extra})});
     ++machine.counts.launches;
     machine.counts.last_block = block_x;
     machine.counts.last_grid = grid_x;

@@ -1,4 +1,4 @@
-// The driver API for capturing streams into graphs, and for launching those.
+// The driver API for graphs: captured from streams, or built as a chain of kernels.
 
 #include "tests/stand_in/machine.hpp"
 
@@ -11,6 +11,12 @@ namespace {
 using UserObject = std::shared_ptr<void>;
 
 CUgraph graph_of(CUgraphExec executable) { return reinterpret_cast<CUgraph>(executable); }
+
+CUgraph live(CUgraph graph) {
+  require(graph != nullptr && !graph->destroyed, CUDA_ERROR_INVALID_HANDLE,
+          "a graph was used after it was destroyed");
+  return graph;
+}
 
 /// Whether the first stream waits for all of a lane's work.
 bool is_joined(const CUgraph_st& graph, CUstream lane) {
@@ -73,17 +79,55 @@ extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureSt
   });
 }
 
+CUresult cuGraphCreate(CUgraph* graph, unsigned /*flags*/) {
+  return call(__func__, [&](Machine& machine) {
+    *graph = &machine.graphs.emplace_back();
+    ++machine.counts.chains;
+  });
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
+                              std::size_t count, const CUDA_KERNEL_NODE_PARAMS* launch) {
+  return call(__func__, [&](Machine& machine) {
+    const std::size_t place = live(graph)->chain.size();
+    require(count == 0 ? place == 0
+                       : count == 1 && before[0]->graph == graph && before[0]->place + 1 == place,
+            CUDA_ERROR_NOT_SUPPORTED, "the stand-in builds only chains");
+    graph->chain.push_back(kernel_work(machine, *launch));
+    *node = &machine.nodes.emplace_back(graph, place, launch->func);
+  });
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* launch) {
+  return call(__func__, [&](Machine& machine) {
+    require(
+        live(graph_of(executable))->source == live(node->graph) && node->function == launch->func,
+        CUDA_ERROR_INVALID_VALUE, "the node is of another graph, or another kernel");
+    graph_of(executable)->chain[node->place] = kernel_work(machine, *launch);
+    ++machine.counts.node_updates;
+  });
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
                                      unsigned long long /*flags*/) {
   return call(__func__, [&](Machine& machine) {
-    *executable = reinterpret_cast<CUgraphExec>(&machine.graphs.emplace_back(*graph));
+    *executable = reinterpret_cast<CUgraphExec>(&machine.graphs.emplace_back(*live(graph)));
+    graph_of(*executable)->source = graph;
+    if (graph->lanes.empty()) ++machine.counts.chains;
   });
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   return call(__func__, [&](Machine& machine) {
-    const CUgraph_st& graph = *graph_of(executable);
+    const CUgraph_st& graph = *live(graph_of(executable));
     CUstream stream = machine.uncaptured(handle);
+    if (graph.lanes.empty()) {
+      for (const auto& kernel : graph.chain) machine.enqueue(stream, {kernel});
+      machine.counts.launches += std::ssize(graph.chain);
+      ++machine.counts.chain_launches;
+      return;
+    }
     machine.enqueue(stream, {});
     std::map<CUstream, CUstream> copies;
     for (const auto& [member, lane] : graph.lanes)
@@ -100,7 +144,11 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-  return call(__func__, [&](Machine&) { graph->user_objects.clear(); });
+  return call(__func__, [&](Machine& machine) {
+    live(graph)->destroyed = true;
+    graph->user_objects.clear();
+    if (graph->lanes.empty()) --machine.counts.chains;
+  });
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) { return cuGraphDestroy(graph_of(executable)); }

@@ -32,8 +32,14 @@ struct CUstream_st {
   CUgraph capture = nullptr;
 };
 
+struct CUgraphNode_st {
+  CUgraph graph = nullptr;
+  std::size_t place = 0;
+  CUfunction function = nullptr;
+};
+
 /// A graph, or an executable one. Each stream of its capture has a lane, whose work never runs: a
-/// launch runs copies.
+/// launch runs copies. One that was built node by node has a chain of kernels instead.
 struct CUgraph_st {
   CUstream origin = nullptr;
   std::thread::id thread;
@@ -42,6 +48,9 @@ struct CUgraph_st {
   bool invalidated = false;
   std::map<CUstream, CUstream> lanes;
   std::vector<std::shared_ptr<void>> user_objects;
+  std::vector<std::function<void()>> chain = {};
+  CUgraph source = nullptr;  ///< Of an executable one.
+  bool destroyed = false;
 };
 
 struct CUctx_st {
@@ -138,6 +147,7 @@ class Machine final : public Controls {
   std::array<CUctx_st, 2> contexts;
   std::deque<CUstream_st> streams;
   std::deque<CUgraph_st> graphs;
+  std::deque<CUgraphNode_st> nodes;
   std::set<CUgraph> captures;  ///< That are going on.
   std::deque<CUevent_st> events;
   std::deque<CUmod_st> modules;
@@ -160,6 +170,9 @@ class Machine final : public Controls {
   std::vector<std::string> faults_;
   std::map<std::string, int, std::less<>> failing_;
 };
+
+/// Checks a kernel's launch, and gives the work that runs it.
+std::function<void()> kernel_work(Machine& machine, const CUDA_KERNEL_NODE_PARAMS& launch);
 
 /// A call of the API, whose body returns a result, or nothing for success.
 CUresult call(const char* function, const auto& body) {

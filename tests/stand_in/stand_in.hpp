@@ -30,6 +30,9 @@ struct Census {
   std::int64_t launches = 0;
   std::int64_t last_block = 0;  ///< Of the latest launch.
   std::int64_t last_grid = 0;
+  std::int64_t chains = 0;  ///< Graphs that were built node by node, and their instances.
+  std::int64_t chain_launches = 0;
+  std::int64_t node_updates = 0;
 };
 
 /// What a test can ask of it, beyond the driver API.

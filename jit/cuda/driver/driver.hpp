@@ -22,7 +22,7 @@ enum class Result : int {  // NOLINT(performance-enum-size)
   implicit_capture = 906,
 };
 
-using Handle = void*;  ///< A context, stream, event, pool, module, function or graph.
+using Handle = void*;  ///< A context, stream, event, pool, module, function, graph or node.
 
 struct PoolProperties {
   int allocation_type = 1;  // Pinned.
@@ -30,6 +30,15 @@ struct PoolProperties {
   int location_type = 1;  // A device.
   int device = 0;
   std::array<std::int64_t, 9> unused{};
+};
+
+struct KernelNodeParameters {
+  Handle function = nullptr;
+  std::array<unsigned, 3> grid{};
+  std::array<unsigned, 3> block{};
+  unsigned shared_bytes = 0;
+  void** parameters = nullptr;
+  std::array<void*, 3> unused{};
 };
 
 // X(member, symbol, parameters). A symbol without its _v2 would be an older ABI.
@@ -85,6 +94,15 @@ struct PoolProperties {
   X(capture_mode_swap, cuThreadExchangeStreamCaptureMode, int*)                                 \
   X(object_create, cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)     \
   X(object_release, cuUserObjectRelease, Handle, unsigned)                                      \
+  X(graph_create, cuGraphCreate, Handle*, unsigned)                                             \
+  X(graph_destroy, cuGraphDestroy, Handle)                                                      \
+  X(graph_add_kernel, cuGraphAddKernelNode_v2, Handle*, Handle, const Handle*, std::size_t,     \
+    const KernelNodeParameters*)                                                                \
+  X(graph_instantiate, cuGraphInstantiateWithFlags, Handle*, Handle, std::uint64_t)             \
+  X(instance_set_kernel, cuGraphExecKernelNodeSetParams_v2, Handle, Handle,                     \
+    const KernelNodeParameters*)                                                                \
+  X(instance_launch, cuGraphLaunch, Handle, Handle)                                             \
+  X(instance_destroy, cuGraphExecDestroy, Handle)                                               \
   X(graph_retain, cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned)
 
 class Driver {
