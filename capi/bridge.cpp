@@ -73,6 +73,25 @@ std::vector<Tensor> tensors_from(kfuse_tensor* const* tensors, std::size_t count
   return all;
 }
 
+std::vector<Size> sizes_from(const kfuse_size* sizes, std::size_t count) {
+  std::vector<Size> all;
+  for (const kfuse_size size : list(sizes, count, "a list of sizes")) all.push_back(from(size));
+  return all;
+}
+
+void fill_results(kfuse_tensor** results, std::size_t count,
+                  const std::function<std::vector<Tensor>()>& make) {
+  const std::span<kfuse_tensor*> handles = list(results, count, "the list of results");
+  std::ranges::fill(handles, nullptr);
+  std::vector<std::unique_ptr<kfuse_tensor>> made(count);
+  for (std::unique_ptr<kfuse_tensor>& handle : made) handle = std::make_unique<kfuse_tensor>();
+  std::vector<Tensor> values = make();
+  for (std::size_t i = 0; i < count; ++i) {
+    made[i]->value = std::move(values[i]);
+    handles[i] = made[i].release();
+  }
+}
+
 kfuse_view view_of(const MemoryView& memory) {
   kfuse_view view{memory.data,
                   static_cast<kfuse_dtype>(memory.dtype),

@@ -5,10 +5,12 @@
 #include "ir/fail.hpp"
 
 #include <kfuse/kfuse.h>
+#include <kfuse/program.h>
 #include <kfuse/kfuse.hpp>
 
 #include <cxxabi.h>
 
+#include <bit>
 #include <cstring>
 #include <span>
 
@@ -67,9 +69,19 @@ std::span<T> list(T* items, std::size_t count, std::string_view what) {
   return count == 0 ? std::span<T>() : std::span(&given(items, what), count);
 }
 
+template <class T>
+T& result(T* pointer) {
+  return given(pointer, "the pointer for the result");
+}
+
+/// Gives a handle to each of the `count` tensors that `make` gives, or leaves them all null.
+void fill_results(kfuse_tensor** results, std::size_t count,
+                  const std::function<std::vector<Tensor>()>& make);
+
 inline const Engine& from(const kfuse_engine* engine) { return given(engine, "the engine").value; }
 inline const Tensor& from(const kfuse_tensor* tensor) { return given(tensor, "a tensor").value; }
 Operand from(const kfuse_operand& operand);
+inline Size from(kfuse_size size) { return std::bit_cast<Size>(size); }
 Device from(kfuse_device device);
 Scalar scalar_from(const kfuse_operand& operand);
 DType dtype_from(kfuse_dtype dtype);
@@ -80,6 +92,7 @@ Enum enum_from(std::int32_t number, Enum last, std::string_view what) {
   return static_cast<Enum>(number);
 }
 Dims dims_from(const std::int64_t* values, std::size_t count);
+std::vector<Size> sizes_from(const kfuse_size* sizes, std::size_t count);
 std::vector<Tensor> tensors_from(kfuse_tensor* const* tensors, std::size_t count);
 kfuse_view view_of(const MemoryView& memory);
 char* copy_of(const std::string& text);

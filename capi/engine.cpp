@@ -1,43 +1,18 @@
 // The C ABI for configs, engines and contexts.
 
-#include "capi/bridge.hpp"
-
-#include <kfuse/detail/field_lists.hpp>
+#include "capi/structs.hpp"
 
 using namespace kfuse;
 using namespace kfuse::capi;
 
 namespace {
 
-// Each struct's size in the first release, which is the least that a caller can have.
-constexpr std::size_t config_size = offsetof(kfuse_config, cache_max_bytes) + 8;
-constexpr std::size_t stats_size = offsetof(kfuse_stats, cache_bytes) + 8;
+constexpr Mirror<FusionConfig, kfuse_config> c_config{offsetof(kfuse_config, cache_max_bytes) + 8,
+                                                      "the config"};
+constexpr Mirror<FusionStatsSnapshot, kfuse_stats> c_stats{offsetof(kfuse_stats, cache_bytes) + 8,
+                                                           "the stats"};
 constexpr std::size_t options_size =
     offsetof(kfuse_engine_options, cuda_deallocate) + sizeof(void*);
-
-template <class To, class From>
-To copy_config(const From& from) {
-  To to{};
-  to.enabled = from.enabled;
-  to.cache_enabled = from.cache_enabled;
-  to.detect_advanced_patterns = from.detect_advanced_patterns;
-  to.track_stats = from.track_stats;
-  to.max_pending_ops = from.max_pending_ops;
-  to.min_fusion_ops = from.min_fusion_ops;
-  to.max_fusion_ops = from.max_fusion_ops;
-  to.cache_max_entries = from.cache_max_entries;
-  to.cache_max_bytes = from.cache_max_bytes;
-  return to;
-}
-
-FusionConfig read_config(const kfuse_config* config) {
-  return copy_config<FusionConfig>(
-      read_struct(config, copy_config<kfuse_config>(FusionConfig{}), config_size, "the config"));
-}
-
-void write_config(kfuse_config* to, const FusionConfig& config) {
-  write_struct(to, copy_config<kfuse_config>(config), config_size, "the config");
-}
 
 EngineOptions read_options(const kfuse_engine_options* pointer) {
   const kfuse_engine_options given = read_struct(pointer, {}, options_size, "the options");
@@ -72,22 +47,22 @@ thread_local Entered* entered = nullptr;
 }  // namespace
 
 kfuse_status kfuse_config_default(kfuse_config* config, size_t size) {
-  return guard(__func__, [&] { write_config(with_size(config, size, "the config"), {}); });
+  return guard(__func__, [&] { c_config.write_default(config, size); });
 }
 
 kfuse_status kfuse_config_from_json(const char* json, kfuse_config* config) {
   return guard(__func__,
-               [&] { write_config(config, FusionConfig::from_json(&given(json, "the JSON"))); });
+               [&] { c_config.write(config, FusionConfig::from_json(&given(json, "the JSON"))); });
 }
 
 kfuse_status kfuse_config_to_json(const kfuse_config* config, char** json) {
-  return produce(__func__, json, [&] { return copy_of(read_config(config).to_json()); });
+  return produce(__func__, json, [&] { return copy_of(c_config.read(config).to_json()); });
 }
 
 kfuse_status kfuse_engine_create(const kfuse_config* config, const kfuse_engine_options* options,
                                  kfuse_engine** engine) {
   return produce(__func__, engine, [&] {
-    return new kfuse_engine{Engine(config != nullptr ? read_config(config) : FusionConfig{},
+    return new kfuse_engine{Engine(config != nullptr ? c_config.read(config) : FusionConfig{},
                                    options != nullptr ? read_options(options) : EngineOptions{})};
   });
 }
@@ -95,22 +70,15 @@ kfuse_status kfuse_engine_create(const kfuse_config* config, const kfuse_engine_
 void kfuse_engine_free(kfuse_engine* engine) { delete engine; }
 
 kfuse_status kfuse_engine_config(const kfuse_engine* engine, kfuse_config* config) {
-  return guard(__func__, [&] { write_config(config, from(engine).config()); });
+  return guard(__func__, [&] { c_config.write(config, from(engine).config()); });
 }
 
 kfuse_status kfuse_engine_set_config(const kfuse_engine* engine, const kfuse_config* config) {
-  return guard(__func__, [&] { from(engine).set_config(read_config(config)); });
+  return guard(__func__, [&] { from(engine).set_config(c_config.read(config)); });
 }
 
 kfuse_status kfuse_engine_stats(const kfuse_engine* engine, kfuse_stats* stats) {
-  return guard(__func__, [&] {
-    const FusionStatsSnapshot snapshot = from(engine).stats();
-    kfuse_stats copy{};
-#define KFUSE_COPY(name) copy.name = snapshot.name;
-    KFUSE_STATS_FIELDS(KFUSE_COPY)
-#undef KFUSE_COPY
-    write_struct(stats, copy, stats_size, "the stats");
-  });
+  return guard(__func__, [&] { c_stats.write(stats, from(engine).stats()); });
 }
 
 kfuse_status kfuse_engine_reset_stats(const kfuse_engine* engine) {

@@ -1,11 +1,8 @@
 // The C ABI for the profiler, the timer and the monitor.
 
-#include "capi/bridge.hpp"
+#include "capi/structs.hpp"
 
 #include <kfuse/detail/python.hpp>
-
-#include <cmath>
-#include <limits>
 
 using namespace kfuse;
 using namespace kfuse::capi;
@@ -24,11 +21,13 @@ struct kfuse_monitor {
 
 namespace {
 
-// Each struct's size in the first release, which is the least that a caller can have.
 constexpr std::size_t record_size = offsetof(kfuse_launch_record, vector_width) + 8;
-constexpr std::size_t totals_size = offsetof(kfuse_profile_totals, untimed_launches) + 8;
-constexpr std::size_t monitor_options_size = offsetof(kfuse_monitor_options, quiet_seconds) + 8;
-constexpr std::size_t metrics_size = offsetof(kfuse_live_metrics, untimed_launches) + 8;
+constexpr Mirror<ProfileTotals, kfuse_profile_totals> c_totals{
+    offsetof(kfuse_profile_totals, untimed_launches) + 8, "the totals"};
+constexpr Mirror<MonitorOptions, kfuse_monitor_options> c_options{
+    offsetof(kfuse_monitor_options, quiet_seconds) + 8, "the options"};
+constexpr Mirror<LiveMetrics, kfuse_live_metrics> c_metrics{
+    offsetof(kfuse_live_metrics, untimed_launches) + 8, "the metrics"};
 
 static_assert(KFUSE_DEFAULT_MAX_RECORDS == Profiler::default_max_records &&
               KFUSE_RECORD_COMPILATION == static_cast<int>(RecordKind::compilation) &&
@@ -43,50 +42,8 @@ const Monitor& value_of(const kfuse_monitor* monitor) {
   return given(monitor, "the monitor").value;
 }
 
-template <class T>
-T& result(T* pointer) {
-  return given(pointer, "the pointer for the result");
-}
-
-constexpr double absent = std::numeric_limits<double>::quiet_NaN();
-double to_c(std::optional<double> figure) { return figure.value_or(absent); }
-std::int64_t to_c(std::optional<std::int64_t> figure) { return figure.value_or(-1); }
-std::optional<double> from_c(double figure) {
-  return std::isnan(figure) ? std::nullopt : std::optional(figure);
-}
-std::optional<std::int64_t> from_c(std::int64_t figure) {
-  return figure == -1 ? std::nullopt : std::optional(figure);
-}
-
-kfuse_throughput to_c(const Throughput& t) {
-  return {to_c(t.gb_per_second), to_c(t.bandwidth_share), to_c(t.estimated_gflop_per_second),
-          to_c(t.estimated_compute_share)};
-}
-
-kfuse_launch_record to_c(const LaunchRecord& r) {
-  return {sizeof(kfuse_launch_record),
-          static_cast<kfuse_record_kind>(r.kind),
-          r.name.c_str(),
-          r.kernel_id,
-          r.device.c_str(),
-          r.track,
-          to_c(r.start_seconds),
-          r.seconds,
-          r.elements,
-          to_c(r.bytes),
-          to_c(r.estimated_flops),
-          to_c(r.throughput),
-          to_c(r.grid),
-          to_c(r.block),
-          to_c(r.shared_bytes),
-          to_c(r.registers),
-          to_c(r.estimated_occupancy),
-          to_c(r.threads),
-          to_c(r.vector_width)};
-}
-
 kfuse_launch_record default_record() {
-  kfuse_launch_record record = to_c(LaunchRecord{});
+  auto record = to_c<kfuse_launch_record>(LaunchRecord{});
   record.name = nullptr;
   record.device = "cpu";
   return record;
@@ -96,112 +53,7 @@ LaunchRecord read_record(const kfuse_launch_record* pointer) {
   const kfuse_launch_record r = read_struct(pointer, default_record(), record_size, "the record");
   if (r.kind < KFUSE_RECORD_KERNEL || r.kind > KFUSE_RECORD_COMPILATION)
     ir::fail(ErrorCode::invalid_argument, "the record's kind is {}, which is no kind", r.kind);
-  return {static_cast<RecordKind>(r.kind),
-          &given(r.name, "the record's name"),
-          r.kernel_id,
-          &given(r.device, "the record's device"),
-          r.track,
-          from_c(r.start_seconds),
-          r.seconds,
-          r.elements,
-          from_c(r.bytes),
-          from_c(r.estimated_flops),
-          {},
-          from_c(r.grid),
-          from_c(r.block),
-          from_c(r.shared_bytes),
-          from_c(r.registers),
-          from_c(r.estimated_occupancy),
-          from_c(r.threads),
-          from_c(r.vector_width)};
-}
-
-kfuse_kernel_profile to_c(const KernelProfile& k) {
-  return {sizeof(kfuse_kernel_profile),
-          static_cast<kfuse_record_kind>(k.kind),
-          k.name.c_str(),
-          k.kernel_id,
-          k.device.c_str(),
-          k.launches,
-          k.total_seconds,
-          k.mean_seconds,
-          k.min_seconds,
-          k.max_seconds,
-          to_c(k.total_bytes),
-          to_c(k.throughput)};
-}
-
-kfuse_device_profile to_c(const DeviceProfile& d) {
-  const DevicePeak peak = d.peak.value_or(DevicePeak{absent, absent});
-  return {sizeof(kfuse_device_profile), d.device.c_str(),   d.busy_seconds,       d.utilization,
-          to_c(d.throughput),           peak.gb_per_second, peak.gflop_per_second};
-}
-
-kfuse_kernel_window to_c(const KernelWindow& w) {
-  return {sizeof(kfuse_kernel_window),
-          w.name.c_str(),
-          w.kernel_id,
-          w.device.c_str(),
-          w.size_class,
-          w.count,
-          static_cast<kfuse_trend>(w.trend),
-          to_c(w.mean_seconds),
-          to_c(w.min_seconds),
-          to_c(w.max_seconds),
-          to_c(w.stddev_seconds),
-          to_c(w.estimated_occupancy),
-          to_c(w.throughput)};
-}
-
-kfuse_alert to_c(const Alert& a) {
-  return {sizeof(kfuse_alert),
-          static_cast<kfuse_alert_type>(a.type),
-          static_cast<kfuse_severity>(a.severity),
-          a.name.c_str(),
-          a.kernel_id,
-          a.device.c_str(),
-          a.elements,
-          a.message.c_str(),
-          a.time_seconds};
-}
-
-template <class To, class From>
-To copy_options(const From& from) {
-  return {.window_samples = from.window_samples,
-          .min_samples = from.min_samples,
-          .trend_change = from.trend_change,
-          .degradation_ratio = from.degradation_ratio,
-          .critical_ratio = from.critical_ratio,
-          .slowdown_ratio = from.slowdown_ratio,
-          .sustain_seconds = from.sustain_seconds,
-          .min_bandwidth_share = from.min_bandwidth_share,
-          .min_occupancy = from.min_occupancy,
-          .short_launch_seconds = from.short_launch_seconds,
-          .max_variation = from.max_variation,
-          .quiet_seconds = from.quiet_seconds};
-}
-
-MonitorOptions read_options(const kfuse_monitor_options* options) {
-  return copy_options<MonitorOptions>(
-      read_struct(options, copy_options<kfuse_monitor_options>(MonitorOptions{}),
-                  monitor_options_size, "the options"));
-}
-
-void write_options(kfuse_monitor_options* to, const MonitorOptions& options) {
-  write_struct(to, copy_options<kfuse_monitor_options>(options), monitor_options_size,
-               "the options");
-}
-
-/// Shows `visit` each item that a handle's `method` lists.
-kfuse_status visit_all(const char* function, const auto* handle, auto method, auto* visit,
-                       void* user) {
-  return guard(function, [&] {
-    given(visit, "the function to visit with");
-    for (const auto& item : std::invoke(method, value_of(handle))) {
-      const auto shown = to_c(item);
-      visit(user, &shown);
-    }
-  });
+  return from_c<LaunchRecord>(r, "the record");
 }
 
 }  // namespace
@@ -263,28 +115,21 @@ kfuse_status kfuse_profiler_clear(const kfuse_profiler* profiler) {
 
 kfuse_status kfuse_profiler_records(const kfuse_profiler* profiler,
                                     void (*visit)(void*, const kfuse_launch_record*), void* user) {
-  return visit_all(__func__, profiler, &Profiler::records, visit, user);
+  return show(__func__, visit, user, [&] { return value_of(profiler).records(); });
 }
 
 kfuse_status kfuse_profiler_kernels(const kfuse_profiler* profiler,
                                     void (*visit)(void*, const kfuse_kernel_profile*), void* user) {
-  return visit_all(__func__, profiler, &Profiler::kernels, visit, user);
+  return show(__func__, visit, user, [&] { return value_of(profiler).kernels(); });
 }
 
 kfuse_status kfuse_profiler_devices(const kfuse_profiler* profiler,
                                     void (*visit)(void*, const kfuse_device_profile*), void* user) {
-  return visit_all(__func__, profiler, &Profiler::devices, visit, user);
+  return show(__func__, visit, user, [&] { return value_of(profiler).devices(); });
 }
 
 kfuse_status kfuse_profiler_totals(const kfuse_profiler* profiler, kfuse_profile_totals* totals) {
-  return guard(__func__, [&] {
-    const ProfileTotals t = value_of(profiler).totals();
-    write_struct(totals,
-                 {0, t.wall_seconds, t.launches, t.kernel_seconds, t.external_calls,
-                  t.external_seconds, t.compilations, t.compile_seconds, t.bytes,
-                  to_c(t.last_kernel_seconds), t.dropped_records, t.untimed_launches},
-                 totals_size, "the totals");
-  });
+  return guard(__func__, [&] { c_totals.write(totals, value_of(profiler).totals()); });
 }
 
 kfuse_status kfuse_profiler_summary(const kfuse_profiler* profiler, char** text) {
@@ -324,14 +169,14 @@ kfuse_status kfuse_timer_seconds(kfuse_timer* timer, double* seconds) {
 }
 
 kfuse_status kfuse_monitor_options_default(kfuse_monitor_options* options, size_t size) {
-  return guard(__func__, [&] { write_options(with_size(options, size, "the options"), {}); });
+  return guard(__func__, [&] { c_options.write_default(options, size); });
 }
 
 kfuse_status kfuse_monitor_create(const kfuse_engine* engine, const kfuse_monitor_options* options,
                                   kfuse_monitor** monitor) {
   return produce(__func__, monitor, [&] {
     return new kfuse_monitor{
-        Monitor(from(engine), options != nullptr ? read_options(options) : MonitorOptions{})};
+        Monitor(from(engine), options != nullptr ? c_options.read(options) : MonitorOptions{})};
   });
 }
 
@@ -359,12 +204,12 @@ kfuse_status kfuse_monitor_clear(const kfuse_monitor* monitor) {
 
 kfuse_status kfuse_monitor_get_options(const kfuse_monitor* monitor,
                                        kfuse_monitor_options* options) {
-  return guard(__func__, [&] { write_options(options, value_of(monitor).options()); });
+  return guard(__func__, [&] { c_options.write(options, value_of(monitor).options()); });
 }
 
 kfuse_status kfuse_monitor_set_options(const kfuse_monitor* monitor,
                                        const kfuse_monitor_options* options) {
-  return guard(__func__, [&] { value_of(monitor).set_options(read_options(options)); });
+  return guard(__func__, [&] { value_of(monitor).set_options(c_options.read(options)); });
 }
 
 kfuse_status kfuse_monitor_on_alert(const kfuse_monitor* monitor, kfuse_alert_function callback,
@@ -375,7 +220,7 @@ kfuse_status kfuse_monitor_on_alert(const kfuse_monitor* monitor, kfuse_alert_fu
     });
     if (callback == nullptr) return value_of(monitor).on_alert(nullptr);
     value_of(monitor).on_alert([callback, held](const Alert& alert) {
-      const kfuse_alert shown = to_c(alert);
+      const auto shown = to_c<kfuse_alert>(alert);
       callback(held.get(), &shown);
     });
   });
@@ -383,31 +228,25 @@ kfuse_status kfuse_monitor_on_alert(const kfuse_monitor* monitor, kfuse_alert_fu
 
 kfuse_status kfuse_monitor_take_alerts(const kfuse_monitor* monitor, kfuse_alert_function visit,
                                        void* user) {
-  return visit_all(__func__, monitor, &Monitor::take_alerts, visit, user);
+  return show(__func__, visit, user, [&] { return value_of(monitor).take_alerts(); });
 }
 
 kfuse_status kfuse_monitor_windows(const kfuse_monitor* monitor,
                                    void (*visit)(void*, const kfuse_kernel_window*), void* user) {
-  return visit_all(__func__, monitor, &Monitor::windows, visit, user);
+  return show(__func__, visit, user, [&] { return value_of(monitor).windows(); });
 }
 
 kfuse_status kfuse_monitor_metrics(const kfuse_monitor* monitor, kfuse_live_metrics* metrics) {
-  return guard(__func__, [&] {
-    const LiveMetrics m = value_of(monitor).metrics();
-    write_struct(metrics,
-                 {0, m.operations, m.busy_seconds, m.operations_per_second, m.utilization,
-                  to_c(m.gb_per_second), to_c(m.estimated_gflop_per_second), m.dropped_alerts,
-                  m.untimed_launches},
-                 metrics_size, "the metrics");
-  });
+  return guard(__func__, [&] { c_metrics.write(metrics, value_of(monitor).metrics()); });
 }
 
 kfuse_status kfuse_monitor_predicted_seconds(const kfuse_monitor* monitor, const char* name,
                                              const char* device, int64_t elements,
                                              uint64_t kernel_id, double* seconds) {
   return guard(__func__, [&] {
-    result(seconds) = to_c(value_of(monitor).predicted_seconds(
-        &given(name, "the name"), &given(device, "the device"), elements, kernel_id));
+    put(result(seconds),
+        value_of(monitor).predicted_seconds(&given(name, "the name"), &given(device, "the device"),
+                                            elements, kernel_id));
   });
 }
 

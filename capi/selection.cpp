@@ -1,11 +1,9 @@
 // The C ABI for device selection and for a host's executors.
 
-#include "capi/bridge.hpp"
+#include "capi/structs.hpp"
 
 #include <kfuse/experimental.h>
 #include <kfuse/experimental.hpp>
-
-#include <cmath>
 
 using namespace kfuse;
 using namespace kfuse::capi;
@@ -35,45 +33,6 @@ SelectionConfig read_config(const kfuse_selection_config* pointer) {
   for (const kfuse_device_watts& each : list(c.watts, c.watts_count, "the list of watts"))
     config.watts[&given(each.device, "a name")] = each.watts;
   return config;
-}
-
-kfuse_workload_profile to_c(const WorkloadProfile& w) {
-  return {
-      sizeof(kfuse_workload_profile),           w.name.c_str(), w.kernel_id, w.elements, w.bytes,
-      w.estimated_flops_per_byte.value_or(NAN), w.parallelism};
-}
-
-kfuse_device_score to_c(const DeviceScore& s) {
-  return {sizeof(kfuse_device_score),
-          s.device.c_str(),
-          s.launch_seconds,
-          s.gb_per_second,
-          s.gflop_per_second,
-          s.copy_seconds.value_or(NAN),
-          s.copy_gb_per_second.value_or(NAN),
-          s.score()};
-}
-
-kfuse_performance_entry to_c(const PerformanceEntry& e) {
-  return {sizeof(kfuse_performance_entry),
-          e.device.c_str(),
-          e.name.c_str(),
-          e.kernel_id,
-          e.runs,
-          e.bytes,
-          e.seconds};
-}
-
-template <class Item>
-kfuse_status show(const char* function, void (*visit)(void*, const Item*), void* user,
-                  const auto& make_list) {
-  return guard(function, [&] {
-    given(visit, "the function for the items");
-    for (const auto& each : make_list()) {
-      const Item item = to_c(each);
-      visit(user, &item);
-    }
-  });
 }
 
 void run_in_c(const kfuse_experimental_executor& executor, const experimental::OpList& work) {

@@ -1,30 +1,9 @@
-// The C ABI for making, reading and evaluating tensors, and for external ops.
+// The C ABI for making, reading and evaluating tensors.
 
 #include "capi/bridge.hpp"
 
 using namespace kfuse;
 using namespace kfuse::capi;
-
-namespace {
-
-constexpr std::size_t external_op_size = offsetof(kfuse_external_op, release) + sizeof(void*);
-
-std::function<void(const ExternalCall&)> wrap(kfuse_external_function function,
-                                              std::shared_ptr<void> user) {
-  if (function == nullptr) return nullptr;
-  return [function, user = std::move(user)](const ExternalCall& call) {
-    std::vector<kfuse_view> views;
-    for (const auto side : {call.inputs, call.outputs}) {
-      for (const MemoryView& memory : side) views.push_back(view_of(memory));
-    }
-    const std::size_t inputs = call.inputs.size();
-    const kfuse_external_call given{sizeof given,   views.data(),        inputs,
-                                    &views[inputs], call.outputs.size(), call.stream};
-    if (const char* message = function(user.get(), &given)) throw std::runtime_error(message);
-  };
-}
-
-}  // namespace
 
 kfuse_status kfuse_tensor_create(const kfuse_engine* engine, const void* data, kfuse_dtype dtype,
                                  const int64_t* shape, size_t ndim, kfuse_tensor** out) {
@@ -140,34 +119,4 @@ kfuse_status kfuse_explain_dot(const kfuse_engine* engine, kfuse_tensor* const* 
                                size_t count, char** text) {
   return produce(__func__, text,
                  [&] { return copy_of(from(engine).explain_dot(tensors_from(tensors, count))); });
-}
-
-kfuse_status kfuse_call(const kfuse_engine* engine, const kfuse_external_op* op,
-                        const kfuse_external_input* inputs, size_t input_count,
-                        const kfuse_external_output* outputs, size_t output_count,
-                        kfuse_tensor** results) {
-  return guard(__func__, [&] {
-    const kfuse_external_op external = read_struct(op, {}, external_op_size, "the op");
-    const std::shared_ptr<void> user(
-        external.user, external.release != nullptr ? external.release : [](void*) {});
-    const std::span<kfuse_tensor*> handles = list(results, output_count, "the list of results");
-    std::ranges::fill(handles, nullptr);
-    std::vector<ExternalInput> ins;
-    for (const kfuse_external_input& input : list(inputs, input_count, "the list of inputs"))
-      ins.push_back({from(input.tensor), enum_from(input.layout, Layout::strided, "layout")});
-    std::vector<ExternalOutput> outs;
-    std::vector<std::unique_ptr<kfuse_tensor>> made;
-    for (const kfuse_external_output& output : list(outputs, output_count, "the list of outputs")) {
-      outs.push_back({dims_from(output.shape, output.ndim), dtype_from(output.dtype)});
-      made.push_back(std::make_unique<kfuse_tensor>());
-    }
-    std::vector<Tensor> values =
-        from(engine).call({&given(external.name, "the op's name"), wrap(external.cpu, user),
-                           wrap(external.cuda, user)},
-                          std::move(ins), outs);
-    for (std::size_t i = 0; i < output_count; ++i) {
-      made[i]->value = std::move(values[i]);
-      handles[i] = made[i].release();
-    }
-  });
 }

@@ -40,6 +40,8 @@ HANDLES = {
     "kfuse/cuda.hpp",
     "kfuse/dlpack.hpp",
     "kfuse/kfuse.h",
+    "kfuse/program.h",
+    "kfuse/cuda.h",
     "kfuse/detail/python.hpp",
 }
 DEVICE_LIBRARIES = re.compile(r"llvm|tbb/|oneapi/|sleef|cuda|nvrtc")

@@ -1,4 +1,5 @@
-/* The C ABI. Each function does what its namesake in the C++ API does.
+/* The C ABI. Each function does what its namesake in the C++ API does. Programs are in program.h,
+ * and CUDA kernels and their occupancy in cuda.h.
  *
  * A function that can fail returns a status. After a failure kfuse_last_error() has the message,
  * and a handle that the function would have made is null. No function takes over a handle that it
@@ -379,6 +380,9 @@ typedef struct kfuse_profile_totals {
   double last_kernel_seconds;
   int64_t dropped_records;
   int64_t untimed_launches;
+  double record_seconds;
+  double plan_seconds;
+  double launch_seconds;
 } kfuse_profile_totals;
 
 #define KFUSE_DEFAULT_MAX_RECORDS 100000

@@ -4,6 +4,7 @@
 
 #include "python/src/gil.hpp"
 
+#include <kfuse/detail/field_lists.hpp>
 #include <kfuse/kfuse.hpp>
 
 #include <nanobind/nanobind.h>
@@ -95,15 +96,33 @@ std::shared_ptr<nb::object> shareable(nb::handle object);
 
 using Unlocked = nb::call_guard<InEngine>;
 
+/// A struct with its listed fields, which can only be read.
+template <class T>
+nb::class_<T> bind_fields(nb::module_& module, const char* name, const char* doc) {
+  nb::class_<T> bound(module, name, doc);
+  detail::for_each_field<T>([&](const char* field, auto member) { bound.def_ro(field, member); });
+  return bound;
+}
+
 template <class T>
 nb::class_<T> bind_result(nb::module_& module, const char* name, const char* doc) {
-  return nb::class_<T>(module, name, doc).def("__repr__", fields_text);
+  return bind_fields<T>(module, name, doc).def("__repr__", fields_text);
 }
 
 /// One that is made from keywords. Its errors name the field, which nanobind's own do not.
 template <class T>
 nb::class_<T> bind_input(nb::module_& module, const char* name, const char* doc) {
-  return bind_result<T>(module, name, doc)
+  nb::class_<T> bound(module, name, doc);
+  detail::for_each_field<T>([&]<class Field>(const char* field, Field T::* member) {
+    if constexpr (std::is_same_v<Field, Throughput>) {
+      bound.def_ro(field, member);  // It follows from the others.
+    } else if constexpr (requires(Field maybe) { maybe.has_value(); }) {
+      bound.def_rw(field, member, nb::for_setter(nb::arg().none()));
+    } else {
+      bound.def_rw(field, member);
+    }
+  });
+  return bound.def("__repr__", fields_text)
       .def("__init__", [name](nb::pointer_and_handle<T> self, const nb::kwargs& fields) {
         new (self.p) T{};
         nb::inst_mark_ready(self.h);
@@ -117,9 +136,6 @@ nb::class_<T> bind_input(nb::module_& module, const char* name, const char* doc)
         }
       });
 }
-
-#define KFUSE_RW(Type, field) def_rw(#field, &Type::field)
-#define KFUSE_RO(Type, field) def_ro(#field, &Type::field)
 
 /// Letting go of a context can wait for another thread, which may want the GIL.
 struct HeldContext {

@@ -7,46 +7,20 @@
 namespace kfuse::python {
 namespace {
 
-#define KFUSE_OPTIONAL(Type, field) def_rw(#field, &Type::field, nb::for_setter(nb::arg().none()))
-
 void bind_records(nb::module_& m) {
   bind_result<DevicePeak>(m, "DevicePeak",
-                          "The most that a device does: in a large copy, and in multiply-adds.")
-      .KFUSE_RO(DevicePeak, gb_per_second)
-      .KFUSE_RO(DevicePeak, gflop_per_second);
+                          "The most that a device does: in a large copy, and in multiply-adds.");
   bind_result<Throughput>(
       m, "Throughput",
-      "Work over time, and that as a share of the DevicePeak. A cache can take a share above 1.")
-      .KFUSE_RO(Throughput, gb_per_second)
-      .KFUSE_RO(Throughput, bandwidth_share)
-      .KFUSE_RO(Throughput, estimated_gflop_per_second)
-      .KFUSE_RO(Throughput, estimated_compute_share);
+      "Work over time, and that as a share of the DevicePeak. A cache can take a share above 1.");
   nb::enum_<RecordKind>(m, "RecordKind", "What a record is of.")
       .value("kernel", RecordKind::kernel)
       .value("external", RecordKind::external)
       .value("compilation", RecordKind::compilation);
-  using R = LaunchRecord;
-  bind_input<R>(m, "LaunchRecord",
-                "One launch, external op or compilation. Its start is on time.monotonic(), and a "
-                "figure that is not known is None.")
-      .KFUSE_RW(R, kind)
-      .KFUSE_RW(R, name)
-      .KFUSE_RW(R, kernel_id)
-      .KFUSE_RW(R, device)
-      .KFUSE_RW(R, track)
-      .KFUSE_OPTIONAL(R, start_seconds)
-      .KFUSE_RW(R, seconds)
-      .KFUSE_RW(R, elements)
-      .KFUSE_OPTIONAL(R, bytes)
-      .KFUSE_OPTIONAL(R, estimated_flops)
-      .KFUSE_RO(R, throughput)
-      .KFUSE_OPTIONAL(R, grid)
-      .KFUSE_OPTIONAL(R, block)
-      .KFUSE_OPTIONAL(R, shared_bytes)
-      .KFUSE_OPTIONAL(R, registers)
-      .KFUSE_OPTIONAL(R, estimated_occupancy)
-      .KFUSE_OPTIONAL(R, threads)
-      .KFUSE_OPTIONAL(R, vector_width);
+  bind_input<LaunchRecord>(
+      m, "LaunchRecord",
+      "One launch, external op or compilation. Its start is on time.monotonic(), and a "
+      "figure that is not known is None.");
   nb::borrow<nb::class_<Engine>>(nb::type<Engine>())
       .def("submit", &Engine::submit, "record"_a, Unlocked(),
            "Gives a record of one of the host's own kernels to each running Profiler and Monitor.")
@@ -98,39 +72,12 @@ nb::class_<Held<T>> bind_listener(nb::module_& module, const char* name, const c
 }
 
 void bind_profiler(nb::module_& m) {
-  using K = KernelProfile;
-  bind_result<K>(m, "KernelProfile", "All the launches of one kernel on one device.")
-      .KFUSE_RO(K, kind)
-      .KFUSE_RO(K, name)
-      .KFUSE_RO(K, kernel_id)
-      .KFUSE_RO(K, device)
-      .KFUSE_RO(K, launches)
-      .KFUSE_RO(K, total_seconds)
-      .KFUSE_RO(K, mean_seconds)
-      .KFUSE_RO(K, min_seconds)
-      .KFUSE_RO(K, max_seconds)
-      .KFUSE_RO(K, total_bytes)
-      .KFUSE_RO(K, throughput);
+  bind_result<KernelProfile>(m, "KernelProfile", "All the launches of one kernel on one device.");
   using D = DeviceProfile;
   bind_result<D>(m, "DeviceProfile", "How busy a device was, and how near its peak.")
-      .KFUSE_RO(D, device)
-      .KFUSE_RO(D, busy_seconds)
-      .KFUSE_RO(D, utilization)
-      .KFUSE_RO(D, throughput)
-      .KFUSE_RO(D, peak);
-  using T = ProfileTotals;
-  bind_result<T>(m, "ProfileTotals", "A profile's sums, which count dropped records too.")
-      .KFUSE_RO(T, wall_seconds)
-      .KFUSE_RO(T, launches)
-      .KFUSE_RO(T, kernel_seconds)
-      .KFUSE_RO(T, external_calls)
-      .KFUSE_RO(T, external_seconds)
-      .KFUSE_RO(T, compilations)
-      .KFUSE_RO(T, compile_seconds)
-      .KFUSE_RO(T, bytes)
-      .KFUSE_RO(T, last_kernel_seconds)
-      .KFUSE_RO(T, dropped_records)
-      .KFUSE_RO(T, untimed_launches);
+      .def_ro("peak", &D::peak);
+  bind_result<ProfileTotals>(m, "ProfileTotals",
+                             "A profile's sums, which count dropped records too.");
   using P = Profiler;
   m.attr("default_max_records") = P::default_max_records;
   bind_listener<P>(m, "Profiler",
@@ -195,22 +142,10 @@ void bind_findings(nb::module_& m) {
       .value("stable", Trend::stable)
       .value("improving", Trend::improving)
       .value("degrading", Trend::degrading);
-  using W = KernelWindow;
-  bind_result<W>(m, "KernelWindow",
-                 "The latest launches of one kernel on one device, from `size_class` elements to "
-                 "under twice as many. Its statistics are None below `min_samples`.")
-      .KFUSE_RO(W, name)
-      .KFUSE_RO(W, kernel_id)
-      .KFUSE_RO(W, device)
-      .KFUSE_RO(W, size_class)
-      .KFUSE_RO(W, count)
-      .KFUSE_RO(W, trend)
-      .KFUSE_RO(W, mean_seconds)
-      .KFUSE_RO(W, min_seconds)
-      .KFUSE_RO(W, max_seconds)
-      .KFUSE_RO(W, stddev_seconds)
-      .KFUSE_RO(W, estimated_occupancy)
-      .KFUSE_RO(W, throughput);
+  bind_result<KernelWindow>(
+      m, "KernelWindow",
+      "The latest launches of one kernel on one device, from `size_class` elements to "
+      "under twice as many. Its statistics are None below `min_samples`.");
   nb::enum_<AlertType>(m, "AlertType", "What an alert is about.")
       .value("degradation", AlertType::degradation)
       .value("low_bandwidth", AlertType::low_bandwidth)
@@ -223,42 +158,14 @@ void bind_findings(nb::module_& m) {
       .value("info", Severity::info)
       .value("warning", Severity::warning)
       .value("critical", Severity::critical);
-  bind_result<Alert>(m, "Alert", "What a Monitor has noticed. Its time is on time.monotonic().")
-      .KFUSE_RO(Alert, type)
-      .KFUSE_RO(Alert, severity)
-      .KFUSE_RO(Alert, name)
-      .KFUSE_RO(Alert, kernel_id)
-      .KFUSE_RO(Alert, device)
-      .KFUSE_RO(Alert, elements)
-      .KFUSE_RO(Alert, message)
-      .KFUSE_RO(Alert, time_seconds);
-  using L = LiveMetrics;
-  bind_result<L>(m, "LiveMetrics", "A Monitor's counts, and moving averages with a weight of 0.1.")
-      .KFUSE_RO(L, operations)
-      .KFUSE_RO(L, busy_seconds)
-      .KFUSE_RO(L, operations_per_second)
-      .KFUSE_RO(L, utilization)
-      .KFUSE_RO(L, gb_per_second)
-      .KFUSE_RO(L, estimated_gflop_per_second)
-      .KFUSE_RO(L, dropped_alerts)
-      .KFUSE_RO(L, untimed_launches);
+  bind_result<Alert>(m, "Alert", "What a Monitor has noticed. Its time is on time.monotonic().");
+  bind_result<LiveMetrics>(m, "LiveMetrics",
+                           "A Monitor's counts, and moving averages with a weight of 0.1.");
 }
 
 void bind_monitor(nb::module_& m) {
   using O = MonitorOptions;
-  bind_input<O>(m, "MonitorOptions", "A Monitor's windows and thresholds, given as keywords.")
-      .KFUSE_RW(O, window_samples)
-      .KFUSE_RW(O, min_samples)
-      .KFUSE_RW(O, trend_change)
-      .KFUSE_RW(O, degradation_ratio)
-      .KFUSE_RW(O, critical_ratio)
-      .KFUSE_RW(O, slowdown_ratio)
-      .KFUSE_RW(O, sustain_seconds)
-      .KFUSE_RW(O, min_bandwidth_share)
-      .KFUSE_RW(O, min_occupancy)
-      .KFUSE_RW(O, short_launch_seconds)
-      .KFUSE_RW(O, max_variation)
-      .KFUSE_RW(O, quiet_seconds);
+  bind_input<O>(m, "MonitorOptions", "A Monitor's windows and thresholds, given as keywords.");
   using M = Monitor;
   bind_listener<M>(m, "Monitor", "Watches what an engine runs, on any thread. See kfuse.monitor.")
       .def(nb::init<const Engine&, const O&>(), "engine"_a, "options"_a.sig("...") = O{})

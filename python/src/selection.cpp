@@ -78,8 +78,8 @@ void bind_selection(nb::module_& module) {
                    [](const C& self) {
                      return self.preferred.empty() ? std::nullopt : std::optional(self.preferred);
                    })
-      .KFUSE_RO(C, devices)
-      .KFUSE_RO(C, watts)
+      .def_ro("devices", &C::devices)
+      .def_ro("watts", &C::watts)
       .def(
           "__eq__",
           [](const C& self, nb::handle other) {
@@ -88,36 +88,15 @@ void bind_selection(nb::module_& module) {
           "other"_a.none())
       .def("__repr__", fields_text);
   using W = WorkloadProfile;
-  nb::class_<W>(module, "WorkloadProfile",
-                "What one kernel or external op has to do, whatever the device.")
-      .KFUSE_RO(W, name)
-      .KFUSE_RO(W, kernel_id)
-      .KFUSE_RO(W, elements)
-      .KFUSE_RO(W, bytes)
-      .KFUSE_RO(W, estimated_flops_per_byte)
-      .KFUSE_RO(W, parallelism)
-      .def("__repr__", fields_text);
+  bind_result<W>(module, "WorkloadProfile",
+                 "What one kernel or external op has to do, whatever the device.");
   using S = DeviceScore;
-  nb::class_<S>(module, "DeviceScore",
-                "What the calibration measured, on float32 adds and multiplies.")
-      .KFUSE_RO(S, device)
-      .KFUSE_RO(S, launch_seconds)
-      .KFUSE_RO(S, gb_per_second)
-      .KFUSE_RO(S, gflop_per_second)
-      .KFUSE_RO(S, copy_seconds)
-      .KFUSE_RO(S, copy_gb_per_second)
-      .def_prop_ro("score", &S::score, "The geometric mean of GB/s and GFLOP/s.")
-      .def("__repr__", fields_text);
-  using E = PerformanceEntry;
-  nb::class_<E>(module, "PerformanceEntry",
-                "The runs of one kernel on one device, with sizes within a factor of two.")
-      .KFUSE_RO(E, device)
-      .KFUSE_RO(E, name)
-      .KFUSE_RO(E, kernel_id)
-      .KFUSE_RO(E, runs)
-      .KFUSE_RO(E, bytes)
-      .KFUSE_RO(E, seconds)
-      .def("__repr__", fields_text);
+  bind_result<S>(module, "DeviceScore",
+                 "What the calibration measured, on float32 adds and multiplies.")
+      .def_prop_ro("score", &S::score, "The geometric mean of GB/s and GFLOP/s.");
+  bind_result<PerformanceEntry>(
+      module, "PerformanceEntry",
+      "The runs of one kernel on one device, with sizes within a factor of two.");
   using D = PerformanceDatabase;
   using Path = std::filesystem::path;
   nb::class_<D>(module, "PerformanceDatabase",

@@ -2,6 +2,8 @@
 
 #include "runtime/profiling/reports.hpp"
 
+#include <kfuse/detail/field_lists.hpp>
+
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
@@ -34,94 +36,44 @@ std::string text_of(const Json& json, int indent = -1) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-/// As text, since many readers hold a number in a double.
-std::string id_text(std::uint64_t id) { return fmt::format("{:016x}", id); }
-
 template <class T>
-void put(Json& object, const char* key, const T& value) {
-  object[key] = value;
-}
+Json json_of(const T& value);
+
+void put(Json& object, const char* key, const auto& value) { object[key] = value; }
 template <class T>
 void put(Json& object, const char* key, const std::optional<T>& value) {
   if (value) object[key] = *value;
 }
-#define KFUSE_PUT(object, from, field) put(object, #field, (from).field)
-
-void put_throughput(Json& object, const Throughput& rates) {
-  KFUSE_PUT(object, rates, gb_per_second);
-  KFUSE_PUT(object, rates, bandwidth_share);
-  KFUSE_PUT(object, rates, estimated_gflop_per_second);
-  KFUSE_PUT(object, rates, estimated_compute_share);
+/// A kernel's id, as text, since many readers hold a number in a double.
+void put(Json& object, const char* key, std::uint64_t id) {
+  object[key] = fmt::format("{:016x}", id);
+}
+void put(Json& object, const char* key, RecordKind kind) {
+  object[key] = name_in(kind_names, kind);
+}
+void put(Json& object, const char* key, Trend trend) { object[key] = name_in(trend_names, trend); }
+void put(Json& object, const char* key, AlertType type) {
+  object[key] = name_in(alert_names, type);
+}
+void put(Json& object, const char* key, Severity severity) {
+  object[key] = name_in(severity_names, severity);
+}
+void put(Json& object, const char* /*key*/, const Throughput& rates) {
+  object.update(json_of(rates));
 }
 
+template <class T>
+Json json_of(const T& value) {
+  Json json = Json::object();
+  detail::for_each_field<T>([&](const char* name, auto field) { put(json, name, value.*field); });
+  return json;
+}
+
+/// The fields that an event has no place of its own for.
 Json arguments_of(const LaunchRecord& record) {
-  Json json = {{"device", record.device}, {"kernel_id", id_text(record.kernel_id)}};
-  KFUSE_PUT(json, record, elements);
-  KFUSE_PUT(json, record, bytes);
-  KFUSE_PUT(json, record, estimated_flops);
-  put_throughput(json, record.throughput);
-  KFUSE_PUT(json, record, grid);
-  KFUSE_PUT(json, record, block);
-  KFUSE_PUT(json, record, shared_bytes);
-  KFUSE_PUT(json, record, registers);
-  KFUSE_PUT(json, record, estimated_occupancy);
-  KFUSE_PUT(json, record, threads);
-  KFUSE_PUT(json, record, vector_width);
+  Json json = json_of(record);
+  for (const char* key : {"kind", "name", "track", "start_seconds", "seconds"}) json.erase(key);
   return json;
-}
-
-Json json_of(const MonitorOptions& options) {
-  Json json;
-  KFUSE_PUT(json, options, window_samples);
-  KFUSE_PUT(json, options, min_samples);
-  KFUSE_PUT(json, options, trend_change);
-  KFUSE_PUT(json, options, degradation_ratio);
-  KFUSE_PUT(json, options, critical_ratio);
-  KFUSE_PUT(json, options, slowdown_ratio);
-  KFUSE_PUT(json, options, sustain_seconds);
-  KFUSE_PUT(json, options, min_bandwidth_share);
-  KFUSE_PUT(json, options, min_occupancy);
-  KFUSE_PUT(json, options, short_launch_seconds);
-  KFUSE_PUT(json, options, max_variation);
-  KFUSE_PUT(json, options, quiet_seconds);
-  return json;
-}
-
-Json json_of(const LiveMetrics& metrics) {
-  Json json;
-  KFUSE_PUT(json, metrics, operations);
-  KFUSE_PUT(json, metrics, busy_seconds);
-  KFUSE_PUT(json, metrics, operations_per_second);
-  KFUSE_PUT(json, metrics, utilization);
-  KFUSE_PUT(json, metrics, gb_per_second);
-  KFUSE_PUT(json, metrics, estimated_gflop_per_second);
-  KFUSE_PUT(json, metrics, dropped_alerts);
-  KFUSE_PUT(json, metrics, untimed_launches);
-  return json;
-}
-
-Json json_of(const KernelWindow& window) {
-  Json json = {{"name", window.name},     {"kernel_id", id_text(window.kernel_id)},
-               {"device", window.device}, {"size_class", window.size_class},
-               {"count", window.count},   {"trend", name_in(trend_names, window.trend)}};
-  KFUSE_PUT(json, window, mean_seconds);
-  KFUSE_PUT(json, window, min_seconds);
-  KFUSE_PUT(json, window, max_seconds);
-  KFUSE_PUT(json, window, stddev_seconds);
-  KFUSE_PUT(json, window, estimated_occupancy);
-  put_throughput(json, window.throughput);
-  return json;
-}
-
-Json json_of(const Alert& alert) {
-  return {{"type", name_in(alert_names, alert.type)},
-          {"severity", name_in(severity_names, alert.severity)},
-          {"name", alert.name},
-          {"kernel_id", id_text(alert.kernel_id)},
-          {"device", alert.device},
-          {"elements", alert.elements},
-          {"message", alert.message},
-          {"time_seconds", alert.time_seconds}};
 }
 
 }  // namespace

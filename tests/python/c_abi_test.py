@@ -8,7 +8,8 @@ import pytest
 
 import kfuse as kf
 
-HEADER = (Path(__file__).resolve().parents[2] / "include/kfuse/kfuse.h").read_text()
+INCLUDE = Path(__file__).resolve().parents[2] / "include/kfuse"
+HEADER = "".join((INCLUDE / name).read_text() for name in ("kfuse.h", "program.h", "cuda.h"))
 CODE = re.sub(r"/\*.*?\*/", "", HEADER, flags=re.DOTALL)
 LIBRARY = ctypes.CDLL(kf._core.__file__)  # It finds the library's symbols, which that links.
 LIBRARY.kfuse_last_error.restype = ctypes.c_char_p
@@ -27,6 +28,7 @@ MAY_BE_NULL = {
     "kfuse_monitor_create": {"options"},
     "kfuse_monitor_on_alert": {"callback", "release"},
     "kfuse_database_find": {"device"},
+    "kfuse_cuda_optimize": {"heuristics"},
 }
 
 
@@ -37,6 +39,10 @@ class Operand(ctypes.Structure):
         ("real", ctypes.c_double),
         ("integer", ctypes.c_int64),
     )
+
+
+class Size(ctypes.Structure):
+    _fields_ = (("example", ctypes.c_int64), ("id", ctypes.c_uint64))
 
 
 def parameters_of(text):
@@ -51,6 +57,15 @@ FUNCTIONS = {
     for name, text in re.findall(r"kfuse_status\s+(kfuse_\w+)\((.*?)\);", CODE, re.DOTALL)
 }
 NOTHING = ctypes.CFUNCTYPE(None)(lambda: None)
+HANDLES = ctypes.POINTER(ctypes.c_void_p)
+
+
+@ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, HANDLES, ctypes.c_void_p, HANDLES)
+def identity(_user, inputs, _sizes, results):
+    results[0] = inputs[0]
+    return 0
+
+
 MEMORY = (ctypes.c_int64 * 8)(*[1] * 8)
 
 
@@ -60,11 +75,26 @@ def make(name, *arguments):
     return handle
 
 
+def a_card():
+    card = (ctypes.c_int64 * 64)(512)
+    assert LIBRARY.kfuse_cuda_device_of(b"sm_90", card) == 0
+    return card
+
+
 def plausible_arguments(parameters):
     engine = make("kfuse_engine_create", None, None)
     LIBRARY.kfuse_engine_set_peak(engine, b"cpu", ctypes.c_double(1), ctypes.c_double(1))
     tensor = make("kfuse_tensor_create", engine, MEMORY, 6, MEMORY, ctypes.c_size_t(1))
+    one = ctypes.c_size_t(1)
+    examples = ctypes.byref(tensor), one, ctypes.byref(Size(1)), one
     known = {
+        "kfuse_program*": lambda: make(
+            "kfuse_program_create", engine, *examples, one, identity, None
+        ),
+        "kfuse_program_function": lambda: identity,
+        "kfuse_size": lambda: Size(1),
+        "kfuse_size*": lambda: ctypes.pointer(Size(1)),
+        "kfuse_cuda_device*": a_card,
         "kfuse_engine*": lambda: engine,
         "kfuse_tensor*": lambda: tensor,
         "kfuse_tensor**": lambda: ctypes.pointer(ctypes.c_void_p(tensor.value)),
@@ -107,11 +137,13 @@ def test_a_bad_argument_gives_a_status(function, tmp_path, monkeypatch):
             bad, must_fail = [None], not may_be_null
         elif kind == "kfuse_operand":
             bad, must_fail = [Operand(1, None), Operand(99)], True
+        elif kind == "kfuse_size":
+            bad, must_fail = [Size(-(2**63)), Size(0), Size(1, 77)], False
         elif kind == "double":
             bad, must_fail = [ctypes.c_double(x) for x in (-1, float("nan"))], False
         else:
             bad = [ctypes.c_int64(x) for x in (-2, -(2**63) + 77, -(2**31) - 99)]
-            must_fail = kind not in ("bool", "int64_t", "uint64_t")
+            must_fail = kind not in ("bool", "int32_t", "int64_t", "uint64_t")
         for value in bad:
             arguments = plausible_arguments(parameters)
             arguments[i] = value

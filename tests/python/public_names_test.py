@@ -34,7 +34,12 @@ def exported_symbols():
 
 def header_names():
     """C's types, fields and constants, and the environment's variables, have no symbols."""
-    code = re.sub(r"/\*.*?\*/", "", (ROOT / "include/kfuse/kfuse.h").read_text(), flags=re.DOTALL)
+    headers = "".join(
+        header.read_text()
+        for header in (ROOT / "include/kfuse").glob("*.h")
+        if header.stem != "experimental"
+    )
+    code = re.sub(r"/\*.*?\*/", "", headers, flags=re.DOTALL)
     for body in re.findall(r"enum \{(.*?)\}", code, re.DOTALL):
         yield from (f"c {name} = {i}" for i, name in enumerate(re.findall(r"\w+", body)))
     for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", code, re.DOTALL):

@@ -1,0 +1,74 @@
+// The C ABI for external ops.
+
+#include "capi/bridge.hpp"
+
+using namespace kfuse;
+using namespace kfuse::capi;
+
+namespace {
+
+constexpr std::size_t external_op_size = offsetof(kfuse_external_op, release) + sizeof(void*);
+
+std::function<void(const ExternalCall&)> wrap(kfuse_external_function function,
+                                              std::shared_ptr<void> user) {
+  if (function == nullptr) return nullptr;
+  return [function, user = std::move(user)](const ExternalCall& call) {
+    std::vector<kfuse_view> views;
+    for (const auto side : {call.inputs, call.outputs}) {
+      for (const MemoryView& memory : side) views.push_back(view_of(memory));
+    }
+    const std::size_t inputs = call.inputs.size();
+    const kfuse_external_call given{sizeof given,   views.data(),        inputs,
+                                    &views[inputs], call.outputs.size(), call.stream};
+    if (const char* message = function(user.get(), &given)) throw std::runtime_error(message);
+  };
+}
+
+sized::Output output_from(const kfuse_external_output& output) {
+  const Shape shape = dims_from(output.shape, output.ndim);
+  return {{shape.begin(), shape.end()}, dtype_from(output.dtype)};
+}
+
+sized::Output output_from(const kfuse_sized_output& output) {
+  return {sizes_from(output.shape, output.ndim), dtype_from(output.dtype)};
+}
+
+void call_external(const kfuse_engine* engine, const kfuse_external_op* op,
+                   const kfuse_external_input* inputs, size_t input_count, const auto* outputs,
+                   size_t output_count, kfuse_tensor** results) {
+  const kfuse_external_op external = read_struct(op, {}, external_op_size, "the op");
+  const std::shared_ptr<void> user(
+      external.user, external.release != nullptr ? external.release : [](void*) {});
+  fill_results(results, output_count, [&] {
+    std::vector<ExternalInput> ins;
+    for (const kfuse_external_input& input : list(inputs, input_count, "the list of inputs"))
+      ins.push_back({from(input.tensor), enum_from(input.layout, Layout::strided, "layout")});
+    std::vector<sized::Output> outs;
+    for (const auto& output : list(outputs, output_count, "the list of outputs"))
+      outs.push_back(output_from(output));
+    return sized::call(from(engine),
+                       {&given(external.name, "the op's name"), wrap(external.cpu, user),
+                        wrap(external.cuda, user)},
+                       std::move(ins), outs);
+  });
+}
+
+}  // namespace
+
+kfuse_status kfuse_call(const kfuse_engine* engine, const kfuse_external_op* op,
+                        const kfuse_external_input* inputs, size_t input_count,
+                        const kfuse_external_output* outputs, size_t output_count,
+                        kfuse_tensor** results) {
+  return guard(__func__, [&] {
+    call_external(engine, op, inputs, input_count, outputs, output_count, results);
+  });
+}
+
+kfuse_status kfuse_sized_call(const kfuse_engine* engine, const kfuse_external_op* op,
+                              const kfuse_external_input* inputs, size_t input_count,
+                              const kfuse_sized_output* outputs, size_t output_count,
+                              kfuse_tensor** results) {
+  return guard(__func__, [&] {
+    call_external(engine, op, inputs, input_count, outputs, output_count, results);
+  });
+}
