@@ -156,7 +156,8 @@ void add_host_time_benchmarks() {
   add("plan/rnn_2000_over_200", planning, rnn_and_gradient, 2000, rnn_and_gradient, 200);
   add("plan/users_5000_over_500", planning, one_value_with_users, 5000, one_value_with_users, 500);
   add("plan/concat_3000_over_300", planning, concat_of_pieces, 3000, concat_of_pieces, 300);
-  add("plan/stencil_over_chain", planning, stencil, 100, plain_chain, 100);
+  add("plan/stencil_over_chain_100", planning, stencil, 100, plain_chain, 100);
+  add("plan/stencil_over_chain_1000", planning, stencil, 1000, plain_chain, 1000);
   add("write/beside_views_over_alone", writing, many_views);
   add("write/after_contexts_over_alone", writing, dropped_contexts);
 }

@@ -123,14 +123,12 @@ Next lower_groups(Draft& draft) {
       step.outputs = analysis.roles[members[0]].users;
       continue;
     }
-    auto result = lower(analysis, members);
-    auto* lowered = std::get_if<Lowered>(&result);
-    if (lowered == nullptr) ir::internal_error("an accepted group does not lower");
-    step.kernels = std::move(lowered->kernels);
-    step.outputs = std::move(lowered->outputs);
+    Lowered lowered = draft.trials.kernels_of(members);
+    step.kernels = std::move(lowered.kernels);
+    step.outputs = std::move(lowered.outputs);
     if (std::erase_if(step.outputs, [&](NodeId id) { return draft.graph[id].op == Op::write; }) > 0)
       step.kind = Step::Kind::write;
-    if (lowered->overwrites_itself) draft.overwrites_own_reads |= stage_written_values(draft, step);
+    if (lowered.overwrites_itself) draft.overwrites_own_reads |= stage_written_values(draft, step);
   }
   return Next::go_on;
 }

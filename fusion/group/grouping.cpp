@@ -12,8 +12,6 @@ using ir::Op;
 using GroupId = Partition::GroupId;
 using Verdict = std::optional<Refusal>;
 
-// Evaluating ops at a second set of indices is worth a pass over memory, up to about this cost.
-constexpr int recompute_allowance = 32;
 // A value may have thousands of readers, and each is tried against this many earlier ones.
 constexpr std::size_t siblings_tried = 4;
 
@@ -103,13 +101,7 @@ class Grouper {
   [[nodiscard]] Verdict check_profit(std::span<const GroupId> groups,
                                      std::span<const NodeId> members, const Estimate& merged,
                                      Tie tie) const {
-    int cost_once = 0;
-    bool large = false;
-    for (const NodeId id : members) {
-      cost_once += ir::info(graph_[id].op).cost;
-      large |= graph_[id].large;
-    }
-    if (merged.cost > 2 * cost_once + recompute_allowance) return Refusal::recompute;
+    const bool large = std::ranges::any_of(members, [&](NodeId id) { return graph_[id].large; });
     if (tie == Tie::edge && large && merged.repeats_costly_op) return Refusal::costly_broadcast;
     if (tie != Tie::siblings) return std::nullopt;
     int loads_apart = 0;
@@ -126,8 +118,9 @@ class Grouper {
     std::vector<NodeId> members;
     if (!sum.plain) {
       for (const GroupId group : groups)
-        std::ranges::copy(partition_.members(group), std::back_inserter(members));
-      std::ranges::sort(members);
+        members.insert(members.end(), partition_.members(group).begin(),
+                       partition_.members(group).end());
+      if (!std::ranges::is_sorted(members)) std::ranges::sort(members);
       if (const Verdict verdict = check_members(members)) return verdict;
     }
     // An op limit is the reason only if nothing else stands in the way.
@@ -137,7 +130,9 @@ class Grouper {
     if (limit && tie == Tie::siblings) return limit;
     if (const Verdict verdict = partition_.check_paths(groups)) return verdict;
     if (sum.plain) return limit;
-    const auto lowered = trials_.of(members);
+    // Two groups are often tried several times running, once for each edge between them.
+    if (members != last_tried_) last_outcome_ = trials_.of(last_tried_ = members);
+    const auto& lowered = last_outcome_;
     if (const auto* reason = std::get_if<Refusal>(&lowered)) return *reason;
     const Verdict unprofitable = check_profit(groups, members, std::get<Estimate>(lowered), tie);
     return unprofitable ? unprofitable : limit;
@@ -231,6 +226,8 @@ class Grouper {
   Partition partition_;
   std::vector<Tally> tallies_;  // By group.
   std::vector<Boundary> boundaries_;
+  std::vector<NodeId> last_tried_;
+  std::variant<Estimate, Refusal> last_outcome_;
 };
 
 /// Gives one opportunity to each run of lone ops that only a limit keeps apart.

@@ -120,6 +120,10 @@ Emitter::Frame Emitter::open(Request request) {
   const NodeId id = frame.request.node;
   const ir::Node& node = graph_[id];
   if (memory_of(id) != no_node) return frame;
+  if (is_member(id) && (cost_left_ -= ir::info(node.op).cost) < 0) {
+    obstacle = {Refusal::recompute, id};
+    return frame;
+  }
   frame.operand_count = read_operands(graph_, id).size();
   std::optional<Indices> inner = frame.request.indices;
   if (node.op == Op::merge) {

@@ -22,10 +22,11 @@ struct Obstacle {
 
 class Emitter {
  public:
-  /// `members` is sorted.
+  /// `members` is sorted. It gives up once they cost more than `most_cost`, each as often as it is
+  /// evaluated.
   Emitter(const ir::Structure& graph, const Roles& roles, std::span<const ir::NodeId> members,
-          Domain& domain)
-      : graph_(graph), roles_(roles), members_(members), domain_(domain) {}
+          Domain& domain, int most_cost)
+      : graph_(graph), roles_(roles), members_(members), domain_(domain), cost_left_(most_cost) {}
 
   /// After an obstacle, the result means nothing.
   ir::ValueId emit(Request request);
@@ -57,6 +58,7 @@ class Emitter {
   const Roles& roles_;
   std::span<const ir::NodeId> members_;
   Domain& domain_;
+  int cost_left_;
 };
 
 }  // namespace kfuse::fusion

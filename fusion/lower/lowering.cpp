@@ -18,12 +18,12 @@ std::vector<ir::Symbol> squeezed(const ir::Node& node) {
 /// One try at lowering. It has to be repeated if it splits a dimension.
 class Attempt {
  public:
-  Attempt(const Analysis& analysis, std::span<const NodeId> members, Domain& domain)
+  Attempt(const Analysis& analysis, std::span<const NodeId> members, Domain& domain, int most_cost)
       : graph_(analysis.graph),
         roles_(analysis.roles),
         members_(members),
         domain_(domain),
-        emitter_(graph_, roles_, members, domain) {}
+        emitter_(graph_, roles_, members, domain, most_cost) {}
 
   std::optional<Obstacle> lower_group(Lowered& result) {
     // Users come before what they use, so that a shared value is met through them first.
@@ -146,7 +146,6 @@ class Attempt {
         continue;
       }
       const Op op = graph_[request.node].op;
-      result.cost += ir::info(op).cost;
       // What does not change along the innermost dimension is hoisted out of its loop.
       const bool hoisted = set == domain_.parallel() || set <= domain_.all() / 2;
       const bool gathered = std::ranges::any_of(request.indices, [](const Index& index) {
@@ -166,9 +165,9 @@ class Attempt {
 
 /// Calls `body` with a new Attempt until one needs no further split.
 std::optional<Obstacle> with_splits(const Analysis& analysis, std::span<const NodeId> members,
-                                    const auto& body) {
+                                    int most_cost, const auto& body) {
   for (Domain domain(analysis.factorings);; domain.restart()) {
-    Attempt attempt(analysis, members, domain);
+    Attempt attempt(analysis, members, domain, most_cost);
     const std::optional<Obstacle> obstacle = body(attempt);
     if (!domain.was_split()) return obstacle;
   }
@@ -176,19 +175,20 @@ std::optional<Obstacle> with_splits(const Analysis& analysis, std::span<const No
 
 }  // namespace
 
-std::variant<Lowered, Obstacle> lower(const Analysis& analysis, std::span<const NodeId> members) {
+std::variant<Lowered, Obstacle> lower(const Analysis& analysis, std::span<const NodeId> members,
+                                      int most_cost) {
   Lowered result;
   const NodeId first = members.front();
   const ir::Node& node = analysis.graph[first];
   if (!is_wide_concat(node)) {
     const auto whole = [&](Attempt& attempt) { return attempt.lower_group(result); };
-    if (const auto obstacle = with_splits(analysis, members, whole)) return *obstacle;
+    if (const auto obstacle = with_splits(analysis, members, most_cost, whole)) return *obstacle;
     return result;
   }
   result.outputs = {first};
   for (std::size_t place = 0; place < node.operand_count; ++place) {
     const auto one = [&](Attempt& attempt) { return attempt.lower_piece(first, place, result); };
-    if (const auto obstacle = with_splits(analysis, {}, one)) return *obstacle;
+    if (const auto obstacle = with_splits(analysis, {}, most_cost, one)) return *obstacle;
   }
   return result;
 }

@@ -5,6 +5,7 @@
 
 #include "fusion/lower/emitter.hpp"
 
+#include <climits>
 #include <span>
 #include <variant>
 #include <vector>
@@ -20,7 +21,6 @@ struct Analysis {
 
 /// For judging whether a kernel pays.
 struct Estimate {
-  int cost = 0;                    ///< Of its ops, each as often as it is evaluated.
   int full_loads = 0;              ///< Loads that move along every dimension.
   bool repeats_costly_op = false;  ///< Whether a broadcast or a take repeats one.
 };
@@ -34,8 +34,8 @@ struct Lowered {
   Estimate estimate;
 };
 
-/// `members` is sorted, and no path between two of them leaves the group.
-std::variant<Lowered, Obstacle> lower(const Analysis& analysis,
-                                      std::span<const ir::NodeId> members);
+/// `members` is sorted, and no path between two of them leaves the group. See Emitter for the cost.
+std::variant<Lowered, Obstacle> lower(const Analysis& analysis, std::span<const ir::NodeId> members,
+                                      int most_cost = INT_MAX);
 
 }  // namespace kfuse::fusion
