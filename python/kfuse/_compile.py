@@ -8,7 +8,15 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar, overload
 
-from kfuse._core import Size, Tensor, _is_capturing, _is_update_of, _Program, astype
+from kfuse._core import (
+    Size,
+    Tensor,
+    _find_unwritable,
+    _is_capturing,
+    _is_update_of,
+    _Program,
+    astype,
+)
 from kfuse._engine import default_engine, eval_into
 from kfuse._error import Error
 from kfuse._trees import describe, rebuild, summary
@@ -52,6 +60,7 @@ class _Capture:
     ) -> None:
         self.has_sizes = any(type(leaf) is Size for leaf in leaves)
         self.results: Any = None
+        self.reused: list[int] = []  # The positions of the tensors that results lie in.
 
         def record(tensors: list[Tensor], sizes: list[Size]) -> list[Tensor]:
             supply: dict[type, Any] = {Tensor: iter(tensors), Size: iter(sizes)}
@@ -67,7 +76,10 @@ class _Capture:
                 raise Error("compile: it cannot return a Size. Return full((), size) instead.")
             self.results = rebuild(returned, itertools.repeat(...))
             donated = [x for x in donated if type(x) is Tensor]
-            return _donate(results, donated, tensors) if donated else results
+            if donated:
+                results = _donate(results, donated, tensors)
+                self.reused = [i for i, x in enumerate(tensors) if any(x is y for y in results)]
+            return results
 
         tensors, sizes = self._split(leaves)
         engine = tensors[0].engine if tensors else default_engine()
@@ -79,7 +91,13 @@ class _Capture:
         return [x for x in leaves if type(x) is Tensor], [x for x in leaves if type(x) is Size]
 
     def run(self, leaves: list[Any]) -> Any:
-        results = self.program.run(*self._split(leaves))
+        tensors, sizes = self._split(leaves)
+        if self.reused:
+            # One that is read-only, or shares memory with another, gives way to a copy.
+            for i in _find_unwritable([tensors[i] for i in self.reused]):
+                x = tensors[self.reused[i]]
+                tensors[self.reused[i]] = astype(x, x.dtype)
+        results = self.program.run(tensors, sizes)
         return results[0] if self.results is ... else rebuild(self.results, iter(results))
 
 
@@ -141,7 +159,7 @@ def compile(function: Callable[P, R], /, *, donate: str | Iterable[str] = ()) ->
 @overload
 def compile(*, donate: str | Iterable[str] = ()) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def compile(function: Any = None, /, *, donate: str | Iterable[str] = ()) -> Any:
-    """Gives a function that calls this one only for new arguments, and otherwise replays its kernels.
+    """Gives a function that calls this one for new arguments, and otherwise replays its kernels.
 
     Arguments are new if a tensor's shape or dtype is, or a plain number. The result's `captures`
     says why each capture was made. `donate` names parameters whose tensors' memory may be

@@ -5,98 +5,123 @@
 
 #include <kfuse/detail/python.hpp>
 
-#include <nanobind/stl/pair.h>
+#include <map>
 
 namespace kfuse::python {
 namespace {
 
 using Tensors = std::vector<Tensor>;
 
+/// Finds where PyTorch's tensors lie.
+class Reader {
+ public:
+  /// The capsule of DLPack's exchange API, which takes a tenth of the time. An old PyTorch has
+  /// none.
+  explicit Reader(const std::optional<nb::capsule>& exchange)
+      : exchange_(exchange ? exchange->data("dlpack_exchange_api") : nullptr) {}
+
+  [[nodiscard]] MemoryView look_at(nb::handle x) const {
+    if (exchange_ == nullptr) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      return {reinterpret_cast<void*>(nb::cast<std::uintptr_t>(x.attr("data_ptr")())),
+              to_dtype(x.attr("dtype")), to_dims(x.attr("shape")), to_dims(x.attr("stride")())};
+    }
+    if (const auto view = kfuse::detail::look_at(exchange_, x.ptr())) return *view;
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    throw Error(ErrorCode::invalid_argument, "PyTorch has a version of DLPack that kfuse lacks");
+  }
+
+  /// Whatever was traced, a gradient can arrive as zeros with no memory, or with its sign in a
+  /// flag. Such a tensor is read from a clone, which `copies` keeps until the call is over.
+  [[nodiscard]] MemoryView read(nb::handle x, std::vector<nb::object>& copies) const {
+    const MemoryView view = look_at(x);
+    if (view.data != nullptr && !nb::cast<bool>(x.attr(is_neg_)())) return view;
+    return look_at(copies.emplace_back(x.attr("clone")()));
+  }
+
+ private:
+  const void* exchange_;
+  nb::object is_neg_ = nb::steal(PyUnicode_InternFromString("is_neg"));
+};
+
 class ForeignCall {
  public:
-  /// A dtype, as kfuse and PyTorch name it.
-  using DTypes = std::pair<DType, nb::object>;
-
-  /// There is a dtype for each argument that is a tensor, and none for a size.
+  /// There is a dtype for each argument that is a tensor, and none for a size. Result `i` is
+  /// written to the foreign tensor `allocate(*layout_of(i, shape))`.
   ForeignCall(const Engine& engine, const Program& program,
-              std::vector<std::optional<DTypes>> dtypes)
-      : engine_(engine), program_(program), dtypes_(std::move(dtypes)) {}
+              std::vector<std::optional<DType>> dtypes, const std::optional<nb::capsule>& exchange,
+              Function allocate, Function layout_of)
+      : engine_(engine),
+        program_(program),
+        dtypes_(std::move(dtypes)),
+        reader_(exchange),
+        allocate_(std::move(allocate)),
+        layout_of_(std::move(layout_of)) {}
 
-  /// `make_result(i, shape)` gives the foreign tensor that result `i` is written to.
-  nb::list operator()(const HeldContext& context, const nb::tuple& arguments,
-                      const Function& make_result) const {
+  nb::list run(const HeldContext& context, const nb::tuple& arguments) {
     const Context::Scope scope(*context.value);
     Tensors inputs;
     inputs.reserve(arguments.size());
     Program::Sizes sizes;
     std::vector<nb::object> copies;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
-      if (const std::optional<DTypes>& dtype = dtypes_.at(i)) {
-        check_dtype(arguments[i], dtype->second);
-        inputs.push_back(read(arguments[i], dtype->first, copies));
+      if (const std::optional<DType>& dtype = dtypes_.at(i)) {
+        inputs.push_back(borrow(reader_.read(arguments[i], copies), *dtype));
       } else {
         sizes.push_back(to_size(arguments[i]));
       }
     }
     nb::list results;
     const auto make_destination = [&](std::size_t i, const Shape& shape, DType dtype) {
-      const nb::object result = make_result(i, to_tuple(shape));
+      const nb::object result = make_result(i, shape);
       i < results.size() ? void(results[i] = result) : results.append(result);
-      return borrow(result, address_of(result), dtype);
+      return borrow(reader_.look_at(result), dtype);
     };
     kfuse::detail::run_into(program_, std::move(inputs), sizes, std::cref(make_destination));
     return results;
   }
 
  private:
-  void check_dtype(nb::handle x, nb::handle traced) const {
-    const nb::object found = x.attr(dtype_);
-    if (found.is(traced)) return;
+  nb::object make_result(std::size_t i, const Shape& shape) {
+    // A copy, since another thread may come here during any call of Python.
+    auto [known_shape, layout] = layouts_[i];
+    if (!layout.is_valid() || known_shape != shape) {
+      layout = layout_of_(i, to_tuple(shape));
+      layouts_[i] = {shape, layout};
+    }
+    nb::object result = nb::steal(PyObject_CallObject(allocate_.ptr(), layout.ptr()));
+    if (!result.is_valid()) throw nb::python_error();
+    return result;
+  }
+
+  /// For one call. PyTorch's allocator is in order with the stream, so nothing need hold it.
+  [[nodiscard]] Tensor borrow(const MemoryView& view, DType traced) const {
+    if (view.dtype == traced) return engine_.borrow(view.data, traced, view.shape, view.strides);
     const nb::str message =
         nb::str(
-            "an op gave a tensor of {}, but was traced as giving {}. If it is a custom op, "
-            "correct its register_fake function.")
-            .format(found, traced);
+            "an op gave a tensor of torch.{}, but was traced as giving torch.{}. If it is a custom "
+            "op, correct its register_fake function.")
+            .format(name_of(view.dtype), name_of(traced));
     throw Error(ErrorCode::invalid_argument, message.c_str());
-  }
-
-  [[nodiscard]] std::uintptr_t address_of(nb::handle x) const {
-    return nb::cast<std::uintptr_t>(x.attr(data_ptr_)());
-  }
-
-  /// Whatever was traced, a gradient can arrive as zeros with no memory, or with its sign in a
-  /// flag. Such a tensor is read from a clone, which `copies` keeps until the call is over.
-  Tensor read(nb::handle x, DType dtype, std::vector<nb::object>& copies) const {
-    const std::uintptr_t address = address_of(x);
-    if (address != 0 && !nb::cast<bool>(x.attr(is_neg_)())) return borrow(x, address, dtype);
-    const nb::object& plain = copies.emplace_back(x.attr("clone")());
-    return borrow(plain, address_of(plain), dtype);
-  }
-
-  /// For one call. PyTorch's allocator is in order with the stream, so nothing need hold `x`.
-  [[nodiscard]] Tensor borrow(nb::handle x, std::uintptr_t address, DType dtype) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return engine_.borrow(reinterpret_cast<void*>(address), dtype, to_dims(x.attr(shape_)),
-                          to_dims(x.attr(stride_)()));
   }
 
   Engine engine_;
   Program program_;
-  std::vector<std::optional<DTypes>> dtypes_;
-  nb::object dtype_ = nb::steal(PyUnicode_InternFromString("dtype"));
-  nb::object data_ptr_ = nb::steal(PyUnicode_InternFromString("data_ptr"));
-  nb::object is_neg_ = nb::steal(PyUnicode_InternFromString("is_neg"));
-  nb::object shape_ = nb::steal(PyUnicode_InternFromString("shape"));
-  nb::object stride_ = nb::steal(PyUnicode_InternFromString("stride"));
+  std::vector<std::optional<DType>> dtypes_;
+  Reader reader_;
+  Function allocate_;
+  Function layout_of_;
+  std::map<std::size_t, std::pair<Shape, nb::object>> layouts_;  // Each result's latest.
 };
 
 }  // namespace
 
 void bind_foreign(nb::module_& module) {
   nb::class_<ForeignCall>(module, "_ForeignCall")
-      .def(nb::init<const Engine&, const Program&,
-                    std::vector<std::optional<ForeignCall::DTypes>>>())
-      .def("__call__", &ForeignCall::operator());
+      .def(nb::init<const Engine&, const Program&, std::vector<std::optional<DType>>,
+                    const std::optional<nb::capsule>&, Function, Function>(),
+           "engine"_a, "program"_a, "dtypes"_a, "exchange"_a.none(), "allocate"_a, "layout_of"_a)
+      .def("run", &ForeignCall::run);
 }
 
 }  // namespace kfuse::python

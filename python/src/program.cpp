@@ -48,6 +48,7 @@ void bind_program(nb::module_& module) {
       .def("has_overwritten_constant", kfuse::detail::has_overwritten_constant);
   module.def("_is_capturing", kfuse::detail::is_capturing);
   module.def("_is_update_of", kfuse::detail::is_update_of);
+  module.def("_find_unwritable", kfuse::detail::find_unwritable);
   module.def("_signature_of", signature_of);
 }
 

@@ -47,6 +47,13 @@ struct Versioned {
   Array array;
 };
 
+struct ExchangeApi {
+  std::uint32_t major;
+  std::uint32_t minor;
+  std::array<void*, 4> unused;
+  int (*describe)(void* object, Array* array);
+};
+
 constexpr std::uint64_t read_only_flag = 1;
 constexpr std::uint64_t is_copied_flag = 2;
 constexpr std::int32_t cpu_device = 1;
@@ -79,9 +86,7 @@ Device device_from(const Array& array) {
            array.device_type);
 }
 
-template <class Managed>
-Tensor take_in(const Engine& engine, Managed* managed, bool read_only) {
-  const Array& array = managed->array;
+MemoryView view_of(const Array& array) {
   if (array.rank < 0 || (array.rank > 0 && array.shape == nullptr))
     ir::fail(ErrorCode::invalid_argument, "from_dlpack: the rank is {}, with no shape to match",
              array.rank);
@@ -91,10 +96,16 @@ Tensor take_in(const Engine& engine, Managed* managed, bool read_only) {
   const DType dtype = dtype_from(array.type);
   std::byte* data =
       array.data == nullptr ? nullptr : static_cast<std::byte*>(array.data) + array.byte_offset;
+  return {data, dtype, shape, strides, device_from(array)};
+}
+
+template <class Managed>
+Tensor take_in(const Engine& engine, Managed* managed, bool read_only) {
+  const auto [data, dtype, shape, strides, device] = view_of(managed->array);
   const auto release = [managed] {
     if (managed->deleter != nullptr) managed->deleter(managed);
   };
-  const Context::Scope scope(engine.context(device_from(array)));
+  const Context::Scope scope(engine.context(device));
   if (read_only)
     return engine.borrow(static_cast<const void*>(data), dtype, shape, strides, release);
   return engine.borrow(data, dtype, shape, strides, release);
@@ -180,6 +191,14 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& tensor) {
   shared->managed.major = 1;
   shared->managed.flags = shared->is_read_only() ? read_only_flag : 0;
   return reinterpret_cast<DLManagedTensorVersioned*>(&shared->managed);
+}
+
+std::optional<MemoryView> detail::look_at(const void* exchange_api, void* array) {
+  const auto& api = *static_cast<const ExchangeApi*>(exchange_api);
+  Array found{};
+  if (api.major != 1 || api.describe == nullptr || api.describe(array, &found) != 0)
+    return std::nullopt;
+  return view_of(found);
 }
 
 void detail::mark_as_copied(DLManagedTensorVersioned* managed) {

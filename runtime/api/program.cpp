@@ -1,4 +1,5 @@
 #include "ir/infer.hpp"
+#include "runtime/inplace/assign.hpp"
 #include "runtime/lazy/record.hpp"
 #include "runtime/program/capture.hpp"
 #include "runtime/program/replay.hpp"
@@ -107,6 +108,10 @@ bool detail::is_update_of(const Tensor& value, const Tensor& base) {
     if (node == &Handles::node("compile", base)) return true;
   }
   return false;
+}
+
+std::vector<std::size_t> detail::find_unwritable(const std::vector<Tensor>& tensors) {
+  return runtime::find_unwritable(tensors);
 }
 
 bool detail::is_capturing() { return runtime::capturing(); }

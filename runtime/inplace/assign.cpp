@@ -6,6 +6,7 @@
 #include "runtime/lazy/record.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace kfuse::runtime {
 namespace {
@@ -206,6 +207,35 @@ void check_assignment(const ContextState& context, const Assignment& assignment)
              "{}: the value is {} and the destination is {}. Convert it with astype.", caller,
              name_of(from.dtype), name_of(to.dtype));
   }
+}
+
+std::vector<std::size_t> find_unwritable(std::span<const Tensor> tensors) {
+  std::vector<std::size_t> found;
+  std::unordered_set<const Node*> lazy;
+  std::vector<std::pair<std::uint32_t, ir::Region>> placed;
+  ir::RegionSet regions;
+  for (std::uint32_t i = 0; i < tensors.size(); ++i) {
+    const Node& node = Handles::node(caller, tensors[i]);
+    const std::lock_guard lock(node.context->mutex);
+    if (!node.in_memory()) {
+      // Nothing says yet where a lazy view will lie.
+      if (node.aliasing.has_base() || !lazy.insert(&node).second) found.push_back(i);
+    } else if (node.aliasing.is_detached() ||
+               (node.storage.buffer && node.storage.buffer->read_only) ||
+               ir::may_overlap_itself(node.region())) {
+      found.push_back(i);
+    } else {
+      regions.add(placed.emplace_back(i, node.region()).second, i);
+    }
+  }
+  regions.sort();
+  for (const auto& [i, region] : placed) {
+    std::uint32_t first = i;
+    regions.for_each_overlap(
+        region, [&](const ir::Region&, std::uint32_t other) { first = std::min(first, other); });
+    if (first != i) found.push_back(i);
+  }
+  return found;
 }
 
 void assign(EngineState& engine, std::span<const Assignment> assignments) {

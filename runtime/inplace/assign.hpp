@@ -13,6 +13,9 @@ namespace kfuse::runtime {
 /// device.
 void check_assignment(const ContextState& context, const Assignment& assignment);
 
+/// See detail::find_unwritable.
+std::vector<std::size_t> find_unwritable(std::span<const Tensor> tensors);
+
 void assign(EngineState& engine, std::span<const Assignment> assignments);
 
 }  // namespace kfuse::runtime

@@ -6,6 +6,9 @@ import threading
 
 import numpy as np
 import pytest
+from conftest import EXHAUSTIVE
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import kfuse as kf
 
@@ -110,6 +113,64 @@ def test_donation_changes_no_result(function, expected):
     compiled = kf.compile(function, donate=("a", "b"))
     for _ in range(3):
         assert [x.tolist() for x in compiled(tensor([1, 2]), tensor([3, 4]))] == expected
+
+
+STEPS = (
+    lambda a, b: a + b,
+    lambda a, b: a * 2 - b,
+    lambda a, b: a.T,
+    lambda a, b: a[::-1],
+    lambda a, b: a - kf.max(b, axis=0),
+    lambda a, b: kf.broadcast_to(a[1], b.shape),
+    lambda a, b: kf.slice_update(a, np.s_[1:], b[:-1]),
+    lambda a, b: kf.slice_update(a, np.s_[:, 0], b[1]),
+)
+PICKS = st.integers(0, 9)
+
+
+@settings(deadline=None, derandomize=True, database=None, max_examples=3000 if EXHAUSTIVE else 150)
+@given(
+    steps=st.lists(st.tuples(st.sampled_from(STEPS), PICKS, PICKS), max_size=6),
+    returned=st.lists(PICKS, min_size=1, max_size=4),
+    donate=st.sets(st.sampled_from("abc")),
+    calls=st.lists(
+        st.sampled_from(["plain", "strided", "larger", "lazy", "frozen", "evicted"]),
+        min_size=3,
+        max_size=6,
+    ),
+    second=st.sampled_from(
+        [None, lambda a: a, lambda a: a.T, lambda a: kf.broadcast_to(a[0], a.shape)]
+    ),
+)
+def test_random_functions_give_the_same_with_donation(steps, returned, donate, calls, second):
+    def function(a, b, c):
+        values = [a, b, c]
+        for step, i, j in steps:
+            values.append(step(values[i % len(values)], values[j % len(values)]))
+        return [values[-1 - i % len(values)] for i in returned]
+
+    engine = kf.Engine() if "evicted" in calls else kf.default_engine()
+    compiled = kf.compile(function, donate=donate)
+
+    def arguments(form, turn):
+        n = 3 + (form == "larger")
+        made = [
+            kf.asarray(np.float32(np.arange(n * n).reshape(n, n) * i + turn), engine=engine)
+            for i in (1, -3, 5)
+        ]
+        made = [x.T if form == "strided" else x + 1 if form == "lazy" else x for x in made]
+        if form == "frozen":
+            made = [kf.from_dlpack(x.numpy(), engine=engine) for x in made]
+        return [made[0], second(made[0]), made[2]] if second else made
+
+    for turn, form in enumerate(calls):
+        if form == "evicted":
+            engine.config = engine.config
+        expected = [x.tolist() for x in function(*arguments(form, turn))]
+        passed = arguments(form, turn)
+        assert [x.tolist() for x in compiled(*passed)] == expected
+        if "c" not in donate:
+            assert passed[2].tolist() == arguments(form, turn)[2].tolist()
 
 
 def test_it_nests_and_runs_on_several_threads():

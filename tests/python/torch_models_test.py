@@ -248,6 +248,12 @@ def test_strides_are_eager_modes_where_pytorch_traces_others(dynamic):
         assert fused(x)[0].stride()[1:] == function(x)[0].stride()[1:]
 
 
+def test_tensors_are_read_without_dlpacks_exchange_api_too(monkeypatch):
+    monkeypatch.setattr(kfuse.torch._host, "EXCHANGE", None)
+    x = torch.rand(3, 4).t()[1:]
+    torch.testing.assert_close(compiled(lambda x: x * 2 + 1)(x), x * 2 + 1)
+
+
 def test_compiling_draws_no_random_numbers():
     def function(x):
         return torch.rand_like(x.t()) * 2

@@ -205,7 +205,7 @@ def test_samples(info, dtype):
             for form in FORMS if EXHAUSTIVE else [FORMS[i % len(FORMS)]]:
                 calls = run_eagerly(info, sample, form)
                 with torch.no_grad():
-                    for call in [each for call in calls for each in namesakes_of(*call)]:
+                    for call in [each for made in calls for each in namesakes_of(*made)]:
                         if call[0] in RULES:
                             check_call(*call)
 

@@ -43,12 +43,17 @@ KFUSE_API void run_into(const Program& program, std::vector<Tensor> inputs,
 KFUSE_API bool has_overwritten_constant(const Program& program);
 /// Whether `value` is `base` after one or more `slice_update`s, none of which has run.
 KFUSE_API bool is_update_of(const Tensor& value, const Tensor& base);
+/// The positions of those that `eval_into` might refuse as destinations beside the others.
+KFUSE_API std::vector<std::size_t> find_unwritable(const std::vector<Tensor>& tensors);
 /// Whether this thread is inside the function of a Program.
 KFUSE_API bool is_capturing();
 
 /// As from_dlpack, for memory that must not be written whatever its producer says.
 KFUSE_API Tensor from_read_only_dlpack(const Engine& engine, DLManagedTensorVersioned* managed);
 KFUSE_API Tensor from_read_only_dlpack(const Engine& engine, DLManagedTensor* managed);
+
+/// Where another library's array lies, from its DLPackExchangeAPI. Nothing if that fails.
+KFUSE_API std::optional<MemoryView> look_at(const void* exchange_api, void* array);
 
 /// Tells the consumer that the memory is a copy, which it alone has.
 KFUSE_API void mark_as_copied(DLManagedTensorVersioned* managed);

@@ -12,6 +12,8 @@ from torch._C._dynamo import guards
 from kfuse._core import Context, Engine
 from kfuse._engine import config, named_engine
 
+EXCHANGE = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+
 
 class _ThisThread(threading.local):
     def __init__(self) -> None:

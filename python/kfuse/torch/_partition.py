@@ -28,21 +28,21 @@ def _make_runner(
     engine = _host.engine()
     program = kf.Program(record, *map(_nodes.example_for, inputs), engine=engine)
     given = [value_of(node) for node in inputs]
-    dtypes = [(to_dtype(x.dtype), x.dtype) if isinstance(x, torch.Tensor) else None for x in given]
+    dtypes = [to_dtype(x.dtype) if isinstance(x, torch.Tensor) else None for x in given]
     layouts = [(value_of(node).dtype, _nodes.stride_maker(value_of(node))) for node in outputs]
     device = value_of(outputs[0]).device
     checks = any(rule is not None and rule.checks_indices for rule in map(rule_for, nodes))
 
-    find_context, allocate = _host.context_finder(device), _host.allocator(device)
-    call = _ForeignCall(engine, program._program, dtypes)
-
-    def make_result(i: int, shape: tuple[int, ...]) -> torch.Tensor:
+    def layout_of(i: int, shape: tuple[int, ...]) -> tuple[Any, ...]:
         dtype, strides = layouts[i]
-        return allocate(shape, strides(shape), dtype)
+        return shape, strides(shape), dtype
+
+    find_context, allocate = _host.context_finder(device), _host.allocator(device)
+    run = _ForeignCall(engine, program._program, dtypes, _host.EXCHANGE, allocate, layout_of).run
 
     def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
         context = find_context()
-        results = call(context, arguments, make_result)
+        results = run(context, arguments)
         if checks:
             with context:
                 _raise_bad_index(engine)
