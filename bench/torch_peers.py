@@ -41,8 +41,8 @@ def main(device: str, matrix_bytes: str, calls: str, names: str) -> None:
             continue
         inputs = make_inputs(workload, device, int(matrix_bytes))
         peers = {
-            "eager_us": torch_function(workload, compiled=False),
-            "compiled_us": torch_function(workload, compiled=True),
+            "eager_us": torch_function(workload, None),
+            "compiled_us": torch_function(workload, "inductor"),
         }
         # The first turn compiles, and is left out.
         turns = [

@@ -15,7 +15,18 @@ from . import report
 from .measure import PEERS, Figures, Race
 from .workloads import CORE, WIDER
 
-USUAL = ["tiny", "cache", "dram", "wider", "first", "threads", "graphs", "models"]
+USUAL = [
+    "tiny",
+    "cache",
+    "dram",
+    "wider",
+    "program",
+    "backend",
+    "first",
+    "threads",
+    "graphs",
+    "models",
+]
 
 
 def measure(race: Race, part: str, pattern: str) -> Figures:
@@ -28,9 +39,13 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
         return figures
 
     match part:
-        case "threads" | "graphs":
+        case "threads" | "graphs" | "program":
             print(part, file=sys.stderr)
-            return race.threads() if part == "threads" else race.long_graphs()
+            return {"threads": race.threads, "graphs": race.long_graphs, "program": race.program}[
+                part
+            ]()
+        case "backend":
+            return each(CORE, partial(race.steady, size="tiny", engines=("backend", "inductor")))
         case "first":
             return each(CORE, race.first_call)
         case "models":

@@ -64,7 +64,7 @@ def torch_ops() -> Ops:
     )
 
 
-def torch_function(workload: Workload, compiled: bool) -> Callable[..., Any]:
+def torch_function(workload: Workload, backend: str | None) -> Callable[..., Any]:
     import torch
 
     ops = torch_ops()
@@ -72,10 +72,12 @@ def torch_function(workload: Workload, compiled: bool) -> Callable[..., Any]:
     def function(*inputs: Array) -> Any:
         return workload.function(ops, *inputs)
 
-    if not compiled:
+    if backend is None:
         return functools.partial(workload.function, ops)
     torch.compiler.reset()
-    fused: Callable[..., Any] = torch.compile(function, dynamic=False, fullgraph=True)
+    fused: Callable[..., Any] = torch.compile(
+        function, backend=backend, dynamic=False, fullgraph=True
+    )
     return fused
 
 
@@ -88,16 +90,18 @@ def require_vectorised_inductor() -> None:
 
 
 class Torch:
-    def __init__(self, compiled: bool) -> None:
-        self.compiled = compiled
-        if compiled:
+    def __init__(self, backend: str | None) -> None:
+        self.backend = backend
+        if backend == "inductor":
             require_vectorised_inductor()
+        elif backend == "kfuse":
+            import kfuse.torch  # noqa: F401
 
     def bind(self, workload: Workload, arrays: list[Array]) -> Call:
         import torch
 
         inputs = [torch.tensor(x, dtype=getattr(torch, workload.dtype)) for x in arrays]
-        return functools.partial(torch_function(workload, self.compiled), *inputs)
+        return functools.partial(torch_function(workload, self.backend), *inputs)
 
     def to_numpy(self, x: Array) -> Array:
         return x.double().numpy()
@@ -144,7 +148,8 @@ class Xla:
 
 ENGINES: dict[str, Callable[[], Any]] = {
     "kfuse": Kfuse,
-    "eager": functools.partial(Torch, compiled=False),
-    "inductor": functools.partial(Torch, compiled=True),
+    "eager": functools.partial(Torch, None),
+    "inductor": functools.partial(Torch, "inductor"),
+    "backend": functools.partial(Torch, "kfuse"),
     "xla": Xla,
 }

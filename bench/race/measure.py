@@ -93,14 +93,21 @@ class Race(contextlib.ExitStack):
         first = process("prepare", name, folder, *variants)
         return checked(process.name, name, first, TOLERANCES[ALL[name].dtype])
 
-    def steady(self, name: str, size: str) -> Figures:
-        runners = [self.process(engine) for engine in ("kfuse", *self.peers)]
+    def steady(self, name: str, size: str, engines: tuple[str, ...] = ()) -> Figures:
+        runners = [self.process(engine) for engine in engines or ("kfuse", *self.peers)]
         with self.case(name, size) as (folder, bytes_moved):
             for runner in runners:
                 self.prepare(runner, name, folder)
         if size == "dram":
             runners.append(self.process("copy"))
             runners[-1]("prepare_copy", bytes_moved)
+        return in_turns({each.name: partial(each, "time", TURN_SECONDS) for each in runners})
+
+    def program(self) -> Figures:
+        runners = [self.process(engine) for engine in ("kfuse", "xla")]
+        for each in runners:
+            first = each("prepare_program", each.name)
+            checked(each.name, "the program", first, TOLERANCES["float32"])
         return in_turns({each.name: partial(each, "time", TURN_SECONDS) for each in runners})
 
     def first_call(self, name: str) -> Figures:

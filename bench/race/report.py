@@ -33,6 +33,13 @@ def tables(results: Figures) -> Iterator[str]:
                 [case, *map(micro, t.values()), f"{speed_up(t):.2f}"] for case, t in cases.items()
             ]
             yield table([f"{name} (µs)", *engines, "speed-up"], rows)
+    if times := results.get("program"):
+        yield table(
+            ["µs", "kf.compile", "jax.jit"], [["200 tiny ops", *map(micro, times.values())]]
+        )
+    if "backend" in results:
+        rows = [[case, *map(micro, t.values())] for case, t in results["backend"].items()]
+        yield table(["torch.compile on one row (µs)", "kfuse", "inductor"], rows)
     if "first" in results:
         keys = ["xla", "kfuse", "new_process", "warm_disk"]
         rows = [
@@ -92,6 +99,11 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     for name, cases in results.items():
         if name.split("-")[0] in TARGETS:
             yield from set_verdicts(name, cases)
+    if times := results.get("program"):
+        yield at_least("200 tiny ops, over jax.jit", 2, times["xla"] / times["kfuse"])
+    if gains := [t["inductor"] / t["backend"] for t in results.get("backend", {}).values()]:
+        what = "torch.compile on one row, over Inductor"
+        yield at_least(what, 1.2, statistics.geometric_mean(gains), f" (least {min(gains):.2f})")
     if first := list(results.get("first", {}).values()):
         for what, key, target in (("nothing cached", "kfuse", 4), ("from disk", "warm_disk", 20)):
             gain = statistics.median(t["xla"] / t[key] for t in first)

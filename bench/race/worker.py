@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .calls import bind_program
 from .engines import ENGINES, Call, torch_ops
 from .workloads import ALL, Array, shaped
 
@@ -71,6 +72,11 @@ class Worker:
             "error": float(np.max(errors)),
             "compilations": compilations,
         }
+
+    def prepare_program(self, engine: str) -> dict[str, float]:
+        call, error = bind_program(engine)
+        self.calls = [call]
+        return {"error": error}
 
     def prepare_copy(self, bytes_moved: int) -> None:
         threads = len(os.sched_getaffinity(0))
