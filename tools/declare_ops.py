@@ -30,9 +30,7 @@ def replace(pattern: str, new: str, text: str) -> str:
 
 
 def header(text: str, forms: dict[str, str], rows: list[Row]) -> str:
-    lines = [
-        forms[kind].format(*row) for wanted in forms for kind, *row in rows if kind == wanted
-    ]
+    lines = [forms[kind].format(*row) for wanted in forms for kind, *row in rows if kind == wanted]
     return replace(r"hpp: begin\.[^\n]*\n(.*?)/[/*] Written from", "".join(lines), text)
 
 
