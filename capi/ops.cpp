@@ -163,3 +163,54 @@ kfuse_status kfuse_take_along_axis(const kfuse_tensor* x, const kfuse_tensor* in
                                    kfuse_tensor** out) {
   KFUSE_RETURN(take_along_axis(from(x), from(indices), axis));
 }
+
+kfuse_status kfuse_sliding_window(const kfuse_tensor* x, int64_t size, int64_t axis, int64_t step,
+                                  kfuse_tensor** out) {
+  KFUSE_RETURN(sliding_window(from(x), size, axis, step));
+}
+
+kfuse_status kfuse_repeat(const kfuse_tensor* x, int64_t count, int64_t axis, kfuse_tensor** out) {
+  KFUSE_RETURN(repeat(from(x), count, axis));
+}
+
+kfuse_status kfuse_tile(const kfuse_tensor* x, const int64_t* counts, size_t ndim,
+                        kfuse_tensor** out) {
+  KFUSE_RETURN(tile(from(x), dims_from(counts, ndim)));
+}
+
+kfuse_status kfuse_roll(const kfuse_tensor* x, int64_t shift, int64_t axis, kfuse_tensor** out) {
+  KFUSE_RETURN(roll(from(x), shift, axis));
+}
+
+kfuse_status kfuse_pad(const kfuse_tensor* x, const int64_t* before, const int64_t* after,
+                       size_t ndim, kfuse_pad_mode mode, kfuse_operand value, kfuse_tensor** out) {
+  KFUSE_RETURN(pad(from(x), dims_from(before, ndim), dims_from(after, ndim),
+                   enum_from(mode, PadMode::wrap, "mode of padding"),
+                   value.kind == KFUSE_OPERAND_NONE ? Scalar(0) : scalar_from(value)));
+}
+
+#define KFUSE_SCAN(name)                                                                          \
+  kfuse_status kfuse_##name(const kfuse_tensor* x, int64_t axis, bool backward,                   \
+                            kfuse_tensor** out) {                                                 \
+    KFUSE_RETURN(                                                                                 \
+        kfuse::name(from(x), axis, backward ? ScanDirection::backward : ScanDirection::forward)); \
+  }
+#define KFUSE_SCATTER(name)                                                           \
+  kfuse_status kfuse_##name(const kfuse_tensor* x, const kfuse_tensor* indices,       \
+                            kfuse_operand values, int64_t axis, kfuse_tensor** out) { \
+    KFUSE_RETURN(kfuse::name(from(x), from(indices), from(values), axis));            \
+  }
+#define KFUSE_RANDOM(name)                                                              \
+  kfuse_status kfuse_##name(const kfuse_tensor* key, const int64_t* shape, size_t ndim, \
+                            kfuse_dtype dtype, kfuse_tensor** out) {                    \
+    KFUSE_RETURN(kfuse::name(from(key), dims_from(shape, ndim), dtype_from(dtype)));    \
+  }
+
+KFUSE_SCAN(cumulative_sum)
+KFUSE_SCAN(cumulative_prod)
+KFUSE_SCATTER(scatter)
+KFUSE_SCATTER(scatter_add)
+KFUSE_SCATTER(index_put)
+KFUSE_SCATTER(index_add)
+KFUSE_RANDOM(random_uniform)
+KFUSE_RANDOM(random_normal)

@@ -1,3 +1,4 @@
+#include "fusion/group/grouping.hpp"
 #include "ir/fail.hpp"
 
 #include <kfuse/config.hpp>
@@ -11,11 +12,11 @@
 namespace kfuse {
 namespace {
 
+using fusion::max_ops_per_kernel;
 using Json = nlohmann::ordered_json;
 
 constexpr int format_version = 1;
 constexpr std::size_t max_json_bytes = 64 << 10;
-constexpr std::int64_t max_ops_per_kernel = 256;
 
 /// A field is either a switch or a count.
 struct Field {
@@ -24,7 +25,7 @@ struct Field {
   std::int64_t FusionConfig::* count;
 };
 
-constexpr std::array<Field, 9> fields = {{
+constexpr std::array<Field, 11> fields = {{
     {"enabled", &FusionConfig::enabled, nullptr},
     {"max_pending_ops", nullptr, &FusionConfig::max_pending_ops},
     {"min_fusion_ops", nullptr, &FusionConfig::min_fusion_ops},
@@ -34,6 +35,8 @@ constexpr std::array<Field, 9> fields = {{
     {"cache_max_bytes", nullptr, &FusionConfig::cache_max_bytes},
     {"detect_advanced_patterns", &FusionConfig::detect_advanced_patterns, nullptr},
     {"track_stats", &FusionConfig::track_stats, nullptr},
+    {"contract", &FusionConfig::contract, nullptr},
+    {"fuse_by_cost", &FusionConfig::fuse_by_cost, nullptr},
 }};
 
 template <class... Args>

@@ -58,10 +58,15 @@ std::vector<Step> in_order(std::vector<Step> steps, std::size_t node_count) {
 
 std::vector<const Step*> find_hazards(const ir::Structure& graph, const std::vector<Step>& steps) {
   const std::vector<std::size_t> last = last_readers(steps, graph.size());
+  std::vector<bool> is_needed_early(graph.size());
+  for (const Step& step : steps) {
+    for (const NodeId id : step.reads)
+      is_needed_early[id] = is_needed_early[id] || step.kind != Step::Kind::write;
+  }
   std::vector<const Step*> hazards;
   for (std::size_t i = 0; i < steps.size(); ++i) {
     if (steps[i].kind != Step::Kind::write) continue;
-    if (std::ranges::any_of(steps[i].outputs, [&](NodeId id) { return last[id] != no_step; }))
+    if (std::ranges::any_of(steps[i].outputs, [&](NodeId id) { return is_needed_early[id]; }))
       hazards.push_back(&steps[i]);
     for (const NodeId id : steps[i].group.members) {
       for (const ir::Overlap& overlap :
@@ -72,6 +77,27 @@ std::vector<const Step*> find_hazards(const ir::Structure& graph, const std::vec
     }
   }
   return hazards;
+}
+
+bool are_writes_independent(const ir::Structure& graph, const std::vector<Step>& steps) {
+  const auto writes =
+      std::ranges::subrange(std::ranges::find(steps, Step::Kind::write, &Step::kind), steps.end());
+  std::vector<int> readers(graph.size());
+  for (const Step& step : writes) {
+    for (const NodeId id : step.reads) ++readers[id];
+  }
+  return std::ranges::all_of(writes, [&](const Step& step) {
+    const auto is_read_by_another = [&](NodeId id) {
+      return readers[id] > (std::ranges::binary_search(step.reads, id) ? 1 : 0);
+    };
+    const auto spoils_a_read = [&](NodeId id) {
+      return std::ranges::any_of(
+          std::ranges::equal_range(graph.overlaps, id, {}, &ir::Overlap::write), is_read_by_another,
+          &ir::Overlap::input);
+    };
+    return step.kernels.size() == 1 && std::ranges::none_of(step.outputs, is_read_by_another) &&
+           std::ranges::none_of(step.group.members, spoils_a_read);
+  });
 }
 
 void mark_last_reads(const ir::Structure& graph, Plan& plan) {

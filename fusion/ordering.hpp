@@ -10,9 +10,10 @@ namespace kfuse::fusion {
 std::vector<Step> in_order(std::vector<Step> steps, std::size_t node_count);
 
 /// The writing steps whose values must be computed earlier: they read what another has overwritten,
-/// or a later step needs something else that they make.
+/// or a step that is no write needs something else that they make.
 std::vector<const Step*> find_hazards(const ir::Structure& graph, const std::vector<Step>& steps);
 
 void mark_last_reads(const ir::Structure& graph, Plan& plan);
+bool are_writes_independent(const ir::Structure& graph, const std::vector<Step>& steps);
 
 }  // namespace kfuse::fusion

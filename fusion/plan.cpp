@@ -1,5 +1,6 @@
 #include "fusion/plan.hpp"
 
+#include "fusion/lower/contraction.hpp"
 #include "fusion/ordering.hpp"
 #include "fusion/work.hpp"
 #include "ir/fail.hpp"
@@ -150,12 +151,21 @@ Next stage_hazardous_writes(Draft& draft) {
   return Next::start_over;
 }
 
+Next contract_products(Draft& draft) {
+  if (!draft.config.contract) return Next::go_on;
+  for (Step& step : draft.plan.steps) {
+    for (KernelPlan& kernel : step.kernels) contract(kernel.kernel);
+  }
+  return Next::go_on;
+}
+
 /// Adds what running and explaining the plan need to know.
 Next annotate(Draft& draft) {
   Plan& plan = draft.plan;
   plan.boundaries = std::move(draft.grouping.boundaries);
   for (const NodeRole& role : draft.analysis.roles) plan.sources.push_back(role.source);
   mark_last_reads(draft.graph, plan);
+  plan.writes_are_independent = are_writes_independent(draft.graph, plan.steps);
   for (Step& step : plan.steps) {
     for (KernelPlan& kernel : step.kernels) label(kernel, draft.graph, step.group);
   }
@@ -170,6 +180,7 @@ constexpr std::array passes = {
     lower_groups,            //
     order_steps,             //
     stage_hazardous_writes,  //
+    contract_products,       //
     annotate,
 };
 
@@ -182,9 +193,11 @@ Plan make_plan(const ir::Structure& graph, const FusionConfig& config) {
 }
 
 void make_plan_key(const ir::Structure& graph, const FusionConfig& config, std::string& key) {
-  const std::array<std::int16_t, 4> fields = {
+  const std::array<std::int16_t, 6> fields = {
       static_cast<std::int16_t>(config.enabled),
       static_cast<std::int16_t>(config.detect_advanced_patterns),
+      static_cast<std::int16_t>(config.contract),
+      static_cast<std::int16_t>(config.fuse_by_cost),
       static_cast<std::int16_t>(config.min_fusion_ops),
       static_cast<std::int16_t>(config.max_fusion_ops)};
   key.assign(reinterpret_cast<const char*>(fields.data()), sizeof fields);

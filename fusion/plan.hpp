@@ -13,7 +13,7 @@ namespace kfuse::fusion {
 struct Step {
   enum class Kind : std::uint8_t {
     kernels,   ///< Computes a group into new memory.
-    write,     ///< The same with one kernel, which also overwrites memory that exists.
+    write,     ///< The same with one or two kernels, which also overwrite memory that exists.
     external,  ///< Calls the host, for the group's one member.
   };
 
@@ -26,9 +26,9 @@ struct Step {
 };
 
 struct Plan {
-  /// Oldest first, except that those which write in place come last and need nothing from each
-  /// other.
+  /// Oldest first, except that those which write in place come last.
   std::vector<Step> steps;
+  bool writes_are_independent = false;  ///< Their kernels can run in any order.
   std::vector<Boundary> boundaries;
   /// For each node, the one whose memory it is read from (see NodeRole::source).
   std::vector<ir::NodeId> sources;

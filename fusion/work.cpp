@@ -54,10 +54,9 @@ std::string symbol_of(const KernelPlan& plan, const Group& group) {
 
 std::int64_t flops_of(const ir::Instruction& instruction) {
   const Op op = instruction.op;
-  const bool computes =
-      ir::kind_of(op) == ir::OpKind::elementwise || ir::reduces(op) || op == Op::exp_nonpositive;
-  if (!computes || !ir::is_float(instruction.dtype) || op == Op::astype || op == Op::where)
-    return 0;
+  const bool only_moves = op == Op::param || op == Op::load || op == Op::store ||
+                          op == Op::scatter || op == Op::astype || op == Op::where;
+  if (only_moves || !ir::is_float(instruction.dtype)) return 0;
   return ir::is_costly(op) ? ir::info(op).cost : 1;
 }
 

@@ -10,6 +10,16 @@ constexpr std::int64_t large_elements = 1 << 15;
 
 bool has_bits(Op op) { return op == Op::full || op == Op::external_result; }
 
+bool is_reread(const Shape& shape, const AxisCodes& reduced) {
+  std::int64_t length = 1;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (reduced[axis] == 0 && shape[axis] > 1 && length > 1) return true;
+    if (reduced[axis] != 0) length *= shape[axis];
+  }
+  return length > longest_resident_row ||
+         (length < shortest_resident_row && element_count(shape) >= large_elements);
+}
+
 }  // namespace
 
 void Structure::append_key(std::string& key) const {
@@ -46,6 +56,7 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   node.operand_dtype = operation.operand_dtype;
   node.axes = operation.axes;
   node.large = element_count(operation.shape) >= large_elements;
+  node.rereads = reduces(node.op) && is_reread(shape(operands[0]), node.axes);
   for (const std::int64_t extent : operation.shape) {
     node.extents[node.rank++] = extents_.number(extent);
   }

@@ -19,6 +19,10 @@ namespace kfuse::ir {
 using NodeId = std::uint32_t;
 inline constexpr NodeId no_node = UINT32_MAX;
 
+/// The rows that a back end is expected to read once, however many passes it makes over them.
+inline constexpr std::int64_t shortest_resident_row = 20;
+inline constexpr std::int64_t longest_resident_row = 1 << 16;
+
 /// Stands for an extent. Equal extents share one, and no extent is 0: empty work is never recorded.
 using Symbol = std::uint32_t;
 inline constexpr Symbol extent_one = 0;
@@ -33,7 +37,8 @@ struct Node {
   bool unshared : 1 = false;  ///< ...and in memory of its own, not as a view of other memory.
   bool dense : 1 = false;     ///< An input that is contiguous.
   bool large : 1 = false;     ///< Enough elements that an extra launch is cheap beside them.
-  std::uint32_t unused : 27 = 0;
+  bool rereads : 1 = false;   ///< It reduces rows that will not stay at hand between passes.
+  std::uint32_t unused : 26 = 0;
   AxisCodes axes{};
   std::array<Symbol, max_rank> extents{};
   std::uint32_t first_operand = 0;
@@ -46,6 +51,11 @@ struct Node {
   [[nodiscard]] std::span<const Symbol> shape() const { return {extents.data(), rank}; }
 };
 static_assert(sizeof(Node) == 60, "a Node is compared as bytes, so it must have no padding");
+
+/// In vector instructions per element, roughly.
+inline int cost_of(const Node& node) {
+  return info(node.op == Op::pow && node.axes[2] != any_power ? Op::rsqrt : node.op).cost;
+}
 
 /// Says that a `write` lands on memory that an input occupies.
 struct Overlap {

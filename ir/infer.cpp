@@ -67,12 +67,17 @@ void check_indices(std::string_view op, const Operation& indices) {
   }
 }
 
+void check_indexable(std::string_view op, const Operation& x, const Shape& picked,
+                     std::size_t axis) {
+  if (x.shape[axis] == 0 && element_count(picked) != 0) {
+    fail(ErrorCode::invalid_shape, "{}: axis {} of shape {} is empty, so no index is valid", op,
+         axis, x.shape);
+  }
+}
+
 Operation taken(Op op, const Operation& x, const Shape& shape, std::size_t axis) {
   Operation result = leaf(info(op).name, op, shape, x.dtype);
-  if (x.shape[axis] == 0 && element_count(shape) != 0) {
-    fail(ErrorCode::invalid_shape, "{}: axis {} of shape {} is empty, so no index is valid",
-         info(op).name, axis, x.shape);
-  }
+  check_indexable(info(op).name, x, shape, axis);
   result.axes[0] = static_cast<std::uint8_t>(axis);
   return result;
 }
@@ -340,6 +345,16 @@ Operation infer_take_along_axis(const Operation& x, const Operation& indices, st
     shape[i] = x.shape[i];
   }
   return taken(Op::take_along_axis, x, shape, along);
+}
+
+Operation infer_scatter(std::string_view name, Op op, const Operation& x, const Operation& indices,
+                        const Shape& changed, std::size_t axis) {
+  check_indices(name, indices);
+  check_indexable(name, x, changed, axis);
+  Operation result = typed(name, op, x.dtype);
+  result.shape = x.shape;
+  result.axes[0] = static_cast<std::uint8_t>(axis);
+  return result;
 }
 
 }  // namespace kfuse::ir

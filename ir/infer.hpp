@@ -44,5 +44,8 @@ void check_norm_parameter(Op op, std::string_view name, const Operation& x, cons
 Operation infer_concat(std::span<const Operation* const> parts, std::int64_t axis);
 Operation infer_take(const Operation& x, const Operation& indices, std::int64_t axis);
 Operation infer_take_along_axis(const Operation& x, const Operation& indices, std::int64_t axis);
+/// `changed` is the shape that the indices and the values have been broadcast to.
+Operation infer_scatter(std::string_view name, Op op, const Operation& x, const Operation& indices,
+                        const Shape& changed, std::size_t axis);
 
 }  // namespace kfuse::ir

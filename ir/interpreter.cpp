@@ -41,6 +41,7 @@ class Interpreter {
         continue;
       }
       for (std::size_t i = 0; i < result.size(); ++i) result[i] = element(i, position_of(i, shape));
+      if (scatters(node_.op)) scatter(result);
     }
     return std::move(values_);
   }
@@ -79,6 +80,8 @@ class Interpreter {
       case Op::split:
       case Op::merge:
       case Op::contiguous:
+      case Op::scatter:
+      case Op::scatter_add:
       case Op::write: return values_[operands_[0]][flat];
       case Op::broadcast: return at(0, position);
       case Op::permute: {
@@ -93,6 +96,9 @@ class Interpreter {
           position[axis] = number(2 * axis) + position[axis] * number(2 * axis + 1);
         }
         return at(0, position);
+      case Op::window:
+        position[node_.axes[0]] += position.back();
+        return at(0, std::span(position.begin(), position.size() - 1));
       case Op::slice_update: return updated(position);
       case Op::concat: return joined(position);
       case Op::take:
@@ -161,6 +167,25 @@ class Interpreter {
     return at(0, from);
   }
 
+  void scatter(Numbers& result) const {
+    const Shape shape = graph_.shape(id_);
+    const std::size_t axis = node_.axes[0];
+    Node add = node_;
+    add.op = Op::add;
+    for (std::size_t i = 0; i < values_[operands_[1]].size(); ++i) {
+      Dims position = position_of(i, graph_.shape(operands_[1]));
+      const Number value = at(2, position, node_.dtype);
+      const std::int64_t index = at(1, position).integer;
+      if (index < -shape[axis] || index >= shape[axis]) continue;
+      position[axis] = index < 0 ? index + shape[axis] : index;
+      std::int64_t flat = 0;
+      for (std::size_t d = 0; d < shape.size(); ++d) flat = flat * shape[d] + position[d];
+      Number& element = result[static_cast<std::size_t>(flat)];
+      element =
+          node_.op == Op::scatter ? value : apply_elementwise(add, std::array{element, value});
+    }
+  }
+
   void reduce(Numbers& result) const {
     // Positions that differ only on the reduced axes make one row.
     const Shape shape = graph_.shape(operands_[0]);
@@ -181,6 +206,11 @@ class Interpreter {
         result[next++] = reduce_row(row);
         continue;
       }
+      if (is_scan(node_.op)) {
+        const Numbers running = scan(node_.op == Op::cumulative_sum ? Op::add : Op::multiply, row);
+        for (std::size_t i = 0; i < row.size(); ++i) result[members[i]] = running[i];
+        continue;
+      }
       const std::vector<double> scaled = normalize_row(row);
       for (std::size_t i = 0; i < row.size(); ++i) {
         result[members[i]].real = round_to(node_.dtype, scaled[i]);
@@ -188,16 +218,18 @@ class Interpreter {
     }
   }
 
-  /// Folds a row with an elementwise op, at full precision.
-  [[nodiscard]] Number fold(Op op, const Numbers& row) const {
+  /// Each element combined with those before it by an elementwise op, at full precision.
+  [[nodiscard]] Numbers scan(Op op, Numbers row) const {
     Node step;
     step.op = op;
     step.dtype = step.operand_dtype = is_float(node_.dtype) ? DType::float64 : DType::int64;
-    Number total = row[0];
     for (std::size_t i = 1; i < row.size(); ++i)
-      total = apply_elementwise(step, std::array{total, row[i]});
-    return convert(total, step.dtype, node_.dtype);
+      row[i] = apply_elementwise(step, std::array{row[i - 1], row[i]});
+    for (Number& total : row) total = convert(total, step.dtype, node_.dtype);
+    return row;
   }
+
+  [[nodiscard]] Number fold(Op op, const Numbers& row) const { return scan(op, row).back(); }
 
   [[nodiscard]] Number reduce_row(const Numbers& row) const {
     const double mean = mean_of(row, [](double x) { return x; });

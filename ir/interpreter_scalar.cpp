@@ -132,6 +132,22 @@ std::int64_t power(std::int64_t base, std::int64_t exponent) {
   return result;
 }
 
+/// The first two words of Philox4x32-10 (Salmon and others, 2011).
+std::int64_t philox(std::int64_t seed, std::int64_t counter, std::int64_t position) {
+  using Pair = std::array<std::uint32_t, 2>;
+  auto key = std::bit_cast<Pair>(seed);
+  auto first = std::bit_cast<Pair>(position);
+  auto second = std::bit_cast<Pair>(counter);
+  for (int round = 0; round < 10; ++round) {
+    const auto a = std::bit_cast<Pair>(std::uint64_t{first[0]} * 0xd2511f53);
+    const auto b = std::bit_cast<Pair>(std::uint64_t{second[0]} * 0xcd9e8d57);
+    first = {b[1] ^ first[1] ^ key[0], b[0]};
+    second = {a[1] ^ second[1] ^ key[1], a[0]};
+    key = {key[0] + 0x9e3779b9, key[1] + 0xbb67ae85};
+  }
+  return std::bit_cast<std::int64_t>(first);
+}
+
 std::int64_t apply_integer(Op op, DType dtype, std::int64_t a, std::int64_t b, std::int64_t c) {
   const bool shifts_out = b < 0 || b >= static_cast<std::int64_t>(8 * size_of(dtype));
   const bool rounds_down = b != 0 && b != -1 && a % b != 0 && (a < 0) != (b < 0);
@@ -165,6 +181,7 @@ std::int64_t apply_integer(Op op, DType dtype, std::int64_t a, std::int64_t b, s
     case Op::bitwise_invert: return dtype == DType::bool_ ? 1 - a : ~a;
     case Op::bitwise_left_shift: return shifts_out ? 0 : a << b;
     case Op::bitwise_right_shift: return a >> (shifts_out ? 63 : b);
+    case Op::philox: return philox(a, b, c);
     default: internal_error("the interpreter met an unknown integer op");
   }
 }

@@ -14,6 +14,7 @@ namespace {
 /// store outweighs all loads: scattered writes cost more than scattered reads.
 bool belongs_outside(const Kernel& kernel, const Arguments& arguments, std::size_t a,
                      std::size_t b) {
+  if (kernel.is_ordered && arguments.domain[a].reduced && arguments.domain[b].reduced) return false;
   std::int64_t vote = 0;
   for (std::size_t i = 0; i < arguments.maps.size(); ++i) {
     const std::int64_t along_a = std::abs(arguments.maps[i].strides[a]);

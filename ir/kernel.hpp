@@ -27,7 +27,12 @@ inline constexpr ValueId no_value = -1;
 ///   load(offset, mask)    the element at map `slot` plus `offset`; zero where `mask` is false
 ///   store(value)          writes the element at map `slot`
 ///   check(bad, i, n)      where `bad` holds, reports that index `i` is outside an extent of `n`
+///   scatter(value, offset, mask), scatter_add
+///                         where `mask` holds, changes the element at map `slot` plus `offset`
 ///   sum, prod, max, min   over all the reduced dimensions
+///   running_sum, running_prod
+///                         over the one reduced dimension, up to and including this point
+///   multiply_add(a, b, c) a * b + c, rounded once or twice; likewise a * b - c and c - a * b
 ///   exp_nonpositive       exp of a number <= 0 or NaN; may give 0 for a subnormal result
 ///   any elementwise op    with operands of one compute type, but for `where` and `astype`
 struct Instruction {
@@ -37,7 +42,7 @@ struct Instruction {
   std::array<ValueId, 3> args = {no_value, no_value, no_value};
 
   [[nodiscard]] bool has_access() const {
-    return op == Op::load || op == Op::store || op == Op::index;
+    return op == Op::load || op == Op::store || op == Op::index || scatters(op);
   }
   /// The args that are present.
   [[nodiscard]] auto operands() const {
@@ -48,13 +53,13 @@ struct Instruction {
 };
 static_assert(sizeof(Instruction) == 16, "it is compared as bytes, so it must have no padding");
 
-/// What is fixed about an index map. Each is used by one load, store or index instruction.
+/// What is fixed about an index map. Each is used by one instruction.
 struct Access {
   Op op = Op::load;
   DType dtype = DType::float32;
   /// Whether it does not move along the reduced dimensions. False if there are none.
   bool per_row = false;
-  bool plain = true;  ///< Not a load with an offset or a mask.
+  bool plain = true;  ///< It has no offset and no mask.
 };
 
 /// A store may land exactly on what a load reads at the same point, so a back end must finish all
@@ -69,7 +74,9 @@ struct Kernel {
   std::size_t param_count = 0;
   bool has_reduction = false;
   bool has_checks = false;
-  std::size_t pass_count = 1;         ///< See `find_sweeps`.
+  bool has_scatter = false;
+  bool is_ordered = false;     ///< The points along the reduced dimensions must be taken in order.
+  std::size_t pass_count = 1;  ///< See `find_sweeps`.
   std::size_t online_pass_count = 1;  ///< See `fold_online`.
   bool ends_with_row_work = false;    ///< Whether anything is left to do after the last pass.
   /// The most 32-bit words per point that a pass has from earlier ones. See `find_kept`.

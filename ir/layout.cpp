@@ -95,6 +95,10 @@ std::optional<Placement> place_view(const Operation& view, const Shape& base_sha
       strides = contiguous_strides(view.shape);
       return result;
     case Op::slice: return place_slice(view, base);
+    case Op::window:
+      strides = base.strides;
+      strides.push_back(base.strides[view.axes[0]]);
+      return result;
     case Op::merge: {
       strides = contiguous_strides(view.shape);
       std::size_t inner = no_axis;

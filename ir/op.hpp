@@ -16,8 +16,9 @@ enum class OpKind : std::uint8_t {
   view,    ///< Its operand under other indices.
   elementwise,
   reduction,   ///< Shrinks some axes.
-  normalizer,  ///< Reduces over some axes and applies the result to every element.
+  normalizer,  ///< Reduces over some axes, and gives a result for every element.
   indexing,    ///< Picks each element from one of its operands.
+  scatter,     ///< Changes the elements that indices name, in order.
   external,
   kernel_only,  ///< Appears in a Kernel, never in a Graph.
 };
@@ -40,44 +41,55 @@ enum class TypeRule : std::uint8_t {
 #define KFUSE_PLAIN_OP(id, rule, cost, description) KFUSE_OTHER_OP(id, rule, cost, #id)
 
 // KFUSE_OP(enumerator, name shown to users, kind, type rule, cost in vector instructions)
-#define KFUSE_OPS                                                       \
-  KFUSE_OP(input, "input", memory, any, 0)                              \
-  KFUSE_OP(external_result, "result", memory, any, 0)                   \
-  KFUSE_OP(external, "external", external, any, 0)                      \
-  KFUSE_OP(full, "full", source, any, 0)                                \
-  KFUSE_OP(arange, "arange", source, numeric, 0)                        \
-  KFUSE_OP(permute, "permute_dims", view, any, 0)                       \
-  KFUSE_OP(broadcast, "broadcast_to", view, any, 0)                     \
-  KFUSE_OP(split, "reshape", view, any, 0)                              \
-  KFUSE_OP(merge, "reshape", view, any, 0)                              \
-  KFUSE_OP(slice, "slice", view, any, 0)                                \
-  KFUSE_OP(contiguous, "contiguous", view, any, 0)                      \
-  KFUSE_OP(concat, "concat", indexing, any, 2)                          \
-  KFUSE_OP(slice_update, "slice_update", indexing, any, 2)              \
-  KFUSE_OP(take, "take", indexing, any, 4)                              \
-  KFUSE_OP(take_along_axis, "take_along_axis", indexing, any, 4)        \
-  KFUSE_OP(write, "write", indexing, any, 0)                            \
-  KFUSE_ELEMENTWISE_OPS(KFUSE_PLAIN_OP, KFUSE_PLAIN_OP, KFUSE_OTHER_OP) \
-  KFUSE_OP(sum, "sum", reduction, widen, 1)                             \
-  KFUSE_OP(prod, "prod", reduction, widen, 1)                           \
-  KFUSE_OP(max, "max", reduction, any, 3)                               \
-  KFUSE_OP(min, "min", reduction, any, 3)                               \
-  KFUSE_OP(mean, "mean", reduction, float_only, 1)                      \
-  KFUSE_OP(var, "var", reduction, float_only, 4)                        \
-  KFUSE_OP(any, "any", reduction, logical, 1)                           \
-  KFUSE_OP(all, "all", reduction, logical, 1)                           \
-  KFUSE_OP(argmax, "argmax", reduction, position, 8)                    \
-  KFUSE_OP(argmin, "argmin", reduction, position, 8)                    \
-  KFUSE_OP(softmax, "softmax", normalizer, float_only, 20)              \
-  KFUSE_OP(log_softmax, "log_softmax", normalizer, float_only, 20)      \
-  KFUSE_OP(layer_norm, "layer_norm", normalizer, float_only, 7)         \
-  KFUSE_OP(rms_norm, "rms_norm", normalizer, float_only, 4)             \
-  KFUSE_OP(param, "param", kernel_only, any, 0)                         \
-  KFUSE_OP(index, "index", kernel_only, any, 2)                         \
-  KFUSE_OP(load, "load", kernel_only, any, 1)                           \
-  KFUSE_OP(store, "store", kernel_only, any, 1)                         \
-  KFUSE_OP(check, "check", kernel_only, any, 2)                         \
-  KFUSE_OP(exp_nonpositive, "exp_nonpositive", kernel_only, float_only, 14)
+#define KFUSE_OPS                                                              \
+  KFUSE_OP(input, "input", memory, any, 0)                                     \
+  KFUSE_OP(external_result, "result", memory, any, 0)                          \
+  KFUSE_OP(external, "external", external, any, 0)                             \
+  KFUSE_OP(full, "full", source, any, 0)                                       \
+  KFUSE_OP(arange, "arange", source, numeric, 0)                               \
+  KFUSE_OP(permute, "permute_dims", view, any, 0)                              \
+  KFUSE_OP(broadcast, "broadcast_to", view, any, 0)                            \
+  KFUSE_OP(split, "reshape", view, any, 0)                                     \
+  KFUSE_OP(merge, "reshape", view, any, 0)                                     \
+  KFUSE_OP(slice, "slice", view, any, 0)                                       \
+  KFUSE_OP(contiguous, "contiguous", view, any, 0)                             \
+  KFUSE_OP(concat, "concat", indexing, any, 2)                                 \
+  KFUSE_OP(slice_update, "slice_update", indexing, any, 2)                     \
+  KFUSE_OP(take, "take", indexing, any, 4)                                     \
+  KFUSE_OP(take_along_axis, "take_along_axis", indexing, any, 4)               \
+  KFUSE_OP(write, "write", indexing, any, 0)                                   \
+  KFUSE_ELEMENTWISE_OPS(KFUSE_PLAIN_OP, KFUSE_PLAIN_OP, KFUSE_OTHER_OP)        \
+  KFUSE_OP(sum, "sum", reduction, widen, 1)                                    \
+  KFUSE_OP(prod, "prod", reduction, widen, 1)                                  \
+  KFUSE_OP(max, "max", reduction, any, 3)                                      \
+  KFUSE_OP(min, "min", reduction, any, 3)                                      \
+  KFUSE_OP(mean, "mean", reduction, float_only, 1)                             \
+  KFUSE_OP(var, "var", reduction, float_only, 4)                               \
+  KFUSE_OP(any, "any", reduction, logical, 1)                                  \
+  KFUSE_OP(all, "all", reduction, logical, 1)                                  \
+  KFUSE_OP(argmax, "argmax", reduction, position, 8)                           \
+  KFUSE_OP(argmin, "argmin", reduction, position, 8)                           \
+  KFUSE_OP(softmax, "softmax", normalizer, float_only, 20)                     \
+  KFUSE_OP(log_softmax, "log_softmax", normalizer, float_only, 20)             \
+  KFUSE_OP(layer_norm, "layer_norm", normalizer, float_only, 7)                \
+  KFUSE_OP(rms_norm, "rms_norm", normalizer, float_only, 4)                    \
+  KFUSE_OP(param, "param", kernel_only, any, 0)                                \
+  KFUSE_OP(index, "index", kernel_only, any, 2)                                \
+  KFUSE_OP(load, "load", kernel_only, any, 1)                                  \
+  KFUSE_OP(store, "store", kernel_only, any, 1)                                \
+  KFUSE_OP(check, "check", kernel_only, any, 2)                                \
+  KFUSE_OP(exp_nonpositive, "exp_nonpositive", kernel_only, float_only, 14)    \
+  KFUSE_OP(multiply_add, "multiply_add", kernel_only, float_only, 1)           \
+  KFUSE_OP(multiply_subtract, "multiply_subtract", kernel_only, float_only, 1) \
+  KFUSE_OP(subtract_product, "subtract_product", kernel_only, float_only, 1)   \
+  KFUSE_OP(running_sum, "running_sum", kernel_only, any, 12)                   \
+  KFUSE_OP(running_prod, "running_prod", kernel_only, any, 12)                 \
+  KFUSE_OP(cumulative_sum, "cumulative_sum", normalizer, widen, 12)            \
+  KFUSE_OP(cumulative_prod, "cumulative_prod", normalizer, widen, 12)          \
+  KFUSE_OP(window, "sliding_window", view, any, 0)                             \
+  KFUSE_OP(scatter, "scatter", scatter, any, 4)                                \
+  KFUSE_OP(scatter_add, "scatter_add", scatter, numeric, 4)                    \
+  KFUSE_OP(philox, "random_bits", elementwise, integer, 160)
 
 enum class Op : std::uint8_t {
 #define KFUSE_OP(id, name, kind, rule, cost) id,
@@ -106,6 +118,10 @@ constexpr bool is_free(Op op) { return is_view(op) || kind_of(op) == OpKind::sou
 constexpr bool reduces(Op op) {
   return kind_of(op) == OpKind::reduction || kind_of(op) == OpKind::normalizer;
 }
+constexpr bool is_scan(Op op) { return op == Op::cumulative_sum || op == Op::cumulative_prod; }
+/// What a scan is in a Kernel.
+constexpr bool is_running(Op op) { return op == Op::running_sum || op == Op::running_prod; }
+constexpr bool scatters(Op op) { return kind_of(op) == OpKind::scatter; }
 /// Dearer than reading the result back from memory.
 constexpr bool is_costly(Op op) { return info(op).cost >= 14; }
 

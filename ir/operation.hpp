@@ -16,19 +16,24 @@ namespace kfuse::ir {
 ///   merge                       for each operand axis, the result axis it is part of, or `no_axis`
 ///   slice, slice_update         for each axis, a `Cut`
 ///   reductions, normalizers     for each operand axis, 1 if it is reduced
-///   concat, take*               [0] is the axis
+///   concat, take*, scatter*     [0] is the axis
+///   window                      [0] is the axis that the new last one runs along
 ///   elementwise ops             for each operand, `unconverted` if `operand_dtype` is not for it
+///   pow                         the same, and [2] is a `Power`
 using AxisCodes = std::array<std::uint8_t, max_rank>;
 inline constexpr std::uint8_t no_axis = 0xff;
 inline constexpr std::uint8_t unconverted = 1;
 
 enum Cut : std::uint8_t { whole_axis, unit_step, any_step };
+/// The exponents that have a quicker formula.
+enum Power : std::uint8_t { any_power, half_power, minus_half_power, minus_one_power };
 
 /// An op applied to checked operands, with real sizes: what shape inference gives.
 ///
 /// Operands beyond the obvious: `arange` has (start, step); `var` has (x, correction);
 /// `layer_norm` and `rms_norm` have (x, eps, weight, bias), where an absent weight or bias is left
-/// off the end or is the scalar 1; `write` has (value, destination).
+/// off the end or is the scalar 1; `write` has (value, destination); a scatter has (x, indices,
+/// values), the last two of one shape; `philox` has (seed, counter, position).
 struct Operation {
   Op op = Op::input;
   DType dtype = DType::float32;

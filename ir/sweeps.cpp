@@ -39,12 +39,14 @@ Sweeps find_sweeps(const Kernel& kernel) {
   for (ValueId id = 0; id < kernel.size(); ++id) {
     const Instruction& instruction = kernel[id];
     std::size_t& pass = ready[static_cast<std::size_t>(id)];
-    bool per_row = !instruction.has_access() || kernel.accesses[instruction.slot].per_row;
+    bool per_row = instruction.has_access() ? kernel.accesses[instruction.slot].per_row
+                                            : !is_running(instruction.op);
     for (const ValueId arg : instruction.operands()) {
       pass = std::max(pass, ready[static_cast<std::size_t>(arg)]);
       per_row = per_row && sweeps.per_row.has(arg);
     }
-    const bool effect = instruction.op == Op::store || instruction.op == Op::check;
+    const bool writes = instruction.op == Op::store || scatters(instruction.op);
+    const bool effect = writes || instruction.op == Op::check;
     if (reduces(instruction.op) || (effect && !per_row)) {
       sweeps.passes.resize(std::max(sweeps.passes.size(), pass + 1));
     }
@@ -54,7 +56,7 @@ Sweeps find_sweeps(const Kernel& kernel) {
     } else if (effect && per_row) {
       sweeps.row_effects.push_back(id);
     } else if (effect) {
-      (instruction.op == Op::store ? stores : sweeps.passes[pass].effects).push_back(id);
+      (writes ? stores : sweeps.passes[pass].effects).push_back(id);
     }
     if (per_row) sweeps.per_row.add(id);
   }
@@ -80,6 +82,10 @@ void summarise_passes(Kernel& kernel) {
   kernel.online_pass_count = fold_online(kernel, sweeps).size();
   kernel.ends_with_row_work = !sweeps.row_effects.empty();
   kernel.has_checks = std::ranges::count(kernel.body, Op::check, &Instruction::op) > 0;
+  kernel.has_scatter = std::ranges::any_of(kernel.body, scatters, &Instruction::op);
+  kernel.is_ordered =
+      kernel.has_reduction &&
+      (kernel.has_scatter || std::ranges::any_of(kernel.body, is_running, &Instruction::op));
   std::vector<std::int64_t> held(kernel.pass_count, 0);
   std::vector<std::int64_t> kept(kernel.pass_count, 0);
   for (const Life& life : find_lives(kernel, sweeps)) {
@@ -93,6 +99,19 @@ void summarise_passes(Kernel& kernel) {
   }
   kernel.held_words = std::max<std::int64_t>(std::ranges::max(held), 1);
   kernel.kept_words = std::ranges::max(kept);
+}
+
+int cost_of_rereading(const Kernel& kernel) {
+  const Sweeps sweeps = find_sweeps(kernel);
+  ValueSet seen(kernel);
+  int cost = 0;
+  for (const Sweep& pass : sweeps.passes) {
+    for (const ValueId id : needed_for(kernel, pass.roots, sweeps.per_row)) {
+      if (seen.has(id)) cost += info(kernel[id].op).cost;
+      seen.add(id);
+    }
+  }
+  return cost;
 }
 
 std::vector<ValueId> needed_for(const Kernel& kernel, std::span<const ValueId> roots,

@@ -45,6 +45,9 @@ std::vector<std::vector<ValueId>> find_kept(const Kernel& kernel, const Sweeps& 
 /// Sets those fields of the kernel that follow from its passes.
 void summarise_passes(Kernel& kernel);
 
+/// What is computed again at each point, if every pass starts from the inputs.
+int cost_of_rereading(const Kernel& kernel);
+
 /// What must be evaluated to get `roots`, in order, when the values in `given` are at hand. Those
 /// that it takes from `given` are appended to `used`, if that is not null.
 std::vector<ValueId> needed_for(const Kernel& kernel, std::span<const ValueId> roots,

@@ -212,6 +212,15 @@ Operation infer_slice(std::string_view op, const Operation& x, std::span<const S
   return view;
 }
 
+Operation infer_window(const Operation& x, std::size_t axis, std::int64_t size) {
+  Operation view = view_of(Op::window, x, x.shape);
+  view.shape[axis] -= size - 1;
+  view.shape.push_back(size);
+  view.axes[0] = static_cast<std::uint8_t>(axis);
+  check_shape(info(Op::window).name, view.shape, x.dtype);
+  return view;
+}
+
 Operation infer_contiguous(const Operation& x) { return view_of(Op::contiguous, x, x.shape); }
 
 }  // namespace kfuse::ir

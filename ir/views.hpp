@@ -24,6 +24,8 @@ Operation infer_expand_dims(const Operation& x, std::int64_t axis);
 Operation infer_squeeze(const Operation& x, const Axes& axes);
 Operation infer_flip(const Operation& x, const Axes& axes);
 Operation infer_slice(std::string_view op, const Operation& x, std::span<const Slice> slices);
+/// Every run of `size` elements along the axis, as a new last axis.
+Operation infer_window(const Operation& x, std::size_t axis, std::int64_t size);
 /// The same elements, in row-major order when stored.
 Operation infer_contiguous(const Operation& x);
 

@@ -109,6 +109,10 @@ class Queue {
     wait();
   }
   [[nodiscard]] virtual std::unique_ptr<Launch> make_launch() = 0;
+  /// In place of `run` on each, when none touches what another writes and none can be interrupted.
+  virtual void run_in_any_order(std::span<Launch* const> loaded, ir::IndexFault& fault) {
+    for (Launch* launch : loaded) launch->run(fault);
+  }
   /// Calls the host's code, ready for it to queue work of its own on the stream that it is given.
   virtual void call_with_stream(const std::function<void(void* stream)>& function) {
     function(nullptr);

@@ -22,6 +22,8 @@ USUAL = [
     "wider",
     "program",
     "backend",
+    "torch",
+    "fusion",
     "first",
     "threads",
     "graphs",
@@ -46,6 +48,11 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
             ]()
         case "backend":
             return each(CORE, partial(race.steady, size="tiny", engines=("backend", "inductor")))
+        case "torch" | "torch-unseen":
+            names = race.process("eager")("list_cases", part)
+            return each(names, partial(race.torch_program, part=part))
+        case "fusion":
+            return each(race.process("kfuse")("list_cases", part), race.on_and_off)
         case "first":
             return each(CORE, race.first_call)
         case "models":

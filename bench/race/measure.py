@@ -110,6 +110,23 @@ class Race(contextlib.ExitStack):
             checked(each.name, "the program", first, TOLERANCES["float32"])
         return in_turns({each.name: partial(each, "time", TURN_SECONDS) for each in runners})
 
+    def torch_program(self, name: str, part: str) -> Figures:
+        runners = {"kfuse": "backend", "eager": "eager", "inductor": "inductor"}
+        timers: dict[str, Callable[[], float]] = {}
+        for who, engine in runners.items():
+            process = self.process(engine)
+            checked(who, name, process("prepare_torch", part, name), 1e-4)
+            timers[who] = partial(process, "time", TURN_SECONDS)
+        return in_turns(timers)
+
+    def on_and_off(self, name: str) -> Figures:
+        ours = self.process("kfuse")
+        checked("fusion", name, ours("prepare_on_and_off", name), 1e-3)
+        timers = {
+            key: partial(ours, "time", TURN_SECONDS / 4, i) for i, key in enumerate(["on", "off"])
+        }
+        return in_turns(timers)
+
     def first_call(self, name: str) -> Figures:
         """XLA and a cold kfuse have each compiled other kernels before. The warm kfuse is new."""
         with self.case(name, "cache") as (folder, _):

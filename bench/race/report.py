@@ -7,7 +7,14 @@ from pathlib import Path
 from .measure import PEERS, Figures
 
 # For each set: the geometric mean of the speed-ups over the best peer, and the least of them.
-TARGETS = {"tiny": (2.0, 0.0), "cache": (1.5, 1.0), "dram": (1.3, 1.0), "wider": (1.3, 0.9)}
+TARGETS = {
+    "tiny": (2.0, 0.0),
+    "cache": (1.5, 1.0),
+    "dram": (1.3, 1.0),
+    "wider": (1.3, 0.9),
+    "torch": (1.5, 0.9),
+    "torch-unseen": (1.3, 0.8),
+}
 COLOURS = {"kfuse": "#1f6feb", "eager": "#b0b7c0", "inductor": "#f0883e", "xla": "#3fb950"}
 
 Verdict = tuple[str, str, str, bool]  # What, the target, the figure, and whether that meets it.
@@ -40,6 +47,14 @@ def tables(results: Figures) -> Iterator[str]:
     if "backend" in results:
         rows = [[case, *map(micro, t.values())] for case, t in results["backend"].items()]
         yield table(["torch.compile on one row (µs)", "kfuse", "inductor"], rows)
+    if "fusion" in results:
+        slowest = sorted(results["fusion"].items(), key=lambda case: case[1]["off"] / case[1]["on"])
+        rows = [
+            [case, micro(t["on"]), micro(t["off"]), f"{t['off'] / t['on']:.2f}"]
+            for i, (case, t) in enumerate(slowest)
+            if i < 10 or not case.startswith("random")
+        ]
+        yield table(["fusion (µs)", "on", "off", "speed-up"], rows)
     if "first" in results:
         keys = ["xla", "kfuse", "new_process", "warm_disk"]
         rows = [
@@ -74,7 +89,7 @@ def at_most(what: str, target: float, figure: float, note: str = "") -> Verdict:
 
 
 def set_verdicts(name: str, cases: Figures) -> Iterator[Verdict]:
-    mean, least = TARGETS[name.split("-")[0]]
+    mean, least = TARGETS.get(name) or TARGETS[name.split("-")[0]]
     gains = {case: speed_up(times) for case, times in cases.items()}
     yield at_least(f"{name}: over the best peer", mean, statistics.geometric_mean(gains.values()))
     worst = min(gains, key=gains.__getitem__)
@@ -104,6 +119,9 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     if gains := [t["inductor"] / t["backend"] for t in results.get("backend", {}).values()]:
         what = "torch.compile on one row, over Inductor"
         yield at_least(what, 1.2, statistics.geometric_mean(gains), f" (least {min(gains):.2f})")
+    if gains := [t["off"] / t["on"] for t in results.get("fusion", {}).values()]:
+        note = f" (geometric mean {statistics.geometric_mean(gains):.2f})"
+        yield at_least("fusion on over off: the worst", 0.9, min(gains), note)
     if first := list(results.get("first", {}).values()):
         for what, key, target in (("nothing cached", "kfuse", 4), ("from disk", "warm_disk", 20)):
             gain = statistics.median(t["xla"] / t[key] for t in first)

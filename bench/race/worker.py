@@ -78,6 +78,30 @@ class Worker:
         self.calls = [call]
         return {"error": error}
 
+    def list_cases(self, part: str) -> list[str]:
+        if part == "fusion":
+            from .on_and_off import CASES, RANDOM_COUNT
+
+            return [*CASES, *(f"random_{seed}" for seed in range(RANDOM_COUNT))]
+        from .torch_programs import SETS
+
+        return list(SETS[part])
+
+    def prepare_torch(self, part: str, name: str) -> dict[str, float]:
+        from .torch_programs import SETS, prepare
+
+        assert self.engine is not None
+        self.calls = []
+        call, error = prepare(SETS[part][name], self.engine.backend)
+        self.calls = [call]
+        return {"error": error}
+
+    def prepare_on_and_off(self, name: str) -> dict[str, float]:
+        from .on_and_off import bind_both
+
+        self.calls, error = bind_both(name)
+        return {"error": error}
+
     def prepare_copy(self, bytes_moved: int) -> None:
         threads = len(os.sched_getaffinity(0))
         pool = ThreadPoolExecutor(threads)

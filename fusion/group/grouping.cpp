@@ -3,6 +3,7 @@
 #include "fusion/group/partition.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace kfuse::fusion {
 namespace {
@@ -15,8 +16,26 @@ using Verdict = std::optional<Refusal>;
 // A value may have thousands of readers, and each is tried against this many earlier ones.
 constexpr std::size_t siblings_tried = 4;
 
+// Costs are in vector instructions per point. Storing a value and loading it again takes about as
+// long as eight do while it stays in the cache (AMD EPYC, Zen 3), and longer if it does not.
+constexpr int cost_of_storing = 8;
+// A softmax by itself repeats 18. On small tensors only the time to compile the repeats matters.
+constexpr int most_rereading_cost = 32;
+constexpr int most_small_rereading_cost = 256;
+// With `fuse_by_cost`. Beside this much arithmetic one more pass over memory hardly shows, and a
+// processor prefetches about this many streams.
+constexpr int most_kernel_cost = 400;
+constexpr std::size_t most_kernel_reads = 32;
+
 /// How a merge comes about.
 enum class Tie : std::uint8_t { pattern, edge, siblings };
+/// If a broadcast has to be cut somewhere, it should be where the value is small. So the edges that
+/// spread a value over a large tensor wait until the others have been merged.
+enum class Edges : std::uint8_t { within_a_size, all };
+
+std::ptrdiff_t long_axes(const ir::Node& node) {
+  return node.rank - std::ranges::count(node.shape(), ir::extent_one);
+}
 
 class Grouper {
  public:
@@ -26,19 +45,21 @@ class Grouper {
         graph_(analysis.graph),
         roles_(analysis.roles),
         config_(config),
+        most_ops_(config.fuse_by_cost ? max_ops_per_kernel : config.max_fusion_ops),
         partition_(graph_, roles_),
         tallies_(graph_.size()) {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const int ops = graph_[id].counted ? 1 : 0;
-      tallies_[id] = {ops, ops, alone[id], is_plain(id), {}};
+      tallies_[id] = {ops, ops, ir::cost_of(graph_[id]), alone[id], is_plain(id), {}};
     }
   }
 
   Grouping run(const std::vector<Match>& matches) {
     for (const Match& match : matches) keep_whole(match);
+    merge_edges(Edges::within_a_size);
     // A merge can make an earlier refusal lapse. The last round changes nothing, so its reasons
     // hold.
-    while (merge_edges() || merge_fans() || merge_siblings()) {
+    while (merge_edges(Edges::all) || merge_fans() || merge_siblings()) {
     }
     Grouping result{.boundaries = std::move(boundaries_)};
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -53,6 +74,7 @@ class Grouper {
   struct Tally {
     int ops = 0;
     int weight = 0;  ///< What `max_fusion_ops` limits.
+    int cost = 0;
     bool alone = false;
     bool plain = false;  ///< Elementwise ops of one shape, with no view among them.
     std::vector<std::string_view> patterns;
@@ -71,6 +93,7 @@ class Grouper {
       const Tally& tally = tallies_[group];
       sum.ops += tally.ops;
       sum.weight += tally.weight;
+      sum.cost += tally.cost;
       sum.alone |= tally.alone;
       sum.plain &=
           tally.plain && std::ranges::equal(graph_[group].shape(), graph_[groups[0]].shape());
@@ -102,7 +125,10 @@ class Grouper {
                                      std::span<const NodeId> members, const Estimate& merged,
                                      Tie tie) const {
     const bool large = std::ranges::any_of(members, [&](NodeId id) { return graph_[id].large; });
-    if (tie == Tie::edge && large && merged.repeats_costly_op) return Refusal::costly_broadcast;
+    if (tie == Tie::pattern) return std::nullopt;
+    if (large && merged.repeated_cost > cost_of_storing) return Refusal::costly_broadcast;
+    if (merged.rereading_cost > (large ? most_rereading_cost : most_small_rereading_cost))
+      return Refusal::costly_passes;
     if (tie != Tie::siblings) return std::nullopt;
     int loads_apart = 0;
     for (const GroupId group : groups) {
@@ -110,6 +136,25 @@ class Grouper {
         loads_apart += apart->full_loads;
     }
     return merged.full_loads < loads_apart ? Verdict{} : Refusal::no_saving;
+  }
+
+  [[nodiscard]] bool is_full(std::span<const GroupId> groups, const Tally& sum) const {
+    if (!config_.fuse_by_cost || sum.weight > most_ops_) return sum.weight > most_ops_;
+    if (sum.cost > most_kernel_cost) return true;
+    if (std::cmp_less_equal(2 * sum.ops, most_kernel_reads)) return false;
+    std::vector<NodeId> reads;
+    for (const GroupId group : groups) {
+      for (const NodeId id : partition_.members(group)) {
+        for (const NodeId operand : read_operands(graph_, id)) {
+          const NodeId source = roles_[operand].source;
+          if (source != ir::no_node &&
+              std::ranges::count(groups, partition_.group_of(source)) == 0 &&
+              std::ranges::count(reads, source) == 0)
+            reads.push_back(source);
+        }
+      }
+    }
+    return reads.size() > most_kernel_reads;
   }
 
   [[nodiscard]] Verdict check(std::span<const GroupId> groups, Tie tie) {
@@ -125,7 +170,8 @@ class Grouper {
     }
     // An op limit is the reason only if nothing else stands in the way.
     Verdict limit;
-    if (tie != Tie::pattern && sum.weight > config_.max_fusion_ops) limit = Refusal::op_limit;
+    if (tie != Tie::pattern && is_full(groups, sum))
+      limit = config_.fuse_by_cost ? Refusal::full_kernel : Refusal::op_limit;
     if (sum.ops > 1 && sum.alone) limit = Refusal::too_few_ops;
     if (limit && tie == Tie::siblings) return limit;
     if (const Verdict verdict = partition_.check_paths(groups)) return verdict;
@@ -165,7 +211,7 @@ class Grouper {
     tallies_[match.ops[0]].patterns = {match.name};
   }
 
-  bool merge_edges() {
+  bool merge_edges(Edges which) {
     bool merged = false;
     boundaries_.clear();
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -173,6 +219,9 @@ class Grouper {
       for (const NodeId operand : read_operands(graph_, id)) {
         const NodeId source = roles_[operand].source;
         if (source == ir::no_node || graph_[source].op == Op::input) continue;
+        if (which == Edges::within_a_size && graph_[id].large &&
+            long_axes(graph_[source]) < long_axes(graph_[id]))
+          continue;
         const std::vector<GroupId> groups = groups_of(std::array{source, id});
         if (groups.size() == 1) continue;
         const bool repeated = !boundaries_.empty() && boundaries_.back().user == id &&
@@ -194,7 +243,7 @@ class Grouper {
       std::vector<NodeId> fan = roles_[id].users;
       fan.push_back(id);
       const std::vector<GroupId> groups = groups_of(fan);
-      if (groups.size() > 2 && std::ssize(groups) <= config_.max_fusion_ops) {
+      if (groups.size() > 2 && std::ssize(groups) <= most_ops_) {
         merged |= !try_merge(groups, Tie::edge);
       }
     }
@@ -223,6 +272,7 @@ class Grouper {
   const ir::Structure& graph_;
   const Roles& roles_;
   const FusionConfig& config_;
+  const std::int64_t most_ops_;
   Partition partition_;
   std::vector<Tally> tallies_;  // By group.
   std::vector<Boundary> boundaries_;

@@ -13,6 +13,8 @@
 
 namespace kfuse::fusion {
 
+inline constexpr std::int64_t max_ops_per_kernel = 256;
+
 struct Group {
   std::vector<ir::NodeId> members;  ///< In order.
   std::vector<std::string_view> patterns;

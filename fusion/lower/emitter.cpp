@@ -3,6 +3,7 @@
 #include "fusion/lower/formulas.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace kfuse::fusion {
 namespace {
@@ -106,6 +107,8 @@ std::optional<Indices> Emitter::reduction_indices(const Request& request) {
   if (rows != domain_.parallel()) return std::nullopt;
   if (ir::kind_of(node.op) == ir::OpKind::normalizer) {
     if (dimensions_of(request.indices) != domain_.all()) return std::nullopt;
+    // The parts of an axis that has been split may lie in any order.
+    if (ir::is_scan(node.op) && !std::has_single_bit(domain_.reduced)) return std::nullopt;
     return request.indices;
   }
   const std::optional<Indices> along =
@@ -120,7 +123,7 @@ Emitter::Frame Emitter::open(Request request) {
   const NodeId id = frame.request.node;
   const ir::Node& node = graph_[id];
   if (memory_of(id) != no_node) return frame;
-  if (is_member(id) && (cost_left_ -= ir::info(node.op).cost) < 0) {
+  if (is_member(id) && (cost_left_ -= ir::cost_of(node)) < 0) {
     obstacle = {Refusal::recompute, id};
     return frame;
   }
@@ -175,6 +178,8 @@ ValueId Emitter::close(const Frame& frame) {
     args[i] = node.axes[i] == ir::unconverted ? frame.operands[i]
                                               : builder.cast(frame.operands[i], node.operand_dtype);
   }
+  if (node.op == Op::pow && node.axes[2] != ir::any_power)
+    return emit_power(builder, node, args[0]);
   return node.op == Op::astype ? args[0]
                                : builder.op(node.op, node.dtype, args[0], args[1], args[2]);
 }

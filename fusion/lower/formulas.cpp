@@ -87,11 +87,35 @@ ValueId emit_reduction(KernelBuilder& builder, const ir::Node& node, const ir::N
       case Op::softmax: return row.softmax(x, false);
       case Op::log_softmax: return row.softmax(x, true);
       case Op::layer_norm: return row.norm(row.centred(x), operands.subspan(1));
+      case Op::cumulative_sum: return row.reduce(Op::running_sum, x);
+      case Op::cumulative_prod: return row.reduce(Op::running_prod, x);
       case Op::rms_norm: return row.norm(x, operands.subspan(1));
       default: return row.reduce(node.op, x);
     }
   }();
   return builder.cast(result, node.dtype);
+}
+
+ValueId emit_power(KernelBuilder& builder, const ir::Node& node, ValueId x) {
+  const DType dtype = ir::compute_type(node.dtype);
+  const auto op = [&](Op how, ValueId a, ValueId b = ir::no_value, ValueId c = ir::no_value) {
+    return builder.op(how, dtype, a, b, c);
+  };
+  const auto number = [&](double value) {
+    return builder.param(builder.sizes.constant(ir::float_to_bits(dtype, value)), dtype);
+  };
+  // Unlike a square root, a power of -0.0 or of -inf is positive.
+  if (node.axes[2] == ir::half_power) {
+    const ValueId is_infinite = builder.op(Op::isinf, DType::bool_, x);
+    return builder.cast(op(Op::abs, op(Op::where, is_infinite, x, op(Op::sqrt, x))), node.dtype);
+  }
+  if (node.axes[2] == ir::minus_one_power) return builder.cast(op(Op::reciprocal, x), node.dtype);
+  // The root comes last, which halves the first rounding. The scale keeps 1 / x a normal number.
+  const ValueId is_small = builder.op(Op::less, DType::bool_, op(Op::abs, x), number(1));
+  const ValueId scale = op(Op::where, is_small, number(0x1p32), number(0x1p-32));
+  const ValueId scaled = op(Op::add, op(Op::multiply, x, op(Op::square, scale)), number(0));
+  const ValueId root = op(Op::abs, op(Op::sqrt, op(Op::reciprocal, scaled)));
+  return builder.cast(op(Op::multiply, root, scale), node.dtype);
 }
 
 }  // namespace kfuse::fusion

@@ -12,4 +12,7 @@ namespace kfuse::fusion {
 ir::ValueId emit_reduction(KernelBuilder& builder, const ir::Node& node, const ir::Node& operand,
                            const Indices& indices, std::span<const ir::ValueId> operands);
 
+/// A `pow` whose exponent is one of ir::Power, with the same special values and accuracy.
+ir::ValueId emit_power(KernelBuilder& builder, const ir::Node& node, ir::ValueId x);
+
 }  // namespace kfuse::fusion

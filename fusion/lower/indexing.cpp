@@ -24,6 +24,7 @@ void accumulate(Sizes& sizes, Index& sum, const Index& index, SizeId scale) {
   }
   sum.whole = sum.whole && index.whole;
   sum.guarded = sum.guarded || index.guarded;
+  sum.windowed = sum.windowed || index.windowed;
 }
 
 Indices broadcast_indices(const ir::Node& operand, const Indices& indices) {
@@ -39,6 +40,14 @@ Indices view_indices(Sizes& sizes, const ir::Node& view, const ir::Node& operand
                      const Indices& indices) {
   if (view.op == ir::Op::contiguous) return indices;
   Indices result(operand.rank);
+  if (view.op == ir::Op::window) {
+    std::copy_n(indices.begin(), operand.rank, result.begin());
+    Index& along = result[view.axes[0]];
+    accumulate(sizes, along, indices.back(), Sizes::one);
+    along.whole = false;
+    along.windowed = true;
+    return result;
+  }
   for (std::size_t axis = 0; axis < view.rank; ++axis) {
     const std::uint8_t code = view.axes[axis];
     if (view.op != ir::Op::slice) {

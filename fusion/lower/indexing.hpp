@@ -25,8 +25,9 @@ struct Term {
 struct Index {
   SizeId offset = Sizes::zero;
   std::vector<Term> terms;
-  bool whole = true;     ///< Its dimensions, in order, count through the axis exactly once.
-  bool guarded = false;  ///< It is in range only where the current guard holds.
+  bool whole = true;      ///< Its dimensions, in order, count through the axis exactly once.
+  bool guarded = false;   ///< It is in range only where the current guard holds.
+  bool windowed = false;  ///< Several points may have it, as windows overlap.
 
   auto operator<=>(const Index&) const = default;
 };

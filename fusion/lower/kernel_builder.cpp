@@ -63,7 +63,7 @@ ValueId KernelBuilder::access(ir::Instruction instruction, ir::NodeId memory,
   }
   instruction.slot = static_cast<std::uint16_t>(plan_.maps.size());
   plan_.maps.push_back(map);
-  const bool plain = instruction.op != Op::load || instruction.operands().empty();
+  const bool plain = instruction.op == Op::store || instruction.operands().empty();
   plan_.kernel.accesses.push_back({instruction.op, instruction.dtype, false, plain});
   return append(instruction, map.moves_along);
 }
@@ -86,6 +86,12 @@ void KernelBuilder::store(ir::NodeId memory, DType dtype, const Index& position,
   access({Op::store, dtype, 0, {value, no_value, no_value}}, memory, position);
 }
 
+void KernelBuilder::scatter(const ir::Node& node, ir::NodeId memory, const Index& position,
+                            ValueId value, ValueId guard) {
+  const std::array args = {cast(value, node.dtype), computed_part(position), guard};
+  access({node.op, node.dtype, 0, args}, memory, position);
+}
+
 KernelPlan KernelBuilder::finish(const Domain& domain) && {
   for (std::size_t d = 0; d < domain.rank(); ++d) {
     plan_.domain.push_back({domain.extent(d), (domain.reduced >> d & 1) != 0});
@@ -95,7 +101,8 @@ KernelPlan KernelBuilder::finish(const Domain& domain) && {
   kernel.has_reduction = domain.reduced != 0;
   for (std::size_t i = 0; i < plan_.maps.size(); ++i) {
     kernel.accesses[i].per_row =
-        kernel.has_reduction && std::ranges::all_of(Domain::list(domain.reduced), [&](int d) {
+        kernel.has_reduction && !ir::scatters(kernel.accesses[i].op) &&
+        std::ranges::all_of(Domain::list(domain.reduced), [&](int d) {
           return plan_.maps[i].strides[static_cast<std::size_t>(d)] == Sizes::zero;
         });
   }

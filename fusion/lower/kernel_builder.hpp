@@ -25,6 +25,8 @@ class KernelBuilder {
   /// `position` counts elements from the start of `memory`.
   ValueId load(ir::NodeId memory, DType dtype, const Index& position, ValueId guard);
   void store(ir::NodeId memory, DType dtype, const Index& position, ValueId value);
+  void scatter(const ir::Node& node, ir::NodeId memory, const Index& position, ValueId value,
+               ValueId guard);
 
   [[nodiscard]] DType dtype(ValueId value) const { return plan_.kernel[value].dtype; }
   [[nodiscard]] KernelPlan finish(const Domain& domain) &&;

@@ -15,6 +15,12 @@ std::vector<ir::Symbol> squeezed(const ir::Node& node) {
   return shape;
 }
 
+bool is_output(const Roles& roles, std::span<const NodeId> members, NodeId id) {
+  return roles[id].needed || !std::ranges::all_of(roles[id].users, [&](NodeId user) {
+           return std::ranges::binary_search(members, user);
+         });
+}
+
 /// One try at lowering. It has to be repeated if it splits a dimension.
 class Attempt {
  public:
@@ -22,6 +28,7 @@ class Attempt {
       : graph_(analysis.graph),
         roles_(analysis.roles),
         members_(members),
+        resting_(resting_on_reductions(graph_, roles_, members)),
         domain_(domain),
         emitter_(graph_, roles_, members, domain, most_cost) {}
 
@@ -29,7 +36,7 @@ class Attempt {
     // Users come before what they use, so that a shared value is met through them first.
     std::vector<Request> outputs = {{anchor()}};
     for (const NodeId id : members_ | std::views::reverse) {
-      if (id != outputs[0].node && is_output(id)) outputs.push_back({id});
+      if (id != outputs[0].node && is_output(roles_, members_, id)) outputs.push_back({id});
     }
     std::vector<ir::ValueId> values;
     for (Request& output : outputs) {
@@ -44,13 +51,11 @@ class Attempt {
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const NodeId id = outputs[i].node;
-      const bool writes = graph_[id].op == Op::write;
-      store(writes ? graph_.operands(id)[1] : id, outputs[i].indices, values[i]);
-      if (writes) result.overwrites_itself |= lands_on_other_reads(outputs[i]);
+      store(memory_for(id), outputs[i].indices, values[i]);
+      result.overwrites_itself |= lands_on_other_reads(outputs[i]);
       result.outputs.push_back(id);
     }
-    measure(result.estimate);
-    result.kernels.push_back(std::move(emitter_.builder).finish(domain_));
+    finish(result);
     return std::nullopt;
   }
 
@@ -63,32 +68,53 @@ class Attempt {
     if (emitter_.obstacle) return emitter_.obstacle;
     (*indices)[graph_[concat].axes[0]].offset = sizes().number(graph_[concat], place);
     store(concat, *indices, emitter_.builder.cast(value, graph_[concat].dtype));
-    result.kernels.push_back(std::move(emitter_.builder).finish(domain_));
+    finish(result);
+    return std::nullopt;
+  }
+
+  /// Fills the memory of `output`, which is the scatter or its write, with the first operand.
+  std::optional<Obstacle> lower_before_scatter(NodeId scatter, NodeId output, Lowered& result) {
+    const std::optional<Indices> indices = domain_.add_axes(sizes(), graph_[scatter].shape());
+    if (!indices) return Obstacle{Refusal::reshape, scatter};
+    const ir::ValueId value = emitter_.emit({graph_.operands(scatter)[0], *indices});
+    if (emitter_.obstacle) return emitter_.obstacle;
+    store(memory_for(output), *indices, value);
+    result.overwrites_itself |= lands_on_other_reads({output, *indices});
+    finish(result);
+    return std::nullopt;
+  }
+
+  /// The domain is that of the values, and their order along the axis is kept.
+  std::optional<Obstacle> lower_scatter(NodeId scatter, NodeId output, Lowered& result) {
+    const ir::Node& node = graph_[scatter];
+    const std::span operands = graph_.operands(scatter);
+    std::optional<Indices> indices = domain_.add_axes(sizes(), graph_[operands[1]].shape());
+    if (!indices) return Obstacle{Refusal::reshape, scatter};
+    const ir::ValueId chosen = emitter_.emit({operands[1], *indices});
+    const ir::ValueId value = emitter_.emit({operands[2], *indices});
+    if (emitter_.obstacle) return emitter_.obstacle;
+    if (domain_.reduced != 0) return Obstacle{Refusal::reduction_axes, scatter};
+    const Request request{scatter};
+    auto [index, valid] = MaskedIndexing(graph_, emitter_.builder, request).checked_index(chosen);
+    domain_.reduced = dimensions_of({std::exchange((*indices)[node.axes[0]], std::move(index))});
+    const NodeId memory = memory_for(output);
+    emitter_.builder.scatter(node, memory, emitter_.position(memory, node, *indices), value, valid);
+    result.overwrites_itself |= lands_on_other_reads({output, *indices});
+    finish(result);
     return std::nullopt;
   }
 
  private:
   Sizes& sizes() { return emitter_.builder.sizes; }
 
-  [[nodiscard]] bool is_output(NodeId id) const {
-    return roles_[id].needed || !std::ranges::all_of(roles_[id].users, [&](NodeId user) {
-             return emitter_.is_member(user);
-           });
+  [[nodiscard]] NodeId memory_for(NodeId output) const {
+    return graph_[output].op == Op::write ? graph_.operands(output)[1] : output;
   }
 
   /// The output that the domain starts from: the last one that rests on a reduction, if any does,
   /// because only a reduction can tell which dimensions are which.
   [[nodiscard]] NodeId anchor() const {
-    std::vector<NodeId> resting;
-    for (const NodeId id : members_) {
-      const auto rests = [&](NodeId operand) {
-        return std::ranges::binary_search(resting, roles_[operand].source);
-      };
-      if (ir::reduces(graph_[id].op) || std::ranges::any_of(graph_.operands(id), rests)) {
-        resting.push_back(id);
-      }
-    }
-    return resting.empty() ? members_.back() : resting.back();
+    return resting_.empty() ? members_.back() : resting_.back();
   }
 
   [[nodiscard]] bool can_store_at(const Indices& indices) const {
@@ -137,28 +163,16 @@ class Attempt {
     return false;
   }
 
-  void measure(Estimate& result) const {
-    for (const auto& [request, value] : emitter_.emitted) {
-      const DimensionSet set = dimensions_of(request.indices);
-      if (!emitter_.is_member(request.node)) {
-        const bool loaded = emitter_.memory_of(request.node) != ir::no_node;
-        if (loaded && set == domain_.all()) ++result.full_loads;
-        continue;
-      }
-      const Op op = graph_[request.node].op;
-      // What does not change along the innermost dimension is hoisted out of its loop.
-      const bool hoisted = set == domain_.parallel() || set <= domain_.all() / 2;
-      const bool gathered = std::ranges::any_of(request.indices, [](const Index& index) {
-        return std::ranges::any_of(index.terms, &Term::computed);
-      });
-      result.repeats_costly_op |=
-          ir::is_costly(op) && (gathered || (set != domain_.all() && !hoisted));
-    }
+  void finish(Lowered& result) {
+    result.kernels.push_back(std::move(emitter_.builder).finish(domain_));
+    add_to(result.estimate, graph_, emitter_, domain_.all(), resting_,
+           result.kernels.back().kernel);
   }
 
   const ir::Structure& graph_;
   const Roles& roles_;
   std::span<const NodeId> members_;
+  std::vector<NodeId> resting_;
   Domain& domain_;
   Emitter emitter_;
 };
@@ -173,10 +187,48 @@ std::optional<Obstacle> with_splits(const Analysis& analysis, std::span<const No
   }
 }
 
+/// Whether the group's one output is the scatter, or a write of just that.
+bool ends_in(const Analysis& analysis, std::span<const NodeId> members, NodeId scatter) {
+  const ir::Structure& graph = analysis.graph;
+  const NodeId last = members.back();
+  if (last != scatter) {
+    if (graph[last].op != Op::write) return false;
+    const NodeId value = graph.operands(last)[0];
+    if (graph[value].op != Op::contiguous || graph.operands(value)[0] != scatter) return false;
+  }
+  return std::ranges::none_of(members.first(members.size() - 1), [&](NodeId id) {
+    return is_output(analysis.roles, members, id) || (ir::scatters(graph[id].op) && id != scatter);
+  });
+}
+
+/// A copy of the first operand, unless the result goes where that is already, and then the changes.
+std::variant<Lowered, Obstacle> lower_scatter(const Analysis& analysis,
+                                              std::span<const NodeId> members, int most_cost,
+                                              NodeId scatter) {
+  if (!ends_in(analysis, members, scatter)) return Obstacle{Refusal::scatter, scatter};
+  const NodeId output = members.back();
+  const auto is_in_place = [&](const ir::Overlap& overlap) {
+    return overlap.input == analysis.graph.operands(scatter)[0] && overlap.coincides != 0;
+  };
+  const bool copies = std::ranges::none_of(
+      std::ranges::equal_range(analysis.graph.overlaps, output, {}, &ir::Overlap::write),
+      is_in_place);
+  Lowered result{.outputs = {output}};
+  for (const auto stage : {&Attempt::lower_before_scatter, &Attempt::lower_scatter}) {
+    if (stage == &Attempt::lower_before_scatter && !copies) continue;
+    const auto one = [&](Attempt& attempt) { return (attempt.*stage)(scatter, output, result); };
+    if (const auto obstacle = with_splits(analysis, members, most_cost, one)) return *obstacle;
+  }
+  return result;
+}
+
 }  // namespace
 
 std::variant<Lowered, Obstacle> lower(const Analysis& analysis, std::span<const NodeId> members,
                                       int most_cost) {
+  const auto scatter =
+      std::ranges::find_if(members, [&](NodeId id) { return ir::scatters(analysis.graph[id].op); });
+  if (scatter != members.end()) return lower_scatter(analysis, members, most_cost, *scatter);
   Lowered result;
   const NodeId first = members.front();
   const ir::Node& node = analysis.graph[first];

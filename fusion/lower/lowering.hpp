@@ -3,7 +3,7 @@
 // A group in, a Kernel out. This is also the only judge of what is legal: ops may share a kernel
 // exactly when they lower to one.
 
-#include "fusion/lower/emitter.hpp"
+#include "fusion/lower/estimate.hpp"
 
 #include <climits>
 #include <span>
@@ -19,14 +19,8 @@ struct Analysis {
   Factorings factorings;
 };
 
-/// For judging whether a kernel pays.
-struct Estimate {
-  int full_loads = 0;              ///< Loads that move along every dimension.
-  bool repeats_costly_op = false;  ///< Whether a broadcast or a take repeats one.
-};
-
 struct Lowered {
-  /// One kernel, or one per piece of a wide concat.
+  /// One kernel, or one per piece of a wide concat, or a scatter after any copy that it needs.
   std::vector<KernelPlan> kernels;
   std::vector<ir::NodeId> outputs;
   /// Whether a write lands on something that the kernel reads at another point.

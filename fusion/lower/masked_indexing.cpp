@@ -95,6 +95,16 @@ MaskedIndexing::Bounded MaskedIndexing::taken_index(ValueId chosen) {
   return {computed_index(index), is_within(index, extent)};
 }
 
+MaskedIndexing::Bounded MaskedIndexing::checked_index(ValueId chosen) {
+  Bounded bounded = taken_index(chosen);
+  const ValueId bad =
+      builder_.both(request_.guard, builder_.op(Op::logical_not, DType::bool_, bounded.valid));
+  const ValueId given = builder_.cast(chosen, DType::int64);
+  const ValueId extent = builder_.param(builder_.sizes.extent(operand(0).extents[node_.axes[0]]));
+  builder_.op(Op::check, DType::bool_, bad, given, extent);
+  return bounded;
+}
+
 /// First the indices, then the tensor at what they say.
 Request MaskedIndexing::taken_operand(std::span<const ValueId> done) {
   Indices indices = request_.indices;
@@ -131,12 +141,7 @@ ValueId MaskedIndexing::result(std::span<const ValueId> operands) {
     const ValueId inside = update().guard;
     return inside == no_value ? value : builder_.op(Op::where, dtype, inside, value, operands[0]);
   }
-  const ValueId valid = taken_index(operands[0]).valid;
-  const ValueId bad =
-      builder_.both(request_.guard, builder_.op(Op::logical_not, DType::bool_, valid));
-  const ValueId given = builder_.cast(operands[0], DType::int64);
-  const ValueId extent = builder_.param(builder_.sizes.extent(operand(0).extents[node_.axes[0]]));
-  builder_.op(Op::check, DType::bool_, bad, given, extent);
+  const ValueId valid = checked_index(operands[0]).valid;
   return builder_.op(Op::where, dtype, valid, value, builder_.zero(dtype));
 }
 

@@ -18,7 +18,7 @@ struct Request {
   auto operator<=>(const Request&) const = default;
 };
 
-/// Lowers one concat, slice_update, take or take_along_axis.
+/// Lowers one concat, slice_update, take or take_along_axis, or the index of a scatter.
 class MaskedIndexing {
  public:
   MaskedIndexing(const ir::Structure& graph, KernelBuilder& builder, const Request& request)
@@ -28,13 +28,15 @@ class MaskedIndexing {
   Request next_operand(std::span<const ir::ValueId> done);
   ir::ValueId result(std::span<const ir::ValueId> operands);
 
- private:
   /// An index, and where it is in range.
   struct Bounded {
     Index index;
     ir::ValueId valid;
   };
+  /// An index into the first operand that the user gave. One that is out of range is reported.
+  Bounded checked_index(ir::ValueId chosen);
 
+ private:
   [[nodiscard]] const ir::Node& operand(std::size_t i) const {
     return graph_[graph_.operands(request_.node)[i]];
   }

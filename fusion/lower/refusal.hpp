@@ -20,11 +20,14 @@ enum class Refusal : std::uint8_t {
   output_shape,
   reshape,
   wide_concat,
+  scatter,
   copied,
   // Legal, but slower.
   recompute,
   costly_broadcast,
+  costly_passes,
   no_saving,
+  full_kernel,
 };
 
 constexpr std::string_view describe(Refusal refusal) {
@@ -45,12 +48,15 @@ constexpr std::string_view describe(Refusal refusal) {
       return "a stored value does not have the shape of the kernel's domain";
     case Refusal::reshape: return "the reshape cannot be written in the kernel's indices";
     case Refusal::wide_concat: return "a concat of many tensors is copied piece by piece";
+    case Refusal::scatter: return "a scatter shares a step only with what computes its operands";
     case Refusal::copied:
       return "the value is copied first: no index reaches it, or its source is being overwritten";
     case Refusal::recompute: return "too much would be computed again at other indices";
     case Refusal::costly_broadcast:
       return "a costly op would be repeated for every use of its result";
+    case Refusal::costly_passes: return "costly ops would be repeated in each pass over the rows";
     case Refusal::no_saving: return "it would save no pass over memory";
+    case Refusal::full_kernel: return "the kernel has so much to do that more would not pay";
   }
   return "";
 }

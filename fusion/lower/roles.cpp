@@ -19,7 +19,7 @@ struct Chain {
 };
 
 bool keeps_order(const ir::Node& view) {
-  if (view.op == Op::slice) return false;
+  if (view.op == Op::slice || view.op == Op::window) return false;
   if (view.op != Op::permute && view.op != Op::broadcast) return true;
   int previous = -1;
   for (std::size_t axis = 0; axis < view.rank; ++axis) {

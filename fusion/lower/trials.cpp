@@ -79,7 +79,7 @@ const std::variant<Estimate, Refusal>& Trials::of(std::span<const NodeId> member
   describe(members);
   if (const auto found = known_.find(form_); found != known_.end()) return found->second;
   int cost_once = 0;
-  for (const NodeId id : members) cost_once += ir::info(analysis_.graph[id].op).cost;
+  for (const NodeId id : members) cost_once += ir::cost_of(analysis_.graph[id]);
   const auto result = lower(analysis_, members, 2 * cost_once + recompute_allowance);
   if (const auto* obstacle = std::get_if<Obstacle>(&result))
     return known_[form_] = obstacle->reason;

@@ -27,6 +27,10 @@ struct KFUSE_API FusionConfig {
   bool detect_advanced_patterns = true;
   /// Off: the counters are not touched.
   bool track_stats = true;
+  /// On: a multiply and the add that uses it may be rounded once, so fusion can change last bits.
+  bool contract = false;
+  /// On: a cost model ends a group, rather than `max_fusion_ops` and `max_pending_ops`.
+  bool fuse_by_cost = false;
 
   [[nodiscard]] static FusionConfig disabled() { return FusionConfig{}.with_enabled(false); }
 
@@ -56,6 +60,12 @@ struct KFUSE_API FusionConfig {
   }
   [[nodiscard]] FusionConfig with_stats(bool on) const {
     return with(&FusionConfig::track_stats, on);
+  }
+  [[nodiscard]] FusionConfig with_contract(bool on) const {
+    return with(&FusionConfig::contract, on);
+  }
+  [[nodiscard]] FusionConfig with_fuse_by_cost(bool on) const {
+    return with(&FusionConfig::fuse_by_cost, on);
   }
 
   /// Throws an Error that names the field if a value is out of range or contradicts another.

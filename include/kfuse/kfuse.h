@@ -87,6 +87,8 @@ typedef struct kfuse_config {
   int64_t max_fusion_ops;
   int64_t cache_max_entries;
   int64_t cache_max_bytes;
+  bool contract;
+  bool fuse_by_cost;
 } kfuse_config;
 
 KFUSE_C_API kfuse_status kfuse_config_default(kfuse_config* config, size_t size);
@@ -750,6 +752,39 @@ KFUSE_C_API kfuse_status kfuse_take(const kfuse_tensor* x, const kfuse_tensor* i
                                     int64_t axis, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_take_along_axis(const kfuse_tensor* x, const kfuse_tensor* indices,
                                                int64_t axis, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_sliding_window(const kfuse_tensor* x, int64_t size, int64_t axis,
+                                              int64_t step, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_repeat(const kfuse_tensor* x, int64_t count, int64_t axis,
+                                      kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_tile(const kfuse_tensor* x, const int64_t* counts, size_t ndim,
+                                    kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_roll(const kfuse_tensor* x, int64_t shift, int64_t axis,
+                                    kfuse_tensor** out);
+typedef int32_t kfuse_pad_mode;
+enum { KFUSE_PAD_CONSTANT, KFUSE_PAD_EDGE, KFUSE_PAD_REFLECT, KFUSE_PAD_SYMMETRIC, KFUSE_PAD_WRAP };
+/* `value` is a number, or none for 0. */
+KFUSE_C_API kfuse_status kfuse_pad(const kfuse_tensor* x, const int64_t* before,
+                                   const int64_t* after, size_t ndim, kfuse_pad_mode mode,
+                                   kfuse_operand value, kfuse_tensor** out);
+
+KFUSE_C_API kfuse_status kfuse_cumulative_sum(const kfuse_tensor* x, int64_t axis, bool backward,
+                                              kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_cumulative_prod(const kfuse_tensor* x, int64_t axis, bool backward,
+                                               kfuse_tensor** out);
+
+KFUSE_C_API kfuse_status kfuse_scatter(const kfuse_tensor* x, const kfuse_tensor* indices,
+                                       kfuse_operand values, int64_t axis, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_scatter_add(const kfuse_tensor* x, const kfuse_tensor* indices,
+                                           kfuse_operand values, int64_t axis, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_index_put(const kfuse_tensor* x, const kfuse_tensor* indices,
+                                         kfuse_operand values, int64_t axis, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_index_add(const kfuse_tensor* x, const kfuse_tensor* indices,
+                                         kfuse_operand values, int64_t axis, kfuse_tensor** out);
+
+KFUSE_C_API kfuse_status kfuse_random_uniform(const kfuse_tensor* key, const int64_t* shape,
+                                              size_t ndim, kfuse_dtype dtype, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_random_normal(const kfuse_tensor* key, const int64_t* shape,
+                                             size_t ndim, kfuse_dtype dtype, kfuse_tensor** out);
 
 #ifdef __cplusplus
 }

@@ -120,6 +120,13 @@ KFUSE_API Tensor layer_norm(Tensor x, std::optional<Tensor> weight = std::nullop
                             std::optional<Tensor> bias = std::nullopt, double eps = 1e-5);
 KFUSE_API Tensor rms_norm(Tensor x, std::optional<Tensor> weight = std::nullopt, double eps = 1e-6);
 
+// Scans: each element together with those before it, or going backward with those after it.
+enum class ScanDirection : std::uint8_t { forward, backward };
+KFUSE_API Tensor cumulative_sum(Tensor x, std::int64_t axis = -1,
+                                ScanDirection direction = ScanDirection::forward);
+KFUSE_API Tensor cumulative_prod(Tensor x, std::int64_t axis = -1,
+                                 ScanDirection direction = ScanDirection::forward);
+
 // Views: they move no data, and do not count as ops.
 /// One extent may be -1.
 KFUSE_API Tensor reshape(Tensor x, const Shape& shape);
@@ -130,6 +137,13 @@ KFUSE_API Tensor squeeze(Tensor x, const Axes& axes);
 KFUSE_API Tensor flip(Tensor x, const Axes& axes = Axes::all());
 /// One Slice per leading axis: `x[:, 2:8:2]` is `slice(x, {{}, {2, 8, 2}})`.
 KFUSE_API Tensor slice(Tensor x, const std::vector<Slice>& slices);
+/// Runs of `size` elements along an axis, `step` apart, as a new last axis. A pool reduces that.
+KFUSE_API Tensor sliding_window(Tensor x, std::int64_t size, std::int64_t axis = -1,
+                                std::int64_t step = 1);
+/// Each element `count` times running.
+KFUSE_API Tensor repeat(Tensor x, std::int64_t count, std::int64_t axis);
+/// The whole of `x` several times. The counts are for the last axes.
+KFUSE_API Tensor tile(Tensor x, const Dims& counts);
 
 // Ops that become index arithmetic in the kernel that uses them.
 KFUSE_API Tensor concat(std::vector<Tensor> tensors, std::int64_t axis = 0);
@@ -139,6 +153,30 @@ KFUSE_API Tensor slice_update(Tensor x, const std::vector<Slice>& slices, Operan
 /// at the context's next read or `synchronize()`. Only a tensor with one axis needs no `axis`.
 KFUSE_API Tensor take(Tensor x, Tensor indices, std::optional<std::int64_t> axis = std::nullopt);
 KFUSE_API Tensor take_along_axis(Tensor x, Tensor indices, std::int64_t axis = -1);
+/// Moves the elements `shift` places on, and those that leave the end come in at the start.
+KFUSE_API Tensor roll(Tensor x, std::int64_t shift, std::int64_t axis);
+/// For 1 2 3, two more at the end are: `value` twice, 3 3, 2 1, 3 2, or 1 2.
+enum class PadMode : std::uint8_t { constant, edge, reflect, symmetric, wrap };
+/// `before` and `after` have a width for each axis.
+KFUSE_API Tensor pad(Tensor x, const Dims& before, const Dims& after,
+                     PadMode mode = PadMode::constant, Scalar value = 0);
+
+// Scatters give `x` with the values put at, or added to, what the indices pick. The values are
+// broadcast and converted to fit, and taken in order. An index out of range changes nothing, and
+// raises as for `take`.
+/// These pick as `take_along_axis` does.
+KFUSE_API Tensor scatter(Tensor x, Tensor indices, Operand values, std::int64_t axis = -1);
+KFUSE_API Tensor scatter_add(Tensor x, Tensor indices, Operand values, std::int64_t axis = -1);
+/// These pick as `take` does.
+KFUSE_API Tensor index_put(Tensor x, Tensor indices, Operand values, std::int64_t axis = 0);
+KFUSE_API Tensor index_add(Tensor x, Tensor indices, Operand values, std::int64_t axis = 0);
+
+// Random numbers follow from the key, which is two int64s (a seed and a counter), and from each
+// element's position. Give each draw a key of its own.
+/// From 0 up to, but not including, 1.
+KFUSE_API Tensor random_uniform(const Tensor& key, const Shape& shape,
+                                DType dtype = DType::float32);
+KFUSE_API Tensor random_normal(const Tensor& key, const Shape& shape, DType dtype = DType::float32);
 
 inline Tensor operator+(Operand a, Operand b) { return add(std::move(a), std::move(b)); }
 inline Tensor operator-(Operand a, Operand b) { return subtract(std::move(a), std::move(b)); }

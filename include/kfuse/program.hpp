@@ -70,6 +70,9 @@ KFUSE_API Tensor full(const Engine& engine, const Shape& shape, Scalar value,
                       std::optional<DType> dtype = std::nullopt);
 KFUSE_API Tensor arange(const Engine& engine, Size start, Size stop, Size step = 1,
                         std::optional<DType> dtype = std::nullopt);
+KFUSE_API Tensor random_uniform(const Tensor& key, const Shape& shape,
+                                DType dtype = DType::float32);
+KFUSE_API Tensor random_normal(const Tensor& key, const Shape& shape, DType dtype = DType::float32);
 /// A size as an int64 tensor of no axes, to compute with.
 KFUSE_API Tensor scalar(const Engine& engine, Size value);
 KFUSE_API std::vector<Tensor> call(const Engine& engine, ExternalOp op,

@@ -43,6 +43,7 @@ void CpuLaunch::append_key(std::string& key) const {
   key += static_cast<char>(schedule_.fold_rank);
   key += static_cast<char>(schedule_.bypass_cache);
   key.append(reinterpret_cast<const char*>(schedule_.walks.data()), schedule_.walks.size());
+  key.append(schedule_.unrolled_folds.begin(), schedule_.unrolled_folds.end());
 }
 
 std::string CpuLaunch::compile(Listings* listings) const {
@@ -124,6 +125,27 @@ void CpuLaunch::run(ir::IndexFault& fault) {
   if (geometry_.chunks == 1) return run_round(0, passes + 1, 1);
   for (std::int64_t pass = 0; pass < passes; ++pass) run_round(pass, pass + 1, 1);
   run_round(passes, passes + 1, geometry_.chunks);
+}
+
+void CpuLaunch::run_in_any_order(Threads& threads, std::span<Launch* const> loaded,
+                                 ir::IndexFault& fault) {
+  const auto at = [&](std::size_t i) -> CpuLaunch& { return static_cast<CpuLaunch&>(*loaded[i]); };
+  std::int64_t small_work = 0;
+  for (std::size_t i = 0; i < loaded.size(); ++i) {
+    if (at(i).workers_ > 1) {
+      at(i).run(fault);
+    } else {
+      small_work += std::min(at(i).geometry_.work, work_per_thread);
+    }
+  }
+  std::atomic<std::size_t> next = 0;
+  const auto take_some = [&](int /*worker*/) {
+    for (std::size_t i = next++; i < loaded.size(); i = next++) {
+      if (at(i).workers_ == 1) at(i).run(fault);
+    }
+  };
+  const int workers = threads.count_for(small_work / work_per_thread, std::ssize(loaded));
+  workers == 1 ? take_some(0) : threads.run(workers, std::cref(take_some));
 }
 
 void CpuLaunch::run_round(std::int64_t phase_begin, std::int64_t phase_end, std::int64_t stride) {

@@ -24,6 +24,10 @@ class CpuLaunch final : public Launch {
   void run(ir::IndexFault& fault) override;
   void clear() noexcept override;
 
+  /// Those that are too small to share out are each taken whole by one of the threads.
+  static void run_in_any_order(Threads& threads, std::span<Launch* const> loaded,
+                               ir::IndexFault& fault);
+
  private:
   /// Some passes over every `stride`th tile.
   struct Round {

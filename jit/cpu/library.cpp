@@ -15,7 +15,6 @@
   X(Sleef_##family##_sin##floats##_u10##isa) \
   X(Sleef_##family##_cos##floats##_u10##isa) \
   X(Sleef_##family##_pow##floats##_u10##isa) \
-  X(Sleef_##family##_expm1##floats##_u10##isa) \
   X(Sleef_##family##_sin##doubles##_u10##isa) \
   X(Sleef_##family##_cos##doubles##_u10##isa) \
   X(Sleef_##family##_pow##doubles##_u10##isa) \

@@ -1,5 +1,7 @@
 #include "jit/cpu/schedule.hpp"
 
+#include "ir/graph.hpp"
+
 #include <fmt/format.h>
 
 #include <cmath>
@@ -11,10 +13,18 @@ namespace {
 using ir::Op;
 
 // Tuned on two cores of an AMD EPYC (Zen 3, AVX2; 32 KiB L1, 512 KiB L2, 32 MiB L3).
-constexpr std::int64_t tile_points = 1 << 14;         // Hides the cost of starting a tile.
-constexpr std::int64_t max_resident_lanes = 1 << 16;  // A row and its temporaries fit in L2.
+constexpr std::int64_t tile_points = 1 << 14;  // Hides the cost of starting a tile.
+constexpr std::int64_t max_resident_lanes =
+    ir::longest_resident_row;  // A row and its temporaries fit in L2.
 constexpr std::int64_t shortest_parallel_lane = 4;
-constexpr std::int64_t shortest_reduced_lane = 20;  // Each row ends in a sum across its lanes.
+// Each row ends in a sum across its lanes.
+constexpr std::int64_t shortest_reduced_lane = ir::shortest_resident_row;
+// Each count of folds is a kernel of its own, so only a tile's worth of points is unrolled.
+constexpr std::int64_t most_unrolled_folds = 32;
+constexpr std::int64_t most_unrolled_cost = 1600;
+constexpr std::int64_t shortest_unrolled_lane = 7;
+constexpr std::int64_t most_interleaved_folds = 4;
+constexpr std::int64_t ordered_tasks = 8;
 constexpr std::int64_t transposed_lanes = 128;
 constexpr std::int64_t transposed_rows_in_cache = 32;
 constexpr std::int64_t transposed_rows_in_dram = 128;  // Which wants longer runs of addresses.
@@ -41,13 +51,18 @@ class Scheduler {
         geometry_(geometry) {}
 
   void run() {
-    geometry_.lane = choose_lane();
+    for (const ir::Dimension& dimension : domain_) points_ *= dimension.extent;
+    geometry_.lane = choose_unrolled_lane();
+    is_unrolled_ = geometry_.lane != no_dimension;
+    if (!is_unrolled_) geometry_.lane = choose_lane();
     geometry_.row = choose_row();
     sort_dimensions();
     classify_walks();
     geometry_.chunks = 1;
     geometry_.fold_blocks = {folds_, folds_};
-    if (!kernel_.has_reduction) {
+    if (is_unrolled_) {
+      cut_unrolled();
+    } else if (!kernel_.has_reduction) {
       cut_pointwise();
     } else if (domain_[geometry_.lane].reduced) {
       cut_rows();
@@ -66,6 +81,31 @@ class Scheduler {
     return kind.op == Op::index ? 1 : static_cast<std::int64_t>(size_of(kind.dtype));
   }
 
+  [[nodiscard]] bool is_fold(std::size_t d) const {
+    return domain_[d].reduced ||
+           (is_unrolled_ && !kernel_.has_reduction && d + 1 == domain_.size());
+  }
+
+  /// None, unless the kernel has windows, or a last dimension that would leave vectors part empty.
+  [[nodiscard]] std::size_t choose_unrolled_lane() const {
+    if (points_ < tile_points || kernel_.is_ordered) return no_dimension;
+    const ir::Dimension& last = domain_.back();
+    std::int64_t folds = kernel_.has_reduction ? 1 : last.extent;
+    for (const ir::Dimension& dimension : domain_)
+      folds *= dimension.reduced ? dimension.extent : 1;
+    const bool is_wanted = !kernel_.has_reduction ? last.extent < most_lanes / 2
+                           : last.reduced
+                               ? last.extent < shortest_reduced_lane
+                               : std::ranges::count(domain_, true, &ir::Dimension::reduced) > 1;
+    if (!is_wanted || folds > most_unrolled_folds || folds * kernel_.cost > most_unrolled_cost)
+      return no_dimension;
+    for (std::size_t d = domain_.size(); d-- > 0;) {
+      const bool is_last_fold = !kernel_.has_reduction && d + 1 == domain_.size();
+      if (!domain_[d].reduced && !is_last_fold && extent(d) >= shortest_unrolled_lane) return d;
+    }
+    return no_dimension;
+  }
+
   /// The innermost dimension, unless it is too short for vectors to pay and another is not.
   [[nodiscard]] std::size_t choose_lane() const {
     if (domain_.empty()) return no_dimension;
@@ -74,6 +114,7 @@ class Scheduler {
         domain_[innermost].reduced ? shortest_reduced_lane : shortest_parallel_lane;
     if (extent(innermost) >= shortest) return innermost;
     for (std::size_t d = innermost; d-- > 0;) {
+      if (kernel_.is_ordered && domain_[d].reduced) continue;
       if (extent(d) >= std::max(most_lanes, shortest)) return d;
     }
     return innermost;
@@ -81,6 +122,7 @@ class Scheduler {
 
   /// A reduction can be tiled only if a tile holds whole rows.
   [[nodiscard]] bool can_tile() const {
+    if (is_unrolled_) return false;
     return !kernel_.has_reduction ||
            (domain_[geometry_.lane].reduced && extent(geometry_.lane) <= max_transposed_row &&
             std::ranges::count(domain_, true, &ir::Dimension::reduced) == 1);
@@ -97,7 +139,7 @@ class Scheduler {
   [[nodiscard]] std::size_t choose_row() const {
     std::size_t row = no_dimension;
     for (std::size_t d = domain_.size(); d-- > 0;) {
-      if (d == geometry_.lane || domain_[d].reduced) continue;
+      if (d == geometry_.lane || is_fold(d)) continue;
       for (std::size_t access = 0; access < maps_.size(); ++access) {
         if (is_transposed(access, d)) return d;
       }
@@ -111,17 +153,25 @@ class Scheduler {
   void sort_dimensions() {
     geometry_.folds.clear();
     geometry_.batch.clear();
+    schedule_.unrolled_folds.clear();
     geometry_.batch_count = 1;
     for (std::size_t d = 0; d < domain_.size(); ++d) {
-      points_ *= extent(d);
       if (d == geometry_.lane || d == geometry_.row) continue;
-      (domain_[d].reduced ? geometry_.folds : geometry_.batch).push_back(d);
-      (domain_[d].reduced ? folds_ : geometry_.batch_count) *= extent(d);
+      (is_fold(d) ? geometry_.folds : geometry_.batch).push_back(d);
+      (is_fold(d) ? folds_ : geometry_.batch_count) *= extent(d);
+      if (is_unrolled_ && is_fold(d))
+        schedule_.unrolled_folds.push_back(static_cast<std::uint8_t>(extent(d)));
     }
     lanes_ = extent(geometry_.lane);
     rows_ = extent(geometry_.row);
     schedule_.fold_rank = static_cast<std::uint8_t>(geometry_.folds.size());
     geometry_.work = std::min(points_, INT64_MAX / (kernel_.cost + 1)) * kernel_.cost;
+  }
+
+  [[nodiscard]] bool is_packed(std::size_t access) const {
+    const ir::Access& kind = kernel_.accesses[access];
+    return is_unrolled_ && kind.plain && kind.op != Op::index &&
+           maps_[access].strides[geometry_.folds.back()] == unit(access);
   }
 
   void classify_walks() {
@@ -139,6 +189,10 @@ class Scheduler {
         walk = Walk::reversed;
       } else if (is_transposed(access, geometry_.row)) {
         walk = Walk::transposed;
+      } else if (is_packed(access)) {
+        const std::int64_t run = extent(geometry_.folds.back());
+        const bool is_dense = run <= most_interleaved_folds && stride == run * unit(access);
+        walk = is_dense ? Walk::interleaved : Walk::packed;
       }
       schedule_.walks[access] = walk;
     }
@@ -164,6 +218,12 @@ class Scheduler {
     cut_whole_rows(geometry_.lane_blocks.length(0));
   }
 
+  void cut_unrolled() {
+    schedule_.nest = Nest::unrolled;
+    geometry_.lane_blocks = {lanes_, round_up(tile_points / folds_, widest_vector_bytes)};
+    cut_whole_rows(geometry_.lane_blocks.length(0) * folds_);
+  }
+
   /// Into how many chunks to cut each reduction when there are `outputs` separate ones.
   [[nodiscard]] std::int64_t chunks_for(std::int64_t outputs) const {
     return std::max<std::int64_t>(1, std::min(split_tasks, points_ / tile_points) / outputs);
@@ -175,7 +235,7 @@ class Scheduler {
     if (schedule_.transposes()) geometry_.row_blocks = {rows_, most_lanes, most_lanes};
     const bool fits = geometry_.folds.empty() && lanes_ <= max_resident_lanes;
     schedule_.nest = fits ? Nest::resident_row : Nest::streamed_row;
-    if (lanes_ * folds_ <= max_resident_lanes) return;
+    if (lanes_ * folds_ <= max_resident_lanes || kernel_.is_ordered) return;
     const std::int64_t wanted = chunks_for(rows_ * geometry_.batch_count);
     geometry_.fold_blocks = {folds_, ceil_div(folds_, wanted)};
     const std::int64_t lane_chunks = wanted / geometry_.fold_blocks.count;
@@ -186,7 +246,11 @@ class Scheduler {
   void cut_columns() {
     schedule_.nest = Nest::column;
     const bool rereads = kernel_.pass_count > 1;
-    geometry_.lane_blocks = {lanes_, column_lanes};
+    // What cannot be split along the folds is shared out along the lanes.
+    const std::int64_t share = round_up(
+        ceil_div(lanes_ * rows_ * geometry_.batch_count, ordered_tasks), widest_vector_bytes);
+    geometry_.lane_blocks = {lanes_,
+                             kernel_.is_ordered ? std::min(share, column_lanes) : column_lanes};
     const std::int64_t width = geometry_.lane_blocks.length(0);
     geometry_.folds_per_flush = std::clamp<std::int64_t>(4096 / width, 4, 64);
     cut_whole_rows(width * folds_);
@@ -195,7 +259,7 @@ class Scheduler {
     const auto most = rereads ? static_cast<std::int64_t>(std::sqrt(folds_)) / 8 : folds_ / 64;
     const std::int64_t outputs = geometry_.lane_blocks.count * rows_ * geometry_.batch_count;
     const std::int64_t wanted = std::min(chunks_for(outputs), most);
-    if (wanted <= 1) return;
+    if (wanted <= 1 || kernel_.is_ordered) return;
     geometry_.fold_blocks = {folds_, ceil_div(folds_, wanted)};
     geometry_.chunks = geometry_.fold_blocks.count;
     geometry_.row_blocks = {rows_, 1};
@@ -227,6 +291,7 @@ class Scheduler {
   const std::vector<ir::IndexMap>& maps_;
   Schedule& schedule_;
   Geometry& geometry_;
+  bool is_unrolled_ = false;
   std::int64_t lanes_ = 1;
   std::int64_t rows_ = 1;
   std::int64_t folds_ = 1;
@@ -241,7 +306,7 @@ void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, S
 }
 
 std::string describe(const Schedule& schedule, const Geometry& geometry) {
-  constexpr std::array names = {"pointwise", "resident row", "streamed row", "column"};
+  constexpr std::array names = {"pointwise", "resident row", "streamed row", "column", "unrolled"};
   const char* name = names[static_cast<std::size_t>(schedule.nest)];
   if (geometry.chunks == 1) return fmt::format("{}{}", schedule.transposes() ? "tiled " : "", name);
   return fmt::format("split {} ({} chunks, then a combining step)", name, geometry.chunks);

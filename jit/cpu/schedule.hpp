@@ -4,7 +4,7 @@
 //
 //   lane    the one that vectors run along
 //   row     one that the generated code loops over, around the lanes
-//   fold    the reduced ones other than the lane, which it also loops over
+//   fold    the reduced ones other than the lane, or a short last one, which it also goes through
 //   batch   the rest, which the launcher walks
 //
 // The Schedule is what code generation sees. The Geometry is the sizes, which it does not.
@@ -23,16 +23,26 @@ enum class Nest : std::uint8_t {
   resident_row,  ///< The lane is reduced. A row is read once, and stays in cache between passes.
   streamed_row,  ///< The lane is reduced, at any length. Each pass starts again from the inputs.
   column,        ///< The lane is not reduced.
+  unrolled,      ///< The same, for so few folds that each has code and registers of its own.
 };
 
 /// How an access moves from one lane to the next.
-enum class Walk : std::uint8_t { uniform, contiguous, reversed, strided, transposed };
+enum class Walk : std::uint8_t {
+  uniform,
+  contiguous,
+  reversed,
+  strided,
+  transposed,   ///< Contiguous along the rows, and turned round in scratch memory.
+  packed,       ///< Contiguous along the last unrolled fold, and turned round in registers.
+  interleaved,  ///< The same, for up to four folds with no gap between the lanes.
+};
 
 struct Schedule {
   Nest nest = Nest::pointwise;
   std::uint8_t fold_rank = 0;
-  bool bypass_cache = false;  ///< Contiguous stores are non-temporal.
-  std::vector<Walk> walks;    ///< One per access.
+  bool bypass_cache = false;                 ///< Contiguous stores are non-temporal.
+  std::vector<Walk> walks;                   ///< One per access.
+  std::vector<std::uint8_t> unrolled_folds;  ///< Their extents.
 
   /// Whether it is tiled: some operands are turned the right way round in scratch memory first.
   [[nodiscard]] bool transposes() const {

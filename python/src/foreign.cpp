@@ -5,6 +5,7 @@
 
 #include <kfuse/detail/python.hpp>
 
+#include <chrono>
 #include <map>
 
 namespace kfuse::python {
@@ -59,6 +60,7 @@ class ForeignCall {
         layout_of_(std::move(layout_of)) {}
 
   nb::list run(const HeldContext& context, const nb::tuple& arguments) {
+    const auto start = std::chrono::steady_clock::now();
     const Context::Scope scope(*context.value);
     Tensors inputs;
     inputs.reserve(arguments.size());
@@ -78,8 +80,14 @@ class ForeignCall {
       return borrow(reader_.look_at(result), dtype);
     };
     kfuse::detail::run_into(program_, std::move(inputs), sizes, std::cref(make_destination));
+    ++calls;
+    latest_seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return results;
   }
+
+  std::int64_t calls = 0;
+  double latest_seconds = 0;
 
  private:
   nb::object make_result(std::size_t i, const Shape& shape) {
@@ -121,6 +129,8 @@ void bind_foreign(nb::module_& module) {
       .def(nb::init<const Engine&, const Program&, std::vector<std::optional<DType>>,
                     const std::optional<nb::capsule>&, Function, Function>(),
            "engine"_a, "program"_a, "dtypes"_a, "exchange"_a.none(), "allocate"_a, "layout_of"_a)
+      .def_ro("calls", &ForeignCall::calls)
+      .def_ro("latest_seconds", &ForeignCall::latest_seconds)
       .def("run", &ForeignCall::run);
 }
 

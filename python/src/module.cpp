@@ -81,8 +81,10 @@ void bind_config(nb::module_& module) {
   config.def(
       "__init__",
       [](C* self, bool enabled, std::int64_t pending, std::int64_t least, std::int64_t most,
-         bool cache, std::int64_t entries, std::int64_t bytes, bool patterns, bool stats) {
-        new (self) C{enabled, pending, least, most, cache, entries, bytes, patterns, stats};
+         bool cache, std::int64_t entries, std::int64_t bytes, bool patterns, bool stats,
+         bool contract, bool by_cost) {
+        new (self) C{enabled, pending,  least, most,     cache,  entries,
+                     bytes,   patterns, stats, contract, by_cost};
       },
       nb::kw_only(), "enabled"_a = defaults.enabled, "max_pending_ops"_a = defaults.max_pending_ops,
       "min_fusion_ops"_a = defaults.min_fusion_ops, "max_fusion_ops"_a = defaults.max_fusion_ops,
@@ -90,7 +92,8 @@ void bind_config(nb::module_& module) {
       "cache_max_entries"_a = defaults.cache_max_entries,
       "cache_max_bytes"_a = defaults.cache_max_bytes,
       "detect_advanced_patterns"_a = defaults.detect_advanced_patterns,
-      "track_stats"_a = defaults.track_stats);
+      "track_stats"_a = defaults.track_stats, "contract"_a = defaults.contract,
+      "fuse_by_cost"_a = defaults.fuse_by_cost);
 #define KFUSE_FIELD(field, builder, doc) \
   config.def_ro(#field, &C::field, doc)  \
       .def(#builder, &C::builder, "A copy with another " #field ".")
@@ -105,6 +108,9 @@ void bind_config(nb::module_& module) {
   KFUSE_FIELD(detect_advanced_patterns, with_advanced_patterns,
               "Off: nothing fuses past a reduction.");
   KFUSE_FIELD(track_stats, with_stats, "Off: the counters are not touched.");
+  KFUSE_FIELD(contract, with_contract, "On: a multiply and an add may be rounded once.");
+  KFUSE_FIELD(fuse_by_cost, with_fuse_by_cost,
+              "On: a cost model ends a group, not the two limits.");
   config.def_static("disabled", &C::disabled, "The defaults, with fusion off.")
       .def("validate", &C::validate, "Raises an Error that names a bad field.")
       .def("to_json", &C::to_json, "One flat object, with a version.")

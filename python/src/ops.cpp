@@ -183,6 +183,47 @@ void bind_reductions(nb::module_& m) {
       "Scales the last axis to a mean square of 1.");
 }
 
+void bind_scans(nb::module_& m) {
+  const auto scan = [&](const char* name, Tensor (*op)(Tensor, std::int64_t, ScanDirection),
+                        const char* doc) {
+    m.def(
+        name,
+        [=](const TensorLike& object, const Anything& axis, const DTypeLike& dtype, bool reverse) {
+          Tensor x = dtype.is_none() ? to_tensor(object) : cast_to(object, to_dtype(dtype));
+          if (axis.is_none() && x.ndim() > 1) {
+            throw Error(ErrorCode::invalid_axis,
+                        std::string(name) + ": shape " + to_string(x.shape()) + " needs an axis");
+          }
+          if (x.ndim() == 0) x = expand_dims(std::move(x));
+          x = op(std::move(x), axis.is_none() ? 0 : to_size(axis).example(),
+                 reverse ? ScanDirection::backward : ScanDirection::forward);
+          return dtype.is_none() ? x : astype(std::move(x), to_dtype(dtype));
+        },
+        "x"_a, "axis"_a = nb::none(), nb::kw_only(), "dtype"_a = nb::none(), "reverse"_a = false,
+        doc);
+  };
+  scan("cumulative_sum", cumulative_sum,
+       "Each element plus those before it, or with `reverse` those after it.");
+  scan("cumulative_prod", cumulative_prod,
+       "Each element times those before it, or with `reverse` those after it.");
+}
+
+void bind_random(nb::module_& m) {
+  const auto draw = [&](const char* name, Tensor (*op)(const Tensor&, const sized::Shape&, DType),
+                        const char* doc) {
+    m.def(
+        name,
+        [op](const TensorLike& key, const ShapeLike& shape, const std::optional<DTypeLike>& dtype) {
+          return op(to_tensor(key), to_shape(shape), dtype ? to_dtype(*dtype) : DType::float32);
+        },
+        "key"_a, "shape"_a, nb::kw_only(), "dtype"_a = nb::none(), doc);
+  };
+  draw("random_uniform", sized::random_uniform,
+       "Numbers from 0 up to 1, which follow from the key: two int64s, a seed and a counter.");
+  draw("random_normal", sized::random_normal,
+       "Standard normal numbers, with a key as for random_uniform.");
+}
+
 Tensor update(const TensorLike& object, const Anything& key, const OperandLike& value) {
   Tensor x = to_tensor(object, {value});
   const Index index = to_index(x, key);
@@ -277,7 +318,10 @@ void bind_indexing(nb::module_& m) {
 void bind_ops(nb::module_& module) {
   bind_elementwise(module);
   bind_reductions(module);
+  bind_scans(module);
+  bind_random(module);
   bind_indexing(module);
+  bind_windows_and_scatters(module);
 }
 
 }  // namespace kfuse::python

@@ -1,4 +1,5 @@
 #include "ir/infer.hpp"
+#include "ir/types.hpp"
 #include "runtime/lazy/record.hpp"
 #include "runtime/program/capture.hpp"
 
@@ -30,9 +31,19 @@ ir::Operation infer(std::string_view name, Op op, std::array<Operand, count>& op
   return ir::infer_elementwise(name, op, arguments);
 }
 
+ir::Power power_of(double exponent) {
+  if (exponent == 0.5) return ir::half_power;
+  if (exponent == -0.5) return ir::minus_half_power;
+  return exponent == -1 ? ir::minus_one_power : ir::any_power;
+}
+
 template <std::size_t count>
 Tensor elementwise(std::string_view name, Op op, std::array<Operand, count> operands) {
-  const ir::Operation operation = infer(name, op, operands);
+  ir::Operation operation = infer(name, op, operands);
+  if constexpr (count == 2) {
+    if (op == Op::pow && ir::is_float(operation.dtype))
+      operation.axes[2] = power_of(Handles::scalar(operands[1]).value_or(0).real());
+  }
   std::array<Tensor, count> tensors;
   for (std::size_t i = 0; i < count; ++i) tensors[i] = std::move(Handles::tensor(operands[i]));
   const Tensor& beside = *std::ranges::find_if(tensors, &Tensor::defined);

@@ -70,6 +70,15 @@ Tensor normalize(Op op, Tensor x, std::optional<Tensor> weight, std::optional<Te
   return reduce(op, std::span(operands).first(bias ? 4 : weight ? 3 : 2), -1, keepdims);
 }
 
+Tensor scan(Op op, Tensor x, std::int64_t axis, ScanDirection direction) {
+  if (capturing()) return capture(scan, op, x, axis, direction);
+  if (direction == ScanDirection::forward) return reduce(op, {&x, 1}, axis, keepdims);
+  const std::string_view name = ir::info(op).name;
+  ir::normalize_axis(name, axis, runtime::operation_of(name, x).shape);
+  x = flip(std::move(x), axis);
+  return runtime::record_contiguous(flip(reduce(op, {&x, 1}, axis, keepdims), axis));
+}
+
 }  // namespace
 
 #define KFUSE_REDUCTION(name, ...)                         \
@@ -91,6 +100,14 @@ Tensor argmax(Tensor x, std::optional<std::int64_t> axis, KeepDims keep) {
 
 Tensor argmin(Tensor x, std::optional<std::int64_t> axis, KeepDims keep) {
   return position_of(Op::argmin, std::move(x), axis, keep);
+}
+
+Tensor cumulative_sum(Tensor x, std::int64_t axis, ScanDirection direction) {
+  return scan(Op::cumulative_sum, std::move(x), axis, direction);
+}
+
+Tensor cumulative_prod(Tensor x, std::int64_t axis, ScanDirection direction) {
+  return scan(Op::cumulative_prod, std::move(x), axis, direction);
 }
 
 Tensor softmax(Tensor x, std::int64_t axis) {

@@ -92,6 +92,16 @@ Tensor sized::arange(const Engine& engine, Size start, Size stop, Size step,
   return engine.arange(start.example(), stop.example(), step.example(), dtype);
 }
 
+Tensor sized::random_uniform(const Tensor& key, const Shape& shape, DType dtype) {
+  if (capturing()) return capture(random_uniform, key, shape, dtype);
+  return kfuse::random_uniform(key, values_of(shape), dtype);
+}
+
+Tensor sized::random_normal(const Tensor& key, const Shape& shape, DType dtype) {
+  if (capturing()) return capture(random_normal, key, shape, dtype);
+  return kfuse::random_normal(key, values_of(shape), dtype);
+}
+
 Tensor sized::scalar(const Engine& engine, Size value) {
   if (capturing()) return capture(scalar, engine, value);
   return engine.full({}, value.example());

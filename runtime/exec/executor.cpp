@@ -140,17 +140,35 @@ void Executor::run_here(const fusion::Step& step) {
   }
 }
 
-/// Makes every write ready before any runs, so that a failure leaves all destinations as they were.
-void Executor::run_writes(std::span<const fusion::Step> steps) {
+/// For the steps that come next.
+std::span<jit::Launch* const> Executor::prepare_all(std::span<const fusion::Step> steps) {
+  std::vector<jit::Launch*>& loaded = launches_.loaded;
+  loaded.clear();
   for (std::size_t i = 0; i < steps.size(); ++i) {
     allocate_outputs(steps[i]);
-    prepare(bound_.steps_done + i, 0).is_interrupted = nullptr;
+    for (std::size_t kernel = 0; kernel < steps[i].kernels.size(); ++kernel)
+      loaded.push_back(&prepare(bound_.steps_done + i, kernel));
     order_reads(steps[i]);
   }
+  return loaded;
+}
+
+/// Makes every write ready before any runs, so that a failure leaves all destinations as they were.
+void Executor::run_writes(std::span<const fusion::Step> steps) {
+  const std::span loaded = prepare_all(steps);
+  for (jit::Launch* each : loaded) each->is_interrupted = nullptr;
   order_writes(steps);
-  for (const fusion::Step& step : steps) {
-    launch(step.kernels[0], *launches_.slot(queue_, plan_, bound_.steps_done, 0).launch);
-    finish(step);
+  // A listener times each kernel.
+  if (plan_.writes_are_independent && loaded.size() > 1 && !engine_.instruments.are_on()) {
+    queue_.run_in_any_order(loaded, bound_.fault);
+    for (jit::Launch* each : loaded) each->clear();
+    counted_.kernel_launches += loaded.size();
+    for (const fusion::Step& step : steps) finish(step);
+  } else {
+    for (auto next = loaded.begin(); const fusion::Step& step : steps) {
+      for (const fusion::KernelPlan& kernel : step.kernels) launch(kernel, **next++);
+      finish(step);
+    }
   }
   // Another stream may have fallen in behind this one just before the writes were queued.
   order_writes(steps);
@@ -158,14 +176,7 @@ void Executor::run_writes(std::span<const fusion::Step> steps) {
 
 void Executor::run_batch(Launches::Stretch& stretch) {
   const auto steps = std::span(plan_.steps).subspan(bound_.steps_done, stretch.steps);
-  std::vector<jit::Launch*>& loaded = launches_.loaded;
-  loaded.clear();
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    allocate_outputs(steps[i]);
-    order_reads(steps[i]);
-    for (std::size_t kernel = 0; kernel < steps[i].kernels.size(); ++kernel)
-      loaded.push_back(&prepare(bound_.steps_done + i, kernel));
-  }
+  const std::span loaded = prepare_all(steps);
   if (!stretch.batch) stretch.batch = queue_.make_batch();
   order_writes(steps);
   stretch.batch->run(loaded);

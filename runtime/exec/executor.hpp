@@ -55,6 +55,7 @@ class Executor {
   void instrument(RecordKind kind, const auto& describe, const auto& work);
   void run_external(const fusion::Step& step);
   void run_here(const fusion::Step& step);
+  std::span<jit::Launch* const> prepare_all(std::span<const fusion::Step> steps);
   void run_writes(std::span<const fusion::Step> steps);
   void run_batch(Launches::Stretch& stretch);
   void run_next(bool chooses);

@@ -60,6 +60,10 @@ class Evaluation {
     // A write also commits its value, which may be a slice_update from outside the graph.
     space_->dropped.reserve(2 * graph().edges.size());
     config_ = context.config();
+    constexpr FusionConfig usual;
+    config_.fuse_by_cost |= prefers_fusing_by_cost &&
+                            config_.max_fusion_ops == usual.max_fusion_ops &&
+                            config_.max_pending_ops == usual.max_pending_ops;
     pending_ = context.pending_count;
     space_->set_runner(std::this_thread::get_id());
     ++context.evaluations;

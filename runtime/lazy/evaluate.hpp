@@ -13,6 +13,9 @@
 
 namespace kfuse::runtime {
 
+/// While it is set, this thread plans with `fuse_by_cost`, unless the user has changed a limit.
+inline thread_local bool prefers_fusing_by_cost = false;
+
 /// The targets are of this context, or in memory. See `Subgraph::extract` for `pinned`.
 void evaluate(ContextState& context, std::span<const Target> targets, bool pinned = false);
 

@@ -6,11 +6,17 @@
 namespace kfuse::runtime {
 namespace {
 
+std::int64_t pending_limit(const FusionConfig& config) {
+  // Several of the longest kernels, so that few are cut short.
+  constexpr std::int64_t by_cost = 4 * fusion::max_ops_per_kernel;
+  return config.fuse_by_cost ? std::max(config.max_pending_ops, by_cost) : config.max_pending_ops;
+}
+
 void note_view(Node& view, const Node& base) {
   // A contiguous node is a value in its own right, wherever it ends up lying.
   if (view.operation.op == ir::Op::contiguous) return;
   const bool repeats =
-      view.operation.op == ir::Op::broadcast &&
+      (view.operation.op == ir::Op::broadcast || view.operation.op == ir::Op::window) &&
       ir::element_count(view.operation.shape) > ir::element_count(base.operation.shape);
   view.aliasing.take_view(view.serial, base.aliasing, base.moved_to != nullptr, repeats);
 }
@@ -79,7 +85,7 @@ bool count_op(ContextState& context, Node& node) {
   const FusionConfig& config = context.config();
   if (!config.enabled) return true;
   if (context.programs_recording > 0) return false;
-  return context.pending_count > config.max_pending_ops ||
+  return context.pending_count > pending_limit(config) ||
          context.held_memory.is_excessive(context.pending, context.pending_count);
 }
 
@@ -96,8 +102,8 @@ void run_due(ContextState& context, Node& newest) {
   // An op recorded by a callback cannot wait for the evaluation that made the call.
   const bool busy = context.evaluations > 0;
   // If there are not too many ops, they hold too much memory. The newest may yet fuse with more.
-  const std::int64_t remaining =
-      context.pending_count > config.max_pending_ops ? config.max_pending_ops / 2 : 1;
+  const std::int64_t limit = pending_limit(config);
+  const std::int64_t remaining = context.pending_count > limit ? limit / 2 : 1;
   lock.unlock();
   if (!config.enabled) {
     evaluate(newest);

@@ -1,6 +1,7 @@
 #include "runtime/program/tape.hpp"
 
 #include "runtime/lazy/current_context.hpp"
+#include "runtime/lazy/evaluate.hpp"
 
 namespace kfuse::runtime {
 namespace {
@@ -47,6 +48,10 @@ std::vector<Tensor> Tape::play(Frame frame) const {
 }
 
 std::vector<Tensor> Tape::run(Frame frame, const detail::MakeDestination* into) const {
+  const auto restore = [outer = std::exchange(prefers_fusing_by_cost, fuses_by_cost)](bool* flag) {
+    *flag = outer;
+  };
+  const std::unique_ptr<bool, decltype(restore)> preference(&prefers_fusing_by_cost, restore);
   std::vector<Tensor> values = play(std::move(frame));
   std::vector<Assignment> assignments;
   if (into != nullptr) {

@@ -20,8 +20,10 @@ const char* name_in_list(Op op) {
   return ir::info(op == Op::contiguous ? Op::merge : op).name.begin();
 }
 
-/// An executor has no way to report a bad index.
-bool checks_indices(Op op) { return op == Op::take || op == Op::take_along_axis; }
+/// An executor has no way to report a bad index, or to know the generator of random bits.
+bool stays_with_kfuse(Op op) {
+  return op == Op::take || op == Op::take_along_axis || ir::scatters(op) || op == Op::philox;
+}
 
 /// The graph leaves open where axes of extent 1 come from.
 Dims permutation_of(const ir::Node& node) {
@@ -114,7 +116,7 @@ class Lister {
       }
     } else if (node.op == Op::permute) {
       op.axes = permutation_of(node);
-    } else if (node.op == Op::concat) {
+    } else if (node.op == Op::concat || node.op == Op::window) {
       op.axes = {node.axes[0]};
     } else if (node.op == Op::full && ir::is_float(node.dtype)) {
       op.real = ir::float_from_bits(node.dtype, graph_.number(node.first_number));
@@ -149,7 +151,7 @@ std::vector<std::string_view> executor_op_names() {
     const auto op = static_cast<Op>(i);
     const ir::OpKind kind = ir::kind_of(op);
     if (kind == external || kind == kernel_only || op == Op::external_result || op == Op::write ||
-        checks_indices(op) || std::ranges::count(names, name_in_list(op)) > 0)
+        stays_with_kfuse(op) || std::ranges::count(names, name_in_list(op)) > 0)
       continue;
     names.emplace_back(name_in_list(op));
   }

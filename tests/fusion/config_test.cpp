@@ -26,6 +26,14 @@ TEST(Config, Version1OpensWhole) {
   EXPECT_THAT(expected.to_json(), HasSubstr("\"version\": 1"));
 }
 
+TEST(Config, TheLaterFieldsAreSavedToo) {
+  for (const FusionConfig& config :
+       {FusionConfig{}.with_contract(true), FusionConfig{}.with_fuse_by_cost(true)}) {
+    EXPECT_NE(config, FusionConfig{});
+    EXPECT_EQ(FusionConfig::from_json(config.to_json()), config);
+  }
+}
+
 TEST(Config, DefaultsAreTheDocumentedOnes) {
   EXPECT_EQ(FusionConfig::from_json("{}"),
             (FusionConfig{true, 64, 2, 16, true, 1024, 256 << 20, true, true}));

@@ -165,5 +165,32 @@ TEST_P(OnEveryBackend, Float64ExpIsWithinTwoUlpsFromUnderflowToOverflow) {
   check([&](Inputs& i) { return Tensors{exp(i.values(values, DType::float64))}; }, {2});
 }
 
+TEST_P(OnEveryBackend, TheQuickPowersKeepTheSpecialValuesAndAccuracyOfPow) {
+  for (const DType dtype : {DType::float32, DType::float64, DType::float16}) {
+    check(
+        [&](Inputs& i) {
+          const Tensor x = concat({i.values(awkward_numbers(), dtype), abs(i.random({999}, dtype))});
+          return Tensors{pow(x, 0.5), pow(x, -0.5), pow(x, -1), reciprocal(pow(x, 0.5)) > 0};
+        },
+        {1}, true);
+  }
+}
+
+TEST_P(OnEveryBackend, RandomNumbersArePhiloxsAndFusionChangesNone) {
+  // The first word that its authors give for a key and a counter of zeros is 0x6627e8d5.
+  const Tensor zeros = in.values({0, 0}, DType::int64);
+  EXPECT_EQ(numbers(random_uniform(zeros, {3}))[0], 0x27e8d5 * 0x1p-24);
+  const auto draws = [](Inputs& i) {
+    const Tensor key = i.values({-0x1p50 + 3, 0x1p40 + 7}, DType::int64);
+    return Tensors{random_uniform(key, {30, 70}, DType::float64) * 2,
+                   random_uniform(key, {2100}, DType::bfloat16), random_normal(key, {2100})};
+  };
+  check(draws, {8, 4}, true);
+  const Tensor normal = random_normal(zeros, {40'000});
+  EXPECT_NEAR(numbers(mean(normal))[0], 0, 0.02);
+  EXPECT_NEAR(numbers(var(normal))[0], 1, 0.03);
+  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"int64[2]"}, [&] { random_uniform(sum(zeros), {1}); }));
+}
+
 }  // namespace
 }  // namespace kfuse::test

@@ -153,3 +153,53 @@ def test_every_public_name_is_documented():
             item = getattr(module, name)
             doc = (type(item) if isinstance(item, kf.DType) else item).__doc__
             assert doc and not doc.rstrip().endswith(("Tensor", "None")), name
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("widths", [1, (2, 0), [(0, 1), (2, 2), (1, 3)]])
+def test_pad(mode, widths):
+    check(kf.pad(X, widths, mode), np.pad(X, widths, mode))
+
+
+def test_windows_and_repeats():
+    windows = np.lib.stride_tricks.sliding_window_view
+    check(kf.pad(X, 1, constant_values=7), np.pad(X, 1, constant_values=7))
+    for size, step in [(2, 1), (2, 2), (3, 2), (1, 3)]:
+        check(kf.sliding_window(X, size, 1, step=step), windows(X, size, 1)[:, ::step])
+    for shift, axis in [(7, None), (-1, 2), ((1, 9), (0, -1)), (2, (0, 1))]:
+        check(kf.roll(X, shift, axis), np.roll(X, shift, axis))
+    for axis in (None, 1):
+        check(kf.repeat(X, 3, axis), np.repeat(X, 3, axis))
+    for counts in (2, (2, 0), (2, 1, 3, 1)):
+        check(kf.tile(X, counts), np.tile(X, counts))
+
+
+def test_scans():
+    check(kf.cumulative_sum(X, 1), np.cumsum(X, 1))
+    check(kf.cumulative_prod(X[0, 0], reverse=True), np.cumprod(X[0, 0, ::-1])[::-1])
+    assert kf.cumulative_sum([True, True], dtype="uint8").numpy().dtype == np.uint8
+    with pytest.raises(kf.Error, match="needs an axis"):
+        kf.cumulative_sum(X)
+
+
+def test_scatters():
+    rows, places = np.array([[2, -1], [0, 2]]), N[:, :2] % 4
+    put, added, along = X.copy(), X.copy(), X.copy()
+    put[:, rows] = X[0, 0]
+    np.add.at(added, (slice(None), rows), 0.1)
+    np.put_along_axis(along, places, X[:, :2] * 2, 1)
+    check(kf.index_put(X, rows, X[0, 0].tolist(), 1), put)
+    check(kf.index_add(X, rows, 0.1, 1), added)
+    check(kf.scatter(X, places, X[:, :2] * 2, 1), along)
+    check(kf.scatter_add(np.zeros(7), N.ravel() % 7, 1), np.bincount(N.ravel() % 7))
+
+
+def test_a_program_follows_the_sizes_of_the_new_ops():
+    def function(x, key):
+        padded = kf.roll(kf.pad(x, 1, "edge"), 1)
+        return kf.cumulative_sum(padded, 0), kf.random_uniform(key, x.shape)
+
+    key = kf.asarray([3, 4])
+    program = kf.Program(function, X, key)
+    for ours, theirs in zip(program(X[:2, 1:], key), function(X[:2, 1:], key), strict=True):
+        check(ours, theirs.numpy())

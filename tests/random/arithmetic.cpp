@@ -252,6 +252,18 @@ void add_normalizer(Draft& draft, const Value& x) {
   draft.add(fmt::format("{}, eps {})", text, eps), operands, {apply, drift, {}, {-1}, eps});
 }
 
+void add_scan(Draft& draft, const Value& x) {
+  const std::int64_t axis = draft.random_axis(x);
+  const bool adds = !draft.one_in(3);
+  const auto direction = draft.one_in(3) ? ScanDirection::backward : ScanDirection::forward;
+  const auto apply = [=](const Engine&, Tensors in) {
+    return (adds ? cumulative_sum : cumulative_prod)(std::move(in[0]), axis, direction);
+  };
+  draft.add(fmt::format("cumulative_{}({{0}}, {}{})", adds ? "sum" : "prod", axis,
+                        direction == ScanDirection::backward ? ", backward" : ""),
+            {x}, {apply, adds ? Drift::running_sum : Drift::running_prod, {}, {axis}});
+}
+
 void add_activation(Draft& draft, const Value& given) {
   const Value x = as_float(draft, given);
   spell(draft, draft.one_in(2) ? "gelu" : "silu", x, x, {}, {});

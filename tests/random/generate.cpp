@@ -89,17 +89,84 @@ void add_concat(Draft& draft, const Value& x) {
   draft.add(fmt::format("{}], {})", text, axis), parts, {apply});
 }
 
-void add_take(Draft& draft, const Value& x) {
+void add_window(Draft& draft, const Value& x) {
   const std::int64_t axis = draft.random_axis(x);
+  const std::int64_t count = 1 + draft.below(3);
+  const std::int64_t step = 1 + draft.below(3);
+  Dims before = x.like.shape();
+  Dims after = before;
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    before[i] = draft.one_in(2) ? 0 : draft.below(3);
+    after[i] = draft.one_in(2) ? 0 : draft.below(3);
+  }
+  const auto mode = static_cast<PadMode>(draft.below(5));
+  const auto add = [&](const std::string& text, const auto& op, bool is_view = false) {
+    draft.add(text, {x}, {[=](const Engine&, Tensors in) { return op(std::move(in[0])); }}, is_view);
+  };
+  switch (draft.below(7)) {
+    case 0:
+      return add(fmt::format("roll({{0}}, {}, {})", count - 2 * step, axis),
+                 [=](Tensor t) { return roll(std::move(t), count - 2 * step, axis); });
+    case 1:
+      return add(fmt::format("repeat({{0}}, {}, {})", count, axis),
+                 [=](Tensor t) { return repeat(std::move(t), count, axis); });
+    case 2:
+      return add(fmt::format("tile({{0}}, [{}, {}])", count, step),
+                 [=](Tensor t) { return tile(std::move(t), {count, step}); });
+    case 3:
+    case 4:
+      return add(fmt::format("pad({{0}}, {}, {}, mode {}, 1)", kfuse::to_string(before),
+                             kfuse::to_string(after), static_cast<int>(mode)),
+                 [=](Tensor t) { return pad(std::move(t), before, after, mode, 1); });
+    default:
+      return add(fmt::format("sliding_window({{0}}, {}, {}, {})", count, axis, step),
+                 [=](Tensor t) { return sliding_window(std::move(t), count, axis, step); }, true);
+  }
+}
+
+/// Of indices that are in range for an axis of `x`.
+Value add_indices(Draft& draft, const Value& x, std::int64_t axis, bool along) {
   const std::int64_t extent = x.like.shape()[axis];
-  const bool along = draft.one_in(2);
   Shape shape = x.like.shape();
   shape[axis] = draft.pick<std::int64_t>({1, 4, 17, extent});
   if (!along) shape = draft.pick<Shape>({{}, {shape[axis]}, {2, 3}});
   Value indices = draft.partner(shape, true);
   if (!ir::is_integer(indices.like.dtype())) indices = add_cast(draft, indices, DType::int64);
   const bool from_the_end = draft.one_in(3);
-  indices = add_named(draft, "remainder", indices, from_the_end ? -extent : extent);
+  return add_named(draft, "remainder", indices, from_the_end ? -extent : extent);
+}
+
+Value add_scatter(Draft& draft, const Value& x) {
+  const std::int64_t axis = draft.random_axis(x);
+  const bool along = draft.one_in(2);
+  const Value indices = add_indices(draft, x, axis, along);
+  if (x.like.size() == 0 || x.like.ndim() == max_rank) throw Draft::Refused{};
+  const Value values =
+      draft.partner(along ? indices.like.shape() : take(x.like, indices.like, axis).shape());
+  const bool adds = draft.one_in(2);
+  const auto op = along ? (adds ? scatter_add : scatter) : (adds ? index_add : index_put);
+  const char* name = along ? (adds ? "scatter_add" : "scatter") : (adds ? "index_add" : "index_put");
+  const auto apply = [=](const Engine&, Tensors in) {
+    return op(std::move(in[0]), std::move(in[1]), std::move(in[2]), axis);
+  };
+  return draft.add(fmt::format("{}({{0}}, {{1}}, {{2}}, {})", name, axis), {x, indices, values},
+                   {apply, Drift::opaque});
+}
+
+void add_random(Draft& draft, const Value& x) {
+  const Shape shape = x.like.shape();
+  const DType dtype = draft.random_dtype();
+  const auto apply = [=](const Engine&, const Tensors& in) {
+    return random_uniform(in[0], shape, dtype);
+  };
+  draft.add(fmt::format("random_uniform({{0}}, {}, {})", kfuse::to_string(shape), name_of(dtype)),
+            {draft.partner({2}, true, DType::int64)}, {apply, Drift::opaque});
+}
+
+void add_take(Draft& draft, const Value& x) {
+  const std::int64_t axis = draft.random_axis(x);
+  const bool along = draft.one_in(2);
+  const Value indices = add_indices(draft, x, axis, along);
   const auto apply = [=](const Engine&, Tensors in) {
     return along ? take_along_axis(std::move(in[0]), std::move(in[1]), axis)
                  : take(std::move(in[0]), std::move(in[1]), axis);
@@ -144,7 +211,7 @@ void add_write(Draft& draft, const Value& x) {
     if (draft.one_in(3)) window = draft.random_slices(to.like.shape());
     Value value = to;
     if (window.empty() && draft.one_in(3)) {
-      value = add_update(draft, to);
+      value = draft.one_in(2) ? add_update(draft, to) : add_scatter(draft, to);
     } else {
       if (to.like.ndim() > 0 && draft.one_in(3))
         value = add_view(draft, "flip", flip, to, Dims{draft.random_axis(to)});
@@ -178,6 +245,7 @@ void add_config(Draft& draft) {
   config.max_pending_ops = draft.pick<std::int64_t>({3, 8, 64, 64, INT64_MAX});
   config.detect_advanced_patterns = !draft.one_in(8);
   config.track_stats = !draft.one_in(8);
+  config.fuse_by_cost = draft.one_in(6);
   // These two empty the cache, and what earlier programs left there is part of the test.
   config.cache_enabled = !draft.one_in(2000);
   config.cache_max_entries = draft.one_in(2000) ? 1 : lasting_cache_entries;
@@ -196,6 +264,10 @@ void add_step(Draft& draft) {
       {18, add_any_view},
       {3, add_concat},
       {3, add_take},
+      {5, add_window},
+      {4, add_scan},
+      {1, add_random},
+      {3, [](Draft& d, const Value& x) { add_scatter(d, x); }},
       {4, add_source},
       {4, add_write},
       {3, [](Draft& d, const Value& x) { add_update(d, x); }},

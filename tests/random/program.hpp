@@ -18,6 +18,7 @@ inline constexpr std::int64_t lasting_cache_entries = 8192;
 enum class Drift : std::uint8_t {
   indexing,  ///< It moves elements.
   gather,    ///< It moves them by its second operand.
+  opaque,    ///< It is exact, but nothing is known of what a difference does.
   steady,    ///< Elementwise, and its extremes over any ranges lie at their ends.
   smooth,    ///< The same, but only over narrow ranges.
   jumpy,     ///< Elementwise, and anything may come of the least difference.
@@ -31,6 +32,8 @@ enum class Drift : std::uint8_t {
   log_softmax,
   layer_norm,
   rms_norm,
+  running_sum,
+  running_prod,
 };
 
 struct Op {

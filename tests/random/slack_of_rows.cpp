@@ -80,6 +80,8 @@ class Bounds {
       case Drift::var: return of_variance(size);
       case Drift::softmax:
       case Drift::log_softmax: return of_softmax(i, size);
+      case Drift::running_sum:
+      case Drift::running_prod: return of_scan(size);
       default: return of_norm(i, size);
     }
   }
@@ -91,6 +93,16 @@ class Bounds {
     if (row_.is_on_a_grid && row_.magnitudes < 0x1p19 && row_.total_slack == 0)
       return row_.magnitudes == 0 ? tiny_ : 0;
     return row_.total_slack + relative_ * row_.magnitudes + tiny_;
+  }
+
+  /// By the bounds of the whole row.
+  [[nodiscard]] double of_scan(double size) const {
+    if (op_.drift == Drift::running_prod) {
+      if (row_.worst_slack > 0 || row_.logarithms > std::log(most_) / 1.1) return inf;
+      return std::isfinite(size) ? size * epsilon_ * (row_.count + 8) : 0;
+    }
+    if (row_.magnitudes + row_.total_slack > largest(x_.dtype) / 2) return inf;
+    return std::isfinite(size) ? row_.total_slack + relative_ * row_.magnitudes + tiny_ : 0;
   }
 
   [[nodiscard]] bool squares_may_overflow() const {

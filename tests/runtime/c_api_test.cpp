@@ -51,6 +51,17 @@ TEST_F(CApi, EachKindOfOpGivesItsValues) {
       {make(kfuse_concat, both.data(), 2U, 1), {1, 2, 3, 1, 2, 3, 4, 5, 6, 4, 5, 6}},
       {make(kfuse_take, x, order, 0), {4, 5, 6, 1, 2, 3}},
       {make(kfuse_take_along_axis, x, tops, 1), {3, 6}},
+      {make(kfuse_sliding_window, x, 2, 1, 1), {1, 2, 2, 3, 4, 5, 5, 6}},
+      {make(kfuse_repeat, order, 2, 0), {1, 1, 0, 0}},
+      {make(kfuse_tile, order, tall.data(), 1U), {1, 0, 1, 0, 1, 0}},
+      {make(kfuse_roll, x, 1, 1), {3, 1, 2, 6, 4, 5}},
+      {make(kfuse_pad, order, axes.data(), tall.data(), 1U, KFUSE_PAD_CONSTANT, kfuse_operand_integer(7)), {7, 1, 0, 7, 7, 7}},
+      {make(kfuse_cumulative_sum, x, 1, true), {6, 5, 3, 15, 11, 6}},
+      {make(kfuse_cumulative_prod, x, 0, false), {1, 2, 3, 4, 10, 18}},
+      {make(kfuse_scatter, x, tops, kfuse_operand_real(0), 1), {1, 2, 0, 4, 5, 0}},
+      {make(kfuse_scatter_add, x, tops, kfuse_operand_real(1), 1), {1, 2, 4, 4, 5, 7}},
+      {make(kfuse_index_put, x, order, kfuse_operand_tensor(x), 0), {4, 5, 6, 1, 2, 3}},
+      {make(kfuse_index_add, x, order, kfuse_operand_tensor(x), 0), {5, 7, 9, 5, 7, 9}},
   };
   for (const auto& [tensor, expected] : cases)
     EXPECT_THAT(values_of(tensor), testing::Pointwise(testing::FloatEq(), expected));

@@ -94,6 +94,7 @@ Tensors some_of_everything(Inputs& i) {
           argmax(gelu(x, Approximate::tanh), 0),
           where(x > 0, reshape(pow(n, 3), {40}), 0.5),
           sum(x > 0, 1),
+          cumulative_sum(max(sliding_window(x * 3, 3, 0), -1)),
           concat({slice(x + 1, {{}, {30, 3, -3}}), x, x, x, astype(x, DType::int32)}, 1),
           slice_update(x, {{1, 3}, {{}, {}, 2}}, i.engine.arange(0.5, 20))};
 }

@@ -40,6 +40,7 @@ Tensor move_elements(const Op& op, const Tensors& in) {
   if (name == "broadcast_to") return broadcast_to(in[0], op.shape);
   if (name == "slice") return slice(in[0], slices_of(op, op.shape));
   if (name == "slice_update") return slice_update(in[0], slices_of(op, in[1].shape()), in[1]);
+  if (name == "sliding_window") return sliding_window(in[0], op.shape.back(), op.axes[0], 1);
   if (name == "concat") return concat(in, op.axes[0]);
   throw std::runtime_error("no such op: " + std::string(name));
 }
@@ -79,6 +80,8 @@ Tensor apply(const Engine& engine, const Op& op, const Tensors& in) {
   if (name == "argmax") return reshape(argmax(in[0], op.axes[0]), op.shape);
   if (name == "argmin") return reshape(argmin(in[0], op.axes[0]), op.shape);
   if (name == "softmax") return softmax(in[0], op.axes[0]);
+  if (name == "cumulative_sum") return cumulative_sum(in[0], op.axes[0]);
+  if (name == "cumulative_prod") return cumulative_prod(in[0], op.axes[0]);
   if (name == "log_softmax") return log_softmax(in[0], op.axes[0]);
   return name.ends_with("_norm") ? normalize(op, in) : move_elements(op, in);
 }

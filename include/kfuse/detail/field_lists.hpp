@@ -35,7 +35,8 @@ void for_each_field(const auto& visit) {
 namespace kfuse {
 KFUSE_FIELDS(FusionStatsSnapshot, KFUSE_STATS_FIELDS(X))
 KFUSE_FIELDS(FusionConfig, X(enabled) X(cache_enabled) X(detect_advanced_patterns) X(track_stats)
-  X(max_pending_ops) X(min_fusion_ops) X(max_fusion_ops) X(cache_max_entries) X(cache_max_bytes))
+  X(max_pending_ops) X(min_fusion_ops) X(max_fusion_ops) X(cache_max_entries) X(cache_max_bytes)
+  X(contract) X(fuse_by_cost))
 KFUSE_FIELDS(DevicePeak, X(gb_per_second) X(gflop_per_second))
 KFUSE_FIELDS(Throughput, X(gb_per_second) X(bandwidth_share) X(estimated_gflop_per_second)
   X(estimated_compute_share))

@@ -57,6 +57,33 @@ void store_leading(Val value, Val address, Val count) {
 
 }  // namespace
 
+// Each round swaps one bit of the row number with the same bit of the lane number.
+Vals transposed(Vals rows) {
+  Builder& builder = *rows[0].builder;
+  const auto width = static_cast<unsigned>(rows.size());
+  for (unsigned bit = width / 2; bit > 0; bit /= 2) {
+    for (unsigned low = 0; low < width; ++low) {
+      if ((low & bit) != 0) continue;
+      const Val a = rows[low];
+      const Val b = rows[low | bit];
+      rows[low] = builder.shuffle(a, b, width,
+                                  [&](unsigned i) { return (i & bit) != 0 ? width + i - bit : i; });
+      rows[low | bit] = builder.shuffle(
+          a, b, width, [&](unsigned i) { return (i & bit) != 0 ? width + i : i + bit; });
+    }
+  }
+  return rows;
+}
+
+Vals lane_addresses(const Stream& stream, const Lanes& lanes) {
+  Vals addresses = {stream.base + lanes.first * stream.stride};
+  for (unsigned i = 1; i < lanes.width; ++i) {
+    const Val step = lanes.count ? select(lanes.count > i, stream.stride, 0) : stream.stride;
+    addresses.push_back(addresses.back() + step);
+  }
+  return addresses;
+}
+
 Val emit_load(const Stream& stream, Kind kind, const Lanes& lanes, Val offsets, Val guard) {
   Builder& builder = *stream.base.builder;
   const Type type{kind, lanes.width};
@@ -79,13 +106,11 @@ Val emit_load(const Stream& stream, Kind kind, const Lanes& lanes, Val offsets, 
     const Val last = base + (lanes.first + (lanes.width - 1)) * -size;
     return reversed(load_consecutive(type, last, mask ? reversed(mask) : mask, bool(guard)));
   }
-  if (mask) return builder.load(type, base + lane_offsets(stream, lanes), mask);
+  if (guard) return builder.load(type, base + lane_offsets(stream, lanes), mask);
   // Scalar addresses are cheaper than a vector of them that is taken apart again.
   Val result = zeros(builder, type);
-  Val address = base + lanes.first * stream.stride;
-  for (unsigned i = 0; i < lanes.width; ++i, address = address + stream.stride) {
-    result = builder.insert(result, builder.load({kind}, address), i);
-  }
+  for (unsigned i = 0; const Val& address : lane_addresses({base, stream.stride}, lanes))
+    result = builder.insert(result, builder.load({kind}, address), i++);
   return result;
 }
 
@@ -98,12 +123,9 @@ void emit_store(const Stream& stream, Val value, const Lanes& lanes, StoreMode m
     if (builder.target.has_fast_masks()) return builder.store(value, address, lanes.mask);
     return store_leading(value, address, lanes.count);
   }
-  if (lanes.mask)
-    return builder.store(value, stream.base + lane_offsets(stream, lanes), lanes.mask);
-  Val address = stream.base + lanes.first * stream.stride;
-  for (unsigned i = 0; i < lanes.width; ++i, address = address + stream.stride) {
-    builder.store(builder.extract(value, i), address);
-  }
+  // Backwards, so that the last lane that exists overwrites those that do not.
+  const Vals addresses = lane_addresses(stream, lanes);
+  for (unsigned i = lanes.width; i-- > 0;) builder.store(builder.extract(value, i), addresses[i]);
 }
 
 Val emit_index(const Stream& stream, const Lanes& lanes) {

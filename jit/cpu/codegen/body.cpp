@@ -1,12 +1,33 @@
 #include "jit/cpu/codegen/body.hpp"
 
+#include "jit/cpu/codegen/scatter.hpp"
+
 #include <algorithm>
 #include <cstddef>
+#include <set>
 
 namespace kfuse::jit::cpu {
 
 using ir::Op;
 using ir::ValueId;
+
+namespace {
+
+/// The most of the values that are needed at once, when they are evaluated in order.
+std::size_t most_live(const ir::Kernel& kernel, std::span<const ValueId> values) {
+  std::set<ValueId> live;
+  std::size_t most = 0;
+  for (const ValueId id : values | std::views::reverse) {
+    live.erase(id);
+    for (const ValueId arg : kernel[id].operands()) {
+      if (std::ranges::binary_search(values, arg)) live.insert(arg);
+    }
+    most = std::max(most, live.size());
+  }
+  return most;
+}
+
+}  // namespace
 
 Body::Body(Builder& into, const ir::Kernel& of, const Schedule& scheduled)
     : builder(into),
@@ -35,9 +56,13 @@ Body::Body(Builder& into, const ir::Kernel& of, const Schedule& scheduled)
     for (const ValueId arg : instruction.operands()) same = same && uniform.has(arg);
     if (ir::reduces(instruction.op)) {
       reductions_.push_back(id);
-      same = schedule.nest != Nest::column;
+      same = schedule.nest != Nest::column && schedule.nest != Nest::unrolled;
     }
-    if (same) uniform.add(id);
+    if (ir::is_running(instruction.op)) {
+      running_totals_[id] =
+          schedule.nest == Nest::column ? new_slot(8) : builder.local({reducer(id).total_kind()});
+    }
+    if (same && !ir::is_running(instruction.op) && !ir::scatters(instruction.op)) uniform.add(id);
     if (instruction.op != Op::param) continue;
     // The value is in the word's low bytes, which come first.
     const Kind kind = register_kind(instruction.dtype);
@@ -107,20 +132,27 @@ void Body::for_lanes(unsigned unroll, const std::function<void(const Lanes&)>& s
 }
 
 unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) const {
+  std::vector<ValueId> values = ir::needed_for(kernel, sweep.roots, given);
+  std::erase_if(values, [&](ValueId id) { return uniform.has(id); });
   int cost = 0;
+  bool has_function = false;
   unsigned most = 4;
-  for (const ValueId id : ir::needed_for(kernel, sweep.roots, given)) {
-    if (uniform.has(id)) continue;
+  for (const ValueId id : values) {
     const ir::Instruction& instruction = kernel[id];
     cost += ir::info(instruction.op).cost;
+    has_function |= ir::info(instruction.op).cost > 8;
     // LLVM packs wide vectors of bits into bytes, and unpacks them again for each use.
-    if (instruction.dtype == DType::bool_) return 1;
+    if (instruction.dtype == DType::bool_ || instruction.op == Op::running_prod) return 1;
     if (instruction.has_access() && walks_[instruction.slot] == Walk::strided) return 1;
     if (size_of(instruction.dtype) == 8) most = 2;
   }
+  if (cost > 1200) return 1;
+  // Each op of a long chain waits for the last, and it takes eight registers to fill those waits.
+  if (cost > 40 && !has_function && sweep.reductions.size() <= 2)
+    return most_live(kernel, values) <= 3 ? 2 * most : most;
   // A long chain of float32 is bound by latency, so it gains more from four vectors than it spills.
-  const bool crowded = sweep.reductions.size() > 2 || (cost > 40 && most == 2);
-  return cost > 400 ? 1 : crowded ? most / 2 : most;
+  const bool crowded = sweep.reductions.size() > 2 || cost > (most == 2 ? 40 : 400);
+  return crowded ? most / 2 : most;
 }
 
 Val Body::operand(ValueId id, const Scope& scope, const Lanes& lanes) const {
@@ -146,29 +178,59 @@ void Body::emit_check(Val bad, Val index, Val extent, const Lanes& lanes) {
   });
 }
 
-Val Body::emit(const ir::Instruction& instruction, const Scope& scope, const Lanes& lanes) {
+void Body::restart_scans(const Lanes& lanes) const {
+  for (const auto& [id, address] : running_totals_) {
+    const Kind kind = reducer(id).total_kind();
+    if (schedule.nest == Nest::column) {
+      save(address, reducer(id).identity({kind, lanes.width}), lanes);
+    } else {
+      builder.store(reducer(id).identity({kind}), address);
+    }
+  }
+}
+
+Val Body::emit_running(ValueId id, Val value, const Lanes& lanes) const {
+  const Reducer running = reducer(id);
+  const Val address = running_totals_.at(id);
+  if (schedule.nest == Nest::column) {
+    const Val totals = running.combine(restore(address, running.total_kind(), lanes), value);
+    save(address, totals, lanes);
+    return convert(totals, running.kind());
+  }
+  // Lanes past the row's end spoil only the total, which nothing needs after them.
+  Val total = builder.load({running.total_kind()}, address);
+  const Val result = running.scan(value, total);
+  builder.store(total, address);
+  return result;
+}
+
+Val Body::emit(ValueId id, const Scope& scope, const Lanes& lanes) {
+  const ir::Instruction& instruction = kernel[id];
   const auto arg = [&](std::size_t i) { return operand(instruction.args[i], scope, lanes); };
   const auto scalar_if_uniform = [&](std::size_t i) {
-    const ValueId id = instruction.args[i];
-    return id != ir::no_value && uniform.has(id) ? builder.extract(scope[id], 0) : arg(i);
+    const ValueId given = instruction.args[i];
+    return given != ir::no_value && uniform.has(given) ? builder.extract(scope[given], 0) : arg(i);
   };
-  const auto stream = [&] {
-    return Stream{scope.bases[instruction.slot], frame_[layout.lane_stride(instruction.slot)],
-                  walks_[instruction.slot]};
-  };
+  const auto along = [&] { return stream(instruction.slot, scope); };
   const DType dtype = instruction.dtype;
   switch (instruction.op) {
-    case Op::index: return emit_index(stream(), lanes);
+    case Op::index: return emit_index(along(), lanes);
     case Op::load:
-      return from_memory(emit_load(stream(), memory_kind(dtype), lanes, scalar_if_uniform(0),
-                                   scalar_if_uniform(1)),
-                         dtype);
+      return from_memory(
+          emit_load(along(), memory_kind(dtype), lanes, scalar_if_uniform(0), scalar_if_uniform(1)),
+          dtype);
     case Op::store: {
       const bool bypass = schedule.bypass_cache && !kernel.accesses[instruction.slot].per_row;
-      emit_store(stream(), to_memory(arg(0), dtype), lanes,
+      emit_store(along(), to_memory(arg(0), dtype), lanes,
                  bypass ? StoreMode::bypass_cache : StoreMode::plain);
       return {};
     }
+    case Op::scatter:
+    case Op::scatter_add:
+      emit_scatter(instruction, along(), lanes, arg(0), scalar_if_uniform(1), scalar_if_uniform(2));
+      return {};
+    case Op::running_sum:
+    case Op::running_prod: return emit_running(id, arg(0), lanes);
     case Op::check: emit_check(arg(0), arg(1), arg(2), lanes); return {};
     case Op::astype: return cast(arg(0), kernel[instruction.args[0]].dtype, dtype);
     default: return emit_elementwise(instruction.op, dtype, arg(0), arg(1), arg(2));
@@ -177,7 +239,7 @@ Val Body::emit(const ir::Instruction& instruction, const Scope& scope, const Lan
 
 void Body::evaluate(std::span<const ValueId> roots, Scope& scope, const Lanes& lanes) {
   for (const ValueId id : ir::needed_for(kernel, roots, scope.known))
-    scope.set(id, emit(kernel[id], scope, lanes));
+    scope.set(id, emit(id, scope, lanes));
 }
 
 void Body::hoist(std::span<const ValueId> roots, const ir::ValueSet& invariant, Scope& scope) {

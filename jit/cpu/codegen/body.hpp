@@ -9,6 +9,7 @@
 #include "jit/cpu/frame.hpp"
 
 #include <functional>
+#include <map>
 #include <span>
 
 namespace kfuse::jit::cpu {
@@ -43,6 +44,9 @@ class Body {
     return frame_[layout.row_stride(access)];
   }
   [[nodiscard]] Walk walk(std::size_t access) const { return walks_[access]; }
+  [[nodiscard]] Stream stream(std::size_t access, const Scope& scope) const {
+    return {scope.bases[access], frame_[layout.lane_stride(access)], walks_[access]};
+  }
 
   void for_each_row(const std::function<void(Scope&)>& body);
   [[nodiscard]] Scope at_fold(const Scope& row, Val fold) const;
@@ -67,6 +71,8 @@ class Body {
   [[nodiscard]] Reducer reducer(ir::ValueId id) const { return {builder, kernel[id]}; }
   /// The sweep's accumulators, empty.
   [[nodiscard]] Vals start(const ir::Sweep& sweep, unsigned lanes) const;
+  /// Empties the running totals. A column has one for each lane, and any other nest one in all.
+  void restart_scans(const Lanes& lanes) const;
   /// Where a chunk keeps its total for a reduction.
   [[nodiscard]] Val total_address(ir::ValueId reduction, Val chunk) const;
   /// Runs `body` if the tile's phases include this one.
@@ -87,12 +93,14 @@ class Body {
   ScratchNeeds scratch;
 
  private:
-  Val emit(const ir::Instruction& instruction, const Scope& scope, const Lanes& lanes);
+  Val emit(ir::ValueId id, const Scope& scope, const Lanes& lanes);
+  [[nodiscard]] Val emit_running(ir::ValueId id, Val value, const Lanes& lanes) const;
   void emit_check(Val bad, Val index, Val extent, const Lanes& lanes);
 
   Vals frame_;
   std::vector<Walk> walks_;
   std::vector<ir::ValueId> reductions_;
+  std::map<ir::ValueId, Val> running_totals_;  // Their addresses.
   Scope entry_;
 };
 

@@ -218,6 +218,12 @@ void Builder::store(Val value, Val address, Val mask, StoreMode mode) {
   }
 }
 
+Val Builder::local(Type type) {
+  llvm::BasicBlock& entry = state_->function->getEntryBlock();
+  return wrap(llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(state_->type(type)),
+              {Kind::pointer});
+}
+
 void Builder::prefetch(Val address) {
   llvm::IRBuilder<>& ir = state_->ir;
   // For reading, into every level, of data.

@@ -115,6 +115,8 @@ class Builder {
   Val load(Type type, Val address, Val mask = {});
   void store(Val value, Val address, Val mask = {}, StoreMode mode = StoreMode::plain);
   void prefetch(Val address);
+  /// The address of a variable on the stack.
+  Val local(Type type);
   /// Orders the stores that bypassed the cache before all later ones.
   void store_fence();
 

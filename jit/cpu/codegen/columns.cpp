@@ -43,6 +43,7 @@ Slots prepare_pass(Body& body, const Scope& row, std::size_t phase) {
   body.for_lanes(1, [&](const Lanes& lanes) {
     Scope scope = with_earlier_results(body, row, phase, lanes);
     body.evaluate(used, scope, lanes);
+    body.restart_scans(lanes);
     for (const auto& [id, slot] : slots) body.save(slot, scope[id], lanes);
     for (const ValueId id : sweep.reductions) {
       const Reducer reducer = body.reducer(id);
@@ -60,6 +61,7 @@ void emit_run(Body& body, const ir::Sweep& sweep, const Scope& scope, const Lane
   const Vals run = builder.count(
       begin, end, builder.index(1), body.start(sweep, lanes.width), [&](Val fold, Vals so_far) {
         Scope point = body.at_fold(scope, fold);
+        body.hoist(sweep.roots, body.uniform, point);
         body.evaluate(sweep.roots, point, lanes);
         for (std::size_t i = 0; i < so_far.size(); ++i) {
           const ValueId id = sweep.reductions[i];

@@ -4,6 +4,7 @@
 #include "jit/cpu/codegen/dtypes.hpp"
 #include "jit/cpu/codegen/math.hpp"
 
+#include <array>
 #include <limits>
 
 namespace kfuse::jit::cpu {
@@ -84,6 +85,21 @@ Val shift(Val a, Val count, bool left) {
   return select(in_range, left ? a << places : a >> places, 0);
 }
 
+/// The first two words of Philox4x32-10. Each word is the low half of a lane, whatever lies above.
+Val philox(Val seed, Val counter, Val position) {
+  constexpr std::int64_t word = 0xffffffff;
+  const auto high = [](Val x) { return shift_unsigned(x, 32); };
+  std::array key = {seed, high(seed)};
+  std::array state = {position, high(position), counter, high(counter)};
+  for (int round = 0; round < 10; ++round) {
+    const Val a = (state[0] & word) * std::int64_t{0xd2511f53};
+    const Val b = (state[2] & word) * std::int64_t{0xcd9e8d57};
+    state = {high(b) ^ state[1] ^ key[0], b, high(a) ^ state[3] ^ key[1], a};
+    key = {key[0] + std::int64_t{0x9e3779b9}, key[1] + std::int64_t{0xbb67ae85}};
+  }
+  return (state[0] & word) | (state[1] << 32);
+}
+
 /// The ops whose result is one of their operands, or otherwise needs no rounding. Null for the
 /// rest.
 Val exact_op(Op op, Val a, Val b, Val c) {
@@ -120,15 +136,19 @@ Val exact_op(Op op, Val a, Val b, Val c) {
     case Op::isinf: return real ? equal(math::abs(a), infinity) : not_equal(a, a);
     case Op::isfinite: return real ? math::abs(a) < infinity : equal(a, a);
     case Op::where: return select(a, b, c);
+    case Op::philox: return philox(a, b, c);
     default: return {};
   }
 }
 
-Val inexact_op(Op op, Val a, Val b) {
+Val inexact_op(Op op, Val a, Val b, Val c) {
   switch (op) {
     case Op::add: return a + b;
     case Op::subtract: return a - b;
     case Op::multiply: return a * b;
+    case Op::multiply_add: return math::multiply_add(a, b, c);
+    case Op::multiply_subtract: return math::multiply_add(a, b, -c);
+    case Op::subtract_product: return math::multiply_add(-a, b, c);
     case Op::divide: return a / b;
     case Op::floor_divide: return floor_divide(a, b);
     case Op::remainder: return remainder(a, b);
@@ -140,11 +160,11 @@ Val inexact_op(Op op, Val a, Val b) {
     case Op::rsqrt: return a.like(1) / a.builder->intrinsic(Intrinsic::sqrt, {a});
     case Op::exp: return math::exp(a);
     case Op::exp_nonpositive: return math::exp_nonpositive(a);
-    case Op::expm1: return math::library("expm1", {a});
+    case Op::expm1: return math::expm1(a);
     case Op::log: return math::log(a);
     case Op::log1p: return math::log1p(a);
-    case Op::sin: return math::library("sin", {a});
-    case Op::cos: return math::library("cos", {a});
+    case Op::sin: return math::sin(a);
+    case Op::cos: return math::cos(a);
     case Op::tanh: return math::tanh(a);
     case Op::erf: return math::erf(a);
     case Op::sigmoid: return math::sigmoid(a);
@@ -160,7 +180,7 @@ Val inexact_op(Op op, Val a, Val b) {
 
 Val emit_elementwise(Op op, DType dtype, Val a, Val b, Val c) {
   const Val exact = exact_op(op, a, b, c);
-  return exact ? exact : round_to(inexact_op(op, a, b), dtype);
+  return exact ? exact : round_to(inexact_op(op, a, b, c), dtype);
 }
 
 }  // namespace kfuse::jit::cpu

@@ -101,6 +101,28 @@ Val one_plus_exp(Val x, Accuracy accuracy) {
   return (is_double(x) ? exp(x) : exp_in_range(at_most(at_least(x, -80), 89), accuracy)) + 1;
 }
 
+/// A float32 is taken to float64, where two steps remove the multiple of pi from any likely x. So
+/// the time does not jump with the size of x, as SLEEF's does from 125.
+Val sine_or_cosine(Val x, bool is_cosine) {
+  const auto from_library = [&] { return library(is_cosine ? "cos" : "sin", {x}); };
+  if (is_double(x) || !x.builder->target.has_fma()) return from_library();
+  constexpr double pi_low = 1.2246467991473532e-16;  // What the nearest float64 lacks.
+  constexpr double shifter = 0x1.8p52;
+  constexpr std::array series = {1.0,          -1.0 / 6,        1.0 / 120,       -1.0 / 5040,
+                                 1.0 / 362880, -1.0 / 39916800, 1.0 / 6227020800};
+  const Val wide = convert(x, Kind::f64);
+  const Val shifted = is_cosine ? fma(wide, std::numbers::inv_pi, 0.5) + shifter
+                                : fma(wide, std::numbers::inv_pi, shifter);
+  const Val n = is_cosine ? shifted - shifter - 0.5 : shifted - shifter;
+  const Val r = fma(n, -pi_low, fma(n, -std::numbers::pi, wide));
+  const Val bits = to_bits(r * polynomial(r * r, series)) ^ (to_bits(shifted) << 63);
+  const Val result = convert(from_bits(bits, Kind::f64), Kind::f32);
+  const Val is_huge = abs(x) > 0x1p40;
+  return x.builder->branch(
+      any_lane(is_huge), [&] { return Vals{select(is_huge, from_library(), result)}; },
+      [&] { return Vals{result}; })[0];
+}
+
 }  // namespace
 
 Val library(std::string_view name, const Vals& args) {
@@ -124,6 +146,8 @@ Val library(std::string_view name, const Vals& args) {
   }
   return part_of(results.back(), 0, type.lanes);
 }
+
+Val multiply_add(Val a, Val b, Val c) { return fma(a, b, c); }
 
 Val abs(Val x) { return x.builder->intrinsic(Intrinsic::abs, {x}); }
 
@@ -156,6 +180,15 @@ Val exp_nonpositive(Val x) {
   return exp_in_range(at_least(x, -88), Accuracy::quick);
 }
 
+Val expm1(Val x) {
+  if (is_double(x)) return library("expm1", {x});
+  // In halves, so that the power of two does not overflow before the result does.
+  const auto [r, biased] = reduce(at_most(at_least(x, -20), 89), 126);
+  const Val scale = power_of_two(biased);
+  const Val half = fma(fma(r * r, polynomial(r, expm1_fit), r), scale, scale - 0.5);
+  return select(abs(x) < 0x1p-25, x, half + half);
+}
+
 Val log(Val x) {
   if (is_double(x)) return library("log", {x});
   constexpr std::int32_t root_half_bits = 0x3f3504f3;
@@ -174,6 +207,9 @@ Val log1p(Val x) {
   const Val lost = (x - (u - 1)) / u;
   return select(equal(u, 1), x, log(u) + select(is_nan(lost), x.like(0), lost));
 }
+
+Val sin(Val x) { return sine_or_cosine(x, false); }
+Val cos(Val x) { return sine_or_cosine(x, true); }
 
 Val tanh(Val x) {
   if (is_double(x)) return library("tanh", {x});

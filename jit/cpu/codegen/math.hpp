@@ -12,13 +12,18 @@ namespace kfuse::jit::cpu::math {
 /// A SLEEF function by its plain name, such as "sin".
 Val library(std::string_view name, const Vals& args);
 
+/// Rounded once, where the processor can.
+Val multiply_add(Val a, Val b, Val c);
 Val abs(Val x);
 Val copysign(Val magnitude, Val sign);
 Val fmod(Val a, Val b);
 Val exp(Val x);
 Val exp_nonpositive(Val x);
+Val expm1(Val x);
 Val log(Val x);
 Val log1p(Val x);
+Val sin(Val x);
+Val cos(Val x);
 Val tanh(Val x);
 Val erf(Val x);
 Val sigmoid(Val x);

@@ -10,6 +10,7 @@ namespace kfuse::jit::cpu {
 void emit_resident_rows(Body& body);
 void emit_streamed_rows(Body& body);
 void emit_columns(Body& body);
+void emit_unrolled(Body& body);
 /// Copies the tile of each transposed access into scratch memory, and has the body read it there.
 void emit_transposes(Body& body);
 
@@ -20,6 +21,8 @@ inline ScratchNeeds emit_kernel(Builder& builder, const ir::Kernel& kernel,
   if (schedule.transposes()) emit_transposes(body);
   if (schedule.nest == Nest::column) {
     emit_columns(body);
+  } else if (schedule.nest == Nest::unrolled) {
+    emit_unrolled(body);
   } else if (schedule.nest == Nest::streamed_row) {
     emit_streamed_rows(body);
   } else {

@@ -14,11 +14,16 @@ namespace kfuse::jit::cpu {
 class Reducer {
  public:
   Reducer(Builder& builder, const ir::Instruction& instruction)
-      : builder_(builder), op_(instruction.op), dtype_(instruction.dtype) {}
+      : builder_(builder),
+        op_(instruction.op == ir::Op::running_sum    ? ir::Op::sum
+            : instruction.op == ir::Op::running_prod ? ir::Op::prod
+                                                     : instruction.op),
+        dtype_(instruction.dtype),
+        is_running_(op_ != instruction.op) {}
 
   [[nodiscard]] Kind kind() const { return register_kind(dtype_); }
   [[nodiscard]] Kind total_kind() const {
-    return op_ == ir::Op::sum && dtype_ == DType::float32 ? Kind::f64 : kind();
+    return (op_ == ir::Op::sum || is_running_) && dtype_ == DType::float32 ? Kind::f64 : kind();
   }
 
   [[nodiscard]] Val identity(Type type) const {
@@ -51,10 +56,34 @@ class Reducer {
     return vector;
   }
 
+  /// Each lane combined with those before it and with the scalar `total`, which takes in them all.
+  [[nodiscard]] Val scan(Val vector, Val& total) const {
+    const unsigned lanes = vector.type.lanes;
+    Val wide = identity({total_kind(), lanes});
+    if (op_ == ir::Op::prod) {
+      // In any other order, a part could overflow that a zero before it should have cancelled.
+      for (unsigned i = 0; i < lanes; ++i)
+        wide = builder_.insert(wide, total = combine(total, builder_.extract(vector, i)), i);
+      return convert(wide, kind());
+    }
+    // Sklansky's tree: a block's upper half takes the lower's last sum. So no sum of numbers that
+    // are not negative is less than the one before it.
+    for (unsigned half = 1; half < lanes; half *= 2) {
+      const auto from = [&](unsigned i) {
+        return (i & half) != 0 ? i / half * half - 1 : lanes + i;
+      };
+      vector = combine(vector, builder_.shuffle(vector, identity(vector.type), lanes, from));
+    }
+    wide = combine(builder_.splat(total, lanes), vector);
+    total = combine(total, builder_.extract(vector, lanes - 1));
+    return convert(wide, kind());
+  }
+
  private:
   Builder& builder_;
   ir::Op op_;
   DType dtype_;
+  bool is_running_;
 };
 
 }  // namespace kfuse::jit::cpu

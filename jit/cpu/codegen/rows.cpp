@@ -79,6 +79,7 @@ Vals emit_pass(Body& body, const ir::Sweep& sweep, Scope scope, const Extras& ex
     });
   };
   const Val length = body[word::lanes];
+  body.restart_scans(body.one_vector());
   if (sweep.reductions.empty())
     return body.for_lanes(builder.index(0), length, unroll, {}, step, narrow);
   return builder.count(

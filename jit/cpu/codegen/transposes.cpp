@@ -3,27 +3,6 @@
 #include "jit/cpu/codegen/nests.hpp"
 
 namespace kfuse::jit::cpu {
-namespace {
-
-/// Each round swaps one bit of the row number with the same bit of the lane number.
-Vals transposed(Vals rows) {
-  Builder& builder = *rows[0].builder;
-  const auto width = static_cast<unsigned>(rows.size());
-  for (unsigned bit = width / 2; bit > 0; bit /= 2) {
-    for (unsigned low = 0; low < width; ++low) {
-      if ((low & bit) != 0) continue;
-      const Val a = rows[low];
-      const Val b = rows[low | bit];
-      rows[low] = builder.shuffle(a, b, width,
-                                  [&](unsigned i) { return (i & bit) != 0 ? width + i - bit : i; });
-      rows[low | bit] = builder.shuffle(
-          a, b, width, [&](unsigned i) { return (i & bit) != 0 ? width + i : i + bit; });
-    }
-  }
-  return rows;
-}
-
-}  // namespace
 
 void emit_transposes(Body& body) {
   Builder& builder = body.builder;

@@ -21,7 +21,9 @@ Body::Body(Writer& writer, const ir::Kernel& of, const Schedule& scheduled)
         instruction.has_access() && schedule.walks[instruction.slot] != Walk::uniform;
     const bool inherits =
         std::ranges::any_of(instruction.operands(), [&](ValueId arg) { return varies_.has(arg); });
-    if (ir::reduces(instruction.op) ? !schedule.reduces_lane() : moves || inherits) varies_.add(id);
+    const bool runs = ir::is_running(instruction.op);
+    if (ir::reduces(instruction.op) ? !schedule.reduces_lane() : moves || inherits || runs)
+      varies_.add(id);
   }
 }
 
@@ -153,12 +155,30 @@ Expression Body::expression(const ir::Instruction& instruction, const Scope& sco
   }
 }
 
+/// No other thread can reach the element: one thread has all the points that differ only in order.
+void Body::emit_scatter(const ir::Instruction& instruction, const Scope& scope) const {
+  const DType dtype = instruction.dtype;
+  out.block(fmt::format("if ({})", scope[instruction.args[2]]), [&] {
+    out.line("auto& element = a.base{}[{} + {}];", instruction.slot, offset(instruction.slot, true),
+             scope[instruction.args[1]]);
+    std::string value = scope[instruction.args[0]];
+    if (instruction.op == Op::scatter_add) {
+      const auto [sum, unrounded] =
+          elementwise(Op::add, dtype, dtype, {from_memory("element", dtype), value});
+      value = unrounded ? fmt::format("kf::round_to_{}({})", name_of(dtype), sum) : sum;
+    }
+    out.line("element = {};", to_memory(value, dtype));
+  });
+}
+
 /// Value 7 is `v7`, and `unrounded7` before any rounding to 16 bits.
 void Body::emit(ValueId id, Scope& scope) const {
   const ir::Instruction& instruction = kernel[id];
   const auto& args = instruction.args;
   if (instruction.op == Op::store) {
     out.line("{} = {};", element_of(instruction), to_memory(scope[args[0]], instruction.dtype));
+  } else if (ir::scatters(instruction.op)) {
+    emit_scatter(instruction, scope);
   } else if (instruction.op == Op::check) {
     out.line("if ({}) *a.fault = Fault{{1, {}, {}}};", scope[args[0]], scope[args[1]],
              scope[args[2]]);

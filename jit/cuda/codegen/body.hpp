@@ -79,6 +79,7 @@ class Body {
   void move_chunks(ir::Op op, std::span<const ir::ValueId> values, const Chunks& batch) const;
   void load_pieces(std::span<const ir::ValueId> values, Scope scope, const Chunks& batch) const;
   [[nodiscard]] Expression expression(const ir::Instruction& instruction, const Scope& scope) const;
+  void emit_scatter(const ir::Instruction& instruction, const Scope& scope) const;
   void emit(ir::ValueId id, Scope& scope) const;
 
   ir::ValueSet varies_;  // The values that may differ between the elements of a chunk.

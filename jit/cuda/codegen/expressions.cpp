@@ -47,6 +47,7 @@ const char* exact_pattern(Op op, DType operand) {
     case Op::isinf: return real ? "fabs({0}) == kf::highest<{3}>()" : "false";
     case Op::isfinite: return real ? "fabs({0}) < kf::highest<{3}>()" : "true";
     case Op::where: return "{0} ? {1} : {2}";
+    case Op::philox: return "kf::philox({0}, {1}, {2})";
     default: return nullptr;
   }
 }
@@ -56,6 +57,9 @@ const char* inexact_pattern(Op op) {
     case Op::add: return "kf::wrapping({0}) + kf::wrapping({1})";
     case Op::subtract: return "kf::wrapping({0}) - kf::wrapping({1})";
     case Op::multiply: return "kf::wrapping({0}) * kf::wrapping({1})";
+    case Op::multiply_add: return "fma({0}, {1}, {2})";
+    case Op::multiply_subtract: return "fma({0}, {1}, -{2})";
+    case Op::subtract_product: return "fma(-{0}, {1}, {2})";
     case Op::divide: return "{0} / {1}";
     case Op::floor_divide: return "kf::floor_divide({0}, {1})";
     case Op::remainder: return "kf::remainder_of({0}, {1})";
@@ -127,10 +131,10 @@ Expression elementwise(Op op, DType dtype, DType operand, const std::array<std::
 }
 
 std::string reducer(Op op, DType dtype) {
-  const char* name = op == Op::sum    ? "Sum"
-                     : op == Op::prod ? "Prod"
-                     : op == Op::max  ? "Max"
-                                      : "Min";
+  const char* name = op == Op::sum || op == Op::running_sum     ? "Sum"
+                     : op == Op::prod || op == Op::running_prod ? "Prod"
+                     : op == Op::max                            ? "Max"
+                                                                : "Min";
   return fmt::format("kf::{}<{}>", name, register_type(dtype));
 }
 

@@ -11,4 +11,11 @@ void write_tiled(const Body& body);
 /// Rows and columns, split or not.
 void write_reduction(const Body& body);
 
+/// Declares the running totals of those scans that `roots` need, and gives them in order.
+std::vector<ir::ValueId> start_scans(const Body& body, std::span<const ir::ValueId> roots,
+                                     const Scope& scope);
+/// Takes the chunks into a scan, and adds its values there to the scope. A row's team is a warp's
+/// neighbours, which must all come here, and a column's is one thread.
+void write_scan(const Body& body, ir::ValueId id, const Chunks& chunks, Scope& scope);
+
 }  // namespace kfuse::jit::cuda

@@ -218,6 +218,8 @@ class Reduction {
                             [&](const Scope& point) { accumulate(sweep, "", point); });
     }
     const std::vector<Accumulator> plain = accumulators(sweep.reductions);
+    if (kernel_.is_ordered)
+      return out_.block("", [&] { write_ordered_sweep(sweep, plain, scope); });
     out_.block("if (m != 0)", [&] {
       out_.line("const index_t begin = {};", schedule_.split ? "part * a.split_chunks" : "0");
       out_.line("const index_t end = kf::minimum(a.chunks, begin + a.split_chunks);");
@@ -227,6 +229,23 @@ class Reduction {
       with_totals(plain, [&] {
         out_.line("#pragma unroll 1");
         out_.block(loop, [&] { write_run(sweep, plain, scope); });
+      });
+    });
+  }
+
+  /// Every thread takes every turn, since a scan's shuffles need the whole warp.
+  void write_ordered_sweep(const ir::OnlineSweep& sweep, std::span<const Accumulator> plain,
+                           Scope scope) const {
+    const std::vector<ValueId> scans = start_scans(body_, sweep.roots, scope);
+    out_.line("const index_t end = a.chunks;");
+    const std::string loop =
+        fmt::format("for (index_t turn = 0; turn < end; turn += {} * a.members)", schedule_.unroll);
+    with_totals(plain, [&] {
+      out_.line("#pragma unroll 1");
+      out_.block(loop, [&] {
+        out_.line("const index_t next = turn + member;");
+        for (const ValueId id : scans) write_scan(body_, id, reduced_chunks("next", "end"), scope);
+        write_run(sweep, plain, scope);
       });
     });
   }

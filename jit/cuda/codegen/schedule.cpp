@@ -75,7 +75,7 @@ class Scheduler {
     }
     if (schedule_.team == Team::block)
       geometry_.block_threads = geometry_.members * geometry_.items_per_block;
-    schedule_.online = schedule_.nest != Nest::resident_row &&
+    schedule_.online = schedule_.nest != Nest::resident_row && !kernel_.is_ordered &&
                        geometry_.chunks > least_online_chunks &&
                        kernel_.online_pass_count < kernel_.pass_count;
     geometry_.sweeps = !schedule_.split   ? 1
@@ -111,7 +111,9 @@ class Scheduler {
     schedule_.parallel_rank = add(false);
     if (!kernel_.has_reduction) return;
     schedule_.reduced_rank = add(true);
-    schedule_.nest = domain.back().reduced ? Nest::resident_row : Nest::column;
+    // One thread makes all the changes that could meet in an element.
+    schedule_.nest =
+        domain.back().reduced && !kernel_.has_scatter ? Nest::resident_row : Nest::column;
   }
 
   void classify_walks() {
@@ -249,6 +251,11 @@ class Scheduler {
 
   void share_rows() {
     const std::int64_t chunks = geometry_.chunks;
+    if (kernel_.is_ordered) {
+      schedule_.nest = Nest::streamed_row;
+      geometry_.members = std::min(ceil_power(chunks), warp_size);
+      return;
+    }
     const bool costly = kernel_.cost > costly_kernel;
     const int most = chunks_in(most_registers);
     // A single pass gains nothing from holding a long row.
@@ -291,7 +298,8 @@ class Scheduler {
     // A team's combining costs about as much as a few dozen chunks do.
     const bool fills_device =
         geometry_.items * (geometry_.chunks <= 8 * short_column ? 4 : 1) >= busy_threads_;
-    if (fills_device || geometry_.chunks <= short_column) return set_unroll(usual_registers);
+    if (fills_device || geometry_.chunks <= short_column || kernel_.is_ordered)
+      return set_unroll(usual_registers);
     const int across = std::min(warp_size, ceil_power(geometry_.items));
     stream(floor_power(std::min(small_block, max_block_)) / across, across);
   }

@@ -1,6 +1,7 @@
 """The back end of torch.compile(model, backend="kfuse"). Importing this needs PyTorch."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from functorch.compile import make_boxed_func
@@ -8,13 +9,14 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import detect_fake_mode
 
-from kfuse._error import Error
 from kfuse.torch._direct import call_directly
+from kfuse.torch._foreach import PER_TENSOR
 from kfuse.torch._layouts import following_kernels
 from kfuse.torch._partition import fuse
-from kfuse.torch._report import Report, report, reset_report
+from kfuse.torch._random import KEYED
+from kfuse.torch._report import Piece, Report, report, reset_report
 
-__all__ = ["Report", "backend", "report", "reset_report"]
+__all__ = ["Piece", "Report", "backend", "report", "reset_report"]
 
 
 def _compile(module: fx.GraphModule, _examples: list[Any]) -> Any:
@@ -24,11 +26,27 @@ def _compile(module: fx.GraphModule, _examples: list[Any]) -> Any:
     return make_boxed_func(fused.forward)
 
 
-def backend(module: fx.GraphModule, examples: list[Any], **options: Any) -> Callable[..., Any]:
-    """Fuses the forward and backward graphs' ATen ops, and leaves the rest to PyTorch."""
-    if options:
-        raise Error(f"the kfuse back end takes no {' or '.join(options)}. Use kfuse.configure.")
-    # There are no decompositions, so each op's result has the strides that it has in eager mode.
+def backend(
+    module: fx.GraphModule,
+    examples: list[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    **_mode_and_name: Any,
+) -> Callable[..., Any]:
+    """Fuses the forward and backward graphs' ATen ops, and leaves the rest to PyTorch.
+
+    Every mode is alike. The one option is "fuse_random", which gives up eager mode's numbers.
+    """
+    others = dict(options or {})
+    fuses_random = others.pop("fuse_random", False)
+    if others:
+        warnings.warn(f"the kfuse back end ignores the options {list(others)}", stacklevel=1)
+    # Other ops are traced whole, so that each result has the strides that it has in eager mode.
+    compile_graphs = aot_autograd(
+        fw_compiler=_compile,
+        decompositions=PER_TENSOR | (KEYED if fuses_random else {}),
+        keep_inference_input_mutations=True,
+    )
     with following_kernels(detect_fake_mode(examples)):
-        compiled: Callable[..., Any] = aot_autograd(fw_compiler=_compile)(module, examples)
+        compiled: Callable[..., Any] = compile_graphs(module, examples)
     return compiled

@@ -7,7 +7,7 @@ import torch
 from torch import fx
 from torch._C._dynamo import guards
 
-from kfuse.torch._nodes import is_item, is_only_read, value_of
+from kfuse.torch._values import is_item, is_only_read, value_of
 
 aten = torch.ops.aten
 

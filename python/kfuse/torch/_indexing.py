@@ -124,33 +124,39 @@ rule("tril")(lambda call, x, diagonal=0: kf.where(_above_diagonal(call, x) <= di
 rule("triu")(lambda call, x, diagonal=0: kf.where(_above_diagonal(call, x) >= diagonal, x, False))
 
 
-def _no_negatives(indices: T) -> T:
+def no_negatives(indices: T) -> T:
     """kfuse counts those from the end, and these ops refuse them."""
     return kf.where(indices < 0, 2**62, cast(indices, kf.int64))
 
 
-@rule("embedding", checks_indices=True)
+@rule("embedding", checks_indices=True, gathers=True)
 def embedding(_call: Call, weight: T, indices: T, *_for_gradients: T) -> T:
-    return kf.take(weight, _no_negatives(indices), 0)
+    return kf.take(weight, no_negatives(indices), 0)
 
 
-@rule("index_select", checks_indices=True)
+@rule("index_select", checks_indices=True, gathers=True)
 def index_select(_call: Call, x: T, dim: int, index: T) -> T:
-    return kf.take(x, kf.reshape(_no_negatives(index), -1), dim)
+    return kf.take(x, kf.reshape(no_negatives(index), -1), dim)
 
 
-@rule("gather", checks_indices=True)
+@rule("gather", checks_indices=True, gathers=True)
 def gather(_call: Call, x: T, dim: int, index: T, *, sparse_grad: bool = False) -> T:
     window = (slice(None if d == dim % x.ndim else n) for d, n in enumerate(index.shape[: x.ndim]))
-    return kf.take_along_axis(x[tuple(window)], _no_negatives(index), dim)
+    return kf.take_along_axis(x[tuple(window)], no_negatives(index), dim)
 
 
-@rule("index.Tensor", checks_indices=True)
-def index(_call: Call, x: T, indices: Sequence[T]) -> T:
+def one_index(indices: Sequence[T]) -> tuple[int, T]:
+    """The axis that is indexed, and its indices."""
     given = [(axis, each) for axis, each in enumerate(indices) if each is not None]
     if len(given) != 1 or given[0][1].dtype not in (kf.int32, kf.int64):
         raise UnsupportedError("it has a mask, or several tensors of indices")
-    return kf.take(x, given[0][1], given[0][0])
+    return given[0]
+
+
+@rule("index.Tensor", checks_indices=True, gathers=True)
+def index(_call: Call, x: T, indices: Sequence[T]) -> T:
+    axis, chosen = one_index(indices)
+    return kf.take(x, chosen, axis)
 
 
 def _check_options(options: dict[str, T]) -> None:

@@ -2,21 +2,16 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container
 
-import torch
 from torch import fx
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from kfuse.torch._nodes import hint, tensors_of, value_of
 from kfuse.torch._rules import UnsupportedError
+from kfuse.torch._values import hint, storages_of
 
 ALLOWED_GROWTH = 1.25
 ALLOWED_BYTES = 1 << 20  # Less is not worth a second program, unless sizes can grow.
-
-
-def _storages(node: fx.Node) -> Iterable[torch.UntypedStorage]:
-    return (x.untyped_storage() for x in tensors_of(value_of(node)) if x.layout == torch.strided)
 
 
 class Liveness:
@@ -28,8 +23,8 @@ class Liveness:
         last_users: dict[StorageWeakRef, fx.Node] = {}
         is_static = True
         for node in graph.nodes:
-            for storage in (s for each in (node, *node.all_input_nodes) for s in _storages(each)):
-                key = StorageWeakRef(storage)
+            around = (node, *node.all_input_nodes)
+            for key, storage in (pair for each in around for pair in storages_of(each).items()):
                 last_users[key] = node
                 if self._makers.setdefault(key, node).op.startswith("call_"):
                     is_static &= isinstance(storage.nbytes(), int)
@@ -63,7 +58,7 @@ class Liveness:
     def add(self, node: fx.Node, group: Container[fx.Node]) -> None:
         """Call it once the node has joined the group, or gone before it."""
         if node in group:
-            operands = (StorageWeakRef(s) for each in node.all_input_nodes for s in _storages(each))
+            operands = (key for each in node.all_input_nodes for key in storages_of(each))
             self._kept.update(key for key in operands if self._makers[key] not in group)
         self._overdue_bytes += sum(self._sizes[k] for k in self._freed[node] if k in self._kept)
 

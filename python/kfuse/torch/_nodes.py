@@ -1,7 +1,5 @@
-"""What a node of an ATen graph is like, and whether kfuse can take it."""
+"""Lowers a node of an ATen graph, or finds out why kfuse cannot take it."""
 
-import operator
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,77 +7,33 @@ from torch import fx
 
 import kfuse as kf
 from kfuse._arrays import to_dtype
-from kfuse.torch import _host, _indexing, _pointwise, _reductions
+from kfuse.torch import _host, _indexing, _pointwise, _reductions, _scatters, _windows
+from kfuse.torch._decompose import SIZE_OPS, decomposed
 from kfuse.torch._rules import RULES, Call, Rule, UnsupportedError
+from kfuse.torch._values import (
+    WRITE,
+    hint,
+    is_item,
+    may_overlap_itself,
+    stride_maker,
+    tensors_of,
+    value_of,
+)
 
-RULE_MODULES = (_indexing, _pointwise, _reductions)  # Importing them fills RULES.
-
-
-def value_of(node: fx.Node) -> Any:
-    """Its fake tensor, symbolic integer, or tuple of those."""
-    return node.meta.get("val")
-
-
-def hint(size: Any) -> int:
-    """A size in the call that is being compiled."""
-    example = size.node.hint if isinstance(size, torch.SymInt) else size
-    if example is None:
-        raise UnsupportedError("a size depends on the data")
-    return int(example)
-
-
-def tensors_of(value: Any) -> list[Any]:
-    items = value if isinstance(value, list | tuple) else [value]
-    return [item for item in items if isinstance(item, torch.Tensor)]
-
-
-def is_item(node: fx.Node) -> bool:
-    return node.op == "call_function" and node.target is operator.getitem
+# Importing them fills RULES.
+RULE_MODULES = (_indexing, _pointwise, _reductions, _scatters, _windows)
 
 
 def rule_for(node: fx.Node) -> Rule | None:
-    return RULES.get(node.target) if node.op == "call_function" else None
+    """For a write, it gives the value that is written."""
+    op = torch.ops.aten.copy.default if node.target is WRITE else node.target
+    return RULES.get(op) if node.op == "call_function" else None
 
 
-def is_only_read(node: fx.Node) -> bool:
-    """Whether its memory is neither written nor handed out, so nothing can tell what shares it."""
-
-    def only_reads(user: fx.Node) -> bool:
-        op = user.target
-        if not isinstance(op, torch._ops.OpOverload):
-            return bool(user.meta.get("kfuse_program"))
-        if op.is_view or op.name().startswith(("aten::_unsafe_view", "aten::unsafe_")):
-            return is_only_read(user)
-        return op.namespace == "aten" and not op._schema.is_mutable
-
-    return all(map(only_reads, node.users))
-
-
-def dense_strides(
-    shape: Sequence[int], strides: Sequence[int]
-) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-    """From other extents to the strides that keep the axes in this order in memory."""
-    inside_out = sorted(range(len(shape)), key=lambda d: (strides[d], shape[d] > 1, -d))
-
-    def dense(extents: Sequence[Any]) -> tuple[Any, ...]:
-        made, step = [0] * len(extents), 1
-        for d in inside_out:
-            made[d] = step
-            step *= extents[d] or 1  # PyTorch knows whether a symbolic size is zero.
-        return tuple(made)
-
-    return dense
-
-
-def stride_maker(like: Any) -> Callable[[Sequence[int]], tuple[int, ...]]:
-    """From a result's shape to the strides that eager mode gives it."""
-    shape, strides = [hint(n) for n in like.shape], tuple(map(hint, like.stride()))
-    dense = dense_strides(shape, strides)
-    differs = any(n > 1 and a != b for n, a, b in zip(shape, dense(shape), strides, strict=True))
-    if 0 not in shape and (differs or hint(like.storage_offset()) != 0):
-        raise UnsupportedError("its result is not dense")
-    is_static = all(isinstance(n, int) for n in (*like.shape, *like.stride()))
-    return (lambda _: strides) if is_static else dense
+def rules_in(node: fx.Node) -> list[Rule]:
+    """Those that lowering the node uses."""
+    parts = [node] if rule_for(node) or is_item(node) else decomposed(node).nodes
+    return [rule for part in parts if (rule := rule_for(part))]
 
 
 def example_for(node: fx.Node) -> kf.Tensor | int:
@@ -97,16 +51,31 @@ def lower(node: fx.Node, values: dict[fx.Node, Any]) -> Any:
     args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
     if is_item(node):
         return args[0][args[1]]
+    if node.target in SIZE_OPS:
+        return SIZE_OPS[node.target](*args)
     expected = value_of(node)
     several = isinstance(expected, list | tuple)
     wanted = {user.args[1] for user in node.users if user.users} if several else {0}
     if several and any(expected[i] is None for i in wanted):
         raise UnsupportedError("a result that it does not give is used")
-    call = Call(to_dtype(tensors_of(expected)[0].dtype), wanted, _host.engine())
-    result = RULES[node.target].lower(call, *args, **kwargs)
+    if rule := rule_for(node):
+        operands = tensors_of(list(fx.node.map_arg(node.args, value_of)))
+        shapes = [[n if isinstance(n, int) else str(n) for n in x.shape] for x in operands]
+        call = Call(to_dtype(tensors_of(expected)[0].dtype), wanted, _host.engine(), shapes)
+        result = rule.lower(call, *args, **kwargs)
+    else:
+        result = _lower_graph(decomposed(node), [values[each] for each in node.all_input_nodes])
     if not several:
         return _fit(result, expected)
     return [_fit(result[i], like) if i in wanted else None for i, like in enumerate(expected)]
+
+
+def _lower_graph(graph: fx.Graph, arguments: list[Any]) -> Any:
+    values = dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
+    for node in graph.nodes:
+        if node.op == "call_function":
+            values[node] = lower(node, values)
+    return fx.node.map_arg(graph.output_node().args[0], values.__getitem__)
 
 
 def _fit(result: kf.Tensor, like: Any) -> kf.Tensor:
@@ -117,7 +86,7 @@ def _fit(result: kf.Tensor, like: Any) -> kf.Tensor:
     return result if result.dtype == dtype else kf.astype(result, dtype)
 
 
-def _check_tensors(node: fx.Node, rule: Rule) -> None:
+def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
     results = tensors_of(value_of(node))
     tensors = results + [x for arg in node.all_input_nodes for x in tensors_of(value_of(arg))]
     if not results:
@@ -130,17 +99,21 @@ def _check_tensors(node: fx.Node, rule: Rule) -> None:
         to_dtype(x.dtype)
         if x.device.type not in ("cpu", "cuda") or x.layout != torch.strided or x.is_neg():
             raise UnsupportedError("a tensor is not plain memory on the CPU or CUDA")
-    if rule.checks_indices and results[0].device.type != "cpu":
-        raise UnsupportedError("reporting a bad index would wait for the GPU")
-    for x in [] if rule.is_view else results:
-        stride_maker(x)
+    for rule in rules if results[0].device.type != "cpu" else []:
+        if rule.checks_indices:
+            raise UnsupportedError("reporting a bad index would wait for the GPU")
+        if rule.is_ordered:
+            raise UnsupportedError("on a GPU its own kernel is more parallel")
+    if node.target is WRITE:
+        if may_overlap_itself(results[0]):
+            raise UnsupportedError("its destination's elements may share an address")
+    elif not ((own := rule_for(node)) and own.is_view):
+        for x in results:
+            stride_maker(x)
 
 
 def obstacle(node: fx.Node) -> str | None:
     """Why the node must stay with PyTorch, or None. It tries the lowering to find out."""
-    rule = rule_for(node)
-    if rule is None:
-        return "kfuse has no such op"
     inputs = node.all_input_nodes
 
     def attempt(*values: Any) -> list[kf.Tensor]:
@@ -148,7 +121,7 @@ def obstacle(node: fx.Node) -> str | None:
         return []
 
     try:
-        _check_tensors(node, rule)
+        _check_tensors(node, rules_in(node))
         kf.Program(attempt, *map(example_for, inputs), engine=_host.engine())
     except (UnsupportedError, kf.Error, TypeError) as error:  # A Size where a number must be.
         return str(error).splitlines()[0]

@@ -6,14 +6,29 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import kfuse as kf
 from kfuse._arrays import to_dtype
 from kfuse._core import _ForeignCall
 from kfuse.torch import _host, _nodes, _report
+from kfuse.torch._inplace import update_in_place
 from kfuse.torch._liveness import Liveness
-from kfuse.torch._nodes import is_item, rule_for, tensors_of, value_of
+from kfuse.torch._nodes import rule_for, rules_in
 from kfuse.torch._repeats import merge_repeats
+from kfuse.torch._values import (
+    WRITE,
+    is_item,
+    is_view,
+    storages_of,
+    stride_maker,
+    tensors_of,
+    value_of,
+)
+
+
+def _checks_indices(node: fx.Node) -> bool:
+    return any(rule.checks_indices for rule in rules_in(node))
 
 
 def _make_runner(
@@ -23,22 +38,26 @@ def _make_runner(
         values = dict(zip(inputs, arguments, strict=True))
         for node in nodes:
             values[node] = _nodes.lower(node, values)
+        writes = [node for node in nodes if node.target is WRITE]
+        kf.eval_into([(values[node.all_input_nodes[0]], values[node]) for node in writes])
         return [values[node] for node in outputs]
 
     engine = _host.engine()
     program = kf.Program(record, *map(_nodes.example_for, inputs), engine=engine)
+    program._program.prefer_fusing_by_cost()
     given = [value_of(node) for node in inputs]
     dtypes = [to_dtype(x.dtype) if isinstance(x, torch.Tensor) else None for x in given]
-    layouts = [(value_of(node).dtype, _nodes.stride_maker(value_of(node))) for node in outputs]
-    device = value_of(outputs[0]).device
-    checks = any(rule is not None and rule.checks_indices for rule in map(rule_for, nodes))
+    layouts = [(value_of(node).dtype, stride_maker(value_of(node))) for node in outputs]
+    device = value_of(nodes[-1]).device
+    checks = any(map(_checks_indices, nodes))
 
     def layout_of(i: int, shape: tuple[int, ...]) -> tuple[Any, ...]:
         dtype, strides = layouts[i]
         return shape, strides(shape), dtype
 
     find_context, allocate = _host.context_finder(device), _host.allocator(device)
-    run = _ForeignCall(engine, program._program, dtypes, _host.EXCHANGE, allocate, layout_of).run
+    call = _ForeignCall(engine, program._program, dtypes, _host.EXCHANGE, allocate, layout_of)
+    run = call.run
 
     def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
         context = find_context()
@@ -48,6 +67,8 @@ def _make_runner(
                 _raise_bad_index(engine)
         return results
 
+    ops = [node for node in nodes if not is_item(node) and not is_view(node)]
+    _report.add_piece(kfuse_program, ops, call)
     return kfuse_program
 
 
@@ -67,6 +88,8 @@ class _Partitioner:
 
     A view of a group's value is folded into the group's kernels. If PyTorch needs the view too, it
     gets the value and takes the view itself, so results alias each other just as in eager mode.
+
+    A group's writes happen together, after its reads, so it ends before anything looks at one.
     """
 
     def __init__(self, liveness: Liveness) -> None:
@@ -76,20 +99,30 @@ class _Partitioner:
         self.copies: dict[fx.Node, fx.Node] = {}
         self.group: dict[fx.Node, bool] = {}  # In order, with whether each is a view.
         self.device: torch.device | None = None
+        self.written: set[StorageWeakRef] = set()
+        self.checks_indices = False
+
+    def must_follow_group(self, node: fx.Node) -> bool:
+        if any(not self.written.isdisjoint(storages_of(each)) for each in node.all_input_nodes):
+            return True
+        # A bad index must be raised before anything is written.
+        return node.target is WRITE and (self.checks_indices or node.args[0] in self.group)
 
     def add(self, node: fx.Node) -> None:
+        if self.must_follow_group(node):
+            self.close_group()
         needs_group = any(argument in self.group for argument in node.all_input_nodes)
         if is_item(node) and needs_group:
             self.group[node] = self.group[node.all_input_nodes[0]]
             return
         rule, is_aten = rule_for(node), isinstance(node.target, torch._ops.OpOverload)
-        is_view = rule.is_view if rule else is_aten and node.target.is_view
-        if is_aten and (needs_group or not is_view):
+        only_views = rule.is_view if rule else is_view(node)
+        if is_aten and (needs_group or not only_views):
             why = _nodes.obstacle(node)
             if why is None:
-                self.join(node, is_view)
+                self.join(node, only_views)
                 return
-            if not is_view and tensors_of(value_of(node)):
+            if not only_views and tensors_of(value_of(node)):
                 self.report.left[str(node.target), why] += 1
         must_wait = (
             needs_group or (is_aten and node.target._schema.is_mutable) or node.op == "output"
@@ -101,29 +134,34 @@ class _Partitioner:
     def copy(self, node: fx.Node) -> None:
         self.copies[node] = self.graph.node_copy(node, self.copies.__getitem__)
 
-    def join(self, node: fx.Node, is_view: bool) -> None:
+    def join(self, node: fx.Node, only_views: bool) -> None:
         device = tensors_of(value_of(node))[0].device
-        has_room = is_view or self.liveness.has_room(node, self.group, joins=True)
+        has_room = only_views or self.liveness.has_room(node, self.group, joins=True)
         if device != self.device or not has_room:
             self.close_group()
         self.device = device
-        self.group[node] = is_view
-        if not is_view:
+        self.group[node] = only_views
+        self.checks_indices |= _checks_indices(node)
+        if node.target is WRITE:
+            self.written.update(storages_of(node.all_input_nodes[0]))
+        if not only_views:
             self.report.lowered[str(node.target)] += 1
 
     def close_group(self) -> None:
         group, self.group = self.group, {}
+        self.written, self.checks_indices = set(), False
         self.liveness.close_group()
         outside: set[fx.Node] = set()  # What PyTorch needs.
         inside: set[fx.Node] = set()  # What the program does.
         for node in reversed(group):
             if any(user not in group or (group[user] and user in outside) for user in node.users):
                 outside.add(node)
-            if (node in outside and not group[node]) or not inside.isdisjoint(node.users):
+            is_result = node.target is WRITE or (node in outside and not group[node])
+            if is_result or not inside.isdisjoint(node.users):
                 inside.add(node)
         nodes = [node for node in group if node in inside]
         outputs = [node for node in nodes if node in outside and not group[node]]
-        if outputs:
+        if nodes:
             inputs = list(
                 {a: None for node in nodes for a in node.all_input_nodes if a not in group}
             )
@@ -144,6 +182,7 @@ def fuse(module: fx.GraphModule) -> fx.GraphModule:
     check = torch.ops.aten._assert_tensor_metadata.default
     for node in module.graph.find_nodes(op="call_function", target=check):
         module.graph.erase_node(node)
+    update_in_place(module.graph)
     merge_repeats(module.graph)
     liveness = Liveness(module.graph)
     partitioner = _Partitioner(liveness)

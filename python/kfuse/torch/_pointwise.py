@@ -98,11 +98,6 @@ direct("clamp_max clamp_max.Tensor", kf.minimum)
 direct("pow.Tensor_Tensor pow.Scalar", kf.pow)
 
 
-@rule("hardtanh")
-def hardtanh(_call: Call, x: T, min_val: T = -1, max_val: T = 1) -> T:
-    return kf.clip(x, min_val, max_val)
-
-
 def _scaled_sum(op: Callable[..., kf.Tensor]) -> Callable[..., kf.Tensor]:
     def lower(call: Call, a: T, b: T, alpha: T = 1) -> kf.Tensor:
         plain = not any(isinstance(x, kf.Size) for x in (a, b, alpha)) and alpha == 1
@@ -182,16 +177,6 @@ composite("log2")(lambda x: kf.log(x) * math.log2(math.e))
 composite("log10")(lambda x: kf.log(x) * math.log10(math.e))
 composite("addcmul")(lambda x, a, b, value=1: x + a * value * b)
 composite("addcdiv")(lambda x, a, b, value=1: x + a * value / b)
-composite("threshold")(lambda x, threshold, value: kf.where(x <= threshold, value, x))
-composite("leaky_relu")(lambda x, negative_slope=0.01: kf.where(x > 0, x, x * negative_slope))
-composite("hardsigmoid")(lambda x: kf.clip(x + 3, 0, 6) / 6)
-composite("hardswish")(lambda x: x * kf.clip(x + 3, 0, 6) / 6)
-composite("mish")(lambda x: x * kf.tanh(kf.softplus(x)))
-
-
-@composite("elu")
-def elu(x: T, alpha: T = 1, scale: T = 1, input_scale: T = 1) -> T:
-    return kf.where(x > 0, x * scale, kf.expm1(x * input_scale) * (alpha * scale))
 
 
 @composite("softplus")
@@ -209,22 +194,6 @@ def lerp(a: T, b: T, weight: T) -> T:
     return kf.where(abs(weight) < 0.5, a + (b - a) * weight, b - (b - a) * (1 - weight))
 
 
-composite("tanh_backward")(lambda grad, y: grad * (1 - y * y))
-composite("sigmoid_backward")(lambda grad, y: grad * (1 - y) * y)
-composite("threshold_backward")(lambda grad, x, threshold: kf.where(x <= threshold, 0, grad))
-composite("hardtanh_backward")(
-    lambda grad, x, low, high: kf.where((x <= low) | (x >= high), 0, grad)
-)
-composite("leaky_relu_backward")(
-    lambda grad, x, slope, _is_result: kf.where(x > 0, grad, grad * slope)
-)
-composite("softplus_backward")(
-    lambda grad, x, beta, threshold: kf.where(
-        x * beta > threshold, grad, grad * kf.sigmoid(x * beta)
-    )
-)
-
-
 @composite("silu_backward")
 def silu_backward(grad: T, x: T) -> T:
     gate = kf.sigmoid(x)
@@ -240,8 +209,3 @@ def gelu_backward(grad: T, x: T, approximate: str = "none") -> T:
     scale, square = 2 * math.sqrt(2 / math.pi), x * x
     gate = kf.sigmoid(x * (square * (scale * 0.044715) + scale))
     return grad * gate * (1 + x * (1 - gate) * (square * (3 * scale * 0.044715) + scale))
-
-
-@rule("native_dropout_backward")
-def dropout_backward(call: Call, grad: T, mask: T, scale: float) -> T:
-    return cast(grad, call.wide) * (cast(mask, call.wide) * scale)

@@ -71,6 +71,15 @@ def var_mean(
     )
 
 
+def _scan(op: Callable[..., kf.Tensor]) -> Callable[..., T]:
+    def lower(call: Call, x: T, dim: int, dtype: T = None) -> T:
+        return op(cast(x, call.dtype), dim) if x.ndim else x
+
+    return lower
+
+
+rule("cumsum", is_ordered=True)(_scan(kf.cumulative_sum))
+rule("cumprod", is_ordered=True)(_scan(kf.cumulative_prod))
 rule("_softmax")(lambda call, x, dim, _widen: kf.softmax(cast(x, call.dtype), dim))
 rule("_log_softmax")(lambda call, x, dim, _widen: kf.log_softmax(cast(x, call.dtype), dim))
 

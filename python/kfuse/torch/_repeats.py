@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from kfuse.torch._nodes import is_item, is_only_read, rule_for
+from kfuse.torch._decompose import decompositions
+from kfuse.torch._nodes import rule_for
+from kfuse.torch._values import is_item, is_only_read
 
 
 def _may_write(node: fx.Node) -> bool:
@@ -14,13 +16,18 @@ def _may_write(node: fx.Node) -> bool:
     return node.op.startswith("call_") and not is_item(node)
 
 
+def _is_pure(node: fx.Node) -> bool:
+    if node.target in decompositions():
+        return torch.Tag.nondeterministic_seeded not in node.target.tags  # type: ignore[union-attr]
+    return rule_for(node) is not None
+
+
 def merge_repeats(graph: fx.Graph) -> None:
-    """Only ops with a rule are merged, since those are known to be pure."""
     seen: dict[tuple[Any, str], fx.Node] = {}
     for node in list(graph.nodes):
         if _may_write(node):
             seen.clear()
-        elif rule_for(node) and is_only_read(node):
+        elif _is_pure(node) and is_only_read(node):
             # As text, because 1, 1.0 and True are equal, and so are 0.0 and -0.0.
             first = seen.setdefault((node.target, repr((node.args, node.kwargs))), node)
             if first is not node:

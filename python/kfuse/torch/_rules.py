@@ -1,6 +1,6 @@
 """The table of ATen ops that kfuse takes. A rule has the op's own parameters, after a Call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -22,6 +22,8 @@ class Call:
     dtype: kf.DType  # Of the first result. Each result is converted to its own afterwards.
     wanted: set[int]  # Which of several results are used.
     engine: kf.Engine
+    # Of the operands that are tensors. An extent that varies is the text of its formula.
+    traced_shapes: list[list[int | str]]
 
     @property
     def wide(self) -> kf.DType:
@@ -34,6 +36,8 @@ class Rule:
     lower: Callable[..., Any]
     is_view: bool = False
     checks_indices: bool = False
+    gathers: bool = False
+    is_ordered: bool = False
 
 
 RULES: dict[Any, Rule] = {}
@@ -66,3 +70,10 @@ def is_float(dtype: kf.DType) -> bool:
 def is_empty(x: kf.Tensor) -> bool:
     """PyTorch compiles again if an extent becomes or stops being 0 or 1, so examples serve."""
     return any(extent.example == 0 for extent in x.shape)
+
+
+def fixed(sizes: Sequence[Any]) -> list[int]:
+    """For an op that must know some traced extents, or some of its arguments."""
+    if not all(isinstance(n, int) for n in sizes):
+        raise UnsupportedError("it needs sizes that do not vary")
+    return list(sizes)

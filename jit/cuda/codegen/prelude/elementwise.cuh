@@ -107,6 +107,17 @@ template <class To, class From> KFUSE_INLINE To saturate(From x) {
 
 // Elementwise ops
 
+// The first two words of Philox4x32-10.
+KFUSE_INLINE i64 philox(u64 seed, u64 counter, u64 position) {
+  u32 a = position, b = position >> 32, c = counter, d = counter >> 32, low = seed, high = seed >> 32;
+#pragma unroll
+  for (int round = 0; round < 10; ++round, low += 0x9e3779b9, high += 0xbb67ae85) {
+    const u64 first = u64(a) * 0xd2511f53, second = u64(c) * 0xcd9e8d57;
+    a = u32(second >> 32) ^ b ^ low, b = second, c = u32(first >> 32) ^ d ^ high, d = first;
+  }
+  return a | u64(b) << 32;
+}
+
 template <class T> KFUSE_INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> KFUSE_INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
 

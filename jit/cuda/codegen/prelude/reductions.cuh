@@ -117,6 +117,25 @@ template <class Op, class T> KFUSE_INLINE T warp_total(T x, u32 low, u32 high) {
   return x;
 }
 
+// Combines each element with `carry`, and with those before it in this thread and in the team's
+// earlier ones. Then `carry` has taken in them all.
+template <class Op, class T, int width, class Total> KFUSE_INLINE void warp_scan(T (&x)[width], Total& carry, u32 members) {
+  Total own[width], total = Op::identity(), before = Op::identity();
+#pragma unroll
+  for (int e = 0; e < width; ++e) own[e] = total = Op::combine(total, x[e]);
+#pragma unroll
+  for (u32 bit = 1; bit < 32; bit *= 2) {
+    if (bit >= members) continue;
+    const Total other = exchange(total, bit);
+    if (threadIdx.x & bit) before = Op::combine(other, before);
+    total = Op::combine(total, other);
+  }
+  before = Op::combine(carry, before);
+#pragma unroll
+  for (int e = 0; e < width; ++e) x[e] = Op::combine(before, own[e]);
+  carry = Op::combine(carry, total);
+}
+
 // Over those of the first `count` partial results that are a multiple of `across` from this lane's.
 template <class Op, class T, int slots> KFUSE_INLINE T shared_total(const T (&partial)[slots], u32 count, u32 across) {
   const u32 lane = threadIdx.x % 32;

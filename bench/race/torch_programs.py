@@ -1,0 +1,93 @@
+"""Ordinary PyTorch code, as its users write it. Each entry makes a function and its arguments."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import randint, randn
+from torch.nn import functional as nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+Case = tuple[Any, ...]  # The function, and then its arguments.
+T = Any
+
+
+def write_row(cache: T, x: T) -> None:
+    cache[:, 5] = x * 2
+
+
+def adam(params: T, grads: T, means: T, squares: T) -> None:
+    torch._foreach_lerp_(means, grads, 0.1)
+    torch._foreach_mul_(squares, 0.999)
+    torch._foreach_addcmul_(squares, grads, grads, 0.001)
+    roots = torch._foreach_sqrt(squares)
+    torch._foreach_add_(roots, 1e-8)
+    torch._foreach_addcdiv_(params, means, roots, -1e-3)
+
+
+def layer_norm_gradients(grad: T, x: T, weight: T) -> T:
+    centred = x - x.mean(-1, keepdim=True)
+    scale = torch.rsqrt((centred * centred).mean(-1, keepdim=True) + 1e-5)
+    unit, upstream = centred * scale, grad * weight
+    along = unit * (upstream * unit).mean(-1, keepdim=True)
+    for_x = (upstream - upstream.mean(-1, keepdim=True) - along) * scale
+    return for_x, (grad * unit).sum(0), grad.sum(0)
+
+
+def rotary(x: T, cos: T, sin: T) -> T:
+    low, high = x.chunk(2, -1)
+    return x * cos + torch.cat([-high, low], -1) * sin
+
+
+TUNED: dict[str, Callable[[], Case]] = {
+    "leaky_relu": lambda: (nn.leaky_relu, randn(1024, 2048)),
+    "elu": lambda: (nn.elu, randn(1024, 2048)),
+    "batch_norm": lambda: (
+        lambda x, *rest: nn.batch_norm(x, *rest, training=True).relu(),
+        *(randn(16, 64, 48, 48), torch.zeros(64), torch.ones(64), randn(64), randn(64)),
+    ),
+    "instance_norm": lambda: (nn.instance_norm, randn(8, 64, 64, 64)),
+    "normalize": lambda: (lambda x: nn.normalize(x, dim=1), randn(2048, 768)),
+    "max_pool": lambda: (lambda x: nn.max_pool2d(x.relu(), 3, 2, 1), randn(8, 64, 56, 56)),
+    "avg_pool": lambda: (lambda x: nn.avg_pool2d(x, 2), randn(8, 64, 56, 56)),
+    "cumsum": lambda: (lambda x: torch.cumsum(x * x, -1), randn(1024, 2048)),
+    "smooth_l1_loss": lambda: (nn.smooth_l1_loss, randn(1024, 2048), randn(1024, 2048)),
+    "cross_entropy": lambda: (nn.cross_entropy, randn(256, 8000), randint(8000, (256,))),
+    "cache_write": lambda: (write_row, randn(32, 1024, 128), randn(32, 128)),
+    "foreach_adam": lambda: (adam, *([torch.rand(64, 64) for _ in range(100)] for _ in range(4))),
+    "layer_norm_gradients": lambda: (
+        layer_norm_gradients,
+        *(randn(2048, 768), randn(2048, 768), randn(768)),
+    ),
+    "rotary": lambda: (rotary, randn(4, 16, 512, 64), randn(512, 64), randn(512, 64)),
+    "softmax_7": lambda: (lambda x: x.softmax(-1), randn(200_000, 7)),
+    "index_add": lambda: (
+        lambda x, i, s: x.index_add(0, i, s * 0.5),
+        *(randn(2000, 128), randint(2000, (12_000,)), randn(12_000, 128)),
+    ),
+}
+
+SETS = {"torch": TUNED}
+
+
+def prepare(case: Callable[[], Case], backend: str | None) -> tuple[Callable[[], Any], float]:
+    """The call, and its error over the largest magnitude, of the results and of the arguments."""
+
+    def widened(x: torch.Tensor) -> torch.Tensor:
+        return x.double() if x.is_floating_point() else x.clone()
+
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    function, *arguments = case()
+    wide = tree_map_only(torch.Tensor, widened, arguments)
+    run = function
+    if backend is not None:
+        run = torch.compile(lambda *given: function(*given), backend=backend, dynamic=False)
+    ours, exact = tree_leaves((run(*arguments), arguments)), tree_leaves((function(*wide), wide))
+    errors = [
+        ((x.double() - y.double()).abs().max() / y.double().abs().max().clamp(min=1e-30)).item()
+        for x, y in zip(ours, exact, strict=True)
+        if isinstance(x, torch.Tensor)
+    ]
+    return partial(run, *arguments), float(torch.tensor(errors).max())

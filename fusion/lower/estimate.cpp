@@ -1,0 +1,55 @@
+#include "fusion/lower/estimate.hpp"
+
+#include "ir/sweeps.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace kfuse::fusion {
+namespace {
+
+// A mask along a window's two dimensions is worked out at every point, and makes its load a gather.
+constexpr int masked_window_cost = 32;
+
+}  // namespace
+
+std::vector<ir::NodeId> resting_on_reductions(const ir::Structure& graph, const Roles& roles,
+                                              std::span<const ir::NodeId> members) {
+  std::vector<ir::NodeId> resting;
+  const auto rests = [&](ir::NodeId operand) {
+    return std::ranges::binary_search(resting, roles[operand].source);
+  };
+  for (const ir::NodeId id : members) {
+    if (ir::reduces(graph[id].op) || std::ranges::any_of(graph.operands(id), rests))
+      resting.push_back(id);
+  }
+  return resting;
+}
+
+void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitter,
+            DimensionSet domain, std::span<const ir::NodeId> resting, const ir::Kernel& kernel) {
+  bool rereads = false;
+  ir::NodeId previous = ir::no_node;  // The requests are sorted by node.
+  for (const auto& [request, value] : emitter.emitted) {
+    const bool spans = dimensions_of(request.indices) == domain;
+    if (!emitter.is_member(request.node)) {
+      if (spans && emitter.memory_of(request.node) != ir::no_node) ++estimate.full_loads;
+      continue;
+    }
+    const ir::Node& node = graph[request.node];
+    rereads |= node.rereads;
+    const bool is_again = std::exchange(previous, request.node) == request.node;
+    const bool is_windowed = std::ranges::any_of(request.indices, &Index::windowed);
+    // What follows a reduction is evaluated once for each row.
+    const bool is_spread = !spans && !std::ranges::binary_search(resting, request.node);
+    if (is_windowed && ir::kind_of(node.op) == ir::OpKind::indexing) {
+      estimate.repeated_cost += masked_window_cost;
+    } else if (is_again || is_windowed || is_spread ||
+               std::ranges::any_of(request.indices, &Index::guarded)) {
+      estimate.repeated_cost += ir::cost_of(node);
+    }
+  }
+  if (rereads && kernel.pass_count > 1) estimate.rereading_cost += ir::cost_of_rereading(kernel);
+}
+
+}  // namespace kfuse::fusion

@@ -1,0 +1,171 @@
+// The nest for a few folds: short rows, a short last axis, or a pool's window. The lanes are
+// separate rows, each fold has code of its own, and nothing goes through scratch memory.
+
+#include "jit/cpu/codegen/nests.hpp"
+
+#include <algorithm>
+
+namespace kfuse::jit::cpu {
+namespace {
+
+using ir::Op;
+using ir::ValueId;
+
+constexpr std::size_t points_in_flight = 4;
+
+/// The first `count` lanes of `x`, again and again.
+Val cycled(Val x, unsigned count, unsigned lanes) {
+  return x.builder->shuffle(x, x, lanes, [&](unsigned i) { return i % count; });
+}
+
+/// A vector for each of the `run` elements that lie together in every lane.
+Vals load_runs(const Stream& stream, Kind kind, const Lanes& lanes, unsigned run) {
+  Builder& builder = *stream.base.builder;
+  Vals folds;
+  if (stream.walk == Walk::interleaved && !lanes.mask) {
+    const Val all =
+        builder.load({kind, run * lanes.width}, stream.base + lanes.first * stream.stride);
+    for (unsigned fold = 0; fold < run; ++fold)
+      folds.push_back(
+          builder.shuffle(all, all, lanes.width, [&](unsigned i) { return i * run + fold; }));
+    return folds;
+  }
+  const Vals addresses = lane_addresses(stream, lanes);
+  for (unsigned first = 0; first < run; first += lanes.width) {
+    const unsigned count = std::min(run - first, lanes.width);
+    Vals square;
+    for (const Val& address : addresses) {
+      const Val part = builder.load({kind, count}, address + first * Type{kind}.element_bytes());
+      square.push_back(cycled(part, count, lanes.width));
+    }
+    std::copy_n(transposed(square).begin(), count, std::back_inserter(folds));
+  }
+  return folds;
+}
+
+void store_runs(const Stream& stream, Vals folds, const Lanes& lanes) {
+  Builder& builder = *stream.base.builder;
+  const auto run = static_cast<unsigned>(folds.size());
+  if (stream.walk == Walk::interleaved && !lanes.mask) {
+    const auto joined = [&](unsigned first) {
+      return builder.shuffle(folds[first % run], folds[(first + 1) % run], 2 * lanes.width,
+                             std::identity{});
+    };
+    const auto from = [&](unsigned i) { return i % run * lanes.width + i / run; };
+    return builder.store(builder.shuffle(joined(0), joined(2), run * lanes.width, from),
+                         stream.base + lanes.first * stream.stride);
+  }
+  const Vals addresses = lane_addresses(stream, lanes);
+  const std::int64_t size = folds[0].type.element_bytes();
+  for (unsigned first = 0; first < run; first += lanes.width) {
+    const unsigned count = std::min(run - first, lanes.width);
+    Vals square;
+    for (unsigned i = 0; i < lanes.width; ++i) square.push_back(folds[first + i % count]);
+    square = transposed(square);
+    // Backwards, so that the last lane that exists overwrites those that do not.
+    for (unsigned i = lanes.width; i-- > 0;)
+      builder.store(part_of(square[i], 0, count), addresses[i] + first * size);
+  }
+}
+
+/// One vector of rows.
+class Unrolled {
+ public:
+  Unrolled(Body& body, const Scope& row, const Lanes& lanes)
+      : body_(body),
+        lanes_(lanes),
+        row_(row),
+        run_(body.schedule.unrolled_folds.back()),
+        points_{row} {
+    for (std::size_t d = 0; d < body.schedule.unrolled_folds.size(); ++d) {
+      std::vector<Scope> finer;
+      for (Scope& point : points_) {
+        for (int fold = 0; fold < body.schedule.unrolled_folds[d]; ++fold) {
+          finer.push_back(point);
+          for (std::size_t access = 0; access < point.bases.size(); ++access)
+            point.bases[access] = point.bases[access] + body[body.layout.fold_stride(access, d)];
+        }
+      }
+      points_ = std::move(finer);
+    }
+  }
+
+  void emit() {
+    for (const ir::Sweep& sweep : body_.sweeps.passes) emit_pass(sweep);
+    body_.evaluate(body_.sweeps.row_effects, row_, lanes_);
+  }
+
+ private:
+  [[nodiscard]] bool moves_in_runs(ValueId id, Op op) const {
+    return body_.kernel[id].op == op && body_.walk(body_.kernel[id].slot) >= Walk::packed;
+  }
+
+  void share_row_values(const ir::Sweep& sweep) {
+    std::vector<ValueId> used;
+    ir::needed_for(body_.kernel, sweep.roots, body_.sweeps.per_row, &used);
+    body_.evaluate(used, row_, lanes_);
+    for (Scope& point : points_) {
+      for (const ValueId id : used) point.set(id, row_[id]);
+    }
+  }
+
+  /// For points that are neighbours along the last fold.
+  void emit_run(const ir::Sweep& sweep, std::span<Scope> points) {
+    const ir::Kernel& kernel = body_.kernel;
+    for (const ValueId id : ir::needed_for(kernel, sweep.roots, points[0].known)) {
+      if (!moves_in_runs(id, Op::load)) continue;
+      const DType dtype = kernel[id].dtype;
+      const Vals loaded =
+          load_runs(body_.stream(kernel[id].slot, points[0]), memory_kind(dtype), lanes_, run_);
+      for (unsigned i = 0; i < run_; ++i) points[i].set(id, from_memory(loaded[i], dtype));
+    }
+    std::vector<ValueId> roots = sweep.roots;
+    for (ValueId& id : roots) id = moves_in_runs(id, Op::store) ? kernel[id].args[0] : id;
+    // A few at a time, op by op, so that no op has to wait for the one before it.
+    const std::vector<ValueId> values = ir::needed_for(kernel, roots, points[0].known);
+    const std::size_t groups = (points.size() - 1) / points_in_flight + 1;
+    for (std::size_t group = 0; group < groups; ++group) {
+      for (const ValueId id : values) {
+        for (std::size_t i = group; i < points.size(); i += groups)
+          body_.evaluate({&id, 1}, points[i], lanes_);
+      }
+    }
+    for (const ValueId id : sweep.effects) {
+      if (!moves_in_runs(id, Op::store)) continue;
+      Vals stored;
+      for (const Scope& point : points)
+        stored.push_back(to_memory(point[kernel[id].args[0]], kernel[id].dtype));
+      store_runs(body_.stream(kernel[id].slot, points[0]), std::move(stored), lanes_);
+    }
+  }
+
+  void emit_pass(const ir::Sweep& sweep) {
+    share_row_values(sweep);
+    for (std::size_t first = 0; first < points_.size(); first += run_)
+      emit_run(sweep, std::span(points_).subspan(first, run_));
+    for (const ValueId id : sweep.reductions) {
+      // In pairs, so that they need not wait for each other.
+      Vals terms;
+      for (const Scope& point : points_) terms.push_back(point[body_.kernel[id].args[0]]);
+      for (std::size_t i = 0; i + 1 < terms.size(); i += 2)
+        terms.push_back(body_.reducer(id).combine(terms[i], terms[i + 1]));
+      row_.set(id, terms.back());
+    }
+  }
+
+  Body& body_;
+  const Lanes& lanes_;
+  Scope row_;
+  unsigned run_;
+  std::vector<Scope> points_;
+};
+
+}  // namespace
+
+void emit_unrolled(Body& body) {
+  body.for_each_row([&](const Scope& row) {
+    body.for_lanes(1, [&](const Lanes& lanes) { Unrolled(body, row, lanes).emit(); });
+  });
+}
+
+}  // namespace kfuse::jit::cpu

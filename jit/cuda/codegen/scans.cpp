@@ -1,0 +1,48 @@
+// In the source, `carry7[e]` is scan 7's total so far, and `running7[u][e]` are its values.
+
+#include "ir/types.hpp"
+#include "jit/cuda/codegen/nests.hpp"
+
+namespace kfuse::jit::cuda {
+namespace {
+
+/// A float32's error would otherwise grow with the length.
+DType carried_dtype(const ir::Instruction& scan) {
+  return ir::is_float(scan.dtype) ? DType::float64 : scan.dtype;
+}
+
+}  // namespace
+
+std::vector<ir::ValueId> start_scans(const Body& body, std::span<const ir::ValueId> roots,
+                                     const Scope& scope) {
+  std::vector<ir::ValueId> scans = ir::needed_for(body.kernel, roots, scope.known);
+  std::erase_if(scans, [&](ir::ValueId id) { return !ir::is_running(body.kernel[id].op); });
+  for (const ir::ValueId id : scans) {
+    const DType dtype = carried_dtype(body.kernel[id]);
+    body.out.line("{} carry{}[{}];", register_type(dtype), id, body.schedule.item_width());
+    body.out.unrolled('e', body.schedule.item_width(), [&] {
+      body.out.line("carry{}[e] = {}::identity();", id, reducer(body.kernel[id].op, dtype));
+    });
+  }
+  return scans;
+}
+
+void write_scan(const Body& body, ir::ValueId id, const Chunks& chunks, Scope& scope) {
+  Writer& out = body.out;
+  const ir::Instruction& scan = body.kernel[id];
+  const std::string op = reducer(scan.op, carried_dtype(scan));
+  const bool is_row = body.schedule.reduces_lane();
+  out.line("{} running{}[{}][{}] = {{}};", register_type(scan.dtype), id, chunks.count,
+           chunks.width);
+  if (is_row)
+    out.unrolled('e', chunks.width, [&] { out.line("running{}[0][e] = {}::identity();", id, op); });
+  body.evaluate(std::span(scan.args).first(1), {}, scope, chunks, [&](const Scope& point) {
+    const std::string& x = point[scan.args[0]];
+    out.line("running{}[u][e] = {};", id,
+             is_row ? x : fmt::format("carry{0}[e] = {1}::combine(carry{0}[e], {2})", id, op, x));
+  });
+  if (is_row) out.line("kf::warp_scan<{1}>(running{0}[0], carry{0}[0], a.members);", id, op);
+  scope.set(id, fmt::format("running{}[u][e]", id));
+}
+
+}  // namespace kfuse::jit::cuda
