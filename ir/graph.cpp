@@ -10,14 +10,22 @@ constexpr std::int64_t large_elements = 1 << 15;
 
 bool has_bits(Op op) { return op == Op::full || op == Op::external_result; }
 
-bool is_reread(const Shape& shape, const AxisCodes& reduced) {
+void describe_rows(const Shape& shape, Node& reduction) {
+  constexpr std::int64_t few_columns = 32;
   std::int64_t length = 1;
+  std::int64_t columns = 1;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (reduced[axis] == 0 && shape[axis] > 1 && length > 1) return true;
-    if (reduced[axis] != 0) length *= shape[axis];
+    if (reduction.axes[axis] != 0) {
+      length *= shape[axis];
+    } else if (length > 1) {
+      columns *= shape[axis];
+    }
   }
-  return length > longest_resident_row ||
-         (length < shortest_resident_row && element_count(shape) >= large_elements);
+  const bool is_large = element_count(shape) >= large_elements;
+  reduction.large = is_large;
+  reduction.rereads =
+      columns > 1 || length > longest_resident_row || (is_large && length < shortest_resident_row);
+  reduction.narrow = is_large && columns > 1 && columns < few_columns;
 }
 
 }  // namespace
@@ -56,7 +64,8 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   node.operand_dtype = operation.operand_dtype;
   node.axes = operation.axes;
   node.large = element_count(operation.shape) >= large_elements;
-  node.rereads = reduces(node.op) && is_reread(shape(operands[0]), node.axes);
+  if (reduces(node.op)) describe_rows(shape(operands[0]), node);
+  if (scatters(node.op)) node.large |= element_count(shape(operands[1])) >= large_elements;
   for (const std::int64_t extent : operation.shape) {
     node.extents[node.rank++] = extents_.number(extent);
   }

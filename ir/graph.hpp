@@ -38,7 +38,8 @@ struct Node {
   bool dense : 1 = false;     ///< An input that is contiguous.
   bool large : 1 = false;     ///< Enough elements that an extra launch is cheap beside them.
   bool rereads : 1 = false;   ///< It reduces rows that will not stay at hand between passes.
-  std::uint32_t unused : 26 = 0;
+  bool narrow : 1 = false;    ///< It reduces a large tensor's columns, of which there are few.
+  std::uint32_t unused : 25 = 0;
   AxisCodes axes{};
   std::array<Symbol, max_rank> extents{};
   std::uint32_t first_operand = 0;

@@ -23,6 +23,7 @@ USUAL = [
     "program",
     "backend",
     "torch",
+    "torch-unseen",
     "fusion",
     "first",
     "threads",
@@ -51,6 +52,9 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
         case "torch" | "torch-unseen":
             names = race.process("eager")("list_cases", part)
             return each(names, partial(race.torch_program, part=part))
+        case "steps":
+            race.close()  # Their memory is needed.
+            return each(["adamw", "resnet18", "generate"], race.step)
         case "fusion":
             return each(race.process("kfuse")("list_cases", part), race.on_and_off)
         case "first":
@@ -65,7 +69,9 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=[*USUAL, "wider-dram"], default=USUAL)
+    parser.add_argument(
+        "--parts", nargs="+", choices=[*USUAL, "wider-dram", "steps"], default=USUAL
+    )
     parser.add_argument("--workloads", default="", help="a regular expression for their names")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--out", type=Path, default=Path("build/race"), help="a folder for results")

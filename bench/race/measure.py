@@ -119,6 +119,19 @@ class Race(contextlib.ExitStack):
             timers[who] = partial(process, "time", TURN_SECONDS)
         return in_turns(timers)
 
+    def step(self, name: str) -> Figures:
+        with contextlib.ExitStack() as stack:
+            timers: dict[str, Callable[[], float]] = {}
+            exact: list[float] = []
+            for who in [peer for peer in self.peers if peer != "xla"] + ["kfuse"]:
+                process = stack.enter_context(Process("model"))
+                numbers = process("prepare_step", name, None if who == "eager" else who)
+                exact = exact or numbers
+                error = max(abs(a - b) for a, b in zip(numbers, exact, strict=True))
+                checked(who, name, {"error": error / max(map(abs, exact))}, 1e-4)
+                timers[who] = partial(process, "time", TURN_SECONDS)
+            return in_turns(timers, 3)
+
     def on_and_off(self, name: str) -> Figures:
         ours = self.process("kfuse")
         checked("fusion", name, ours("prepare_on_and_off", name), 1e-3)

@@ -47,6 +47,11 @@ def tables(results: Figures) -> Iterator[str]:
     if "backend" in results:
         rows = [[case, *map(micro, t.values())] for case, t in results["backend"].items()]
         yield table(["torch.compile on one row (µs)", "kfuse", "inductor"], rows)
+    if steps := results.get("steps"):
+        rows = [
+            [name, *(f"{t * 1e3:.0f}" for t in times.values())] for name, times in steps.items()
+        ]
+        yield table(["step (ms)", *next(iter(steps.values()))], rows)
     if "fusion" in results:
         slowest = sorted(results["fusion"].items(), key=lambda case: case[1]["off"] / case[1]["on"])
         rows = [
@@ -122,6 +127,12 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     if gains := [t["off"] / t["on"] for t in results.get("fusion", {}).values()]:
         note = f" (geometric mean {statistics.geometric_mean(gains):.2f})"
         yield at_least("fusion on over off: the worst", 0.9, min(gains), note)
+    for name, times in results.get("steps", {}).items():
+        if name == "resnet18":
+            yield at_least(f"{name}: over the best peer", 1.05, speed_up(times))
+        elif "eager" in times:
+            target = 1.5 if name == "adamw" else 1
+            yield at_least(f"{name}: over eager mode", target, times["eager"] / times["kfuse"])
     if first := list(results.get("first", {}).values()):
         for what, key, target in (("nothing cached", "kfuse", 4), ("from disk", "warm_disk", 20)):
             gain = statistics.median(t["xla"] / t[key] for t in first)

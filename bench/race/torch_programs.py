@@ -68,7 +68,93 @@ TUNED: dict[str, Callable[[], Case]] = {
     ),
 }
 
-SETS = {"torch": TUNED}
+
+def momentum_step(params: T, grads: T, speeds: T) -> None:
+    scale = (1 / torch.stack(torch._foreach_norm(grads)).norm()).clamp(max=1)
+    torch._foreach_mul_(speeds, 0.9)
+    torch._foreach_add_(speeds, torch._foreach_mul(grads, scale))
+    torch._foreach_add_(params, speeds, alpha=-0.01)
+
+
+def lstm_gates(gates: T, cell: T) -> T:
+    keep, take, new, show = gates.chunk(4, -1)
+    cell = keep.sigmoid() * cell + take.sigmoid() * new.tanh()
+    return show.sigmoid() * cell.tanh(), cell
+
+
+def box_overlaps(a: T, b: T) -> T:
+    sides = torch.minimum(a[:, None, 2:], b[:, 2:]) - torch.maximum(a[:, None, :2], b[:, :2])
+    return sides.clamp(min=0).prod(-1)
+
+
+def focal_loss(logits: T, targets: T) -> T:
+    loss = nn.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return ((1 - torch.exp(-loss)) ** 2 * loss).mean()
+
+
+def append_keys(cache: T, position: T, keys: T) -> None:
+    cache.index_copy_(2, position, nn.normalize(keys, dim=-1))
+
+
+def channels_last(*shape: int) -> T:
+    return randn(*shape).contiguous(memory_format=torch.channels_last)
+
+
+# These were written after the tuning, which did not look at them.
+UNSEEN: dict[str, Callable[[], Case]] = {
+    "hardswish": lambda: (lambda x, y: nn.hardswish(x + y), randn(1024, 1536), randn(1536)),
+    "mish": lambda: (nn.mish, randn(1024, 1536)),
+    "group_norm": lambda: (lambda x: nn.silu(nn.group_norm(x, 8)), randn(4, 128, 48, 48)),
+    "batch_norm_channels_last": lambda: (
+        lambda x: nn.batch_norm(x, None, None, training=True).relu(),
+        channels_last(16, 64, 40, 40),
+    ),
+    "cosine_similarity": lambda: (nn.cosine_similarity, randn(4096, 384), randn(4096, 384)),
+    "padded_avg_pool": lambda: (lambda x: nn.avg_pool2d(x, 3, 1, 1), randn(8, 48, 56, 56)),
+    "max_pool_channels_last": lambda: (lambda x: nn.max_pool2d(x, 2), channels_last(8, 64, 56, 56)),
+    "upsample_and_add": lambda: (
+        lambda x, y: nn.interpolate(x, scale_factor=2) + y,
+        randn(4, 64, 40, 40),
+        randn(4, 64, 80, 80),
+    ),
+    "shifted_windows": lambda: (
+        lambda x: torch.roll(x, (-3, -3), (1, 2)) * 2,
+        randn(4, 56, 56, 96),
+    ),
+    "transmittance": lambda: (
+        lambda x: (torch.cumprod(1 - x * 0.05, -1) * x).sum(-1),
+        torch.rand(8192, 128),
+    ),
+    "column_cumsum": lambda: (lambda x: x.abs().cumsum(0), randn(2048, 768)),
+    "focal_loss": lambda: (focal_loss, randn(16_384, 80), torch.rand(16_384, 80)),
+    "kl_div": lambda: (
+        lambda x, y: nn.kl_div(x.log_softmax(-1), y.softmax(-1), reduction="batchmean"),
+        *(randn(512, 2000), randn(512, 2000)),
+    ),
+    "logsumexp_10": lambda: (lambda x: x.logsumexp(-1), randn(100_000, 10)),
+    "append_keys": lambda: (
+        append_keys,
+        randn(4, 8, 1024, 64),
+        torch.tensor([77]),
+        randn(4, 8, 1, 64),
+    ),
+    "momentum_step": lambda: (
+        momentum_step,
+        *([randn(96, 96) for _ in range(60)] for _ in range(3)),
+    ),
+    "lstm_gates": lambda: (lstm_gates, randn(512, 2048), randn(512, 512)),
+    "box_overlaps": lambda: (box_overlaps, torch.rand(1000, 4), torch.rand(800, 4)),
+    "positions": lambda: (
+        lambda t, f: torch.cat([(t[:, None] * f).sin(), (t[:, None] * f).cos()], -1),
+        *(torch.arange(4096.0), 0.5 ** torch.arange(128.0).remainder(16)),
+    ),
+    "scatter_add": lambda: (
+        lambda x, i, s: x.scatter_add(0, i[:, None].expand_as(s), s.relu()),
+        *(randn(5000, 64), randint(5000, (30_000,)), randn(30_000, 64)),
+    ),
+}
+
+SETS = {"torch": TUNED, "torch-unseen": UNSEEN}
 
 
 def prepare(case: Callable[[], Case], backend: str | None) -> tuple[Callable[[], Any], float]:

@@ -96,6 +96,16 @@ class Worker:
         self.calls = [call]
         return {"error": error}
 
+    def prepare_step(self, name: str, backend: str | None) -> list[float]:
+        """Gives some numbers of the first call's result."""
+        import torch
+
+        from .torch_steps import STEPS
+
+        torch.manual_seed(0)
+        self.calls = [STEPS[name](backend)]
+        return list(self.calls[0]().flatten()[:64].tolist())
+
     def prepare_on_and_off(self, name: str) -> dict[str, float]:
         from .on_and_off import bind_both
 

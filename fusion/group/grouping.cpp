@@ -20,7 +20,7 @@ constexpr std::size_t siblings_tried = 4;
 // long as eight do while it stays in the cache (AMD EPYC, Zen 3), and longer if it does not.
 constexpr int cost_of_storing = 8;
 // A softmax by itself repeats 18. On small tensors only the time to compile the repeats matters.
-constexpr int most_rereading_cost = 32;
+constexpr int most_rereading_cost = 26;
 constexpr int most_small_rereading_cost = 256;
 // With `fuse_by_cost`. Beside this much arithmetic one more pass over memory hardly shows, and a
 // processor prefetches about this many streams.
@@ -126,16 +126,24 @@ class Grouper {
                                      Tie tie) const {
     const bool large = std::ranges::any_of(members, [&](NodeId id) { return graph_[id].large; });
     if (tie == Tie::pattern) return std::nullopt;
-    if (large && merged.repeated_cost > cost_of_storing) return Refusal::costly_broadcast;
-    if (merged.rereading_cost > (large ? most_rereading_cost : most_small_rereading_cost))
+    const auto apart = [&](int Estimate::* figure) {
+      int total = 0;
+      for (const GroupId group : groups) {
+        if (const auto* alone = std::get_if<Estimate>(&trials_.of(partition_.members(group))))
+          total += alone->*figure;
+      }
+      return total;
+    };
+    // What the groups waste already is no reason to keep them apart.
+    const auto wastes = [&](int Estimate::* cost, int most) {
+      return merged.*cost > most && merged.*cost > apart(cost);
+    };
+    if (large && wastes(&Estimate::repeated_cost, cost_of_storing))
+      return Refusal::costly_broadcast;
+    if (wastes(&Estimate::rereading_cost, large ? most_rereading_cost : most_small_rereading_cost))
       return Refusal::costly_passes;
     if (tie != Tie::siblings) return std::nullopt;
-    int loads_apart = 0;
-    for (const GroupId group : groups) {
-      if (const auto* apart = std::get_if<Estimate>(&trials_.of(partition_.members(group))))
-        loads_apart += apart->full_loads;
-    }
-    return merged.full_loads < loads_apart ? Verdict{} : Refusal::no_saving;
+    return merged.full_loads < apart(&Estimate::full_loads) ? Verdict{} : Refusal::no_saving;
   }
 
   [[nodiscard]] bool is_full(std::span<const GroupId> groups, const Tally& sum) const {

@@ -27,21 +27,25 @@ std::vector<ir::NodeId> resting_on_reductions(const ir::Structure& graph, const 
 }
 
 void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitter,
-            DimensionSet domain, std::span<const ir::NodeId> resting, const ir::Kernel& kernel) {
+            const Domain& domain, std::span<const ir::NodeId> resting, const ir::Kernel& kernel) {
   bool rereads = false;
+  bool is_narrow = false;
   ir::NodeId previous = ir::no_node;  // The requests are sorted by node.
   for (const auto& [request, value] : emitter.emitted) {
-    const bool spans = dimensions_of(request.indices) == domain;
+    const DimensionSet dimensions = dimensions_of(request.indices);
+    const bool spans = dimensions == domain.all();
     if (!emitter.is_member(request.node)) {
       if (spans && emitter.memory_of(request.node) != ir::no_node) ++estimate.full_loads;
       continue;
     }
     const ir::Node& node = graph[request.node];
     rereads |= node.rereads;
+    is_narrow |= node.narrow;
     const bool is_again = std::exchange(previous, request.node) == request.node;
     const bool is_windowed = std::ranges::any_of(request.indices, &Index::windowed);
     // What follows a reduction is evaluated once for each row.
-    const bool is_spread = !spans && !std::ranges::binary_search(resting, request.node);
+    const bool is_spread = !spans && (dimensions != domain.parallel() ||
+                                      !std::ranges::binary_search(resting, request.node));
     if (is_windowed && ir::kind_of(node.op) == ir::OpKind::indexing) {
       estimate.repeated_cost += masked_window_cost;
     } else if (is_again || is_windowed || is_spread ||
@@ -50,6 +54,8 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
     }
   }
   if (rereads && kernel.pass_count > 1) estimate.rereading_cost += ir::cost_of_rereading(kernel);
+  // With one vector in flight, arithmetic takes half as long again.
+  if (is_narrow) estimate.rereading_cost += static_cast<int>(kernel.cost / 2);
 }
 
 }  // namespace kfuse::fusion

@@ -12,7 +12,8 @@ struct Estimate {
   /// Of ops that are evaluated more often than they have elements: under a broadcast, a window or
   /// a mask, or at a second set of indices.
   int repeated_cost = 0;
-  int rereading_cost = 0;  ///< Of ops that later passes evaluate again.
+  int rereading_cost =
+      0;  ///< Of ops that later passes evaluate again, or that a reduction's loops slow.
 };
 
 /// The members that reduce, or that depend on one that does, in order.
@@ -21,6 +22,6 @@ std::vector<ir::NodeId> resting_on_reductions(const ir::Structure& graph, const 
 
 /// Adds the kernel that the emitter has made.
 void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitter,
-            DimensionSet domain, std::span<const ir::NodeId> resting, const ir::Kernel& kernel);
+            const Domain& domain, std::span<const ir::NodeId> resting, const ir::Kernel& kernel);
 
 }  // namespace kfuse::fusion

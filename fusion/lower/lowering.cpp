@@ -165,8 +165,7 @@ class Attempt {
 
   void finish(Lowered& result) {
     result.kernels.push_back(std::move(emitter_.builder).finish(domain_));
-    add_to(result.estimate, graph_, emitter_, domain_.all(), resting_,
-           result.kernels.back().kernel);
+    add_to(result.estimate, graph_, emitter_, domain_, resting_, result.kernels.back().kernel);
   }
 
   const ir::Structure& graph_;

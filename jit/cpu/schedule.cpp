@@ -19,7 +19,8 @@ constexpr std::int64_t max_resident_lanes =
 constexpr std::int64_t shortest_parallel_lane = 4;
 // Each row ends in a sum across its lanes.
 constexpr std::int64_t shortest_reduced_lane = ir::shortest_resident_row;
-// Each count of folds is a kernel of its own, so only a tile's worth of points is unrolled.
+// Each count of folds is a kernel of its own, whose compiling only a large launch repays.
+constexpr std::int64_t least_unrolled_points = 1 << 16;
 constexpr std::int64_t most_unrolled_folds = 32;
 constexpr std::int64_t most_unrolled_cost = 1600;
 constexpr std::int64_t shortest_unrolled_lane = 7;
@@ -88,7 +89,7 @@ class Scheduler {
 
   /// None, unless the kernel has windows, or a last dimension that would leave vectors part empty.
   [[nodiscard]] std::size_t choose_unrolled_lane() const {
-    if (points_ < tile_points || kernel_.is_ordered) return no_dimension;
+    if (points_ < least_unrolled_points || kernel_.is_ordered) return no_dimension;
     const ir::Dimension& last = domain_.back();
     std::int64_t folds = kernel_.has_reduction ? 1 : last.extent;
     for (const ir::Dimension& dimension : domain_)

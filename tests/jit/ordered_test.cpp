@@ -10,12 +10,13 @@ struct Along {
   std::int64_t axis;
 };
 
-const std::vector<Along> every_nest = {{{5, 300}, -1}, {{70001}, 0},  {{37, 45}, 0}, {{100, 3}, -1},
-                                       {{1500, 33}, 0}, {{3, 7, 1100}, 1}, {{6, 1}, -1}};
+const std::vector<Along> every_nest = {{{5, 300}, -1}, {{70001}, 0},    {{37, 45}, 0},
+                                       {{100, 3}, -1}, {{1500, 33}, 0}, {{3, 7, 1100}, 1},
+                                       {{6, 1}, -1}};
 
 /// Many meet, and some count from the end.
-Tensor indices_below(Inputs& i, const Shape& shape, std::int64_t extent) {
-  return i.random(shape, DType::int32) % (2 * extent) - extent;
+Tensor indices_below_nine(Inputs& i, const Shape& shape) {
+  return (i.random(shape, DType::int32) & 15) - 7;
 }
 
 TEST_P(OnEveryBackend, AScanAndTheWorkAroundItAreOneKernel) {
@@ -31,8 +32,9 @@ TEST_P(OnEveryBackend, AScanAndTheWorkAroundItAreOneKernel) {
     EXPECT_EQ(check(program, {8}).kernel_launches, 1) << explain(program);
     check([&](Inputs& i) {
       const Tensor x = i.random(each.shape, DType::int32);
-      return Tensors{cumulative_sum(cumulative_sum(x, each.axis), each.axis, ScanDirection::backward),
-                     cumulative_prod(x | 1, each.axis)};
+      return Tensors{
+          cumulative_sum(cumulative_sum(x, each.axis), each.axis, ScanDirection::backward),
+          cumulative_prod(x | 1, each.axis)};
     });
   }
 }
@@ -59,7 +61,8 @@ TEST_P(OnEveryBackend, AScatterKeepsItsOrderAndComputesItsValuesAsItGoes) {
     for (const auto op : {scatter, scatter_add, index_put, index_add}) {
       const auto program = [&](Inputs& i) {
         const bool by_element = op == scatter || op == scatter_add;
-        const Tensor chosen = indices_below(i, by_element ? each.shape : Shape{each.shape[each.axis]}, 9);
+        const Tensor chosen =
+            indices_below_nine(i, by_element ? each.shape : Shape{each.shape[each.axis]});
         const Tensor x = i.random(target, dtype);
         return Tensors{op(x + 1, chosen, i.random(each.shape, dtype) * 3, each.axis)};
       };
@@ -71,9 +74,9 @@ TEST_P(OnEveryBackend, AScatterKeepsItsOrderAndComputesItsValuesAsItGoes) {
 TEST_P(OnEveryBackend, IndicesOfSeveralAxesAreTakenInRowMajorOrder) {
   check(
       [](Inputs& i) {
-        const Tensor chosen = permute_dims(indices_below(i, {30, 40}, 5), {1, 0});
+        const Tensor chosen = permute_dims(indices_below_nine(i, {30, 40}), {1, 0});
         const Tensor values = permute_dims(i.random({30, 40}), {1, 0});
-        return Tensors{index_put(i.random({5}), chosen, values)};
+        return Tensors{index_put(i.random({9}), chosen, values)};
       },
       {}, true);
 }
@@ -107,10 +110,14 @@ TEST_P(OnEveryBackend, AScatterIntoItsOwnOperandCopiesNothing) {
 TEST_F(OnTheHost, BadScattersAreRefusedByName) {
   const Tensor x = in.random({4, 3});
   const Tensor chosen = in.values({0, 1}, DType::int64);
-  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"scatter", "as many axes"}, [&] { scatter(x, chosen, 1); }));
-  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"index_add", "[4, 3]", "[2, 3]"}, [&] { index_add(x, chosen, x); }));
-  EXPECT_TRUE(fails(ErrorCode::invalid_dtype, {"index_put", "integers"}, [&] { index_put(x, in.random({2}), 1); }));
-  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"no index is valid"}, [&] { index_put(in.random({0}), chosen, 1); }));
+  EXPECT_TRUE(
+      fails(ErrorCode::invalid_shape, {"scatter", "as many axes"}, [&] { scatter(x, chosen, 1); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"index_add", "[4, 3]", "[2, 3]"},
+                    [&] { index_add(x, chosen, x); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_dtype, {"index_put", "integers"},
+                    [&] { index_put(x, in.random({2}), 1); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"no index is valid"},
+                    [&] { index_put(in.random({0}), chosen, 1); }));
 }
 
 }  // namespace

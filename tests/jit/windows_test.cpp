@@ -12,7 +12,7 @@ Tensor windows_of(Tensor x, std::int64_t size, std::int64_t step) {
 TEST_P(OnEveryBackend, APoolIsAReductionOverWindows) {
   for (const auto& [size, step] : {std::pair(2, 2), {3, 2}, {3, 1}}) {
     const auto program = [size = size, step = step](Inputs& i) {
-      const Tensor x = i.random({8, 47, 59});
+      const Tensor x = i.random({26 * step * step / (size * size) + 2, 47, 59});
       return Tensors{max(windows_of(relu(x), size, step), {-2, -1})};
     };
     if (!on_gpu()) {
@@ -24,7 +24,7 @@ TEST_P(OnEveryBackend, APoolIsAReductionOverWindows) {
 
 TEST_P(OnEveryBackend, ChannelsLastAndPaddedPoolsAreRight) {
   const auto program = [](Inputs& i) {
-    const Tensor x = permute_dims(i.random({20, 21, 19}), {2, 0, 1});
+    const Tensor x = permute_dims(i.random({22, 21, 19}), {2, 0, 1});
     const Tensor padded = pad(x, {0, 1, 1}, {0, 1, 1}, PadMode::constant, -inf);
     return Tensors{max(windows_of(padded, 3, 2), {-2, -1}), mean(windows_of(x, 3, 1), {-2, -1})};
   };
@@ -37,7 +37,7 @@ TEST_P(OnEveryBackend, ShortRowsAreVectorisedAcrossRows) {
     SCOPED_TRACE(length);
     const DType dtype = std::array{DType::float32, DType::float16, DType::float64}[place % 3];
     const auto program = [&](Inputs& i) {
-      const Tensor x = i.random({16384 / length + 5, length}, dtype);
+      const Tensor x = i.random({65536 / length + 5, length}, dtype);
       return Tensors{softmax(x), argmax(x, 1), x > 0};
     };
     if (!on_gpu()) {
@@ -49,23 +49,27 @@ TEST_P(OnEveryBackend, ShortRowsAreVectorisedAcrossRows) {
 
 TEST_P(OnEveryBackend, AShortLastAxisIsUpdatedInPlace) {
   for (const std::int64_t length : {3, 5}) {
-    Tensor x = in.random({6001, length});
-    const Tensor scale = in.random({6001, 1});
+    Tensor x = in.random({22001, length});
+    const Tensor scale = in.random({22001, 1});
     const Contents expected = read(x * scale);
     engine.eval_into(x, x * scale);
     EXPECT_TRUE(agree(read(x), expected));
-    check([&](Inputs& i) { return Tensors{repeat(i.random({6001}) + 1, length, 0)}; });
+    check([&](Inputs& i) { return Tensors{repeat(i.random({22001}) + 1, length, 0)}; });
   }
 }
 
 TEST_F(OnTheHost, BadWindowsAreRefusedByName) {
   const Tensor x = in.random({4, 3});
-  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"sliding_window", "size is 4", "at most 3"}, [&] { sliding_window(x, 4); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"sliding_window", "size is 4", "at most 3"},
+                    [&] { sliding_window(x, 4); }));
   EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"pad", "[1]"}, [&] { pad(x, {1}, {1}); }));
-  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"pad", "needs 4 elements"}, [&] { pad(x, {0, 3}, {0, 0}, PadMode::reflect); }));
-  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"repeat", "overflows"}, [&] { repeat(x, INT64_MAX, 0); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"pad", "needs 4 elements"},
+                    [&] { pad(x, {0, 3}, {0, 0}, PadMode::reflect); }));
+  EXPECT_TRUE(
+      fails(ErrorCode::invalid_shape, {"repeat", "overflows"}, [&] { repeat(x, INT64_MAX, 0); }));
   Tensor overlapping = sliding_window(x, 2);
-  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"eval_into"}, [&] { engine.eval_into(overlapping, overlapping + 1); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"eval_into"},
+                    [&] { engine.eval_into(overlapping, overlapping + 1); }));
 }
 
 }  // namespace

@@ -135,6 +135,172 @@ def test_aliases_and_in_place_updates_are_eager_modes():
     torch.testing.assert_close(*results)
 
 
+def write_rows(cache, x, position):
+    cache[:, 5] = x * 2
+    before = cache[:, 5:7].sum(1)
+    cache[0, 1:3, ::2] += 1
+    cache.index_copy_(1, position, x[:, None])
+    cache.view(-1)[7] = 0
+    cache[1].index_add_(0, position, x[:1])
+    return before, cache[:, :9].amax(1)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_update_of_part_of_an_argument_copies_none_of_the_rest(dynamic):
+    cache, x, position = torch.randn(3, 4096, 8), torch.randn(3, 8), torch.tensor([6])
+    twin, fused = cache.clone(), compiled(write_rows, dynamic=dynamic)
+    torch.testing.assert_close(fused(cache, x, position), write_rows(twin, x, position))
+    torch.testing.assert_close(cache, twin)
+    assert peak_bytes(fused, cache, x, position) < cache.nbytes / 10
+
+
+def keeps_the_old_value(x, y):
+    old = x.clone()
+    x[0] = y[1]
+    return old + x, x * 1
+
+
+def shifts(x, y):
+    x[1:] = x[:-1].clone()
+    y.copy_(x.flip(0))
+    x.t()[1] = y[:, 0]
+    return x[2]
+
+
+def swaps(x, y):
+    old = x * 1
+    x.copy_(y)
+    y.copy_(old)
+    x[1] += y[2]
+    return x.sum() + y
+
+
+def reads_a_view_from_before(x, y):
+    row, saved = x[0], x[0] + 0
+    x[0].mul_(y[0])
+    x[:, 1] = 3
+    return row * saved
+
+
+@pytest.mark.parametrize("function", [keeps_the_old_value, shifts, swaps, reads_a_view_from_before])
+def test_reads_and_writes_of_arguments_keep_their_order(function):
+    ours = torch.randn(2, 4, 4)
+    theirs, fused = ours.clone(), compiled(function)
+    for _ in range(3):
+        torch.testing.assert_close(fused(*ours), function(*theirs))
+        torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.skipif(TORCH_DEVICE != "cpu", reason="on a GPU, indexing stays with PyTorch")
+def test_a_bad_index_is_raised_before_an_argument_is_written():
+    x = torch.ones(2)
+    with pytest.raises(IndexError):
+        compiled(lambda x, i: x.copy_(x.index_add(0, i, x)))(x, torch.tensor([0, 2]))
+    assert x.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_a_convolutional_net_and_its_optimizer_train_as_in_eager_mode(foreach):
+    nn = torch.nn
+    layers = [nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ELU(), nn.MaxPool2d(3, 2, 1)]
+    model = nn.Sequential(*layers, nn.AvgPool2d(2), nn.Flatten(), nn.Linear(32, 5))
+    images, labels, states = torch.randn(6, 3, 10, 10), torch.randint(5, (6,)), []
+    for wrap in (compiled, lambda function: function):
+        net = copy.deepcopy(model)
+        optimizer = torch.optim.AdamW(net.parameters(), foreach=foreach)
+        loss, step = (
+            wrap(lambda net: nn.functional.cross_entropy(net(images), labels)),
+            wrap(optimizer.step),
+        )
+        for _ in range(3):
+            optimizer.zero_grad()
+            loss(net).backward()
+            step()
+        states.append(net.state_dict())
+    torch.testing.assert_close(*states, rtol=1e-4, atol=1e-5)
+    left = {op.split(".")[1] for op, _ in kfuse.torch.report().left}
+    assert TORCH_DEVICE != "cpu" or left <= {"convolution", "convolution_backward", "addmm", "mm"}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_upsampling_of_a_fixed_size_is_not_turned_into_gathers(mode, dynamic):
+    def function(x):
+        return torch.nn.functional.interpolate(x * 2, scale_factor=2, mode=mode).square().sum()
+
+    x = torch.randn(2, 3, 5, 6, requires_grad=True)
+    ours, theirs = (
+        torch.autograd.grad(f(x), x) for f in (compiled(function, dynamic=dynamic), function)
+    )
+    torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-4)
+    assert dynamic or "index" not in str(kfuse.torch.report().left)
+
+
+def test_each_foreach_op_is_its_op_for_each_tensor():
+    def argument_for(kind):
+        return {
+            "List[Tensor]": lambda: [torch.rand(2, 2) + 0.1, torch.rand(3, 3) + 0.1],
+            "List[number]": lambda: [0.5, 2],
+            "number": lambda: 0.75,
+            "Tensor": lambda: torch.tensor(0.25),
+        }[kind]()
+
+    for op, decomposition in kfuse.torch._foreach.PER_TENSOR.items():
+        wanted = [
+            x
+            for x in op._schema.arguments
+            if not x.kwarg_only and str(x.type) not in ("bool", "Optional[int]")
+        ]
+        arguments = [argument_for(str(x.type)) for x in wanted]
+        torch.testing.assert_close(
+            decomposition(*arguments), list(op(*arguments)), equal_nan=True, msg=str(op)
+        )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_fused_random_numbers_follow_the_seed_and_are_never_merged(dynamic):
+    def function(x):
+        dropout = torch.nn.functional.dropout
+        return dropout(x, 0.25), dropout(x, 0.25), torch.randn_like(x.t()), torch.rand(x.shape)
+
+    x = torch.ones(100, 200, requires_grad=True)
+    fused, runs = compiled(function, dynamic=dynamic, options={"fuse_random": True}), []
+    for seed in (1, 2, 1):
+        torch.manual_seed(seed)
+        runs.append(fused(x))
+    torch.testing.assert_close(runs[0], runs[2], rtol=0, atol=0)
+    first, second, normal, uniform = runs[0]
+    assert not first.equal(second) and not first.equal(runs[1][0])
+    figures = torch.stack([first.mean(), normal.mean(), normal.std(), uniform.mean()])
+    torch.testing.assert_close(figures, torch.tensor([1, 0, 1, 0.5]), rtol=0, atol=0.03)
+    assert normal.stride() == x.t().stride()
+    torch.testing.assert_close(torch.autograd.grad(first.sum(), x)[0], first)
+    assert kfuse.torch.report().lowered["kfuse.draw.default"] == 4
+
+
+def test_modes_and_other_back_ends_options_change_nothing():
+    x = torch.randn(3)
+    torch.testing.assert_close(compiled(torch.exp, mode="max-autotune")(x), x.exp())
+    with pytest.warns(UserWarning, match="triton.cudagraphs"):
+        compiled(lambda x: x + 1, options={"triton.cudagraphs": True})(x)
+
+
+def test_the_report_has_each_programs_time_and_line():
+    def function(x):
+        y = (x * 2 + 1) @ x
+        return y.relu()
+
+    fused = compiled(function)
+    for _ in range(2):
+        fused(torch.ones(2, 2))
+    pieces, line = kfuse.torch.report().pieces, function.__code__.co_firstlineno
+    assert [(piece.ops, piece.source, piece.calls) for piece in pieces] == [
+        (2, f"{__file__}:{line + 1}", 2),
+        (1, f"{__file__}:{line + 2}", 2),
+    ]
+    assert all(0 < piece.seconds for piece in pieces)
+
+
 def test_a_chain_of_views_is_one_step_for_any_offset_and_layout():
     def function(x):
         return (x[1:, ::2].t().unsqueeze(0).expand(2, -1, -1).cumsum(2), x[2].view(2, 3).t())

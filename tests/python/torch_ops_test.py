@@ -25,8 +25,10 @@ from torch.utils import _pytree as pytree  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
 import kfuse.torch  # noqa: E402
+from kfuse.torch._decompose import decompositions as decomposed_ops  # noqa: E402
 from kfuse.torch._layouts import following_kernels  # noqa: E402
 from kfuse.torch._partition import fuse  # noqa: E402
+from kfuse.torch._resampling import whole_upsampling  # noqa: E402
 from kfuse.torch._rules import RULES  # noqa: E402
 
 aten = torch.ops.aten
@@ -41,14 +43,17 @@ THROUGH = """
     log_softmax softmax nn.functional.embedding nn.functional.layer_norm
     nn.functional.group_norm nn.functional.rms_norm nn.functional.batch_norm nn.functional.pad
     torch.ops.aten._safe_softmax.default clamp_min clamp_max chunk split_with_sizes
-    native_dropout_backward
+    native_dropout_backward index_put nn.functional.max_pool2d nn.functional.max_pool3d
+    nn.functional.adaptive_avg_pool2d nn.functional.adaptive_avg_pool3d nn.functional.nll_loss
+    nn.functional.logsigmoid nn.functional.prelu linalg.vector_norm
 """
 
 DTYPES = [torch.float32, torch.int64]
 if "KFUSE_TEST_ALL_DTYPES" in os.environ:
     DTYPES += [torch.bfloat16, torch.float16, torch.float64, torch.int32, torch.uint8, torch.bool]
 
-NAMES = {op.overloadpacket.__name__ for op in RULES}
+LOWERED = {op for op in [*RULES, *decomposed_ops()] if op.namespace != "kfuse"}
+NAMES = {op.overloadpacket.__name__ for op in LOWERED}
 INFOS = [
     info for info in op_db if info.name.split(".")[-1] in NAMES or info.name in THROUGH.split()
 ]
@@ -99,6 +104,10 @@ def namesakes_of(op, args, kwargs):
         yield aten._fused_rms_norm_backward.default, (*args[:3], *args[4:6], args[7][:2]), {}
     elif op is aten.native_batch_norm.default and not args[5]:
         yield aten._native_batch_norm_legit_no_training.default, (*args[:5], *args[6:]), {}
+    elif op is aten.native_batch_norm.default and args[3] is None:
+        yield aten._native_batch_norm_legit.no_stats, (*args[:3], *args[5:]), {}
+    elif op is aten.index_put.default:
+        yield aten._unsafe_index_put.default, args, {}
 
 
 def first_of(x):
@@ -164,20 +173,19 @@ def check_call(op, args, kwargs):
 
     def function(*given):
         # A view is lowered only between two ops that are.
-        around = torch.clone if RULES[op].is_view else lambda x: x
+        around = torch.clone if op in RULES and RULES[op].is_view else lambda x: x
         supply = iter(given)
         rebuilt = [around(next(supply)) if isinstance(x, torch.Tensor) else x for x in leaves]
         call_args, call_kwargs = pytree.tree_unflatten(rebuilt, spec)
         results = pytree.tree_leaves(op(*call_args, **call_kwargs))
-        return [
-            around(x) for x in results[: 1 if "batch_norm" in str(op) else None] if x is not None
-        ]
+        count = 1 if "no_training" in str(op) else None
+        return [around(x) for x in results[:count] if x is not None]
 
     if op in (aten.view.default, aten._unsafe_view.default):
         tensors = [x.contiguous() for x in tensors]
     kfuse.torch.reset_report()
     mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
-    with following_kernels(mode):
+    with following_kernels(mode), whole_upsampling([]):
         module = fuse(make_fx(function, tracing_mode="fake")(*map(mode.from_tensor, tensors)))
     if any(node.target is op for node in module.graph.nodes):
         return
@@ -206,7 +214,7 @@ def test_samples(info, dtype):
                 calls = run_eagerly(info, sample, form)
                 with torch.no_grad():
                     for call in [each for made in calls for each in namesakes_of(*made)]:
-                        if call[0] in RULES:
+                        if call[0] in LOWERED:
                             check_call(*call)
 
 
@@ -256,6 +264,22 @@ def test_a_number_that_the_dtype_cannot_hold(op, dtype, values, number, as_tenso
     torch.testing.assert_close(module(x, lone), function(x, lone), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_upsampling_by_whole_factors(rank):
+    x = torch.randn(2, 3, 4, 5, 2, device=TORCH_DEVICE).flatten(0, 3 - rank).requires_grad_()
+    with Calls() as recorder:
+        y = torch.nn.functional.interpolate(x, scale_factor=(3, 1, 2)[:rank])
+        y.backward(torch.randn_like(y))
+    with torch.no_grad():
+        for call in recorder.calls:
+            if "upsample" in str(call[0]):
+                check_call(*call)
+
+
+def test_a_fused_multiply_and_add():
+    check_call(torch.ops.prims.fma.default, tuple(torch.randn(3, 5, device=TORCH_DEVICE)), {})
+
+
 def test_every_lowered_op_was_reached():
-    missed = sorted(str(op) for op in set(RULES) - covered)
+    missed = sorted(str(op) for op in (LOWERED & set(RULES)) - covered)
     assert not missed

@@ -57,7 +57,7 @@ class Bounds {
     tiny_ = is_double ? 0x1p-1021 : 0x1p-125;
     most_ = largest(ir::compute_type(x_.dtype));
     relative_ = epsilon_ * (is_double ? row.count + 8 : std::min(row.count + 8, 256.0));
-    if (op.drift < Drift::var || !row.is_finite) return;
+    if (op.drift < Drift::var || op.drift >= Drift::running_sum || !row.is_finite) return;
     centre_ = op.drift == Drift::rms_norm ? 0 : row.mean;
     shift_ = 2 * row.worst_slack +
              (op.drift == Drift::rms_norm ? 0 : relative_ * row.magnitudes / row.count);

@@ -134,6 +134,14 @@ void Body::for_lanes(unsigned unroll, const std::function<void(const Lanes&)>& s
 unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) const {
   std::vector<ValueId> values = ir::needed_for(kernel, sweep.roots, given);
   std::erase_if(values, [&](ValueId id) { return uniform.has(id); });
+  // LLVM packs a wide vector of bits into bytes, unless it goes from a comparison to a choice.
+  const auto packs_bits = [&](ValueId id) {
+    const auto is_bool = [&](ValueId each) {
+      return kernel[each].dtype == DType::bool_ && !uniform.has(each);
+    };
+    if (is_bool(id) && ir::info(kernel[id].op).rule != ir::TypeRule::compare) return true;
+    return kernel[id].op != Op::where && std::ranges::any_of(kernel[id].operands(), is_bool);
+  };
   int cost = 0;
   bool has_function = false;
   unsigned most = 4;
@@ -141,8 +149,7 @@ unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) con
     const ir::Instruction& instruction = kernel[id];
     cost += ir::info(instruction.op).cost;
     has_function |= ir::info(instruction.op).cost > 8;
-    // LLVM packs wide vectors of bits into bytes, and unpacks them again for each use.
-    if (instruction.dtype == DType::bool_ || instruction.op == Op::running_prod) return 1;
+    if (packs_bits(id) || instruction.op == Op::running_prod) return 1;
     if (instruction.has_access() && walks_[instruction.slot] == Walk::strided) return 1;
     if (size_of(instruction.dtype) == 8) most = 2;
   }

@@ -183,6 +183,9 @@ inline Val any_lane(Val mask) { return not_equal(mask.builder->bits_of(mask), 0)
 Val at_least(Val x, auto limit) { return select(x.like(limit) > x, x.like(limit), x); }
 Val at_most(Val x, auto limit) { return select(x.like(limit) < x, x.like(limit), x); }
 
+inline Val joined(Val low, Val high) {
+  return low.builder->shuffle(low, high, 2 * low.type.lanes, std::identity{});
+}
 /// Lanes `first` onwards, as a vector of `lanes`.
 inline Val part_of(Val x, unsigned first, unsigned lanes) {
   return x.builder->shuffle(x, x, lanes, [&](unsigned i) { return first + i; });

@@ -140,10 +140,8 @@ Val library(std::string_view name, const Vals& args) {
     }
     results.push_back(builder.call(symbol, parts));
   }
-  for (std::size_t i = 0; i + 1 < results.size(); i += 2) {
-    results.push_back(
-        builder.shuffle(results[i], results[i + 1], 2 * results[i].type.lanes, std::identity{}));
-  }
+  for (std::size_t i = 0; i + 1 < results.size(); i += 2)
+    results.push_back(joined(results[i], results[i + 1]));
   return part_of(results.back(), 0, type.lanes);
 }
 

@@ -4,6 +4,7 @@
 #include "jit/cpu/codegen/nests.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace kfuse::jit::cpu {
 namespace {
@@ -47,12 +48,9 @@ void store_runs(const Stream& stream, Vals folds, const Lanes& lanes) {
   Builder& builder = *stream.base.builder;
   const auto run = static_cast<unsigned>(folds.size());
   if (stream.walk == Walk::interleaved && !lanes.mask) {
-    const auto joined = [&](unsigned first) {
-      return builder.shuffle(folds[first % run], folds[(first + 1) % run], 2 * lanes.width,
-                             std::identity{});
-    };
+    const auto pair = [&](unsigned i) { return joined(folds[i % run], folds[(i + 1) % run]); };
     const auto from = [&](unsigned i) { return i % run * lanes.width + i / run; };
-    return builder.store(builder.shuffle(joined(0), joined(2), run * lanes.width, from),
+    return builder.store(builder.shuffle(pair(0), pair(2), run * lanes.width, from),
                          stream.base + lanes.first * stream.stride);
   }
   const Vals addresses = lane_addresses(stream, lanes);
@@ -109,6 +107,23 @@ class Unrolled {
     }
   }
 
+  /// A function is a long chain, so it takes the points as one wide vector, whose parts overlap.
+  void evaluate(ValueId id, std::span<Scope> points) {
+    const ir::Instruction& instruction = body_.kernel[id];
+    if (!ir::is_costly(instruction.op) || instruction.args[1] != ir::no_value) {
+      for (Scope& point : points) body_.evaluate({&id, 1}, point, lanes_);
+      return;
+    }
+    Vals parts;
+    for (std::size_t i = 0; i < std::bit_ceil(points.size()); ++i)
+      parts.push_back(points[i % points.size()][instruction.args[0]]);
+    for (std::size_t i = 0; i + 1 < parts.size(); i += 2)
+      parts.push_back(joined(parts[i], parts[i + 1]));
+    const Val wide = emit_elementwise(instruction.op, instruction.dtype, parts.back(), {}, {});
+    for (unsigned i = 0; i < points.size(); ++i)
+      points[i].set(id, part_of(wide, i * lanes_.width, lanes_.width));
+  }
+
   /// For points that are neighbours along the last fold.
   void emit_run(const ir::Sweep& sweep, std::span<Scope> points) {
     const ir::Kernel& kernel = body_.kernel;
@@ -121,14 +136,10 @@ class Unrolled {
     }
     std::vector<ValueId> roots = sweep.roots;
     for (ValueId& id : roots) id = moves_in_runs(id, Op::store) ? kernel[id].args[0] : id;
-    // A few at a time, op by op, so that no op has to wait for the one before it.
     const std::vector<ValueId> values = ir::needed_for(kernel, roots, points[0].known);
-    const std::size_t groups = (points.size() - 1) / points_in_flight + 1;
-    for (std::size_t group = 0; group < groups; ++group) {
-      for (const ValueId id : values) {
-        for (std::size_t i = group; i < points.size(); i += groups)
-          body_.evaluate({&id, 1}, points[i], lanes_);
-      }
+    for (std::size_t first = 0; first < points.size(); first += points_in_flight) {
+      const auto few = points.subspan(first, std::min(points_in_flight, points.size() - first));
+      for (const ValueId id : values) evaluate(id, few);
     }
     for (const ValueId id : sweep.effects) {
       if (!moves_in_runs(id, Op::store)) continue;

@@ -15,6 +15,7 @@ from kfuse.torch._layouts import following_kernels
 from kfuse.torch._partition import fuse
 from kfuse.torch._random import KEYED
 from kfuse.torch._report import Piece, Report, report, reset_report
+from kfuse.torch._resampling import whole_upsampling
 
 __all__ = ["Piece", "Report", "backend", "report", "reset_report"]
 
@@ -47,6 +48,6 @@ def backend(
         decompositions=PER_TENSOR | (KEYED if fuses_random else {}),
         keep_inference_input_mutations=True,
     )
-    with following_kernels(detect_fake_mode(examples)):
+    with following_kernels(detect_fake_mode(examples)), whole_upsampling(examples):
         compiled: Callable[..., Any] = compile_graphs(module, examples)
     return compiled

@@ -28,10 +28,10 @@ MORE = """
     _batch_norm_with_update_functional batch_norm_backward dist elu fmax fmin hardtanh leaky_relu
     narrow_copy permute_copy view_copy
 """
-# Their own kernels beat any spelling.
+# Their own kernels beat any spelling, or in the last two round otherwise.
 KEPT_WHOLE = """
     _euclidean_dist _scaled_dot_product_flash_attention_for_cpu _trilinear baddbmm col2im dot
-    im2col mv vdot
+    im2col mv vdot linspace logspace
 """
 SIZE_OPS: dict[Any, Callable[..., Any]] = {
     aten.sym_size.int: lambda x, axis: x.shape[axis],

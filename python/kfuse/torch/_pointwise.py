@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch._inductor.inductor_prims  # Its fma is in Dynamo's traces of optimizers.
 
 import kfuse as kf
 from kfuse._arrays import to_dtype
@@ -176,6 +177,7 @@ composite("sign sgn")(
 composite("log2")(lambda x: kf.log(x) * math.log2(math.e))
 composite("log10")(lambda x: kf.log(x) * math.log10(math.e))
 composite("addcmul")(lambda x, a, b, value=1: x + a * value * b)
+composite("prims::fma")(lambda a, b, c: a * b + c)
 composite("addcdiv")(lambda x, a, b, value=1: x + a * value / b)
 
 
