@@ -94,12 +94,13 @@ Worst sweep(const kfuse::Engine& engine, const Function& function, std::uint64_t
   return worst;
 }
 
-bool print_table(std::uint64_t stride) {
+bool print_table(std::uint64_t stride, std::span<char* const> names) {
   const kfuse::Engine engine({}, {.threads = 1});
   const std::uint64_t threads = std::max(std::thread::hardware_concurrency(), 1U);
   bool within_bounds = true;
   fmt::print("| Function | Largest error (ULP) | At | Bound |\n|---|---|---|---|\n");
   for (const Function& function : functions()) {
+    if (!names.empty() && std::ranges::count(names, std::string_view(function.name)) == 0) continue;
     std::vector<std::future<Worst>> parts;
     parts.reserve(threads);
     for (std::uint64_t i = 0; i < threads; ++i) {
@@ -124,7 +125,8 @@ int main(int argc, char** argv) {
     const std::int64_t stride = argc > 1 ? std::strtoll(argv[1], nullptr, 10) : 1;
     if (stride < 1 || stride > UINT32_MAX)
       throw std::invalid_argument("the stride must be a number from 1 to 2^32 - 1");
-    return print_table(static_cast<std::uint64_t>(stride)) ? 0 : 1;
+    const std::span names(argv + std::min(argc, 2), argv + argc);
+    return print_table(static_cast<std::uint64_t>(stride), names) ? 0 : 1;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "kfuse_ulp_sweep: %s\n", error.what());
     return 2;

@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -60,7 +60,7 @@ class Process(contextlib.AbstractContextManager["Process"]):
         self.child.wait()
 
 
-def in_turns(timers: dict[str, Callable[[], float]], turns: int = TURNS) -> dict[str, float]:
+def in_turns(timers: Mapping[str, Callable[[], float]], turns: int = TURNS) -> dict[str, float]:
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(turns)]
     return {name: statistics.median(each[name] for each in rounds) for name in timers}
 

@@ -192,8 +192,10 @@ bool ends_in(const Analysis& analysis, std::span<const NodeId> members, NodeId s
   const NodeId last = members.back();
   if (last != scatter) {
     if (graph[last].op != Op::write) return false;
-    const NodeId value = graph.operands(last)[0];
-    if (graph[value].op != Op::contiguous || graph.operands(value)[0] != scatter) return false;
+    NodeId value = graph.operands(last)[0];
+    while (graph[value].op == Op::contiguous && analysis.roles[value].role == Role::folded)
+      value = graph.operands(value)[0];
+    if (value != scatter) return false;
   }
   return std::ranges::none_of(members.first(members.size() - 1), [&](NodeId id) {
     return is_output(analysis.roles, members, id) || (ir::scatters(graph[id].op) && id != scatter);

@@ -205,3 +205,16 @@ def test_it_nests_and_runs_on_several_threads():
 def test_what_cannot_be_captured_says_what_to_do(call, message):
     with pytest.raises(kf.Error, match=message):
         call(tensor([1]))
+
+
+@pytest.mark.parametrize(("config", "launches"), [({}, 1), ({"max_fusion_ops": 20}, 5)])
+def test_it_fuses_by_cost_unless_a_limit_has_been_set(config, launches):
+    @kf.compile
+    def chain(x):
+        for _ in range(100):
+            x = x + 1
+        return x
+
+    engine = kf.Engine(kf.FusionConfig(**config))
+    assert chain(kf.asarray([0.0], engine=engine)).tolist() == [100]
+    assert engine.stats().kernel_launches == launches

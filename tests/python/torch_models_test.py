@@ -298,7 +298,7 @@ def test_the_report_has_each_programs_time_and_line():
         (2, f"{__file__}:{line + 1}", 2),
         (1, f"{__file__}:{line + 2}", 2),
     ]
-    assert all(0 < piece.seconds for piece in pieces)
+    assert all(piece.seconds > 0 for piece in pieces)
 
 
 def test_a_chain_of_views_is_one_step_for_any_offset_and_layout():

@@ -23,6 +23,7 @@ TESTS = "*/cuda:*OnTheGpu*:Devices.AStaticTensor*-*AddUpToItsWallTime*:*Threefol
 # One of each schedule, and the edges. The rest would take too long under the sanitizer.
 SANITIZED = (
     "*.SoftmaxIsRight*/cuda:*.TransposedOperands*/cuda:*.NoLengthReads*/cuda:*.AnEmbedding*/cuda:"
+    "*.AScanAndTheWork*/cuda:*.ABadIndexInAScatter*/cuda:*.APoolIs*/cuda:"
     "OnTheGpu.ClustersOfEverySize*:OnTheGpu.PeelingIsRight*:OnTheGpu.PiecesAreRight*"
 )
 

@@ -18,7 +18,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from kfuse.torch._rules import RULES, UnsupportedError
-from kfuse.torch._values import hint, is_item, tensors_of, value_of
+from kfuse.torch._values import hint, is_item, memory_order, tensors_of, value_of
 
 aten = torch.ops.aten
 
@@ -31,7 +31,7 @@ MORE = """
 # Their own kernels beat any spelling, or in the last two round otherwise.
 KEPT_WHOLE = """
     _euclidean_dist _scaled_dot_product_flash_attention_for_cpu _trilinear baddbmm col2im dot
-    im2col mv vdot linspace logspace
+    im2col mv vdot block_diag diag_embed diagonal_backward eye linspace logspace
 """
 SIZE_OPS: dict[Any, Callable[..., Any]] = {
     aten.sym_size.int: lambda x, axis: x.shape[axis],
@@ -61,19 +61,21 @@ def _elements(value: Any) -> int:
 
 
 def _check_parts(node: fx.Node, graph: fx.Graph) -> None:
+    operands = [x for each in node.all_input_nodes for x in tensors_of(value_of(each))]
+    largest = max(_elements(operands), 2)
+    is_turned = any(memory_order(x) for x in operands if _elements(x) == largest)
     for part in graph.nodes:
         is_size = part.target in SIZE_OPS and isinstance(value_of(part), torch.SymInt | int)
         if part.op in ("placeholder", "output") or is_item(part) or is_size:
             continue
         if part.target not in RULES:
             raise UnsupportedError(f"it is made of {part.target}")
-        if (
-            RULES[part.target].gathers
-            and _elements(value_of(part))
-            >= max(_elements(value_of(each)) for each in node.all_input_nodes)
-            > 1
-        ):
+        if _elements(value_of(part)) < largest:
+            continue
+        if RULES[part.target].gathers:
             raise UnsupportedError("its own kernel is quicker than gathering every element")
+        if is_turned and part.target in (aten.view.default, aten._unsafe_view.default):
+            raise UnsupportedError("its own kernel is quicker in this layout")
 
 
 def _trace(node: fx.Node, mode: Any) -> fx.Graph:
@@ -82,7 +84,7 @@ def _trace(node: fx.Node, mode: Any) -> fx.Graph:
     def call(*values: Any) -> Any:
         given = dict(zip(inputs, values, strict=True))
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
-        return node.target(*args, **kwargs)  # type: ignore[operator]
+        return node.target(*args, **kwargs)
 
     guards = mode.shape_env.guards if mode.shape_env else []
     guard_count = len(guards)
@@ -105,7 +107,11 @@ def _trace(node: fx.Node, mode: Any) -> fx.Graph:
 
 def _describe(node: fx.Node, position: int) -> tuple[Any, ...]:
     x = value_of(node)
-    return (position, x.shape, x.dtype, x.device) if isinstance(x, torch.Tensor) else (position, x)
+    return (
+        (position, x.shape, x.stride(), x.dtype, x.device)
+        if isinstance(x, torch.Tensor)
+        else (position, x)
+    )
 
 
 def decomposed(node: fx.Node) -> fx.Graph:

@@ -1,5 +1,6 @@
 """Rules for views, ops that move elements, and tensors made from nothing."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import kfuse as kf
 from kfuse.torch._rules import Call, UnsupportedError, cast, is_float, rule
 
 T = Any
+
+MOST_LONE_ELEMENTS = 1 << 16
 
 
 def along(x: T, dim: int, item: T) -> tuple[T, ...]:
@@ -129,6 +132,12 @@ def no_negatives(indices: T) -> T:
     return kf.where(indices < 0, 2**62, cast(indices, kf.int64))
 
 
+def check_not_one_by_one(index: T) -> None:
+    """For indices along the last axis, where no two elements move together."""
+    if math.prod(n.example for n in index.shape) > MOST_LONE_ELEMENTS:
+        raise UnsupportedError("its own kernel moves so many single elements quicker")
+
+
 @rule("embedding", checks_indices=True, gathers=True)
 def embedding(_call: Call, weight: T, indices: T, *_for_gradients: T) -> T:
     return kf.take(weight, no_negatives(indices), 0)
@@ -141,6 +150,8 @@ def index_select(_call: Call, x: T, dim: int, index: T) -> T:
 
 @rule("gather", checks_indices=True, gathers=True)
 def gather(_call: Call, x: T, dim: int, index: T, *, sparse_grad: bool = False) -> T:
+    if dim in (-1, x.ndim - 1):
+        check_not_one_by_one(index)
     window = (slice(None if d == dim % x.ndim else n) for d, n in enumerate(index.shape[: x.ndim]))
     return kf.take_along_axis(x[tuple(window)], no_negatives(index), dim)
 

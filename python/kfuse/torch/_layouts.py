@@ -16,8 +16,8 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false, make_cont
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from kfuse.torch._values import dense_strides, hint, tensors_of
 from kfuse.torch._rules import UnsupportedError
+from kfuse.torch._values import dense_strides, hint, tensors_of
 
 aten = torch.ops.aten
 

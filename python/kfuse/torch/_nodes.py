@@ -15,6 +15,7 @@ from kfuse.torch._values import (
     hint,
     is_item,
     may_overlap_itself,
+    memory_order,
     stride_maker,
     tensors_of,
     value_of,
@@ -59,15 +60,23 @@ def lower(node: fx.Node, values: dict[fx.Node, Any]) -> Any:
     if several and any(expected[i] is None for i in wanted):
         raise UnsupportedError("a result that it does not give is used")
     if rule := rule_for(node):
-        operands = tensors_of(list(fx.node.map_arg(node.args, value_of)))
-        shapes = [[n if isinstance(n, int) else str(n) for n in x.shape] for x in operands]
-        call = Call(to_dtype(tensors_of(expected)[0].dtype), wanted, _host.engine(), shapes)
-        result = rule.lower(call, *args, **kwargs)
+        result = _apply(rule, node, wanted, args, kwargs)
     else:
         result = _lower_graph(decomposed(node), [values[each] for each in node.all_input_nodes])
     if not several:
         return _fit(result, expected)
     return [_fit(result[i], like) if i in wanted else None for i, like in enumerate(expected)]
+
+
+def _apply(rule: Rule, node: fx.Node, wanted: set[int], args: Any, kwargs: Any) -> Any:
+    first = tensors_of(value_of(node))[0]
+    operands = tensors_of(list(fx.node.map_arg(node.args, value_of)))
+    shapes = [[n if isinstance(n, int) else str(n) for n in x.shape] for x in operands]
+    call = Call(to_dtype(first.dtype), wanted, _host.engine(), shapes, memory_order(first))
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    if is_pointwise and not any(isinstance(x, kf.Tensor) for x in kwargs.values()):
+        return call.in_memory_order(lambda *turned: rule.lower(call, *turned, **kwargs), *args)
+    return rule.lower(call, *args, **kwargs)
 
 
 def _lower_graph(graph: fx.Graph, arguments: list[Any]) -> Any:

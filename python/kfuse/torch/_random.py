@@ -16,9 +16,9 @@ def _draw(key: T, size: Sequence[T], dtype: torch.dtype, is_normal: bool) -> kf.
     return (kf.random_normal if is_normal else kf.random_uniform)(key, size, dtype=dtype)
 
 
-_library = torch.library.Library("kfuse", "DEF")  # type: ignore[no-untyped-call]
-_library.define("draw(Tensor key, SymInt[] size, ScalarType dtype, bool is_normal) -> Tensor")  # type: ignore[no-untyped-call]
-_library.impl(  # type: ignore[no-untyped-call]
+_library = torch.library.Library("kfuse", "DEF")
+_library.define("draw(Tensor key, SymInt[] size, ScalarType dtype, bool is_normal) -> Tensor")
+_library.impl(
     "draw",
     lambda key, *rest: torch.from_dlpack(_draw(kf.from_dlpack(key), *rest)),
     "CompositeExplicitAutograd",

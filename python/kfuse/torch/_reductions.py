@@ -182,8 +182,10 @@ def rms_norm_backward(
 
 @rule("native_group_norm")
 def group_norm(
-    _call: Call, x: T, weight: T, bias: T, batch: T, _channels: T, _rest: T, groups: T, eps: float
+    call: Call, x: T, weight: T, bias: T, batch: T, _channels: T, _rest: T, groups: T, eps: float
 ) -> T:
+    if call.order is not None:
+        raise UnsupportedError("in channels_last, its own kernel is quicker")
     unit, mean, scale = _normalized(kf.reshape(widened(x), (batch, groups, -1)), [-1], eps)
     result = _affine(
         kf.reshape(unit, x.shape), _by_channel(weight, x.ndim), _by_channel(bias, x.ndim)

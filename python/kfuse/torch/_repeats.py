@@ -18,7 +18,7 @@ def _may_write(node: fx.Node) -> bool:
 
 def _is_pure(node: fx.Node) -> bool:
     if node.target in decompositions():
-        return torch.Tag.nondeterministic_seeded not in node.target.tags  # type: ignore[union-attr]
+        return torch.Tag.nondeterministic_seeded not in node.target.tags
     return rule_for(node) is not None
 
 

@@ -24,11 +24,29 @@ class Call:
     engine: kf.Engine
     # Of the operands that are tensors. An extent that varies is the text of its formula.
     traced_shapes: list[list[int | str]]
+    order: list[int] | None  # Of the first result's axes in memory, unless it is their own.
 
     @property
     def wide(self) -> kf.DType:
         """What PyTorch computes in, before it rounds once."""
         return kf.float32 if self.dtype in HALVES else self.dtype
+
+    def in_memory_order(self, op: Callable[..., kf.Tensor], *operands: Any) -> kf.Tensor:
+        """Applies the op with the axes as they lie in the result's memory.
+
+        What kfuse stores between kernels is row-major, so it then need not be turned round twice.
+        """
+        if self.order is None:
+            return op(*operands)
+        order = self.order
+
+        def turned(x: Any) -> Any:
+            if not isinstance(x, kf.Tensor) or x.ndim == 0:
+                return x
+            return kf.permute_dims(x[(None,) * (len(order) - x.ndim)], order)
+
+        result = op(*map(turned, operands))
+        return kf.permute_dims(result, [order.index(axis) for axis in range(len(order))])
 
 
 @dataclass(frozen=True)

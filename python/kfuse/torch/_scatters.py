@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import kfuse as kf
-from kfuse.torch._indexing import no_negatives, one_index
+from kfuse.torch._indexing import check_not_one_by_one, no_negatives, one_index
 from kfuse.torch._rules import Call, UnsupportedError, cast, is_float, rule
 
 T = Any
@@ -20,6 +20,8 @@ def _by_element(op: Callable[..., kf.Tensor]) -> Callable[..., T]:
     def lower(call: Call, x: T, dim: int, index: T, source: T) -> T:
         if x.ndim == 0 or index.ndim != x.ndim:
             raise UnsupportedError("a tensor has no axes")
+        if dim % x.ndim == x.ndim - 1:
+            check_not_one_by_one(index)
         if isinstance(source, kf.Tensor):
             source = source[tuple(slice(n) for n in index.shape)]
         # PyTorch lets the indices cover only a corner of the other axes, which kfuse refuses.

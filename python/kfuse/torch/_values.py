@@ -48,6 +48,15 @@ def is_view(node: fx.Node) -> bool:
     return bool(op.is_view or op.name().startswith(("aten::_unsafe_view", "aten::unsafe_")))
 
 
+def memory_order(x: Any) -> list[int] | None:
+    """Its axes from the outermost in memory to the innermost, unless that is their own order."""
+    shape, strides = list(map(hint, x.shape)), list(map(hint, x.stride()))
+    long_axes = [d for d, n in enumerate(shape) if n > 1 and strides[d]]
+    outside_in = iter(sorted(long_axes, key=lambda d: -strides[d]))
+    order = [next(outside_in) if d in long_axes else d for d in range(x.ndim)]
+    return None if order == sorted(order) else order
+
+
 def may_overlap_itself(x: Any) -> bool:
     reach = 0
     for step, extent in sorted(zip(map(hint, x.stride()), map(hint, x.shape), strict=True)):

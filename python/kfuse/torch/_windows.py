@@ -1,17 +1,19 @@
-"""Rules for pools and their gradients, and for the ops that repeat elements."""
+"""Rules for pools, the gradients of those that average, and for the ops that repeat elements."""
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import kfuse as kf
-from kfuse.torch._indexing import full, no_negatives
+from kfuse.torch._indexing import full
 from kfuse.torch._rules import Call, UnsupportedError, cast, fixed, is_empty, is_float, rule
 
 T = Any
 Ints = Sequence[int]
+
+LARGEST_WINDOW = 27  # That stays in registers. A larger one is reduced an axis at a time.
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,31 @@ class _Pool:
     def axes(self) -> range:
         return range(-len(self.sizes), 0)
 
-    def padded(self, x: T, value: float) -> T:
-        if not any(self.before + self.after):
-            return x
+    def padded(self, call: Call, x: T, value: float) -> T:
         others = [(0, 0)] * (x.ndim - len(self.sizes))
         widths = [*others, *zip(self.before, self.after, strict=True)]
+        if not any(self.before + self.after):
+            return x
+        if call.order is not None:
+            raise UnsupportedError("in channels_last, its own kernel is quicker than padding")
         return kf.pad(x, widths, constant_values=value)
 
-    def windows(self, x: T, padding: float) -> T:
+    def along(self, i: int, x: T, axis: int) -> T:
+        span = (self.sizes[i] - 1) * self.dilations[i] + 1
+        return kf.sliding_window(x, span, axis, step=self.steps[i])[..., :: self.dilations[i]]
+
+    def windows(self, padded: T) -> T:
         """With as many more axes, for the place in a window."""
-        x = self.padded(x, padding)
-        for size, step, dilation in zip(self.sizes, self.steps, self.dilations, strict=True):
-            span = (size - 1) * dilation + 1
-            x = kf.sliding_window(x, span, -len(self.sizes), step=step)[..., ::dilation]
-        return x
+        for i in range(len(self.sizes)):
+            padded = self.along(i, padded, -len(self.sizes))
+        return padded
+
+    def reduce(self, op: Callable[..., T], padded: T) -> T:
+        if math.prod(self.sizes) <= LARGEST_WINDOW:
+            return op(self.windows(padded), self.axes)
+        for i, axis in enumerate(self.axes):
+            padded = op(self.along(i, padded, axis), -1)
+        return padded
 
 
 def _pool(rank: int, size: Ints, stride: Ints, padding: Ints, dilation: Ints = (1,)) -> _Pool:
@@ -79,13 +92,15 @@ def _max_pool(
     pool = _pool(rank, kernel_size, stride, padding, dilation)
     if ceil_mode:
         _round_up(pool, call.traced_shapes[0][-rank:])
-    windows = pool.windows(x, -math.inf)
+    padded = pool.padded(call, x, -math.inf)
     if 1 not in call.wanted:
-        return kf.max(windows, pool.axes), None
+        return pool.reduce(kf.max, padded), None
+    if math.prod(pool.sizes) > LARGEST_WINDOW:
+        raise UnsupportedError("its own kernel finds positions in large windows quicker")
     # The position is that of the last NaN, or else of the first of the largest.
     plane, nowhere = x.shape[-rank:], 2**31 - 1
     grid = kf.reshape(kf.arange(math.prod(plane), dtype=kf.int32, engine=call.engine), plane)
-    places = pool.windows(grid, nowhere)
+    windows, places = pool.windows(padded), pool.windows(pool.padded(call, grid, nowhere))
     top = kf.max(windows, pool.axes, keepdims=True)
     ranks = kf.where(kf.isnan(windows), ~places, kf.where(windows == top, places, nowhere))
     first = kf.min(ranks, pool.axes)
@@ -107,14 +122,14 @@ def _avg_pool(
     pool = _pool(rank, kernel_size, stride, padding)
     if ceil_mode:
         _round_up(pool, call.traced_shapes[0][-rank:])
-    total = kf.sum(cast(pool.windows(x, 0), call.wide), pool.axes)
+    total = pool.reduce(kf.sum, pool.padded(call, cast(x, call.wide), 0))
     is_whole = pool.after == pool.before and (count_include_pad or not any(pool.before))
     if divisor_override is not None or is_whole:
         return total / (divisor_override or math.prod(pool.sizes))
     if count_include_pad:
         raise UnsupportedError("it counts some of its padding")
     ones = kf.ones(x.shape[-rank:], dtype=call.wide, engine=call.engine)
-    return total / kf.sum(pool.windows(ones, 0), pool.axes)
+    return total / pool.reduce(kf.sum, pool.padded(call, ones, 0))
 
 
 def _spread(x: T, counts: Ints) -> T:
@@ -146,14 +161,6 @@ def _avg_pool_backward(
     if all(isinstance(n, int) and n % k == 0 for n, k in zip(extents, pool.sizes, strict=True)):
         return spread
     return kf.slice_update(full(call, x.shape, 0), tuple(map(slice, spread.shape)), spread)
-
-
-def _max_pool_backward(rank: int, call: Call, grad: T, x: T, *rest: T) -> T:
-    _check_floats(x)
-    flat = (*x.shape[:-rank], -1)
-    zeros = kf.reshape(full(call, x.shape, 0), flat)
-    indices = kf.reshape(no_negatives(rest[-1]), flat)
-    return kf.reshape(kf.scatter_add(zeros, indices, kf.reshape(grad, flat)), x.shape)
 
 
 def _factors(larger: Sequence[Any], smaller: Sequence[Any]) -> list[int]:
@@ -188,9 +195,6 @@ for _rank in (1, 2, 3):
     rule(f"upsample_nearest{_rank}d_backward")(functools.partial(_upsample_backward, _rank))
 for _rank in (2, 3):
     rule(f"max_pool{_rank}d_with_indices")(functools.partial(_max_pool, _rank))
-    rule(f"max_pool{_rank}d_with_indices_backward", checks_indices=True)(
-        functools.partial(_max_pool_backward, _rank)
-    )
     rule(f"avg_pool{_rank}d")(functools.partial(_avg_pool, _rank))
     rule(f"avg_pool{_rank}d_backward")(functools.partial(_avg_pool_backward, _rank))
     rule(f"_adaptive_avg_pool{_rank}d")(functools.partial(_adaptive_avg_pool, _rank))
