@@ -1,8 +1,8 @@
 // Measures the float32 functions against libm's float64 ones, and prints the manual's table. It
 // fails if one is outside its documented bound.
 //
-// usage: kfuse_ulp_sweep [STRIDE]    tries every STRIDEth bit pattern; the default, 1, is all of
-// them
+// usage: kfuse_ulp_sweep [STRIDE [FUNCTION...]]
+// It tries every STRIDEth bit pattern. The default, 1, is all of them.
 
 #include <kfuse/kfuse.hpp>
 
@@ -14,6 +14,7 @@
 #include <future>
 #include <limits>
 #include <numbers>
+#include <span>
 #include <thread>
 
 namespace {

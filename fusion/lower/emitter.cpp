@@ -123,7 +123,8 @@ Emitter::Frame Emitter::open(Request request) {
   const NodeId id = frame.request.node;
   const ir::Node& node = graph_[id];
   if (memory_of(id) != no_node) return frame;
-  if (is_member(id) && (cost_left_ -= ir::cost_of(node)) < 0) {
+  if (is_member(id)) cost_left_ -= ir::cost_of(node);
+  if (cost_left_ < 0) {
     obstacle = {Refusal::recompute, id};
     return frame;
   }

@@ -40,10 +40,8 @@ ir::Power power_of(double exponent) {
 template <std::size_t count>
 Tensor elementwise(std::string_view name, Op op, std::array<Operand, count> operands) {
   ir::Operation operation = infer(name, op, operands);
-  if constexpr (count == 2) {
-    if (op == Op::pow && ir::is_float(operation.dtype))
-      operation.axes[2] = power_of(Handles::scalar(operands[1]).value_or(0).real());
-  }
+  if (op == Op::pow && ir::is_float(operation.dtype))
+    operation.axes[2] = power_of(Handles::scalar(operands.back()).value_or(0).real());
   std::array<Tensor, count> tensors;
   for (std::size_t i = 0; i < count; ++i) tensors[i] = std::move(Handles::tensor(operands[i]));
   const Tensor& beside = *std::ranges::find_if(tensors, &Tensor::defined);

@@ -14,7 +14,8 @@ class AliasIndex {
   /// Also takes a node off any other list.
   void remove(Node& node) noexcept {
     NodeList::remove(node);
-    if (node.by_address) sorted_.erase(*std::exchange(node.by_address, std::nullopt));
+    if (node.by_address) sorted_.erase(*node.by_address);
+    node.by_address.reset();
   }
   [[nodiscard]] bool empty() const { return unsorted_.empty() && sorted_.empty(); }
 

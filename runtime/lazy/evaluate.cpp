@@ -3,6 +3,8 @@
 #include "ir/fail.hpp"
 #include "runtime/exec/executor.hpp"
 #include "runtime/exec/report.hpp"
+#include "runtime/lazy/engine_state.hpp"
+#include "runtime/lazy/workspace.hpp"
 #include "runtime/system/dump.hpp"
 
 namespace kfuse::runtime {

@@ -22,8 +22,8 @@ class NoFlush {
 
 }  // namespace
 
-Tape::Tape(Engine owner, std::size_t sizes)
-    : id(++tapes_made), engine(std::move(owner)), size_count(sizes) {}
+Tape::Tape(const Engine& owner, std::size_t sizes)
+    : id(++tapes_made), engine(owner), size_count(sizes) {}
 
 Tape::~Tape() {
   if (!has_run) return;

@@ -43,7 +43,7 @@ struct Tape {
     bool is_written = false;
   };
 
-  Tape(Engine owner, std::size_t sizes);
+  Tape(const Engine& owner, std::size_t sizes);
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
   /// Takes its executables out of the cache.

@@ -9,21 +9,29 @@ TEST_F(OnTheHost, WhatIsCostlyIsNotRepeated) {
   const auto expect_cut = [&](const char* where, const Program& program) {
     EXPECT_THAT(explain(program), HasSubstr("a costly op would be repeated")) << where;
   };
-  expect_cut("for each short row", [](Inputs& i) { return Tensors{sin(i.random({9000, 1})) * i.random({9000, 4})}; });
-  expect_cut("on a middle axis", [](Inputs& i) { return Tensors{exp(i.random({99, 1})) * i.random({99, 99, 4})}; });
-  expect_cut("under a window", [](Inputs& i) { return Tensors{sum(sliding_window(exp(i.random({40000})), 3), -1)}; });
-  expect_cut("under a mask", [](Inputs& i) { return Tensors{concat({exp(i.random({20000})), i.random({20000})})}; });
+  expect_cut("for each short row",
+             [](Inputs& i) { return Tensors{sin(i.random({9000, 1})) * i.random({9000, 4})}; });
+  expect_cut("on a middle axis",
+             [](Inputs& i) { return Tensors{exp(i.random({99, 1})) * i.random({99, 99, 4})}; });
+  expect_cut("under a window",
+             [](Inputs& i) { return Tensors{sum(sliding_window(exp(i.random({40000})), 3), -1)}; });
+  expect_cut("under a mask", [](Inputs& i) {
+    return Tensors{concat({exp(i.random({20000})), i.random({20000})})};
+  });
   expect_cut("at shifted indices", [](Inputs& i) {
     const Tensor e = exp(i.random({40000}));
     return Tensors{slice(e, {{1}}) - slice(e, {{0, -1}})};
   });
-  EXPECT_THAT(explain([](Inputs& i) { return Tensors{(i.random({9000, 1}) + 1) * i.random({9000, 4})}; }),
-              HasSubstr("in 1 kernel"));
+  EXPECT_THAT(
+      explain([](Inputs& i) { return Tensors{(i.random({9000, 1}) + 1) * i.random({9000, 4})}; }),
+      HasSubstr("in 1 kernel"));
 }
 
 TEST_F(OnTheHost, OnlyRowsThatStayAtHandChainTheirPasses) {
   const auto chained = [&](const Shape& shape, std::int64_t axis) {
-    return explain([&](Inputs& i) { return Tensors{softmax(softmax(softmax(i.random(shape), axis), axis), axis)}; });
+    return explain([&](Inputs& i) {
+      return Tensors{softmax(softmax(softmax(i.random(shape), axis), axis), axis)};
+    });
   };
   EXPECT_THAT(chained({200, 200}, 1), HasSubstr("in 1 kernel"));
   EXPECT_THAT(chained({200, 200}, 0), HasSubstr("in 3 kernels"));

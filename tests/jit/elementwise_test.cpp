@@ -169,7 +169,8 @@ TEST_P(OnEveryBackend, TheQuickPowersKeepTheSpecialValuesAndAccuracyOfPow) {
   for (const DType dtype : {DType::float32, DType::float64, DType::float16}) {
     check(
         [&](Inputs& i) {
-          const Tensor x = concat({i.values(awkward_numbers(), dtype), abs(i.random({999}, dtype))});
+          const Tensor x =
+              concat({i.values(awkward_numbers(), dtype), abs(i.random({999}, dtype))});
           return Tensors{pow(x, 0.5), pow(x, -0.5), pow(x, -1), reciprocal(pow(x, 0.5)) > 0};
         },
         {1}, true);
@@ -189,7 +190,8 @@ TEST_P(OnEveryBackend, RandomNumbersArePhiloxsAndFusionChangesNone) {
   const Tensor normal = random_normal(zeros, {40'000});
   EXPECT_NEAR(numbers(mean(normal))[0], 0, 0.02);
   EXPECT_NEAR(numbers(var(normal))[0], 1, 0.03);
-  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"int64[2]"}, [&] { random_uniform(sum(zeros), {1}); }));
+  EXPECT_TRUE(
+      fails(ErrorCode::invalid_shape, {"int64[2]"}, [&] { random_uniform(sum(zeros), {1}); }));
 }
 
 }  // namespace

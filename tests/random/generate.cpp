@@ -101,7 +101,8 @@ void add_window(Draft& draft, const Value& x) {
   }
   const auto mode = static_cast<PadMode>(draft.below(5));
   const auto add = [&](const std::string& text, const auto& op, bool is_view = false) {
-    draft.add(text, {x}, {[=](const Engine&, Tensors in) { return op(std::move(in[0])); }}, is_view);
+    draft.add(text, {x}, {[=](const Engine&, Tensors in) { return op(std::move(in[0])); }},
+              is_view);
   };
   switch (draft.below(7)) {
     case 0:
@@ -119,8 +120,9 @@ void add_window(Draft& draft, const Value& x) {
                              kfuse::to_string(after), static_cast<int>(mode)),
                  [=](Tensor t) { return pad(std::move(t), before, after, mode, 1); });
     default:
-      return add(fmt::format("sliding_window({{0}}, {}, {}, {})", count, axis, step),
-                 [=](Tensor t) { return sliding_window(std::move(t), count, axis, step); }, true);
+      return add(
+          fmt::format("sliding_window({{0}}, {}, {}, {})", count, axis, step),
+          [=](Tensor t) { return sliding_window(std::move(t), count, axis, step); }, true);
   }
 }
 
@@ -145,7 +147,8 @@ Value add_scatter(Draft& draft, const Value& x) {
       draft.partner(along ? indices.like.shape() : take(x.like, indices.like, axis).shape());
   const bool adds = draft.one_in(2);
   const auto op = along ? (adds ? scatter_add : scatter) : (adds ? index_add : index_put);
-  const char* name = along ? (adds ? "scatter_add" : "scatter") : (adds ? "index_add" : "index_put");
+  const char* name =
+      along ? (adds ? "scatter_add" : "scatter") : (adds ? "index_add" : "index_put");
   const auto apply = [=](const Engine&, Tensors in) {
     return op(std::move(in[0]), std::move(in[1]), std::move(in[2]), axis);
   };

@@ -105,8 +105,8 @@ Slack slack_of(const Engine& oracle, const Op& op, const std::vector<Known>& ope
   const bool reduces = op.drift >= Drift::sum;
   if (ir::element_count(result.shape) == 0 || (!reduces && std::ranges::all_of(operands, is_exact)))
     return exactly(result).slack;
-  if (op.drift == Drift::opaque) return Slack(exactly(result).slack.size(), inf);
-  Slack slack = reduces                     ? slack_of_rows(op, operands, result)
+  Slack slack = op.drift == Drift::opaque   ? Slack(exactly(result).slack.size(), inf)
+                : reduces                   ? slack_of_rows(op, operands, result)
                 : op.drift <= Drift::gather ? moved(oracle, op, operands)
                                             : spread(oracle, op, operands, result);
   for (std::size_t i = 0; i < slack.size(); ++i) {

@@ -147,6 +147,7 @@ TEST_F(CApi, OccupancyAndLaunchesAreThoseOfTheCppApi) {
 }
 
 class CApiWithNvrtc : public CApi {
+ protected:
   void SetUp() override { need_gpu(); }
 };
 

@@ -245,6 +245,7 @@ TEST_F(OnTheHost, ALazyArgumentIsFusedOnceAndThenEvaluated) {
 TEST(Arena, TemporariesThatAreLiveTogetherDoNotOverlapAndOthersShare) {
   std::mt19937 dice(3);
   std::vector<runtime::Lifetime> lifetimes;
+  lifetimes.reserve(400);
   for (std::size_t step = 0; step < 400; ++step)
     lifetimes.push_back({1 + dice() % 5000, step / 2, step / 2 + dice() % 4});
   const runtime::ArenaLayout arena(lifetimes);
@@ -261,7 +262,7 @@ TEST(Arena, TemporariesThatAreLiveTogetherDoNotOverlapAndOthersShare) {
 }
 
 TEST_F(OnTheHost, AWriteFindsItsViewsAmongManyAndInContextsThatWereDropped) {
-  Tensor x = engine.arange(300).copy();
+  const Tensor x = engine.arange(300).copy();
   Tensor other = engine.arange(4).copy();
   std::vector<Context> contexts;
   Tensors views;

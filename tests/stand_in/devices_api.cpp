@@ -87,8 +87,8 @@ void end_context(Machine& machine, CUctx_st& context) {
 
 std::function<void()> kfuse::stand_in::kernel_work(Machine& machine,
                                                    const CUDA_KERNEL_NODE_PARAMS& launch) {
-  const auto& [function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
-               parameters, extra, library_kernel, context] = launch;
+  auto [function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, parameters,
+        extra, library_kernel, context] = launch;
   CUmodule module = machine.own(reinterpret_cast<CUmodule>(function));
   const HostKernel& kernel = *module->kernel;
   const Card& card = card_of(module->context->device);

@@ -97,7 +97,7 @@ def _write(graph: fx.Graph, update: fx.Node, target: fx.Node) -> None:
         _write(graph, part, view)
     else:
         source = part.args[1] if reads_window and part.target is aten.copy.default else part
-        if not storages_of(source).keys().isdisjoint(storages_of(target)):
+        if not isinstance(source, fx.Node) or storages_of(source).keys() & storages_of(target):
             source = part
         write = _add(graph, WRITE, (view, source), {}, window)
         write.meta["stack_trace"] = update.meta.get("stack_trace")
@@ -155,7 +155,7 @@ def _write_early(graph: fx.Graph) -> None:
             _retrace_views(base)
             last_reads[old] = last_reads.get(new, time)
     for write in writes:
-        if _coincide(*map(value_of, write.args[:2])):
+        if isinstance(write.args[1], fx.Node) and _coincide(*map(value_of, write.args[:2])):
             graph.erase_node(write)
     graph.eliminate_dead_code()
 

@@ -89,7 +89,7 @@ TEST_F(OnTheStandIn, AHotProgramIsOneLaunchOfAGraphThatGoesWithIt) {
 TEST_F(OnTheStandIn, AGraphThatFailsToBeMadeOrUpdatedIsTriedAgain) {
   const Tensors inputs = {square_of(engine, 1), square_of(engine, 2)};
   const kfuse::Program program(engine, {inputs[0]}, five_kernels);
-  const float unit = program.run({inputs[0]})[1].item<float>();
+  const auto unit = program.run({inputs[0]})[1].item<float>();
   for (int run = 2; run < runs_to_a_graph; ++run) std::ignore = program.run({inputs[0]});
   const auto fails_once = [&](const char* function, std::size_t input) {
     driver->fail_next(function, 2);
