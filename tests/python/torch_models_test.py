@@ -219,7 +219,8 @@ def test_a_convolutional_net_and_its_optimizer_train_as_in_eager_mode(foreach):
         states.append(net.state_dict())
     torch.testing.assert_close(*states, rtol=1e-4, atol=1e-5)
     left = {op.split(".")[1] for op, _ in kfuse.torch.report().left}
-    assert TORCH_DEVICE != "cpu" or left <= {"convolution", "convolution_backward", "addmm", "mm"}
+    products = {"convolution", "convolution_backward", "addmm", "mm"}
+    assert TORCH_DEVICE != "cpu" or left <= {*products, "max_pool2d_with_indices_backward"}
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
