@@ -12,6 +12,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <unordered_set>
 #include <vector>
 
 namespace kfuse::runtime {
@@ -98,6 +99,8 @@ struct ContextState {
   std::vector<std::unique_ptr<Workspace>> workspaces;
   /// By a hash of their guards. It spares a replay the lock of the engine's cache, which owns them.
   std::vector<std::weak_ptr<Executable>> recent_executables;
+  /// Hashes of the guards of recent runs that had no executable.
+  std::unordered_set<std::uint64_t> seen_guards;
 
  private:
   /// In a forked child. Their nodes stay lazy, and are computed again if they are wanted.

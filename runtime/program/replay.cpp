@@ -13,6 +13,7 @@ namespace kfuse::runtime {
 namespace {
 
 constexpr std::size_t recent_count = 512;
+constexpr std::size_t max_seen_guards = 4096;
 
 struct Unclaim {
   void operator()(Executable* executable) const noexcept {
@@ -178,9 +179,10 @@ class Replay {
   /// cache.
   [[nodiscard]] bool is_worth_tracing(std::uint64_t hash) const {
     if (!engine_.config().cache_enabled) return false;
-    const auto mark = static_cast<std::uint32_t>(hash >> 32);
     const bool is_first = !tape_.has_run.exchange(true);
-    return tape_.seen[(mark >> 24) % tape_.seen.size()].exchange(mark) == mark || is_first;
+    const std::lock_guard lock(context_.mutex);
+    if (context_.seen_guards.size() == max_seen_guards) context_.seen_guards.clear();
+    return !context_.seen_guards.insert(hash).second || is_first;
   }
 
   /// Returns whether they lie as the traced ones did.

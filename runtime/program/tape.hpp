@@ -8,7 +8,7 @@
 
 #include <kfuse/detail/python.hpp>
 
-#include <array>
+#include <atomic>
 #include <functional>
 
 namespace kfuse::runtime {
@@ -65,8 +65,6 @@ struct Tape {
   mutable bool fuses_by_cost = false;  ///< Set before the first run, if at all.
   std::function<std::vector<Tensor>(const Frame&)> results;
 
-  // Hashes of the guards of recent runs, by their low bits.
-  mutable std::array<std::atomic<std::uint32_t>, 256> seen = {};
   mutable std::atomic<bool> has_run = false;
 };
 

@@ -106,6 +106,19 @@ TEST_F(OnTheHost, SizesThatNeverComeAgainAreNotTraced) {
   EXPECT_EQ(engine.stats().compilations, 1);
 }
 
+TEST_F(OnTheHost, EverySizeOfALongCycleIsReplayedInItsThirdRound) {
+  constexpr int positions = 1000;
+  const Tensor x = in.random({positions});
+  const kfuse::Program program(engine, {x}, {1}, [](const Tensors& inputs, const Sizes& at) {
+    return Tensors{sized::slice(inputs[0], {{at[0], at[0] + 1}}) * 2};
+  });
+  for (int round = 0; round < 3; ++round) {
+    engine.reset_stats();
+    for (int at = 0; at < positions; ++at) std::ignore = program.run({x}, {at});
+  }
+  EXPECT_EQ(engine.stats().replays, positions);
+}
+
 TEST_F(OnTheHost, ExecutablesKeepToTheCachesBytesAndGoWithTheirProgram) {
   const Tensor x = in.random({100});
   std::optional<kfuse::Program> program(
