@@ -9,7 +9,9 @@ import sys
 import torch
 from torch import distributed, nn
 
-import kfuse
+# This imports torch.compile's modules before the process group exists. Imported later, they keep
+# the group's threads alive past destroy_process_group, and those can abort the process at exit.
+import kfuse.torch
 
 STEPS = 10
 TOLERANCE = 1e-5
