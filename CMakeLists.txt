@@ -42,7 +42,7 @@ target_include_directories(kfuse_objects PRIVATE ${PROJECT_BINARY_DIR}/generated
 target_include_directories(kfuse_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(kfuse_objects
   PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE kfuse_llvm TBB::tbb PkgConfig::sleef nlohmann_json::nlohmann_json kfuse_xxhash)
+  PRIVATE kfuse_llvm TBB::tbb PkgConfig::sleef PkgConfig::highway nlohmann_json::nlohmann_json kfuse_xxhash)
 # The disk cache tells builds apart by this.
 target_link_options(kfuse_objects INTERFACE LINKER:--build-id)
 target_compile_definitions(kfuse_objects PRIVATE KFUSE_VERSION="${PROJECT_VERSION}")

@@ -34,6 +34,10 @@ std::vector<Slice> slices_from(const kfuse_range* ranges, size_t count) {
   return slices;
 }
 
+SortOrder order_from(bool descending) {
+  return descending ? SortOrder::descending : SortOrder::ascending;
+}
+
 }  // namespace
 
 #define KFUSE_RETURN(expression) return produce_tensor(__func__, out, [&] { return expression; })
@@ -214,3 +218,22 @@ KFUSE_SCATTER(index_put)
 KFUSE_SCATTER(index_add)
 KFUSE_RANDOM(random_uniform)
 KFUSE_RANDOM(random_normal)
+
+kfuse_status kfuse_sort(const kfuse_tensor* x, int64_t axis, bool descending, kfuse_tensor** out) {
+  KFUSE_RETURN(kfuse::sort(from(x), axis, order_from(descending)));
+}
+
+kfuse_status kfuse_argsort(const kfuse_tensor* x, int64_t axis, bool descending,
+                           kfuse_tensor** out) {
+  KFUSE_RETURN(argsort(from(x), axis, order_from(descending)));
+}
+
+kfuse_status kfuse_top_k(const kfuse_tensor* x, int64_t k, int64_t axis, bool largest,
+                         kfuse_tensor** out) {
+  return guard(__func__, [&] {
+    fill_results(out, 2, [&] {
+      const TopK top = top_k(from(x), k, axis, order_from(largest));
+      return std::vector{top.values, top.indices};
+    });
+  });
+}

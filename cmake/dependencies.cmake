@@ -4,6 +4,7 @@ find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sleef REQUIRED IMPORTED_TARGET sleef)
+pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy-contrib libhwy)
 
 find_path(KFUSE_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 add_library(kfuse_xxhash INTERFACE)

@@ -7,7 +7,7 @@ elseif(EXISTS /usr/share/common-licenses)
   # Debian's texts refer to this one.
   install(FILES /usr/share/common-licenses/Apache-2.0 DESTINATION ${destination} COMPONENT python)
   foreach(package IN ITEMS llvm-19-dev libtbb-dev libsleef-dev libfmt-dev libxxhash-dev libzstd-dev
-                           nlohmann-json3-dev libdlpack-dev)
+                           libhwy-dev nlohmann-json3-dev libdlpack-dev)
     file(REAL_PATH /usr/share/doc/${package}/copyright text)
     if(NOT EXISTS ${text})
       message(WARNING "${text} is missing. Set KFUSE_LICENSE_FILES before you pass this wheel on.")

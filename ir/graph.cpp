@@ -12,6 +12,7 @@ bool has_bits(Op op) { return op == Op::full || op == Op::external_result; }
 
 void describe_rows(const Shape& shape, Node& reduction) {
   constexpr std::int64_t few_columns = 32;
+  constexpr std::int64_t many_rows = 128;
   std::int64_t length = 1;
   std::int64_t columns = 1;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -26,6 +27,10 @@ void describe_rows(const Shape& shape, Node& reduction) {
   reduction.rereads =
       columns > 1 || length > longest_resident_row || (is_large && length < shortest_resident_row);
   reduction.narrow = is_large && columns > 1 && columns < few_columns;
+  reduction.tall = is_large && reduction.op == Op::sum && length >= many_rows &&
+                   columns == shape.back() && length * columns == element_count(shape) &&
+                   reduction.axes[shape.size() - 1] == 0 && columns >= shortest_resident_row &&
+                   columns <= longest_resident_row;
 }
 
 }  // namespace
@@ -65,7 +70,7 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   node.axes = operation.axes;
   node.large = element_count(operation.shape) >= large_elements;
   if (reduces(node.op)) describe_rows(shape(operands[0]), node);
-  if (scatters(node.op)) node.large |= element_count(shape(operands[1])) >= large_elements;
+  if (places(node.op)) node.large |= element_count(shape(operands.back())) >= large_elements;
   for (const std::int64_t extent : operation.shape) {
     node.extents[node.rank++] = extents_.number(extent);
   }

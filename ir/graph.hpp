@@ -39,7 +39,8 @@ struct Node {
   bool large : 1 = false;     ///< Enough elements that an extra launch is cheap beside them.
   bool rereads : 1 = false;   ///< It reduces rows that will not stay at hand between passes.
   bool narrow : 1 = false;    ///< It reduces a large tensor's columns, of which there are few.
-  std::uint32_t unused : 25 = 0;
+  bool tall : 1 = false;      ///< It sums many rows, each of a length that stays at hand.
+  std::uint32_t unused : 24 = 0;
   AxisCodes axes{};
   std::array<Symbol, max_rank> extents{};
   std::uint32_t first_operand = 0;

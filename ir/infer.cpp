@@ -357,4 +357,26 @@ Operation infer_scatter(std::string_view name, Op op, const Operation& x, const 
   return result;
 }
 
+Operation infer_argsort(std::string_view name, const Operation& x, std::int64_t axis,
+                        bool descending, std::optional<std::int64_t> count) {
+  const std::size_t along = normalize_axis(name, axis, x.shape);
+  const std::int64_t length = x.shape[along];
+  if (length > longest_sorted_row) {
+    fail(ErrorCode::invalid_shape, "{}: axis {} of shape {} is longer than the limit of {}", name,
+         axis, x.shape, longest_sorted_row);
+  }
+  if (count && (*count < 0 || *count > length)) {
+    fail(ErrorCode::invalid_argument,
+         "{}: k is {}, and must be from 0 to {} for axis {} of shape {}", name, *count, length,
+         axis, x.shape);
+  }
+  Operation result = typed(name, Op::argsort, x.dtype);
+  result.shape = x.shape;
+  result.shape[along] = count.value_or(length);
+  check_shape(name, result.shape, result.dtype);
+  result.axes[0] = static_cast<std::uint8_t>(along);
+  result.axes[1] = descending ? 1 : 0;
+  return result;
+}
+
 }  // namespace kfuse::ir

@@ -47,5 +47,8 @@ Operation infer_take_along_axis(const Operation& x, const Operation& indices, st
 /// `changed` is the shape that the indices and the values have been broadcast to.
 Operation infer_scatter(std::string_view name, Op op, const Operation& x, const Operation& indices,
                         const Shape& changed, std::size_t axis);
+/// `count` is how many positions of each row are wanted, if not all.
+Operation infer_argsort(std::string_view name, const Operation& x, std::int64_t axis,
+                        bool descending, std::optional<std::int64_t> count);
 
 }  // namespace kfuse::ir

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <utility>
 
 namespace kfuse::ir {
 namespace {
@@ -25,6 +26,12 @@ double mean_of(const Numbers& row, auto term) {
   return static_cast<double>(total / static_cast<long double>(row.size()));
 }
 
+/// NaN is more than any number.
+bool is_less(const Number& a, const Number& b) {
+  if (std::isnan(a.real) || std::isnan(b.real)) return !std::isnan(a.real);
+  return std::pair(a.real, a.integer) < std::pair(b.real, b.integer);
+}
+
 class Interpreter {
  public:
   Interpreter(const Graph& graph, std::span<const std::byte* const> addresses)
@@ -38,6 +45,10 @@ class Interpreter {
       Numbers& result = values_.emplace_back(static_cast<std::size_t>(element_count(shape)));
       if (reduces(node_.op)) {
         reduce(result);
+        continue;
+      }
+      if (node_.op == Op::argsort) {
+        sort(result);
         continue;
       }
       for (std::size_t i = 0; i < result.size(); ++i) result[i] = element(i, position_of(i, shape));
@@ -183,6 +194,25 @@ class Interpreter {
       Number& element = result[static_cast<std::size_t>(flat)];
       element =
           node_.op == Op::scatter ? value : apply_elementwise(add, std::array{element, value});
+    }
+  }
+
+  void sort(Numbers& result) const {
+    const std::size_t axis = node_.axes[0];
+    const Shape shape = graph_.shape(id_);
+    const auto step =
+        static_cast<std::size_t>(element_count(std::span(shape.begin() + axis + 1, shape.end())));
+    for (std::size_t first = 0; first < result.size(); ++first) {
+      Dims position = position_of(first, shape);
+      if (position[axis] != 0) continue;
+      std::vector<std::pair<Number, std::int64_t>> row;
+      for (; position[axis] < graph_.shape(operands_[0])[axis]; ++position[axis])
+        row.emplace_back(at(0, position), position[axis]);
+      std::ranges::stable_sort(row, [&](const auto& a, const auto& b) {
+        return node_.axes[1] != 0 ? is_less(b.first, a.first) : is_less(a.first, b.first);
+      });
+      for (std::size_t i = 0; std::cmp_less(i, shape[axis]); ++i)
+        result[first + i * step].integer = row[i].second;
     }
   }
 

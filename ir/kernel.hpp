@@ -29,6 +29,10 @@ inline constexpr ValueId no_value = -1;
 ///   check(bad, i, n)      where `bad` holds, reports that index `i` is outside an extent of `n`
 ///   scatter(value, offset, mask), scatter_add
 ///                         where `mask` holds, changes the element at map `slot` plus `offset`
+///   argsort(value, count, descending)
+///                         over the one reduced dimension: writes the positions of the first
+///                         `count` values in order, at the first `count` points of map `slot`
+///   column_sum(value)     writes at map `slot` the sum over all but the one reduced dimension
 ///   sum, prod, max, min   over all the reduced dimensions
 ///   running_sum, running_prod
 ///                         over the one reduced dimension, up to and including this point
@@ -41,9 +45,10 @@ struct Instruction {
   std::uint16_t slot = 0;
   std::array<ValueId, 3> args = {no_value, no_value, no_value};
 
-  [[nodiscard]] bool has_access() const {
-    return op == Op::load || op == Op::store || op == Op::index || scatters(op);
+  [[nodiscard]] bool writes() const {
+    return op == Op::store || op == Op::column_sum || places(op);
   }
+  [[nodiscard]] bool has_access() const { return op == Op::load || op == Op::index || writes(); }
   /// The args that are present.
   [[nodiscard]] auto operands() const {
     return std::views::filter(args, [](ValueId arg) { return arg != no_value; });
@@ -75,6 +80,8 @@ struct Kernel {
   bool has_reduction = false;
   bool has_checks = false;
   bool has_scatter = false;
+  bool has_sort = false;
+  std::vector<std::size_t> column_sums;  ///< Their accesses.
   bool is_ordered = false;     ///< The points along the reduced dimensions must be taken in order.
   std::size_t pass_count = 1;  ///< See `find_sweeps`.
   std::size_t online_pass_count = 1;  ///< See `fold_online`.
@@ -86,6 +93,8 @@ struct Kernel {
 
   const Instruction& operator[](ValueId id) const { return body[static_cast<std::size_t>(id)]; }
   [[nodiscard]] ValueId size() const { return static_cast<ValueId>(body.size()); }
+  /// Whether its loops must run along the reduced dimension, and take all of that in one task.
+  [[nodiscard]] bool needs_whole_rows() const { return has_sort || !column_sums.empty(); }
   /// Bytes that are equal for two kernels only if the kernels are.
   [[nodiscard]] std::string key() const;
   [[nodiscard]] std::string to_string() const;

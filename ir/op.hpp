@@ -19,6 +19,7 @@ enum class OpKind : std::uint8_t {
   normalizer,  ///< Reduces over some axes, and gives a result for every element.
   indexing,    ///< Picks each element from one of its operands.
   scatter,     ///< Changes the elements that indices name, in order.
+  sort,        ///< Gives the positions of a row's elements, in order of their values.
   external,
   kernel_only,  ///< Appears in a Kernel, never in a Graph.
 };
@@ -89,7 +90,9 @@ enum class TypeRule : std::uint8_t {
   KFUSE_OP(window, "sliding_window", view, any, 0)                             \
   KFUSE_OP(scatter, "scatter", scatter, any, 4)                                \
   KFUSE_OP(scatter_add, "scatter_add", scatter, numeric, 4)                    \
-  KFUSE_OP(philox, "random_bits", elementwise, integer, 160)
+  KFUSE_OP(philox, "random_bits", elementwise, integer, 160)                   \
+  KFUSE_OP(argsort, "argsort", sort, position, 200)                            \
+  KFUSE_OP(column_sum, "column_sum", kernel_only, float_only, 3)
 
 enum class Op : std::uint8_t {
 #define KFUSE_OP(id, name, kind, rule, cost) id,
@@ -122,6 +125,8 @@ constexpr bool is_scan(Op op) { return op == Op::cumulative_sum || op == Op::cum
 /// What a scan is in a Kernel.
 constexpr bool is_running(Op op) { return op == Op::running_sum || op == Op::running_prod; }
 constexpr bool scatters(Op op) { return kind_of(op) == OpKind::scatter; }
+/// It chooses where each value goes, so no op after it can be in its kernel.
+constexpr bool places(Op op) { return scatters(op) || kind_of(op) == OpKind::sort; }
 /// Dearer than reading the result back from memory.
 constexpr bool is_costly(Op op) { return info(op).cost >= 14; }
 

@@ -17,12 +17,16 @@ namespace kfuse::ir {
 ///   slice, slice_update         for each axis, a `Cut`
 ///   reductions, normalizers     for each operand axis, 1 if it is reduced
 ///   concat, take*, scatter*     [0] is the axis
+///   argsort                     [0] is the axis, and [1] is 1 for the largest first
 ///   window                      [0] is the axis that the new last one runs along
 ///   elementwise ops             for each operand, `unconverted` if `operand_dtype` is not for it
 ///   pow                         the same, and [2] is a `Power`
 using AxisCodes = std::array<std::uint8_t, max_rank>;
 inline constexpr std::uint8_t no_axis = 0xff;
 inline constexpr std::uint8_t unconverted = 1;
+
+/// So that a position in a sorted row fits in 32 bits.
+inline constexpr std::int64_t longest_sorted_row = INT32_MAX;
 
 enum Cut : std::uint8_t { whole_axis, unit_step, any_step };
 /// The exponents that have a quicker formula.
@@ -33,7 +37,8 @@ enum Power : std::uint8_t { any_power, half_power, minus_half_power, minus_one_p
 /// Operands beyond the obvious: `arange` has (start, step); `var` has (x, correction);
 /// `layer_norm` and `rms_norm` have (x, eps, weight, bias), where an absent weight or bias is left
 /// off the end or is the scalar 1; `write` has (value, destination); a scatter has (x, indices,
-/// values), the last two of one shape; `philox` has (seed, counter, position).
+/// values), the last two of one shape; `philox` has (seed, counter, position). An `argsort` may
+/// be shorter along its axis than its operand, and then has only the first positions.
 struct Operation {
   Op op = Op::input;
   DType dtype = DType::float32;

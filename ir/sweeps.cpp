@@ -45,7 +45,7 @@ Sweeps find_sweeps(const Kernel& kernel) {
       pass = std::max(pass, ready[static_cast<std::size_t>(arg)]);
       per_row = per_row && sweeps.per_row.has(arg);
     }
-    const bool writes = instruction.op == Op::store || scatters(instruction.op);
+    const bool writes = instruction.writes();
     const bool effect = writes || instruction.op == Op::check;
     if (reduces(instruction.op) || (effect && !per_row)) {
       sweeps.passes.resize(std::max(sweeps.passes.size(), pass + 1));
@@ -83,9 +83,14 @@ void summarise_passes(Kernel& kernel) {
   kernel.ends_with_row_work = !sweeps.row_effects.empty();
   kernel.has_checks = std::ranges::count(kernel.body, Op::check, &Instruction::op) > 0;
   kernel.has_scatter = std::ranges::any_of(kernel.body, scatters, &Instruction::op);
+  kernel.has_sort = std::ranges::count(kernel.body, Op::argsort, &Instruction::op) > 0;
+  kernel.column_sums.clear();
+  for (const Instruction& instruction : kernel.body) {
+    if (instruction.op == Op::column_sum) kernel.column_sums.push_back(instruction.slot);
+  }
   kernel.is_ordered =
-      kernel.has_reduction &&
-      (kernel.has_scatter || std::ranges::any_of(kernel.body, is_running, &Instruction::op));
+      kernel.has_reduction && (kernel.has_scatter || kernel.has_sort ||
+                               std::ranges::any_of(kernel.body, is_running, &Instruction::op));
   std::vector<std::int64_t> held(kernel.pass_count, 0);
   std::vector<std::int64_t> kept(kernel.pass_count, 0);
   for (const Life& life : find_lives(kernel, sweeps)) {

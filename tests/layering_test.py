@@ -44,7 +44,7 @@ HANDLES = {
     "kfuse/cuda.h",
     "kfuse/detail/python.hpp",
 }
-DEVICE_LIBRARIES = re.compile(r"llvm|tbb/|oneapi/|sleef|cuda|nvrtc")
+DEVICE_LIBRARIES = re.compile(r"llvm|tbb/|oneapi/|sleef|hwy/|cuda|nvrtc")
 
 
 def place_in(whole, path):

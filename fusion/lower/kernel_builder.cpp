@@ -92,6 +92,18 @@ void KernelBuilder::scatter(const ir::Node& node, ir::NodeId memory, const Index
   access({node.op, node.dtype, 0, args}, memory, position);
 }
 
+void KernelBuilder::column_sum(ir::NodeId memory, DType dtype, const Index& position,
+                               ValueId value) {
+  access({Op::column_sum, dtype, 0, {cast(value, dtype), no_value, no_value}}, memory, position);
+}
+
+void KernelBuilder::sort(const ir::Node& node, ir::NodeId memory, const Index& position,
+                         ValueId value) {
+  const ValueId count = param(sizes.extent(node.extents[node.axes[0]]));
+  const ValueId descending = param(sizes.constant(node.axes[1]), DType::bool_);
+  access({node.op, node.dtype, 0, {value, count, descending}}, memory, position);
+}
+
 KernelPlan KernelBuilder::finish(const Domain& domain) && {
   for (std::size_t d = 0; d < domain.rank(); ++d) {
     plan_.domain.push_back({domain.extent(d), (domain.reduced >> d & 1) != 0});
@@ -101,7 +113,7 @@ KernelPlan KernelBuilder::finish(const Domain& domain) && {
   kernel.has_reduction = domain.reduced != 0;
   for (std::size_t i = 0; i < plan_.maps.size(); ++i) {
     kernel.accesses[i].per_row =
-        kernel.has_reduction && !ir::scatters(kernel.accesses[i].op) &&
+        kernel.has_reduction && !ir::places(kernel.accesses[i].op) &&
         std::ranges::all_of(Domain::list(domain.reduced), [&](int d) {
           return plan_.maps[i].strides[static_cast<std::size_t>(d)] == Sizes::zero;
         });

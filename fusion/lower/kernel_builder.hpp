@@ -27,6 +27,8 @@ class KernelBuilder {
   void store(ir::NodeId memory, DType dtype, const Index& position, ValueId value);
   void scatter(const ir::Node& node, ir::NodeId memory, const Index& position, ValueId value,
                ValueId guard);
+  void column_sum(ir::NodeId memory, DType dtype, const Index& position, ValueId value);
+  void sort(const ir::Node& node, ir::NodeId memory, const Index& position, ValueId value);
 
   [[nodiscard]] DType dtype(ValueId value) const { return plan_.kernel[value].dtype; }
   [[nodiscard]] KernelPlan finish(const Domain& domain) &&;

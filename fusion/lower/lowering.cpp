@@ -1,6 +1,7 @@
 #include "fusion/lower/lowering.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <ranges>
 #include <utility>
 
@@ -22,6 +23,24 @@ bool is_output(const Roles& roles, std::span<const NodeId> members, NodeId id) {
          });
 }
 
+/// The sums over rows that can be made while the group reduces each row, as a norm's backward pass
+/// has. They are complete only when the kernel ends, so nothing in it may use them.
+std::vector<NodeId> find_column_sums(const ir::Structure& graph, const Roles& roles,
+                                     std::span<const NodeId> members) {
+  const auto reduces_rows = [&](NodeId id) {
+    return ir::reduces(graph[id].op) && graph[id].large && !graph[id].rereads;
+  };
+  const auto is_member = [&](NodeId id) { return std::ranges::binary_search(members, id); };
+  std::vector<NodeId> sums;
+  std::ranges::copy_if(members, std::back_inserter(sums), [&](NodeId id) {
+    const DType dtype = graph[id].dtype;
+    return graph[id].tall && (dtype == DType::float32 || dtype == DType::float64) &&
+           std::ranges::none_of(roles[id].users, is_member);
+  });
+  if (!sums.empty() && std::ranges::none_of(members, reduces_rows)) sums.clear();
+  return sums;
+}
+
 /// One try at lowering. It has to be repeated if it splits a dimension.
 class Attempt {
  public:
@@ -30,6 +49,7 @@ class Attempt {
         roles_(analysis.roles),
         members_(members),
         resting_(resting_on_reductions(graph_, roles_, members)),
+        column_sums_(find_column_sums(graph_, roles_, members)),
         domain_(domain),
         emitter_(graph_, roles_, members, domain, most_cost) {}
 
@@ -41,20 +61,26 @@ class Attempt {
     }
     std::vector<ir::ValueId> values;
     for (Request& output : outputs) {
-      std::optional<Indices> indices = values.empty()
-                                           ? domain_.add_axes(sizes(), graph_[output.node].shape())
-                                           : place(output.node);
+      const NodeId id = evaluated_for(output.node);
+      std::optional<Indices> indices =
+          values.empty() ? domain_.add_axes(sizes(), graph_[id].shape()) : place(id);
       if (!indices)
         return Obstacle{values.empty() ? Refusal::reshape : Refusal::output_shape, output.node};
       output.indices = std::move(*indices);
-      values.push_back(emitter_.emit(output));
+      values.push_back(emitter_.emit({id, output.indices}));
       if (emitter_.obstacle) return emitter_.obstacle;
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const NodeId id = outputs[i].node;
-      store(memory_for(id), outputs[i].indices, values[i]);
-      result.overwrites_itself |= lands_on_other_reads(outputs[i]);
+      const auto& [id, indices, guard] = outputs[i];
       result.outputs.push_back(id);
+      if (evaluated_for(id) == id) {
+        store(memory_for(id), indices, values[i]);
+        result.overwrites_itself |= lands_on_other_reads(outputs[i]);
+      } else if (runs_along_rows(indices)) {
+        emitter_.builder.column_sum(id, graph_[id].dtype, indices.back(), values[i]);
+      } else {
+        return Obstacle{Refusal::reduction_axes, id};
+      }
     }
     finish(result);
     return std::nullopt;
@@ -105,6 +131,24 @@ class Attempt {
     return std::nullopt;
   }
 
+  /// The domain is that of the operand.
+  std::optional<Obstacle> lower_sort(NodeId sort, NodeId output, Lowered& result) {
+    const ir::Node& node = graph_[sort];
+    const NodeId operand = graph_.operands(sort)[0];
+    const std::optional<Indices> indices = domain_.add_axes(sizes(), graph_[operand].shape());
+    if (!indices) return Obstacle{Refusal::reshape, sort};
+    const ir::ValueId value = emitter_.emit({operand, *indices});
+    if (emitter_.obstacle) return emitter_.obstacle;
+    if (domain_.reduced != 0) return Obstacle{Refusal::reduction_axes, sort};
+    domain_.reduced = dimensions_of({(*indices)[node.axes[0]]});
+    if (!std::has_single_bit(domain_.reduced)) return Obstacle{Refusal::reshape, sort};
+    const NodeId memory = memory_for(output);
+    emitter_.builder.sort(node, memory, emitter_.position(memory, node, *indices), value);
+    result.overwrites_itself |= lands_on_other_reads({output, *indices});
+    finish(result);
+    return std::nullopt;
+  }
+
  private:
   Sizes& sizes() { return emitter_.builder.sizes; }
 
@@ -115,7 +159,23 @@ class Attempt {
   /// The output that the domain starts from: the last one that rests on a reduction, if any does,
   /// because only a reduction can tell which dimensions are which.
   [[nodiscard]] NodeId anchor() const {
-    return resting_.empty() ? members_.back() : resting_.back();
+    for (const NodeId id : resting_ | std::views::reverse) {
+      const NodeId source = roles_[evaluated_for(id)].source;
+      if (is_output(roles_, members_, id) && std::ranges::binary_search(resting_, source))
+        return id;
+    }
+    return members_.back();
+  }
+
+  /// The node that gives an output its value at each point: itself, or what a column sum adds up.
+  [[nodiscard]] NodeId evaluated_for(NodeId output) const {
+    return std::ranges::binary_search(column_sums_, output) ? graph_.operands(output)[0] : output;
+  }
+
+  /// Whether the indices cover the domain, with the one reduced dimension on the last axis.
+  [[nodiscard]] bool runs_along_rows(const Indices& indices) const {
+    return dimensions_of(indices) == domain_.all() && std::has_single_bit(domain_.reduced) &&
+           dimensions_of({indices.back()}) == domain_.reduced;
   }
 
   [[nodiscard]] bool can_store_at(const Indices& indices) const {
@@ -173,6 +233,7 @@ class Attempt {
   const Roles& roles_;
   std::span<const NodeId> members_;
   std::vector<NodeId> resting_;
+  std::vector<NodeId> column_sums_;
   Domain& domain_;
   Emitter emitter_;
 };
@@ -187,38 +248,42 @@ std::optional<Obstacle> with_splits(const Analysis& analysis, std::span<const No
   }
 }
 
-/// Whether the group's one output is the scatter, or a write of just that.
-bool ends_in(const Analysis& analysis, std::span<const NodeId> members, NodeId scatter) {
+/// Whether the group's one output is the node, or a write of just that.
+bool ends_in(const Analysis& analysis, std::span<const NodeId> members, NodeId node) {
   const ir::Structure& graph = analysis.graph;
   const NodeId last = members.back();
-  if (last != scatter) {
+  if (last != node) {
     if (graph[last].op != Op::write) return false;
     NodeId value = graph.operands(last)[0];
     while (graph[value].op == Op::contiguous && analysis.roles[value].role == Role::folded)
       value = graph.operands(value)[0];
-    if (value != scatter) return false;
+    if (value != node) return false;
   }
   return std::ranges::none_of(members.first(members.size() - 1), [&](NodeId id) {
-    return is_output(analysis.roles, members, id) || (ir::scatters(graph[id].op) && id != scatter);
+    return is_output(analysis.roles, members, id) || (ir::places(graph[id].op) && id != node);
   });
 }
 
-/// A copy of the first operand, unless the result goes where that is already, and then the changes.
-std::variant<Lowered, Obstacle> lower_scatter(const Analysis& analysis,
+/// A sort is one kernel. A scatter is a copy of the first operand, unless the result goes where
+/// that is already, and then the changes.
+std::variant<Lowered, Obstacle> lower_placing(const Analysis& analysis,
                                               std::span<const NodeId> members, int most_cost,
-                                              NodeId scatter) {
-  if (!ends_in(analysis, members, scatter)) return Obstacle{Refusal::scatter, scatter};
+                                              NodeId node) {
+  if (!ends_in(analysis, members, node)) return Obstacle{Refusal::placing, node};
+  const bool scatters = ir::scatters(analysis.graph[node].op);
   const NodeId output = members.back();
   const auto is_in_place = [&](const ir::Overlap& overlap) {
-    return overlap.input == analysis.graph.operands(scatter)[0] && overlap.coincides != 0;
+    return overlap.input == analysis.graph.operands(node)[0] && overlap.coincides != 0;
   };
-  const bool copies = std::ranges::none_of(
-      std::ranges::equal_range(analysis.graph.overlaps, output, {}, &ir::Overlap::write),
-      is_in_place);
+  const bool copies =
+      scatters && std::ranges::none_of(std::ranges::equal_range(analysis.graph.overlaps, output, {},
+                                                                &ir::Overlap::write),
+                                       is_in_place);
   Lowered result{.outputs = {output}};
-  for (const auto stage : {&Attempt::lower_before_scatter, &Attempt::lower_scatter}) {
+  for (const auto stage : {&Attempt::lower_before_scatter,
+                           scatters ? &Attempt::lower_scatter : &Attempt::lower_sort}) {
     if (stage == &Attempt::lower_before_scatter && !copies) continue;
-    const auto one = [&](Attempt& attempt) { return (attempt.*stage)(scatter, output, result); };
+    const auto one = [&](Attempt& attempt) { return (attempt.*stage)(node, output, result); };
     if (const auto obstacle = with_splits(analysis, members, most_cost, one)) return *obstacle;
   }
   return result;
@@ -228,9 +293,9 @@ std::variant<Lowered, Obstacle> lower_scatter(const Analysis& analysis,
 
 std::variant<Lowered, Obstacle> lower(const Analysis& analysis, std::span<const NodeId> members,
                                       int most_cost) {
-  const auto scatter =
-      std::ranges::find_if(members, [&](NodeId id) { return ir::scatters(analysis.graph[id].op); });
-  if (scatter != members.end()) return lower_scatter(analysis, members, most_cost, *scatter);
+  const auto placing =
+      std::ranges::find_if(members, [&](NodeId id) { return ir::places(analysis.graph[id].op); });
+  if (placing != members.end()) return lower_placing(analysis, members, most_cost, *placing);
   Lowered result;
   const NodeId first = members.front();
   const ir::Node& node = analysis.graph[first];

@@ -20,7 +20,7 @@ enum class Refusal : std::uint8_t {
   output_shape,
   reshape,
   wide_concat,
-  scatter,
+  placing,
   copied,
   // Legal, but slower.
   recompute,
@@ -48,7 +48,8 @@ constexpr std::string_view describe(Refusal refusal) {
       return "a stored value does not have the shape of the kernel's domain";
     case Refusal::reshape: return "the reshape cannot be written in the kernel's indices";
     case Refusal::wide_concat: return "a concat of many tensors is copied piece by piece";
-    case Refusal::scatter: return "a scatter shares a step only with what computes its operands";
+    case Refusal::placing:
+      return "a scatter or a sort shares a step only with what computes its operands";
     case Refusal::copied:
       return "the value is copied first: no index reaches it, or its source is being overwritten";
     case Refusal::recompute: return "too much would be computed again at other indices";

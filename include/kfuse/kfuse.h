@@ -772,6 +772,14 @@ KFUSE_C_API kfuse_status kfuse_cumulative_sum(const kfuse_tensor* x, int64_t axi
 KFUSE_C_API kfuse_status kfuse_cumulative_prod(const kfuse_tensor* x, int64_t axis, bool backward,
                                                kfuse_tensor** out);
 
+KFUSE_C_API kfuse_status kfuse_sort(const kfuse_tensor* x, int64_t axis, bool descending,
+                                    kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_argsort(const kfuse_tensor* x, int64_t axis, bool descending,
+                                       kfuse_tensor** out);
+/* `out` has room for two: the values, and then their positions. */
+KFUSE_C_API kfuse_status kfuse_top_k(const kfuse_tensor* x, int64_t k, int64_t axis, bool largest,
+                                     kfuse_tensor** out);
+
 KFUSE_C_API kfuse_status kfuse_scatter(const kfuse_tensor* x, const kfuse_tensor* indices,
                                        kfuse_operand values, int64_t axis, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_scatter_add(const kfuse_tensor* x, const kfuse_tensor* indices,

@@ -127,6 +127,19 @@ KFUSE_API Tensor cumulative_sum(Tensor x, std::int64_t axis = -1,
 KFUSE_API Tensor cumulative_prod(Tensor x, std::int64_t axis = -1,
                                  ScanDirection direction = ScanDirection::forward);
 
+// Sorts. Equal elements keep their order in either direction, and NaN is more than any number.
+enum class SortOrder : std::uint8_t { ascending, descending };
+KFUSE_API Tensor sort(Tensor x, std::int64_t axis = -1, SortOrder order = SortOrder::ascending);
+/// The positions, as int64, that `take_along_axis` would sort `x` with.
+KFUSE_API Tensor argsort(Tensor x, std::int64_t axis = -1, SortOrder order = SortOrder::ascending);
+struct TopK {
+  Tensor values;
+  Tensor indices;
+};
+/// The first `k` of each of those, without sorting the rest.
+KFUSE_API TopK top_k(Tensor x, std::int64_t k, std::int64_t axis = -1,
+                     SortOrder order = SortOrder::descending);
+
 // Views: they move no data, and do not count as ops.
 /// One extent may be -1.
 KFUSE_API Tensor reshape(Tensor x, const Shape& shape);

@@ -59,10 +59,10 @@ class CpuBackend final : public Backend {
     return std::make_unique<CpuQueue>(compiler_, memory_, threads_);
   }
   [[nodiscard]] Describe describer() const override {
-    return [](const ir::Kernel& kernel, const ir::Arguments& arguments) {
+    return [target = compiler_.target()](const ir::Kernel& kernel, const ir::Arguments& arguments) {
       Schedule schedule;
       Geometry geometry;
-      choose_schedule(kernel, arguments, schedule, geometry);
+      choose_schedule(kernel, arguments, target, schedule, geometry);
       return std::vector{"schedule: " + describe(schedule, geometry)};
     };
   }

@@ -2,6 +2,7 @@
 
 #include "ir/fail.hpp"
 #include "jit/cpu/codegen/nests.hpp"
+#include "jit/cpu/cores.hpp"
 
 #include <llvm/IR/LLVMContext.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -63,6 +64,7 @@ Target host_target() {
   }
 #endif
   target.lanes = register_bytes(target.isa) / unsigned{sizeof(float)};
+  target.cache_bytes = last_cache_bytes().value_or(target.cache_bytes);
   return target;
 }
 

@@ -93,4 +93,15 @@ int usable_cores() {
   return std::min(allowed, cgroup_quota().value_or(allowed));
 }
 
+std::optional<std::int64_t> last_cache_bytes(const std::string& root) {
+  std::optional<std::int64_t> largest;
+  for (int index = 0;; ++index) {
+    std::ifstream file(root + "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index) +
+                       "/size");
+    std::int64_t kibibytes = 0;
+    if (!(file >> kibibytes)) return largest;
+    largest = std::max(largest.value_or(0), kibibytes << 10);
+  }
+}
+
 }  // namespace kfuse::jit::cpu

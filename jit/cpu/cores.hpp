@@ -4,6 +4,7 @@
 
 #include <kfuse/detail/openmp.hpp>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -22,5 +23,8 @@ std::optional<BindingOpenMp> find_binding_openmp();
 std::optional<int> cgroup_quota(const std::string& root = "");
 
 int usable_cores();
+
+/// The largest cache of the first core. The C library would give the sum of a package's.
+std::optional<std::int64_t> last_cache_bytes(const std::string& root = "");
 
 }  // namespace kfuse::jit::cpu

@@ -26,7 +26,7 @@ enum : std::uint8_t {
   chunk_count,
   scratch,  ///< Slots of `slot_bytes` each, for this thread alone.
   slot_bytes,
-  totals,  ///< For each chunk, one slot of `total_bytes` per reduction.
+  totals,  ///< For each chunk, one slot of `total_bytes` per reduction, or per column sum.
   total_bytes,
   fault,  ///< An ir::IndexFault.
   count

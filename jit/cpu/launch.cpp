@@ -34,7 +34,7 @@ std::int64_t take_digit(std::int64_t& index, std::int64_t count) {
 void CpuLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) {
   kernel_ = &kernel;
   arguments_ = &arguments;
-  choose_schedule(kernel, arguments, schedule_, geometry_);
+  choose_schedule(kernel, arguments, compiler_.target(), schedule_, geometry_);
 }
 
 void CpuLaunch::append_key(std::string& key) const {
@@ -67,10 +67,16 @@ void CpuLaunch::load(std::shared_ptr<const Code> code) {
   const std::int64_t lanes = geometry_.lane_blocks.longest() + 16;
   const std::int64_t rows = schedule_.transposes() ? geometry_.row_blocks.longest() : 1;
   slot_bytes_ = whole_lines(lanes * needs.slot_element_bytes);
-  total_bytes_ = schedule_.nest == Nest::column ? whole_lines(lanes * 8) : 8;
-  const std::int64_t totals = schedule_.is_phased() ? needs.reductions * total_bytes_ : 0;
+  const std::int64_t column_sums = std::ssize(kernel_->column_sums);
+  std::int64_t column_bytes = schedule_.nest == Nest::column ? 8 : 0;
+  for (const std::size_t access : kernel_->column_sums)
+    column_bytes =
+        std::max(column_bytes, static_cast<std::int64_t>(size_of(kernel_->accesses[access].dtype)));
+  total_bytes_ = column_bytes > 0 ? whole_lines(lanes * column_bytes) : 8;
+  const std::int64_t totals =
+      (schedule_.is_phased() ? needs.reductions : column_sums) * total_bytes_;
   worker_bytes_ = needs.slots * rows * slot_bytes_;
-  if (geometry_.chunks > 1) {
+  if (geometry_.chunks > 1 || column_sums > 0) {
     partials_ = memory_.allocate(static_cast<std::size_t>(geometry_.tile_count() * totals));
   } else {
     worker_bytes_ += whole_lines(totals);
@@ -122,9 +128,37 @@ void CpuLaunch::run(ir::IndexFault& fault) {
     fill_frame(&frames_[start], fault);
   }
   const auto passes = static_cast<std::int64_t>(kernel_->pass_count);
-  if (geometry_.chunks == 1) return run_round(0, passes + 1, 1);
-  for (std::int64_t pass = 0; pass < passes; ++pass) run_round(pass, pass + 1, 1);
-  run_round(passes, passes + 1, geometry_.chunks);
+  if (geometry_.chunks > 1) {
+    for (std::int64_t pass = 0; pass < passes; ++pass) run_round(pass, pass + 1, 1);
+    return run_round(passes, passes + 1, geometry_.chunks);
+  }
+  run_round(0, passes + 1, 1);
+  for (std::size_t place = 0; const std::size_t access : kernel_->column_sums) {
+    kernel_->accesses[access].dtype == DType::float32 ? finish_column_sum<float>(place++)
+                                                      : finish_column_sum<double>(place++);
+  }
+}
+
+/// Adds up what each tile has left.
+template <class Float>
+void CpuLaunch::finish_column_sum(std::size_t place) const {
+  constexpr std::int64_t block =
+      cache_line / 4;  // The partial sums have room for a whole last one.
+  const ir::IndexMap& map = arguments_->maps[kernel_->column_sums[place]];
+  const std::int64_t tile_bytes = std::ssize(kernel_->column_sums) * total_bytes_;
+  const std::int64_t columns = geometry_.lane_blocks.extent;
+  for (std::int64_t first = 0; first < columns; first += block) {
+    std::array<double, block> totals{};
+    const std::byte* partial = partials_->data + static_cast<std::int64_t>(place) * total_bytes_;
+    for (std::int64_t tile = geometry_.tile_count(); tile > 0; --tile, partial += tile_bytes) {
+      const Float* sums = reinterpret_cast<const Float*>(partial) + first;
+      for (std::size_t i = 0; i < block; ++i) totals[i] += sums[i];
+    }
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    Float* const out = reinterpret_cast<Float*>(map.base) + first;
+    std::transform(totals.begin(), totals.begin() + std::min(block, columns - first), out,
+                   [](double total) { return static_cast<Float>(total); });
+  }
 }
 
 void CpuLaunch::run_in_any_order(Threads& threads, std::span<Launch* const> loaded,
@@ -201,7 +235,11 @@ void CpuLaunch::run_tile(std::int64_t tile, std::int64_t* frame) const {
   frame[word::fold_begin] = fold_block * g.fold_blocks.size;
   frame[word::fold_end] = frame[word::fold_begin] + g.fold_blocks.length(fold_block);
   frame[word::chunk] = 0;
-  if (partials_) {
+  if (!kernel_->column_sums.empty()) {
+    const std::int64_t bytes = std::ssize(kernel_->column_sums) * total_bytes_;
+    std::fill_n(partials_->data + tile * bytes, bytes, std::byte{0});
+    frame[word::totals] = address_of(partials_->data + tile * bytes);
+  } else if (partials_) {
     frame[word::chunk] = tile % g.chunks;
     frame[word::totals] = address_of(partials_->data) +
                           (tile - frame[word::chunk]) * code_->scratch.reductions * total_bytes_;

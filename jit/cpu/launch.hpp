@@ -42,6 +42,8 @@ class CpuLaunch final : public Launch {
   void fill_frame(std::int64_t* frame, ir::IndexFault& fault) const;
   void run_round(std::int64_t phase_begin, std::int64_t phase_end, std::int64_t stride);
   void work(int worker, Round& round);
+  template <class Float>
+  void finish_column_sum(std::size_t place) const;
   void run_tile(std::int64_t tile, std::int64_t* frame) const;
 
   Compiler& compiler_;
@@ -61,7 +63,7 @@ class CpuLaunch final : public Launch {
   std::size_t frame_words_ = 0;
   std::vector<std::int64_t> frames_;  // One per worker.
   std::shared_ptr<Buffer> scratch_;   // Only if it is too large for the workers' stacks.
-  std::shared_ptr<Buffer> partials_;  // Only for a split.
+  std::shared_ptr<Buffer> partials_;  // Only for a split, or for column sums.
 };
 
 }  // namespace kfuse::jit::cpu

@@ -1,6 +1,7 @@
 #include "jit/cpu/library.hpp"
 
 #include "ir/fail.hpp"
+#include "jit/cpu/sort_row.hpp"
 
 #include <algorithm>
 #include <array>
@@ -63,6 +64,8 @@ std::span<const LibraryFunction> library_functions() {
       entry("ceilf", ::ceilf),
       entry("truncf", ::truncf),
       entry("roundevenf", ::roundevenf),
+      entry("kfuse_sort_row", sort_row<std::int32_t>),
+      entry("kfuse_sort_wide_row", sort_row<std::int64_t>),
   };
   return functions;
 }

@@ -15,7 +15,8 @@ struct LibraryFunction {
   void (*address)();
 };
 
-/// SLEEF's vector functions, and the C functions that LLVM calls where an instruction is missing.
+/// SLEEF's vector functions, the sorts, and the C functions that LLVM calls where an instruction is
+/// missing.
 std::span<const LibraryFunction> library_functions();
 
 /// The symbol of a SLEEF function, such as "sin", on one register of floats or doubles.

@@ -21,7 +21,13 @@ constexpr std::int64_t shortest_parallel_lane = 4;
 constexpr std::int64_t shortest_reduced_lane = ir::shortest_resident_row;
 // Each count of folds is a kernel of its own, whose compiling only a large launch repays.
 constexpr std::int64_t least_unrolled_points = 1 << 16;
-constexpr std::int64_t most_unrolled_folds = 32;
+constexpr std::int64_t least_points_for_longer_rows = 1 << 18;
+constexpr std::int64_t most_unrolled_window = 32;
+// In half vectors: the rows that are quicker unrolled, with one pass over them and with several.
+constexpr std::int64_t unrolled_single_pass = 8;
+constexpr std::int64_t unrolled_passes = 13;
+// From here a kernel is bound by latency, unless it has several vectors in flight.
+constexpr std::int64_t long_chain_cost = 48;
 constexpr std::int64_t most_unrolled_cost = 1600;
 constexpr std::int64_t shortest_unrolled_lane = 7;
 constexpr std::int64_t most_interleaved_folds = 4;
@@ -30,9 +36,13 @@ constexpr std::int64_t transposed_lanes = 128;
 constexpr std::int64_t transposed_rows_in_cache = 32;
 constexpr std::int64_t transposed_rows_in_dram = 128;  // Which wants longer runs of addresses.
 constexpr std::int64_t max_transposed_row = 1 << 15;
-constexpr std::int64_t cached_points = 1 << 22;
-constexpr std::int64_t column_lanes = 1024;            // Their totals fit in L1.
-constexpr std::int64_t bypass_cache_bytes = 24 << 20;  // Outputs that would not stay in L3 anyway.
+constexpr std::int64_t column_lanes = 1024;  // Their totals fit in L1.
+constexpr std::int64_t least_column_sum_rows =
+    32;  // Of a tile, which leaves a row of partial sums.
+constexpr std::int64_t most_column_sum_rows = 128;  // They are summed in their own precision.
+// A server's last cache is shared with many cores that do other work, and a small one is no help.
+constexpr std::int64_t least_cache_bytes = 8 << 20;
+constexpr std::int64_t most_cache_bytes = 48 << 20;
 // Not tuned: these fix the order of summation, so they must not follow the machine's core count.
 constexpr std::int64_t split_tasks = 128;
 constexpr std::int64_t widest_vector_bytes = 64;
@@ -43,9 +53,11 @@ std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * 
 
 class Scheduler {
  public:
-  Scheduler(const ir::Kernel& kernel, const ir::Arguments& arguments, Schedule& schedule,
-            Geometry& geometry)
+  Scheduler(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
+            Schedule& schedule, Geometry& geometry)
       : kernel_(kernel),
+        width_(target.lanes),
+        cache_bytes_(std::clamp(target.cache_bytes, least_cache_bytes, most_cache_bytes)),
         domain_(arguments.domain),
         maps_(arguments.maps),
         schedule_(schedule),
@@ -87,18 +99,27 @@ class Scheduler {
            (is_unrolled_ && !kernel_.has_reduction && d + 1 == domain_.size());
   }
 
+  /// The shortest last dimension along which vectors run better than across it.
+  [[nodiscard]] std::int64_t shortest_whole_lane() const {
+    if (!kernel_.has_reduction) return kernel_.cost > long_chain_cost ? 4 * width_ : most_lanes / 2;
+    if (points_ < least_points_for_longer_rows) return shortest_reduced_lane;
+    const std::int64_t halves = kernel_.pass_count > 1 ? unrolled_passes : unrolled_single_pass;
+    return std::max(shortest_reduced_lane, halves * width_ / 2);
+  }
+
   /// None, unless the kernel has windows, or a last dimension that would leave vectors part empty.
   [[nodiscard]] std::size_t choose_unrolled_lane() const {
-    if (points_ < least_unrolled_points || kernel_.is_ordered) return no_dimension;
+    if (points_ < least_unrolled_points || kernel_.is_ordered || kernel_.needs_whole_rows())
+      return no_dimension;
     const ir::Dimension& last = domain_.back();
     std::int64_t folds = kernel_.has_reduction ? 1 : last.extent;
     for (const ir::Dimension& dimension : domain_)
       folds *= dimension.reduced ? dimension.extent : 1;
-    const bool is_wanted = !kernel_.has_reduction ? last.extent < most_lanes / 2
-                           : last.reduced
-                               ? last.extent < shortest_reduced_lane
-                               : std::ranges::count(domain_, true, &ir::Dimension::reduced) > 1;
-    if (!is_wanted || folds > most_unrolled_folds || folds * kernel_.cost > most_unrolled_cost)
+    const bool is_wanted = kernel_.has_reduction && !last.reduced
+                               ? std::ranges::count(domain_, true, &ir::Dimension::reduced) > 1
+                               : last.extent < shortest_whole_lane();
+    if (!is_wanted || folds > std::max(most_unrolled_window, last.reduced ? last.extent : 0) ||
+        folds * kernel_.cost > most_unrolled_cost)
       return no_dimension;
     for (std::size_t d = domain_.size(); d-- > 0;) {
       const bool is_last_fold = !kernel_.has_reduction && d + 1 == domain_.size();
@@ -110,9 +131,16 @@ class Scheduler {
   /// The innermost dimension, unless it is too short for vectors to pay and another is not.
   [[nodiscard]] std::size_t choose_lane() const {
     if (domain_.empty()) return no_dimension;
+    if (kernel_.needs_whole_rows()) {
+      return static_cast<std::size_t>(std::ranges::find(domain_, true, &ir::Dimension::reduced) -
+                                      domain_.begin());
+    }
     const std::size_t innermost = domain_.size() - 1;
-    const std::int64_t shortest =
+    std::int64_t shortest =
         domain_[innermost].reduced ? shortest_reduced_lane : shortest_parallel_lane;
+    // Gathering costs less than it would to wait on a long chain.
+    if (!kernel_.has_reduction && kernel_.cost > long_chain_cost * std::ssize(maps_))
+      shortest = 4 * width_;
     if (extent(innermost) >= shortest) return innermost;
     for (std::size_t d = innermost; d-- > 0;) {
       if (kernel_.is_ordered && domain_[d].reduced) continue;
@@ -208,7 +236,7 @@ class Scheduler {
     schedule_.nest = Nest::pointwise;
     if (schedule_.transposes()) {
       geometry_.row_blocks = {
-          rows_, points_ <= cached_points ? transposed_rows_in_cache : transposed_rows_in_dram,
+          rows_, points_ <= cache_bytes_ / 8 ? transposed_rows_in_cache : transposed_rows_in_dram,
           most_lanes};
       geometry_.lane_blocks = {lanes_, transposed_lanes, most_lanes};
       return;
@@ -233,8 +261,12 @@ class Scheduler {
   void cut_rows() {
     geometry_.lane_blocks = {lanes_, lanes_};
     cut_whole_rows(lanes_ * folds_);
+    if (!kernel_.column_sums.empty()) {
+      geometry_.row_blocks = {rows_, std::clamp(geometry_.row_blocks.size, least_column_sum_rows,
+                                                most_column_sum_rows)};
+    }
     if (schedule_.transposes()) geometry_.row_blocks = {rows_, most_lanes, most_lanes};
-    const bool fits = geometry_.folds.empty() && lanes_ <= max_resident_lanes;
+    const bool fits = geometry_.folds.empty() && (lanes_ <= max_resident_lanes || kernel_.has_sort);
     schedule_.nest = fits ? Nest::resident_row : Nest::streamed_row;
     if (lanes_ * folds_ <= max_resident_lanes || kernel_.is_ordered) return;
     const std::int64_t wanted = chunks_for(rows_ * geometry_.batch_count);
@@ -267,6 +299,7 @@ class Scheduler {
   }
 
   [[nodiscard]] bool should_bypass_cache() const {
+    const std::int64_t bypass_cache_bytes = cache_bytes_ / 4 * 3;  // Would not stay there anyway.
     std::int64_t bytes = 0;
     for (std::size_t access = 0; access < maps_.size(); ++access) {
       const ir::Access& kind = kernel_.accesses[access];
@@ -288,6 +321,8 @@ class Scheduler {
   }
 
   const ir::Kernel& kernel_;
+  const std::int64_t width_;
+  const std::int64_t cache_bytes_;
   const std::vector<ir::Dimension>& domain_;
   const std::vector<ir::IndexMap>& maps_;
   Schedule& schedule_;
@@ -301,9 +336,9 @@ class Scheduler {
 
 }  // namespace
 
-void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, Schedule& schedule,
-                     Geometry& geometry) {
-  Scheduler(kernel, arguments, schedule, geometry).run();
+void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
+                     Schedule& schedule, Geometry& geometry) {
+  Scheduler(kernel, arguments, target, schedule, geometry).run();
 }
 
 std::string describe(const Schedule& schedule, const Geometry& geometry) {

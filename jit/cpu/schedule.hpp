@@ -10,6 +10,7 @@
 // The Schedule is what code generation sees. The Geometry is the sizes, which it does not.
 
 #include "ir/kernel.hpp"
+#include "jit/cpu/target.hpp"
 
 #include <algorithm>
 #include <cstdint>
@@ -94,8 +95,8 @@ struct Geometry {
   }
 };
 
-void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, Schedule& schedule,
-                     Geometry& geometry);
+void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
+                     Schedule& schedule, Geometry& geometry);
 
 std::string describe(const Schedule& schedule, const Geometry& geometry);
 

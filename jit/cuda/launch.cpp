@@ -52,16 +52,12 @@ void CudaLaunch::load(std::shared_ptr<const Code> code) {
   choices_[0] = module_->choose(request_for(schedule_, geometry_, 0));
   if (kernel_->has_checks)
     words_[word::fault] = reinterpret_cast<std::intptr_t>(queue_.fault_address());
-  phases_ = 1;
-  if (!schedule_.split) return;
-  phases_ = geometry_.sweeps + (kernel_->ends_with_row_work ? 1 : 0);
-  choices_[1] = module_->choose(request_for(schedule_, geometry_, geometry_.sweeps));
-  const std::int64_t reductions =
-      std::ranges::count_if(kernel_->body, ir::reduces, &ir::Instruction::op);
-  const std::int64_t results =
-      std::max<std::int64_t>(reductions, 1) * geometry_.items * schedule_.item_width();
-  partials_ = queue_.allocate(8 * partial_words(schedule_) *
-                              static_cast<std::size_t>(results * geometry_.splits));
+  phases_ = geometry_.sweeps + (schedule_.split && kernel_->ends_with_row_work ? 1 : 0);
+  if (schedule_.split)
+    choices_[1] = module_->choose(request_for(schedule_, geometry_, geometry_.sweeps));
+  const std::size_t bytes = partial_bytes(*kernel_, schedule_, geometry_);
+  if (bytes == 0) return;
+  partials_ = queue_.allocate(bytes);
   words_[word::partials] = reinterpret_cast<std::intptr_t>(partials_->data);
 }
 

@@ -45,7 +45,7 @@ class CudaLaunch final : public Launch {
   Geometry geometry_;
 
   std::shared_ptr<const Module> module_;
-  std::shared_ptr<Buffer> partials_;  // Only for a split.
+  std::shared_ptr<Buffer> partials_;  // Only if there are several phases.
   std::vector<std::int64_t> words_;
   std::size_t phases_ = 1;
   std::array<BlockSearch::Choice, 2> choices_;  // For the sweeps, and for a split's last launch.

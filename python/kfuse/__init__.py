@@ -18,6 +18,7 @@ from kfuse._core import (
     any,
     argmax,
     argmin,
+    argsort,
     astype,
     bitwise_and,
     bitwise_invert,
@@ -93,6 +94,7 @@ from kfuse._core import (
     sliding_window,
     softmax,
     softplus,
+    sort,
     sqrt,
     square,
     squeeze,
@@ -102,6 +104,7 @@ from kfuse._core import (
     take_along_axis,
     tanh,
     tile,
+    top_k,
     trunc,
     var,
     where,
@@ -141,7 +144,7 @@ float64 = DType.float64
 __all__ = [
     "Context", "DType", "Device", "Engine", "Error", "FusionConfig", "FusionStatsSnapshot", "Plan",
     "Program", "SelectionConfig", "Size", "Tensor", "abs", "add", "all", "any", "arange", "argmax",
-    "argmin", "asarray", "astype", "bfloat16", "bitwise_and", "bitwise_invert",
+    "argmin", "argsort", "asarray", "astype", "bfloat16", "bitwise_and", "bitwise_invert",
     "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
     "broadcast_to", "call", "ceil", "clip", "concat", "config", "configure", "cos", "cuda",
     "cumulative_prod", "cumulative_sum", "default_engine", "divide", "equal", "erf", "eval",
@@ -153,8 +156,8 @@ __all__ = [
     "pad", "permute_dims", "pow", "prod", "profile", "profiling", "random_normal", "random_uniform",
     "reciprocal", "relu", "remainder", "repeat", "reset_stats", "reshape", "rms_norm", "roll",
     "round", "rsqrt", "scatter", "scatter_add", "selection", "settle", "sigmoid", "sign", "silu",
-    "sin", "slice_update", "sliding_window", "softmax", "softplus", "sqrt", "square", "squeeze",
-    "stats", "subtract", "sum", "synchronize", "take", "take_along_axis", "tanh", "tile", "trim",
+    "sin", "slice_update", "sliding_window", "softmax", "softplus", "sort", "sqrt", "square", "squeeze",
+    "stats", "subtract", "sum", "synchronize", "take", "take_along_axis", "tanh", "tile", "top_k", "trim",
     "trunc", "uint8", "var", "where", "zeros",
 ]
 # fmt: on

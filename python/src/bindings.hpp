@@ -26,6 +26,7 @@ void bind_engine(nb::module_& module);
 void bind_program(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_ops(nb::module_& module);
+void bind_sorts(nb::module_& module);
 void bind_windows_and_scatters(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_profiling(nb::module_& module);

@@ -20,9 +20,10 @@ const char* name_in_list(Op op) {
   return ir::info(op == Op::contiguous ? Op::merge : op).name.begin();
 }
 
-/// An executor has no way to report a bad index, or to know the generator of random bits.
+/// An executor has no way to report a bad index, or to know the generator of random bits or the
+/// order of ties.
 bool stays_with_kfuse(Op op) {
-  return op == Op::take || op == Op::take_along_axis || ir::scatters(op) || op == Op::philox;
+  return op == Op::take || op == Op::take_along_axis || ir::places(op) || op == Op::philox;
 }
 
 /// The graph leaves open where axes of extent 1 come from.

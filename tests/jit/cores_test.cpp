@@ -32,5 +32,17 @@ TEST(Cores, TheTightestQuotaOfTheCgroupAndThoseAboveItHolds) {
   }
 }
 
+TEST(Cores, TheLastCacheIsTheLargestThatTheFirstCoreLists) {
+  const TemporaryFolder root;
+  EXPECT_EQ(jit::cpu::last_cache_bytes(root.path), std::nullopt);
+  for (int index = 0; const char* size : {"48K", "32K", "36608K"}) {
+    const auto folder =
+        root.path / ("sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index++));
+    create_directories(folder);
+    std::ofstream(folder / "size") << size << '\n';
+  }
+  EXPECT_EQ(jit::cpu::last_cache_bytes(root.path), 36608 << 10);
+}
+
 }  // namespace
 }  // namespace kfuse::test

@@ -136,6 +136,49 @@ TEST_P(OnEveryBackend, RowsOfTransposedOperandsGoThroughTilesToo) {
   }
 }
 
+TEST_P(OnEveryBackend, ANormsBackwardPassSumsRowsAndColumnsInOneKernel) {
+  const std::vector<std::pair<Shape, DType>> operands = {
+      {{1701, 21}, DType::float32}, {{3, 50, 257}, DType::float64}, {{131, 2052}, DType::float32}};
+  for (const auto& [shape, dtype] : operands) {
+    SCOPED_TRACE(shape);
+    const Axes rows = shape.size() == 2 ? Axes{0} : Axes{0, 1};
+    const auto gradients = [&](Inputs& i) {
+      const Tensor unit = layer_norm(i.random(shape, dtype));
+      const Tensor grad = i.random(shape, dtype);
+      const Tensor upstream = grad * i.random({shape.back()}, dtype);
+      return Tensors{upstream - unit * mean(upstream * unit, -1, keepdims), sum(grad * unit, rows),
+                     sum(grad, rows, keepdims)};
+    };
+    // The terms of a column cancel, and its partial sums are about the root of their number.
+    EXPECT_EQ(check(gradients, {16, 32}).kernel_launches, 1) << explain(gradients);
+  }
+}
+
+TEST_P(OnEveryBackend, AColumnSumNeedsNoStoredRowsAndIsCompleteBeforeItIsUsed) {
+  const auto alone = [](Inputs& i) {
+    const Tensor x = permute_dims(i.random({190, 190}), {1, 0});
+    return Tensors{sum(softmax(x), 0)};
+  };
+  EXPECT_EQ(check(alone, {16}).kernel_launches, 1) << explain(alone);
+  const auto used = [](Inputs& i) {
+    const Tensor p = cumulative_sum(softmax(i.random({200, 170})));
+    return Tensors{p / sum(p, 0)};
+  };
+  EXPECT_EQ(check(used, {32}).kernel_launches, 2) << explain(used);
+}
+
+TEST_P(OnEveryBackend, ALongChainBesideMasksAndGathersKeepsItsBits) {
+  for (const Shape& shape : {Shape{3, 150}, Shape{70, 9}, Shape{8200, 8}}) {
+    check(
+        [&](Inputs& i) {
+          const Tensor x = roll(i.random(shape), 2, 1) + i.random({shape[0], 1});
+          const Tensor y = sigmoid(erf(tanh(sigmoid(erf(x)))));
+          return Tensors{where((x > 0) & (x < 1), y, y * 2), x > -1};
+        },
+        {8}, true);
+  }
+}
+
 TEST_F(OnTheHost, ManyLongRowsAreStreamedWithoutASplit) {
   const Tensor x =
       astype(engine.arange(0, 70000) % 7 + expand_dims(engine.arange(0, 130), 1), DType::float32);
@@ -178,7 +221,8 @@ TEST(Threads, ResultsDoNotDependOnHowManyThereAre) {
                                       : EngineOptions{.threads = threads}));
     const Tensor x = in.random({700, 900});
     std::vector<std::vector<double>> all;
-    for (const Tensor& y : {sum(x), sum(x, 0), var(x, 1), softmax(reshape(x, {-1})), softmax(x, 0)})
+    for (const Tensor& y : {sum(x), sum(x, 0), var(x, 1), softmax(reshape(x, {-1})), softmax(x, 0),
+                            sum(softmax(x), 0)})
       all.push_back(numbers(y));
     return all;
   };

@@ -182,6 +182,16 @@ def test_scans():
         kf.cumulative_sum(X)
 
 
+def test_sorts():
+    check(kf.sort(X, 1), np.sort(X, 1))
+    check(kf.argsort(N % 3, descending=True), np.argsort(-(N % 3), stable=True))
+    values, indices = kf.top_k(X, 2, 0, largest=False)
+    check(values, np.sort(X, 0)[:2])
+    check(indices, np.argsort(X, 0, stable=True)[:2])
+    program = kf.Program(lambda x: kf.top_k(x, 2)[0], X)
+    check(program(X[:, :2, 1:]), np.sort(X[:, :2, 1:])[..., :-3:-1])
+
+
 def test_scatters():
     rows, places = np.array([[2, -1], [0, 2]]), N[:, :2] % 4
     put, added, along = X.copy(), X.copy(), X.copy()

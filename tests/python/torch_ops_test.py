@@ -63,6 +63,9 @@ MISTRACED = """
     copysign xlogy special.xlog1py nn.functional.batch_norm nn.functional.pad nn.functional.glu
     nn.functional.channel_shuffle nn.functional.nll_loss nn.functional.huber_loss
 """
+ONLY_THE_FIRST_RESULT = {
+    *(aten._native_batch_norm_legit_no_training.default, aten.sort.default, aten.topk.default)
+}
 checked = set()
 covered = set()
 
@@ -178,7 +181,7 @@ def check_call(op, args, kwargs):
         rebuilt = [around(next(supply)) if isinstance(x, torch.Tensor) else x for x in leaves]
         call_args, call_kwargs = pytree.tree_unflatten(rebuilt, spec)
         results = pytree.tree_leaves(op(*call_args, **call_kwargs))
-        count = 1 if "no_training" in str(op) else None
+        count = 1 if op in ONLY_THE_FIRST_RESULT else None
         return [around(x) for x in results[:count] if x is not None]
 
     if op in (aten.view.default, aten._unsafe_view.default):

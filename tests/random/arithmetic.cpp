@@ -216,9 +216,14 @@ void add_reduction(Draft& draft, const Value& x) {
     add_over(draft, other_way ? "argmin" : "argmax", reduce, kind.drift, x, axes, kept);
   }
   // Putting it back beside its rows is what makes kernels of several passes.
-  if (kept && draft.one_in(2))
-    add_named(draft, draft.pick<const char*>({"subtract", "multiply", "maximum"}), x,
-              Value(draft.values.back()));
+  if (!kept || draft.one_in(2)) return;
+  const Value beside =
+      add_named(draft, draft.pick<const char*>({"subtract", "multiply", "maximum"}), x,
+                Value(draft.values.back()));
+  if (x.like.ndim() > 1 && draft.one_in(3)) {
+    add_over(draft, "sum", sum, Drift::sum, beside,
+             std::views::iota(std::size_t{0}, x.like.ndim() - 1), other_way);
+  }
 }
 
 void add_normalizer(Draft& draft, const Value& x) {

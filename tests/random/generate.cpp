@@ -178,6 +178,22 @@ void add_take(Draft& draft, const Value& x) {
             {apply, Drift::gather});
 }
 
+void add_sort(Draft& draft, const Value& x) {
+  const std::int64_t axis = draft.random_axis(x);
+  const std::int64_t length = x.like.shape()[axis];
+  const std::int64_t count = draft.one_in(2) ? length : draft.below(length + 1);
+  const SortOrder order = draft.one_in(2) ? SortOrder::ascending : SortOrder::descending;
+  const bool positions = draft.one_in(2);
+  const auto apply = [=](const Engine&, Tensors in) {
+    const TopK top = top_k(std::move(in[0]), count, axis, order);
+    return positions ? top.indices : top.values;
+  };
+  draft.add(fmt::format("top_k({{0}}, {}, {}{}).{}", count, axis,
+                        order == SortOrder::ascending ? ", ascending" : "",
+                        positions ? "indices" : "values"),
+            {x}, {apply, Drift::opaque});
+}
+
 void add_source(Draft& draft, const Value& x) {
   const Shape shape = draft.one_in(2) ? x.like.shape() : draft.random_shape();
   const DType dtype = draft.random_dtype();
@@ -269,6 +285,7 @@ void add_step(Draft& draft) {
       {3, add_take},
       {5, add_window},
       {4, add_scan},
+      {2, add_sort},
       {1, add_random},
       {3, [](Draft& d, const Value& x) { add_scatter(d, x); }},
       {4, add_source},

@@ -1,6 +1,7 @@
 #include "jit/cpu/codegen/body.hpp"
 
 #include "jit/cpu/codegen/scatter.hpp"
+#include "jit/cpu/codegen/sort.hpp"
 
 #include <algorithm>
 #include <cstddef>
@@ -62,7 +63,10 @@ Body::Body(Builder& into, const ir::Kernel& of, const Schedule& scheduled)
       running_totals_[id] =
           schedule.nest == Nest::column ? new_slot(8) : builder.local({reducer(id).total_kind()});
     }
-    if (same && !ir::is_running(instruction.op) && !ir::scatters(instruction.op)) uniform.add(id);
+    if (same && !ir::is_running(instruction.op) &&
+        (!instruction.writes() || instruction.op == Op::store))
+      uniform.add(id);
+    if (instruction.op == Op::argsort) sort_keys = new_slot(8);
     if (instruction.op != Op::param) continue;
     // The value is in the word's low bytes, which come first.
     const Kind kind = register_kind(instruction.dtype);
@@ -131,17 +135,22 @@ void Body::for_lanes(unsigned unroll, const std::function<void(const Lanes&)>& s
   for_lanes(builder.index(0), frame_[word::lanes], unroll, {}, carry_nothing, std::identity{});
 }
 
+bool Body::is_mask(ValueId id) const {
+  return kernel[id].dtype == DType::bool_ && !uniform.has(id);
+}
+
+bool Body::needs_single_vectors(ValueId id) const {
+  const ir::Instruction& instruction = kernel[id];
+  if (instruction.has_access() && walks_[instruction.slot] == Walk::strided) return true;
+  // LLVM packs a wide vector of bits into bytes, unless it goes from a comparison to a choice.
+  if (is_mask(id) && ir::info(instruction.op).rule != ir::TypeRule::compare) return true;
+  return instruction.op != Op::where &&
+         std::ranges::any_of(instruction.operands(), [&](ValueId arg) { return is_mask(arg); });
+}
+
 unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) const {
   std::vector<ValueId> values = ir::needed_for(kernel, sweep.roots, given);
   std::erase_if(values, [&](ValueId id) { return uniform.has(id); });
-  // LLVM packs a wide vector of bits into bytes, unless it goes from a comparison to a choice.
-  const auto packs_bits = [&](ValueId id) {
-    const auto is_bool = [&](ValueId each) {
-      return kernel[each].dtype == DType::bool_ && !uniform.has(each);
-    };
-    if (is_bool(id) && ir::info(kernel[id].op).rule != ir::TypeRule::compare) return true;
-    return kernel[id].op != Op::where && std::ranges::any_of(kernel[id].operands(), is_bool);
-  };
   int cost = 0;
   bool has_function = false;
   unsigned most = 4;
@@ -149,11 +158,11 @@ unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) con
     const ir::Instruction& instruction = kernel[id];
     cost += ir::info(instruction.op).cost;
     has_function |= ir::info(instruction.op).cost > 8;
-    if (packs_bits(id) || instruction.op == Op::running_prod) return 1;
-    if (instruction.has_access() && walks_[instruction.slot] == Walk::strided) return 1;
+    if (instruction.op == Op::running_prod) return 1;
     if (size_of(instruction.dtype) == 8) most = 2;
   }
-  if (cost > 1200) return 1;
+  const auto is_narrow = [&](ValueId id) { return needs_single_vectors(id); };
+  if (cost > 1200 || (cost <= 40 && std::ranges::any_of(values, is_narrow))) return 1;
   // Each op of a long chain waits for the last, and it takes eight registers to fill those waits.
   if (cost > 40 && !has_function && sweep.reductions.size() <= 2)
     return most_live(kernel, values) <= 3 ? 2 * most : most;
@@ -236,6 +245,14 @@ Val Body::emit(ValueId id, const Scope& scope, const Lanes& lanes) {
     case Op::scatter_add:
       emit_scatter(instruction, along(), lanes, arg(0), scalar_if_uniform(1), scalar_if_uniform(2));
       return {};
+    case Op::argsort: save(sort_keys, sort_key(arg(0), arg(2)), lanes); return {};
+    case Op::column_sum: {
+      const auto place = std::ranges::find(kernel.column_sums, instruction.slot);
+      const Val sums =
+          frame_[word::totals] + frame_[word::total_bytes] * (place - kernel.column_sums.begin());
+      save(sums, restore(sums, register_kind(dtype), lanes) + arg(0), lanes);
+      return {};
+    }
     case Op::running_sum:
     case Op::running_prod: return emit_running(id, arg(0), lanes);
     case Op::check: emit_check(arg(0), arg(1), arg(2), lanes); return {};
@@ -245,8 +262,38 @@ Val Body::emit(ValueId id, const Scope& scope, const Lanes& lanes) {
 }
 
 void Body::evaluate(std::span<const ValueId> roots, Scope& scope, const Lanes& lanes) {
-  for (const ValueId id : ir::needed_for(kernel, roots, scope.known))
-    scope.set(id, emit(id, scope, lanes));
+  const std::vector<ValueId> values = ir::needed_for(kernel, roots, scope.known);
+  const auto is_narrow = [&](ValueId id) { return needs_single_vectors(id); };
+  const bool is_mixed = lanes.width > width && std::ranges::any_of(values, is_narrow);
+  std::map<ValueId, Vals> parts;
+  for (const ValueId id : values) {
+    const auto has_mask = [&](ValueId each) { return is_mask(each); };
+    const bool goes_in_parts =
+        is_mixed && !ir::is_running(kernel[id].op) &&
+        (is_narrow(id) || is_mask(id) || std::ranges::any_of(kernel[id].operands(), has_mask));
+    scope.set(id, goes_in_parts ? emit_in_parts(id, scope, lanes, parts) : emit(id, scope, lanes));
+  }
+}
+
+Val Body::emit_in_parts(ValueId id, const Scope& scope, const Lanes& lanes,
+                        std::map<ValueId, Vals>& parts) {
+  Vals& made = parts[id];
+  Scope narrow = scope;
+  for (unsigned first = 0; first < lanes.width; first += width) {
+    for (const ValueId arg : kernel[id].operands()) {
+      if (parts.contains(arg)) {
+        narrow.set(arg, parts[arg][first / width]);
+      } else if (scope[arg].type.lanes > width) {
+        narrow.set(arg, part_of(scope[arg], first, width));
+      }
+    }
+    made.push_back(emit(id, narrow, {width, lanes.first + first, {}, {}}));
+  }
+  Vals whole = made;
+  for (std::size_t count = whole.size(); whole[0] && count > 1; count /= 2) {
+    for (std::size_t i = 0; i < count; i += 2) whole[i / 2] = joined(whole[i], whole[i + 1]);
+  }
+  return whole[0];
 }
 
 void Body::hoist(std::span<const ValueId> roots, const ir::ValueSet& invariant, Scope& scope) {

@@ -91,9 +91,17 @@ class Body {
   const unsigned width;
   ir::ValueSet uniform;  ///< Values that are the same in all lanes.
   ScratchNeeds scratch;
+  Val sort_keys;  ///< The slot in which a sort leaves each point's key.
 
  private:
   Val emit(ir::ValueId id, const Scope& scope, const Lanes& lanes);
+  /// The same a vector at a time, among instructions that take several. `parts` has the vectors of
+  /// the values that were made so.
+  Val emit_in_parts(ir::ValueId id, const Scope& scope, const Lanes& lanes,
+                    std::map<ir::ValueId, Vals>& parts);
+  [[nodiscard]] bool is_mask(ir::ValueId id) const;
+  /// Whether an instruction is slower on several vectors at once than on each by itself.
+  [[nodiscard]] bool needs_single_vectors(ir::ValueId id) const;
   [[nodiscard]] Val emit_running(ir::ValueId id, Val value, const Lanes& lanes) const;
   void emit_check(Val bad, Val index, Val extent, const Lanes& lanes);
 

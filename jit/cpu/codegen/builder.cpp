@@ -151,8 +151,11 @@ Val Builder::bitcast(Val x, Type type) {
 Val Builder::call(std::string_view symbol, std::span<const Val> args) {
   llvm::Type* type = state_->type(args[0].type);
   llvm::SmallVector<llvm::Value*> values;
-  for (const Val& arg : args) values.push_back(arg.value);
-  const llvm::SmallVector<llvm::Type*> types(args.size(), type);
+  llvm::SmallVector<llvm::Type*> types;
+  for (const Val& arg : args) {
+    values.push_back(arg.value);
+    types.push_back(arg.value->getType());
+  }
   const auto callee =
       state_->module.getOrInsertFunction(symbol, llvm::FunctionType::get(type, types, false));
   return wrap(state_->ir.CreateCall(callee, values), args[0].type);

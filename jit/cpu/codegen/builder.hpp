@@ -99,7 +99,7 @@ class Builder {
   /// By value. A float must be within the range of an integer kind.
   Val convert(Val x, Kind kind);
   Val bitcast(Val x, Type type);
-  /// Calls a library function whose arguments and result have one type.
+  /// Calls a library function whose result has the type of its first argument.
   Val call(std::string_view symbol, std::span<const Val> args);
 
   Val splat(Val scalar, unsigned lanes);

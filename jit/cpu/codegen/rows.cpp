@@ -1,6 +1,7 @@
 // The nests whose lane dimension is reduced, or that reduce nothing.
 
 #include "jit/cpu/codegen/nests.hpp"
+#include "jit/cpu/codegen/sort.hpp"
 
 #include <algorithm>
 #include <map>
@@ -182,6 +183,7 @@ void emit_resident_rows(Body& body) {
         set_result(body, sweep.reductions[i], totals[i], row);
     }
     body.evaluate(body.sweeps.row_effects, row, body.one_vector());
+    if (body.kernel.has_sort) emit_sort(body, row);
   });
 }
 

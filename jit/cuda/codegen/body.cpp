@@ -179,6 +179,11 @@ void Body::emit(ValueId id, Scope& scope) const {
     out.line("{} = {};", element_of(instruction), to_memory(scope[args[0]], instruction.dtype));
   } else if (ir::scatters(instruction.op)) {
     emit_scatter(instruction, scope);
+  } else if (instruction.op == Op::argsort) {
+    out.line("runs[item] = {{{}, int(i{})}};", scope[args[0]], schedule.lane());
+  } else if (instruction.op == Op::column_sum) {
+    out.line("auto& sum{0} = team_sums{0}[i{1} + e];", instruction.slot, schedule.lane());
+    out.line("sum{0} = (row_in_turn == 0 ? 0 : sum{0}) + {1};", instruction.slot, scope[args[0]]);
   } else if (instruction.op == Op::check) {
     out.line("if ({}) *a.fault = Fault{{1, {}, {}}};", scope[args[0]], scope[args[1]],
              scope[args[2]]);

@@ -6,10 +6,21 @@
 
 namespace kfuse::jit::cuda {
 
+/// The checks and the writes of a kernel that has one pass.
+std::vector<ir::ValueId> all_effects(const Body& body);
+
 void write_pointwise(const Body& body);
 void write_tiled(const Body& body);
+/// What a sort's source needs before its kernel.
+extern const std::string_view sort_prelude;
+void write_sort(const Body& body);
 /// Rows and columns, split or not.
 void write_reduction(const Body& body);
+
+/// The launches that follow the rows' in a kernel with column sums.
+void write_column_totals(const Body& body);
+/// Writes `row` for each of the rows that team number `team` takes, with `item` declared.
+void for_each_turn(const Body& body, std::string_view team, const std::function<void()>& row);
 
 /// Declares the running totals of those scans that `roots` need, and gives them in order.
 std::vector<ir::ValueId> start_scans(const Body& body, std::span<const ir::ValueId> roots,

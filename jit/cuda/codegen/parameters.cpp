@@ -3,6 +3,7 @@
 #include "jit/cuda/codegen/expressions.hpp"
 #include "jit/cuda/occupancy/residency.hpp"
 
+#include <algorithm>
 #include <bit>
 
 namespace kfuse::jit::cuda {
@@ -20,6 +21,26 @@ std::int64_t reciprocal_of(std::int64_t divisor) {
 
 }  // namespace
 
+std::size_t partial_bytes(const ir::Kernel& kernel, const Schedule& schedule,
+                          const Geometry& geometry) {
+  const auto items = static_cast<std::size_t>(geometry.items);
+  if (schedule.nest == Nest::sort) {
+    // Two of each value with its position: a merge reads the one and writes the other.
+    const bool is_wide = size_of(kernel[kernel.body.back().args[0]].dtype) == 8;
+    return 2 * items * (is_wide ? 16 : 8);
+  }
+  if (!kernel.column_sums.empty()) {
+    const std::int64_t rows = geometry.teams() + column_sum_slices;
+    return 8 * kernel.column_sums.size() *
+           static_cast<std::size_t>(rows * geometry.dimensions.back().extent);
+  }
+  if (!schedule.split) return 0;
+  const std::int64_t reductions = std::max<std::int64_t>(
+      std::ranges::count_if(kernel.body, ir::reduces, &ir::Instruction::op), 1);
+  return 8 * partial_words(schedule) * items *
+         static_cast<std::size_t>(reductions * schedule.item_width() * geometry.splits);
+}
+
 // The two functions list the same fields in the same order. A field that is narrower than its word
 // is the word's low bytes, which come first.
 
@@ -30,6 +51,9 @@ std::string declare_parameters(const ir::Kernel& kernel, const Schedule& schedul
   };
   for (const char* name : {"phase", "work", "items", "chunks", "groups", "splits", "split_chunks"})
     field("index_t", name);
+  if (!kernel.column_sums.empty()) {
+    for (const char* name : {"teams", "turns"}) field("index_t", name);
+  }
   for (const char* name : {"members", "shift"}) field("u32", name);
   for (std::size_t d = 0; d < schedule.rank(); ++d) {
     field("index_t", fmt::format("extent{}", d));
@@ -58,6 +82,7 @@ void fill_parameters(const ir::Kernel& kernel, const ir::Arguments& arguments,
   words.assign(word::count, 0);
   add({geometry.items, geometry.chunks, geometry.groups(), geometry.splits,
        ceil_div(geometry.chunks, geometry.splits)});
+  if (!kernel.column_sums.empty()) add({geometry.teams(), geometry.turns});
   const int interleaved = schedule.team == Team::warp ? geometry.members : geometry.items_per_block;
   add({geometry.members, std::countr_zero(static_cast<unsigned>(interleaved))});
   for (const Geometry::Dimension& dimension : geometry.dimensions) {

@@ -13,7 +13,7 @@ namespace kfuse::jit::cuda {
 namespace word {
 enum : std::uint8_t {
   fault,     ///< An ir::IndexFault.
-  partials,  ///< For each reduction, split and result: `partial_words`.
+  partials,  ///< For each reduction, split and result: `partial_words`. Or see `partial_bytes`.
   spans,     ///< A WarpSpan for each warp.
   phase,
   work,  ///< Geometry::work.
@@ -23,6 +23,10 @@ enum : std::uint8_t {
 
 /// Room for any result, or for the state of an online sum.
 inline std::size_t partial_words(const Schedule& schedule) { return schedule.online ? 4 : 1; }
+
+/// What the launches of one kernel pass on to each other.
+std::size_t partial_bytes(const ir::Kernel& kernel, const Schedule& schedule,
+                          const Geometry& geometry);
 
 /// The struct's fields, as CUDA source.
 std::string declare_parameters(const ir::Kernel& kernel, const Schedule& schedule);

@@ -6,12 +6,6 @@
 namespace kfuse::jit::cuda {
 namespace {
 
-std::vector<ir::ValueId> all_effects(const Body& body) {
-  std::vector<ir::ValueId> effects = body.sweeps.passes[0].effects;
-  effects.insert(effects.end(), body.sweeps.row_effects.begin(), body.sweeps.row_effects.end());
-  return effects;
-}
-
 /// Puts chunk `u` in the tile, running along dimension `along`.
 void locate_in_tile(const Body& body, std::size_t along, std::size_t across) {
   Writer& out = body.out;
@@ -49,6 +43,12 @@ void stage(const Body& body, const std::vector<std::size_t>& staged) {
 }
 
 }  // namespace
+
+std::vector<ir::ValueId> all_effects(const Body& body) {
+  std::vector<ir::ValueId> effects = body.sweeps.passes[0].effects;
+  effects.insert(effects.end(), body.sweeps.row_effects.begin(), body.sweeps.row_effects.end());
+  return effects;
+}
 
 void write_pointwise(const Body& body) {
   Writer& out = body.out;

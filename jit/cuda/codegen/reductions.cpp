@@ -48,8 +48,8 @@ class Reduction {
     const std::string first = fmt::format("blockIdx.x / {}", schedule_.cluster);
     take_turns("work", first, "a.work", fmt::format("gridDim.x / {}", schedule_.cluster), [&] {
       out_.line("const index_t part = {};", schedule_.split ? "work / a.groups" : "0");
-      out_.line("const index_t item = (work - part * a.groups) * across + threadIdx.x % across;");
-      write_item("item < a.items && member < a.members");
+      for_each_turn(body_, "(work - part * a.groups) * across + threadIdx.x % across",
+                    [&] { write_item("item < a.items && member < a.members"); });
     });
   }
 
@@ -68,9 +68,10 @@ class Reduction {
     // A column's team is one thread. The turns are the same for a whole warp, for the shuffles.
     out_.line("const u32 shift = {};", is_column_ ? "0" : "a.shift");
     out_.line("u32 member = threadIdx.x % (1 << shift);");
-    take_turns("first", "thread / 32 * 32 >> shift", "a.items", "threads >> shift", [&] {
-      out_.line("const index_t item = first + (threadIdx.x % 32 >> shift);");
-      write_item("item < a.items");
+    const char* teams = kernel_.column_sums.empty() ? "a.items" : "a.teams";
+    take_turns("first", "thread / 32 * 32 >> shift", teams, "threads >> shift", [&] {
+      for_each_turn(body_, "first + (threadIdx.x % 32 >> shift)",
+                    [&] { write_item("item < a.items"); });
     });
   }
 
@@ -338,6 +339,10 @@ class Reduction {
 
 }  // namespace
 
-void write_reduction(const Body& body) { Reduction(body).write(); }
+void write_reduction(const Body& body) {
+  if (body.kernel.column_sums.empty()) return Reduction(body).write();
+  body.out.block("if (a.phase == 0)", [&] { Reduction(body).write(); });
+  body.out.block("else", [&] { write_column_totals(body); });
+}
 
 }  // namespace kfuse::jit::cuda

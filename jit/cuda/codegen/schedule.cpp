@@ -29,6 +29,8 @@ constexpr int most_staged = 4;  // Their tiles fit in static shared memory at an
 constexpr std::int64_t busy_threads_per_sm = 1024;
 constexpr std::int64_t least_splits = 3;  // Fewer would not pay for the further launches.
 constexpr std::int64_t short_column = 8;
+constexpr std::int64_t least_turns = 4;   // So that the teams' column sums are few beside the rows.
+constexpr std::int64_t most_turns = 128;  // They are summed in their own precision.
 constexpr std::int64_t least_online_chunks = 64;  // Fewer are cheap to read again.
 constexpr int most_cluster_blocks = 8;            // The most that every card with clusters allows.
 
@@ -61,16 +63,17 @@ class Scheduler {
     static_cast<Form&>(schedule_) = {};
     geometry_.members = geometry_.items_per_block = 1;
     geometry_.block_threads = 0;
-    geometry_.splits = 1;
+    geometry_.splits = geometry_.turns = 1;
     sort_dimensions();
     classify_walks();
     if (schedule_.nest == Nest::pointwise) stage_transposed();
-    choose_width();
+    if (schedule_.nest != Nest::sort) choose_width();
     count_chunks();
     switch (schedule_.nest) {
       case Nest::pointwise: set_unroll(pointwise_registers); break;
       case Nest::tiled: share_tiles(); break;
       case Nest::column: share_columns(); break;
+      case Nest::sort: break;
       default: share_rows();
     }
     if (schedule_.team == Team::block)
@@ -81,6 +84,12 @@ class Scheduler {
     geometry_.sweeps = !schedule_.split   ? 1
                        : schedule_.online ? kernel_.online_pass_count
                                           : kernel_.pass_count;
+    if (schedule_.nest == Nest::sort) geometry_.sweeps += merge_count();
+    if (!kernel_.column_sums.empty()) {
+      geometry_.turns =
+          std::clamp(geometry_.items * geometry_.members / busy_threads_, least_turns, most_turns);
+      geometry_.sweeps += 2;
+    }
     const bool holds_much = schedule_.nest == Nest::resident_row &&
                             schedule_.unroll * schedule_.width > usual_row_elements;
     schedule_.few_registers = geometry_.block_threads > small_block || holds_much;
@@ -110,10 +119,15 @@ class Scheduler {
     dimensions_.clear();
     schedule_.parallel_rank = add(false);
     if (!kernel_.has_reduction) return;
+    if (kernel_.has_sort) {
+      schedule_.parallel_rank += add(true);
+      schedule_.nest = Nest::sort;
+      return;
+    }
     schedule_.reduced_rank = add(true);
     // One thread makes all the changes that could meet in an element.
-    schedule_.nest =
-        domain.back().reduced && !kernel_.has_scatter ? Nest::resident_row : Nest::column;
+    const bool along_rows = domain.back().reduced || kernel_.needs_whole_rows();
+    schedule_.nest = along_rows && !kernel_.has_scatter ? Nest::resident_row : Nest::column;
   }
 
   void classify_walks() {
@@ -182,8 +196,8 @@ class Scheduler {
     multiples |= full;
     std::int64_t width = multiples & -multiples;
     // A column's chunks must line up from row to row, and a row must have a whole one to gain.
-    if (width < full && !tiled && schedule_.nest != Nest::column && extent >= 2 * full - 1)
-      peel(width = full);
+    const bool has_columns = schedule_.nest == Nest::column || !kernel_.column_sums.empty();
+    if (width < full && !tiled && !has_columns && extent >= 2 * full - 1) peel(width = full);
     schedule_.width = static_cast<std::uint8_t>(extent < width ? 1 : width);
     schedule_.ragged = schedule_.peeled || extent % schedule_.width != 0;
     for (std::size_t access = 0; access < access_count(); ++access) {
@@ -240,6 +254,11 @@ class Scheduler {
     const bool small = widest_ > 0 && widest_ * schedule_.width <= 4;
     const int most = kernel_.cost > costly_kernel ? 1 : small ? 2 * most_unroll : most_unroll;
     schedule_.unroll = static_cast<std::uint8_t>(std::clamp(chunks_in(registers), 1, most));
+  }
+
+  [[nodiscard]] std::size_t merge_count() const {
+    const auto last = static_cast<std::uint64_t>(dimensions_.back().extent - 1);
+    return static_cast<std::size_t>(ceil_div(static_cast<int>(std::bit_width(last)), merge_bits));
   }
 
   void share_tiles() {
@@ -315,7 +334,7 @@ class Scheduler {
     // In a later pass each block reads all the parts' results, which must be few beside its chunks.
     if (kernel_.pass_count > 1)
       possible = std::min<std::int64_t>(possible, std::llround(std::sqrt(geometry_.chunks) / 2));
-    schedule_.split = std::min(wanted, possible) >= least_splits;
+    schedule_.split = std::min(wanted, possible) >= least_splits && !kernel_.needs_whole_rows();
     if (schedule_.split) geometry_.splits = std::min(wanted, possible);
   }
 
@@ -371,9 +390,10 @@ kfuse::cuda::LaunchRequest request_for(const Schedule& schedule, const Geometry&
 }
 
 std::string describe(const Schedule& schedule, const Geometry& geometry) {
-  constexpr std::array names = {"pointwise", "tiled pointwise", "resident row", "streamed row",
-                                "column"};
+  constexpr std::array names = {"pointwise",    "tiled pointwise", "resident row",
+                                "streamed row", "column",          "sort"};
   std::string text = names[static_cast<std::size_t>(schedule.nest)];
+  if (schedule.nest == Nest::sort) text += fmt::format(" in {} launches", geometry.sweeps);
   if (schedule.split) text = fmt::format("split {} ({} parts)", text, geometry.splits);
   if (schedule.cluster > 1) {
     text += fmt::format(", a cluster of {} blocks per row", schedule.cluster);
@@ -383,6 +403,7 @@ std::string describe(const Schedule& schedule, const Geometry& geometry) {
   } else if (schedule.reduces_lane() && !schedule.split) {
     text += schedule.team == Team::warp ? ", a warp per row" : ", a block per row";
   }
+  if (geometry.turns > 1) text += fmt::format(", {} rows in turn", geometry.turns);
   if (schedule.online) text += ", online";
   if (schedule.peeled) text += ", peeled";
   return text + fmt::format(", {} elements per thread in vectors of {}, {}-bit indices",

@@ -25,6 +25,10 @@ namespace kfuse::jit::cuda {
 inline constexpr std::int64_t vector_bytes = 16;
 
 inline constexpr int tile_edge = 32;
+/// The runs that a launch of a sort merges into one, as a power of two.
+inline constexpr int merge_bits = 3;
+/// After its rows, a kernel with column sums adds the teams' into so many, and then those into one.
+inline constexpr int column_sum_slices = 32;
 /// Any kernel can run with this many threads. For more, its registers have to be limited.
 inline constexpr int small_block = 256;
 
@@ -34,6 +38,7 @@ enum class Nest : std::uint8_t {
   resident_row,  ///< The lane is reduced. A row is read once, and stays in registers.
   streamed_row,  ///< The lane is reduced, at any length. Each pass starts again from the inputs.
   column,        ///< The lane is not reduced.
+  sort,  ///< An item is a point. One launch computes them, and each later one merges sorted runs.
 };
 
 enum class Team : std::uint8_t {
@@ -103,12 +108,14 @@ struct Geometry {
   int items_per_block = 1;  ///< For block teams.
   int block_threads = 0;    ///< That a block must have. 0 for warp teams.
   std::int64_t splits = 1;
+  std::int64_t turns = 1;  ///< The rows that a team takes one after another, to sum their columns.
   std::size_t sweeps = 1;  ///< The launches that go over the chunks. A split may have one more.
 
-  [[nodiscard]] std::int64_t groups() const { return (items - 1) / items_per_block + 1; }
+  [[nodiscard]] std::int64_t teams() const { return (items - 1) / turns + 1; }
+  [[nodiscard]] std::int64_t groups() const { return (teams() - 1) / items_per_block + 1; }
   /// The clusters, blocks or threads that a launch has work for.
   [[nodiscard]] std::int64_t work(std::size_t phase) const {
-    return block_threads == 0 ? items * members : groups() * (phase < sweeps ? splits : 1);
+    return block_threads == 0 ? teams() * members : groups() * (phase < sweeps ? splits : 1);
   }
 };
 

@@ -16,6 +16,7 @@ constexpr std::string_view prelude =
 std::string write_source(const ir::Kernel& kernel, const Schedule& schedule) {
   Writer out;
   out.line("{}", prelude);
+  if (schedule.nest == Nest::sort) out.line("{}", sort_prelude);
   out.line("using index_t = u{0};\nusing offset_t = i{0};\n", schedule.wide ? 64 : 32);
   out.line("struct Parameters {{\n{}}};\n", declare_parameters(kernel, schedule));
   std::string head = "extern \"C\" __global__ void ";
@@ -32,6 +33,7 @@ std::string write_source(const ir::Kernel& kernel, const Schedule& schedule) {
     switch (schedule.nest) {
       case Nest::pointwise: write_pointwise(body); break;
       case Nest::tiled: write_tiled(body); break;
+      case Nest::sort: write_sort(body); break;
       default: write_reduction(body);
     }
     if (!schedule.instrumented) return;

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import kfuse as kf
-from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, is_empty, rule
+from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, fixed, is_empty, rule
 
 T = Any
 Dims = int | Sequence[int] | None
@@ -80,6 +80,31 @@ def _scan(op: Callable[..., kf.Tensor]) -> Callable[..., T]:
 
 rule("cumsum", is_ordered=True)(_scan(kf.cumulative_sum))
 rule("cumprod", is_ordered=True)(_scan(kf.cumulative_prod))
+
+
+def _first_in_order(call: Call, x: T, count: T, dim: int, largest: bool, is_stable: bool) -> T:
+    if 1 in call.wanted and not is_stable:
+        raise UnsupportedError("its own kernel may put equal elements in another order")
+    if x.ndim == 0:
+        raise UnsupportedError("its tensor has no axes")
+    if count is None:
+        indices = kf.argsort(x, dim, descending=largest)
+        return kf.take_along_axis(x, indices, dim), indices
+    return kf.top_k(x, fixed([count])[0], dim, largest=largest)
+
+
+@rule("sort sort.stable", is_ordered=True)
+def sort(call: Call, x: T, dim: int = -1, descending: bool = False, *, stable: T = None) -> T:
+    return _first_in_order(call, x, None, dim, descending, bool(stable))
+
+
+@rule("topk", is_ordered=True)
+def topk(call: Call, x: T, k: T, dim: int = -1, largest: bool = True, sorted: bool = True) -> T:
+    if not sorted:
+        raise UnsupportedError("its own kernel would give another order")
+    return _first_in_order(call, x, k, dim, largest, False)
+
+
 rule("_softmax")(lambda call, x, dim, _widen: kf.softmax(cast(x, call.dtype), dim))
 rule("_log_softmax")(lambda call, x, dim, _widen: kf.log_softmax(cast(x, call.dtype), dim))
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import kfuse as kf
@@ -147,16 +147,19 @@ def _avg_pool_backward(
     stride: Ints,
     padding: Ints,
     ceil_mode: bool,
-    _count_include_pad: bool,
+    count_include_pad: bool,
     divisor_override: int | None,
 ) -> T:
     _check_floats(x)
     pool = _pool(rank, size, stride, padding)
+    divisor = divisor_override or math.prod(pool.sizes)
+    if set(pool.steps) == {1} and (count_include_pad or divisor_override or not any(pool.before)):
+        margins = [k - 1 - n for k, n in zip(pool.sizes, pool.before, strict=True)]
+        back = replace(pool, before=margins, after=margins)
+        return back.reduce(kf.sum, back.padded(call, cast(grad, call.wide), 0)) / divisor
     if pool.sizes != pool.steps or any(pool.before) or ceil_mode:
-        raise UnsupportedError("its windows do not lie end to end")
-    spread = _spread(
-        cast(grad, call.wide) / (divisor_override or math.prod(pool.sizes)), pool.sizes
-    )
+        raise UnsupportedError("its windows neither lie end to end nor start at every element")
+    spread = _spread(cast(grad, call.wide) / divisor, pool.sizes)
     extents = call.traced_shapes[1][-rank:]
     if all(isinstance(n, int) and n % k == 0 for n, k in zip(extents, pool.sizes, strict=True)):
         return spread

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace kfuse::jit::cpu {
+
+/// Writes the positions of the `count` least of `length` keys, in order, with ties as they lie.
+/// `items` has room for twice the keys' bytes, and `stride` is in bytes. Generated code calls it.
+/// Returns `count`.
+template <class Key>
+std::int64_t sort_row(std::int64_t count, std::int64_t length, const Key* keys, void* items,
+                      std::byte* out, std::int64_t stride) noexcept;
+
+}  // namespace kfuse::jit::cpu
