@@ -219,6 +219,10 @@ KFUSE_SCATTER(index_add)
 KFUSE_RANDOM(random_uniform)
 KFUSE_RANDOM(random_normal)
 
+kfuse_status kfuse_matmul(const kfuse_tensor* a, const kfuse_tensor* b, kfuse_tensor** out) {
+  KFUSE_RETURN(matmul(from(a), from(b)));
+}
+
 kfuse_status kfuse_sort(const kfuse_tensor* x, int64_t axis, bool descending, kfuse_tensor** out) {
   KFUSE_RETURN(kfuse::sort(from(x), axis, order_from(descending)));
 }

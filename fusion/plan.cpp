@@ -4,6 +4,7 @@
 #include "fusion/ordering.hpp"
 #include "fusion/work.hpp"
 #include "ir/fail.hpp"
+#include "ir/products.hpp"
 
 #include <algorithm>
 
@@ -167,7 +168,11 @@ Next annotate(Draft& draft) {
   mark_last_reads(draft.graph, plan);
   plan.writes_are_independent = are_writes_independent(draft.graph, plan.steps);
   for (Step& step : plan.steps) {
-    for (KernelPlan& kernel : step.kernels) label(kernel, draft.graph, step.group);
+    for (KernelPlan& kernel : step.kernels) {
+      label(kernel, draft.graph, step.group);
+      if (ir::is_sum_of_products(kernel.kernel))
+        kernel.kernel.products = std::make_shared<ir::Products>(ir::split_products(kernel.kernel));
+    }
   }
   return Next::go_on;
 }

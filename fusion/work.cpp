@@ -44,6 +44,7 @@ std::string symbol_of(const KernelPlan& plan, const Group& group) {
   std::ranges::for_each(group.patterns, add);
   if (words.empty()) {
     for (const ir::Instruction& instruction : plan.kernel.body) {
+      if (instruction.op == Op::product_term) add("product");
       if (ir::kind_of(instruction.op) != ir::OpKind::kernel_only && instruction.op != Op::astype)
         add(ir::info(instruction.op).name);
     }

@@ -69,7 +69,11 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   node.operand_dtype = operation.operand_dtype;
   node.axes = operation.axes;
   node.large = element_count(operation.shape) >= large_elements;
-  if (reduces(node.op)) describe_rows(shape(operands[0]), node);
+  if (node.op == Op::matmul) {
+    node.large |= element_count(operation.shape) >= large_elements / shape(operands[0]).back();
+  } else if (reduces(node.op)) {
+    describe_rows(shape(operands[0]), node);
+  }
   if (places(node.op)) node.large |= element_count(shape(operands.back())) >= large_elements;
   for (const std::int64_t extent : operation.shape) {
     node.extents[node.rank++] = extents_.number(extent);

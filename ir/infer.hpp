@@ -41,6 +41,9 @@ Operation infer_astype(const Operation& x, DType dtype);
 Operation infer_reduction(Op op, const Operation& x, const Axes& axes, KeepDims keep);
 void check_norm_parameter(Op op, std::string_view name, const Operation& x, const Operation& given);
 
+/// Of two tensors that have two axes or more.
+Operation infer_matmul(const Operation& a, const Operation& b);
+
 Operation infer_concat(std::span<const Operation* const> parts, std::int64_t axis);
 Operation infer_take(const Operation& x, const Operation& indices, std::int64_t axis);
 Operation infer_take_along_axis(const Operation& x, const Operation& indices, std::int64_t axis);

@@ -43,7 +43,7 @@ class Interpreter {
       operands_ = graph_.structure.operands(id_);
       const Shape shape = graph_.shape(id_);
       Numbers& result = values_.emplace_back(static_cast<std::size_t>(element_count(shape)));
-      if (reduces(node_.op)) {
+      if (reduces(node_.op) && node_.op != Op::matmul) {
         reduce(result);
         continue;
       }
@@ -111,6 +111,7 @@ class Interpreter {
         position[node_.axes[0]] += position.back();
         return at(0, std::span(position.begin(), position.size() - 1));
       case Op::slice_update: return updated(position);
+      case Op::matmul: return product(position);
       case Op::concat: return joined(position);
       case Op::take:
       case Op::take_along_axis: return taken(position);
@@ -135,6 +136,22 @@ class Interpreter {
       operands[i] = as_it_is ? at(i, position) : at(i, position, node_.operand_dtype);
     }
     return apply_elementwise(node_, std::span(operands).first(operands_.size()));
+  }
+
+  [[nodiscard]] Number product(const Dims& position) const {
+    Dims left = position;
+    Dims right = position;
+    long double real = 0;
+    std::uint64_t integer = 0;
+    for (std::int64_t k = graph_.shape(operands_[0]).back(); k-- > 0;) {
+      left[position.size() - 1] = right[position.size() - 2] = k;
+      const Number a = at(0, left, node_.dtype);
+      const Number b = at(1, right, node_.dtype);
+      real += static_cast<long double>(a.real) * b.real;
+      integer += static_cast<std::uint64_t>(a.integer) * static_cast<std::uint64_t>(b.integer);
+    }
+    return convert({static_cast<double>(real), static_cast<std::int64_t>(integer)},
+                   is_float(node_.dtype) ? DType::float64 : DType::int64, node_.dtype);
   }
 
   [[nodiscard]] Number updated(const Dims& position) const {

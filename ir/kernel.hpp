@@ -10,6 +10,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <ranges>
 #include <string>
 #include <vector>
@@ -37,6 +38,7 @@ inline constexpr ValueId no_value = -1;
 ///   running_sum, running_prod
 ///                         over the one reduced dimension, up to and including this point
 ///   multiply_add(a, b, c) a * b + c, rounded once or twice; likewise a * b - c and c - a * b
+///   product_term(a, b)    a * b, which need not be rounded before a sum takes it in
 ///   exp_nonpositive       exp of a number <= 0 or NaN; may give 0 for a subnormal result
 ///   any elementwise op    with operands of one compute type, but for `where` and `astype`
 struct Instruction {
@@ -67,6 +69,8 @@ struct Access {
   bool plain = true;  ///< It has no offset and no mask.
 };
 
+struct Products;
+
 /// A store may land exactly on what a load reads at the same point, so a back end must finish all
 /// reads of a point before it writes there.
 struct Kernel {
@@ -89,6 +93,7 @@ struct Kernel {
   /// The most 32-bit words per point that a pass has from earlier ones. See `find_kept`.
   std::int64_t kept_words = 0;
   std::int64_t held_words = 1;  ///< The same, with those that it loads.
+  std::shared_ptr<const Products> products;  ///< Its pieces, if it has that form.
   std::int64_t cost = 0;        ///< Vector instructions per point, roughly.
 
   const Instruction& operator[](ValueId id) const { return body[static_cast<std::size_t>(id)]; }

@@ -15,7 +15,7 @@ namespace kfuse::ir {
 ///   permute, broadcast, split   for each result axis, the operand axis it runs along, or `no_axis`
 ///   merge                       for each operand axis, the result axis it is part of, or `no_axis`
 ///   slice, slice_update         for each axis, a `Cut`
-///   reductions, normalizers     for each operand axis, 1 if it is reduced
+///   reductions, normalizers     for each operand axis, 1 if it is reduced (a matmul's first)
 ///   concat, take*, scatter*     [0] is the axis
 ///   argsort                     [0] is the axis, and [1] is 1 for the largest first
 ///   window                      [0] is the axis that the new last one runs along

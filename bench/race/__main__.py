@@ -24,6 +24,8 @@ USUAL = [
     "backend",
     "torch",
     "torch-unseen",
+    "products",
+    "products-fused",
     "fusion",
     "first",
     "threads",
@@ -49,7 +51,7 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
             ]()
         case "backend":
             return each(CORE, partial(race.steady, size="tiny", engines=("backend", "inductor")))
-        case "torch" | "torch-unseen":
+        case "torch" | "torch-unseen" | "products" | "products-fused":
             names = race.process("eager")("list_cases", part)
             return each(names, partial(race.torch_program, part=part))
         case "steps":
@@ -61,7 +63,7 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
             return each(CORE, race.first_call)
         case "models":
             race.close()  # Their memory is needed.
-            return each(["distilgpt2", "bert"], race.model)
+            return each(["distilgpt2", "bert", "smollm2"], race.model)
         case "wider" | "wider-dram":
             return each(WIDER, partial(race.steady, size="cache" if part == "wider" else "dram"))
     return each(CORE, partial(race.steady, size=part))

@@ -1,7 +1,6 @@
 """The measurements. Engines take turns, each in a process of its own that is stopped meanwhile."""
 
 import contextlib
-import itertools
 import json
 import os
 import signal
@@ -28,6 +27,7 @@ KEEP_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": "8000000000",
     "MALLOC_ARENA_MAX": "1",
 }
+FROZEN = {"TORCHINDUCTOR_FREEZING": "1"}
 
 Figures = dict[str, Any]
 
@@ -79,7 +79,8 @@ class Race(contextlib.ExitStack):
 
     def process(self, name: str) -> Process:
         if name not in self.processes:
-            self.processes[name] = self.enter_context(Process(name))
+            process = Process("inductor", **FROZEN) if name == "frozen" else Process(name)
+            self.processes[name] = self.enter_context(process)
             self.callback(self.processes.pop, name)
         return self.processes[name]
 
@@ -112,6 +113,8 @@ class Race(contextlib.ExitStack):
 
     def torch_program(self, name: str, part: str) -> Figures:
         runners = {"kfuse": "backend", "eager": "eager", "inductor": "inductor"}
+        if part.startswith("products"):
+            runners["frozen"] = "frozen"
         timers: dict[str, Callable[[], float]] = {}
         for who, engine in runners.items():
             process = self.process(engine)
@@ -175,19 +178,14 @@ class Race(contextlib.ExitStack):
     def model(self, name: str) -> Figures:
         figures: Figures = {}
         with contextlib.ExitStack() as stack:
-            runners = {}
-            for backend in ("kfuse", "eager", "inductor"):
+            timers: dict[str, Callable[[], float]] = {}
+            for who in ("kfuse", "eager", "inductor", "frozen"):
                 empty = stack.enter_context(tempfile.TemporaryDirectory())
-                runners[backend] = stack.enter_context(
-                    Process("model", TORCHINDUCTOR_CACHE_DIR=empty)
+                backend, variables = ("inductor", FROZEN) if who == "frozen" else (who, {})
+                process = stack.enter_context(
+                    Process("model", TORCHINDUCTOR_CACHE_DIR=empty, **variables)
                 )
-                figures[backend] = checked(
-                    backend, name, runners[backend]("prepare_model", name, backend), 1e-4
-                )
-            rounds = [
-                {who: run("time_model") for who, run in runners.items()}
-                for _ in range(2 * TURNS + 1)
-            ]
-        for backend, key in itertools.product(runners, ("total", "rest")):
-            figures[backend][key] = statistics.median(each[backend][key] for each in rounds)
-        return figures
+                figures[who] = checked(who, name, process("prepare_model", name, backend), 1e-4)
+                timers[who] = partial(process, "time_model")
+            totals = in_turns(timers, 2 * TURNS + 1)
+        return {who: figures[who] | {"total": totals[who]} for who in figures}

@@ -1,24 +1,30 @@
-"""Whole models at 128 tokens, with the time in matmul and attention told apart from the rest."""
+"""Whole models at 128 tokens."""
 
 import time
-from typing import Any
 
 import torch
 import transformers
 
 from .engines import require_vectorised_inductor
 
-# The sizes of distilgpt2 and bert-base. Their speed does not depend on the weights.
+# The sizes of distilgpt2, bert-base and SmolLM2-135M. Their speed does not depend on the weights.
 MODELS = {
     "distilgpt2": lambda: transformers.GPT2Model(
         transformers.GPT2Config(n_layer=6, use_cache=False)
     ),
     "bert": lambda: transformers.BertModel(transformers.BertConfig()),
+    "smollm2": lambda: transformers.LlamaModel(
+        transformers.LlamaConfig(
+            vocab_size=49152,
+            hidden_size=576,
+            intermediate_size=1536,
+            num_hidden_layers=30,
+            num_attention_heads=9,
+            num_key_value_heads=3,
+            use_cache=False,
+        )
+    ),
 }
-HEAVY_OPS = [
-    *(op + overload for op in ("mm", "addmm", "bmm") for overload in ("", ".out")),
-    "_scaled_dot_product_flash_attention_for_cpu",
-]
 
 
 class Model:
@@ -37,27 +43,9 @@ class Model:
         result = self.run(self.tokens)[0]
         self.first_seconds = time.perf_counter() - start
         self.error = float((result - expected).abs().max() / expected.abs().max())
-        self.heavy_seconds = 0.0
-        self.library = torch.library.Library("aten", "IMPL")
-        for op in HEAVY_OPS:
-            self.put_clock_on(op)
 
-    def put_clock_on(self, op: str) -> None:
-        """A profiler would slow every op, and so count most against the engine that has most."""
-        kernel = torch.library.get_kernel(f"aten::{op}", "CPU")
-
-        def timed(*arguments: Any, **named: Any) -> Any:
-            so_far, start = self.heavy_seconds, time.perf_counter()
-            result = kernel.call_boxed(*arguments, **named)
-            self.heavy_seconds = so_far + time.perf_counter() - start
-            return result
-
-        self.library.impl(op, timed, "CPU", with_keyset=True)
-
-    def time(self) -> dict[str, float]:
+    def time(self) -> float:
         self.run(self.tokens)
-        self.heavy_seconds, start = 0, time.perf_counter()
+        start = time.perf_counter()
         self.run(self.tokens)
-        total = time.perf_counter() - start
-        assert self.heavy_seconds > total / 2, "the clock missed the matmuls"
-        return {"total": total, "rest": total - self.heavy_seconds}
+        return time.perf_counter() - start

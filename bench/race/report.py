@@ -14,6 +14,8 @@ TARGETS = {
     "wider": (1.3, 0.9),
     "torch": (1.5, 0.9),
     "torch-unseen": (1.3, 0.8),
+    "products": (1.0, 0.85),
+    "products-fused": (1.25, 0.9),
 }
 COLOURS = {"kfuse": "#1f6feb", "eager": "#b0b7c0", "inductor": "#f0883e", "xla": "#3fb950"}
 
@@ -21,7 +23,7 @@ Verdict = tuple[str, str, str, bool]  # What, the target, the figure, and whethe
 
 
 def speed_up(times: Figures) -> float:
-    return float(min(times[peer] for peer in PEERS if peer in times) / times["kfuse"])
+    return float(min(times[peer] for peer in (*PEERS, "frozen") if peer in times) / times["kfuse"])
 
 
 def table(head: list[str], rows: list[list[str]]) -> str:
@@ -73,16 +75,11 @@ def tables(results: Figures) -> Iterator[str]:
         yield table(["ops", "µs per op", "bytes per op"], rows)
     if "models" in results:
         rows = [
-            [
-                f"{name}, {backend}",
-                f"{f['total'] * 1e3:.1f}",
-                f"{f['rest'] * 1e3:.1f}",
-                f"{f['first_seconds']:.1f}",
-            ]
+            [f"{name}, {backend}", f"{f['total'] * 1e3:.1f}", f"{f['first_seconds']:.1f}"]
             for name, backends in results["models"].items()
             for backend, f in backends.items()
         ]
-        yield table(["model", "total (ms)", "outside matmul and attention", "first call (s)"], rows)
+        yield table(["model", "a call (ms)", "first call (s)"], rows)
 
 
 def at_least(what: str, target: float, figure: float, note: str = "") -> Verdict:
@@ -106,11 +103,8 @@ def set_verdicts(name: str, cases: Figures) -> Iterator[Verdict]:
 
 
 def model_verdicts(name: str, f: Figures) -> Iterator[Verdict]:
-    def best(key: str) -> float:
-        return float(min(f["eager"][key], f["inductor"][key]))
-
-    yield at_least(f"{name}: outside matmul and attention", 1.3, best("rest") / f["kfuse"]["rest"])
-    yield at_most(f"{name}: total time over the best", 1.05, f["kfuse"]["total"] / best("total"))
+    totals = {who: figures["total"] for who, figures in f.items()}
+    yield at_least(f"{name}: over the best peer", 1.15, speed_up(totals))
     gain = f["inductor"]["first_seconds"] / f["kfuse"]["first_seconds"]
     yield at_least(f"{name}: cold compile, over Inductor's", 3, gain)
 

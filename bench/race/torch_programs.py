@@ -154,8 +154,6 @@ UNSEEN: dict[str, Callable[[], Case]] = {
     ),
 }
 
-SETS = {"torch": TUNED, "torch-unseen": UNSEEN}
-
 
 def prepare(case: Callable[[], Case], backend: str | None) -> tuple[Callable[[], Any], float]:
     """The call, and its error over the largest magnitude, of the results and of the arguments."""

@@ -30,6 +30,14 @@ def memory_figure(name: str) -> int:
     return 1024 * int(found[0])
 
 
+def torch_cases(part: str) -> dict[str, Any]:
+    from .torch_products import FUSED, PLAIN
+    from .torch_programs import TUNED, UNSEEN
+
+    sets = {"torch": TUNED, "torch-unseen": UNSEEN, "products": PLAIN, "products-fused": FUSED}
+    return sets[part]
+
+
 class Worker:
     def __init__(self, name: str) -> None:
         self.engine = ENGINES[name]() if name in ENGINES else None
@@ -83,16 +91,17 @@ class Worker:
             from .on_and_off import CASES, RANDOM_COUNT
 
             return [*CASES, *(f"random_{seed}" for seed in range(RANDOM_COUNT))]
-        from .torch_programs import SETS
-
-        return list(SETS[part])
+        return list(torch_cases(part))
 
     def prepare_torch(self, part: str, name: str) -> dict[str, float]:
-        from .torch_programs import SETS, prepare
+        import torch
+
+        from .torch_programs import prepare
 
         assert self.engine is not None
         self.calls = []
-        call, error = prepare(SETS[part][name], self.engine.backend)
+        torch.set_grad_enabled(not part.startswith("products"))  # Or Inductor would not freeze.
+        call, error = prepare(torch_cases(part)[name], self.engine.backend)
         self.calls = [call]
         return {"error": error}
 
@@ -167,7 +176,7 @@ class Worker:
         self.model = Model(name, backend)
         return {"first_seconds": self.model.first_seconds, "error": self.model.error}
 
-    def time_model(self) -> dict[str, float]:
+    def time_model(self) -> float:
         return self.model.time()
 
 

@@ -11,6 +11,11 @@ void contract(ir::Kernel& kernel) {
     for (const ir::ValueId arg : instruction.operands()) ++uses[static_cast<std::size_t>(arg)];
   }
   for (ir::Instruction& sum : kernel.body) {
+    if (sum.op == Op::sum) {
+      const auto term = static_cast<std::size_t>(sum.args[0]);
+      if (kernel.body[term].op == Op::multiply && kernel.body[term].dtype == sum.dtype && uses[term] == 1)
+        kernel.body[term].op = Op::product_term;
+    }
     if (sum.op != Op::add && sum.op != Op::subtract) continue;
     if (sum.dtype != DType::float32 && sum.dtype != DType::float64) continue;
     for (std::size_t side = 0; side < 2; ++side) {

@@ -86,6 +86,26 @@ std::optional<Indices> Emitter::merge_indices(const Request& request) {
 
 /// The first reduction that is met settles which dimensions are reduced: those that its result is
 /// spread along, or else new ones. Every later one has to agree.
+bool Emitter::reduce_all_but(DimensionSet rows, std::span<const ir::Symbol> reduced_shape) {
+  if (domain_.reduced == 0) {
+    if (rows == domain_.all() && !domain_.add_axes(builder.sizes, reduced_shape)) return false;
+    domain_.reduced = domain_.all() & ~rows;
+  }
+  return rows == domain_.parallel();
+}
+
+std::optional<Indices> Emitter::product_indices(const Request& request) {
+  const std::span depth = graph_[graph_.operands(request.node)[0]].shape().last(1);
+  std::optional<Indices> along = Indices(1);
+  if (depth[0] != ir::extent_one) {
+    if (!is_bijective(request.indices) || !reduce_all_but(dimensions_of(request.indices), depth))
+      return std::nullopt;
+    along = domain_.lay_out(builder.sizes, Domain::list(domain_.reduced), depth);
+  }
+  if (along) along->insert(along->begin(), request.indices.begin(), request.indices.end());
+  return along;
+}
+
 std::optional<Indices> Emitter::reduction_indices(const Request& request) {
   const ir::Node& node = graph_[request.node];
   const ir::Node& operand = graph_[graph_.operands(request.node)[0]];
@@ -96,15 +116,8 @@ std::optional<Indices> Emitter::reduction_indices(const Request& request) {
   }
   const std::vector<ir::Symbol> reduced_shape = extents_with_code(operand, node.axes, 1);
   if (std::ranges::count(reduced_shape, ir::extent_one) == operand.rank) return kept;
-  if (!is_bijective(request.indices)) return std::nullopt;
-
-  const DimensionSet rows = dimensions_of(kept);
-  if (domain_.reduced == 0) {
-    if (rows == domain_.all() && !domain_.add_axes(builder.sizes, reduced_shape))
-      return std::nullopt;
-    domain_.reduced = domain_.all() & ~rows;
-  }
-  if (rows != domain_.parallel()) return std::nullopt;
+  if (!is_bijective(request.indices) || !reduce_all_but(dimensions_of(kept), reduced_shape))
+    return std::nullopt;
   if (ir::kind_of(node.op) == ir::OpKind::normalizer) {
     if (dimensions_of(request.indices) != domain_.all()) return std::nullopt;
     // The parts of an axis that has been split may lie in any order.
@@ -135,6 +148,8 @@ Emitter::Frame Emitter::open(Request request) {
   } else if (ir::is_view(node.op)) {
     inner =
         view_indices(builder.sizes, node, graph_[graph_.operands(id)[0]], frame.request.indices);
+  } else if (node.op == Op::matmul) {
+    inner = product_indices(frame.request);
   } else if (ir::reduces(node.op)) {
     inner = reduction_indices(frame.request);
   }
@@ -151,7 +166,11 @@ Request Emitter::next_operand(const Frame& frame) {
   if (selects(graph_[id].op))
     return MaskedIndexing(graph_, builder, frame.request).next_operand(frame.operands);
   const NodeId operand = graph_.operands(id)[frame.operands.size()];
-  return {operand, broadcast_indices(graph_[operand], frame.inner), frame.request.guard};
+  if (graph_[id].op != Op::matmul)
+    return {operand, broadcast_indices(graph_[operand], frame.inner), frame.request.guard};
+  Indices indices = frame.request.indices;
+  indices[indices.size() - 1 - frame.operands.size()] = frame.inner.back();
+  return {operand, broadcast_indices(graph_[operand], indices), frame.request.guard};
 }
 
 ValueId Emitter::close(const Frame& frame) {
@@ -170,6 +189,8 @@ ValueId Emitter::close(const Frame& frame) {
   if (ir::is_view(node.op) || node.op == Op::write)
     return builder.cast(frame.operands[0], node.dtype);
   if (selects(node.op)) return MaskedIndexing(graph_, builder, request).result(frame.operands);
+  if (node.op == Op::matmul)
+    return emit_product(builder, node, frame.inner.back(), frame.operands);
   if (ir::reduces(node.op)) {
     const ir::Node& operand = graph_[graph_.operands(request.node)[0]];
     return emit_reduction(builder, node, operand, frame.inner, frame.operands);

@@ -43,7 +43,7 @@ class Emitter {
  private:
   struct Frame {
     Request request;
-    Indices inner;  ///< Where the first operand is evaluated.
+    Indices inner;  ///< Where the first operand is evaluated. A matmul's has its own, then k.
     std::size_t operand_count = 0;
     std::vector<ir::ValueId> operands;
   };
@@ -53,6 +53,8 @@ class Emitter {
   ir::ValueId close(const Frame& frame);
   std::optional<Indices> merge_indices(const Request& request);
   std::optional<Indices> reduction_indices(const Request& request);
+  std::optional<Indices> product_indices(const Request& request);
+  bool reduce_all_but(DimensionSet rows, std::span<const ir::Symbol> reduced_shape);
 
   const ir::Structure& graph_;
   const Roles& roles_;

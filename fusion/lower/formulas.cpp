@@ -96,6 +96,20 @@ ValueId emit_reduction(KernelBuilder& builder, const ir::Node& node, const ir::N
   return builder.cast(result, node.dtype);
 }
 
+ValueId emit_product(KernelBuilder& builder, const ir::Node& node, const Index& depth,
+                     std::span<const ValueId> operands) {
+  const DType dtype = std::max(ir::compute_type(node.dtype), DType::int32);
+  const auto factor = [&](std::size_t i) {
+    return builder.cast(builder.cast(operands[i], node.dtype), dtype);
+  };
+  const ValueId left = factor(0);
+  const ValueId term = builder.op(Op::product_term, dtype, left, factor(1));
+  // A sum starts from zero, so that of one term is never -0.0 either.
+  const ValueId sum = depth.terms.empty() ? builder.op(Op::add, dtype, term, builder.zero(dtype))
+                                          : builder.op(Op::sum, dtype, term);
+  return builder.cast(sum, node.dtype);
+}
+
 ValueId emit_power(KernelBuilder& builder, const ir::Node& node, ValueId x) {
   const DType dtype = ir::compute_type(node.dtype);
   const auto op = [&](Op how, ValueId a, ValueId b = ir::no_value, ValueId c = ir::no_value) {

@@ -15,4 +15,8 @@ ir::ValueId emit_reduction(KernelBuilder& builder, const ir::Node& node, const i
 /// A `pow` whose exponent is one of ir::Power, with the same special values and accuracy.
 ir::ValueId emit_power(KernelBuilder& builder, const ir::Node& node, ir::ValueId x);
 
+/// A matmul. `depth` is the index that its operands share.
+ir::ValueId emit_product(KernelBuilder& builder, const ir::Node& node, const Index& depth,
+ std::span<const ir::ValueId> operands);
+
 }  // namespace kfuse::fusion

@@ -1,5 +1,7 @@
 #include "fusion/lower/lowering.hpp"
 
+#include "ir/products.hpp"
+
 #include <algorithm>
 #include <bit>
 #include <ranges>
@@ -83,6 +85,12 @@ class Attempt {
       }
     }
     finish(result);
+    const auto product = std::ranges::find_if(members_, [&](NodeId id) {
+      return graph_[id].op == Op::matmul &&
+             graph_[graph_.operands(id)[0]].shape().back() != ir::extent_one;
+    });
+    if (product != members_.end() && !ir::is_sum_of_products(result.kernels.back().kernel))
+      return Obstacle{Refusal::product, *product};
     return std::nullopt;
   }
 

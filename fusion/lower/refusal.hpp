@@ -21,6 +21,7 @@ enum class Refusal : std::uint8_t {
   reshape,
   wide_concat,
   placing,
+  product,
   copied,
   // Legal, but slower.
   recompute,
@@ -50,6 +51,8 @@ constexpr std::string_view describe(Refusal refusal) {
     case Refusal::wide_concat: return "a concat of many tensors is copied piece by piece";
     case Refusal::placing:
       return "a scatter or a sort shares a step only with what computes its operands";
+    case Refusal::product:
+      return "a matmul shares a kernel only with elementwise ops, and other matmuls of its shape";
     case Refusal::copied:
       return "the value is copied first: no index reaches it, or its source is being overwritten";
     case Refusal::recompute: return "too much would be computed again at other indices";

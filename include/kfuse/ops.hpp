@@ -120,6 +120,10 @@ KFUSE_API Tensor layer_norm(Tensor x, std::optional<Tensor> weight = std::nullop
                             std::optional<Tensor> bias = std::nullopt, double eps = 1e-5);
 KFUSE_API Tensor rms_norm(Tensor x, std::optional<Tensor> weight = std::nullopt, double eps = 1e-6);
 
+/// As in NumPy: the last two axes are matrices and the others broadcast, and an operand of one axis
+/// is a vector. Sums are taken in float32 or wider, with fused multiply-adds.
+KFUSE_API Tensor matmul(Tensor a, Tensor b);
+
 // Scans: each element together with those before it, or going backward with those after it.
 enum class ScanDirection : std::uint8_t { forward, backward };
 KFUSE_API Tensor cumulative_sum(Tensor x, std::int64_t axis = -1,

@@ -1,7 +1,7 @@
 #include "jit/cpu/compiler.hpp"
 
 #include "ir/fail.hpp"
-#include "jit/cpu/codegen/nests.hpp"
+#include "jit/cpu/codegen/builder.hpp"
 #include "jit/cpu/cores.hpp"
 
 #include <llvm/IR/LLVMContext.h>
@@ -64,7 +64,11 @@ Target host_target() {
   }
 #endif
   target.lanes = register_bytes(target.isa) / unsigned{sizeof(float)};
-  target.cache_bytes = last_cache_bytes().value_or(target.cache_bytes);
+  // The first level is two caches.
+  if (const std::vector<std::int64_t> sizes = cache_sizes(); sizes.size() > 2) {
+    target.core_cache_bytes = sizes[2];
+    target.cache_bytes = sizes.back();
+  }
   return target;
 }
 
@@ -92,7 +96,7 @@ std::unique_ptr<llvm::TargetMachine> Compiler::take_machine() {
       triple, target_.cpu, target_.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small));
 }
 
-Object Compiler::compile(const ir::Kernel& kernel, const Schedule& schedule, Listings* listings) {
+Object Compiler::compile(const std::string& symbol, const Emit& emit, Listings* listings) {
   std::unique_ptr<llvm::TargetMachine> machine = take_machine();
   Object object;
   // Code generation rewrites its module, so each output gets a new one.
@@ -101,8 +105,8 @@ Object Compiler::compile(const ir::Kernel& kernel, const Schedule& schedule, Lis
     llvm::Module module("kfuse", context);
     module.setTargetTriple(machine->getTargetTriple().str());
     module.setDataLayout(machine->createDataLayout());
-    Builder builder(module, kernel.symbol, target_);
-    object.scratch = emit_kernel(builder, kernel, schedule);
+    Builder builder(module, symbol, target_);
+    object.scratch = emit(builder);
     std::string text;
     llvm::raw_string_ostream stream(text);
     if (llvm::verifyModule(module, &stream)) ir::internal_error("invalid LLVM IR: " + text);

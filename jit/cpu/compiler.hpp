@@ -15,6 +15,8 @@ class TargetMachine;
 
 namespace kfuse::jit::cpu {
 
+class Builder;
+
 struct Object {
   std::string bytes;  ///< A relocatable object file.
   ScratchNeeds scratch;
@@ -27,7 +29,9 @@ class Compiler {
   ~Compiler();
 
   [[nodiscard]] const Target& target() const { return target_; }
-  Object compile(const ir::Kernel& kernel, const Schedule& schedule, Listings* listings);
+  using Emit = std::function<ScratchNeeds(Builder&)>;
+  /// `emit` writes the whole of the one function.
+  Object compile(const std::string& symbol, const Emit& emit, Listings* listings);
 
  private:
   std::unique_ptr<llvm::TargetMachine> take_machine();

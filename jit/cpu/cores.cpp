@@ -93,14 +93,14 @@ int usable_cores() {
   return std::min(allowed, cgroup_quota().value_or(allowed));
 }
 
-std::optional<std::int64_t> last_cache_bytes(const std::string& root) {
-  std::optional<std::int64_t> largest;
+std::vector<std::int64_t> cache_sizes(const std::string& root) {
+  std::vector<std::int64_t> sizes;
   for (int index = 0;; ++index) {
     std::ifstream file(root + "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index) +
                        "/size");
     std::int64_t kibibytes = 0;
-    if (!(file >> kibibytes)) return largest;
-    largest = std::max(largest.value_or(0), kibibytes << 10);
+    if (!(file >> kibibytes)) return sizes;
+    sizes.push_back(kibibytes << 10);
   }
 }
 

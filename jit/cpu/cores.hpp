@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace kfuse::jit::cpu {
 
@@ -24,7 +25,7 @@ std::optional<int> cgroup_quota(const std::string& root = "");
 
 int usable_cores();
 
-/// The largest cache of the first core. The C library would give the sum of a package's.
-std::optional<std::int64_t> last_cache_bytes(const std::string& root = "");
+/// The first core's caches, from the nearest. The C library would give the sum of a package's last.
+std::vector<std::int64_t> cache_sizes(const std::string& root = "");
 
 }  // namespace kfuse::jit::cpu

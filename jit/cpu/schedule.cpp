@@ -48,9 +48,6 @@ constexpr std::int64_t split_tasks = 128;
 constexpr std::int64_t widest_vector_bytes = 64;
 constexpr std::int64_t most_lanes = 16;
 
-std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
-
 class Scheduler {
  public:
   Scheduler(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,

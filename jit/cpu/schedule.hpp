@@ -55,6 +55,9 @@ struct Schedule {
   }
 };
 
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
+
 /// An extent cut into blocks of one size, but for the last.
 struct Blocks {
   std::int64_t extent = 1;

@@ -18,8 +18,9 @@ struct Target {
   std::string features;  ///< As in "+avx2,-avx512f".
   Isa isa = Isa::sse2;
   unsigned lanes = 4;  ///< Elements per vector: a register's worth of float32.
-  /// The last level that a core reaches. Only choices that change no result may rest on it, since
+  /// The second level, and the last. Only choices that change no result may rest on them, since
   /// the cores of one machine can differ.
+  std::int64_t core_cache_bytes = 512 << 10;
   std::int64_t cache_bytes = 32 << 20;
 
   [[nodiscard]] bool has_fma() const { return isa != Isa::sse2; }

@@ -26,6 +26,7 @@ void bind_engine(nb::module_& module);
 void bind_program(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_ops(nb::module_& module);
+void bind_products(nb::module_& module);
 void bind_sorts(nb::module_& module);
 void bind_windows_and_scatters(nb::module_& module);
 void bind_cuda(nb::module_& module);
@@ -152,5 +153,7 @@ struct HeldContext {
 
   std::unique_ptr<Context> value;
 };
+
+Tensor multiply_matrices(const TensorLike& a, const TensorLike& b);
 
 }  // namespace kfuse::python

@@ -319,6 +319,7 @@ void bind_ops(nb::module_& module) {
   bind_elementwise(module);
   bind_reductions(module);
   bind_scans(module);
+  bind_products(module);
   bind_sorts(module);
   bind_random(module);
   bind_indexing(module);

@@ -163,6 +163,15 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   forward("ge", greater_equal);
   forward("eq", equal);
   forward("ne", not_equal);
+  tensor.def("__matmul__", multiply_matrices, nb::is_operator());
+  tensor.def(
+      "__rmatmul__",
+      [](const TensorLike& self, const TensorLike& other) -> nb::typed<nb::object, Tensor> {
+        if (in_python<bool, TensorLike, std::string>("updated_in_place")(self, other, "matmul"))
+          return nb::borrow(other);
+        return nb::cast(multiply_matrices(other, self));
+      },
+      nb::is_operator());
   tensor.def("__neg__", [](const Tensor& x) { return negative(x); })
       .def("__pos__", [](const Tensor& x) { return x; })
       .def("__abs__", [](const Tensor& x) { return abs(x); })

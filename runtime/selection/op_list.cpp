@@ -97,7 +97,7 @@ class Lister {
     if (node.op == Op::concat || node.op == Op::slice_update) return node.dtype;
     const bool converts = ir::kind_of(node.op) == ir::OpKind::elementwise
                               ? node.op != Op::astype && node.axes[i] != ir::unconverted
-                              : ir::reduces(node.op) && i == 0;
+                              : ir::reduces(node.op) && (i == 0 || node.op == Op::matmul);
     return converts ? node.operand_dtype : given;
   }
 
@@ -111,7 +111,7 @@ class Lister {
       op.operands.push_back(
           wanted == given ? place : add({"astype", wanted, graph_.shape(operand), {place}}));
     }
-    if (ir::reduces(node.op)) {
+    if (ir::reduces(node.op) && node.op != Op::matmul) {
       for (std::size_t axis = 0; axis < structure_[structure_.operands(id)[0]].rank; ++axis) {
         if (node.axes[axis] != 0) op.axes.push_back(static_cast<std::int64_t>(axis));
       }

@@ -32,16 +32,16 @@ TEST(Cores, TheTightestQuotaOfTheCgroupAndThoseAboveItHolds) {
   }
 }
 
-TEST(Cores, TheLastCacheIsTheLargestThatTheFirstCoreLists) {
+TEST(Cores, TheCachesAreThoseThatTheFirstCoreLists) {
   const TemporaryFolder root;
-  EXPECT_EQ(jit::cpu::last_cache_bytes(root.path), std::nullopt);
+  EXPECT_TRUE(jit::cpu::cache_sizes(root.path).empty());
   for (int index = 0; const char* size : {"48K", "32K", "36608K"}) {
     const auto folder =
         root.path / ("sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index++));
     create_directories(folder);
     std::ofstream(folder / "size") << size << '\n';
   }
-  EXPECT_EQ(jit::cpu::last_cache_bytes(root.path), 36608 << 10);
+  EXPECT_EQ(jit::cpu::cache_sizes(root.path), (std::vector<std::int64_t>{48 << 10, 32 << 10, 36608 << 10}));
 }
 
 }  // namespace

@@ -79,6 +79,7 @@ Tensor apply(const Engine& engine, const Op& op, const Tensors& in) {
                    op.shape);
   if (name == "argmax") return reshape(argmax(in[0], op.axes[0]), op.shape);
   if (name == "argmin") return reshape(argmin(in[0], op.axes[0]), op.shape);
+  if (name == "matmul") return matmul(in[0], in[1]);
   if (name == "softmax") return softmax(in[0], op.axes[0]);
   if (name == "cumulative_sum") return cumulative_sum(in[0], op.axes[0]);
   if (name == "cumulative_prod") return cumulative_prod(in[0], op.axes[0]);

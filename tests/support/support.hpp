@@ -75,6 +75,7 @@ class Inputs {
   Tensor exactly(const Contents& contents);
   /// Normal floats, or small integers.
   Tensor random(const Shape& shape, DType dtype = DType::float32);
+  [[nodiscard]] bool is_lazy() const { return lazy_; }
 
   Engine engine;
 

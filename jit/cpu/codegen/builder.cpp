@@ -227,11 +227,11 @@ Val Builder::local(Type type) {
               {Kind::pointer});
 }
 
-void Builder::prefetch(Val address) {
+void Builder::prefetch(Val address, unsigned level) {
   llvm::IRBuilder<>& ir = state_->ir;
-  // For reading, into every level, of data.
+  // For reading, of data.
   ir.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir.getPtrTy()},
-                     {address.value, ir.getInt32(0), ir.getInt32(3), ir.getInt32(1)});
+                     {address.value, ir.getInt32(0), ir.getInt32(4 - level), ir.getInt32(1)});
 }
 
 void Builder::store_fence() {

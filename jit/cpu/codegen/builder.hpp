@@ -114,7 +114,8 @@ class Builder {
   // gather or a scatter. Masked-off lanes touch no memory, and load as zero.
   Val load(Type type, Val address, Val mask = {});
   void store(Val value, Val address, Val mask = {}, StoreMode mode = StoreMode::plain);
-  void prefetch(Val address);
+  /// Into the cache of that level, and those beyond it.
+  void prefetch(Val address, unsigned level = 1);
   /// The address of a variable on the stack.
   Val local(Type type);
   /// Orders the stores that bypassed the cache before all later ones.

@@ -145,7 +145,8 @@ Val inexact_op(Op op, Val a, Val b, Val c) {
   switch (op) {
     case Op::add: return a + b;
     case Op::subtract: return a - b;
-    case Op::multiply: return a * b;
+    case Op::multiply:
+    case Op::product_term: return a * b;
     case Op::multiply_add: return math::multiply_add(a, b, c);
     case Op::multiply_subtract: return math::multiply_add(a, b, -c);
     case Op::subtract_product: return math::multiply_add(-a, b, c);

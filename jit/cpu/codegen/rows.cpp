@@ -14,7 +14,6 @@ using ir::ValueId;
 
 // Values that an accumulator takes in before it is added to the total.
 constexpr std::int64_t lanes_per_flush = 1024;
-constexpr std::int64_t cache_line = 64;
 
 /// What a pass over a resident row does besides its own work.
 struct Extras {

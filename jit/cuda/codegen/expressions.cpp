@@ -56,7 +56,8 @@ const char* inexact_pattern(Op op) {
   switch (op) {
     case Op::add: return "kf::wrapping({0}) + kf::wrapping({1})";
     case Op::subtract: return "kf::wrapping({0}) - kf::wrapping({1})";
-    case Op::multiply: return "kf::wrapping({0}) * kf::wrapping({1})";
+    case Op::multiply:
+    case Op::product_term: return "kf::wrapping({0}) * kf::wrapping({1})";
     case Op::multiply_add: return "fma({0}, {1}, {2})";
     case Op::multiply_subtract: return "fma({0}, {1}, -{2})";
     case Op::subtract_product: return "fma(-{0}, {1}, {2})";

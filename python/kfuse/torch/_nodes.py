@@ -7,7 +7,7 @@ from torch import fx
 
 import kfuse as kf
 from kfuse._arrays import to_dtype
-from kfuse.torch import _host, _indexing, _pointwise, _reductions, _scatters, _windows
+from kfuse.torch import _host, _indexing, _pointwise, _products, _reductions, _scatters, _windows
 from kfuse.torch._decompose import SIZE_OPS, decomposed
 from kfuse.torch._rules import RULES, Call, Rule, UnsupportedError
 from kfuse.torch._values import (
@@ -22,7 +22,7 @@ from kfuse.torch._values import (
 )
 
 # Importing them fills RULES.
-RULE_MODULES = (_indexing, _pointwise, _reductions, _scatters, _windows)
+RULE_MODULES = (_indexing, _pointwise, _products, _reductions, _scatters, _windows)
 
 
 def rule_for(node: fx.Node) -> Rule | None:
@@ -111,6 +111,8 @@ def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
     for rule in rules if results[0].device.type != "cpu" else []:
         if rule.checks_indices:
             raise UnsupportedError("reporting a bad index would wait for the GPU")
+        if rule.is_product:
+            raise UnsupportedError("on a GPU its own kernel is cuBLAS's")
         if rule.is_ordered:
             raise UnsupportedError("on a GPU its own kernel is more parallel")
     if node.target is WRITE:

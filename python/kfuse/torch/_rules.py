@@ -56,6 +56,7 @@ class Rule:
     checks_indices: bool = False
     gathers: bool = False
     is_ordered: bool = False
+    is_product: bool = False
 
 
 RULES: dict[Any, Rule] = {}

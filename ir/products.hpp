@@ -1,0 +1,44 @@
+#pragma once
+
+// A kernel whose reductions are all sums of products, taken apart for a back end that has a better
+// way to multiply matrices than a loop over the points.
+//
+//   before:  out[m, n] = gelu(sum over k of (x[m, k] * float(w[n, k])) + bias[n])
+//   after:   factors   a = x[m, k];  b = float(w[n, k])
+//            terms     t = a . b
+//            epilogue  out[m, n] = gelu(t + bias[n])
+
+#include "ir/kernel.hpp"
+
+namespace kfuse::ir {
+
+/// A pointwise kernel, with the whole kernel's params.
+struct Piece {
+  Kernel kernel;
+  /// For its first accesses, those of the whole kernel. The rest are the back end's buffers.
+  std::vector<std::size_t> sources;
+
+  /// Whether it is a factor that only loads, so that its memory can stand for its buffer.
+  [[nodiscard]] bool is_copy() const {
+    return kernel.size() == 2 && kernel[0].op == Op::load && kernel[0].dtype == kernel[1].dtype;
+  }
+};
+
+struct Products {
+  struct Term {
+    std::size_t left;
+    std::size_t right;
+  };
+
+  DType dtype = DType::float32;
+  bool may_contract = true;    ///< Whether a product need not be rounded.
+  std::vector<Piece> factors;  ///< Each stores its value in one buffer.
+  std::vector<Term> terms;
+  Piece epilogue;  ///< It loads each term's sum from a buffer.
+};
+
+bool is_sum_of_products(const Kernel& kernel);
+/// The kernel must be one.
+Products split_products(const Kernel& kernel);
+
+}  // namespace kfuse::ir

@@ -1,0 +1,55 @@
+#include "jit/cpu/product/multiplier.hpp"
+
+#include "jit/cpu/sharing.hpp"
+
+namespace kfuse::jit::cpu {
+
+bool Multiplier::schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) {
+  kernel_ = &kernel;
+  arguments_ = &arguments;
+  return choose_tiling(*kernel.products, arguments, target_, tiling_);
+}
+
+void Multiplier::append_key(std::string& key) const {
+  const auto add = [&](const Schedule& schedule) {
+    key.append(reinterpret_cast<const char*>(schedule.walks.data()), schedule.walks.size());
+  };
+  key += "cpu product";
+  add(tiling_.epilogue);
+  for (const Tiling::Factor& factor : tiling_.factors) add(factor.schedule);
+}
+
+ScratchNeeds Multiplier::emit(Builder& builder) const {
+  emit_routines(builder, *kernel_->products, tiling_);
+  return {};
+}
+
+std::int64_t Multiplier::work() const {
+  const ir::Products& products = *kernel_->products;
+  const auto rows = static_cast<double>(tiling_.rows.extent);
+  const auto lanes = static_cast<double>(tiling_.lanes.extent);
+  const auto terms = static_cast<double>(std::ssize(products.terms) * tiling_.depth.extent);
+  const double each = terms * (rows * lanes + 4 * (rows + lanes)) +
+                      rows * lanes * static_cast<double>(products.epilogue.kernel.cost);
+  return static_cast<std::int64_t>(std::min(each * static_cast<double>(tiling_.batch.extent), 0x1p62));
+}
+
+int Multiplier::load(const LoadedCode& code) {
+  function_ = code.function;
+  workers_ = threads_.count_for(work() / work_per_thread, INT64_MAX);
+  tiling_.cut_for(workers_, target_);
+  workers_ = static_cast<int>(std::min<std::int64_t>(workers_, tiling_.task_count()));
+  workspace_ = {*kernel_->products, tiling_};
+  scratch_ = memory_.allocate(static_cast<std::size_t>(workers_ * workspace_.size));
+  return workers_;
+}
+
+void Multiplier::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
+  share_out(threads_, workers_, tiling_.task_count(), work(), is_interrupted, [&](int number, Tiles& tasks) {
+    Worker worker(*kernel_, *arguments_, tiling_, workspace_, function_,
+                  scratch_->data + number * workspace_.size, fault);
+    tasks.take([&](std::int64_t task) { worker.run_task(task); });
+  });
+}
+
+}  // namespace kfuse::jit::cpu

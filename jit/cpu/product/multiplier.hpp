@@ -1,0 +1,32 @@
+#pragma once
+
+#include "jit/cpu/product/worker.hpp"
+#include "jit/cpu/runner.hpp"
+
+namespace kfuse::jit::cpu {
+
+/// Runs a sum of products in blocks, on a micro-kernel. See tiling.hpp.
+class Multiplier final : public Runner {
+ public:
+  using Runner::Runner;
+
+  /// False if it does not suit the kernel.
+  bool schedule(const ir::Kernel& kernel, const ir::Arguments& arguments);
+  void append_key(std::string& key) const override;
+  ScratchNeeds emit(Builder& builder) const override;
+  int load(const LoadedCode& code) override;
+  void run(ir::IndexFault& fault, bool (*is_interrupted)()) override;
+  void clear() noexcept override { scratch_.reset(); }
+  [[nodiscard]] std::int64_t work() const override;
+
+ private:
+  const ir::Kernel* kernel_ = nullptr;
+  const ir::Arguments* arguments_ = nullptr;
+  Tiling tiling_;
+  Workspace workspace_;
+  KernelFunction function_ = nullptr;
+  int workers_ = 1;
+  std::shared_ptr<Buffer> scratch_;
+};
+
+}  // namespace kfuse::jit::cpu

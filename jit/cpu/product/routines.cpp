@@ -1,0 +1,158 @@
+#include "jit/cpu/product/routines.hpp"
+
+#include "jit/cpu/codegen/nests.hpp"
+
+namespace kfuse::jit::cpu {
+namespace {
+
+/// Six rows, as two addresses and a stride. They then take three registers, rather than six.
+struct SixRows {
+  Val first;
+  Val fourth;
+  Val stride;
+
+  [[nodiscard]] Val operator[](std::int64_t row) const {
+    const Val base = row < 3 ? first : fourth;
+    return row % 3 == 0 ? base : base + stride * (row % 3);
+  }
+};
+static_assert(MicroTile::rows == 6);
+
+class Routines {
+ public:
+  Routines(Builder& builder, const ir::Products& products, const MicroTile& tile)
+      : builder_(builder),
+        tile_(tile),
+        vector_{register_kind(products.dtype), static_cast<unsigned>(tile.width)},
+        vector_bytes_(tile.width * tile.element_bytes),
+        contracts_(products.may_contract && vector_.is_float() && builder.target.has_fma()) {}
+
+  void multiply(std::int64_t vectors) {
+    using Frame = MultiplyFrame;
+    const Val depth = field(offsetof(Frame, depth));
+    const Val row_stride = field(offsetof(Frame, row_stride));
+    const Val ahead_stride = field(offsetof(Frame, ahead_stride));
+    const Val ahead_step = field(offsetof(Frame, ahead_step));
+    const Val rows = field(offsetof(Frame, rows), Kind::pointer);
+    const Val ahead = field(offsetof(Frame, ahead), Kind::pointer);
+    Vals state = {rows, rows + row_stride * 3, field(offsetof(Frame, panel), Kind::pointer), ahead,
+                  ahead + ahead_stride * 3};
+    constexpr std::size_t first_sum = 5;
+    state.resize(first_sum + static_cast<std::size_t>(MicroTile::rows * vectors),
+                 Val{&builder_, nullptr, vector_}.like(0));
+    const auto steps = [&](std::int64_t count) {
+      return [&, count](Val, Vals now) {
+        for (std::int64_t k = 0; k < count; ++k) {
+          add_outer_product({now[0] + k * tile_.element_bytes, now[1] + k * tile_.element_bytes, row_stride},
+                            now[2] + k * tile_.vectors * vector_bytes_, std::span(now).subspan(first_sum));
+        }
+        for (std::int64_t row = 0; count > 1 && row < MicroTile::rows; ++row)
+          builder_.prefetch(SixRows{now[3], now[4], ahead_stride}[row], 2);
+        for (const std::size_t i : {0U, 1U}) now[i] = now[i] + count * tile_.element_bytes;
+        now[2] = now[2] + count * tile_.vectors * vector_bytes_;
+        for (const std::size_t i : {3U, 4U}) now[i] = now[i] + ahead_step;
+        return now;
+      };
+    };
+    const Val whole = depth & -Frame::fetch_depth;
+    state = builder_.count(builder_.index(0), whole, builder_.index(Frame::fetch_depth), state,
+                           steps(Frame::fetch_depth));
+    state = builder_.count(whole, depth, builder_.index(1), state, steps(1));
+    store_sums(Vals(state.begin() + first_sum, state.end()), vectors);
+  }
+
+  void transpose() {
+    using Frame = TransposeFrame;
+    const Val rows = field(offsetof(Frame, rows));
+    const Val columns = field(offsetof(Frame, columns));
+    const Val from = field(offsetof(Frame, from), Kind::pointer);
+    const Val from_stride = field(offsetof(Frame, from_stride));
+    const Val to = field(offsetof(Frame, to), Kind::pointer);
+    const Val to_stride = field(offsetof(Frame, to_stride));
+    const Val width = builder_.index(tile_.width);
+    builder_.count(builder_.index(0), rows, width, [&](Val row) {
+      // Past the last row it reads that one again.
+      const Vals sources = lane_addresses({from, from_stride}, {vector_.lanes, row, rows - row, {}});
+      const auto square = [&](Val column, Val mask) {
+        Vals vectors;
+        for (const Val& source : sources)
+          vectors.push_back(builder_.load(vector_, source + column * tile_.element_bytes, mask));
+        Val address = to + column * to_stride + row * tile_.element_bytes;
+        for (const Val& vector : transposed(std::move(vectors)))
+          builder_.store(vector, std::exchange(address, address + to_stride));
+      };
+      const Val whole = columns & -tile_.width;
+      builder_.count(builder_.index(0), whole, width, [&](Val column) { square(column, {}); });
+      builder_.when(whole < columns, [&] {
+        const Val left = builder_.splat(convert(columns - whole, Kind::i32), vector_.lanes);
+        square(whole, builder_.iota(left.type) < left);
+      });
+    });
+  }
+
+ private:
+  Val field(std::size_t offset, Kind kind = Kind::i64) {
+    return builder_.load({kind}, builder_.frame() + offset);
+  }
+
+  void add_outer_product(const SixRows& rows, Val panel, std::span<Val> sums) {
+    Vals lanes(sums.size() / MicroTile::rows);
+    for (std::int64_t i = 0; Val& vector : lanes)
+      vector = builder_.load(vector_, panel + i++ * vector_bytes_);
+    auto sum = sums.begin();
+    for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
+      const Val x = builder_.splat(builder_.load({vector_.kind}, rows[row]), vector_.lanes);
+      for (const Val& y : lanes) {
+        *sum = contracts_ ? builder_.intrinsic(Intrinsic::fma, {x, y, *sum}) : *sum + x * y;
+        ++sum;
+      }
+    }
+  }
+
+  void store_sums(Vals sums, std::int64_t vectors) {
+    const Val first = field(offsetof(MultiplyFrame, sums), Kind::pointer);
+    const Val stride = field(offsetof(MultiplyFrame, sum_stride));
+    const auto address = [&](std::size_t i) {
+      const auto place = static_cast<std::int64_t>(i);
+      return first + stride * (place / vectors) + place % vectors * vector_bytes_;
+    };
+    const auto added = [&] {
+      Vals totals = sums;
+      for (std::size_t i = 0; i < sums.size(); ++i) totals[i] = builder_.load(vector_, address(i)) + sums[i];
+      return totals;
+    };
+    sums = builder_.branch(not_equal(field(offsetof(MultiplyFrame, adds)), 0), added, [&] { return sums; });
+    for (std::size_t i = 0; i < sums.size(); ++i) builder_.store(sums[i], address(i));
+  }
+
+  Builder& builder_;
+  MicroTile tile_;
+  Type vector_;
+  std::int64_t vector_bytes_;
+  bool contracts_;
+};
+
+}  // namespace
+
+void emit_routines(Builder& builder, const ir::Products& products, const Tiling& tiling) {
+  const Val chosen = builder.load({}, builder.frame() + 8 * routine_word);
+  const auto routine = [&](std::int64_t number, const std::function<void()>& emit) {
+    builder.when(equal(chosen, number), emit);
+  };
+  const auto piece = [&](std::int64_t number, const ir::Piece& each, const Schedule& schedule) {
+    routine(number, [&] {
+      Body body(builder, each.kernel, schedule);
+      emit_resident_rows(body);
+    });
+  };
+  Routines routines(builder, products, tiling.tile);
+  for (std::int64_t vectors = 1; vectors <= tiling.tile.vectors; ++vectors)
+    routine(routine::multiply + vectors - 1, [&] { routines.multiply(vectors); });
+  routine(routine::transpose, [&] { routines.transpose(); });
+  piece(routine::epilogue, products.epilogue, tiling.epilogue);
+  for (std::size_t i = 0; i < products.factors.size(); ++i)
+    piece(routine::first_factor + static_cast<std::int64_t>(i), products.factors[i], tiling.factors[i].schedule);
+  builder.finish();
+}
+
+}  // namespace kfuse::jit::cpu

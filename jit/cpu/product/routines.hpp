@@ -1,0 +1,58 @@
+#pragma once
+
+// A product's generated function holds several routines, and a word of the frame picks one.
+
+#include "jit/cpu/frame.hpp"
+#include "jit/cpu/product/tiling.hpp"
+
+#include <array>
+
+namespace kfuse::jit::cpu {
+
+class Builder;
+
+inline constexpr std::size_t routine_word = word::phase_begin;
+
+namespace routine {
+enum : std::uint8_t {
+  multiply,        ///< With one vector of lanes. Those with more follow.
+  transpose = 4,
+  epilogue,      ///< It and the factors, which follow, have the frames of pointwise kernels.
+  first_factor,
+};
+}  // namespace routine
+
+/// Sets a micro-tile of sums, or adds to it. Strides are in bytes.
+struct MultiplyFrame {
+  std::array<std::int64_t, routine_word> unused;
+  std::int64_t routine;
+  std::int64_t depth;
+  std::int64_t rows;  ///< Each is contiguous along the depth.
+  std::int64_t row_stride;
+  std::int64_t panel;
+  std::int64_t sums;
+  std::int64_t sum_stride;
+  std::int64_t adds;
+  /// After each `fetch_depth` steps it prefetches from as many rows as a tile has, and moves on.
+  std::int64_t ahead;
+  std::int64_t ahead_stride;
+  std::int64_t ahead_step;
+
+  static constexpr std::int64_t fetch_depth = 4;
+};
+
+/// `to[column][row] = from[row][column]`. It writes whole squares of vectors, so `to` needs room.
+struct TransposeFrame {
+  std::array<std::int64_t, routine_word> unused;
+  std::int64_t routine;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t from;
+  std::int64_t from_stride;
+  std::int64_t to;
+  std::int64_t to_stride;
+};
+
+void emit_routines(Builder& builder, const ir::Products& products, const Tiling& tiling);
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,218 @@
+#include "jit/cpu/product/tiling.hpp"
+
+#include "ir/types.hpp"
+
+#include <fmt/format.h>
+
+#include <bit>
+#include <cstdlib>
+
+namespace kfuse::jit::cpu {
+namespace {
+
+using DimensionBits = std::uint32_t;
+
+// Measured on an AMD EPYC (Zen 3, AVX2).
+constexpr std::int64_t least_products = 512;  // In one matrix of the batch.
+constexpr std::int64_t least_side = 6;        // Of the longer.
+constexpr std::int64_t depth_bytes = 1536;
+constexpr std::int64_t few_lanes = 32;  // Whose panels leave room for a greater depth.
+constexpr std::int64_t few_lanes_depth_bytes = 4096;
+// With so few, the lanes' memory is the limit, and is best read in long runs.
+constexpr std::int64_t few_rows = 48;
+constexpr std::int64_t few_rows_depth = 64;
+constexpr std::int64_t few_rows_lane_bytes = 1024;
+constexpr std::int64_t row_step = 24;  // Whole micro-tiles, and whole vectors when they are turned.
+constexpr std::int64_t shared_rows = 96;
+constexpr std::int64_t most_rows = 264;
+constexpr std::int64_t tasks_per_worker = 8;
+constexpr std::int64_t most_kept_bytes = 4 << 20;
+// Cycles for each element, times the lanes of a vector.
+constexpr double multiplying_cost = 0.5;
+constexpr double copying_cost = 2;
+constexpr double turning_cost = 4;
+// A sum that the user spelled out keeps the bound on its error that any sum has.
+constexpr std::int64_t most_plain_terms = 256;
+
+Blocks even_blocks(std::int64_t extent, std::int64_t most, std::int64_t step) {
+  return {extent, round_up(ceil_div(extent, ceil_div(extent, most)), step)};
+}
+
+std::int64_t unit_of(const ir::Access& access) {
+  return access.op == ir::Op::index ? 1 : static_cast<std::int64_t>(size_of(access.dtype));
+}
+
+class Tiler {
+ public:
+  Tiler(const ir::Products& products, const ir::Arguments& arguments, Tiling& tiling)
+      : products_(products), arguments_(arguments), tiling_(tiling) {}
+
+  bool run() {
+    sort_dimensions();
+    const auto [shorter, longer] = std::minmax(tiling_.rows.extent, tiling_.lanes.extent);
+    if (shorter == 1 || longer < least_side ||
+        shorter * longer * tiling_.depth.extent < least_products)
+      return false;
+    for (std::size_t i = 0; i < products_.factors.size(); ++i) describe_factor(i);
+    const double as_it_is = cost();
+    swap_sides();
+    if (as_it_is <= cost()) swap_sides();
+    tiling_.turns_sums = is_stored_along_rows();
+    classify_walks(products_.epilogue, tiling_.turns_sums ? tiling_.rows : tiling_.lanes,
+                   tiling_.epilogue);
+    return cut_depth();
+  }
+
+ private:
+  [[nodiscard]] DimensionBits moves_along(std::size_t factor) const {
+    DimensionBits set = 0;
+    for (const std::size_t access : products_.factors[factor].sources) {
+      for (std::size_t d = 0; d < arguments_.domain.size(); ++d) {
+        if (arguments_.maps[access].strides[d] != 0 && !arguments_.domain[d].reduced) set |= 1U << d;
+      }
+    }
+    return set;
+  }
+
+  void sort_dimensions() {
+    tiling_.factors.resize(products_.factors.size());
+    DimensionBits of_rows = 0;
+    DimensionBits of_lanes = 0;
+    for (auto [left, right] : products_.terms) {
+      const auto shared = [&](std::size_t row_factor, std::size_t lane_factor) {
+        return std::popcount((of_rows | moves_along(row_factor)) & (of_lanes | moves_along(lane_factor)));
+      };
+      if (shared(right, left) < shared(left, right)) std::swap(left, right);
+      of_rows |= moves_along(left);
+      of_lanes |= moves_along(right);
+      tiling_.factors[left].is_in_lanes = false;
+      tiling_.factors[right].is_in_lanes = true;
+    }
+    for (Axis* axis : {&tiling_.batch, &tiling_.rows, &tiling_.lanes, &tiling_.depth}) {
+      axis->dimensions.clear();
+      axis->extent = 1;
+    }
+    const bool are_apart = std::ranges::none_of(products_.terms, [&](const auto& term) {
+      return tiling_.factors[term.left].is_in_lanes == tiling_.factors[term.right].is_in_lanes;
+    });
+    for (std::size_t d = 0; are_apart && d < arguments_.domain.size(); ++d) {
+      const bool in_rows = (of_rows >> d & 1) != 0;
+      // What neither side moves along is a side's that has been broadcast.
+      const bool in_lanes = (of_lanes >> d & 1) != 0 || (!in_rows && (of_lanes & ~of_rows) == 0);
+      Axis& axis = arguments_.domain[d].reduced ? tiling_.depth
+                   : !in_lanes                  ? tiling_.rows
+                   : in_rows                    ? tiling_.batch
+                                                : tiling_.lanes;
+      axis.dimensions.push_back(d);
+      axis.extent *= arguments_.domain[d].extent;
+    }
+  }
+
+  void classify_walks(const ir::Piece& piece, const Axis& along, Schedule& schedule) const {
+    schedule.walks.assign(piece.kernel.accesses.size(), Walk::contiguous);
+    for (std::size_t i = 0; i < piece.sources.size(); ++i) {
+      const std::int64_t stride = along.stride(arguments_.maps[piece.sources[i]]);
+      schedule.walks[i] = stride == 0                                   ? Walk::uniform
+                          : stride == unit_of(piece.kernel.accesses[i]) ? Walk::contiguous
+                                                                        : Walk::strided;
+    }
+  }
+
+  void describe_factor(std::size_t i) {
+    const ir::Piece& piece = products_.factors[i];
+    Tiling::Factor& factor = tiling_.factors[i];
+    const Axis& side = factor.is_in_lanes ? tiling_.lanes : tiling_.rows;
+    factor.runs_along_depth = true;
+    factor.streamed = SIZE_MAX;
+    for (std::size_t access = piece.sources.size(); access-- > 0;) {
+      const ir::Access& kind = piece.kernel.accesses[access];
+      const ir::IndexMap& map = arguments_.maps[piece.sources[access]];
+      const std::int64_t along_depth = std::abs(tiling_.depth.stride(map));
+      const std::int64_t along_side = std::abs(side.stride(map));
+      if (kind.op != ir::Op::load || along_depth == 0 || along_side == 0) continue;
+      factor.runs_along_depth = along_depth <= along_side;
+      const bool is_dense = (factor.runs_along_depth ? tiling_.depth : side).stride(map) == unit_of(kind);
+      factor.streamed = kind.plain && is_dense ? piece.sources[access] : SIZE_MAX;
+    }
+    factor.is_memory = piece.is_copy() && factor.streamed != SIZE_MAX &&
+                       side.dimensions.size() == 1 && tiling_.depth.dimensions.size() == 1;
+    classify_walks(piece, factor.runs_along_depth ? tiling_.depth : side, factor.schedule);
+  }
+
+  void swap_sides() {
+    std::swap(tiling_.rows, tiling_.lanes);
+    for (Tiling::Factor& factor : tiling_.factors) factor.is_in_lanes = !factor.is_in_lanes;
+  }
+
+  [[nodiscard]] bool is_stored_along_rows() const {
+    const auto& accesses = products_.epilogue.kernel.accesses;
+    const auto store = std::ranges::find(accesses, ir::Op::store, &ir::Access::op) - accesses.begin();
+    const ir::IndexMap& map = arguments_.maps[products_.epilogue.sources[static_cast<std::size_t>(store)]];
+    return std::abs(tiling_.rows.stride(map)) < std::abs(tiling_.lanes.stride(map));
+  }
+
+  [[nodiscard]] double cost() const {
+    const MicroTile& tile = tiling_.tile;
+    const auto rows = static_cast<double>(round_up(tiling_.rows.extent, MicroTile::rows));
+    const auto lanes = static_cast<double>(round_up(tiling_.lanes.extent, tile.width));
+    const auto terms = static_cast<double>(products_.terms.size());
+    // One vector of lanes has too few sums to hide their latency.
+    double total = terms * rows * lanes * multiplying_cost * (tiling_.lanes.extent <= tile.width ? 1.4 : 1);
+    for (const Tiling::Factor& factor : tiling_.factors) {
+      if (factor.is_in_lanes) {
+        total += lanes * (factor.runs_along_depth ? turning_cost : copying_cost);
+      } else if (!factor.runs_along_depth || !factor.is_memory) {
+        total += rows * std::max(lanes / 128, 1.0) * (factor.runs_along_depth ? copying_cost : turning_cost);
+      }
+    }
+    const double turning = is_stored_along_rows() ? terms * rows * lanes * turning_cost : 0;
+    return total * static_cast<double>(tiling_.depth.extent) + turning;
+  }
+
+  bool cut_depth() {
+    const std::int64_t bytes = tiling_.lanes.extent <= few_lanes ? few_lanes_depth_bytes : depth_bytes;
+    std::int64_t most = bytes / tiling_.tile.element_bytes;
+    if (tiling_.streams_lanes() && tiling_.rows.extent <= few_rows) most = few_rows_depth;
+    const bool is_plain = !products_.may_contract && ir::is_float(products_.dtype);
+    if (is_plain) most = std::min(most, most_plain_terms);
+    tiling_.depth_blocks = even_blocks(tiling_.depth.extent, most, 16);
+    return !is_plain || tiling_.depth_blocks.count <= most_plain_terms;
+  }
+
+  const ir::Products& products_;
+  const ir::Arguments& arguments_;
+  Tiling& tiling_;
+};
+
+}  // namespace
+
+void Tiling::cut_for(int workers, const Target& target) {
+  const std::int64_t lane_bytes = depth_blocks.length(0) * tile.element_bytes;
+  // The panels take three eighths of the core's cache, and what is fetched ahead may take as much.
+  std::int64_t most_lanes = std::min(target.core_cache_bytes * 3 / 8 / lane_bytes, std::int64_t{384});
+  if (streams_lanes() && rows.extent <= few_rows) most_lanes = few_rows_lane_bytes / tile.element_bytes;
+  const std::int64_t wanted = workers == 1 ? 1 : ceil_div(workers * tasks_per_worker, batch.extent);
+  // Each task then packs its own panels, so as few as possible should have the same.
+  const bool by_lanes = streams_lanes() || batch.extent >= wanted;
+  row_blocks = even_blocks(rows.extent, by_lanes ? most_rows : shared_rows, row_step);
+  if (by_lanes)
+    most_lanes = std::min(most_lanes, std::max(lanes.extent * row_blocks.count / wanted, 4 * tile.width));
+  lane_blocks = even_blocks(lanes.extent, std::max(most_lanes / tile.lanes(), std::int64_t{1}) * tile.lanes(), tile.lanes());
+  if (lane_blocks.count * row_blocks.count < wanted && (!by_lanes || task_count() < workers))
+    row_blocks = even_blocks(rows.extent, ceil_div(rows.extent, ceil_div(wanted, lane_blocks.count)), row_step);
+  keeps_panels = row_blocks.count > 1 && depth_blocks.count * lane_blocks.size * lane_bytes <= most_kept_bytes;
+}
+
+bool choose_tiling(const ir::Products& products, const ir::Arguments& arguments,
+                   const Target& target, Tiling& tiling) {
+  tiling.tile = {target, products.dtype};
+  return Tiler(products, arguments, tiling).run();
+}
+
+std::string describe(const Tiling& tiling) {
+  return fmt::format("product, {} rows by {} packed lanes in tiles of {} x {}{}", tiling.rows.extent,
+                     tiling.lanes.extent, MicroTile::rows, tiling.tile.lanes(),
+                     tiling.turns_sums ? ", turned round" : "");
+}
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,84 @@
+#pragma once
+
+// Chooses how a sum of products is cut up. Its dimensions are sorted into four axes:
+//
+//   depth   the reduced ones
+//   lanes   those of the one side, whose factors are packed into panels of a few vectors' width
+//   rows    those of the other, whose factors are read an element at a time and broadcast
+//   batch   those that both sides have
+//
+// Either side can be the lanes. Rows that are contiguous along the depth are read where they lie, so
+// for `x @ w.T` it is x that is packed, and the weights pass through once and are never copied.
+
+#include "ir/products.hpp"
+#include "jit/cpu/schedule.hpp"
+
+namespace kfuse::jit::cpu {
+
+/// The sums that stay in registers.
+struct MicroTile {
+  static constexpr std::int64_t rows = 6;
+
+  MicroTile() = default;
+  MicroTile(const Target& target, DType dtype)
+      : element_bytes(static_cast<std::int64_t>(size_of(dtype))),
+        width(std::int64_t{target.lanes} * 4 / element_bytes),
+        vectors(target.isa == Isa::avx512 || target.isa == Isa::neon ? 4 : 2) {}
+
+  [[nodiscard]] std::int64_t lanes() const { return width * vectors; }
+
+  std::int64_t element_bytes = 4;
+  std::int64_t width = 1;  ///< Of a vector.
+  std::int64_t vectors = 1;
+};
+
+/// Some dimensions, counted through as one.
+struct Axis {
+  std::vector<std::size_t> dimensions;
+  std::int64_t extent = 1;
+
+  [[nodiscard]] std::int64_t stride(const ir::IndexMap& map) const {
+    return dimensions.empty() ? 0 : map.strides[dimensions.back()];
+  }
+};
+
+struct Tiling {
+  struct Factor {
+    bool is_in_lanes = false;
+    bool runs_along_depth = false;    ///< As its memory does. Otherwise along its side.
+    bool is_memory = false;           ///< A matrix that can be read as it is.
+    std::size_t streamed = SIZE_MAX;  ///< The access that is worth fetching ahead, if any.
+    Schedule schedule;
+  };
+
+  MicroTile tile;
+  Axis batch;
+  Axis rows;
+  Axis lanes;
+  Axis depth;
+  std::vector<Factor> factors;
+  Schedule epilogue;
+  bool turns_sums = false;  ///< The epilogue runs along the rows.
+
+  /// These alone set the order of summation, so they follow the shapes and strides.
+  Blocks depth_blocks;
+  // Set by `cut_for`. A task is one block of each, in one matrix of the batch.
+  Blocks row_blocks;
+  Blocks lane_blocks;
+  bool keeps_panels = false;  ///< Those of the whole depth stay packed, for the next task.
+
+  [[nodiscard]] std::int64_t task_count() const {
+    return batch.extent * lane_blocks.count * row_blocks.count;
+  }
+  /// Whether the larger side, which is taken to come from memory, is the lanes.
+  [[nodiscard]] bool streams_lanes() const { return lanes.extent > rows.extent; }
+  void cut_for(int workers, const Target& target);
+};
+
+/// False if the ordinary loops suit it better, as they do a matrix and a vector.
+bool choose_tiling(const ir::Products& products, const ir::Arguments& arguments,
+                   const Target& target, Tiling& tiling);
+
+std::string describe(const Tiling& tiling);
+
+}  // namespace kfuse::jit::cpu

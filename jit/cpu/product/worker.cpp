@@ -1,0 +1,237 @@
+#include "jit/cpu/product/worker.hpp"
+
+#include <cstring>
+
+namespace kfuse::jit::cpu {
+namespace {
+
+constexpr std::int64_t strip_rows = 16;  // Whole vectors, on any processor.
+
+/// An odd number of cache lines, so that rows do not fall in the same sets.
+std::int64_t stride_for(std::int64_t elements, const MicroTile& tile) {
+  return round_up(round_up(elements, strip_rows) * tile.element_bytes, cache_line) | cache_line;
+}
+
+/// What is not written goes through the arithmetic too, where a subnormal would be slow.
+void clear(std::int64_t address, std::int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  std::memset(reinterpret_cast<void*>(address), 0, static_cast<std::size_t>(bytes));
+}
+
+}  // namespace
+
+Workspace::Workspace(const ir::Products& products, const Tiling& tiling) {
+  const MicroTile& tile = tiling.tile;
+  const std::int64_t depth = round_up(tiling.depth_blocks.length(0), strip_rows);
+  const std::int64_t row_count = round_up(tiling.row_blocks.length(0), MicroTile::rows);
+  const std::int64_t lane_count = round_up(tiling.lane_blocks.length(0), tile.lanes());
+  const std::int64_t terms = std::ssize(products.terms);
+  depth_stride = stride_for(depth, tile);
+  rows_stride = stride_for(row_count, tile);
+  sums_stride = stride_for(lane_count, tile);
+  panel_bytes = depth * tile.lanes() * tile.element_bytes + cache_line;
+  block_bytes = lane_count / tile.lanes() * panel_bytes;
+  sums_bytes = row_count * sums_stride;
+  const bool turns_rows = std::ranges::any_of(tiling.factors, [](const Tiling::Factor& factor) {
+    return !factor.is_in_lanes && !factor.runs_along_depth;
+  });
+  const std::int64_t packed = std::ranges::count(tiling.factors, true, &Tiling::Factor::is_in_lanes);
+  strip = round_up(8 * Pieces::words(products, tiling), cache_line);
+  rows = strip + std::max(tile.lanes() * depth_stride, terms * strip_rows * rows_stride);
+  sums = rows + (turns_rows ? row_count + strip_rows : MicroTile::rows) * depth_stride;
+  panels = sums + terms * sums_bytes;
+  size = panels + packed * block_bytes * (tiling.keeps_panels ? tiling.depth_blocks.count : 1);
+}
+
+Worker::Worker(const ir::Kernel& kernel, const ir::Arguments& arguments, const Tiling& tiling,
+               const Workspace& workspace, KernelFunction function, std::byte* scratch,
+               ir::IndexFault& fault)
+    : kernel_(kernel),
+      products_(*kernel.products),
+      tiling_(tiling),
+      tile_(tiling.tile),
+      space_(workspace),
+      function_(function),
+      scratch_(address_of(scratch)),
+      pieces_(products_, arguments, tiling, function, reinterpret_cast<std::int64_t*>(scratch), fault) {
+  frame_.sum_stride = space_.sums_stride;
+}
+
+Worker::Block Worker::block_at(std::int64_t task, std::int64_t step, std::size_t term) const {
+  const auto range = [](const Axis& axis, const Blocks& blocks, std::int64_t place) {
+    return Range{axis, place * blocks.size, blocks.length(place)};
+  };
+  const std::int64_t column = task / tiling_.row_blocks.count;
+  auto [left, right] = products_.terms[term];
+  if (tiling_.factors[left].is_in_lanes) std::swap(left, right);
+  return {task,
+          step,
+          term,
+          column / tiling_.lane_blocks.count,
+          range(tiling_.rows, tiling_.row_blocks, task % tiling_.row_blocks.count),
+          range(tiling_.lanes, tiling_.lane_blocks, column % tiling_.lane_blocks.count),
+          range(tiling_.depth, tiling_.depth_blocks, step),
+          left,
+          right};
+}
+
+/// The one that this thread is likely to have next.
+Worker::Block Worker::after(const Block& block) const {
+  if (block.term + 1 < products_.terms.size()) return block_at(block.task, block.step, block.term + 1);
+  if (block.step + 1 < tiling_.depth_blocks.count) return block_at(block.task, block.step + 1, 0);
+  return block_at(std::min(block.task + 1, tiling_.task_count() - 1), 0, 0);
+}
+
+void Worker::fetch(std::size_t factor, const Block& block, Range side, std::int64_t calls) {
+  const Tiling::Factor& how = tiling_.factors[factor];
+  if (how.streamed == SIZE_MAX) return;
+  const Range outer = how.runs_along_depth ? side : block.depth;
+  const Range inner = how.runs_along_depth ? block.depth : side;
+  const std::int64_t bytes = inner.count * static_cast<std::int64_t>(size_of(kernel_.accesses[how.streamed].dtype));
+  const std::int64_t calls_per_row = std::max<std::int64_t>(calls / ceil_div(outer.count, MicroTile::rows), 1);
+  ahead_ = {pieces_.locate(how.streamed, block.batch, outer, inner), outer.count, bytes,
+            round_up(ceil_div(bytes, calls_per_row), cache_line)};
+  frame_.ahead_step = ceil_div(ahead_.share, ceil_div(frame_.depth, MultiplyFrame::fetch_depth));
+}
+
+void Worker::transpose(Matrix from, std::int64_t rows, std::int64_t columns, Matrix to) const {
+  const TransposeFrame frame{{}, routine::transpose, rows, columns, from.address, from.stride, to.address, to.stride};
+  function_(frame.unused.data());
+}
+
+/// Writes a factor's block with `inner`, which it runs along, as the rows.
+void Worker::turn(std::size_t factor, std::int64_t batch, Range outer, Range inner, Matrix to) const {
+  const Tiling::Factor& how = tiling_.factors[factor];
+  Matrix from{scratch_ + space_.strip, how.runs_along_depth ? space_.depth_stride : space_.rows_stride};
+  if (how.is_memory) {
+    from = pieces_.locate(how.streamed, batch, outer, inner);
+  } else {
+    pieces_.evaluate(factor, batch, outer, inner, from);
+  }
+  transpose(from, outer.count, inner.count, to);
+}
+
+bool Worker::needs_packing(const Block& block) const {
+  const auto shares_it = [&](const ir::Products::Term& term) {
+    return term.left == block.lane_factor || term.right == block.lane_factor;
+  };
+  return block.task / tiling_.row_blocks.count != packed_ &&
+         std::ranges::none_of(std::span(products_.terms).first(block.term), shares_it);
+}
+
+/// Returns where the block's panels are.
+std::int64_t Worker::pack_lanes(const Block& block) {
+  std::int64_t place = std::ranges::count(std::span(tiling_.factors).first(block.lane_factor), true,
+                                          &Tiling::Factor::is_in_lanes);
+  if (tiling_.keeps_panels) place = place * tiling_.depth_blocks.count + block.step;
+  const std::int64_t first = scratch_ + space_.panels + place * space_.block_bytes;
+  if (!needs_packing(block)) return first;
+  const std::int64_t lanes = tile_.lanes();
+  const auto panel = [&](std::int64_t lane, std::int64_t k) {
+    const std::int64_t stride = lanes * tile_.element_bytes;
+    return Matrix{first + lane / lanes * space_.panel_bytes + k * stride, stride};
+  };
+  if (tiling_.factors[block.lane_factor].runs_along_depth) {
+    for (std::int64_t lane = 0; lane < block.lanes.count; lane += lanes)
+      turn(block.lane_factor, block.batch, block.lanes.part(lane, lanes), block.depth, panel(lane, 0));
+    return first;
+  }
+  if (block.lanes.count % tile_.width != 0) clear(panel(block.lanes.count, 0).address, space_.panel_bytes);
+  constexpr std::int64_t rows_at_once = 32;
+  for (std::int64_t k = 0; k < block.depth.count; k += rows_at_once) {
+    for (std::int64_t lane = 0; lane < block.lanes.count; lane += lanes) {
+      pieces_.evaluate(block.lane_factor, block.batch, block.depth.part(k, rows_at_once),
+                       block.lanes.part(lane, lanes), panel(lane, k));
+    }
+  }
+  return first;
+}
+
+/// A micro-tile's rows: where they lie, or else made ready.
+Matrix Worker::rows_for(const Block& block, std::int64_t first) const {
+  const Tiling::Factor& how = tiling_.factors[block.row_factor];
+  const Range rows = block.rows.part(first, MicroTile::rows);
+  Matrix buffer{scratch_ + space_.rows, space_.depth_stride};
+  if (!how.runs_along_depth) {
+    for (std::int64_t k = 0; first == 0 && k < block.depth.count; k += strip_rows) {
+      turn(block.row_factor, block.batch, block.depth.part(k, strip_rows), block.rows,
+           {buffer.address + k * tile_.element_bytes, buffer.stride});
+    }
+    buffer.address += first * buffer.stride;
+  } else if (how.is_memory && rows.count == MicroTile::rows) {
+    return pieces_.locate(how.streamed, block.batch, rows, block.depth);
+  } else {
+    pieces_.evaluate(block.row_factor, block.batch, rows, block.depth, buffer);
+  }
+  if (rows.count < MicroTile::rows)
+    clear(buffer.address + rows.count * buffer.stride, (MicroTile::rows - rows.count) * buffer.stride);
+  return buffer;
+}
+
+void Worker::multiply(const Block& block) {
+  const std::int64_t panels = pack_lanes(block);
+  const std::int64_t panel_count = ceil_div(block.lanes.count, tile_.lanes());
+  const std::int64_t calls = panel_count * ceil_div(block.rows.count, MicroTile::rows);
+  const std::int64_t last_vectors = ceil_div(block.lanes.count - (panel_count - 1) * tile_.lanes(), tile_.width);
+  frame_.depth = block.depth.count;
+  frame_.adds = block.step;
+  const Block next = after(block);
+  const bool fetches_lanes = tiling_.streams_lanes() && (next.task == block.task ? needs_packing(next) : tiling_.row_blocks.count == 1 || next.rows.first == 0);
+  const bool fetches_tiles = !fetches_lanes && tiling_.factors[block.row_factor].runs_along_depth;
+  ahead_.rows = 0;
+  if (fetches_lanes) {
+    fetch(next.lane_factor, next, next.lanes, calls);
+  } else if (!fetches_tiles) {
+    fetch(next.row_factor, next, next.rows, calls);
+  }
+  const std::int64_t sums = scratch_ + space_.sums + static_cast<std::int64_t>(block.term) * space_.sums_bytes;
+  for (std::int64_t row = 0; row < block.rows.count; row += MicroTile::rows) {
+    const Matrix rows = rows_for(block, row);
+    if (fetches_tiles) {
+      const std::int64_t below = row + MicroTile::rows < block.rows.count ? row + MicroTile::rows : 0;
+      const Block& owner = below > 0 ? block : next;
+      fetch(owner.row_factor, owner, owner.rows.part(below, MicroTile::rows), panel_count);
+    }
+    frame_.rows = rows.address;
+    frame_.row_stride = rows.stride;
+    for (std::int64_t i = 0; i < panel_count; ++i) {
+      frame_.routine = routine::multiply + (i + 1 < panel_count ? tile_.vectors : last_vectors) - 1;
+      frame_.panel = panels + i * space_.panel_bytes;
+      frame_.sums = sums + row * space_.sums_stride + i * tile_.lanes() * tile_.element_bytes;
+      frame_.ahead = ahead_.rows > 0 ? ahead_.memory.address + ahead_.done : frame_.panel;
+      frame_.ahead_stride = ahead_.rows > 0 ? ahead_.memory.stride : 0;
+      function_(frame_.unused.data());
+      if ((ahead_.done += ahead_.share) < ahead_.bytes) continue;
+      ahead_.done = 0;
+      ahead_.rows -= MicroTile::rows;
+      ahead_.memory.address += MicroTile::rows * ahead_.memory.stride;
+    }
+  }
+}
+
+void Worker::finish(const Block& block) const {
+  const Matrix sums{scratch_ + space_.sums, space_.sums_stride};
+  if (!tiling_.turns_sums) return pieces_.finish(block.batch, block.rows, block.lanes, sums, space_.sums_bytes);
+  const Matrix strip{scratch_ + space_.strip, space_.rows_stride};
+  const std::int64_t strip_bytes = strip_rows * strip.stride;
+  for (std::int64_t lane = 0; lane < block.lanes.count; lane += strip_rows) {
+    const Range lanes = block.lanes.part(lane, strip_rows);
+    for (std::int64_t term = 0; term < std::ssize(products_.terms); ++term) {
+      transpose({sums.address + term * space_.sums_bytes + lane * tile_.element_bytes, sums.stride},
+                block.rows.count, round_up(lanes.count, tile_.width),
+                {strip.address + term * strip_bytes, strip.stride});
+    }
+    pieces_.finish(block.batch, lanes, block.rows, strip, strip_bytes);
+  }
+}
+
+void Worker::run_task(std::int64_t task) {
+  for (std::int64_t step = 0; step < tiling_.depth_blocks.count; ++step) {
+    for (std::size_t term = 0; term < products_.terms.size(); ++term)
+      multiply(block_at(task, step, term));
+  }
+  if (tiling_.keeps_panels) packed_ = task / tiling_.row_blocks.count;
+  finish(block_at(task, 0, 0));
+}
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "jit/cpu/product/pieces.hpp"
+
+namespace kfuse::jit::cpu {
+
+/// Where a thread's buffers lie in its scratch memory, and their sizes. All are in bytes.
+struct Workspace {
+  Workspace() = default;
+  Workspace(const ir::Products& products, const Tiling& tiling);
+
+  std::int64_t depth_stride = 0;  ///< Of a buffer whose rows run along the depth...
+  std::int64_t rows_stride = 0;   ///< ...along the rows...
+  std::int64_t sums_stride = 0;   ///< ...and along the lanes.
+  std::int64_t panel_bytes = 0;
+  std::int64_t block_bytes = 0;  ///< Of one factor's panels, for one block of the depth.
+  std::int64_t sums_bytes = 0;   ///< Of one term.
+
+  // The pieces' frame comes first.
+  std::int64_t strip = 0;  ///< For what is about to be turned round, or just has been.
+  std::int64_t rows = 0;
+  std::int64_t sums = 0;
+  std::int64_t panels = 0;
+  std::int64_t size = 0;
+};
+
+/// One thread's part in a product.
+class Worker {
+ public:
+  Worker(const ir::Kernel& kernel, const ir::Arguments& arguments, const Tiling& tiling,
+         const Workspace& workspace, KernelFunction function, std::byte* scratch, ir::IndexFault& fault);
+
+  void run_task(std::int64_t task);
+
+ private:
+  /// One term over one block of each axis.
+  struct Block {
+    std::int64_t task;
+    std::int64_t step;  ///< Along the depth.
+    std::size_t term;
+    std::int64_t batch;
+    Range rows;
+    Range lanes;
+    Range depth;
+    std::size_t row_factor;
+    std::size_t lane_factor;
+  };
+  /// Memory that the next calls of the micro-kernel fetch between them.
+  struct Ahead {
+    Matrix memory;
+    std::int64_t rows = 0;
+    std::int64_t bytes = 0;  ///< Of each row.
+    std::int64_t share = 0;  ///< Of those, for one call.
+    std::int64_t done = 0;
+  };
+
+  [[nodiscard]] Block block_at(std::int64_t task, std::int64_t step, std::size_t term) const;
+  [[nodiscard]] Block after(const Block& block) const;
+  void fetch(std::size_t factor, const Block& block, Range side, std::int64_t calls);
+  void transpose(Matrix from, std::int64_t rows, std::int64_t columns, Matrix to) const;
+  void turn(std::size_t factor, std::int64_t batch, Range outer, Range inner, Matrix to) const;
+  [[nodiscard]] bool needs_packing(const Block& block) const;
+  std::int64_t pack_lanes(const Block& block);
+  [[nodiscard]] Matrix rows_for(const Block& block, std::int64_t first) const;
+  void multiply(const Block& block);
+  void finish(const Block& block) const;
+
+  const ir::Kernel& kernel_;
+  const ir::Products& products_;
+  const Tiling& tiling_;
+  const MicroTile& tile_;
+  const Workspace& space_;
+  KernelFunction function_;
+  std::int64_t scratch_;
+  Pieces pieces_;
+  std::int64_t packed_ = -1;  // The batch and block of lanes whose panels are kept.
+  Ahead ahead_;
+  MultiplyFrame frame_{};
+};
+
+}  // namespace kfuse::jit::cpu
