@@ -291,13 +291,16 @@ void check_norm_parameter(Op op, std::string_view name, const Operation& x,
 }
 
 Operation infer_matmul(const Operation& a, const Operation& b) {
-  const auto batch_of = [](const Shape& shape) { return Shape(std::span(shape.begin(), shape.size() - 2)); };
+  const auto batch_of = [](const Shape& shape) {
+    return Shape(std::span(shape.begin(), shape.size() - 2));
+  };
   Operation result = typed("matmul", Op::matmul, promote(a.dtype, b.dtype));
   result.shape = broadcast_shapes("matmul's batches", batch_of(a.shape), batch_of(b.shape));
   result.shape.push_back(a.shape[a.shape.size() - 2]);
   result.shape.push_back(b.shape.back());
   check_shape("matmul", result.shape, result.dtype);
-  if (a.shape.back() > 0 && element_count(result.shape) > (std::int64_t{1} << 58) / a.shape.back()) {
+  if (a.shape.back() > 0 &&
+      element_count(result.shape) > (std::int64_t{1} << 58) / a.shape.back()) {
     fail(ErrorCode::invalid_shape, "matmul: shapes {} and {} need more than 2^58 products", a.shape,
          b.shape);
   }

@@ -92,9 +92,9 @@ struct Kernel {
   bool ends_with_row_work = false;    ///< Whether anything is left to do after the last pass.
   /// The most 32-bit words per point that a pass has from earlier ones. See `find_kept`.
   std::int64_t kept_words = 0;
-  std::int64_t held_words = 1;  ///< The same, with those that it loads.
+  std::int64_t held_words = 1;               ///< The same, with those that it loads.
   std::shared_ptr<const Products> products;  ///< Its pieces, if it has that form.
-  std::int64_t cost = 0;        ///< Vector instructions per point, roughly.
+  std::int64_t cost = 0;                     ///< Vector instructions per point, roughly.
 
   const Instruction& operator[](ValueId id) const { return body[static_cast<std::size_t>(id)]; }
   [[nodiscard]] ValueId size() const { return static_cast<ValueId>(body.size()); }

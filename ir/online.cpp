@@ -9,7 +9,8 @@ namespace {
 /// What is squared, or no value.
 ValueId base_of_square(const Instruction& term) {
   const bool squares =
-      term.op == Op::square || ((term.op == Op::multiply || term.op == Op::product_term) && term.args[0] == term.args[1]);
+      term.op == Op::square ||
+      ((term.op == Op::multiply || term.op == Op::product_term) && term.args[0] == term.args[1]);
   return squares ? term.args[0] : no_value;
 }
 

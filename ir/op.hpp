@@ -92,8 +92,8 @@ enum class TypeRule : std::uint8_t {
   KFUSE_OP(scatter_add, "scatter_add", scatter, numeric, 4)                    \
   KFUSE_OP(philox, "random_bits", elementwise, integer, 160)                   \
   KFUSE_OP(argsort, "argsort", sort, position, 200)                            \
-  KFUSE_OP(matmul, "matmul", reduction, numeric, 2) \
-  KFUSE_OP(product_term, "product_term", kernel_only, numeric, 1) \
+  KFUSE_OP(matmul, "matmul", reduction, numeric, 2)                            \
+  KFUSE_OP(product_term, "product_term", kernel_only, numeric, 1)              \
   KFUSE_OP(column_sum, "column_sum", kernel_only, float_only, 3)
 
 enum class Op : std::uint8_t {

@@ -8,7 +8,8 @@ namespace kfuse::ir {
 namespace {
 
 /// What `roots` need. The values in `loaded` are read from buffers.
-Piece cut_out(const Kernel& whole, std::span<const ValueId> roots, std::span<const ValueId> loaded) {
+Piece cut_out(const Kernel& whole, std::span<const ValueId> roots,
+              std::span<const ValueId> loaded) {
   Piece piece;
   Kernel& kernel = piece.kernel;
   kernel.param_count = whole.param_count;
@@ -21,7 +22,8 @@ Piece cut_out(const Kernel& whole, std::span<const ValueId> roots, std::span<con
   }
   for (const ValueId id : needed_for(whole, roots, given)) {
     Instruction copy = whole[id];
-    for (ValueId& arg : copy.args) arg = arg == no_value ? arg : places[static_cast<std::size_t>(arg)];
+    for (ValueId& arg : copy.args)
+      arg = arg == no_value ? arg : places[static_cast<std::size_t>(arg)];
     if (copy.has_access()) {
       piece.sources.push_back(copy.slot);
       kernel.accesses.push_back(whole.accesses[copy.slot]);

@@ -56,7 +56,7 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
             return each(names, partial(race.torch_program, part=part))
         case "steps":
             race.close()  # Their memory is needed.
-            return each(["adamw", "resnet18", "generate"], race.step)
+            return each(["adamw", "resnet18", "smollm2", "generate"], race.step)
         case "fusion":
             return each(race.process("kfuse")("list_cases", part), race.on_and_off)
         case "first":

@@ -1,11 +1,26 @@
 """Whole models at 128 tokens."""
 
 import time
+from typing import Any
 
 import torch
 import transformers
 
 from .engines import require_vectorised_inductor
+
+
+def smollm2_config() -> Any:
+    return transformers.LlamaConfig(
+        vocab_size=49152,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=30,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        tie_word_embeddings=True,
+        use_cache=False,
+    )
+
 
 # The sizes of distilgpt2, bert-base and SmolLM2-135M. Their speed does not depend on the weights.
 MODELS = {
@@ -13,17 +28,7 @@ MODELS = {
         transformers.GPT2Config(n_layer=6, use_cache=False)
     ),
     "bert": lambda: transformers.BertModel(transformers.BertConfig()),
-    "smollm2": lambda: transformers.LlamaModel(
-        transformers.LlamaConfig(
-            vocab_size=49152,
-            hidden_size=576,
-            intermediate_size=1536,
-            num_hidden_layers=30,
-            num_attention_heads=9,
-            num_key_value_heads=3,
-            use_cache=False,
-        )
-    ),
+    "smollm2": lambda: transformers.LlamaModel(smollm2_config()),
 }
 
 

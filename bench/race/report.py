@@ -122,8 +122,8 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
         note = f" (geometric mean {statistics.geometric_mean(gains):.2f})"
         yield at_least("fusion on over off: the worst", 0.9, min(gains), note)
     for name, times in results.get("steps", {}).items():
-        if name == "resnet18":
-            yield at_least(f"{name}: over the best peer", 1.05, speed_up(times))
+        if target := {"resnet18": 1.05, "smollm2": 1.1}.get(name):
+            yield at_least(f"{name}, a training step: over the best peer", target, speed_up(times))
         elif "eager" in times:
             target = 1.5 if name == "adamw" else 1
             yield at_least(f"{name}: over eager mode", target, times["eager"] / times["kfuse"])

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 import transformers
 
+from .models import smollm2_config
+
 T = Any
 Call = Callable[[], torch.Tensor]  # What it gives is compared with eager mode's.
 
@@ -48,6 +50,21 @@ def resnet_step(backend: str | None) -> Call:
     return call
 
 
+def llama_step(backend: str | None) -> Call:
+    """SmolLM2-135M, forward and backward, on 128 tokens."""
+    model = transformers.LlamaForCausalLM(smollm2_config()).train()
+    tokens = torch.randint(8000, (1, 128))
+    loss_of = compiled(lambda: model(tokens, labels=tokens).loss, backend)
+
+    def call() -> torch.Tensor:
+        model.zero_grad()
+        loss: T = loss_of()
+        loss.backward()
+        return torch.as_tensor(loss.detach())
+
+    return call
+
+
 def generate(backend: str | None) -> Call:
     """Sixteen tokens of a small Llama, with a static cache of 1024."""
     config = transformers.LlamaConfig(
@@ -73,4 +90,4 @@ def generate(backend: str | None) -> Call:
     return call
 
 
-STEPS = {"adamw": adamw_step, "resnet18": resnet_step, "generate": generate}
+STEPS = {"adamw": adamw_step, "resnet18": resnet_step, "smollm2": llama_step, "generate": generate}

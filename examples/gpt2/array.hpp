@@ -1,12 +1,11 @@
 #pragma once
 
 // The host's own tensor class. It looks eager to the model, but its ops only record themselves in
-// kfuse, and its matmul goes to OpenBLAS as an external op. Arrays are passed by value and moved
-// on, so that kfuse can tell a temporary from a value that the model keeps.
+// kfuse. Arrays are passed by value and moved on, so that kfuse can tell a temporary from a value
+// that the model keeps.
 
 #include <kfuse/kfuse.hpp>
 
-#include <chrono>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -15,10 +14,7 @@ namespace gpt2 {
 
 using Shape = kfuse::Shape;
 
-/// An engine that runs its kernels on OpenMP's threads, which OpenBLAS uses too.
 kfuse::Engine& engine();
-/// All the time spent in matmuls so far.
-std::chrono::nanoseconds matmul_time();
 
 class Array {
  public:
@@ -60,8 +56,7 @@ class Array {
   friend Array layer_norm(Array x, const Array& weight, const Array& bias, double eps) {
     return Array(layer_norm(x.take_out(), weight.tensor_, bias.tensor_, eps));
   }
-  /// [M, K] by [K, N], or the same with a leading batch axis on both.
-  friend Array matmul(Array a, Array b);
+  friend Array matmul(Array a, Array b) { return Array(matmul(a.take_out(), b.take_out())); }
   /// Copies each source into its destination, which may be a part of a larger array.
   friend void copy_all(std::vector<std::pair<Array, Array>> destinations_and_sources);
 

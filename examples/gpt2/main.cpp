@@ -83,14 +83,12 @@ void check_fits(const Options& options, const Config& config) {
 struct Run {
   Tokens tokens;
   kfuse::FusionStatsSnapshot stats;
-  double outside_ms = 0;
-  double matmul_ms = 0;
+  double milliseconds = 0;
 };
 
 Run generate(Model& model, const Options& options, bool fusion) {
   engine().set_config(kfuse::FusionConfig{}.with_enabled(fusion));
   engine().reset_stats();
-  const auto matmul_before = matmul_time();
   const auto start = std::chrono::steady_clock::now();
   Tokens tokens = options.prompt;
   for (std::int64_t seen = 0, made = 0; made < options.new_tokens; ++made) {
@@ -100,8 +98,7 @@ Run generate(Model& model, const Options& options, bool fusion) {
     tokens.push_back(model.logits(std::move(last)).argmax());
   }
   const Milliseconds total = std::chrono::steady_clock::now() - start;
-  const Milliseconds matmul = matmul_time() - matmul_before;
-  return {tokens, engine().stats(), (total - matmul).count(), matmul.count()};
+  return {tokens, engine().stats(), total.count()};
 }
 
 void write_logits(Model& model, const Options& options) {
@@ -135,15 +132,12 @@ void run(const Options& options) {
 
   fmt::print("tokens: {}\ntext: {}\n\n", fmt::join(first[0].tokens, " "),
              vocabulary.text_of(first[0].tokens));
-  fmt::print(
-      "fusion  launches  outside matmul (ms)  matmul (ms)  first run: compilations  compiling "
-      "(ms)\n");
+  fmt::print("fusion  launches  time (ms)  first run: compilations  compiling (ms)\n");
   for (std::size_t i = 0; i < 2; ++i) {
-    std::ranges::sort(later[i], {}, &Run::outside_ms);
+    std::ranges::sort(later[i], {}, &Run::milliseconds);
     const Run& median = later[i][2];
-    fmt::print("{:<6}{:>10}{:>21.2f}{:>13.1f}{:>25}{:>16.0f}\n", i == 0 ? "on" : "off",
-               median.stats.kernel_launches, median.outside_ms, median.matmul_ms,
-               first[i].stats.compilations,
+    fmt::print("{:<6}{:>10}{:>11.1f}{:>25}{:>16.0f}\n", i == 0 ? "on" : "off",
+               median.stats.kernel_launches, median.milliseconds, first[i].stats.compilations,
                static_cast<double>(first[i].stats.compile_nanoseconds) / 1e6);
   }
   if (first[0].tokens != first[1].tokens)

@@ -92,7 +92,7 @@ Array Weights::get(const std::string& name, const Shape& shape) const {
     bad_file(path_, fmt::format("is damaged: {} does not have the {} bytes that its shape needs",
                                 name, bytes));
   }
-  // BLAS needs floats to be aligned, which older files do not promise.
+  // Borrowed floats must be aligned, which older files do not promise.
   const void* data = data_ + begin;
   const bool aligned = reinterpret_cast<std::uintptr_t>(data) % sizeof(float) == 0;
   kfuse::Tensor tensor = aligned ? engine().borrow(data, dtype, shape, {}, [keep = mapping_] {})

@@ -13,7 +13,8 @@ void contract(ir::Kernel& kernel) {
   for (ir::Instruction& sum : kernel.body) {
     if (sum.op == Op::sum) {
       const auto term = static_cast<std::size_t>(sum.args[0]);
-      if (kernel.body[term].op == Op::multiply && kernel.body[term].dtype == sum.dtype && uses[term] == 1)
+      if (kernel.body[term].op == Op::multiply && kernel.body[term].dtype == sum.dtype &&
+          uses[term] == 1)
         kernel.body[term].op = Op::product_term;
     }
     if (sum.op != Op::add && sum.op != Op::subtract) continue;

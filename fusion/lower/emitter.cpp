@@ -189,8 +189,7 @@ ValueId Emitter::close(const Frame& frame) {
   if (ir::is_view(node.op) || node.op == Op::write)
     return builder.cast(frame.operands[0], node.dtype);
   if (selects(node.op)) return MaskedIndexing(graph_, builder, request).result(frame.operands);
-  if (node.op == Op::matmul)
-    return emit_product(builder, node, frame.inner.back(), frame.operands);
+  if (node.op == Op::matmul) return emit_product(builder, node, frame.inner.back(), frame.operands);
   if (ir::reduces(node.op)) {
     const ir::Node& operand = graph_[graph_.operands(request.node)[0]];
     return emit_reduction(builder, node, operand, frame.inner, frame.operands);

@@ -30,14 +30,16 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
             const Domain& domain, std::span<const ir::NodeId> resting, const ir::Kernel& kernel) {
   bool rereads = false;
   bool is_narrow = false;
-  const bool has_product = std::ranges::count(kernel.body, ir::Op::product_term, &ir::Instruction::op) > 0;
+  const bool has_product =
+      std::ranges::count(kernel.body, ir::Op::product_term, &ir::Instruction::op) > 0;
   ir::NodeId previous = ir::no_node;  // The requests are sorted by node.
   for (const auto& [request, value] : emitter.emitted) {
     const DimensionSet dimensions = dimensions_of(request.indices);
     const bool spans = dimensions == domain.all();
     if (!emitter.is_member(request.node)) {
       const bool is_factor = has_product && (dimensions & domain.reduced) != 0;
-      if ((spans || is_factor) && emitter.memory_of(request.node) != ir::no_node) ++estimate.full_loads;
+      if ((spans || is_factor) && emitter.memory_of(request.node) != ir::no_node)
+        ++estimate.full_loads;
       continue;
     }
     const ir::Node& node = graph[request.node];

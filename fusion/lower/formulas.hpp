@@ -17,6 +17,6 @@ ir::ValueId emit_power(KernelBuilder& builder, const ir::Node& node, ir::ValueId
 
 /// A matmul. `depth` is the index that its operands share.
 ir::ValueId emit_product(KernelBuilder& builder, const ir::Node& node, const Index& depth,
- std::span<const ir::ValueId> operands);
+                         std::span<const ir::ValueId> operands);
 
 }  // namespace kfuse::fusion

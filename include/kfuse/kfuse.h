@@ -772,7 +772,8 @@ KFUSE_C_API kfuse_status kfuse_cumulative_sum(const kfuse_tensor* x, int64_t axi
 KFUSE_C_API kfuse_status kfuse_cumulative_prod(const kfuse_tensor* x, int64_t axis, bool backward,
                                                kfuse_tensor** out);
 
-KFUSE_C_API kfuse_status kfuse_matmul(const kfuse_tensor* a, const kfuse_tensor* b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_matmul(const kfuse_tensor* a, const kfuse_tensor* b,
+                                      kfuse_tensor** out);
 
 KFUSE_C_API kfuse_status kfuse_sort(const kfuse_tensor* x, int64_t axis, bool descending,
                                     kfuse_tensor** out);

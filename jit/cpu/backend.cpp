@@ -60,7 +60,8 @@ class CpuBackend final : public Backend {
   }
   [[nodiscard]] Describe describer() const override {
     return [target = compiler_.target()](const ir::Kernel& kernel, const ir::Arguments& arguments) {
-      if (Tiling tiling; kernel.products && choose_tiling(*kernel.products, arguments, target, tiling))
+      if (Tiling tiling;
+          kernel.products && choose_tiling(*kernel.products, arguments, target, tiling))
         return std::vector{"schedule: " + describe(tiling)};
       Schedule schedule;
       Geometry geometry;

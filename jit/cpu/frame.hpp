@@ -12,7 +12,9 @@ namespace kfuse::jit::cpu {
 
 using KernelFunction = void (*)(const std::int64_t* frame);
 
-inline std::int64_t address_of(const void* pointer) { return reinterpret_cast<std::intptr_t>(pointer); }
+inline std::int64_t address_of(const void* pointer) {
+  return reinterpret_cast<std::intptr_t>(pointer);
+}
 
 inline constexpr std::int64_t cache_line = 64;
 

@@ -37,7 +37,9 @@ void Loops::append_key(std::string& key) const {
   key.append(schedule_.unrolled_folds.begin(), schedule_.unrolled_folds.end());
 }
 
-ScratchNeeds Loops::emit(Builder& builder) const { return emit_kernel(builder, *kernel_, schedule_); }
+ScratchNeeds Loops::emit(Builder& builder) const {
+  return emit_kernel(builder, *kernel_, schedule_);
+}
 
 int Loops::load(const LoadedCode& code) {
   code_ = &code;
@@ -141,16 +143,18 @@ void Loops::run_round(std::int64_t phase_begin, std::int64_t phase_end, std::int
   const std::int64_t count = stride == 1 ? geometry_.tile_count() : geometry_.tile_count() / stride;
   // A combining step, which visits one tile per output, is too small to share.
   const int workers = stride == 1 ? workers_ : 1;
-  share_out(threads_, workers, count, geometry_.work, is_interrupted_, [&](int worker, Tiles& tiles) {
-    alignas(cache_line) std::array<std::byte, stack_scratch_bytes> on_stack;
-    const std::byte* scratch = scratch_ ? scratch_->data + worker * worker_bytes_ : on_stack.data();
-    std::int64_t* frame = &frames_[static_cast<std::size_t>(worker) * frame_words_];
-    frame[word::scratch] = address_of(scratch);
-    frame[word::totals] = address_of(scratch) + code_->scratch.slots * slot_bytes_;
-    frame[word::phase_begin] = phase_begin;
-    frame[word::phase_end] = phase_end;
-    tiles.take([&](std::int64_t i) { run_tile(i * stride, frame); });
-  });
+  share_out(threads_, workers, count, geometry_.work, is_interrupted_,
+            [&](int worker, Tiles& tiles) {
+              alignas(cache_line) std::array<std::byte, stack_scratch_bytes> on_stack;
+              const std::byte* scratch =
+                  scratch_ ? scratch_->data + worker * worker_bytes_ : on_stack.data();
+              std::int64_t* frame = &frames_[static_cast<std::size_t>(worker) * frame_words_];
+              frame[word::scratch] = address_of(scratch);
+              frame[word::totals] = address_of(scratch) + code_->scratch.slots * slot_bytes_;
+              frame[word::phase_begin] = phase_begin;
+              frame[word::phase_end] = phase_end;
+              tiles.take([&](std::int64_t i) { run_tile(i * stride, frame); });
+            });
 }
 
 void Loops::run_tile(std::int64_t tile, std::int64_t* frame) const {

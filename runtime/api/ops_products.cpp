@@ -13,7 +13,8 @@ Tensor matmul(Tensor a, Tensor b) {
   const Shape right = runtime::operation_of(name, b).shape;
   if (left.empty() || right.empty()) {
     ir::fail(ErrorCode::invalid_shape,
-             "matmul: shapes {} and {} must each have an axis. To scale, use multiply.", left, right);
+             "matmul: shapes {} and {} must each have an axis. To scale, use multiply.", left,
+             right);
   }
   const std::int64_t depth = right[right.size() == 1 ? 0 : right.size() - 2];
   if (left.back() != depth) {

@@ -162,7 +162,7 @@ class Gpt2Test(unittest.TestCase):
         for options, name in (((), "gpt2-trace.json"), (("--trace", "other.json"), "other.json")):
             result = self.run_example(*PROMPT, "--new-tokens", 3, *options)
             self.assertEqual(result.returncode, 0, result.stderr)
-            self.assertRegex(result.stdout, r"cpu +matmul \(external\)")
+            self.assertRegex(result.stdout, r"cpu +matmul, add")
             launches = int(result.stdout.splitlines()[4].split()[1])
             events = json.loads((self.folder / name).read_text())["traceEvents"]
             self.assertEqual(sum(event.get("cat") == "kernel" for event in events), launches)

@@ -41,7 +41,8 @@ TEST(Cores, TheCachesAreThoseThatTheFirstCoreLists) {
     create_directories(folder);
     std::ofstream(folder / "size") << size << '\n';
   }
-  EXPECT_EQ(jit::cpu::cache_sizes(root.path), (std::vector<std::int64_t>{48 << 10, 32 << 10, 36608 << 10}));
+  EXPECT_EQ(jit::cpu::cache_sizes(root.path),
+            (std::vector<std::int64_t>{48 << 10, 32 << 10, 36608 << 10}));
 }
 
 }  // namespace

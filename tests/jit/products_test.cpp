@@ -33,8 +33,10 @@ std::vector<double> product_of(const Tensor& a, const Tensor& b) {
 }
 
 TEST_P(OnEveryBackend, AProductIsRightForEveryTailAndLayout) {
-  std::vector<Shape> sizes = {{130, 401, 70}, {3, 1100, 300}, {290, 30, 5}, {50, 20, 530}, {1, 70, 9}};
-  for (std::int64_t n = 1; n <= (on_gpu() ? 2 : 66); ++n) sizes.push_back({n, 67 - n, 1 + n * 29 % 66});
+  std::vector<Shape> sizes = {
+      {130, 401, 70}, {3, 1100, 300}, {290, 30, 5}, {50, 20, 530}, {1, 70, 9}};
+  for (std::int64_t n = 1; n <= (on_gpu() ? 2 : 66); ++n)
+    sizes.push_back({n, 67 - n, 1 + n * 29 % 66});
   for (std::size_t place = 0; const Shape& size : sizes) {
     for (const int layout : {0, 1, 2, 3}) {
       if (!is_sampled(place++, 5)) continue;
@@ -58,7 +60,8 @@ TEST_P(OnEveryBackend, AProductTakesEveryNumericDtype) {
     SCOPED_TRACE(dtype);
     for (const bool by_columns : {false, true}) {
       check([&](Inputs& i) {
-        return Tensors{matmul(matrix(i, 13, 21, by_columns, dtype), matrix(i, 21, 35, !by_columns, dtype))};
+        return Tensors{
+            matmul(matrix(i, 13, 21, by_columns, dtype), matrix(i, 21, 35, !by_columns, dtype))};
       });
     }
   }
@@ -68,11 +71,16 @@ TEST_P(OnEveryBackend, AProductTakesEveryNumericDtype) {
 }
 
 TEST_P(OnEveryBackend, BatchesBroadcastAndVectorsLoseTheirAxis) {
-  const std::vector<std::pair<Shape, Shape>> operands = {
-      {{2, 1, 9, 11}, {3, 11, 10}}, {{3, 9, 11}, {3, 11, 10}}, {{11}, {3, 11, 10}},
-      {{2, 9, 11}, {11}},           {{11}, {11}},              {{9, 1}, {1, 10}}};
+  const std::vector<std::pair<Shape, Shape>> operands = {{{2, 1, 9, 11}, {3, 11, 10}},
+                                                         {{3, 9, 11}, {3, 11, 10}},
+                                                         {{11}, {3, 11, 10}},
+                                                         {{2, 9, 11}, {11}},
+                                                         {{11}, {11}},
+                                                         {{9, 1}, {1, 10}}};
   for (const auto& [left, right] : operands) {
-    check([&](Inputs& i) { return Tensors{matmul(whole_numbers(i, left), whole_numbers(i, right))}; });
+    check([&](Inputs& i) {
+      return Tensors{matmul(whole_numbers(i, left), whole_numbers(i, right))};
+    });
   }
 }
 
@@ -102,7 +110,8 @@ TEST_P(OnEveryBackend, AProductReadsAndWritesThroughViewsOfHeads) {
     return Tensors{permute_dims(reshape(y, {2, 7, 3, 10}), {0, 2, 1, 3}) + heads};
   });
   check([](Inputs& i) {
-    const Tensor rows = take(whole_numbers(i, {9, 20}), i.values({3, 0, -1, 3, 5, 1, 2}, DType::int64), 0);
+    const Tensor rows =
+        take(whole_numbers(i, {9, 20}), i.values({3, 0, -1, 3, 5, 1, 2}, DType::int64), 0);
     const Tensor weights = concat({matrix(i, 20, 11, false), matrix(i, 20, 6, true)}, 1);
     return Tensors{matmul(rows, weights)};
   });
@@ -114,7 +123,8 @@ TEST_P(OnEveryBackend, NaNAndInfinityReachOnlyTheirOwnRowsAndColumns) {
   left.back() = nan;
   right.back() = HUGE_VAL;
   check([&](Inputs& i) {
-    return Tensors{matmul(i.values(left, {7, 20}, DType::float32), i.values(right, {20, 9}, DType::float32))};
+    return Tensors{
+        matmul(i.values(left, {7, 20}, DType::float32), i.values(right, {20, 9}, DType::float32))};
   });
 }
 
@@ -157,7 +167,8 @@ TEST_F(OnTheHost, EmptyProductsAreZerosAndBadOnesAreRefusedByName) {
   EXPECT_THAT(numbers(matmul(in.random({2, 0}), in.random({0, 1}))), ElementsAre(0, 0));
   EXPECT_EQ(matmul(in.random({0, 3}), in.random({3, 2})).shape(), (Shape{0, 2}));
   const Tensor x = in.random({2, 4, 3});
-  const auto refused = [](ErrorCode code, const std::string& part, const Tensor& a, const Tensor& b) {
+  const auto refused = [](ErrorCode code, const std::string& part, const Tensor& a,
+                          const Tensor& b) {
     return fails(code, {"matmul", part}, [&] { matmul(a, b); });
   };
   EXPECT_TRUE(refused(ErrorCode::invalid_shape, "rows of 3 against columns of 4", x, x));

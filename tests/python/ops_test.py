@@ -182,6 +182,20 @@ def test_scans():
         kf.cumulative_sum(X)
 
 
+def test_products():
+    w = X[0].T
+    check(kf.asarray(X) @ w, X @ w)
+    check(X @ kf.asarray(w), X @ w)
+    check(kf.matmul(N[0, 0].tolist(), N.mT), N[0, 0] @ N.mT)
+    square = np.eye(2)
+    same = square
+    square @= kf.asarray([[1.0, 2], [3, 4]])
+    assert square is same and square.tolist() == [[1, 2], [3, 4]]
+    check(kf.Program(lambda a, b: a @ b, X, w)(X[:2, 1:, 1:], w[1:]), X[:2, 1:, 1:] @ w[1:])
+    with pytest.raises(kf.Error, match="do not fit"):
+        kf.matmul(X, X)
+
+
 def test_sorts():
     check(kf.sort(X, 1), np.sort(X, 1))
     check(kf.argsort(N % 3, descending=True), np.argsort(-(N % 3), stable=True))

@@ -288,7 +288,7 @@ def test_modes_and_other_back_ends_options_change_nothing():
 
 def test_the_report_has_each_programs_time_and_line():
     def function(x):
-        y = (x * 2 + 1) @ x
+        y = (x * 2 + 1).cummax(0).values
         return y.relu()
 
     fused = compiled(function)
@@ -300,6 +300,19 @@ def test_the_report_has_each_programs_time_and_line():
         (1, f"{__file__}:{line + 2}", 2),
     ]
     assert all(piece.seconds > 0 for piece in pieces)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_linear_layers_are_one_program_that_sees_a_write_through_data(dynamic):
+    layers = [torch.nn.Linear(20, 70), torch.nn.GELU(), torch.nn.Linear(70, 20, bias=False)]
+    model = torch.nn.Sequential(*layers)
+    fused, x = compiled(model, dynamic=dynamic), torch.randn(2, 9, 20)
+    with torch.no_grad():
+        for _ in range(2):
+            torch.testing.assert_close(fused(x), model(x))
+            layers[0].weight.data *= 2
+    report = kfuse.torch.report()
+    assert (report.programs, list(report.left)) == (1, [])
 
 
 def test_a_chain_of_views_is_one_step_for_any_offset_and_layout():
@@ -369,7 +382,7 @@ def test_repeated_ops_run_once_and_near_repeats_do_not():
 
 def test_what_stays_behind_is_reported_and_still_runs():
     def function(x, n):
-        return (x @ x).relu().cumsum(0) + torch.rand_like(x), x.to(torch.int16) + 1, n // n
+        return x.cummax(0)[0].relu() + torch.rand_like(x), x.to(torch.int16) + 1, n // n
 
     arguments = torch.randn(4, 4), torch.tensor([3])
     results = []
@@ -380,7 +393,7 @@ def test_what_stays_behind_is_reported_and_still_runs():
     report = str(kfuse.torch.report())
     for line in (
         "aten.relu.default\n",
-        "aten.mm.default: kfuse has no such op",
+        "aten.cummax.default: kfuse has no such op",
         "int16 is not supported",
         "divisor of 0",
     ):

@@ -166,9 +166,11 @@ def strides_of(x):
 
 def check_call(op, args, kwargs):
     leaves, spec = pytree.tree_flatten((args, kwargs))
-    key = (op, repr(spec), *map(signature, leaves))
     tensors = [x.detach() for x in leaves if isinstance(x, torch.Tensor)]
-    if key in checked or any(x.layout != torch.strided for x in tensors):
+    if any(x.layout != torch.strided for x in tensors):
+        return
+    key = (op, repr(spec), *map(signature, leaves))
+    if key in checked:
         return
     checked.add(key)
     if not EXHAUSTIVE and op in covered and len(checked) % 4 != 0:

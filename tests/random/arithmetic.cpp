@@ -257,6 +257,22 @@ void add_normalizer(Draft& draft, const Value& x) {
   draft.add(fmt::format("{}, eps {})", text, eps), operands, {apply, drift, {}, {-1}, eps});
 }
 
+void add_product(Draft& draft, const Value& x) {
+  const Shape shape = x.like.shape();
+  if (shape.empty()) throw Draft::Refused{};
+  const bool is_left = shape.size() == 1 || draft.one_in(2);
+  const std::int64_t free = draft.pick<std::int64_t>({1, 3, 7, 17});
+  Shape other = is_left ? Shape{shape.back(), free} : Shape{free, shape[shape.size() - 2]};
+  if (shape.size() > 2 && draft.one_in(2)) other = {shape[shape.size() - 3], other[0], other[1]};
+  if (draft.one_in(6)) other = {is_left ? shape.back() : shape[shape.size() - 2]};
+  const Value y = draft.partner(other, true, x.like.dtype());
+  const auto apply = [](const Engine&, Tensors in) {
+    return matmul(std::move(in[0]), std::move(in[1]));
+  };
+  draft.add("matmul({0}, {1})", is_left ? std::vector{x, y} : std::vector{y, x},
+            {apply, Drift::product});
+}
+
 void add_scan(Draft& draft, const Value& x) {
   const std::int64_t axis = draft.random_axis(x);
   const bool adds = !draft.one_in(3);

@@ -286,6 +286,7 @@ void add_step(Draft& draft) {
       {5, add_window},
       {4, add_scan},
       {2, add_sort},
+      {5, add_product},
       {1, add_random},
       {3, [](Draft& d, const Value& x) { add_scatter(d, x); }},
       {4, add_source},

@@ -22,6 +22,7 @@ enum class Drift : std::uint8_t {
   steady,    ///< Elementwise, and its extremes over any ranges lie at their ends.
   smooth,    ///< The same, but only over narrow ranges.
   jumpy,     ///< Elementwise, and anything may come of the least difference.
+  product,   ///< A matmul.
   sum,
   mean,
   prod,

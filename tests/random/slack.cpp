@@ -71,6 +71,33 @@ Slack spread(const Engine& oracle, const Op& op, const std::vector<Known>& opera
   return slack;
 }
 
+/// The textbook bound, from products of the operands' magnitudes.
+Slack of_product(const Engine& oracle, const Op& op, const std::vector<Known>& operands,
+                 const Contents& result) {
+  Slack slack = exactly(result).slack;
+  if (!ir::is_float(result.dtype))
+    return std::ranges::all_of(operands, is_exact) ? slack : Slack(slack.size(), inf);
+  const auto magnitudes = [&](bool with_slack) {
+    std::vector<Known> sizes = operands;
+    for (auto& [contents, given] : sizes) {
+      contents.dtype = DType::float64;
+      for (std::size_t i = 0; i < given.size(); ++i)
+        contents.reals[i] = std::abs(contents.reals[i]) + (with_slack ? given[i] : 0);
+    }
+    return interpret(oracle, op, sizes).reals;
+  };
+  const std::vector<double> near = magnitudes(false);
+  const std::vector<double> far = magnitudes(true);
+  const bool is_double = result.dtype == DType::float64;
+  const auto depth = static_cast<double>(operands[0].contents.shape.back());
+  for (std::size_t i = 0; i < slack.size(); ++i) {
+    const double rounding =
+        (depth + 2) * (is_double ? 0x1p-52 * far[i] + 0x1p-1021 : 0x1p-23 * far[i] + 0x1p-125);
+    slack[i] = far[i] < largest(result.dtype) / 2 ? far[i] - near[i] + rounding : inf;
+  }
+  return slack;
+}
+
 }  // namespace
 
 std::vector<std::size_t> sources(const Shape& from, const Shape& to) {
@@ -102,13 +129,14 @@ Contents interpret(const Engine& oracle, const Op& op, const std::vector<Known>&
 
 Slack slack_of(const Engine& oracle, const Op& op, const std::vector<Known>& operands,
                const Contents& result) {
-  const bool reduces = op.drift >= Drift::sum;
+  const bool reduces = op.drift >= Drift::product;
   if (ir::element_count(result.shape) == 0 || (!reduces && std::ranges::all_of(operands, is_exact)))
     return exactly(result).slack;
-  Slack slack = op.drift == Drift::opaque   ? Slack(exactly(result).slack.size(), inf)
-                : reduces                   ? slack_of_rows(op, operands, result)
-                : op.drift <= Drift::gather ? moved(oracle, op, operands)
-                                            : spread(oracle, op, operands, result);
+  Slack slack = op.drift == Drift::opaque    ? Slack(exactly(result).slack.size(), inf)
+                : op.drift == Drift::product ? of_product(oracle, op, operands, result)
+                : reduces                    ? slack_of_rows(op, operands, result)
+                : op.drift <= Drift::gather  ? moved(oracle, op, operands)
+                                             : spread(oracle, op, operands, result);
   for (std::size_t i = 0; i < slack.size(); ++i) {
     if (slack[i] == 0) continue;
     const double reach = ir::is_float(result.dtype) ? std::abs(result.reals[i]) + slack[i] : inf;

@@ -60,6 +60,7 @@ TEST_F(CApi, EachKindOfOpGivesItsValues) {
        {7, 1, 0, 7, 7, 7}},
       {make(kfuse_cumulative_sum, x, 1, true), {6, 5, 3, 15, 11, 6}},
       {make(kfuse_cumulative_prod, x, 0, false), {1, 2, 3, 4, 10, 18}},
+      {make(kfuse_matmul, order, x), {1, 2, 3}},
       {make(kfuse_sort, x, 1, true), {3, 2, 1, 6, 5, 4}},
       {make(kfuse_argsort, order, 0, false), {1, 0}},
       {make(kfuse_scatter, x, tops, kfuse_operand_real(0), 1), {1, 2, 0, 4, 5, 0}},

@@ -31,7 +31,8 @@ std::int64_t Multiplier::work() const {
   const auto terms = static_cast<double>(std::ssize(products.terms) * tiling_.depth.extent);
   const double each = terms * (rows * lanes + 4 * (rows + lanes)) +
                       rows * lanes * static_cast<double>(products.epilogue.kernel.cost);
-  return static_cast<std::int64_t>(std::min(each * static_cast<double>(tiling_.batch.extent), 0x1p62));
+  return static_cast<std::int64_t>(
+      std::min(each * static_cast<double>(tiling_.batch.extent), 0x1p62));
 }
 
 int Multiplier::load(const LoadedCode& code) {
@@ -45,11 +46,12 @@ int Multiplier::load(const LoadedCode& code) {
 }
 
 void Multiplier::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
-  share_out(threads_, workers_, tiling_.task_count(), work(), is_interrupted, [&](int number, Tiles& tasks) {
-    Worker worker(*kernel_, *arguments_, tiling_, workspace_, function_,
-                  scratch_->data + number * workspace_.size, fault);
-    tasks.take([&](std::int64_t task) { worker.run_task(task); });
-  });
+  share_out(threads_, workers_, tiling_.task_count(), work(), is_interrupted,
+            [&](int number, Tiles& tasks) {
+              Worker worker(*kernel_, *arguments_, tiling_, workspace_, function_,
+                            scratch_->data + number * workspace_.size, fault);
+              tasks.take([&](std::int64_t task) { worker.run_task(task); });
+            });
 }
 
 }  // namespace kfuse::jit::cpu

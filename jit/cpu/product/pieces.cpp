@@ -4,7 +4,11 @@ namespace kfuse::jit::cpu {
 
 Pieces::Pieces(const ir::Products& products, const ir::Arguments& arguments, const Tiling& tiling,
                KernelFunction function, std::int64_t* frames, ir::IndexFault& fault)
-    : products_(products), arguments_(arguments), tiling_(tiling), function_(function), frame_(frames) {
+    : products_(products),
+      arguments_(arguments),
+      tiling_(tiling),
+      function_(function),
+      frame_(frames) {
   frame_[word::fault] = address_of(&fault);
   // It is the same for every piece.
   const std::size_t first_param = FrameLayout(products.epilogue.kernel, tiling.epilogue).param(0);
@@ -18,7 +22,8 @@ std::int64_t Pieces::words(const ir::Products& products, const Tiling& tiling) {
   return static_cast<std::int64_t>(most);
 }
 
-std::int64_t Pieces::offset(const ir::IndexMap& map, const Axis& axis, std::int64_t position) const {
+std::int64_t Pieces::offset(const ir::IndexMap& map, const Axis& axis,
+                            std::int64_t position) const {
   std::int64_t total = 0;
   for (std::size_t i = axis.dimensions.size(); i-- > 1;) {
     const std::int64_t extent = arguments_.domain[axis.dimensions[i]].extent;
@@ -49,7 +54,8 @@ void Pieces::run(const ir::Piece& piece, std::int64_t routine, std::int64_t batc
     frame_[word::rows] = run_length(outer, row);
     for (std::int64_t lane = 0; lane < inner.count; lane += frame_[word::lanes]) {
       frame_[word::lanes] = run_length(inner, lane);
-      Matrix buffer{buffers.address + row * buffers.stride + lane * tiling_.tile.element_bytes, buffers.stride};
+      Matrix buffer{buffers.address + row * buffers.stride + lane * tiling_.tile.element_bytes,
+                    buffers.stride};
       for (std::size_t i = 0; i < piece.kernel.accesses.size(); ++i) {
         Matrix place = buffer;
         if (i < piece.sources.size()) {
@@ -66,11 +72,14 @@ void Pieces::run(const ir::Piece& piece, std::int64_t routine, std::int64_t batc
   }
 }
 
-void Pieces::evaluate(std::size_t factor, std::int64_t batch, Range outer, Range inner, Matrix to) const {
-  run(products_.factors[factor], routine::first_factor + static_cast<std::int64_t>(factor), batch, outer, inner, to, 0);
+void Pieces::evaluate(std::size_t factor, std::int64_t batch, Range outer, Range inner,
+                      Matrix to) const {
+  run(products_.factors[factor], routine::first_factor + static_cast<std::int64_t>(factor), batch,
+      outer, inner, to, 0);
 }
 
-void Pieces::finish(std::int64_t batch, Range outer, Range inner, Matrix sums, std::int64_t term_bytes) const {
+void Pieces::finish(std::int64_t batch, Range outer, Range inner, Matrix sums,
+                    std::int64_t term_bytes) const {
   run(products_.epilogue, routine::epilogue, batch, outer, inner, sums, term_bytes);
 }
 

@@ -36,14 +36,17 @@ class Pieces {
   /// Writes a factor's values. `inner` is the axis that it runs along.
   void evaluate(std::size_t factor, std::int64_t batch, Range outer, Range inner, Matrix to) const;
   /// Runs the epilogue. Each term's sums lie `term_bytes` after those of the one before.
-  void finish(std::int64_t batch, Range outer, Range inner, Matrix sums, std::int64_t term_bytes) const;
+  void finish(std::int64_t batch, Range outer, Range inner, Matrix sums,
+              std::int64_t term_bytes) const;
   /// Where an access of the whole kernel has the block's first row, and the step to the next.
-  [[nodiscard]] Matrix locate(std::size_t access, std::int64_t batch, Range outer, Range inner) const;
+  [[nodiscard]] Matrix locate(std::size_t access, std::int64_t batch, Range outer,
+                              Range inner) const;
 
  private:
-  void run(const ir::Piece& piece, std::int64_t routine, std::int64_t batch, Range outer, Range inner,
-           Matrix buffers, std::int64_t buffer_bytes) const;
-  [[nodiscard]] std::int64_t offset(const ir::IndexMap& map, const Axis& axis, std::int64_t position) const;
+  void run(const ir::Piece& piece, std::int64_t routine, std::int64_t batch, Range outer,
+           Range inner, Matrix buffers, std::int64_t buffer_bytes) const;
+  [[nodiscard]] std::int64_t offset(const ir::IndexMap& map, const Axis& axis,
+                                    std::int64_t position) const;
   /// How many of the range's positions from the `skipped`th on differ only in the last dimension.
   [[nodiscard]] std::int64_t run_length(Range range, std::int64_t skipped) const;
 

@@ -43,8 +43,9 @@ class Routines {
     const auto steps = [&](std::int64_t count) {
       return [&, count](Val, Vals now) {
         for (std::int64_t k = 0; k < count; ++k) {
-          add_outer_product({now[0] + k * tile_.element_bytes, now[1] + k * tile_.element_bytes, row_stride},
-                            now[2] + k * tile_.vectors * vector_bytes_, std::span(now).subspan(first_sum));
+          add_outer_product(
+              {now[0] + k * tile_.element_bytes, now[1] + k * tile_.element_bytes, row_stride},
+              now[2] + k * tile_.vectors * vector_bytes_, std::span(now).subspan(first_sum));
         }
         for (std::int64_t row = 0; count > 1 && row < MicroTile::rows; ++row)
           builder_.prefetch(SixRows{now[3], now[4], ahead_stride}[row], 2);
@@ -62,7 +63,7 @@ class Routines {
   }
 
   void transpose() {
-    using Frame = TransposeFrame;
+    using Frame = MoveFrame;
     const Val rows = field(offsetof(Frame, rows));
     const Val columns = field(offsetof(Frame, columns));
     const Val from = field(offsetof(Frame, from), Kind::pointer);
@@ -72,7 +73,8 @@ class Routines {
     const Val width = builder_.index(tile_.width);
     builder_.count(builder_.index(0), rows, width, [&](Val row) {
       // Past the last row it reads that one again.
-      const Vals sources = lane_addresses({from, from_stride}, {vector_.lanes, row, rows - row, {}});
+      const Vals sources =
+          lane_addresses({from, from_stride}, {vector_.lanes, row, rows - row, {}});
       const auto square = [&](Val column, Val mask) {
         Vals vectors;
         for (const Val& source : sources)
@@ -83,21 +85,51 @@ class Routines {
       };
       const Val whole = columns & -tile_.width;
       builder_.count(builder_.index(0), whole, width, [&](Val column) { square(column, {}); });
-      builder_.when(whole < columns, [&] {
-        const Val left = builder_.splat(convert(columns - whole, Kind::i32), vector_.lanes);
-        square(whole, builder_.iota(left.type) < left);
-      });
+      builder_.when(whole < columns, [&] { square(whole, first_lanes(columns - whole)); });
     });
   }
 
+  void pack() {
+    const Val columns = field(offsetof(MoveFrame, columns));
+    const Val from_stride = field(offsetof(MoveFrame, from_stride));
+    const Val to_stride = field(offsetof(MoveFrame, to_stride));
+    const Val from = field(offsetof(MoveFrame, from), Kind::pointer);
+    const Val to = field(offsetof(MoveFrame, to), Kind::pointer);
+    const Val whole = columns & -tile_.lanes();
+    builder_.count(
+        builder_.index(0), field(offsetof(MoveFrame, rows)), builder_.index(1), [&](Val row) {
+          const Val source = from + row * from_stride;
+          const auto copy = [&](Val column, Val panel, bool is_last) {
+            for (std::int64_t lane = 0; lane < tile_.lanes(); lane += tile_.width) {
+              const Val vector =
+                  builder_.load(vector_, source + (column + lane) * tile_.element_bytes,
+                                is_last ? first_lanes(columns - column - lane) : Val{});
+              builder_.store(vector, panel + lane * tile_.element_bytes);
+            }
+            return Vals{panel + to_stride};
+          };
+          const Vals last = builder_.count(
+              builder_.index(0), whole, builder_.index(tile_.lanes()),
+              {to + row * (tile_.vectors * vector_bytes_)},
+              [&](Val column, const Vals& panel) { return copy(column, panel[0], false); });
+          builder_.when(whole < columns, [&] { copy(whole, last[0], true); });
+        });
+  }
+
  private:
+  /// A mask of so many.
+  Val first_lanes(Val count) {
+    const Val counts = builder_.splat(convert(count, Kind::i32), vector_.lanes);
+    return builder_.iota(counts.type) < counts;
+  }
+
   Val field(std::size_t offset, Kind kind = Kind::i64) {
     return builder_.load({kind}, builder_.frame() + offset);
   }
 
   void add_outer_product(const SixRows& rows, Val panel, std::span<Val> sums) {
     Vals lanes(sums.size() / MicroTile::rows);
-    for (std::int64_t i = 0; Val& vector : lanes)
+    for (std::int64_t i = 0; Val & vector : lanes)
       vector = builder_.load(vector_, panel + i++ * vector_bytes_);
     auto sum = sums.begin();
     for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
@@ -118,10 +150,12 @@ class Routines {
     };
     const auto added = [&] {
       Vals totals = sums;
-      for (std::size_t i = 0; i < sums.size(); ++i) totals[i] = builder_.load(vector_, address(i)) + sums[i];
+      for (std::size_t i = 0; i < sums.size(); ++i)
+        totals[i] = builder_.load(vector_, address(i)) + sums[i];
       return totals;
     };
-    sums = builder_.branch(not_equal(field(offsetof(MultiplyFrame, adds)), 0), added, [&] { return sums; });
+    sums = builder_.branch(not_equal(field(offsetof(MultiplyFrame, adds)), 0), added,
+                           [&] { return sums; });
     for (std::size_t i = 0; i < sums.size(); ++i) builder_.store(sums[i], address(i));
   }
 
@@ -149,9 +183,11 @@ void emit_routines(Builder& builder, const ir::Products& products, const Tiling&
   for (std::int64_t vectors = 1; vectors <= tiling.tile.vectors; ++vectors)
     routine(routine::multiply + vectors - 1, [&] { routines.multiply(vectors); });
   routine(routine::transpose, [&] { routines.transpose(); });
+  routine(routine::pack, [&] { routines.pack(); });
   piece(routine::epilogue, products.epilogue, tiling.epilogue);
   for (std::size_t i = 0; i < products.factors.size(); ++i)
-    piece(routine::first_factor + static_cast<std::int64_t>(i), products.factors[i], tiling.factors[i].schedule);
+    piece(routine::first_factor + static_cast<std::int64_t>(i), products.factors[i],
+          tiling.factors[i].schedule);
   builder.finish();
 }
 

@@ -15,9 +15,10 @@ inline constexpr std::size_t routine_word = word::phase_begin;
 
 namespace routine {
 enum : std::uint8_t {
-  multiply,        ///< With one vector of lanes. Those with more follow.
+  multiply,  ///< With one vector of lanes. Those with more follow.
   transpose = 4,
-  epilogue,      ///< It and the factors, which follow, have the frames of pointwise kernels.
+  pack,
+  epilogue,  ///< It and the factors, which follow, have the frames of pointwise kernels.
   first_factor,
 };
 }  // namespace routine
@@ -41,8 +42,9 @@ struct MultiplyFrame {
   static constexpr std::int64_t fetch_depth = 4;
 };
 
-/// `to[column][row] = from[row][column]`. It writes whole squares of vectors, so `to` needs room.
-struct TransposeFrame {
+/// To transpose is `to[column][row] = from[row][column]`, in whole squares of vectors, for which
+/// `to` needs room. To pack is to copy into panels, which are `to_stride` apart.
+struct MoveFrame {
   std::array<std::int64_t, routine_word> unused;
   std::int64_t routine;
   std::int64_t rows;

@@ -19,9 +19,9 @@ constexpr std::int64_t depth_bytes = 1536;
 constexpr std::int64_t few_lanes = 32;  // Whose panels leave room for a greater depth.
 constexpr std::int64_t few_lanes_depth_bytes = 4096;
 // With so few, the lanes' memory is the limit, and is best read in long runs.
-constexpr std::int64_t few_rows = 48;
+constexpr std::int64_t few_rows = 64;
 constexpr std::int64_t few_rows_depth = 64;
-constexpr std::int64_t few_rows_lane_bytes = 1024;
+constexpr std::int64_t few_rows_lane_bytes = 1536;
 constexpr std::int64_t row_step = 24;  // Whole micro-tiles, and whole vectors when they are turned.
 constexpr std::int64_t shared_rows = 96;
 constexpr std::int64_t most_rows = 264;
@@ -68,7 +68,8 @@ class Tiler {
     DimensionBits set = 0;
     for (const std::size_t access : products_.factors[factor].sources) {
       for (std::size_t d = 0; d < arguments_.domain.size(); ++d) {
-        if (arguments_.maps[access].strides[d] != 0 && !arguments_.domain[d].reduced) set |= 1U << d;
+        if (arguments_.maps[access].strides[d] != 0 && !arguments_.domain[d].reduced)
+          set |= 1U << d;
       }
     }
     return set;
@@ -80,7 +81,8 @@ class Tiler {
     DimensionBits of_lanes = 0;
     for (auto [left, right] : products_.terms) {
       const auto shared = [&](std::size_t row_factor, std::size_t lane_factor) {
-        return std::popcount((of_rows | moves_along(row_factor)) & (of_lanes | moves_along(lane_factor)));
+        return std::popcount((of_rows | moves_along(row_factor)) &
+                             (of_lanes | moves_along(lane_factor)));
       };
       if (shared(right, left) < shared(left, right)) std::swap(left, right);
       of_rows |= moves_along(left);
@@ -131,7 +133,8 @@ class Tiler {
       const std::int64_t along_side = std::abs(side.stride(map));
       if (kind.op != ir::Op::load || along_depth == 0 || along_side == 0) continue;
       factor.runs_along_depth = along_depth <= along_side;
-      const bool is_dense = (factor.runs_along_depth ? tiling_.depth : side).stride(map) == unit_of(kind);
+      const bool is_dense =
+          (factor.runs_along_depth ? tiling_.depth : side).stride(map) == unit_of(kind);
       factor.streamed = kind.plain && is_dense ? piece.sources[access] : SIZE_MAX;
     }
     factor.is_memory = piece.is_copy() && factor.streamed != SIZE_MAX &&
@@ -146,8 +149,10 @@ class Tiler {
 
   [[nodiscard]] bool is_stored_along_rows() const {
     const auto& accesses = products_.epilogue.kernel.accesses;
-    const auto store = std::ranges::find(accesses, ir::Op::store, &ir::Access::op) - accesses.begin();
-    const ir::IndexMap& map = arguments_.maps[products_.epilogue.sources[static_cast<std::size_t>(store)]];
+    const auto store =
+        std::ranges::find(accesses, ir::Op::store, &ir::Access::op) - accesses.begin();
+    const ir::IndexMap& map =
+        arguments_.maps[products_.epilogue.sources[static_cast<std::size_t>(store)]];
     return std::abs(tiling_.rows.stride(map)) < std::abs(tiling_.lanes.stride(map));
   }
 
@@ -157,12 +162,14 @@ class Tiler {
     const auto lanes = static_cast<double>(round_up(tiling_.lanes.extent, tile.width));
     const auto terms = static_cast<double>(products_.terms.size());
     // One vector of lanes has too few sums to hide their latency.
-    double total = terms * rows * lanes * multiplying_cost * (tiling_.lanes.extent <= tile.width ? 1.4 : 1);
+    double total =
+        terms * rows * lanes * multiplying_cost * (tiling_.lanes.extent <= tile.width ? 1.4 : 1);
     for (const Tiling::Factor& factor : tiling_.factors) {
       if (factor.is_in_lanes) {
         total += lanes * (factor.runs_along_depth ? turning_cost : copying_cost);
       } else if (!factor.runs_along_depth || !factor.is_memory) {
-        total += rows * std::max(lanes / 128, 1.0) * (factor.runs_along_depth ? copying_cost : turning_cost);
+        total += rows * std::max(lanes / 128, 1.0) *
+                 (factor.runs_along_depth ? copying_cost : turning_cost);
       }
     }
     const double turning = is_stored_along_rows() ? terms * rows * lanes * turning_cost : 0;
@@ -170,7 +177,8 @@ class Tiler {
   }
 
   bool cut_depth() {
-    const std::int64_t bytes = tiling_.lanes.extent <= few_lanes ? few_lanes_depth_bytes : depth_bytes;
+    const std::int64_t bytes =
+        tiling_.lanes.extent <= few_lanes ? few_lanes_depth_bytes : depth_bytes;
     std::int64_t most = bytes / tiling_.tile.element_bytes;
     if (tiling_.streams_lanes() && tiling_.rows.extent <= few_rows) most = few_rows_depth;
     const bool is_plain = !products_.may_contract && ir::is_float(products_.dtype);
@@ -189,18 +197,26 @@ class Tiler {
 void Tiling::cut_for(int workers, const Target& target) {
   const std::int64_t lane_bytes = depth_blocks.length(0) * tile.element_bytes;
   // The panels take three eighths of the core's cache, and what is fetched ahead may take as much.
-  std::int64_t most_lanes = std::min(target.core_cache_bytes * 3 / 8 / lane_bytes, std::int64_t{384});
-  if (streams_lanes() && rows.extent <= few_rows) most_lanes = few_rows_lane_bytes / tile.element_bytes;
-  const std::int64_t wanted = workers == 1 ? 1 : ceil_div(workers * tasks_per_worker, batch.extent);
+  std::int64_t most_lanes =
+      std::min(target.core_cache_bytes * 3 / 8 / lane_bytes, std::int64_t{384});
+  const bool wants_long_runs = streams_lanes() && rows.extent <= few_rows;
+  if (wants_long_runs) most_lanes = few_rows_lane_bytes / tile.element_bytes;
+  const std::int64_t shares = workers == 1 || wants_long_runs ? 1 : tasks_per_worker;
+  const std::int64_t wanted = ceil_div(workers * shares, batch.extent);
   // Each task then packs its own panels, so as few as possible should have the same.
   const bool by_lanes = streams_lanes() || batch.extent >= wanted;
   row_blocks = even_blocks(rows.extent, by_lanes ? most_rows : shared_rows, row_step);
   if (by_lanes)
-    most_lanes = std::min(most_lanes, std::max(lanes.extent * row_blocks.count / wanted, 4 * tile.width));
-  lane_blocks = even_blocks(lanes.extent, std::max(most_lanes / tile.lanes(), std::int64_t{1}) * tile.lanes(), tile.lanes());
+    most_lanes =
+        std::min(most_lanes, std::max(lanes.extent * row_blocks.count / wanted, 4 * tile.width));
+  lane_blocks =
+      even_blocks(lanes.extent, std::max(most_lanes / tile.lanes(), std::int64_t{1}) * tile.lanes(),
+                  tile.lanes());
   if (lane_blocks.count * row_blocks.count < wanted && (!by_lanes || task_count() < workers))
-    row_blocks = even_blocks(rows.extent, ceil_div(rows.extent, ceil_div(wanted, lane_blocks.count)), row_step);
-  keeps_panels = row_blocks.count > 1 && depth_blocks.count * lane_blocks.size * lane_bytes <= most_kept_bytes;
+    row_blocks = even_blocks(rows.extent,
+                             ceil_div(rows.extent, ceil_div(wanted, lane_blocks.count)), row_step);
+  keeps_panels =
+      row_blocks.count > 1 && depth_blocks.count * lane_blocks.size * lane_bytes <= most_kept_bytes;
 }
 
 bool choose_tiling(const ir::Products& products, const ir::Arguments& arguments,
@@ -210,8 +226,8 @@ bool choose_tiling(const ir::Products& products, const ir::Arguments& arguments,
 }
 
 std::string describe(const Tiling& tiling) {
-  return fmt::format("product, {} rows by {} packed lanes in tiles of {} x {}{}", tiling.rows.extent,
-                     tiling.lanes.extent, MicroTile::rows, tiling.tile.lanes(),
+  return fmt::format("product, {} rows by {} packed lanes in tiles of {} x {}{}",
+                     tiling.rows.extent, tiling.lanes.extent, MicroTile::rows, tiling.tile.lanes(),
                      tiling.turns_sums ? ", turned round" : "");
 }
 

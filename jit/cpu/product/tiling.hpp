@@ -7,8 +7,8 @@
 //   rows    those of the other, whose factors are read an element at a time and broadcast
 //   batch   those that both sides have
 //
-// Either side can be the lanes. Rows that are contiguous along the depth are read where they lie, so
-// for `x @ w.T` it is x that is packed, and the weights pass through once and are never copied.
+// Either side can be the lanes. Rows that are contiguous along the depth are read where they lie,
+// so for `x @ w.T` it is x that is packed, and the weights pass through once and are never copied.
 
 #include "ir/products.hpp"
 #include "jit/cpu/schedule.hpp"

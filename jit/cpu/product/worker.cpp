@@ -5,7 +5,8 @@
 namespace kfuse::jit::cpu {
 namespace {
 
-constexpr std::int64_t strip_rows = 16;  // Whole vectors, on any processor.
+constexpr std::int64_t strip_rows = 16;            // Whole vectors, on any processor.
+constexpr std::int64_t least_fetching_depth = 32;  // Less is over before a fetch could be arranged.
 
 /// An odd number of cache lines, so that rows do not fall in the same sets.
 std::int64_t stride_for(std::int64_t elements, const MicroTile& tile) {
@@ -35,9 +36,11 @@ Workspace::Workspace(const ir::Products& products, const Tiling& tiling) {
   const bool turns_rows = std::ranges::any_of(tiling.factors, [](const Tiling::Factor& factor) {
     return !factor.is_in_lanes && !factor.runs_along_depth;
   });
-  const std::int64_t packed = std::ranges::count(tiling.factors, true, &Tiling::Factor::is_in_lanes);
+  const std::int64_t packed =
+      std::ranges::count(tiling.factors, true, &Tiling::Factor::is_in_lanes);
   strip = round_up(8 * Pieces::words(products, tiling), cache_line);
-  rows = strip + std::max(tile.lanes() * depth_stride, terms * strip_rows * rows_stride);
+  rows = strip + std::max({tile.lanes() * depth_stride, terms * strip_rows * rows_stride,
+                           strip_rows * sums_stride});
   sums = rows + (turns_rows ? row_count + strip_rows : MicroTile::rows) * depth_stride;
   panels = sums + terms * sums_bytes;
   size = panels + packed * block_bytes * (tiling.keeps_panels ? tiling.depth_blocks.count : 1);
@@ -53,7 +56,8 @@ Worker::Worker(const ir::Kernel& kernel, const ir::Arguments& arguments, const T
       space_(workspace),
       function_(function),
       scratch_(address_of(scratch)),
-      pieces_(products_, arguments, tiling, function, reinterpret_cast<std::int64_t*>(scratch), fault) {
+      pieces_(products_, arguments, tiling, function, reinterpret_cast<std::int64_t*>(scratch),
+              fault) {
   frame_.sum_stride = space_.sums_stride;
 }
 
@@ -77,38 +81,44 @@ Worker::Block Worker::block_at(std::int64_t task, std::int64_t step, std::size_t
 
 /// The one that this thread is likely to have next.
 Worker::Block Worker::after(const Block& block) const {
-  if (block.term + 1 < products_.terms.size()) return block_at(block.task, block.step, block.term + 1);
+  if (block.term + 1 < products_.terms.size())
+    return block_at(block.task, block.step, block.term + 1);
   if (block.step + 1 < tiling_.depth_blocks.count) return block_at(block.task, block.step + 1, 0);
   return block_at(std::min(block.task + 1, tiling_.task_count() - 1), 0, 0);
 }
 
 void Worker::fetch(std::size_t factor, const Block& block, Range side, std::int64_t calls) {
   const Tiling::Factor& how = tiling_.factors[factor];
-  if (how.streamed == SIZE_MAX) return;
+  if (how.streamed == SIZE_MAX || frame_.depth < least_fetching_depth) return;
   const Range outer = how.runs_along_depth ? side : block.depth;
   const Range inner = how.runs_along_depth ? block.depth : side;
-  const std::int64_t bytes = inner.count * static_cast<std::int64_t>(size_of(kernel_.accesses[how.streamed].dtype));
-  const std::int64_t calls_per_row = std::max<std::int64_t>(calls / ceil_div(outer.count, MicroTile::rows), 1);
+  const std::int64_t bytes =
+      inner.count * static_cast<std::int64_t>(size_of(kernel_.accesses[how.streamed].dtype));
+  const std::int64_t calls_per_row =
+      std::max<std::int64_t>(calls / ceil_div(outer.count, MicroTile::rows), 1);
   ahead_ = {pieces_.locate(how.streamed, block.batch, outer, inner), outer.count, bytes,
             round_up(ceil_div(bytes, calls_per_row), cache_line)};
   frame_.ahead_step = ceil_div(ahead_.share, ceil_div(frame_.depth, MultiplyFrame::fetch_depth));
 }
 
-void Worker::transpose(Matrix from, std::int64_t rows, std::int64_t columns, Matrix to) const {
-  const TransposeFrame frame{{}, routine::transpose, rows, columns, from.address, from.stride, to.address, to.stride};
+void Worker::move(std::int64_t routine, Matrix from, std::int64_t rows, std::int64_t columns,
+                  Matrix to) const {
+  const MoveFrame frame{{},           routine,     rows,       columns,
+                        from.address, from.stride, to.address, to.stride};
   function_(frame.unused.data());
 }
 
-/// Writes a factor's block with `inner`, which it runs along, as the rows.
-void Worker::turn(std::size_t factor, std::int64_t batch, Range outer, Range inner, Matrix to) const {
+/// `inner` is the axis that the factor runs along.
+void Worker::move_factor(std::int64_t routine, std::size_t factor, std::int64_t batch, Range outer,
+                         Range inner, Matrix to) const {
   const Tiling::Factor& how = tiling_.factors[factor];
-  Matrix from{scratch_ + space_.strip, how.runs_along_depth ? space_.depth_stride : space_.rows_stride};
+  Matrix from{scratch_ + space_.strip, stride_for(inner.count, tile_)};
   if (how.is_memory) {
     from = pieces_.locate(how.streamed, batch, outer, inner);
   } else {
     pieces_.evaluate(factor, batch, outer, inner, from);
   }
-  transpose(from, outer.count, inner.count, to);
+  move(routine, from, outer.count, inner.count, to);
 }
 
 bool Worker::needs_packing(const Block& block) const {
@@ -127,21 +137,16 @@ std::int64_t Worker::pack_lanes(const Block& block) {
   const std::int64_t first = scratch_ + space_.panels + place * space_.block_bytes;
   if (!needs_packing(block)) return first;
   const std::int64_t lanes = tile_.lanes();
-  const auto panel = [&](std::int64_t lane, std::int64_t k) {
-    const std::int64_t stride = lanes * tile_.element_bytes;
-    return Matrix{first + lane / lanes * space_.panel_bytes + k * stride, stride};
-  };
+  const std::int64_t stride = lanes * tile_.element_bytes;
   if (tiling_.factors[block.lane_factor].runs_along_depth) {
-    for (std::int64_t lane = 0; lane < block.lanes.count; lane += lanes)
-      turn(block.lane_factor, block.batch, block.lanes.part(lane, lanes), block.depth, panel(lane, 0));
-    return first;
-  }
-  if (block.lanes.count % tile_.width != 0) clear(panel(block.lanes.count, 0).address, space_.panel_bytes);
-  constexpr std::int64_t rows_at_once = 32;
-  for (std::int64_t k = 0; k < block.depth.count; k += rows_at_once) {
     for (std::int64_t lane = 0; lane < block.lanes.count; lane += lanes) {
-      pieces_.evaluate(block.lane_factor, block.batch, block.depth.part(k, rows_at_once),
-                       block.lanes.part(lane, lanes), panel(lane, k));
+      move_factor(routine::transpose, block.lane_factor, block.batch, block.lanes.part(lane, lanes),
+                  block.depth, {first + lane / lanes * space_.panel_bytes, stride});
+    }
+  } else {
+    for (std::int64_t k = 0; k < block.depth.count; k += strip_rows) {
+      move_factor(routine::pack, block.lane_factor, block.batch, block.depth.part(k, strip_rows),
+                  block.lanes, {first + k * stride, space_.panel_bytes});
     }
   }
   return first;
@@ -154,8 +159,9 @@ Matrix Worker::rows_for(const Block& block, std::int64_t first) const {
   Matrix buffer{scratch_ + space_.rows, space_.depth_stride};
   if (!how.runs_along_depth) {
     for (std::int64_t k = 0; first == 0 && k < block.depth.count; k += strip_rows) {
-      turn(block.row_factor, block.batch, block.depth.part(k, strip_rows), block.rows,
-           {buffer.address + k * tile_.element_bytes, buffer.stride});
+      move_factor(routine::transpose, block.row_factor, block.batch,
+                  block.depth.part(k, strip_rows), block.rows,
+                  {buffer.address + k * tile_.element_bytes, buffer.stride});
     }
     buffer.address += first * buffer.stride;
   } else if (how.is_memory && rows.count == MicroTile::rows) {
@@ -164,7 +170,8 @@ Matrix Worker::rows_for(const Block& block, std::int64_t first) const {
     pieces_.evaluate(block.row_factor, block.batch, rows, block.depth, buffer);
   }
   if (rows.count < MicroTile::rows)
-    clear(buffer.address + rows.count * buffer.stride, (MicroTile::rows - rows.count) * buffer.stride);
+    clear(buffer.address + rows.count * buffer.stride,
+          (MicroTile::rows - rows.count) * buffer.stride);
   return buffer;
 }
 
@@ -172,11 +179,15 @@ void Worker::multiply(const Block& block) {
   const std::int64_t panels = pack_lanes(block);
   const std::int64_t panel_count = ceil_div(block.lanes.count, tile_.lanes());
   const std::int64_t calls = panel_count * ceil_div(block.rows.count, MicroTile::rows);
-  const std::int64_t last_vectors = ceil_div(block.lanes.count - (panel_count - 1) * tile_.lanes(), tile_.width);
+  const std::int64_t last_vectors =
+      ceil_div(block.lanes.count - (panel_count - 1) * tile_.lanes(), tile_.width);
   frame_.depth = block.depth.count;
   frame_.adds = block.step;
   const Block next = after(block);
-  const bool fetches_lanes = tiling_.streams_lanes() && (next.task == block.task ? needs_packing(next) : tiling_.row_blocks.count == 1 || next.rows.first == 0);
+  const bool fetches_lanes =
+      tiling_.streams_lanes() &&
+      (next.task == block.task ? needs_packing(next)
+                               : tiling_.row_blocks.count == 1 || next.rows.first == 0);
   const bool fetches_tiles = !fetches_lanes && tiling_.factors[block.row_factor].runs_along_depth;
   ahead_.rows = 0;
   if (fetches_lanes) {
@@ -184,11 +195,13 @@ void Worker::multiply(const Block& block) {
   } else if (!fetches_tiles) {
     fetch(next.row_factor, next, next.rows, calls);
   }
-  const std::int64_t sums = scratch_ + space_.sums + static_cast<std::int64_t>(block.term) * space_.sums_bytes;
+  const std::int64_t sums =
+      scratch_ + space_.sums + static_cast<std::int64_t>(block.term) * space_.sums_bytes;
   for (std::int64_t row = 0; row < block.rows.count; row += MicroTile::rows) {
     const Matrix rows = rows_for(block, row);
     if (fetches_tiles) {
-      const std::int64_t below = row + MicroTile::rows < block.rows.count ? row + MicroTile::rows : 0;
+      const std::int64_t below =
+          row + MicroTile::rows < block.rows.count ? row + MicroTile::rows : 0;
       const Block& owner = below > 0 ? block : next;
       fetch(owner.row_factor, owner, owner.rows.part(below, MicroTile::rows), panel_count);
     }
@@ -211,15 +224,17 @@ void Worker::multiply(const Block& block) {
 
 void Worker::finish(const Block& block) const {
   const Matrix sums{scratch_ + space_.sums, space_.sums_stride};
-  if (!tiling_.turns_sums) return pieces_.finish(block.batch, block.rows, block.lanes, sums, space_.sums_bytes);
+  if (!tiling_.turns_sums)
+    return pieces_.finish(block.batch, block.rows, block.lanes, sums, space_.sums_bytes);
   const Matrix strip{scratch_ + space_.strip, space_.rows_stride};
   const std::int64_t strip_bytes = strip_rows * strip.stride;
   for (std::int64_t lane = 0; lane < block.lanes.count; lane += strip_rows) {
     const Range lanes = block.lanes.part(lane, strip_rows);
     for (std::int64_t term = 0; term < std::ssize(products_.terms); ++term) {
-      transpose({sums.address + term * space_.sums_bytes + lane * tile_.element_bytes, sums.stride},
-                block.rows.count, round_up(lanes.count, tile_.width),
-                {strip.address + term * strip_bytes, strip.stride});
+      move(routine::transpose,
+           {sums.address + term * space_.sums_bytes + lane * tile_.element_bytes, sums.stride},
+           block.rows.count, round_up(lanes.count, tile_.width),
+           {strip.address + term * strip_bytes, strip.stride});
     }
     pieces_.finish(block.batch, lanes, block.rows, strip, strip_bytes);
   }

@@ -17,7 +17,7 @@ struct Workspace {
   std::int64_t sums_bytes = 0;   ///< Of one term.
 
   // The pieces' frame comes first.
-  std::int64_t strip = 0;  ///< For what is about to be turned round, or just has been.
+  std::int64_t strip = 0;  ///< For what is about to be moved, or has just been turned round.
   std::int64_t rows = 0;
   std::int64_t sums = 0;
   std::int64_t panels = 0;
@@ -28,7 +28,8 @@ struct Workspace {
 class Worker {
  public:
   Worker(const ir::Kernel& kernel, const ir::Arguments& arguments, const Tiling& tiling,
-         const Workspace& workspace, KernelFunction function, std::byte* scratch, ir::IndexFault& fault);
+         const Workspace& workspace, KernelFunction function, std::byte* scratch,
+         ir::IndexFault& fault);
 
   void run_task(std::int64_t task);
 
@@ -57,8 +58,10 @@ class Worker {
   [[nodiscard]] Block block_at(std::int64_t task, std::int64_t step, std::size_t term) const;
   [[nodiscard]] Block after(const Block& block) const;
   void fetch(std::size_t factor, const Block& block, Range side, std::int64_t calls);
-  void transpose(Matrix from, std::int64_t rows, std::int64_t columns, Matrix to) const;
-  void turn(std::size_t factor, std::int64_t batch, Range outer, Range inner, Matrix to) const;
+  void move(std::int64_t routine, Matrix from, std::int64_t rows, std::int64_t columns,
+            Matrix to) const;
+  void move_factor(std::int64_t routine, std::size_t factor, std::int64_t batch, Range outer,
+                   Range inner, Matrix to) const;
   [[nodiscard]] bool needs_packing(const Block& block) const;
   std::int64_t pack_lanes(const Block& block);
   [[nodiscard]] Matrix rows_for(const Block& block, std::int64_t first) const;

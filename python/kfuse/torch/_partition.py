@@ -90,9 +90,11 @@ class _Partitioner:
     gets the value and takes the view itself, so results alias each other just as in eager mode.
 
     A group's writes happen together, after its reads, so it ends before anything looks at one.
+    Its results are written then too, so one that has a result of the graph takes no further product.
+    A training step would otherwise hold each activation and each gradient twice.
     """
 
-    def __init__(self, liveness: Liveness) -> None:
+    def __init__(self, liveness: Liveness, results: set[StorageWeakRef]) -> None:
         self.liveness = liveness
         self.graph = fx.Graph()
         self.report = _report.Report()
@@ -101,6 +103,8 @@ class _Partitioner:
         self.device: torch.device | None = None
         self.written: set[StorageWeakRef] = set()
         self.checks_indices = False
+        self.results = results
+        self.has_result = False
 
     def must_follow_group(self, node: fx.Node) -> bool:
         if any(not self.written.isdisjoint(storages_of(each)) for each in node.all_input_nodes):
@@ -137,11 +141,13 @@ class _Partitioner:
     def join(self, node: fx.Node, only_views: bool) -> None:
         device = tensors_of(value_of(node))[0].device
         has_room = only_views or self.liveness.has_room(node, self.group, joins=True)
-        if device != self.device or not has_room:
+        follows_result = self.has_result and any(rule.is_product for rule in rules_in(node))
+        if device != self.device or not has_room or follows_result:
             self.close_group()
         self.device = device
         self.group[node] = only_views
         self.checks_indices |= _checks_indices(node)
+        self.has_result |= not only_views and not self.results.isdisjoint(storages_of(node))
         if node.target is WRITE:
             self.written.update(storages_of(node.all_input_nodes[0]))
         if not only_views:
@@ -149,7 +155,7 @@ class _Partitioner:
 
     def close_group(self) -> None:
         group, self.group = self.group, {}
-        self.written, self.checks_indices = set(), False
+        self.written, self.checks_indices, self.has_result = set(), False, False
         self.liveness.close_group()
         outside: set[fx.Node] = set()  # What PyTorch needs.
         inside: set[fx.Node] = set()  # What the program does.
@@ -185,7 +191,8 @@ def fuse(module: fx.GraphModule) -> fx.GraphModule:
     update_in_place(module.graph)
     merge_repeats(module.graph)
     liveness = Liveness(module.graph)
-    partitioner = _Partitioner(liveness)
+    results = module.graph.output_node().all_input_nodes
+    partitioner = _Partitioner(liveness, {key for node in results for key in storages_of(node)})
     for node in module.graph.nodes:
         partitioner.add(node)
         liveness.add(node, partitioner.group)
