@@ -75,14 +75,18 @@ Slack spread(const Engine& oracle, const Op& op, const std::vector<Known>& opera
 Slack of_product(const Engine& oracle, const Op& op, const std::vector<Known>& operands,
                  const Contents& result) {
   Slack slack = exactly(result).slack;
-  if (!ir::is_float(result.dtype))
-    return std::ranges::all_of(operands, is_exact) ? slack : Slack(slack.size(), inf);
+  const bool are_exact = std::ranges::all_of(operands, is_exact);
+  if (!ir::is_float(result.dtype)) return are_exact ? slack : Slack(slack.size(), inf);
+  bool is_on_a_grid = true;  // Sixteenths, whose products add up exactly while the sums are small.
   const auto magnitudes = [&](bool with_slack) {
     std::vector<Known> sizes = operands;
     for (auto& [contents, given] : sizes) {
       contents.dtype = DType::float64;
-      for (std::size_t i = 0; i < given.size(); ++i)
-        contents.reals[i] = std::abs(contents.reals[i]) + (with_slack ? given[i] : 0);
+      for (std::size_t i = 0; i < given.size(); ++i) {
+        const double size = std::isfinite(contents.reals[i]) ? std::abs(contents.reals[i]) : 1;
+        is_on_a_grid = is_on_a_grid && 16 * size == std::trunc(16 * size);
+        contents.reals[i] = size + (with_slack ? given[i] : 0);
+      }
     }
     return interpret(oracle, op, sizes).reals;
   };
@@ -93,7 +97,13 @@ Slack of_product(const Engine& oracle, const Op& op, const std::vector<Known>& o
   for (std::size_t i = 0; i < slack.size(); ++i) {
     const double rounding =
         (depth + 2) * (is_double ? 0x1p-52 * far[i] + 0x1p-1021 : 0x1p-23 * far[i] + 0x1p-125);
-    slack[i] = far[i] < largest(result.dtype) / 2 ? far[i] - near[i] + rounding : inf;
+    if (!(far[i] < largest(result.dtype) / 2)) {
+      slack[i] = inf;
+    } else if (!std::isfinite(result.reals[i])) {
+      slack[i] = are_exact ? 0 : inf;
+    } else if (!are_exact || !is_on_a_grid || far[i] >= 0x1p15) {
+      slack[i] = far[i] - near[i] + rounding;
+    }
   }
   return slack;
 }

@@ -11,6 +11,11 @@ from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, is_float, r
 T = Any
 
 MOST_STREAMED_ROWS = 4  # With more, arithmetic is the limit, and no longer the weights' memory.
+# Measured against MKL on an AMD EPYC (Zen 3).
+LEAST_TILED_SIDE = 8
+LEAST_DEPTH = 48
+MOST_UNSHARED_DEPTH = 1 << 14
+MANY_SUMS = 1 << 16
 
 
 def _has_own_instructions(dtype: kf.DType) -> bool:
@@ -19,10 +24,24 @@ def _has_own_instructions(dtype: kf.DType) -> bool:
     return any(getattr(torch.cpu, f"_is_{name}_supported", bool)() for name in names)
 
 
+def _check_shapes(a: T, b: T) -> None:
+    *batch, rows, depth = (n.example for n in a.shape)
+    columns = b.shape[-1].example
+    if min(rows, columns) < LEAST_TILED_SIDE:
+        return
+    sums = math.prod(batch) * rows * columns
+    if depth < LEAST_DEPTH and sums > MANY_SUMS:
+        raise UnsupportedError("its own kernel is quicker at so many short sums")
+    if depth > MOST_UNSHARED_DEPTH and sums <= MANY_SUMS // 4:
+        raise UnsupportedError("its own kernel shares a few long sums among threads")
+
+
 @rule("mm bmm", is_product=True)
 def product(call: Call, a: T, b: T) -> T:
     if a.dtype != b.dtype:
         raise UnsupportedError("its operands' dtypes differ")
+    if call.dtype in (kf.float32, kf.float64):
+        _check_shapes(a, b)
     if call.dtype in HALVES and _has_own_instructions(call.dtype):
         rows = call.traced_shapes[-2][-2]
         if (rows if isinstance(rows, int) else math.inf) > MOST_STREAMED_ROWS:
