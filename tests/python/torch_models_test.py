@@ -315,6 +315,27 @@ def test_linear_layers_are_one_program_that_sees_a_write_through_data(dynamic):
     assert (report.programs, list(report.left)) == (1, [])
 
 
+def test_weights_are_widened_in_their_products_but_not_after_a_write():
+    def function(x, first, second):
+        a, b = first.float(), second.float() * 2
+        hidden = x @ a.T
+        return hidden, hidden.cummax(0).values @ b.T
+
+    def overwrites(x, weight):
+        old = weight * 2
+        weight[0] = 0
+        return x @ old, weight + 1
+
+    arguments = torch.randn(9, 20), torch.randn(20, 20).bfloat16(), torch.randn(20, 20).bfloat16()
+    fused = compiled(function)
+    torch.testing.assert_close(fused(*arguments), function(*arguments))
+    launches = kf.stats().kernel_launches
+    fused(*arguments)
+    assert kf.stats().kernel_launches - launches == 2
+    x, weight = arguments[0], torch.randn(20, 20)
+    torch.testing.assert_close(compiled(overwrites)(x, weight.clone()), overwrites(x, weight))
+
+
 def test_a_chain_of_views_is_one_step_for_any_offset_and_layout():
     def function(x):
         return (x[1:, ::2].t().unsqueeze(0).expand(2, -1, -1).cumsum(2), x[2].view(2, 3).t())

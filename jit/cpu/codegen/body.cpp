@@ -151,6 +151,8 @@ bool Body::needs_single_vectors(ValueId id) const {
 unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) const {
   std::vector<ValueId> values = ir::needed_for(kernel, sweep.roots, given);
   std::erase_if(values, [&](ValueId id) { return uniform.has(id); });
+  const bool is_mixed =
+      std::ranges::any_of(values, [&](ValueId id) { return needs_single_vectors(id); });
   int cost = 0;
   bool has_function = false;
   unsigned most = 4;
@@ -159,10 +161,10 @@ unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) con
     cost += ir::info(instruction.op).cost;
     has_function |= ir::info(instruction.op).cost > 8;
     if (instruction.op == Op::running_prod) return 1;
-    if (size_of(instruction.dtype) == 8) most = 2;
+    // Where there are masks, an index goes into one at once, and needs no registers to wait in.
+    if (size_of(instruction.dtype) == 8 && !(is_mixed && instruction.op == Op::index)) most = 2;
   }
-  const auto is_narrow = [&](ValueId id) { return needs_single_vectors(id); };
-  if (cost > 1200 || (cost <= 40 && std::ranges::any_of(values, is_narrow))) return 1;
+  if (cost > 1200 || (cost <= 40 && is_mixed)) return 1;
   // Each op of a long chain waits for the last, and it takes eight registers to fill those waits.
   if (cost > 40 && !has_function && sweep.reductions.size() <= 2)
     return most_live(kernel, values) <= 3 ? 2 * most : most;
@@ -268,9 +270,9 @@ void Body::evaluate(std::span<const ValueId> roots, Scope& scope, const Lanes& l
   std::map<ValueId, Vals> parts;
   for (const ValueId id : values) {
     const auto has_mask = [&](ValueId each) { return is_mask(each); };
-    const bool goes_in_parts =
-        is_mixed && !ir::is_running(kernel[id].op) &&
-        (is_narrow(id) || is_mask(id) || std::ranges::any_of(kernel[id].operands(), has_mask));
+    const bool goes_in_parts = is_mixed && !ir::is_running(kernel[id].op) &&
+                               (is_narrow(id) || is_mask(id) || kernel[id].op == Op::index ||
+                                std::ranges::any_of(kernel[id].operands(), has_mask));
     scope.set(id, goes_in_parts ? emit_in_parts(id, scope, lanes, parts) : emit(id, scope, lanes));
   }
 }

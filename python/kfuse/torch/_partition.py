@@ -15,6 +15,7 @@ from kfuse.torch import _host, _nodes, _report
 from kfuse.torch._inplace import update_in_place
 from kfuse.torch._liveness import Liveness
 from kfuse.torch._nodes import rule_for, rules_in
+from kfuse.torch._prologues import gather_prologues
 from kfuse.torch._repeats import merge_repeats
 from kfuse.torch._values import (
     WRITE,
@@ -94,7 +95,9 @@ class _Partitioner:
     A training step would otherwise hold each activation and each gradient twice.
     """
 
-    def __init__(self, liveness: Liveness, results: set[StorageWeakRef]) -> None:
+    def __init__(
+        self, liveness: Liveness, results: set[StorageWeakRef], products: set[fx.Node]
+    ) -> None:
         self.liveness = liveness
         self.graph = fx.Graph()
         self.report = _report.Report()
@@ -104,6 +107,7 @@ class _Partitioner:
         self.written: set[StorageWeakRef] = set()
         self.checks_indices = False
         self.results = results
+        self.products = products  # With their prologues.
         self.has_result = False
 
     def must_follow_group(self, node: fx.Node) -> bool:
@@ -141,7 +145,7 @@ class _Partitioner:
     def join(self, node: fx.Node, only_views: bool) -> None:
         device = tensors_of(value_of(node))[0].device
         has_room = only_views or self.liveness.has_room(node, self.group, joins=True)
-        follows_result = self.has_result and any(rule.is_product for rule in rules_in(node))
+        follows_result = self.has_result and node in self.products
         if device != self.device or not has_room or follows_result:
             self.close_group()
         self.device = device
@@ -190,9 +194,11 @@ def fuse(module: fx.GraphModule) -> fx.GraphModule:
         module.graph.erase_node(node)
     update_in_place(module.graph)
     merge_repeats(module.graph)
+    products = gather_prologues(module.graph)
     liveness = Liveness(module.graph)
-    results = module.graph.output_node().all_input_nodes
-    partitioner = _Partitioner(liveness, {key for node in results for key in storages_of(node)})
+    returned = module.graph.output_node().all_input_nodes
+    results = {key for node in returned for key in storages_of(node)}
+    partitioner = _Partitioner(liveness, results, products)
     for node in module.graph.nodes:
         partitioner.add(node)
         liveness.add(node, partitioner.group)
