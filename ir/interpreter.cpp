@@ -225,8 +225,11 @@ class Interpreter {
       std::vector<std::pair<Number, std::int64_t>> row;
       for (; position[axis] < graph_.shape(operands_[0])[axis]; ++position[axis])
         row.emplace_back(at(0, position), position[axis]);
-      std::ranges::stable_sort(row, [&](const auto& a, const auto& b) {
-        return node_.axes[1] != 0 ? is_less(b.first, a.first) : is_less(a.first, b.first);
+      const auto precedes = [&](const Number& a, const Number& b) {
+        return node_.axes[1] != 0 ? is_less(b, a) : is_less(a, b);
+      };
+      std::ranges::sort(row, [&](const auto& a, const auto& b) {
+        return precedes(a.first, b.first) || (!precedes(b.first, a.first) && a.second < b.second);
       });
       for (std::size_t i = 0; std::cmp_less(i, shape[axis]); ++i)
         result[first + i * step].integer = row[i].second;

@@ -36,7 +36,7 @@ TEST_P(OnEveryBackend, AProductIsRightForEveryTailAndLayout) {
   std::vector<Shape> sizes = {
       {130, 401, 70}, {3, 1100, 300}, {290, 30, 5}, {50, 20, 530}, {1, 70, 9}};
   for (std::int64_t n = 1; n <= (on_gpu() ? 2 : 66); ++n)
-    sizes.push_back({n, 67 - n, 1 + n * 29 % 66});
+    sizes.emplace_back(std::array{n, 67 - n, 1 + n * 29 % 66});
   for (std::size_t place = 0; const Shape& size : sizes) {
     for (const int layout : {0, 1, 2, 3}) {
       if (!is_sampled(place++, 5)) continue;

@@ -261,7 +261,7 @@ void add_product(Draft& draft, const Value& x) {
   const Shape shape = x.like.shape();
   if (shape.empty()) throw Draft::Refused{};
   const bool is_left = shape.size() == 1 || draft.one_in(2);
-  const std::int64_t free = draft.pick<std::int64_t>({1, 3, 7, 17});
+  const auto free = draft.pick<std::int64_t>({1, 3, 7, 17});
   Shape other = is_left ? Shape{shape.back(), free} : Shape{free, shape[shape.size() - 2]};
   if (shape.size() > 2 && draft.one_in(2)) other = {shape[shape.size() - 3], other[0], other[1]};
   if (draft.one_in(6)) other = {is_left ? shape.back() : shape[shape.size() - 2]};

@@ -162,7 +162,7 @@ unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) con
     has_function |= ir::info(instruction.op).cost > 8;
     if (instruction.op == Op::running_prod) return 1;
     // Where there are masks, an index goes into one at once, and needs no registers to wait in.
-    if (size_of(instruction.dtype) == 8 && !(is_mixed && instruction.op == Op::index)) most = 2;
+    if (size_of(instruction.dtype) == 8 && (!is_mixed || instruction.op != Op::index)) most = 2;
   }
   if (cost > 1200 || (cost <= 40 && is_mixed)) return 1;
   // Each op of a long chain waits for the last, and it takes eight registers to fill those waits.

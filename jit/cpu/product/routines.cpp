@@ -2,6 +2,8 @@
 
 #include "jit/cpu/codegen/nests.hpp"
 
+#include <utility>
+
 namespace kfuse::jit::cpu {
 namespace {
 

@@ -214,7 +214,8 @@ void Worker::multiply(const Block& block) {
       frame_.ahead = ahead_.rows > 0 ? ahead_.memory.address + ahead_.done : frame_.panel;
       frame_.ahead_stride = ahead_.rows > 0 ? ahead_.memory.stride : 0;
       function_(frame_.unused.data());
-      if ((ahead_.done += ahead_.share) < ahead_.bytes) continue;
+      ahead_.done += ahead_.share;
+      if (ahead_.done < ahead_.bytes) continue;
       ahead_.done = 0;
       ahead_.rows -= MicroTile::rows;
       ahead_.memory.address += MicroTile::rows * ahead_.memory.stride;

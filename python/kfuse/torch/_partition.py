@@ -91,8 +91,8 @@ class _Partitioner:
     gets the value and takes the view itself, so results alias each other just as in eager mode.
 
     A group's writes happen together, after its reads, so it ends before anything looks at one.
-    Its results are written then too, so one that has a result of the graph takes no further product.
-    A training step would otherwise hold each activation and each gradient twice.
+    Its results are written then too, so one that has a result of the graph takes no further
+    product. A training step would otherwise hold each activation and each gradient twice.
     """
 
     def __init__(
