@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUGS = {
     "a kernel's key leaves out how its operands are walked": (
-        "jit/cpu/launch.cpp",
+        "jit/cpu/loops.cpp",
         "schedule_.walks.data()), schedule_.walks.size());",
         "schedule_.walks.data()), 1);",
     ),
@@ -66,7 +66,7 @@ def main():
     for name, (path, old, new) in BUGS.items():
         with tempfile.TemporaryDirectory() as folder:
             report, status = failure_with(path, old, new, Path(sys.argv[1]), Path(folder))
-        assert status != 0, f"no program failed when {name}"
+        assert status < 0 or report.startswith("seed "), f"no program failed when {name}"
         print(f"When {name}, {report if status > 0 else 'the run crashes'}", flush=True)
 
 
