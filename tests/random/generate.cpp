@@ -316,6 +316,16 @@ void add_loop_body(Draft& draft) {
   if (widens) add_cast(draft, Value(draft.values.back()), dtype);
 }
 
+/// Two evaluations that differ only in their wiring, which chance seldom gives.
+void add_twins(Draft& draft) {
+  const Value x = draft.input({5}, DType::float32);
+  const Value y = draft.input({5}, DType::float32);
+  for (const Value& again : {x, y}) {
+    const Value product = add_named(draft, "multiply", x, y);
+    draft.add({Step::Kind::read}, {add_named(draft, "subtract", product, again)});
+  }
+}
+
 /// What nothing has used is read at the end, and so are some intermediates, which stay held.
 Steps finish(Draft& draft, std::int64_t held_one_in) {
   std::vector<Value> together;
@@ -343,7 +353,9 @@ Steps generate(unsigned seed, bool may_be_large) {
       continue;
     }
   }
-  return finish(draft, 6);
+  draft.steps = finish(draft, 6);
+  if (draft.one_in(10)) add_twins(draft);
+  return std::move(draft.steps);
 }
 
 Steps generate_long(unsigned seed) {

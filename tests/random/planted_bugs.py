@@ -66,8 +66,9 @@ def main():
     for name, (path, old, new) in BUGS.items():
         with tempfile.TemporaryDirectory() as folder:
             report, status = failure_with(path, old, new, Path(sys.argv[1]), Path(folder))
-        assert status < 0 or report.startswith("seed "), f"no program failed when {name}"
-        print(f"When {name}, {report if status > 0 else 'the run crashes'}", flush=True)
+        crashed = status not in (0, 1)
+        assert crashed or report.startswith("seed "), f"no program failed when {name}"
+        print(f"When {name}, {'the run crashes' if crashed else report}", flush=True)
 
 
 if __name__ == "__main__":
