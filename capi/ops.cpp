@@ -223,6 +223,14 @@ kfuse_status kfuse_matmul(const kfuse_tensor* a, const kfuse_tensor* b, kfuse_te
   KFUSE_RETURN(matmul(from(a), from(b)));
 }
 
+kfuse_status kfuse_attention(const kfuse_tensor* q, const kfuse_tensor* k, const kfuse_tensor* v,
+                             const kfuse_tensor* mask, bool causal, const double* scale,
+                             kfuse_tensor** out) {
+  KFUSE_RETURN(attention(from(q), from(k), from(v), maybe(mask),
+                         causal ? kfuse::Causal::yes : kfuse::Causal::no,
+                         scale != nullptr ? std::optional(*scale) : std::nullopt));
+}
+
 kfuse_status kfuse_sort(const kfuse_tensor* x, int64_t axis, bool descending, kfuse_tensor** out) {
   KFUSE_RETURN(kfuse::sort(from(x), axis, order_from(descending)));
 }

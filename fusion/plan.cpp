@@ -2,6 +2,7 @@
 
 #include "fusion/lower/contraction.hpp"
 #include "fusion/ordering.hpp"
+#include "fusion/pipelines.hpp"
 #include "fusion/work.hpp"
 #include "ir/fail.hpp"
 #include "ir/products.hpp"
@@ -140,16 +141,24 @@ Next order_steps(Draft& draft) {
   return Next::go_on;
 }
 
+Next stage_writes(Draft& draft, std::span<const Step* const> writes, bool changed = false) {
+  for (const Step* step : writes) changed |= stage_written_values(draft, *step);
+  if (!changed) return Next::go_on;
+  draft.alone.assign(draft.graph.size(), false);  // They were of groups that no longer form.
+  return Next::start_over;
+}
+
 /// Gives a write a staging copy if it would spoil what is yet to be read.
 ///   before:  x <- flip(x) + 1
 ///   after:   %1 = flip(x) + 1;  x <- %1
 Next stage_hazardous_writes(Draft& draft) {
-  bool changed = draft.overwrites_own_reads;
-  for (const Step* step : find_hazards(draft.graph, draft.plan.steps))
-    changed |= stage_written_values(draft, *step);
-  if (!changed) return Next::go_on;
-  draft.alone.assign(draft.graph.size(), false);  // They were of groups that no longer form.
-  return Next::start_over;
+  return stage_writes(draft, find_hazards(draft.graph, draft.plan.steps),
+                      draft.overwrites_own_reads);
+}
+
+Next form_pipelines(Draft& draft) {
+  if (!draft.config.enabled || !draft.config.detect_advanced_patterns) return Next::go_on;
+  return stage_writes(draft, find_pipelines(draft.analysis, draft.plan.steps));
 }
 
 Next contract_products(Draft& draft) {
@@ -185,6 +194,7 @@ constexpr std::array passes = {
     lower_groups,            //
     order_steps,             //
     stage_hazardous_writes,  //
+    form_pipelines,          //
     contract_products,       //
     annotate,
 };

@@ -5,10 +5,30 @@
 
 #include <kfuse/config.hpp>
 
+#include <algorithm>
+#include <memory>
 #include <string>
 #include <vector>
 
 namespace kfuse::fusion {
+
+/// Steps in a row, of one kernel each, that a device may run a block at a time. See pipelines.hpp.
+struct Pipeline {
+  /// What one of them stores and later ones load.
+  struct Link {
+    ir::NodeId memory;
+    bool is_temporary;          ///< Nothing outside the pipeline needs it.
+    std::vector<ir::Use> uses;  ///< In order, so the store comes first.
+  };
+
+  std::size_t steps = 0;
+  std::vector<Link> links;
+
+  [[nodiscard]] bool hides(ir::NodeId id) const {
+    return std::ranges::any_of(
+        links, [&](const Link& link) { return link.memory == id && link.is_temporary; });
+  }
+};
 
 struct Step {
   enum class Kind : std::uint8_t {
@@ -23,6 +43,7 @@ struct Step {
   std::vector<ir::NodeId> outputs;     ///< Nodes that need memory for it to write.
   std::vector<ir::NodeId> reads;       ///< Nodes whose memory it reads.
   std::vector<ir::NodeId> last_reads;  ///< Temporaries that no later step reads.
+  std::shared_ptr<const Pipeline> pipeline;  ///< That starts with it.
 };
 
 struct Plan {

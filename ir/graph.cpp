@@ -7,6 +7,7 @@ namespace {
 
 // About 10 microseconds of one transcendental function, or ten launches.
 constexpr std::int64_t large_elements = 1 << 15;
+constexpr std::int64_t least_expanded_elements = 1 << 10;
 
 bool has_bits(Op op) { return op == Op::full || op == Op::external_result; }
 
@@ -71,6 +72,9 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   node.large = element_count(operation.shape) >= large_elements;
   if (node.op == Op::matmul) {
     node.large |= element_count(operation.shape) >= large_elements / shape(operands[0]).back();
+    node.expands = element_count(operation.shape) >=
+                   std::max(element_count(shape(operands[0])) + element_count(shape(operands[1])),
+                            least_expanded_elements);
   } else if (reduces(node.op)) {
     describe_rows(shape(operands[0]), node);
   }

@@ -40,7 +40,8 @@ struct Node {
   bool rereads : 1 = false;   ///< It reduces rows that will not stay at hand between passes.
   bool narrow : 1 = false;    ///< It reduces a large tensor's columns, of which there are few.
   bool tall : 1 = false;      ///< It sums many rows, each of a length that stays at hand.
-  std::uint32_t unused : 24 = 0;
+  bool expands : 1 = false;   ///< A large matmul with as many elements as both its operands.
+  std::uint32_t unused : 23 = 0;
   AxisCodes axes{};
   std::array<Symbol, max_rank> extents{};
   std::uint32_t first_operand = 0;

@@ -78,6 +78,7 @@ struct Kernel {
   std::vector<Instruction> body;  ///< Operands come before their users.
   /// What its code is called, for the tools that list it. An identifier.
   std::string symbol;
+  bool is_pipelined = false;  ///< What it stores should stay in the cache.
 
   // These follow from the accesses and the body.
   std::size_t param_count = 0;
@@ -127,6 +128,12 @@ struct Arguments {
   /// Orders the dimensions from the largest memory stride to the smallest, and joins neighbours
   /// that every map walks as one. Reduced dimensions stay apart from the others.
   void simplify(const Kernel& kernel);
+};
+
+/// An access of one kernel of a pipeline.
+struct Use {
+  std::size_t stage;
+  std::size_t access;
 };
 
 /// Where a `check` leaves its report.

@@ -18,7 +18,7 @@ struct Piece {
   /// For its first accesses, those of the whole kernel. The rest are the back end's buffers.
   std::vector<std::size_t> sources;
 
-  /// Whether it is a factor that only loads, so that its memory can stand for its buffer.
+  /// Whether it stores just what it loads, so that memory can stand for its buffer.
   [[nodiscard]] bool is_copy() const {
     return kernel.size() == 2 && kernel[0].op == Op::load && kernel[0].dtype == kernel[1].dtype;
   }

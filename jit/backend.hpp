@@ -86,6 +86,22 @@ class Batch {
   virtual void run(std::span<Launch* const> loaded) = 0;
 };
 
+/// Memory that one kernel of a pipeline stores, and later ones load.
+struct Link {
+  std::byte* start;  ///< Null if it is the pipeline's to find, and then its maps count from 0.
+  std::int64_t bytes;
+  std::span<const ir::Use> uses;
+};
+
+/// Launches that take turns on blocks of their domains. They must stay loaded while it lives.
+class Pipeline {
+ public:
+  virtual ~Pipeline() = default;
+  virtual void report_shape(LaunchRecord& record) const = 0;
+  /// In place of `run` on each, with the same results. See `Launch::is_interrupted`.
+  virtual void run(ir::IndexFault& fault, bool (*is_interrupted)()) = 0;
+};
+
 /// One context's way to a device. Its work happens in order. Thread-safe.
 class Queue {
  public:
@@ -112,6 +128,11 @@ class Queue {
   /// In place of `run` on each, when none touches what another writes and none can be interrupted.
   virtual void run_in_any_order(std::span<Launch* const> loaded, ir::IndexFault& fault) {
     for (Launch* launch : loaded) launch->run(fault);
+  }
+  [[nodiscard]] virtual bool runs_pipelines() const { return false; }
+  [[nodiscard]] virtual std::unique_ptr<Pipeline> make_pipeline(std::span<Launch* const> /*loaded*/,
+                                                                std::span<const Link> /*links*/) {
+    return nullptr;
   }
   /// Calls the host's code, ready for it to queue work of its own on the stream that it is given.
   virtual void call_with_stream(const std::function<void(void* stream)>& function) {

@@ -775,6 +775,11 @@ KFUSE_C_API kfuse_status kfuse_cumulative_prod(const kfuse_tensor* x, int64_t ax
 KFUSE_C_API kfuse_status kfuse_matmul(const kfuse_tensor* a, const kfuse_tensor* b,
                                       kfuse_tensor** out);
 
+/* mask and scale may be NULL. */
+KFUSE_C_API kfuse_status kfuse_attention(const kfuse_tensor* q, const kfuse_tensor* k,
+                                         const kfuse_tensor* v, const kfuse_tensor* mask,
+                                         bool causal, const double* scale, kfuse_tensor** out);
+
 KFUSE_C_API kfuse_status kfuse_sort(const kfuse_tensor* x, int64_t axis, bool descending,
                                     kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_argsort(const kfuse_tensor* x, int64_t axis, bool descending,

@@ -1,7 +1,7 @@
 #include "jit/cpu/backend.hpp"
 
-#include "jit/cpu/launch.hpp"
 #include "jit/cpu/peak.hpp"
+#include "jit/cpu/pipeline/pipeline.hpp"
 
 #include <fmt/format.h>
 
@@ -39,6 +39,11 @@ class CpuQueue final : public Queue {
   }
   void run_in_any_order(std::span<Launch* const> loaded, ir::IndexFault& fault) override {
     CpuLaunch::run_in_any_order(threads_, loaded, fault);
+  }
+  [[nodiscard]] bool runs_pipelines() const override { return true; }
+  std::unique_ptr<Pipeline> make_pipeline(std::span<Launch* const> loaded,
+                                          std::span<const Link> links) override {
+    return std::make_unique<CpuPipeline>(compiler_.target(), memory_, threads_, loaded, links);
   }
 
  private:

@@ -8,6 +8,7 @@ namespace kfuse::jit::cpu {
 
 void CpuLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) {
   kernel_ = &kernel;
+  arguments_ = &arguments;
   runner_ = &multiplier_;
   if (kernel.products && multiplier_.schedule(kernel, arguments)) return;
   runner_ = &loops_;
@@ -30,7 +31,7 @@ std::shared_ptr<const Code> CpuLaunch::link(std::string_view binary) const {
 
 void CpuLaunch::load(std::shared_ptr<const Code> code) {
   code_ = std::move(code);
-  workers_ = runner_->load(static_cast<const LoadedCode&>(*code_));
+  workers_ = runner_->load(this->code());
 }
 
 void CpuLaunch::report_shape(LaunchRecord& record) const {

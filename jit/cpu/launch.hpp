@@ -25,6 +25,11 @@ class CpuLaunch final : public Launch {
   /// Those that are too small to share out are each taken whole by one of the threads.
   static void run_in_any_order(Threads& threads, std::span<Launch* const> loaded,
                                ir::IndexFault& fault);
+  /// These are for a pipeline, once it is loaded.
+  [[nodiscard]] const ir::Kernel& kernel() const { return *kernel_; }
+  [[nodiscard]] const ir::Arguments& arguments() const { return *arguments_; }
+  [[nodiscard]] const Runner& runner() const { return *runner_; }
+  [[nodiscard]] const LoadedCode& code() const { return static_cast<const LoadedCode&>(*code_); }
 
  private:
   Compiler& compiler_;
@@ -32,6 +37,7 @@ class CpuLaunch final : public Launch {
   Multiplier multiplier_;
   Runner* runner_ = &loops_;
   const ir::Kernel* kernel_ = nullptr;
+  const ir::Arguments* arguments_ = nullptr;
   std::shared_ptr<const Code> code_;
   int workers_ = 1;
 };

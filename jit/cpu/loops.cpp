@@ -72,6 +72,24 @@ int Loops::load(const LoadedCode& code) {
   return workers_;
 }
 
+std::unique_ptr<Runner> Loops::for_parts(const ir::Arguments& part, Threads& threads) const {
+  auto made = std::make_unique<Loops>(target_, memory_, threads);
+  made->kernel_ = kernel_;
+  made->arguments_ = &part;
+  made->schedule_ = schedule_;
+  made->geometry_ = geometry_;
+  if (can_take_parts()) made->next_part({});
+  return made;
+}
+
+void Loops::next_part(const std::vector<bool>& /*has_moved*/) {
+  const std::vector<ir::Dimension>& domain = arguments_->domain;
+  if (geometry_.lane != no_dimension) geometry_.lane_blocks.shorten(domain[geometry_.lane].extent);
+  if (geometry_.row != no_dimension) geometry_.row_blocks.shorten(domain[geometry_.row].extent);
+  geometry_.batch_count = 1;
+  for (const std::size_t d : geometry_.batch) geometry_.batch_count *= domain[d].extent;
+}
+
 void Loops::clear() noexcept {
   scratch_.reset();
   partials_.reset();

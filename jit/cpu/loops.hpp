@@ -16,6 +16,12 @@ class Loops final : public Runner {
   void run(ir::IndexFault& fault, bool (*is_interrupted)()) override;
   void clear() noexcept override;
   [[nodiscard]] std::int64_t work() const override { return geometry_.work; }
+  [[nodiscard]] bool can_take_parts() const override {
+    return geometry_.chunks == 1 && !schedule_.transposes();
+  }
+  [[nodiscard]] std::unique_ptr<Runner> for_parts(const ir::Arguments& part,
+                                                  Threads& threads) const override;
+  void next_part(const std::vector<bool>& has_moved) override;
 
  private:
   void fill_frame(std::int64_t* frame, ir::IndexFault& fault) const;

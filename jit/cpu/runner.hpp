@@ -23,6 +23,14 @@ class Runner {
   /// In vector instructions times their lanes, roughly.
   [[nodiscard]] virtual std::int64_t work() const = 0;
 
+  /// Whether the domain can be taken in parts, which are cut along its parallel dimensions.
+  [[nodiscard]] virtual bool can_take_parts() const = 0;
+  /// One with this schedule, yet to be loaded, for a part that is no smaller than any to come.
+  [[nodiscard]] virtual std::unique_ptr<Runner> for_parts(const ir::Arguments& part,
+                                                          Threads& threads) const = 0;
+  /// The part has other extents, and the accesses that are marked have other elements.
+  virtual void next_part(const std::vector<bool>& has_moved) = 0;
+
  protected:
   const Target& target_;
   Memory& memory_;

@@ -79,7 +79,7 @@ class Scheduler {
     } else {
       cut_columns();
     }
-    schedule_.bypass_cache = should_bypass_cache();
+    schedule_.bypass_cache = !kernel_.is_pipelined && should_bypass_cache();
   }
 
  private:

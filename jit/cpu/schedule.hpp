@@ -72,8 +72,15 @@ struct Blocks {
   [[nodiscard]] std::int64_t length(std::int64_t block) const {
     return block == count - 1 ? extent - block * size : size;
   }
+  /// Keeps the size.
+  void shorten(std::int64_t total) { *this = {total, size}; }
   [[nodiscard]] std::int64_t longest() const { return std::max(length(0), length(count - 1)); }
 };
+
+/// As few as can be, each of whole steps and not much more than `most`.
+inline Blocks even_blocks(std::int64_t extent, std::int64_t most, std::int64_t step) {
+  return {extent, round_up(ceil_div(extent, ceil_div(extent, most)), step)};
+}
 
 inline constexpr std::size_t no_dimension = SIZE_MAX;
 

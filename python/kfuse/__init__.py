@@ -20,6 +20,7 @@ from kfuse._core import (
     argmin,
     argsort,
     astype,
+    attention,
     bitwise_and,
     bitwise_invert,
     bitwise_left_shift,
@@ -145,7 +146,7 @@ float64 = DType.float64
 __all__ = [
     "Context", "DType", "Device", "Engine", "Error", "FusionConfig", "FusionStatsSnapshot", "Plan",
     "Program", "SelectionConfig", "Size", "Tensor", "abs", "add", "all", "any", "arange", "argmax",
-    "argmin", "argsort", "asarray", "astype", "bfloat16", "bitwise_and", "bitwise_invert",
+    "argmin", "argsort", "asarray", "astype", "attention", "bfloat16", "bitwise_and", "bitwise_invert",
     "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
     "broadcast_to", "call", "ceil", "clip", "concat", "config", "configure", "cos", "cuda",
     "cumulative_prod", "cumulative_sum", "default_engine", "divide", "equal", "erf", "eval",

@@ -133,7 +133,7 @@ std::shared_ptr<const jit::Code> Executor::code_for(const Job& job) {
 
 jit::Launch& Executor::prepare(std::size_t step, std::size_t index) {
   const fusion::KernelPlan& kernel = plan_.steps[step].kernels[index];
-  Launches::Slot& slot = launches_.slot(queue_, plan_, step, index);
+  Launches::Slot& slot = launches_.slot(queue_, plan_, step, index, step - bound_.steps_done);
   std::vector<ir::IndexMap>& maps = slot.arguments.maps;
   const auto start_of = [&](std::size_t map) -> std::int64_t {
     const ir::NodeId memory = kernel.maps[map].memory;

@@ -43,9 +43,9 @@ void Executor::describe(profiling::Sample& sample, const fusion::KernelPlan& ker
   sample.instructions = work.instructions;
 }
 
-void Executor::allocate_outputs(const fusion::Step& step) {
+void Executor::allocate_outputs(const fusion::Step& step, const fusion::Pipeline* pipeline) {
   for (const NodeId id : step.outputs) {
-    if (bound_.addresses[id] != nullptr) continue;
+    if (bound_.addresses[id] != nullptr || (pipeline != nullptr && pipeline->hides(id))) continue;
     bound_.bindings[id].made = queue_.allocate(static_cast<std::size_t>(graph_.bytes(id)));
     bound_.addresses[id] = bound_.bindings[id].made->data;
   }
@@ -141,11 +141,11 @@ void Executor::run_here(const fusion::Step& step) {
 }
 
 /// For the steps that come next.
-std::span<jit::Launch* const> Executor::prepare_all(std::span<const fusion::Step> steps) {
+std::span<jit::Launch* const> Executor::prepare_all(std::span<const fusion::Step> steps, const fusion::Pipeline* pipeline) {
   std::vector<jit::Launch*>& loaded = launches_.loaded;
   loaded.clear();
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    allocate_outputs(steps[i]);
+    allocate_outputs(steps[i], pipeline);
     for (std::size_t kernel = 0; kernel < steps[i].kernels.size(); ++kernel)
       loaded.push_back(&prepare(bound_.steps_done + i, kernel));
     order_reads(steps[i]);
@@ -190,7 +190,10 @@ void Executor::run_batch(Launches::Stretch& stretch) {
 std::int64_t Executor::finish(const fusion::Step& step) {
   const std::size_t index = bound_.steps_done++;
   for (const NodeId id : step.last_reads) {
-    if (!bound_.bindings[id].keep) bound_.bindings[id].made.reset();
+    Binding& binding = bound_.bindings[id];
+    if (binding.keep || !binding.made) continue;
+    binding.made.reset();
+    bound_.addresses[id] = nullptr;
   }
   const StepCounts counts = launches_.are_kept()
                                 ? launches_.counts[index]
@@ -199,7 +202,7 @@ std::int64_t Executor::finish(const fusion::Step& step) {
   return static_cast<std::int64_t>(counts.ops);
 }
 
-/// One step, or all the writes, or a batch.
+/// One step, or all the writes, or a batch, or a pipeline.
 void Executor::run_next(bool chooses) {
   // A listener times each kernel, and the selector may move any.
   if (queue_.is_asynchronous() && !engine_.instruments.are_on() && !engine_.selector.is_on()) {
@@ -209,6 +212,8 @@ void Executor::run_next(bool chooses) {
   const fusion::Step& step = plan_.steps[bound_.steps_done];
   if (step.kind == Kind::write)
     return run_writes(std::span(plan_.steps).subspan(bound_.steps_done));
+  if (step.pipeline && queue_.runs_pipelines() && !chooses && !observer_)
+    return run_pipeline(*step.pipeline);
   allocate_outputs(step);
   order_reads(step);
   chooses ? run_where_chosen(step) : run_here(step);

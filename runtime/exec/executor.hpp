@@ -47,7 +47,7 @@ class Executor {
     std::exception_ptr failure;
   };
 
-  void allocate_outputs(const fusion::Step& step);
+  void allocate_outputs(const fusion::Step& step, const fusion::Pipeline* pipeline = nullptr);
   void order_reads(const fusion::Step& step);
   void order_writes(std::span<const fusion::Step> steps);
   void launch(const fusion::KernelPlan& kernel, jit::Launch& prepared);
@@ -55,7 +55,8 @@ class Executor {
   void instrument(RecordKind kind, const auto& describe, const auto& work);
   void run_external(const fusion::Step& step);
   void run_here(const fusion::Step& step);
-  std::span<jit::Launch* const> prepare_all(std::span<const fusion::Step> steps);
+  std::span<jit::Launch* const> prepare_all(std::span<const fusion::Step> steps,
+                                            const fusion::Pipeline* pipeline = nullptr);
   void run_writes(std::span<const fusion::Step> steps);
   void run_batch(Launches::Stretch& stretch);
   void run_next(bool chooses);
@@ -70,6 +71,11 @@ class Executor {
   std::shared_ptr<const jit::Code> find_or_make(const Job& job);
   std::shared_ptr<const jit::Code> make_code(const Job& job);
   std::string compile(const Job& job);
+
+  // In pipelining.cpp.
+  void run_pipeline(const fusion::Pipeline& pipeline);
+  void describe(profiling::Sample& sample, std::span<const fusion::Step> stages,
+                std::span<const jit::Link> links) const;
 
   // In dispatch.cpp.
   void run_where_chosen(const fusion::Step& step);

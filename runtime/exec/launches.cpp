@@ -35,10 +35,10 @@ Launches::Stretch* Launches::hot_stretch(std::size_t step) {
 }
 
 Launches::Slot& Launches::slot(jit::Queue& queue, const fusion::Plan& plan, std::size_t step,
-                               std::size_t kernel) {
+                               std::size_t kernel, std::size_t stage) {
   // The writes, which come last, are all ready at once. Each has one or two kernels.
   const bool writes = plan.steps[step].kind == fusion::Step::Kind::write;
-  const std::size_t shared = writes ? 2 * (plan.steps.size() - 1 - step) + kernel : 0;
+  const std::size_t shared = writes ? 2 * (plan.steps.size() - 1 - step) + kernel : stage;
   const std::size_t index = are_kept() ? first_slots_[step] + kernel : shared;
   while (slots_.size() <= index) slots_.push_back({queue.make_launch(), {}});
   return slots_[index];

@@ -34,7 +34,9 @@ class Launches {
   Launches(const fusion::Plan& plan, const BoundGraph& bound);
 
   [[nodiscard]] bool are_kept() const { return !first_slots_.empty(); }
-  Slot& slot(jit::Queue& queue, const fusion::Plan& plan, std::size_t step, std::size_t kernel);
+  /// `stage` counts the steps before it that are ready at the same time.
+  Slot& slot(jit::Queue& queue, const fusion::Plan& plan, std::size_t step, std::size_t kernel,
+             std::size_t stage);
   /// Counts a run of any stretch that starts at the step, and gives it if it has run often enough.
   Stretch* hot_stretch(std::size_t step);
   /// Lets go of what a run that failed has left loaded.

@@ -155,6 +155,10 @@ Report make_report(const jit::Describe& describe, Snapshot snapshot, const fusio
       entry.title += fmt::format(", pattern \"{}\"", name);
     entry.facts.push_back(fmt::format("bytes moved: {}", bytes_moved(graph, step)));
     if (ops > 1) entry.facts.back() += fmt::format(" (op by op: {})", alone);
+    if (step.pipeline && report.snapshot.device == Device::cpu()) {
+      entry.facts.push_back(fmt::format("starts a pipeline, which ends with kernel {}",
+                                        kernels + step.pipeline->steps - 1));
+    }
   }
   report.summary = fmt::format("{} in {}", counted(total_ops, "op"), counted(kernels, "kernel"));
   if (externals > 0) report.summary += " and " + counted(externals, "external op");

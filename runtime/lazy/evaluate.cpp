@@ -48,7 +48,7 @@ Lease lease_workspace(ContextState& context) {
 class Evaluation {
  public:
   Evaluation(ContextState& context, std::span<const Target> targets, bool pinned)
-      : context_(context) {
+      : context_(context), targets_(targets) {
     if (context.purpose == Purpose::capture) {
       ir::fail(
           ErrorCode::invalid_argument,
@@ -96,6 +96,7 @@ class Evaluation {
     EngineState& engine = context_.engine;
     fusion::make_plan_key(graph(), config_, space_->plan_key);
     plan_ = engine.plans.get_or_make(space_->plan_key, [&] { return make_plan(); }).value;
+    take_offers();
     if (context_.tracer != nullptr) {
       context_.tracer->pretend(bound(), plan_);
     } else {
@@ -131,6 +132,16 @@ class Evaluation {
            {{"txt", to_text(report)}, {"dot", to_dot(report)}});
     }
     return plan;
+  }
+
+  void take_offers() {
+    for (const Target& target : targets_) {
+      if (target.offered == nullptr || target.node->in_memory()) continue;
+      const NodeId source = plan_->sources[target.node->slot];
+      if (bound().addresses[source] != nullptr) continue;
+      bound().bindings[source].made = *target.offered;
+      bound().addresses[source] = (*target.offered)->data;
+    }
   }
 
   void find_views() {
@@ -192,6 +203,7 @@ class Evaluation {
   }
 
   ContextState& context_;
+  std::span<const Target> targets_;
   HostTime time_{context_.engine, HostTime::planning};
   Lease space_;
   FusionConfig config_;

@@ -36,6 +36,18 @@ Tensor record_input(ContextState& context, const ir::Operation& operation, Stora
 /// The same, copied from row-major elements in the CPU's memory.
 Tensor record_copy(ContextState& context, const ir::Operation& operation, const void* data);
 
+/// Keeps `max_pending_ops` from running any of a context's work.
+class NoFlush {
+ public:
+  explicit NoFlush(ContextState& context) : context_(context) { ++context_.programs_recording; }
+  NoFlush(const NoFlush&) = delete;
+  NoFlush& operator=(const NoFlush&) = delete;
+  ~NoFlush() { --context_.programs_recording; }
+
+ private:
+  ContextState& context_;
+};
+
 /// Counts an op whose result takes no kernel, such as a sum of no elements.
 void count_trivial_op(const ContextState& context);
 

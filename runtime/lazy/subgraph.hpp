@@ -21,6 +21,8 @@ enum class Need : std::uint8_t {
 struct Target {
   Node* node;
   Need need = Need::stored;
+  /// Memory that nothing uses, to take the place of new memory if the node is left contiguous.
+  const std::shared_ptr<jit::Buffer>* offered = nullptr;
 };
 
 /// Reused from one evaluation to the next.

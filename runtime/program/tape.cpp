@@ -1,24 +1,13 @@
 #include "runtime/program/tape.hpp"
 
-#include "runtime/lazy/current_context.hpp"
+#include "runtime/inplace/deliver.hpp"
 #include "runtime/lazy/evaluate.hpp"
+#include "runtime/lazy/record.hpp"
 
 namespace kfuse::runtime {
 namespace {
 
 std::atomic<std::uint64_t> tapes_made = 0;
-
-/// Keeps `max_pending_ops` from running any of a context's work.
-class NoFlush {
- public:
-  explicit NoFlush(ContextState& context) : context_(context) { ++context_.programs_recording; }
-  NoFlush(const NoFlush&) = delete;
-  NoFlush& operator=(const NoFlush&) = delete;
-  ~NoFlush() { --context_.programs_recording; }
-
- private:
-  ContextState& context_;
-};
 
 }  // namespace
 
@@ -53,17 +42,12 @@ std::vector<Tensor> Tape::run(Frame frame, const detail::MakeDestination* into) 
   };
   const std::unique_ptr<bool, decltype(restore)> preference(&prefers_fusing_by_cost, restore);
   std::vector<Tensor> values = play(std::move(frame));
-  std::vector<Assignment> assignments;
-  if (into != nullptr) {
-    assignments.reserve(values.size());
-    for (Tensor& value : values) {
-      Tensor destination = (*into)(assignments.size(), value.shape(), value.dtype());
-      assignments.emplace_back(std::move(destination), std::move(value));
-    }
-    values.clear();
-  }
+  std::vector<Tensor> destinations;
+  for (std::size_t i = 0; into != nullptr && i < values.size(); ++i)
+    destinations.push_back((*into)(i, values[i].shape(), values[i].dtype()));
   const Yielding yielding(Handles::state(engine));
-  into != nullptr ? engine.eval_into(assignments) : engine.eval(values);
+  into != nullptr ? deliver(engine, std::exchange(values, {}), std::move(destinations))
+                  : engine.eval(values);
   return values;
 }
 

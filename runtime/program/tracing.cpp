@@ -42,9 +42,17 @@ class Recorder final : public Tracer {
     const ir::Structure& graph = bound.graph.structure;
     Pending& segment = pending_.emplace_back(plan, bound);
     const auto use = [&](NodeId id) { block_at(bound.addresses[id]).lifetime.last_step = steps_; };
-    for (const fusion::Step& step : plan->steps) {
-      ++steps_;
+    const fusion::Pipeline* pipeline = nullptr;
+    for (std::size_t left = 0; const fusion::Step& step : plan->steps) {
+      // A pipeline's steps all run at once.
+      if (left == 0) {
+        ++steps_;
+        pipeline = context_.queue->runs_pipelines() ? step.pipeline.get() : nullptr;
+        left = pipeline != nullptr ? pipeline->steps : 1;
+      }
+      --left;
       for (const NodeId id : step.outputs) {
+        if (bound.addresses[id] != nullptr || (pipeline != nullptr && pipeline->hides(id))) continue;
         bound.bindings[id].made = add_block(static_cast<std::size_t>(bound.graph.bytes(id)), 0, {});
         bound.addresses[id] = bound.bindings[id].made->data;
       }

@@ -45,13 +45,42 @@ int Multiplier::load(const LoadedCode& code) {
   return workers_;
 }
 
+void Multiplier::measure_axes() {
+  for (Axis* axis : {&tiling_.batch, &tiling_.rows, &tiling_.lanes}) {
+    axis->extent = 1;
+    for (const std::size_t d : axis->dimensions) axis->extent *= arguments_->domain[d].extent;
+  }
+}
+
+std::unique_ptr<Runner> Multiplier::for_parts(const ir::Arguments& part, Threads& threads) const {
+  auto made = std::make_unique<Multiplier>(target_, memory_, threads);
+  made->kernel_ = kernel_;
+  made->arguments_ = &part;
+  made->tiling_ = tiling_;
+  made->measure_axes();
+  made->tiling_.is_in_parts = made->tiling_.rows.extent < tiling_.rows.extent;
+  return made;
+}
+
+void Multiplier::next_part(const std::vector<bool>& has_moved) {
+  measure_axes();
+  tiling_.row_blocks.shorten(tiling_.rows.extent);
+  tiling_.lane_blocks.shorten(tiling_.lanes.extent);
+  for (std::size_t i = 0; i < tiling_.factors.size(); ++i) {
+    for (const std::size_t access : kernel_->products->factors[i].sources)
+      is_packed_ &= !tiling_.factors[i].is_in_lanes || !has_moved[access];
+  }
+}
+
 void Multiplier::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
   share_out(threads_, workers_, tiling_.task_count(), work(), is_interrupted,
             [&](int number, Tiles& tasks) {
               Worker worker(*kernel_, *arguments_, tiling_, workspace_, function_,
                             scratch_->data + number * workspace_.size, fault);
+              if (is_packed_) worker.assume_packed();
               tasks.take([&](std::int64_t task) { worker.run_task(task); });
             });
+  is_packed_ = tiling_.is_in_parts && tiling_.kept_columns == tiling_.column_count();
 }
 
 }  // namespace kfuse::jit::cpu

@@ -18,14 +18,21 @@ class Multiplier final : public Runner {
   void run(ir::IndexFault& fault, bool (*is_interrupted)()) override;
   void clear() noexcept override { scratch_.reset(); }
   [[nodiscard]] std::int64_t work() const override;
+  [[nodiscard]] bool can_take_parts() const override { return true; }
+  [[nodiscard]] std::unique_ptr<Runner> for_parts(const ir::Arguments& part,
+                                                  Threads& threads) const override;
+  void next_part(const std::vector<bool>& has_moved) override;
 
  private:
+  void measure_axes();
+
   const ir::Kernel* kernel_ = nullptr;
   const ir::Arguments* arguments_ = nullptr;
   Tiling tiling_;
   Workspace workspace_;
   KernelFunction function_ = nullptr;
   int workers_ = 1;
+  bool is_packed_ = false;  // All the panels are left from the last part.
   std::shared_ptr<Buffer> scratch_;
 };
 

@@ -41,6 +41,8 @@ class Pieces {
   /// Where an access of the whole kernel has the block's first row, and the step to the next.
   [[nodiscard]] Matrix locate(std::size_t access, std::int64_t batch, Range outer,
                               Range inner) const;
+  /// Whether the range's positions are evenly spaced in every map.
+  [[nodiscard]] bool is_even(Range range) const { return run_length(range, 0) == range.count; }
 
  private:
   void run(const ir::Piece& piece, std::int64_t routine, std::int64_t batch, Range outer,

@@ -30,38 +30,20 @@ class Routines {
         contracts_(products.may_contract && vector_.is_float() && builder.target.has_fma()) {}
 
   void multiply(std::int64_t vectors) {
-    using Frame = MultiplyFrame;
-    const Val depth = field(offsetof(Frame, depth));
-    const Val row_stride = field(offsetof(Frame, row_stride));
-    const Val ahead_stride = field(offsetof(Frame, ahead_stride));
-    const Val ahead_step = field(offsetof(Frame, ahead_step));
-    const Val rows = field(offsetof(Frame, rows), Kind::pointer);
-    const Val ahead = field(offsetof(Frame, ahead), Kind::pointer);
-    Vals state = {rows, rows + row_stride * 3, field(offsetof(Frame, panel), Kind::pointer), ahead,
-                  ahead + ahead_stride * 3};
-    constexpr std::size_t first_sum = 5;
-    state.resize(first_sum + static_cast<std::size_t>(MicroTile::rows * vectors),
-                 Val{&builder_, nullptr, vector_}.like(0));
-    const auto steps = [&](std::int64_t count) {
-      return [&, count](Val, Vals now) {
-        for (std::int64_t k = 0; k < count; ++k) {
-          add_outer_product(
-              {now[0] + k * tile_.element_bytes, now[1] + k * tile_.element_bytes, row_stride},
-              now[2] + k * tile_.vectors * vector_bytes_, std::span(now).subspan(first_sum));
-        }
-        for (std::int64_t row = 0; count > 1 && row < MicroTile::rows; ++row)
-          builder_.prefetch(SixRows{now[3], now[4], ahead_stride}[row], 2);
-        for (const std::size_t i : {0U, 1U}) now[i] = now[i] + count * tile_.element_bytes;
-        now[2] = now[2] + count * tile_.vectors * vector_bytes_;
-        for (const std::size_t i : {3U, 4U}) now[i] = now[i] + ahead_step;
-        return now;
-      };
-    };
-    const Val whole = depth & -Frame::fetch_depth;
-    state = builder_.count(builder_.index(0), whole, builder_.index(Frame::fetch_depth), state,
-                           steps(Frame::fetch_depth));
-    state = builder_.count(whole, depth, builder_.index(1), state, steps(1));
-    store_sums(Vals(state.begin() + first_sum, state.end()), vectors);
+    const Vals first = {field(offsetof(MultiplyFrame, panel), Kind::pointer),
+                        field(offsetof(MultiplyFrame, sums), Kind::pointer),
+                        field(offsetof(MultiplyFrame, ahead), Kind::pointer)};
+    const Val fetches = not_equal(field(offsetof(MultiplyFrame, ahead)), 0);
+    builder_.count(
+        builder_.index(0), field(offsetof(MultiplyFrame, panel_count)), builder_.index(1), first,
+        [&](Val, const Vals& at) {
+          const Vals made = builder_.branch(
+              fetches, [&] { return multiply_panel(vectors, at[0], at[2], true); },
+              [&] { return multiply_panel(vectors, at[0], at[2], false); });
+          store_sums(Vals(made.begin() + 1, made.end()), vectors, at[1]);
+          return Vals{at[0] + field(offsetof(MultiplyFrame, panel_stride)),
+                      at[1] + tile_.vectors * vector_bytes_, made[0]};
+        });
   }
 
   void transpose() {
@@ -129,6 +111,41 @@ class Routines {
     return builder_.load({kind}, builder_.frame() + offset);
   }
 
+  /// Gives where to fetch next, and then the sums.
+  Vals multiply_panel(std::int64_t vectors, Val panel, Val ahead, bool fetches) {
+    using Frame = MultiplyFrame;
+    const Val depth = field(offsetof(Frame, depth));
+    const Val row_stride = field(offsetof(Frame, row_stride));
+    const Val ahead_stride = field(offsetof(Frame, ahead_stride));
+    const Val ahead_step = field(offsetof(Frame, ahead_step));
+    const Val rows = field(offsetof(Frame, rows), Kind::pointer);
+    Vals state = {rows, rows + row_stride * 3, panel, ahead + ahead_stride * 3, ahead};
+    constexpr std::size_t first_sum = 5;
+    state.resize(first_sum + static_cast<std::size_t>(MicroTile::rows * vectors),
+                 Val{&builder_, nullptr, vector_}.like(0));
+    const auto steps = [&](std::int64_t count) {
+      return [&, count](Val, Vals now) {
+        for (std::int64_t k = 0; k < count; ++k) {
+          add_outer_product(
+              {now[0] + k * tile_.element_bytes, now[1] + k * tile_.element_bytes, row_stride},
+              now[2] + k * tile_.vectors * vector_bytes_, std::span(now).subspan(first_sum));
+        }
+        for (const std::size_t i : {0U, 1U}) now[i] = now[i] + count * tile_.element_bytes;
+        now[2] = now[2] + count * tile_.vectors * vector_bytes_;
+        if (!fetches || count == 1) return now;
+        for (std::int64_t row = 0; row < MicroTile::rows; ++row)
+          builder_.prefetch(SixRows{now[4], now[3], ahead_stride}[row], 2);
+        for (const std::size_t i : {3U, 4U}) now[i] = now[i] + ahead_step;
+        return now;
+      };
+    };
+    const Val whole = depth & -Frame::fetch_depth;
+    state = builder_.count(builder_.index(0), whole, builder_.index(Frame::fetch_depth), state,
+                           steps(Frame::fetch_depth));
+    state = builder_.count(whole, depth, builder_.index(1), state, steps(1));
+    return {state.begin() + first_sum - 1, state.end()};
+  }
+
   void add_outer_product(const SixRows& rows, Val panel, std::span<Val> sums) {
     Vals lanes(sums.size() / MicroTile::rows);
     for (std::int64_t i = 0; Val & vector : lanes)
@@ -143,8 +160,7 @@ class Routines {
     }
   }
 
-  void store_sums(Vals sums, std::int64_t vectors) {
-    const Val first = field(offsetof(MultiplyFrame, sums), Kind::pointer);
+  void store_sums(Vals sums, std::int64_t vectors, Val first) {
     const Val stride = field(offsetof(MultiplyFrame, sum_stride));
     const auto address = [&](std::size_t i) {
       const auto place = static_cast<std::int64_t>(i);

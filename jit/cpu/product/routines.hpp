@@ -23,7 +23,7 @@ enum : std::uint8_t {
 };
 }  // namespace routine
 
-/// Sets a micro-tile of sums, or adds to it. Strides are in bytes.
+/// Sets a micro-tile of sums for each panel, or adds to it. Strides are in bytes.
 struct MultiplyFrame {
   std::array<std::int64_t, routine_word> unused;
   std::int64_t routine;
@@ -31,11 +31,13 @@ struct MultiplyFrame {
   std::int64_t rows;  ///< Each is contiguous along the depth.
   std::int64_t row_stride;
   std::int64_t panel;
+  std::int64_t panel_stride;
+  std::int64_t panel_count;
   std::int64_t sums;
   std::int64_t sum_stride;
   std::int64_t adds;
   /// After each `fetch_depth` steps it prefetches from as many rows as a tile has, and moves on.
-  std::int64_t ahead;
+  std::int64_t ahead;  ///< 0 for nothing.
   std::int64_t ahead_stride;
   std::int64_t ahead_step;
 

@@ -34,10 +34,6 @@ constexpr double turning_cost = 4;
 // A sum that the user spelled out keeps the bound on its error that any sum has.
 constexpr std::int64_t most_plain_terms = 256;
 
-Blocks even_blocks(std::int64_t extent, std::int64_t most, std::int64_t step) {
-  return {extent, round_up(ceil_div(extent, ceil_div(extent, most)), step)};
-}
-
 std::int64_t unit_of(const ir::Access& access) {
   return access.op == ir::Op::index ? 1 : static_cast<std::int64_t>(size_of(access.dtype));
 }
@@ -60,6 +56,8 @@ class Tiler {
     tiling_.turns_sums = is_stored_along_rows();
     classify_walks(products_.epilogue, tiling_.turns_sums ? tiling_.rows : tiling_.lanes,
                    tiling_.epilogue);
+    tiling_.is_plain_store = products_.epilogue.is_copy() && !tiling_.turns_sums &&
+                             tiling_.epilogue.walks[0] == Walk::contiguous;
     return cut_depth();
   }
 
@@ -137,8 +135,7 @@ class Tiler {
           (factor.runs_along_depth ? tiling_.depth : side).stride(map) == unit_of(kind);
       factor.streamed = kind.plain && is_dense ? piece.sources[access] : SIZE_MAX;
     }
-    factor.is_memory = piece.is_copy() && factor.streamed != SIZE_MAX &&
-                       side.dimensions.size() == 1 && tiling_.depth.dimensions.size() == 1;
+    factor.is_memory = piece.is_copy() && factor.streamed != SIZE_MAX;
     classify_walks(piece, factor.runs_along_depth ? tiling_.depth : side, factor.schedule);
   }
 
@@ -215,8 +212,10 @@ void Tiling::cut_for(int workers, const Target& target) {
   if (lane_blocks.count * row_blocks.count < wanted && (!by_lanes || task_count() < workers))
     row_blocks = even_blocks(rows.extent,
                              ceil_div(rows.extent, ceil_div(wanted, lane_blocks.count)), row_step);
-  keeps_panels =
-      row_blocks.count > 1 && depth_blocks.count * lane_blocks.size * lane_bytes <= most_kept_bytes;
+  const std::int64_t room = most_kept_bytes / (depth_blocks.count * lane_blocks.size * lane_bytes);
+  kept_columns = is_in_parts && column_count() <= room ? column_count()
+                 : row_blocks.count > 1 && room > 0    ? 1
+                                                       : 0;
 }
 
 bool choose_tiling(const ir::Products& products, const ir::Arguments& arguments,

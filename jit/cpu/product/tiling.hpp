@@ -46,7 +46,7 @@ struct Tiling {
   struct Factor {
     bool is_in_lanes = false;
     bool runs_along_depth = false;    ///< As its memory does. Otherwise along its side.
-    bool is_memory = false;           ///< A matrix that can be read as it is.
+    bool is_memory = false;           ///< It can be read as it is, where its rows are evenly spaced.
     std::size_t streamed = SIZE_MAX;  ///< The access that is worth fetching ahead, if any.
     Schedule schedule;
   };
@@ -59,17 +59,20 @@ struct Tiling {
   std::vector<Factor> factors;
   Schedule epilogue;
   bool turns_sums = false;  ///< The epilogue runs along the rows.
+  bool is_plain_store = false;  ///< It only copies each row of sums, so they could be made there.
+  bool is_in_parts = false;     ///< These are only some of the rows, and one thread takes them.
 
   /// These alone set the order of summation, so they follow the shapes and strides.
   Blocks depth_blocks;
   // Set by `cut_for`. A task is one block of each, in one matrix of the batch.
   Blocks row_blocks;
   Blocks lane_blocks;
-  bool keeps_panels = false;  ///< Those of the whole depth stay packed, for the next task.
+  /// Of so many columns the panels of the whole depth stay packed, for later tasks.
+  std::int64_t kept_columns = 0;
 
-  [[nodiscard]] std::int64_t task_count() const {
-    return batch.extent * lane_blocks.count * row_blocks.count;
-  }
+  /// A column is one block of lanes in one matrix of the batch.
+  [[nodiscard]] std::int64_t column_count() const { return batch.extent * lane_blocks.count; }
+  [[nodiscard]] std::int64_t task_count() const { return column_count() * row_blocks.count; }
   /// Whether the larger side, which is taken to come from memory, is the lanes.
   [[nodiscard]] bool streams_lanes() const { return lanes.extent > rows.extent; }
   void cut_for(int workers, const Target& target);

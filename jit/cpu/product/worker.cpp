@@ -7,6 +7,7 @@ namespace {
 
 constexpr std::int64_t strip_rows = 16;            // Whole vectors, on any processor.
 constexpr std::int64_t least_fetching_depth = 32;  // Less is over before a fetch could be arranged.
+constexpr std::int64_t hot_sums_bytes = 12 << 10;
 
 /// An odd number of cache lines, so that rows do not fall in the same sets.
 std::int64_t stride_for(std::int64_t elements, const MicroTile& tile) {
@@ -43,7 +44,7 @@ Workspace::Workspace(const ir::Products& products, const Tiling& tiling) {
                            strip_rows * sums_stride});
   sums = rows + (turns_rows ? row_count + strip_rows : MicroTile::rows) * depth_stride;
   panels = sums + terms * sums_bytes;
-  size = panels + packed * block_bytes * (tiling.keeps_panels ? tiling.depth_blocks.count : 1);
+  size = panels + packed * block_bytes * std::max<std::int64_t>(tiling.kept_columns * tiling.depth_blocks.count, 1);
 }
 
 Worker::Worker(const ir::Kernel& kernel, const ir::Arguments& arguments, const Tiling& tiling,
@@ -58,7 +59,7 @@ Worker::Worker(const ir::Kernel& kernel, const ir::Arguments& arguments, const T
       scratch_(address_of(scratch)),
       pieces_(products_, arguments, tiling, function, reinterpret_cast<std::int64_t*>(scratch),
               fault) {
-  frame_.sum_stride = space_.sums_stride;
+  frame_.panel_stride = space_.panel_bytes;
 }
 
 Worker::Block Worker::block_at(std::int64_t task, std::int64_t step, std::size_t term) const {
@@ -96,9 +97,11 @@ void Worker::fetch(std::size_t factor, const Block& block, Range side, std::int6
       inner.count * static_cast<std::int64_t>(size_of(kernel_.accesses[how.streamed].dtype));
   const std::int64_t calls_per_row =
       std::max<std::int64_t>(calls / ceil_div(outer.count, MicroTile::rows), 1);
-  ahead_ = {pieces_.locate(how.streamed, block.batch, outer, inner), outer.count, bytes,
-            round_up(ceil_div(bytes, calls_per_row), cache_line)};
-  frame_.ahead_step = ceil_div(ahead_.share, ceil_div(frame_.depth, MultiplyFrame::fetch_depth));
+  const std::int64_t fetches = frame_.depth / MultiplyFrame::fetch_depth;
+  frame_.ahead_step = ceil_div(bytes, calls_per_row * fetches);
+  const std::int64_t share = frame_.ahead_step * fetches;
+  ahead_ = {pieces_.locate(how.streamed, block.batch, outer, inner), outer.count,
+            ceil_div(bytes, share), share};
 }
 
 void Worker::move(std::int64_t routine, Matrix from, std::int64_t rows, std::int64_t columns,
@@ -113,7 +116,7 @@ void Worker::move_factor(std::int64_t routine, std::size_t factor, std::int64_t 
                          Range inner, Matrix to) const {
   const Tiling::Factor& how = tiling_.factors[factor];
   Matrix from{scratch_ + space_.strip, stride_for(inner.count, tile_)};
-  if (how.is_memory) {
+  if (how.is_memory && pieces_.is_even(outer) && pieces_.is_even(inner)) {
     from = pieces_.locate(how.streamed, batch, outer, inner);
   } else {
     pieces_.evaluate(factor, batch, outer, inner, from);
@@ -125,7 +128,7 @@ bool Worker::needs_packing(const Block& block) const {
   const auto shares_it = [&](const ir::Products::Term& term) {
     return term.left == block.lane_factor || term.right == block.lane_factor;
   };
-  return block.task / tiling_.row_blocks.count != packed_ &&
+  return (column_of(block) < packed_begin_ || column_of(block) >= packed_end_) &&
          std::ranges::none_of(std::span(products_.terms).first(block.term), shares_it);
 }
 
@@ -133,7 +136,8 @@ bool Worker::needs_packing(const Block& block) const {
 std::int64_t Worker::pack_lanes(const Block& block) {
   std::int64_t place = std::ranges::count(std::span(tiling_.factors).first(block.lane_factor), true,
                                           &Tiling::Factor::is_in_lanes);
-  if (tiling_.keeps_panels) place = place * tiling_.depth_blocks.count + block.step;
+  if (const std::int64_t kept = tiling_.kept_columns; kept > 0)
+    place = (place * kept + column_of(block) % kept) * tiling_.depth_blocks.count + block.step;
   const std::int64_t first = scratch_ + space_.panels + place * space_.block_bytes;
   if (!needs_packing(block)) return first;
   const std::int64_t lanes = tile_.lanes();
@@ -164,7 +168,7 @@ Matrix Worker::rows_for(const Block& block, std::int64_t first) const {
                   {buffer.address + k * tile_.element_bytes, buffer.stride});
     }
     buffer.address += first * buffer.stride;
-  } else if (how.is_memory && rows.count == MicroTile::rows) {
+  } else if (how.is_memory && rows.count == MicroTile::rows && pieces_.is_even(rows) && pieces_.is_even(block.depth)) {
     return pieces_.locate(how.streamed, block.batch, rows, block.depth);
   } else {
     pieces_.evaluate(block.row_factor, block.batch, rows, block.depth, buffer);
@@ -175,19 +179,43 @@ Matrix Worker::rows_for(const Block& block, std::int64_t first) const {
   return buffer;
 }
 
+void Worker::multiply_strip(Matrix rows, std::int64_t panels, std::int64_t lanes, Matrix sums) {
+  frame_.rows = rows.address;
+  frame_.row_stride = rows.stride;
+  frame_.panel = panels;
+  frame_.sums = sums.address;
+  frame_.sum_stride = sums.stride;
+  for (std::int64_t vectors = ceil_div(lanes, tile_.width); vectors > 0;) {
+    const std::int64_t each = std::min(vectors, tile_.vectors);
+    frame_.routine = routine::multiply + each - 1;
+    frame_.panel_count = vectors / each;
+    frame_.ahead = 0;
+    if (ahead_.rows > 0) {
+      frame_.panel_count = std::min(frame_.panel_count, ahead_.calls - ahead_.done);
+      frame_.ahead = ahead_.memory.address + ahead_.done * ahead_.share;
+      frame_.ahead_stride = ahead_.memory.stride;
+      ahead_.done += frame_.panel_count;
+    }
+    function_(frame_.unused.data());
+    vectors -= each * frame_.panel_count;
+    frame_.panel += frame_.panel_count * space_.panel_bytes;
+    frame_.sums += frame_.panel_count * tile_.lanes() * tile_.element_bytes;
+    if (ahead_.done < ahead_.calls) continue;
+    ahead_.done = 0;
+    ahead_.rows -= MicroTile::rows;
+    ahead_.memory.address += MicroTile::rows * ahead_.memory.stride;
+  }
+}
+
 void Worker::multiply(const Block& block) {
   const std::int64_t panels = pack_lanes(block);
   const std::int64_t panel_count = ceil_div(block.lanes.count, tile_.lanes());
   const std::int64_t calls = panel_count * ceil_div(block.rows.count, MicroTile::rows);
-  const std::int64_t last_vectors =
-      ceil_div(block.lanes.count - (panel_count - 1) * tile_.lanes(), tile_.width);
   frame_.depth = block.depth.count;
   frame_.adds = block.step;
   const Block next = after(block);
-  const bool fetches_lanes =
-      tiling_.streams_lanes() &&
-      (next.task == block.task ? needs_packing(next)
-                               : tiling_.row_blocks.count == 1 || next.rows.first == 0);
+  const bool fetches_lanes = tiling_.streams_lanes() && needs_packing(next) &&
+                             (next.task == block.task || column_of(next) != column_of(block));
   const bool fetches_tiles = !fetches_lanes && tiling_.factors[block.row_factor].runs_along_depth;
   ahead_.rows = 0;
   if (fetches_lanes) {
@@ -195,38 +223,45 @@ void Worker::multiply(const Block& block) {
   } else if (!fetches_tiles) {
     fetch(next.row_factor, next, next.rows, calls);
   }
-  const std::int64_t sums =
-      scratch_ + space_.sums + static_cast<std::int64_t>(block.term) * space_.sums_bytes;
-  for (std::int64_t row = 0; row < block.rows.count; row += MicroTile::rows) {
+  const bool stores = tiling_.is_plain_store && block.lanes.count % tile_.width == 0 &&
+                      pieces_.is_even(block.lanes);
+  const bool finishes = next.step == 0 && next.term == 0 && !tiling_.turns_sums;
+  // Sums that are made in one go leave at once, and the next take their place in the cache.
+  const bool reuses_sums = finishes && block.step == 0 && block.term == 0;
+  const std::int64_t finished_together = std::max<std::int64_t>(
+      hot_sums_bytes / space_.sums_stride / MicroTile::rows, 1) * MicroTile::rows;
+  for (std::int64_t row = 0, unfinished = 0; row < block.rows.count; row += MicroTile::rows) {
+    const Range strip = block.rows.part(row, MicroTile::rows);
     const Matrix rows = rows_for(block, row);
+    const bool is_last = row + strip.count == block.rows.count;
     if (fetches_tiles) {
-      const std::int64_t below =
-          row + MicroTile::rows < block.rows.count ? row + MicroTile::rows : 0;
-      const Block& owner = below > 0 ? block : next;
-      fetch(owner.row_factor, owner, owner.rows.part(below, MicroTile::rows), panel_count);
+      const Block& owner = is_last ? next : block;
+      fetch(owner.row_factor, owner, owner.rows.part(is_last ? 0 : row + strip.count, MicroTile::rows),
+            panel_count);
     }
-    frame_.rows = rows.address;
-    frame_.row_stride = rows.stride;
-    for (std::int64_t i = 0; i < panel_count; ++i) {
-      frame_.routine = routine::multiply + (i + 1 < panel_count ? tile_.vectors : last_vectors) - 1;
-      frame_.panel = panels + i * space_.panel_bytes;
-      frame_.sums = sums + row * space_.sums_stride + i * tile_.lanes() * tile_.element_bytes;
-      frame_.ahead = ahead_.rows > 0 ? ahead_.memory.address + ahead_.done : frame_.panel;
-      frame_.ahead_stride = ahead_.rows > 0 ? ahead_.memory.stride : 0;
-      function_(frame_.unused.data());
-      ahead_.done += ahead_.share;
-      if (ahead_.done < ahead_.bytes) continue;
-      ahead_.done = 0;
-      ahead_.rows -= MicroTile::rows;
-      ahead_.memory.address += MicroTile::rows * ahead_.memory.stride;
+    if (stores && strip.count == MicroTile::rows && pieces_.is_even(strip)) {
+      const std::size_t store = products_.epilogue.sources[0];
+      multiply_strip(rows, panels, block.lanes.count,
+                     pieces_.locate(store, block.batch, strip, block.lanes));
+      unfinished = row + strip.count;
+      continue;
     }
+    const std::int64_t first_sums =
+        scratch_ + space_.sums + (reuses_sums ? 0 : unfinished * space_.sums_stride);
+    multiply_strip(rows, panels, block.lanes.count,
+                   {first_sums + static_cast<std::int64_t>(block.term) * space_.sums_bytes +
+                        (row - unfinished) * space_.sums_stride,
+                    space_.sums_stride});
+    const Range ready = block.rows.part(unfinished, row + strip.count - unfinished);
+    if (!is_last && !stores && ready.count < finished_together) continue;
+    if (finishes)
+      pieces_.finish(block.batch, ready, block.lanes, {first_sums, space_.sums_stride}, space_.sums_bytes);
+    unfinished += ready.count;
   }
 }
 
-void Worker::finish(const Block& block) const {
+void Worker::finish_turned(const Block& block) const {
   const Matrix sums{scratch_ + space_.sums, space_.sums_stride};
-  if (!tiling_.turns_sums)
-    return pieces_.finish(block.batch, block.rows, block.lanes, sums, space_.sums_bytes);
   const Matrix strip{scratch_ + space_.strip, space_.rows_stride};
   const std::int64_t strip_bytes = strip_rows * strip.stride;
   for (std::int64_t lane = 0; lane < block.lanes.count; lane += strip_rows) {
@@ -246,8 +281,12 @@ void Worker::run_task(std::int64_t task) {
     for (std::size_t term = 0; term < products_.terms.size(); ++term)
       multiply(block_at(task, step, term));
   }
-  if (tiling_.keeps_panels) packed_ = task / tiling_.row_blocks.count;
-  finish(block_at(task, 0, 0));
+  const Block first = block_at(task, 0, 0);
+  if (tiling_.kept_columns > 0 && needs_packing(first)) {
+    packed_begin_ = column_of(first);
+    packed_end_ = packed_begin_ + 1;
+  }
+  if (tiling_.turns_sums) finish_turned(first);
 }
 
 }  // namespace kfuse::jit::cpu

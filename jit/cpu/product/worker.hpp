@@ -32,6 +32,8 @@ class Worker {
          ir::IndexFault& fault);
 
   void run_task(std::int64_t task);
+  /// The scratch memory has the panels of every column.
+  void assume_packed() { packed_end_ = tiling_.column_count(); }
 
  private:
   /// One term over one block of each axis.
@@ -50,8 +52,8 @@ class Worker {
   struct Ahead {
     Matrix memory;
     std::int64_t rows = 0;
-    std::int64_t bytes = 0;  ///< Of each row.
-    std::int64_t share = 0;  ///< Of those, for one call.
+    std::int64_t calls = 0;  ///< That fetch from the same rows, each for one panel.
+    std::int64_t share = 0;  ///< In bytes of each row, for one of them.
     std::int64_t done = 0;
   };
 
@@ -62,11 +64,15 @@ class Worker {
             Matrix to) const;
   void move_factor(std::int64_t routine, std::size_t factor, std::int64_t batch, Range outer,
                    Range inner, Matrix to) const;
+  [[nodiscard]] std::int64_t column_of(const Block& block) const {
+    return block.task / tiling_.row_blocks.count;
+  }
   [[nodiscard]] bool needs_packing(const Block& block) const;
   std::int64_t pack_lanes(const Block& block);
   [[nodiscard]] Matrix rows_for(const Block& block, std::int64_t first) const;
+  void multiply_strip(Matrix rows, std::int64_t panels, std::int64_t lanes, Matrix sums);
   void multiply(const Block& block);
-  void finish(const Block& block) const;
+  void finish_turned(const Block& block) const;
 
   const ir::Kernel& kernel_;
   const ir::Products& products_;
@@ -76,7 +82,8 @@ class Worker {
   KernelFunction function_;
   std::int64_t scratch_;
   Pieces pieces_;
-  std::int64_t packed_ = -1;  // The batch and block of lanes whose panels are kept.
+  std::int64_t packed_begin_ = 0;  // The columns whose panels are there.
+  std::int64_t packed_end_ = 0;
   Ahead ahead_;
   MultiplyFrame frame_{};
 };

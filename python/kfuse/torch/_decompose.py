@@ -30,8 +30,8 @@ MORE = """
 """
 # Their own kernels beat any spelling, or in the last two round otherwise.
 KEPT_WHOLE = """
-    _euclidean_dist _scaled_dot_product_flash_attention_for_cpu _trilinear baddbmm col2im dot
-    im2col mv vdot block_diag diag_embed diagonal_backward eye linspace logspace
+    _euclidean_dist _trilinear col2im dot im2col mv vdot block_diag
+    diag_embed diagonal_backward eye linspace logspace
 """
 SIZE_OPS: dict[Any, Callable[..., Any]] = {
     aten.sym_size.int: lambda x, axis: x.shape[axis],

@@ -7,7 +7,7 @@ from torch import fx
 
 import kfuse as kf
 from kfuse._arrays import to_dtype
-from kfuse.torch import _host, _indexing, _pointwise, _products, _reductions, _scatters, _windows
+from kfuse.torch import _attention, _host, _indexing, _pointwise, _products, _reductions, _scatters, _windows
 from kfuse.torch._decompose import SIZE_OPS, decomposed
 from kfuse.torch._rules import RULES, Call, Rule, UnsupportedError
 from kfuse.torch._values import (
@@ -22,7 +22,7 @@ from kfuse.torch._values import (
 )
 
 # Importing them fills RULES.
-RULE_MODULES = (_indexing, _pointwise, _products, _reductions, _scatters, _windows)
+RULE_MODULES = (_attention, _indexing, _pointwise, _products, _reductions, _scatters, _windows)
 
 
 def rule_for(node: fx.Node) -> Rule | None:

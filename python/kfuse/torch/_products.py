@@ -18,7 +18,7 @@ MOST_UNSHARED_DEPTH = 1 << 14
 MANY_SUMS = 1 << 16
 
 
-def _has_own_instructions(dtype: kf.DType) -> bool:
+def has_own_instructions(dtype: kf.DType) -> bool:
     """Whether the processor multiplies such 16-bit floats quicker than float32."""
     names = ["avx512_bf16", "amx_tile"] if dtype == kf.bfloat16 else ["amx_fp16"]
     return any(getattr(torch.cpu, f"_is_{name}_supported", bool)() for name in names)
@@ -42,7 +42,7 @@ def product(call: Call, a: T, b: T) -> T:
         raise UnsupportedError("its operands' dtypes differ")
     if call.dtype in (kf.float32, kf.float64):
         _check_shapes(a, b)
-    if call.dtype in HALVES and _has_own_instructions(call.dtype):
+    if call.dtype in HALVES and has_own_instructions(call.dtype):
         rows = call.traced_shapes[-2][-2]
         if (rows if isinstance(rows, int) else math.inf) > MOST_STREAMED_ROWS:
             raise UnsupportedError("its own kernel has instructions for 16-bit floats")

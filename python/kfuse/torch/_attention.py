@@ -1,0 +1,123 @@
+"""Rules for scaled dot-product attention on the CPU."""
+
+import math
+from typing import Any
+
+import kfuse as kf
+from kfuse.torch._products import has_own_instructions
+from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, fixed, is_empty, rule
+
+T = Any
+
+# For training a thread holds all the scores of one head of keys, and skips none that are masked.
+MOST_TRAINED_SCORES = 1 << 20
+
+
+def _check(call: Call, q: T, k: T, v: T, dropout_p: float) -> None:
+    if dropout_p != 0:
+        raise UnsupportedError("it has dropout")
+    if not q.dtype == k.dtype == v.dtype or any(map(is_empty, (q, k, v))):
+        raise UnsupportedError("its operands are empty, or their dtypes differ")
+    if call.dtype in HALVES and has_own_instructions(call.dtype):
+        raise UnsupportedError("its own kernel has instructions for 16-bit floats")
+
+
+def _later_keys(call: Call, q: T, k: T) -> T:
+    """PyTorch lines the first query up with the first key."""
+
+    def positions(x: T) -> T:
+        return kf.arange(x.shape[-2], dtype=kf.int32, engine=call.engine)
+
+    return positions(k) > positions(q)[:, None]
+
+
+class _Heads:
+    """Works on axes [batch, heads of keys, heads of queries for each, positions, width]."""
+
+    def __init__(self, call: Call, queries: list[T], keys: list[T], scale: float | None) -> None:
+        self.call = call
+        heads, length, width = fixed(queries[1:])
+        self.key_heads, key_length = fixed(keys[1:3])
+        self.scale = width**-0.5 if scale is None else scale
+        if heads // self.key_heads * length * key_length > MOST_TRAINED_SCORES:
+            raise UnsupportedError("its own kernel trains on long sequences in less memory")
+
+    def split(self, x: T) -> T:
+        batch, heads, *rest = x.shape
+        outer = self.key_heads if heads.example > 1 else 1
+        return kf.reshape(x, [batch, outer, heads // outer, *rest])
+
+    def wide(self, x: T) -> T:
+        return self.split(cast(x, self.call.wide))
+
+    def scores(self, q: T, k: T, is_causal: bool, mask: T) -> T:
+        scores = self.wide(q) @ self.wide(k).mT * self.scale
+        if mask is not None:
+            scores = scores + self.wide(mask[(None,) * (4 - mask.ndim)])
+        return kf.where(_later_keys(self.call, q, k), -math.inf, scores) if is_causal else scores
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu", is_product=True)
+def attention(
+    call: Call,
+    q: T,
+    k: T,
+    v: T,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    *,
+    attn_mask: T = None,
+    scale: float | None = None,
+) -> T:
+    _check(call, q, k, v, dropout_p)
+    queries, keys, _ = call.traced_shapes
+    if 1 not in call.wanted:
+        if is_causal and queries[-2] != keys[-2]:
+            is_causal, later = False, _later_keys(call, q, k)
+            attn_mask = ~later if attn_mask is None else kf.where(later, -math.inf, attn_mask)
+        return kf.attention(q, k, v, mask=attn_mask, causal=is_causal, scale=scale), None
+    # The backward pass needs each row's logsumexp, which is 0 for one that is all masked.
+    heads = _Heads(call, queries, keys, scale)
+    scores = heads.scores(q, k, is_causal, attn_mask)
+    top = kf.max(scores, -1, keepdims=True)
+    top = kf.where(top == -math.inf, 0.0, top)
+    weights = kf.exp(scores - top)
+    total = kf.sum(weights, -1, keepdims=True)
+    total = kf.where(total == 0, 1.0, total)
+    mixed = weights @ heads.wide(v) / total
+    rows = q.shape[:-1]
+    return kf.reshape(mixed, [*rows, v.shape[-1]]), kf.reshape(top + kf.log(total), rows)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu_backward", is_product=True)
+def attention_backward(
+    call: Call,
+    gradient: T,
+    q: T,
+    k: T,
+    v: T,
+    result: T,
+    logsumexp: T,
+    dropout_p: float,
+    is_causal: bool,
+    *,
+    attn_mask: T = None,
+    scale: float | None = None,
+) -> T:
+    _check(call, q, k, v, dropout_p)
+    heads = _Heads(call, call.traced_shapes[1], call.traced_shapes[2], scale)
+    gradient = heads.wide(gradient)
+    mean = kf.sum(gradient * heads.wide(result), -1, keepdims=True)
+    weights = kf.exp(heads.scores(q, k, is_causal, attn_mask) - heads.split(logsumexp[..., None]))
+    of_scores = weights * (gradient @ heads.wide(v).mT - mean) * heads.scale
+
+    def over_queries(a: T, b: T) -> T:
+        """a.mT @ b, summed over the heads that share their keys too."""
+        a, b = (kf.reshape(x, [*x.shape[:2], -1, x.shape[-1]]) for x in (a, b))
+        return a.mT @ b
+
+    return (
+        kf.reshape(of_scores @ heads.wide(k), q.shape),
+        over_queries(of_scores, heads.wide(q)),
+        over_queries(weights, gradient),
+    )

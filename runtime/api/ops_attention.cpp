@@ -1,0 +1,182 @@
+// Attention is made of other ops, so that the planner finds the same pipeline in it as in any other
+// spelling. See fusion/pipelines.hpp.
+
+#include "ir/infer.hpp"
+#include "ir/types.hpp"
+#include "runtime/lazy/record.hpp"
+#include "runtime/program/capture.hpp"
+
+#include <cmath>
+
+namespace kfuse {
+namespace {
+
+constexpr std::string_view attention_name = "attention";
+
+// Causal queries go in bands, each of which leaves out the keys that are later than all of it.
+constexpr std::int64_t least_band = 96;
+constexpr std::int64_t most_bands = 8;
+constexpr std::int64_t band_step = 48;  // Whole tiles of any product.
+
+std::int64_t from_end(const Shape& shape, std::size_t place) {
+  return place <= shape.size() ? shape[shape.size() - place] : 1;
+}
+
+Tensor part_from_end(Tensor x, std::size_t place, std::int64_t begin, std::int64_t end) {
+  if (end - begin == from_end(x.shape(), place)) return x;
+  std::vector<Slice> slices(x.shape().size() - place + 1);
+  slices.back() = {begin, end};
+  return slice(std::move(x), slices);
+}
+
+Tensor converted(Tensor x, DType dtype) {
+  return x.dtype() == dtype ? std::move(x) : astype(std::move(x), dtype);
+}
+
+/// How many heads of `q` share one of `k`. Broadcasting takes care of a single one.
+std::int64_t group_size(const Shape& q, const Shape& k) {
+  const std::int64_t heads = from_end(k, 3);
+  return heads > 1 && from_end(q, 3) > heads && from_end(q, 3) % heads == 0 ? from_end(q, 3) / heads
+                                                                            : 1;
+}
+
+/// Refuses operands that do not fit.
+Shape shape_of_scores(const Shape& q, const Shape& k, const Shape& v) {
+  const auto refuse = [&](std::string_view why) {
+    ir::fail(ErrorCode::invalid_shape, "attention: q, k and v have shapes {}, {} and {}, but {}", q,
+             k, v, why);
+  };
+  if (std::min({q.size(), k.size(), v.size()}) < 2)
+    refuse("each needs axes of positions and of width");
+  if (q.back() != k.back()) refuse("q and k must have one width");
+  if (from_end(k, 2) != from_end(v, 2)) refuse("k and v must have as many positions");
+  const std::int64_t group = group_size(q, k);
+  if (from_end(k, 3) != from_end(v, 3)) refuse("k and v must have as many heads");
+  if (from_end(k, 3) * group != from_end(q, 3) && from_end(k, 3) != 1 && from_end(q, 3) != 1)
+    refuse("the heads of q must be a multiple of those of k");
+  if (group > 1 && std::max({q.size(), k.size(), v.size()}) == max_rank)
+    refuse("grouping the heads needs one more axis than there can be");
+  Shape scores = Shape(std::span(q.begin(), q.size() - 2));
+  for (const Shape& other : {k, v}) {
+    Shape batch(std::span(other.begin(), other.size() - 2));
+    if (group > 1) batch[batch.size() - 1] *= group;
+    scores = ir::broadcast_shapes("attention's batches", scores, batch);
+  }
+  scores.push_back(from_end(q, 2));
+  scores.push_back(from_end(k, 2));
+  return scores;
+}
+
+Tensor split_heads(Tensor x, std::int64_t group) {
+  const Shape& old = x.shape();
+  Shape shape(std::span(old.begin(), old.size() - 3));
+  for (const std::int64_t extent : {from_end(old, 3) / group, group, from_end(old, 2), old.back()})
+    shape.push_back(extent);
+  return reshape(std::move(x), shape);
+}
+
+Tensor transposed(Tensor x) {
+  Dims axes;
+  for (std::int64_t axis = 0; axis < std::ssize(x.shape()); ++axis) axes.push_back(axis);
+  std::swap(axes[axes.size() - 1], axes[axes.size() - 2]);
+  return permute_dims(std::move(x), axes);
+}
+
+struct Attention {
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  std::optional<Tensor> mask;  ///< With the scores' shape.
+  bool is_causal;
+  double scale;
+  DType dtype;
+
+  [[nodiscard]] Tensor positions(std::int64_t begin, std::int64_t end) const {
+    runtime::ContextState& context = runtime::context_beside(attention_name, q);
+    const bool are_small = std::max(from_end(q.shape(), 2), from_end(k.shape(), 2)) < INT32_MAX;
+    const ir::Operation operation =
+        ir::infer_arange(begin, end, 1, are_small ? DType::int32 : DType::int64);
+    const auto number = [&](std::int64_t value) {
+      return runtime::record_free(
+          context, attention_name,
+          ir::infer_full(attention_name, {}, value, operation.operand_dtype));
+    };
+    std::array operands = {number(begin), number(1)};
+    return runtime::record_free(context, attention_name, operation, operands);
+  }
+
+  /// For some of the queries.
+  [[nodiscard]] Tensor band(std::int64_t begin, std::int64_t end) const {
+    const std::int64_t earlier = from_end(k.shape(), 2) - from_end(q.shape(), 2);
+    const std::int64_t keys =
+        is_causal ? std::max<std::int64_t>(earlier + end, 0) : from_end(k.shape(), 2);
+    const DType wide = ir::compute_type(dtype);
+    Tensor scores = matmul(converted(part_from_end(q, 2, begin, end), wide) * scale,
+                           transposed(converted(part_from_end(k, 2, 0, keys), wide)));
+    if (mask) {
+      Tensor part = part_from_end(part_from_end(*mask, 2, begin, end), 1, 0, keys);
+      scores = part.dtype() == DType::bool_
+                   ? where(std::move(part), std::move(scores), -HUGE_VAL)
+                   : converted(std::move(scores) + std::move(part), wide);
+    }
+    if (is_causal && end - begin > 1) {
+      Tensor is_seen = positions(0, keys) <= expand_dims(positions(earlier + begin, earlier + end), 1);
+      scores = where(std::move(is_seen), std::move(scores), -HUGE_VAL);
+    }
+    Tensor weights = keys > 0 ? softmax(scores) : scores;
+    if (keys > 0 && (mask || (is_causal && earlier + begin < 0)))
+      weights = where(max(scores, -1, KeepDims::yes) == -HUGE_VAL, 0.0, std::move(weights));
+    scores = {};
+    return converted(matmul(std::move(weights), converted(part_from_end(v, 2, 0, keys), wide)), dtype);
+  }
+
+  [[nodiscard]] Tensor whole() const {
+    const std::int64_t queries = from_end(q.shape(), 2);
+    const std::int64_t bands = std::min(queries / least_band, most_bands);
+    if (!is_causal || bands < 2 || from_end(k.shape(), 2) / 2 > queries) return band(0, queries);
+    const std::int64_t size = (queries / bands + band_step - 1) / band_step * band_step;
+    std::vector<Tensor> parts;
+    for (std::int64_t begin = 0; begin < queries; begin += size)
+      parts.push_back(band(begin, std::min(begin + size, queries)));
+    return concat(std::move(parts), -2);
+  }
+};
+
+}  // namespace
+
+Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causal causal,
+                 std::optional<double> scale) {
+  if (runtime::capturing()) return runtime::capture(attention, q, k, v, mask, causal, scale);
+  runtime::ContextState& context = runtime::context_beside(attention_name, q);
+  runtime::admit(context, attention_name, std::array{q, k, v, mask.value_or(q)});
+  Shape shape = shape_of_scores(q.shape(), k.shape(), v.shape());
+  if (!ir::is_float(q.dtype()) || !ir::is_float(k.dtype()) || !ir::is_float(v.dtype()) ||
+      (mask && ir::is_integer(mask->dtype()))) {
+    ir::fail(ErrorCode::invalid_dtype,
+             "attention: q, k and v must be floats, and are {}, {} and {}. Any mask must be bools, "
+             "or floats to add.",
+             name_of(q.dtype()), name_of(k.dtype()), name_of(v.dtype()));
+  }
+  if (mask && ir::broadcast_shapes("attention's mask and scores", mask->shape(), shape) != shape) {
+    ir::fail(ErrorCode::invalid_shape, "attention: a mask of shape {} is larger than the scores, {}",
+             mask->shape(), shape);
+  }
+  if (mask) mask = broadcast_to(std::move(*mask), shape);
+  const std::int64_t group = group_size(q.shape(), k.shape());
+  if (group > 1) {
+    q = split_heads(std::move(q), group);
+    k = split_heads(std::move(k), 1);
+    v = split_heads(std::move(v), 1);
+    if (mask) mask = split_heads(std::move(*mask), group);
+  }
+  shape[shape.size() - 1] = v.shape().back();
+  const DType dtype = ir::promote(q.dtype(), ir::promote(k.dtype(), v.dtype()));
+  const double factor = scale.value_or(1 / std::sqrt(static_cast<double>(q.shape().back())));
+  // Running only the first of its ops would store the scores.
+  const runtime::NoFlush no_flush(context);
+  const Attention operands{std::move(q), std::move(k),          std::move(v), std::move(mask),
+                           causal == Causal::yes, factor, dtype};
+  return reshape(operands.whole(), shape);
+}
+
+}  // namespace kfuse
