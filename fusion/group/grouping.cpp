@@ -29,9 +29,7 @@ constexpr std::size_t most_kernel_reads = 32;
 
 /// How a merge comes about.
 enum class Tie : std::uint8_t { pattern, edge, siblings };
-/// If a broadcast has to be cut somewhere, it should be where the value is small. So the edges that
-/// spread a value over a large tensor wait until the others have been merged.
-enum class Edges : std::uint8_t { within_a_size, all };
+enum class Edges : std::uint8_t { first, all };
 
 std::ptrdiff_t long_axes(const ir::Node& node) {
   return node.rank - std::ranges::count(node.shape(), ir::extent_one);
@@ -56,7 +54,7 @@ class Grouper {
 
   Grouping run(const std::vector<Match>& matches) {
     for (const Match& match : matches) keep_whole(match);
-    merge_edges(Edges::within_a_size);
+    merge_edges(Edges::first);
     // A merge can make an earlier refusal lapse. The last round changes nothing, so its reasons
     // hold.
     while (merge_edges(Edges::all) || merge_fans() || merge_siblings()) {
@@ -219,6 +217,14 @@ class Grouper {
     tallies_[match.ops[0]].patterns = {match.name};
   }
 
+  /// Whether an edge is merged only after the others. If a broadcast has to be cut somewhere, it
+  /// should be where the value is small. And ops between an expanding product and a reduction cost
+  /// less in the reduction's pass than in an epilogue, as that does than a prologue.
+  [[nodiscard]] bool should_wait(NodeId source, NodeId user) const {
+    return graph_[source].expands || graph_[user].op == Op::matmul ||
+           (graph_[user].large && long_axes(graph_[source]) < long_axes(graph_[user]));
+  }
+
   bool merge_edges(Edges which) {
     bool merged = false;
     boundaries_.clear();
@@ -227,9 +233,7 @@ class Grouper {
       for (const NodeId operand : read_operands(graph_, id)) {
         const NodeId source = roles_[operand].source;
         if (source == ir::no_node || graph_[source].op == Op::input) continue;
-        if (which == Edges::within_a_size && graph_[id].large &&
-            long_axes(graph_[source]) < long_axes(graph_[id]))
-          continue;
+        if (which == Edges::first && should_wait(source, id)) continue;
         const std::vector<GroupId> groups = groups_of(std::array{source, id});
         if (groups.size() == 1) continue;
         const bool repeated = !boundaries_.empty() && boundaries_.back().user == id &&

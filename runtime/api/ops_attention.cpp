@@ -111,8 +111,8 @@ struct Attention {
     const std::int64_t keys =
         is_causal ? std::max<std::int64_t>(earlier + end, 0) : from_end(k.shape(), 2);
     const DType wide = ir::compute_type(dtype);
-    Tensor scores = matmul(converted(part_from_end(q, 2, begin, end), wide) * scale,
-                           transposed(converted(part_from_end(k, 2, 0, keys), wide)));
+    Tensor scores = matmul(converted(part_from_end(q, 2, begin, end), wide),
+                           transposed(converted(part_from_end(k, 2, 0, keys), wide))) * scale;
     if (mask) {
       Tensor part = part_from_end(part_from_end(*mask, 2, begin, end), 1, 0, keys);
       scores = part.dtype() == DType::bool_

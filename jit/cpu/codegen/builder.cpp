@@ -234,6 +234,10 @@ void Builder::prefetch(Val address, unsigned level) {
                      {address.value, ir.getInt32(0), ir.getInt32(4 - level), ir.getInt32(1)});
 }
 
+void Builder::compiler_fence() {
+  state_->ir.CreateFence(llvm::AtomicOrdering::AcquireRelease, llvm::SyncScope::SingleThread);
+}
+
 void Builder::store_fence() {
   // On AArch64 such stores are ordered like any others.
   if (target.isa != Isa::neon) state_->ir.CreateIntrinsic(llvm::Intrinsic::x86_sse_sfence, {}, {});

@@ -120,6 +120,8 @@ class Builder {
   Val local(Type type);
   /// Orders the stores that bypassed the cache before all later ones.
   void store_fence();
+  /// Keeps the compiler from moving loads or stores across this point. It is no instruction.
+  void compiler_fence();
 
   using Step = std::function<Vals(const Vals& carried)>;
   using Arm = std::function<Vals()>;

@@ -22,6 +22,8 @@ struct Range {
 struct Matrix {
   std::int64_t address = 0;
   std::int64_t stride = 0;  ///< In bytes.
+
+  [[nodiscard]] Matrix from_row(std::int64_t row) const { return {address + row * stride, stride}; }
 };
 
 /// Runs a product's pointwise pieces on blocks of it, for one thread.
@@ -41,6 +43,8 @@ class Pieces {
   /// Where an access of the whole kernel has the block's first row, and the step to the next.
   [[nodiscard]] Matrix locate(std::size_t access, std::int64_t batch, Range outer,
                               Range inner) const;
+  /// How many of the range's positions from the `skipped`th on differ only in the last dimension.
+  [[nodiscard]] std::int64_t run_length(Range range, std::int64_t skipped) const;
   /// Whether the range's positions are evenly spaced in every map.
   [[nodiscard]] bool is_even(Range range) const { return run_length(range, 0) == range.count; }
 
@@ -49,8 +53,6 @@ class Pieces {
            Range inner, Matrix buffers, std::int64_t buffer_bytes) const;
   [[nodiscard]] std::int64_t offset(const ir::IndexMap& map, const Axis& axis,
                                     std::int64_t position) const;
-  /// How many of the range's positions from the `skipped`th on differ only in the last dimension.
-  [[nodiscard]] std::int64_t run_length(Range range, std::int64_t skipped) const;
 
   const ir::Products& products_;
   const ir::Arguments& arguments_;

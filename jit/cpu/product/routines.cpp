@@ -129,6 +129,7 @@ class Routines {
           add_outer_product(
               {now[0] + k * tile_.element_bytes, now[1] + k * tile_.element_bytes, row_stride},
               now[2] + k * tile_.vectors * vector_bytes_, std::span(now).subspan(first_sum));
+          builder_.compiler_fence();  // There are no registers for the next step's loads.
         }
         for (const std::size_t i : {0U, 1U}) now[i] = now[i] + count * tile_.element_bytes;
         now[2] = now[2] + count * tile_.vectors * vector_bytes_;

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::int64_t strip_rows = 16;            // Whole vectors, on any processor.
 constexpr std::int64_t least_fetching_depth = 32;  // Less is over before a fetch could be arranged.
-constexpr std::int64_t hot_sums_bytes = 12 << 10;
+constexpr std::int64_t hot_sums_bytes = 8 << 10;
 
 /// An odd number of cache lines, so that rows do not fall in the same sets.
 std::int64_t stride_for(std::int64_t elements, const MicroTile& tile) {
@@ -156,7 +156,7 @@ std::int64_t Worker::pack_lanes(const Block& block) {
   return first;
 }
 
-/// A micro-tile's rows: where they lie, or else made ready.
+/// Makes a micro-tile's rows ready in a buffer.
 Matrix Worker::rows_for(const Block& block, std::int64_t first) const {
   const Tiling::Factor& how = tiling_.factors[block.row_factor];
   const Range rows = block.rows.part(first, MicroTile::rows);
@@ -168,8 +168,6 @@ Matrix Worker::rows_for(const Block& block, std::int64_t first) const {
                   {buffer.address + k * tile_.element_bytes, buffer.stride});
     }
     buffer.address += first * buffer.stride;
-  } else if (how.is_memory && rows.count == MicroTile::rows && pieces_.is_even(rows) && pieces_.is_even(block.depth)) {
-    return pieces_.locate(how.streamed, block.batch, rows, block.depth);
   } else {
     pieces_.evaluate(block.row_factor, block.batch, rows, block.depth, buffer);
   }
@@ -207,56 +205,69 @@ void Worker::multiply_strip(Matrix rows, std::int64_t panels, std::int64_t lanes
   }
 }
 
+/// Starts on what the block's calls are to fetch. Returns whether that is its own later rows.
+bool Worker::start_fetching(const Block& block, const Block& next) {
+  const std::int64_t panel_count = ceil_div(block.lanes.count, tile_.lanes());
+  const std::int64_t strips = ceil_div(block.rows.count, MicroTile::rows);
+  ahead_.rows = 0;
+  if (tiling_.streams_lanes() && needs_packing(next) &&
+      (next.task == block.task || column_of(next) != column_of(block))) {
+    fetch(next.lane_factor, next, next.lanes, panel_count * strips);
+    return false;
+  }
+  if (!tiling_.factors[block.row_factor].runs_along_depth) {
+    fetch(next.row_factor, next, next.rows, panel_count * strips);
+    return false;
+  }
+  if (strips > 1)
+    fetch(block.row_factor, block, block.rows.part(MicroTile::rows, INT64_MAX), panel_count * (strips - 1));
+  return true;
+}
+
 void Worker::multiply(const Block& block) {
   const std::int64_t panels = pack_lanes(block);
-  const std::int64_t panel_count = ceil_div(block.lanes.count, tile_.lanes());
-  const std::int64_t calls = panel_count * ceil_div(block.rows.count, MicroTile::rows);
   frame_.depth = block.depth.count;
   frame_.adds = block.step;
   const Block next = after(block);
-  const bool fetches_lanes = tiling_.streams_lanes() && needs_packing(next) &&
-                             (next.task == block.task || column_of(next) != column_of(block));
-  const bool fetches_tiles = !fetches_lanes && tiling_.factors[block.row_factor].runs_along_depth;
-  ahead_.rows = 0;
-  if (fetches_lanes) {
-    fetch(next.lane_factor, next, next.lanes, calls);
-  } else if (!fetches_tiles) {
-    fetch(next.row_factor, next, next.rows, calls);
-  }
+  const bool fetches_strips = start_fetching(block, next);
+  const Tiling::Factor& how = tiling_.factors[block.row_factor];
+  const bool is_in_place = how.is_memory && how.runs_along_depth && pieces_.is_even(block.depth);
   const bool stores = tiling_.is_plain_store && block.lanes.count % tile_.width == 0 &&
                       pieces_.is_even(block.lanes);
   const bool finishes = next.step == 0 && next.term == 0 && !tiling_.turns_sums;
   // Sums that are made in one go leave at once, and the next take their place in the cache.
   const bool reuses_sums = finishes && block.step == 0 && block.term == 0;
-  const std::int64_t finished_together = std::max<std::int64_t>(
-      hot_sums_bytes / space_.sums_stride / MicroTile::rows, 1) * MicroTile::rows;
+  std::int64_t even_end = 0;  // The rows before it are evenly spaced from these:
+  Matrix source;
+  Matrix result;
   for (std::int64_t row = 0, unfinished = 0; row < block.rows.count; row += MicroTile::rows) {
-    const Range strip = block.rows.part(row, MicroTile::rows);
-    const Matrix rows = rows_for(block, row);
-    const bool is_last = row + strip.count == block.rows.count;
-    if (fetches_tiles) {
-      const Block& owner = is_last ? next : block;
-      fetch(owner.row_factor, owner, owner.rows.part(is_last ? 0 : row + strip.count, MicroTile::rows),
-            panel_count);
+    const std::int64_t end = std::min(row + MicroTile::rows, block.rows.count);
+    if (row >= even_end) {
+      const Range rest = block.rows.part(row, INT64_MAX);
+      even_end = row + pieces_.run_length(rest, 0);
+      if (is_in_place) source = pieces_.locate(how.streamed, block.batch, rest, block.depth);
+      if (stores)
+        result = pieces_.locate(products_.epilogue.sources[0], block.batch, rest, block.lanes);
     }
-    if (stores && strip.count == MicroTile::rows && pieces_.is_even(strip)) {
-      const std::size_t store = products_.epilogue.sources[0];
-      multiply_strip(rows, panels, block.lanes.count,
-                     pieces_.locate(store, block.batch, strip, block.lanes));
-      unfinished = row + strip.count;
-      continue;
+    const bool is_regular = row + MicroTile::rows <= even_end;
+    const Matrix rows = is_in_place && is_regular ? source : rows_for(block, row);
+    if (fetches_strips && end == block.rows.count) {
+      fetch(next.row_factor, next, next.rows.part(0, MicroTile::rows),
+            ceil_div(block.lanes.count, tile_.lanes()));
     }
-    const std::int64_t first_sums =
-        scratch_ + space_.sums + (reuses_sums ? 0 : unfinished * space_.sums_stride);
-    multiply_strip(rows, panels, block.lanes.count,
-                   {first_sums + static_cast<std::int64_t>(block.term) * space_.sums_bytes +
-                        (row - unfinished) * space_.sums_stride,
-                    space_.sums_stride});
-    const Range ready = block.rows.part(unfinished, row + strip.count - unfinished);
-    if (!is_last && !stores && ready.count < finished_together) continue;
-    if (finishes)
-      pieces_.finish(block.batch, ready, block.lanes, {first_sums, space_.sums_stride}, space_.sums_bytes);
-    unfinished += ready.count;
+    const Matrix waiting{scratch_ + space_.sums + (reuses_sums ? 0 : unfinished * space_.sums_stride),
+                         space_.sums_stride};
+    Matrix sums = waiting.from_row(row - unfinished);
+    sums.address += static_cast<std::int64_t>(block.term) * space_.sums_bytes;
+    multiply_strip(rows, panels, block.lanes.count, stores && is_regular ? result : sums);
+    source = source.from_row(MicroTile::rows);
+    result = result.from_row(MicroTile::rows);
+    if (end < block.rows.count && !stores && (end - unfinished) * sums.stride < hot_sums_bytes) continue;
+    if (finishes && !(stores && is_regular)) {
+      pieces_.finish(block.batch, block.rows.part(unfinished, end - unfinished), block.lanes, waiting,
+                     space_.sums_bytes);
+    }
+    unfinished = end;
   }
 }
 

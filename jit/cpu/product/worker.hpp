@@ -70,6 +70,7 @@ class Worker {
   [[nodiscard]] bool needs_packing(const Block& block) const;
   std::int64_t pack_lanes(const Block& block);
   [[nodiscard]] Matrix rows_for(const Block& block, std::int64_t first) const;
+  bool start_fetching(const Block& block, const Block& next);
   void multiply_strip(Matrix rows, std::int64_t panels, std::int64_t lanes, Matrix sums);
   void multiply(const Block& block);
   void finish_turned(const Block& block) const;
