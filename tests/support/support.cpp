@@ -83,6 +83,7 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
   if (machine == Machine::baseline) {
     target = target.isa == jit::cpu::Isa::neon ? jit::cpu::Target{"generic", "", target.isa}
                                                : jit::cpu::Target{"x86-64"};
+    target.core_cache_bytes = 2 << 10;
   }
   if (machine == Machine::cuda && why_no_gpu() == nullptr) options.device = Device::cuda();
 #if defined(KFUSE_THREAD_SANITIZER)

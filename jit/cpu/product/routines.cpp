@@ -116,6 +116,7 @@ class Routines {
     using Frame = MultiplyFrame;
     const Val depth = field(offsetof(Frame, depth));
     const Val row_stride = field(offsetof(Frame, row_stride));
+    const Val panel_step = field(offsetof(Frame, panel_step));
     const Val ahead_stride = field(offsetof(Frame, ahead_stride));
     const Val ahead_step = field(offsetof(Frame, ahead_step));
     const Val rows = field(offsetof(Frame, rows), Kind::pointer);
@@ -128,11 +129,10 @@ class Routines {
         for (std::int64_t k = 0; k < count; ++k) {
           add_outer_product(
               {now[0] + k * tile_.element_bytes, now[1] + k * tile_.element_bytes, row_stride},
-              now[2] + k * tile_.vectors * vector_bytes_, std::span(now).subspan(first_sum));
+              std::exchange(now[2], now[2] + panel_step), std::span(now).subspan(first_sum));
           builder_.compiler_fence();  // There are no registers for the next step's loads.
         }
         for (const std::size_t i : {0U, 1U}) now[i] = now[i] + count * tile_.element_bytes;
-        now[2] = now[2] + count * tile_.vectors * vector_bytes_;
         if (!fetches || count == 1) return now;
         for (std::int64_t row = 0; row < MicroTile::rows; ++row)
           builder_.prefetch(SixRows{now[4], now[3], ahead_stride}[row], 2);

@@ -31,6 +31,7 @@ struct MultiplyFrame {
   std::int64_t rows;  ///< Each is contiguous along the depth.
   std::int64_t row_stride;
   std::int64_t panel;
+  std::int64_t panel_step;  ///< Along the depth.
   std::int64_t panel_stride;
   std::int64_t panel_count;
   std::int64_t sums;

@@ -58,9 +58,7 @@ Worker::Worker(const ir::Kernel& kernel, const ir::Arguments& arguments, const T
       function_(function),
       scratch_(address_of(scratch)),
       pieces_(products_, arguments, tiling, function, reinterpret_cast<std::int64_t*>(scratch),
-              fault) {
-  frame_.panel_stride = space_.panel_bytes;
-}
+              fault) {}
 
 Worker::Block Worker::block_at(std::int64_t task, std::int64_t step, std::size_t term) const {
   const auto range = [](const Axis& axis, const Blocks& blocks, std::int64_t place) {
@@ -132,17 +130,29 @@ bool Worker::needs_packing(const Block& block) const {
          std::ranges::none_of(std::span(products_.terms).first(block.term), shares_it);
 }
 
-/// Returns where the block's panels are.
+/// Returns where the block's panels are, and sets the frame's strides for them.
 std::int64_t Worker::pack_lanes(const Block& block) {
+  const Tiling::Factor& how = tiling_.factors[block.lane_factor];
+  const std::int64_t lanes = tile_.lanes();
+  const std::int64_t stride = lanes * tile_.element_bytes;
+  // What one strip reads just once is not worth a copy.
+  if (tiling_.rows.extent <= MicroTile::rows && how.is_memory && !how.runs_along_depth &&
+      block.lanes.count % tile_.width == 0 && pieces_.is_even(block.lanes) &&
+      pieces_.is_even(block.depth)) {
+    const Matrix memory = pieces_.locate(how.streamed, block.batch, block.depth, block.lanes);
+    frame_.panel_step = memory.stride;
+    frame_.panel_stride = stride;
+    return memory.address;
+  }
+  frame_.panel_step = stride;
+  frame_.panel_stride = space_.panel_bytes;
   std::int64_t place = std::ranges::count(std::span(tiling_.factors).first(block.lane_factor), true,
                                           &Tiling::Factor::is_in_lanes);
   if (const std::int64_t kept = tiling_.kept_columns; kept > 0)
     place = (place * kept + column_of(block) % kept) * tiling_.depth_blocks.count + block.step;
   const std::int64_t first = scratch_ + space_.panels + place * space_.block_bytes;
   if (!needs_packing(block)) return first;
-  const std::int64_t lanes = tile_.lanes();
-  const std::int64_t stride = lanes * tile_.element_bytes;
-  if (tiling_.factors[block.lane_factor].runs_along_depth) {
+  if (how.runs_along_depth) {
     for (std::int64_t lane = 0; lane < block.lanes.count; lane += lanes) {
       move_factor(routine::transpose, block.lane_factor, block.batch, block.lanes.part(lane, lanes),
                   block.depth, {first + lane / lanes * space_.panel_bytes, stride});
@@ -196,7 +206,7 @@ void Worker::multiply_strip(Matrix rows, std::int64_t panels, std::int64_t lanes
     }
     function_(frame_.unused.data());
     vectors -= each * frame_.panel_count;
-    frame_.panel += frame_.panel_count * space_.panel_bytes;
+    frame_.panel += frame_.panel_count * frame_.panel_stride;
     frame_.sums += frame_.panel_count * tile_.lanes() * tile_.element_bytes;
     if (ahead_.done < ahead_.calls) continue;
     ahead_.done = 0;
