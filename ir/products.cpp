@@ -3,6 +3,7 @@
 #include "ir/sweeps.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace kfuse::ir {
 namespace {
@@ -13,6 +14,7 @@ Piece cut_out(const Kernel& whole, std::span<const ValueId> roots,
   Piece piece;
   Kernel& kernel = piece.kernel;
   kernel.param_count = whole.param_count;
+  kernel.symbol = whole.symbol + (loaded.empty() ? "_factor" : "_epilogue");
   std::vector<ValueId> places(whole.body.size(), no_value);
   ValueSet given(whole);
   for (const ValueId id : loaded) {
@@ -51,7 +53,50 @@ Piece factor_of(const Kernel& whole, ValueId value, DType dtype) {
   return piece;
 }
 
+/// One bit for each parallel dimension.
+std::uint32_t moves_along(const Piece& factor, const Arguments& arguments) {
+  std::uint32_t set = 0;
+  for (const std::size_t access : factor.sources) {
+    for (std::size_t d = 0; d < arguments.domain.size(); ++d) {
+      if (arguments.maps[access].strides[d] != 0 && !arguments.domain[d].reduced) set |= 1U << d;
+    }
+  }
+  return set;
+}
+
 }  // namespace
+
+void ProductAxes::sort(const Products& products, const Arguments& arguments) {
+  is_in_lanes.assign(products.factors.size(), false);
+  std::uint32_t of_rows = 0;
+  std::uint32_t of_lanes = 0;
+  const auto moves = [&](std::size_t i) { return moves_along(products.factors[i], arguments); };
+  for (auto [left, right] : products.terms) {
+    const auto shared = [&](std::size_t row_factor, std::size_t lane_factor) {
+      return std::popcount((of_rows | moves(row_factor)) & (of_lanes | moves(lane_factor)));
+    };
+    if (shared(right, left) < shared(left, right)) std::swap(left, right);
+    of_rows |= moves(left);
+    of_lanes |= moves(right);
+    is_in_lanes[left] = false;
+    is_in_lanes[right] = true;
+  }
+  for (Axis* axis : {&batch, &rows, &lanes, &depth}) {
+    axis->dimensions.clear();
+    axis->extent = 1;
+  }
+  const bool are_apart = std::ranges::none_of(products.terms, [&](const auto& term) {
+    return is_in_lanes[term.left] == is_in_lanes[term.right];
+  });
+  for (std::size_t d = 0; are_apart && d < arguments.domain.size(); ++d) {
+    const bool in_rows = (of_rows >> d & 1) != 0;
+    // What neither side moves along is a side's that has been broadcast.
+    const bool in_lanes = (of_lanes >> d & 1) != 0 || (!in_rows && (of_lanes & ~of_rows) == 0);
+    Axis& axis = arguments.domain[d].reduced ? depth : !in_lanes ? rows : in_rows ? batch : lanes;
+    axis.dimensions.push_back(d);
+    axis.extent *= arguments.domain[d].extent;
+  }
+}
 
 bool is_sum_of_products(const Kernel& kernel) {
   if (!kernel.has_reduction || kernel.pass_count > 1 || kernel.is_ordered) return false;

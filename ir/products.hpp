@@ -37,6 +37,32 @@ struct Products {
   Piece epilogue;  ///< It loads each term's sum from a buffer.
 };
 
+/// Some dimensions, counted through as one.
+struct Axis {
+  std::vector<std::size_t> dimensions;
+  std::int64_t extent = 1;
+
+  [[nodiscard]] std::int64_t stride(const IndexMap& map) const {
+    return dimensions.empty() ? 0 : map.strides[dimensions.back()];
+  }
+};
+
+/// The dimensions of a sum of products, by their part in a batch of matrix products. If it is no such
+/// thing, then every axis is empty.
+struct ProductAxes {
+  Axis batch;
+  Axis rows;
+  Axis lanes;                     ///< The result's other axis.
+  Axis depth;                     ///< The reduced dimensions.
+  std::vector<bool> is_in_lanes;  ///< For each factor. If not, it is in the rows.
+
+  void sort(const Products& products, const Arguments& arguments);
+  void swap_sides() {
+    std::swap(rows, lanes);
+    is_in_lanes.flip();
+  }
+};
+
 bool is_sum_of_products(const Kernel& kernel);
 /// The kernel must be one.
 Products split_products(const Kernel& kernel);

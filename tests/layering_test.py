@@ -15,7 +15,7 @@ MAY_INCLUDE = {
     "runtime": {"runtime", "fusion", "jit", "ir", "cache"},
     "capi": {"capi", "ir"},
     "bench": {"bench"},
-    "examples": set(),
+    "examples": {"examples"},
     "tools": set(),
     "python": {"python"},
 }
@@ -23,7 +23,7 @@ MAY_INCLUDE = {
 PARTS = {
     "runtime": ["system", "profiling", "selection", "exec", "lazy", "inplace", "program", "api"],
     "fusion": ["patterns", "lower", "group"],
-    "jit/cuda": ["driver", "memory", "occupancy", "codegen"],
+    "jit/cuda": ["driver", "memory", "occupancy", "codegen", "product"],
 }
 USERS = {"bench", "examples", "python", "tools"}
 HANDLES = {

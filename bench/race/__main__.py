@@ -44,11 +44,14 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
         return figures
 
     match part:
-        case "threads" | "graphs" | "program":
+        case "threads" | "graphs" | "program" | "memory":
             print(part, file=sys.stderr)
-            return {"threads": race.threads, "graphs": race.long_graphs, "program": race.program}[
-                part
-            ]()
+            return race.long_graphs() if part == "graphs" else dict(getattr(race, part)())
+        case "chat":
+            from . import chat
+
+            race.close()
+            return chat.race()
         case "backend":
             return each(CORE, partial(race.steady, size="tiny", engines=("backend", "inductor")))
         case "torch" | "torch-unseen" | "products" | "products-fused":
@@ -72,7 +75,7 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     parser.add_argument(
-        "--parts", nargs="+", choices=[*USUAL, "wider-dram", "steps"], default=USUAL
+        "--parts", nargs="+", choices=[*USUAL, "wider-dram", "steps", "memory", "chat"], default=USUAL
     )
     parser.add_argument("--workloads", default="", help="a regular expression for their names")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
@@ -84,6 +87,7 @@ def main() -> None:
         for part in options.parts:
             if figures := measure(race, part, options.workloads):
                 results[part] = figures
+                results |= {"peak": race.peak_shares} if part == "products" else {}
                 (options.out / "results.json").write_text(json.dumps(results, indent=1))
     if not results:
         parser.error(f"no workload's name matches {options.workloads!r}")

@@ -16,6 +16,7 @@ from typing import Any
 from .workloads import ALL
 
 PEERS = ("eager", "inductor", "xla")
+OTHER_RUNTIMES = ("onnxruntime", "openvino")  # They are shown beside whole models.
 ELEMENTS = {"tiny": 1 << 10, "cache": 1 << 20, "dram": 1 << 25}
 TURNS = 9
 TURN_SECONDS = 0.02
@@ -27,6 +28,7 @@ KEEP_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": "8000000000",
     "MALLOC_ARENA_MAX": "1",
 }
+RETURN_MEMORY = {"MALLOC_MMAP_MAX_": "65536", "MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_TRIM_THRESHOLD_": "65536"}
 FROZEN = {"TORCHINDUCTOR_FREEZING": "1"}
 
 Figures = dict[str, Any]
@@ -75,6 +77,7 @@ class Race(contextlib.ExitStack):
     def __init__(self, peers: list[str]) -> None:
         super().__init__()
         self.peers = peers
+        self.peak_shares: dict[str, float] = {}
         self.processes: dict[str, Process] = {}
 
     def process(self, name: str) -> Process:
@@ -120,7 +123,21 @@ class Race(contextlib.ExitStack):
             process = self.process(engine)
             checked(who, name, process("prepare_torch", part, name), 1e-4)
             timers[who] = partial(process, "time", TURN_SECONDS)
-        return in_turns(timers)
+        times = in_turns(timers)
+        if part == "products":
+            self.peak_shares[name] = self.process("backend")("seconds_at_peak", name) / times["kfuse"]
+        return times
+
+    def memory(self) -> Figures:
+        """The most bytes that a call adds to what the process has before it."""
+
+        def growth(name: str, backend: str | None) -> int:
+            with Process("model", **RETURN_MEMORY) as process:
+                process("prepare_step", name, backend)
+                return int(process("peak_growth"))
+
+        names = "attention_4096", "attention_8192", "smollm2"
+        return {name: {"kfuse": growth(name, "kfuse"), "eager": growth(name, None)} for name in names}
 
     def step(self, name: str) -> Figures:
         with contextlib.ExitStack() as stack:
@@ -179,13 +196,14 @@ class Race(contextlib.ExitStack):
         figures: Figures = {}
         with contextlib.ExitStack() as stack:
             timers: dict[str, Callable[[], float]] = {}
-            for who in ("kfuse", "eager", "inductor", "frozen"):
+            shared = stack.enter_context(tempfile.TemporaryDirectory())
+            for who in ("kfuse", "kfuse_frozen", "eager", "inductor", "frozen", *OTHER_RUNTIMES):
                 empty = stack.enter_context(tempfile.TemporaryDirectory())
                 backend, variables = ("inductor", FROZEN) if who == "frozen" else (who, {})
                 process = stack.enter_context(
-                    Process("model", TORCHINDUCTOR_CACHE_DIR=empty, **variables)
+                    Process("model", TORCHINDUCTOR_CACHE_DIR=empty, ORT_DISABLE_TELEMETRY="1", **variables)
                 )
-                figures[who] = checked(who, name, process("prepare_model", name, backend), 1e-4)
+                figures[who] = checked(who, name, process("prepare_model", name, backend, shared), 1e-4)
                 timers[who] = partial(process, "time_model")
             totals = in_turns(timers, 2 * TURNS + 1)
         return {who: figures[who] | {"total": totals[who]} for who in figures}

@@ -1,12 +1,15 @@
 """Whole models at 128 tokens."""
 
 import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
 from .engines import require_vectorised_inductor
+from .measure import OTHER_RUNTIMES
 
 
 def smollm2_config() -> Any:
@@ -32,8 +35,28 @@ MODELS = {
 }
 
 
+def exported(model: Any, tokens: Any, backend: str, path: Path) -> Callable[[Any], Any]:
+    """The model in another runtime, through an ONNX file that the first of them writes."""
+    if not path.exists():
+        torch.onnx.export(model, (tokens,), path, verbose=False)
+    threads = torch.get_num_threads()
+    if backend == "openvino":
+        import openvino
+
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        return lambda x: [torch.from_numpy(request.infer([x.numpy()])[0])]
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return lambda x: [torch.from_numpy(session.run(None, {name: x.numpy()})[0])]
+
+
 class Model:
-    def __init__(self, name: str, backend: str) -> None:
+    def __init__(self, name: str, backend: str, folder: str) -> None:
         if backend == "inductor":
             require_vectorised_inductor()
         torch.manual_seed(0)
@@ -41,9 +64,13 @@ class Model:
         model = MODELS[name]().eval()
         self.tokens = torch.randint(1000, 20000, (1, 128))
         expected = model(self.tokens)[0]
-        self.run = (
-            model if backend == "eager" else torch.compile(model, backend=backend, dynamic=False)
-        )
+        self.run = model
+        if backend in OTHER_RUNTIMES:
+            self.run = exported(model, self.tokens, backend, Path(folder, "model.onnx"))
+        elif backend == "kfuse_frozen":
+            self.run = torch.compile(model, backend="kfuse", dynamic=False, options={"freeze": True})
+        elif backend != "eager":
+            self.run = torch.compile(model, backend=backend, dynamic=False)
         start = time.perf_counter()
         result = self.run(self.tokens)[0]
         self.first_seconds = time.perf_counter() - start

@@ -41,7 +41,15 @@ def tables(results: Figures) -> Iterator[str]:
             rows = [
                 [case, *map(micro, t.values()), f"{speed_up(t):.2f}"] for case, t in cases.items()
             ]
-            yield table([f"{name} (µs)", *engines, "speed-up"], rows)
+            head = [f"{name} (µs)", *engines, "speed-up"]
+            if name == "products":
+                head.append("of the FMA peak")
+                rows = [[*row, f"{results['peak'][row[0]]:.0%}"] for row in rows]
+            yield table(head, rows)
+    for name, unit, scale in (("chat", "ms a token", 1e3), ("memory", "MB", 1e-6)):
+        if cases := results.get(name):
+            rows = [[case, *(f"{x * scale:.2f}" for x in f.values())] for case, f in cases.items()]
+            yield table([f"{name} ({unit})", *next(iter(cases.values()))], rows)
     if times := results.get("program"):
         yield table(
             ["µs", "kf.compile", "jax.jit"], [["200 tiny ops", *map(micro, times.values())]]
@@ -127,6 +135,14 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
         elif "eager" in times:
             target = 1.5 if name == "adamw" else 1
             yield at_least(f"{name}: over eager mode", target, times["eager"] / times["kfuse"])
+    for phase, times in results.get("chat", {}).items():
+        best = min(seconds for who, seconds in times.items() if who != "kfuse")
+        yield at_least(f"chat, {phase}: over llama.cpp", 1.0, best / times["kfuse"])
+    if memory := results.get("memory"):
+        growth = memory["attention_8192"]["kfuse"] / memory["attention_4096"]["kfuse"]
+        yield at_most("attention's memory, at twice the length", 2.1, growth)
+        step = memory["smollm2"]
+        yield at_most("smollm2, a training step: memory over eager's", 1, step["kfuse"] / step["eager"])
     if first := list(results.get("first", {}).values()):
         for what, key, target in (("nothing cached", "kfuse", 4), ("from disk", "warm_disk", 20)):
             gain = statistics.median(t["xla"] / t[key] for t in first)

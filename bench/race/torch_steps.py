@@ -1,6 +1,7 @@
 """Whole steps of training and generating. Each gives a call, for a back end or for eager mode."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,18 @@ Call = Callable[[], torch.Tensor]  # What it gives is compared with eager mode's
 
 def compiled(function: T, backend: str | None) -> T:
     return function if backend is None else torch.compile(function, backend=backend, dynamic=False)
+
+
+def training(model: T, find_loss: Call, backend: str | None) -> Call:
+    loss_of = compiled(find_loss, backend)
+
+    def call() -> torch.Tensor:
+        loss: T = loss_of()
+        loss.backward()
+        model.zero_grad()
+        return torch.as_tensor(loss.detach())
+
+    return call
 
 
 def adamw_step(backend: str | None) -> Call:
@@ -37,32 +50,21 @@ def resnet_step(backend: str | None) -> Call:
     )
     model = transformers.ResNetForImageClassification(config).train()
     images, labels = torch.randn(8, 3, 128, 128), torch.randint(100, (8,))
-    loss_of = compiled(
-        lambda: torch.nn.functional.cross_entropy(model(images).logits, labels), backend
+    return training(
+        model, lambda: torch.nn.functional.cross_entropy(model(images).logits, labels), backend
     )
-
-    def call() -> torch.Tensor:
-        model.zero_grad()
-        loss: T = loss_of()
-        loss.backward()
-        return torch.as_tensor(loss.detach())
-
-    return call
 
 
 def llama_step(backend: str | None) -> Call:
     """SmolLM2-135M, forward and backward, on 128 tokens."""
     model = transformers.LlamaForCausalLM(smollm2_config()).train()
     tokens = torch.randint(8000, (1, 128))
-    loss_of = compiled(lambda: model(tokens, labels=tokens).loss, backend)
+    return training(model, lambda: model(tokens, labels=tokens).loss, backend)
 
-    def call() -> torch.Tensor:
-        model.zero_grad()
-        loss: T = loss_of()
-        loss.backward()
-        return torch.as_tensor(loss.detach())
 
-    return call
+def long_attention(tokens: int, backend: str | None) -> Call:
+    attend = compiled(lambda *qkv: torch.nn.functional.scaled_dot_product_attention(*qkv), backend)
+    return partial(attend, *(torch.randn(1, 4, tokens, 64) for _ in range(3)))
 
 
 def generate(backend: str | None) -> Call:
@@ -90,4 +92,4 @@ def generate(backend: str | None) -> Call:
     return call
 
 
-STEPS = {"adamw": adamw_step, "resnet18": resnet_step, "smollm2": llama_step, "generate": generate}
+STEPS: dict[str, Callable[[str | None], Call]] = {**{f"attention_{n}": partial(long_attention, n) for n in (4096, 8192)}, "adamw": adamw_step, "resnet18": resnet_step, "smollm2": llama_step, "generate": generate}

@@ -105,6 +105,27 @@ class Worker:
         self.calls = [call]
         return {"error": error}
 
+    def seconds_at_peak(self, name: str) -> float:
+        """That a plain product would take, at the processor's peak of multiply-adds."""
+        import kfuse as kf
+        from torch.utils.flop_counter import FlopCounterMode
+
+        function, *arguments = torch_cases("products")[name]()
+        with FlopCounterMode(display=False) as counter:
+            function(*arguments)
+        return float(counter.get_total_flops() / kf.default_engine().peak().gflop_per_second / 1e9)
+
+    def peak_growth(self) -> int:
+        """Of the second call from now, over what the first leaves. The engine's pool counts."""
+        self.calls[0]()
+        if "kfuse.torch" in sys.modules:
+            sys.modules["kfuse.torch._host"].engine().trim()
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before = memory_figure("VmRSS")
+        self.calls[0]()
+        return memory_figure("VmHWM") - before
+
     def prepare_step(self, name: str, backend: str | None) -> list[float]:
         """Gives some numbers of the first call's result."""
         import torch
@@ -170,10 +191,10 @@ class Worker:
         seconds = time.perf_counter() - start
         return {"seconds": seconds / ops, "bytes": (memory_figure("VmHWM") - before) / ops}
 
-    def prepare_model(self, name: str, backend: str) -> dict[str, float]:
+    def prepare_model(self, name: str, backend: str, folder: str) -> dict[str, float]:
         from .models import Model
 
-        self.model = Model(name, backend)
+        self.model = Model(name, backend, folder)
         return {"first_seconds": self.model.first_seconds, "error": self.model.error}
 
     def time_model(self) -> float:

@@ -1,10 +1,12 @@
+#include "examples/common/command.hpp"
+#include "examples/common/files.hpp"
+#include "examples/common/vocabulary.hpp"
 #include "model.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <fstream>
 #include <span>
 #include <sstream>
@@ -21,7 +23,8 @@ constexpr const char* usage =
     "  --logits FILE   also write the logits at each given token, as raw float32\n"
     "  --trace FILE    where the profile's trace goes, for Perfetto (default gpt2-trace.json)\n";
 
-using Tokens = std::vector<std::int64_t>;
+using example::parse_number;
+using example::Tokens;
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
 struct Options {
@@ -32,15 +35,6 @@ struct Options {
   std::string trace = "gpt2-trace.json";
 };
 
-std::int64_t parse_number(const std::string& text, const char* what) {
-  std::int64_t number = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, number).ptr != end || number < 0) {
-    throw std::invalid_argument(fmt::format("\"{}\" is not {}\n\n{}", text, what, usage));
-  }
-  return number;
-}
-
 Options parse_options(std::span<char*> args) {
   Options options;
   for (std::size_t i = 0; i < args.size(); ++i) {
@@ -48,7 +42,7 @@ Options parse_options(std::span<char*> args) {
     const bool takes_value = arg == "--new-tokens" || arg == "--logits" || arg == "--trace";
     if (takes_value && ++i == args.size()) throw std::invalid_argument(arg + " needs a value");
     if (arg == "--new-tokens") {
-      options.new_tokens = parse_number(args[i], "a number of tokens");
+      options.new_tokens = parse_number<std::int64_t>(args[i], "a number of tokens");
     } else if (arg == "--logits") {
       options.logits = args[i];
     } else if (arg == "--trace") {
@@ -60,11 +54,11 @@ Options parse_options(std::span<char*> args) {
       std::ranges::replace_if(arg, [](char c) { return c == ',' || c == '[' || c == ']'; }, ' ');
       std::istringstream words(arg);
       for (std::string word; words >> word;)
-        options.prompt.push_back(parse_number(word, "a token id"));
+        options.prompt.push_back(parse_number<std::int64_t>(word, "a token id"));
     }
   }
   if (options.prompt.empty())
-    throw std::invalid_argument(fmt::format("no token ids were given\n\n{}", usage));
+    throw example::UsageError("no token ids were given");
   return options;
 }
 
@@ -106,7 +100,7 @@ void write_logits(Model& model, const Options& options) {
   std::ofstream file(options.logits, std::ios::binary);
   file.write(reinterpret_cast<const char*>(logits.data()),
              std::ssize(logits) * std::streamsize{sizeof(float)});
-  if (!file.flush()) bad_file(options.logits, "cannot be written");
+  if (!file.flush()) example::bad_file(options.logits, "cannot be written");
 }
 
 void profile(Model& model, const Options& options) {
@@ -120,9 +114,10 @@ void profile(Model& model, const Options& options) {
   fmt::print("Its trace is in {}. Open it at https://ui.perfetto.dev\n", options.trace);
 }
 
-void run(const Options& options) {
+void run(std::span<char*> args) {
+  const Options options = parse_options(args);
   Model model(options.folder);
-  const Vocabulary vocabulary(options.folder / "vocab.json");
+  const example::Vocabulary vocabulary(options.folder);
   check_fits(options, model.config);
   // The first run compiles. The figures are from the median of five more, taken in turns.
   const std::array first = {generate(model, options, true), generate(model, options, false)};
@@ -151,17 +146,5 @@ void run(const Options& options) {
 }  // namespace gpt2
 
 int main(int argc, char** argv) {
-  try {
-    const std::span args(argv + 1, argv + argc);
-    if (std::ranges::any_of(args,
-                            [](std::string_view arg) { return arg == "--help" || arg == "-h"; })) {
-      std::fputs(gpt2::usage, stdout);
-    } else {
-      gpt2::run(gpt2::parse_options(args));
-    }
-    return 0;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "kfuse_gpt2: %s\n", error.what());
-    return 1;
-  }
+  return example::run_command("kfuse_gpt2", gpt2::usage, {argv + 1, argv + argc}, gpt2::run);
 }

@@ -1,21 +1,47 @@
 #include "model.hpp"
 
-#include "weights.hpp"
+#include "examples/common/files.hpp"
+#include "examples/common/weights.hpp"
 
 #include <cmath>
 #include <limits>
 
 namespace gpt2 {
+namespace {
 
-Model::Model(const std::filesystem::path& folder) : config(read_config(folder / "config.json")) {
-  const Weights weights(folder / "model.safetensors");
+Config read_config(const std::filesystem::path& folder) {
+  const example::ConfigFile file(folder, {{"model_type", "gpt2"},
+                                          {"activation_function", "gelu_new"},
+                                          {"scale_attn_weights", true},
+                                          {"scale_attn_by_inverse_layer_idx", false},
+                                          {"tie_word_embeddings", true}});
+  const std::int64_t width = file.size("n_embd");
+  if (width % file.size("n_head") != 0)
+    example::bad_file(file.path, "has an n_embd that n_head does not divide");
+  return {file.size("n_layer"), file.size("n_head"), width,
+          file.has("n_inner") ? file.size("n_inner") : 4 * width, file.size("n_positions"),
+          file.size("vocab_size"), file.number("layer_norm_epsilon", 1e-5)};
+}
+
+}  // namespace
+
+Model::Model(const std::filesystem::path& folder) : config(read_config(folder)) {
+  const example::Weights weights(folder / "model.safetensors");
+  // The names have a prefix if the model was saved with its language-model head.
+  const std::string prefix = weights.has("transformer.wte.weight") ? "transformer." : "";
+  const auto get = [&](const std::string& name, const Shape& shape) {
+    kfuse::Tensor tensor = weights.get(engine(), prefix + name, shape);
+    if (tensor.dtype() != kfuse::DType::float32) tensor = astype(std::move(tensor), kfuse::DType::float32);
+    engine().eval(tensor);
+    return Array(std::move(tensor));
+  };
   const std::int64_t width = config.width;
   const auto affine = [&](const std::string& name, const Shape& shape) {
-    return Affine{weights.get(name + ".weight", shape),
-                  weights.get(name + ".bias", {shape.back()})};
+    return Affine{get(name + ".weight", shape),
+                  get(name + ".bias", {shape.back()})};
   };
-  token_embedding_ = weights.get("wte.weight", {config.vocabulary, width});
-  position_embedding_ = weights.get("wpe.weight", {config.positions, width});
+  token_embedding_ = get("wte.weight", {config.vocabulary, width});
+  position_embedding_ = get("wpe.weight", {config.positions, width});
   final_norm_ = affine("ln_f", {width});
   const Shape cache = {config.heads, config.positions, width / config.heads};
   for (std::int64_t i = 0; i < config.layers; ++i) {

@@ -1,12 +1,21 @@
 #pragma once
 
 #include "array.hpp"
-#include "files.hpp"
 
 #include <filesystem>
 #include <vector>
 
 namespace gpt2 {
+
+struct Config {
+  std::int64_t layers = 0;
+  std::int64_t heads = 0;
+  std::int64_t width = 0;
+  std::int64_t inner_width = 0;
+  std::int64_t positions = 0;
+  std::int64_t vocabulary = 0;
+  double eps = 0;
+};
 
 /// GPT-2 with a key-value cache, written against Array alone.
 class Model {

@@ -1,8 +1,8 @@
 #include "jit/cuda/backend.hpp"
 
 #include "jit/cuda/driver/power.hpp"
-#include "jit/cuda/launch.hpp"
 #include "jit/cuda/measure.hpp"
+#include "jit/cuda/step_launch.hpp"
 
 #include <fmt/ranges.h>
 
@@ -12,8 +12,8 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const Driver& driver, int index, const EngineOptions& options,
-              const std::filesystem::path& nvrtc)
-      : owned_(std::make_unique<DeviceState>(driver, index, options, nvrtc)), device_(*owned_) {}
+              const std::filesystem::path& nvrtc, const std::filesystem::path& cublaslt)
+      : owned_(std::make_unique<DeviceState>(driver, index, options, nvrtc, cublaslt)), device_(*owned_) {}
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
   ~CudaBackend() override { DeviceState::close(std::move(owned_)); }
@@ -57,8 +57,8 @@ class CudaBackend final : public Backend {
 
 std::unique_ptr<Backend> make_backend(int index, const EngineOptions& options,
                                       const std::filesystem::path& driver,
-                                      const std::filesystem::path& nvrtc) {
-  return std::make_unique<CudaBackend>(Driver::load(driver), index, options, nvrtc);
+                                      const std::filesystem::path& nvrtc, const std::filesystem::path& cublaslt) {
+  return std::make_unique<CudaBackend>(Driver::load(driver), index, options, nvrtc, cublaslt);
 }
 
 std::vector<kfuse::cuda::DeviceProperties> list_devices(const std::filesystem::path& driver) {
@@ -79,8 +79,20 @@ kfuse::cuda::CompiledKernel inspect(const ir::Kernel& kernel, const ir::Argument
   return compiled;
 }
 
+std::vector<kfuse::cuda::CompiledKernel> inspect_all(const ir::Kernel& kernel,
+                                                     const ir::Arguments& arguments, const Target& target) {
+  const std::optional<Recipe> recipe = make_recipe(kernel, arguments);
+  if (!recipe) return {inspect(kernel, arguments, target)};
+  std::vector<kfuse::cuda::CompiledKernel> all;
+  for (const Recipe::Pointwise& each : recipe->kernels)
+    all.push_back(inspect(each.kernel, each.arguments, target));
+  return all;
+}
+
 Describe describer(const Target& target) {
   return [target](const ir::Kernel& kernel, const ir::Arguments& arguments) {
+    if (const std::optional<Recipe> recipe = make_recipe(kernel, arguments))
+      return std::vector{"schedule: " + recipe->describe()};
     const kfuse::cuda::CompiledKernel compiled = inspect(kernel, arguments, target);
     const kfuse::cuda::LaunchConfig& launch = compiled.launch;
     return std::vector{

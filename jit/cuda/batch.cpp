@@ -1,6 +1,6 @@
 #include "jit/cuda/batch.hpp"
 
-#include "jit/cuda/launch.hpp"
+#include "jit/cuda/step_launch.hpp"
 
 #include <algorithm>
 
@@ -12,7 +12,7 @@ constexpr std::string_view making_a_graph = "making a CUDA graph";
 /// Calls `visit(module, words, parameters)` for each node that the launches take.
 void for_each_node(std::span<Launch* const> loaded, const auto& visit) {
   for (Launch* launch : loaded) {
-    static_cast<CudaLaunch*>(launch)->for_each_phase(
+    static_cast<StepLaunch*>(launch)->at(0).for_each_phase(
         [&](const auto& module, BlockSearch::Choice choice, std::vector<std::int64_t>& words) {
           void* parameter = words.data();
           visit(module, words, module->node(choice, &parameter));
@@ -54,11 +54,17 @@ void CudaBatch::update(std::span<Launch* const> loaded) {
 
 void CudaBatch::run(std::span<Launch* const> loaded) {
   const Gpu::Current current(gpu_);
+  // cuBLASLt does not tell which kernels it launches, so they cannot be made into nodes.
+  if (std::ranges::any_of(loaded, [](Launch* each) { return static_cast<StepLaunch*>(each)->recipe() != nullptr; })) {
+    ir::IndexFault unused;
+    for (Launch* launch : loaded) launch->run(unused);
+    return;
+  }
   instance_ == nullptr ? build(loaded) : update(loaded);
   queue_.will_need(nullptr);
   gpu_.driver.check(gpu_.driver.instance_launch(instance_, queue_.stream()),
                     "launching a CUDA graph");
-  const auto checks = [](Launch* launch) { return static_cast<CudaLaunch*>(launch)->has_checks(); };
+  const auto checks = [](Launch* launch) { return static_cast<StepLaunch*>(launch)->at(0).has_checks(); };
   if (std::ranges::any_of(loaded, checks)) queue_.note_checks();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "jit/cuda/codegen/target.hpp"
+#include "jit/cuda/driver/blas.hpp"
 #include "jit/cuda/driver/timing.hpp"
 #include "jit/cuda/memory/exports.hpp"
 
@@ -11,7 +12,7 @@ namespace kfuse::jit::cuda {
 /// What the queues of one device share.
 struct DeviceState {
   DeviceState(const Driver& driver, int index, const EngineOptions& options,
-              const std::filesystem::path& nvrtc);
+              const std::filesystem::path& nvrtc, const std::filesystem::path& cublaslt);
   DeviceState(const DeviceState&) = delete;
   DeviceState& operator=(const DeviceState&) = delete;
   ~DeviceState();
@@ -26,6 +27,7 @@ struct DeviceState {
 
   Gpu gpu;
   const Target target;
+  Blas blas;
   Graphs graphs{gpu};
   Streams streams{gpu, graphs};
   Retirement own_clean_ups{gpu, streams};

@@ -4,6 +4,7 @@
 
 namespace kfuse::jit::cuda {
 
+/// Of one generated kernel.
 class CudaLaunch final : public Launch {
  public:
   explicit CudaLaunch(CudaQueue& queue) : queue_(queue) {}

@@ -5,7 +5,7 @@
 
 #include "jit/cuda/backend.hpp"
 #include "jit/cuda/codegen/parameters.hpp"
-#include "jit/cuda/launch.hpp"
+#include "jit/cuda/step_launch.hpp"
 
 #include <algorithm>
 
@@ -40,6 +40,18 @@ double copy_bytes_per_second(CudaQueue& queue) {
     driver.check(driver.copy(memory->data, memory->data + bytes, bytes, queue.stream()), "copying");
   });
   return device.copy_bytes_per_second = static_cast<double>(2 * bytes) / seconds;
+}
+
+std::int64_t bytes_of(const Recipe::Pointwise& piece) {
+  std::int64_t total = 0;
+  for (std::size_t i = 0; const ir::Access& access : piece.kernel.accesses) {
+    auto bytes = static_cast<std::int64_t>(access.op == ir::Op::index ? 0 : size_of(access.dtype));
+    for (std::size_t d = 0; d < piece.arguments.domain.size(); ++d)
+      bytes *= piece.arguments.maps[i].strides[d] != 0 ? piece.arguments.domain[d].extent : 1;
+    total += bytes;
+    ++i;
+  }
+  return total;
 }
 
 // Eight sums that do not wait for each other. They are stored, so that they cannot be left out.
@@ -146,8 +158,12 @@ kfuse::cuda::CompiledKernel CudaLaunch::measure(std::int64_t bytes_moved) {
   return compiled;
 }
 
-kfuse::cuda::CompiledKernel measure(Launch& loaded, std::int64_t bytes_moved) {
-  return static_cast<CudaLaunch&>(loaded).measure(bytes_moved);
+std::vector<kfuse::cuda::CompiledKernel> measure(Launch& loaded, std::int64_t bytes_moved) {
+  auto& step = static_cast<StepLaunch&>(loaded);
+  std::vector<kfuse::cuda::CompiledKernel> all;
+  for (std::size_t i = 0; i < step.count(); ++i)
+    all.push_back(step.at(i).measure(step.recipe() != nullptr ? bytes_of(step.recipe()->kernels[i]) : bytes_moved));
+  return all;
 }
 
 }  // namespace kfuse::jit::cuda

@@ -1,7 +1,7 @@
 #include "jit/cuda/queue.hpp"
 
 #include "jit/cuda/batch.hpp"
-#include "jit/cuda/launch.hpp"
+#include "jit/cuda/step_launch.hpp"
 
 #include <new>
 #include <utility>
@@ -83,7 +83,7 @@ void CudaQueue::copy_out(void* destination, const std::byte* source, std::size_t
   wait_for_stream();
 }
 
-std::unique_ptr<Launch> CudaQueue::make_launch() { return std::make_unique<CudaLaunch>(*this); }
+std::unique_ptr<Launch> CudaQueue::make_launch() { return std::make_unique<StepLaunch>(*this); }
 
 std::unique_ptr<Batch> CudaQueue::make_batch() { return std::make_unique<CudaBatch>(*this); }
 

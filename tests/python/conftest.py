@@ -16,7 +16,8 @@ EXHAUSTIVE = "KFUSE_TEST_EXHAUSTIVE" in os.environ
 TORCH_DEVICE = "cuda" if os.environ.get("KFUSE_TEST_GPU") == "1" else "cpu"
 
 if "KFUSE_STAND_IN" in os.environ and TORCH_DEVICE == "cpu":
-    os.environ["KFUSE_CUDA_DRIVER"] = os.environ["KFUSE_NVRTC"] = os.environ["KFUSE_STAND_IN"]
+    for name in ("KFUSE_CUDA_DRIVER", "KFUSE_NVRTC", "KFUSE_CUBLASLT"):
+        os.environ[name] = os.environ["KFUSE_STAND_IN"]
 
 
 def need(module):

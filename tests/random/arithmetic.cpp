@@ -257,6 +257,13 @@ void add_normalizer(Draft& draft, const Value& x) {
   draft.add(fmt::format("{}, eps {})", text, eps), operands, {apply, drift, {}, {-1}, eps});
 }
 
+Value add_matmul(Draft& draft, const Value& a, const Value& b) {
+  const auto apply = [](const Engine&, Tensors in) {
+    return matmul(std::move(in[0]), std::move(in[1]));
+  };
+  return draft.add("matmul({0}, {1})", {a, b}, {apply, Drift::product});
+}
+
 void add_product(Draft& draft, const Value& x) {
   const Shape shape = x.like.shape();
   if (shape.empty()) throw Draft::Refused{};
@@ -266,11 +273,7 @@ void add_product(Draft& draft, const Value& x) {
   if (shape.size() > 2 && draft.one_in(2)) other = {shape[shape.size() - 3], other[0], other[1]};
   if (draft.one_in(6)) other = {is_left ? shape.back() : shape[shape.size() - 2]};
   const Value y = draft.partner(other, true, x.like.dtype());
-  const auto apply = [](const Engine&, Tensors in) {
-    return matmul(std::move(in[0]), std::move(in[1]));
-  };
-  draft.add("matmul({0}, {1})", is_left ? std::vector{x, y} : std::vector{y, x},
-            {apply, Drift::product});
+  add_matmul(draft, is_left ? x : y, is_left ? y : x);
 }
 
 void add_scan(Draft& draft, const Value& x) {

@@ -29,6 +29,7 @@ class Draft {
     return choices[static_cast<std::size_t>(below(std::ssize(choices)))];
   }
 
+  void allow(std::int64_t elements) { most_elements_ = elements; }
   Shape random_shape();
   DType random_dtype();
   Scalar random_scalar();
@@ -69,6 +70,7 @@ void add_scan(Draft& draft, const Draft::Value& x);
 void add_activation(Draft& draft, const Draft::Value& given);
 void add_pattern(Draft& draft, const Draft::Value& given);
 
+Draft::Value add_matmul(Draft& draft, const Draft::Value& a, const Draft::Value& b);
 Draft::Value add_cast(Draft& draft, const Draft::Value& x, DType dtype);
 /// With a tensor, or with a number.
 Draft::Value add_named(Draft& draft, std::string_view name, const Draft::Value& a,

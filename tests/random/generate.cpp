@@ -358,6 +358,32 @@ Steps generate(unsigned seed, bool may_be_large) {
   return std::move(draft.steps);
 }
 
+Steps generate_attention(unsigned seed) {
+  using Adder = void (*)(Draft&, const Value&);
+  Draft draft(seed, false);
+  draft.allow(10'000);
+  const std::int64_t heads = 1 + draft.below(3);
+  const std::int64_t width = 2 + draft.below(7);
+  // Scores that are exact leave a bound on most of what follows.
+  const auto factor = [&](const Shape& shape) {
+    const Value digits = add_named(draft, "remainder", draft.input(shape, DType::int32), Scalar(3));
+    return add_cast(draft, digits, DType::float32);
+  };
+  const Value queries = factor({heads, 33 + draft.below(40), width});
+  add_matmul(draft, queries, factor({draft.one_in(3) ? 1 : heads, width, 33 + draft.below(40)}));
+  const auto add_any = [&](const std::vector<Adder>& adders) {
+    try {
+      draft.pick(adders)(draft, Value(draft.values.back()));
+    } catch (const Draft::Refused&) {
+      return;
+    }
+  };
+  for (std::int64_t left = draft.below(4); left > 0; --left)
+    add_any({add_binary, add_ternary, add_any_view, add_normalizer, add_scan, add_pattern});
+  add_any({add_product, add_product, add_reduction});
+  return finish(draft, 8);
+}
+
 Steps generate_long(unsigned seed) {
   Draft draft(seed, false);
   add_config(draft, FusionConfig{}

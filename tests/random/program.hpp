@@ -79,6 +79,8 @@ std::string to_string(const Steps& steps);
 Steps generate(unsigned seed, bool may_be_large);
 /// An unrolled loop of up to 3,000 steps, under a config that lets long groups form.
 Steps generate_long(unsigned seed);
+/// A product that is larger than its operands, any few steps on it, and what makes it small again.
+Steps generate_attention(unsigned seed);
 
 /// How many elements of fused results were held to what.
 struct Coverage {

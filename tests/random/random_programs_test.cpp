@@ -53,6 +53,10 @@ TEST(LongRandomPrograms, AreRightFusedAndUnfused) {
   run_programs([] { return Runner(Machine::host); }, 5'000'000, 12, generate_long);
 }
 
+TEST(RandomAttention, IsRightInBlocks) {
+  run_programs([] { return Runner(Machine::baseline); }, 6'000'000, 90, generate_attention);
+}
+
 TEST(RandomProgramsOnAnExecutor, AreRight) {
   int calls = 0;
   const auto prefer_it = [&](const Engine& engine) {

@@ -1,6 +1,6 @@
 // Getting a GPU, failing to, and having several devices in one engine.
 
-#include "jit/cuda/driver/nvrtc_search.hpp"
+#include "jit/cuda/driver/library_search.hpp"
 #include "tests/support/scoped.hpp"
 #include "tests/support/support.hpp"
 
@@ -79,10 +79,10 @@ TEST(Devices, NvrtcIsLookedForInTheToolkitAndInPipsPackages) {
   const ScopedVariable packages("PYTHONPATH", "relative:" + (folder.path / "packages").string());
   const ScopedVariable venv("VIRTUAL_ENV", folder.path / "venv");
   const ScopedVariable programs("PATH", folder.path / "python/bin/");
-  const std::vector<std::string> found = jit::cuda::nvrtc_candidates("");
+  const std::vector<std::string> found = jit::cuda::library_candidates(jit::cuda::nvrtc_library, "");
   EXPECT_EQ(found.at(0), "libnvrtc.so.13");
   for (const fs::path& path : planted) EXPECT_THAT(found, testing::Contains(path.string()));
-  EXPECT_THAT(jit::cuda::nvrtc_candidates(planted[2].parent_path()),
+  EXPECT_THAT(jit::cuda::library_candidates(jit::cuda::nvrtc_library, planted[2].parent_path()),
               ElementsAre(planted[2].string()));
 }
 

@@ -4,7 +4,7 @@ find_program(KFUSE_STAND_IN_COMPILER g++ REQUIRED)  # The hooks in grid.cpp are 
 set(KFUSE_STAND_IN_KERNELS ${CMAKE_CURRENT_BINARY_DIR}/kernels CACHE PATH
   "Where the stand-in keeps the kernels that it has built. Builds can share it.")
 
-add_library(kfuse_stand_in MODULE compiler.cpp devices_api.cpp graphs_api.cpp grid.cpp machine.cpp memory.cpp
+add_library(kfuse_stand_in MODULE blas_api.cpp compiler.cpp devices_api.cpp graphs_api.cpp grid.cpp machine.cpp memory.cpp
   nvtx_tool.cpp streams_api.cpp)
 kfuse_unite(kfuse_stand_in)
 target_include_directories(kfuse_stand_in PRIVATE ${PROJECT_SOURCE_DIR})

@@ -5,7 +5,7 @@
 // wait shows. It cannot judge the inline PTX, the GPU's own math functions, races between blocks,
 // or speed.
 //
-// The library is both a driver and an NVRTC: it passes compilations on to the real one, and notes
+// The library is a driver, a cuBLASLt and an NVRTC: it passes compilations on to the real one, and notes
 // which source each cubin came from. Device 0 is an sm_90 with 4 SMs, and device 1 an sm_75 with 2.
 
 #include <cstdint>
@@ -33,6 +33,7 @@ struct Census {
   std::int64_t chains = 0;  ///< Graphs that were built node by node, and their instances.
   std::int64_t chain_launches = 0;
   std::int64_t node_updates = 0;
+  std::int64_t products = 0;  ///< Calls of cublasLtMatmul.
 };
 
 /// What a test can ask of it, beyond the driver API.

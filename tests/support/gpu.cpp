@@ -25,6 +25,7 @@ const char* choose_driver() {
 #elif defined(KFUSE_STAND_IN)
   setenv("KFUSE_CUDA_DRIVER", KFUSE_STAND_IN, 1);
   setenv("KFUSE_NVRTC", KFUSE_STAND_IN, 1);
+  setenv("KFUSE_CUBLASLT", KFUSE_STAND_IN, 1);
   return nullptr;
 #else
   return "NVRTC or the CUDA headers were not found. Set CUDA_HOME, and configure again.";

@@ -99,7 +99,7 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
   return runtime::Handles::engine(std::make_shared<runtime::EngineState>(
       config,
       runtime::Environment{
-          .cuda_driver = given.cuda_driver, .nvrtc = given.nvrtc, .cache_dir = given.cache_dir},
+          .cuda_driver = given.cuda_driver, .nvrtc = given.nvrtc, .cublaslt = given.cublaslt, .cache_dir = given.cache_dir},
       options, jit::cpu::make_backend(options, target)));
 }
 

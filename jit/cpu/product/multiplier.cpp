@@ -68,7 +68,7 @@ void Multiplier::next_part(const std::vector<bool>& has_moved) {
   tiling_.lane_blocks.shorten(tiling_.lanes.extent);
   for (std::size_t i = 0; i < tiling_.factors.size(); ++i) {
     for (const std::size_t access : kernel_->products->factors[i].sources)
-      is_packed_ &= !tiling_.factors[i].is_in_lanes || !has_moved[access];
+      is_packed_ &= !tiling_.is_in_lanes[i] || !has_moved[access];
   }
 }
 

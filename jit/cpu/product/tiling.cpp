@@ -4,13 +4,10 @@
 
 #include <fmt/format.h>
 
-#include <bit>
 #include <cstdlib>
 
 namespace kfuse::jit::cpu {
 namespace {
-
-using DimensionBits = std::uint32_t;
 
 // Measured on an AMD EPYC (Zen 3, AVX2).
 constexpr std::int64_t least_products = 512;  // In one matrix of the batch.
@@ -44,15 +41,16 @@ class Tiler {
       : products_(products), arguments_(arguments), tiling_(tiling) {}
 
   bool run() {
-    sort_dimensions();
+    tiling_.sort(products_, arguments_);
+    tiling_.factors.resize(products_.factors.size());
     const auto [shorter, longer] = std::minmax(tiling_.rows.extent, tiling_.lanes.extent);
     if (shorter == 1 || longer < least_side ||
         shorter * longer * tiling_.depth.extent < least_products)
       return false;
     for (std::size_t i = 0; i < products_.factors.size(); ++i) describe_factor(i);
     const double as_it_is = cost();
-    swap_sides();
-    if (as_it_is <= cost()) swap_sides();
+    tiling_.swap_sides();
+    if (as_it_is <= cost()) tiling_.swap_sides();
     tiling_.turns_sums = is_stored_along_rows();
     classify_walks(products_.epilogue, tiling_.turns_sums ? tiling_.rows : tiling_.lanes,
                    tiling_.epilogue);
@@ -62,52 +60,6 @@ class Tiler {
   }
 
  private:
-  [[nodiscard]] DimensionBits moves_along(std::size_t factor) const {
-    DimensionBits set = 0;
-    for (const std::size_t access : products_.factors[factor].sources) {
-      for (std::size_t d = 0; d < arguments_.domain.size(); ++d) {
-        if (arguments_.maps[access].strides[d] != 0 && !arguments_.domain[d].reduced)
-          set |= 1U << d;
-      }
-    }
-    return set;
-  }
-
-  void sort_dimensions() {
-    tiling_.factors.resize(products_.factors.size());
-    DimensionBits of_rows = 0;
-    DimensionBits of_lanes = 0;
-    for (auto [left, right] : products_.terms) {
-      const auto shared = [&](std::size_t row_factor, std::size_t lane_factor) {
-        return std::popcount((of_rows | moves_along(row_factor)) &
-                             (of_lanes | moves_along(lane_factor)));
-      };
-      if (shared(right, left) < shared(left, right)) std::swap(left, right);
-      of_rows |= moves_along(left);
-      of_lanes |= moves_along(right);
-      tiling_.factors[left].is_in_lanes = false;
-      tiling_.factors[right].is_in_lanes = true;
-    }
-    for (Axis* axis : {&tiling_.batch, &tiling_.rows, &tiling_.lanes, &tiling_.depth}) {
-      axis->dimensions.clear();
-      axis->extent = 1;
-    }
-    const bool are_apart = std::ranges::none_of(products_.terms, [&](const auto& term) {
-      return tiling_.factors[term.left].is_in_lanes == tiling_.factors[term.right].is_in_lanes;
-    });
-    for (std::size_t d = 0; are_apart && d < arguments_.domain.size(); ++d) {
-      const bool in_rows = (of_rows >> d & 1) != 0;
-      // What neither side moves along is a side's that has been broadcast.
-      const bool in_lanes = (of_lanes >> d & 1) != 0 || (!in_rows && (of_lanes & ~of_rows) == 0);
-      Axis& axis = arguments_.domain[d].reduced ? tiling_.depth
-                   : !in_lanes                  ? tiling_.rows
-                   : in_rows                    ? tiling_.batch
-                                                : tiling_.lanes;
-      axis.dimensions.push_back(d);
-      axis.extent *= arguments_.domain[d].extent;
-    }
-  }
-
   void classify_walks(const ir::Piece& piece, const Axis& along, Schedule& schedule) const {
     schedule.walks.assign(piece.kernel.accesses.size(), Walk::contiguous);
     for (std::size_t i = 0; i < piece.sources.size(); ++i) {
@@ -121,7 +73,7 @@ class Tiler {
   void describe_factor(std::size_t i) {
     const ir::Piece& piece = products_.factors[i];
     Tiling::Factor& factor = tiling_.factors[i];
-    const Axis& side = factor.is_in_lanes ? tiling_.lanes : tiling_.rows;
+    const Axis& side = tiling_.is_in_lanes[i] ? tiling_.lanes : tiling_.rows;
     factor.runs_along_depth = true;
     factor.streamed = SIZE_MAX;
     for (std::size_t access = piece.sources.size(); access-- > 0;) {
@@ -137,11 +89,6 @@ class Tiler {
     }
     factor.is_memory = piece.is_copy() && factor.streamed != SIZE_MAX;
     classify_walks(piece, factor.runs_along_depth ? tiling_.depth : side, factor.schedule);
-  }
-
-  void swap_sides() {
-    std::swap(tiling_.rows, tiling_.lanes);
-    for (Tiling::Factor& factor : tiling_.factors) factor.is_in_lanes = !factor.is_in_lanes;
   }
 
   [[nodiscard]] bool is_stored_along_rows() const {
@@ -161,8 +108,8 @@ class Tiler {
     // One vector of lanes has too few sums to hide their latency.
     double total =
         terms * rows * lanes * multiplying_cost * (tiling_.lanes.extent <= tile.width ? 1.4 : 1);
-    for (const Tiling::Factor& factor : tiling_.factors) {
-      if (factor.is_in_lanes) {
+    for (std::size_t i = 0; const Tiling::Factor& factor : tiling_.factors) {
+      if (tiling_.is_in_lanes[i++]) {
         total += lanes * (factor.runs_along_depth ? turning_cost : copying_cost);
       } else if (!factor.runs_along_depth || !factor.is_memory) {
         total += rows * std::max(lanes / 128, 1.0) *

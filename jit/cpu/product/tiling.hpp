@@ -32,19 +32,10 @@ struct MicroTile {
   std::int64_t vectors = 1;
 };
 
-/// Some dimensions, counted through as one.
-struct Axis {
-  std::vector<std::size_t> dimensions;
-  std::int64_t extent = 1;
+using ir::Axis;
 
-  [[nodiscard]] std::int64_t stride(const ir::IndexMap& map) const {
-    return dimensions.empty() ? 0 : map.strides[dimensions.back()];
-  }
-};
-
-struct Tiling {
+struct Tiling : ir::ProductAxes {
   struct Factor {
-    bool is_in_lanes = false;
     bool runs_along_depth = false;    ///< As its memory does. Otherwise along its side.
     bool is_memory = false;           ///< It can be read as it is, where its rows are evenly spaced.
     std::size_t streamed = SIZE_MAX;  ///< The access that is worth fetching ahead, if any.
@@ -52,10 +43,6 @@ struct Tiling {
   };
 
   MicroTile tile;
-  Axis batch;
-  Axis rows;
-  Axis lanes;
-  Axis depth;
   std::vector<Factor> factors;
   Schedule epilogue;
   bool turns_sums = false;  ///< The epilogue runs along the rows.

@@ -34,11 +34,10 @@ Workspace::Workspace(const ir::Products& products, const Tiling& tiling) {
   panel_bytes = depth * tile.lanes() * tile.element_bytes + cache_line;
   block_bytes = lane_count / tile.lanes() * panel_bytes;
   sums_bytes = row_count * sums_stride;
-  const bool turns_rows = std::ranges::any_of(tiling.factors, [](const Tiling::Factor& factor) {
-    return !factor.is_in_lanes && !factor.runs_along_depth;
-  });
-  const std::int64_t packed =
-      std::ranges::count(tiling.factors, true, &Tiling::Factor::is_in_lanes);
+  bool turns_rows = false;
+  for (std::size_t i = 0; i < tiling.factors.size(); ++i)
+    turns_rows |= !tiling.is_in_lanes[i] && !tiling.factors[i].runs_along_depth;
+  const std::int64_t packed = std::ranges::count(tiling.is_in_lanes, true);
   strip = round_up(8 * Pieces::words(products, tiling), cache_line);
   rows = strip + std::max({tile.lanes() * depth_stride, terms * strip_rows * rows_stride,
                            strip_rows * sums_stride});
@@ -66,7 +65,7 @@ Worker::Block Worker::block_at(std::int64_t task, std::int64_t step, std::size_t
   };
   const std::int64_t column = task / tiling_.row_blocks.count;
   auto [left, right] = products_.terms[term];
-  if (tiling_.factors[left].is_in_lanes) std::swap(left, right);
+  if (tiling_.is_in_lanes[left]) std::swap(left, right);
   return {task,
           step,
           term,
@@ -146,8 +145,7 @@ std::int64_t Worker::pack_lanes(const Block& block) {
   }
   frame_.panel_step = stride;
   frame_.panel_stride = space_.panel_bytes;
-  std::int64_t place = std::ranges::count(std::span(tiling_.factors).first(block.lane_factor), true,
-                                          &Tiling::Factor::is_in_lanes);
+  std::int64_t place = std::ranges::count(tiling_.is_in_lanes | std::views::take(block.lane_factor), true);
   if (const std::int64_t kept = tiling_.kept_columns; kept > 0)
     place = (place * kept + column_of(block) % kept) * tiling_.depth_blocks.count + block.step;
   const std::int64_t first = scratch_ + space_.panels + place * space_.block_bytes;

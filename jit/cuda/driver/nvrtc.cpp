@@ -1,6 +1,6 @@
 #include "jit/cuda/driver/nvrtc.hpp"
 
-#include "jit/cuda/driver/nvrtc_search.hpp"
+#include "jit/cuda/driver/library_search.hpp"
 
 #include <fmt/ranges.h>
 
@@ -67,7 +67,7 @@ Nvrtc::Nvrtc(const std::string& path, int newest_major) : library_("NVRTC", path
 
 const Nvrtc* Nvrtc::search(const std::filesystem::path& path, int newest_major) {
   std::string failures;
-  for (const std::string& candidate : nvrtc_candidates(path)) {
+  for (const std::string& candidate : library_candidates(nvrtc_library, path)) {
     try {
       return new Nvrtc(candidate, newest_major);
     } catch (const Error& error) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "array.hpp"
+#include <kfuse/kfuse.hpp>
 
 #include <nlohmann/json.hpp>
 
@@ -8,15 +8,17 @@
 #include <memory>
 #include <string>
 
-namespace gpt2 {
+namespace example {
 
 /// A safetensors file, mapped into memory. Its tensors are borrowed, and keep the mapping alive.
 class Weights {
  public:
   explicit Weights(std::filesystem::path path);
 
-  /// Throws if the tensor is missing or has another shape.
-  [[nodiscard]] Array get(const std::string& name, const Shape& shape) const;
+  [[nodiscard]] bool has(const std::string& name) const { return index_.contains(name); }
+  /// In the file's dtype. Throws if the tensor is missing or has another shape.
+  [[nodiscard]] kfuse::Tensor get(const kfuse::Engine& engine, const std::string& name,
+                                  const kfuse::Shape& shape) const;
 
  private:
   void check_entry(const std::string& name, const nlohmann::json& entry) const;
@@ -28,4 +30,4 @@ class Weights {
   nlohmann::json index_;
 };
 
-}  // namespace gpt2
+}  // namespace example

@@ -1,4 +1,4 @@
-#include "jit/cuda/driver/nvrtc_search.hpp"
+#include "jit/cuda/driver/library_search.hpp"
 
 #include <dlfcn.h>
 #include <glob.h>
@@ -12,7 +12,7 @@ namespace {
 
 using Path = std::filesystem::path;
 
-constexpr std::array file_names = {"libnvrtc.so.13", "libnvrtc.so.12"};
+constexpr std::array versions = {".so.13", ".so.12"};
 
 /// The absolute folders in a variable that is a list such as PATH. Code is never loaded from
 /// wherever the process happens to have been started.
@@ -26,17 +26,10 @@ std::vector<Path> folders_in(const char* variable) {
   return folders;
 }
 
-void add_folder(const Path& folder, std::vector<std::string>& found) {
-  for (const char* name : file_names) {
-    std::error_code unreadable;
-    if (exists(folder / name, unreadable)) found.push_back(folder / name);
-  }
-}
-
 /// Where pip may have put packages: beside this library, and under each Python in reach.
 std::vector<Path> package_folders() {
   std::vector<Path> folders = folders_in("PYTHONPATH");
-  if (Dl_info self; dladdr(&file_names, &self) != 0 && self.dli_fname[0] == '/')
+  if (Dl_info self; dladdr(&versions, &self) != 0 && self.dli_fname[0] == '/')
     folders.push_back(Path(self.dli_fname).parent_path().parent_path());
   std::vector<Path> prefixes = folders_in("VIRTUAL_ENV");
   for (const Path& folder : folders_in("PATH")) prefixes.push_back(folder.parent_path());
@@ -52,27 +45,33 @@ std::vector<Path> package_folders() {
 
 }  // namespace
 
-std::vector<std::string> nvrtc_candidates(const Path& given) {
+std::vector<std::string> library_candidates(LibraryName name, const Path& given) {
   std::vector<std::string> found;
+  const auto add_folder = [&](const Path& folder) {
+    for (const char* version : versions) {
+      const Path file = folder / (std::string(name.stem) + version);
+      if (std::error_code unreadable; exists(file, unreadable)) found.push_back(file);
+    }
+  };
   if (!given.empty()) {
-    add_folder(given, found);
+    add_folder(given);
     if (found.empty()) found.push_back(given);
     return found;
   }
   // A bare name gives the copy that the host has loaded, if it has one.
-  found.assign(file_names.begin(), file_names.end());
+  for (const char* version : versions) found.push_back(std::string(name.stem) + version);
   std::vector<Path> toolkits;
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"}) {
     for (const Path& folder : folders_in(variable)) toolkits.push_back(folder);
   }
   toolkits.insert(toolkits.end(), {"/usr/local/cuda", "/opt/cuda"});
   for (const Path& toolkit : toolkits) {
-    add_folder(toolkit / "lib64", found);
-    add_folder(toolkit / "lib", found);
+    add_folder(toolkit / "lib64");
+    add_folder(toolkit / "lib");
   }
   for (const Path& packages : package_folders()) {
-    add_folder(packages / "nvidia/cu13/lib", found);
-    add_folder(packages / "nvidia/cuda_nvrtc/lib", found);
+    add_folder(packages / "nvidia/cu13/lib");
+    add_folder(packages / "nvidia" / name.package / "lib");
   }
   return found;
 }

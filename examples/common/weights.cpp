@@ -1,6 +1,6 @@
-#include "weights.hpp"
+#include "examples/common/weights.hpp"
 
-#include "files.hpp"
+#include "examples/common/files.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -9,7 +9,7 @@
 
 #include <cstring>
 
-namespace gpt2 {
+namespace example {
 namespace {
 
 using nlohmann::json;
@@ -68,12 +68,10 @@ void Weights::check_entry(const std::string& name, const json& entry) const {
   }
 }
 
-Array Weights::get(const std::string& name, const Shape& shape) const {
-  // The names have a prefix if the model was saved with its language-model head.
-  auto entry = index_.find("transformer." + name);
-  if (entry == index_.end()) entry = index_.find(name);
+kfuse::Tensor Weights::get(const kfuse::Engine& engine, const std::string& name, const kfuse::Shape& shape) const {
+  const auto entry = index_.find(name);
   if (entry == index_.end())
-    bad_file(path_, fmt::format("is not this GPT-2 model: it has no tensor {}", name));
+    bad_file(path_, fmt::format("is not this model: it has no tensor {}", name));
   if (entry->value("shape", json()) != json(std::vector(shape.begin(), shape.end()))) {
     bad_file(path_, fmt::format("does not match config.json: {} has shape {}, not {}", name,
                                 entry->value("shape", json()).dump(), to_string(shape)));
@@ -94,12 +92,8 @@ Array Weights::get(const std::string& name, const Shape& shape) const {
   }
   // Borrowed floats must be aligned, which older files do not promise.
   const void* data = data_ + begin;
-  const bool aligned = reinterpret_cast<std::uintptr_t>(data) % sizeof(float) == 0;
-  kfuse::Tensor tensor = aligned ? engine().borrow(data, dtype, shape, {}, [keep = mapping_] {})
-                                 : engine().tensor(data, dtype, shape);
-  if (dtype != kfuse::DType::float32) tensor = astype(std::move(tensor), kfuse::DType::float32);
-  engine().eval(tensor);
-  return Array(std::move(tensor));
+  const bool aligned = reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) == 0;
+  return aligned ? engine.borrow(data, dtype, shape, {}, [keep = mapping_] {}) : engine.tensor(data, dtype, shape);
 }
 
-}  // namespace gpt2
+}  // namespace example

@@ -1,0 +1,164 @@
+#include "examples/chat/llama.hpp"
+#include "examples/chat/tokenizer.hpp"
+#include "examples/common/command.hpp"
+#include "examples/common/files.hpp"
+
+#include <chrono>
+#include <fstream>
+
+namespace chat {
+namespace {
+
+constexpr const char* usage =
+    "usage: kfuse_chat --model FOLDER [OPTION...] PROMPT...\n"
+    "\n"
+    "Prints a chat model's reply. './run chat PROMPT' downloads SmolLM2-135M-Instruct, and runs that.\n"
+    "  --model FOLDER   has config.json, vocab.json, merges.txt and model.safetensors\n"
+    "  --new-tokens N   the longest reply (default 256)\n"
+    "  --top-k N        draw each token from the likeliest N (default 40; 1 is greedy)\n"
+    "  --temperature T  (default 0.3)\n"
+    "  --seed N         (default 0)\n"
+    "  --repeat N       reply N more times in silence, and give the speed of each\n"
+    "  --record FILE    also write the tokens, and the logits before each new one, as JSON\n";
+
+constexpr const char* system_prompt = "You are a helpful AI assistant named SmolLM, trained by Hugging Face";
+// The part of the cache that is attended to grows by so much, and between those steps they replay.
+constexpr std::int64_t span_step = 64;
+
+using Tensors = std::vector<Tensor>;
+
+struct Options {
+  std::filesystem::path folder;
+  std::string prompt;
+  std::int64_t new_tokens = 256;
+  std::int64_t top_k = 40;
+  double temperature = 0.3;
+  std::int64_t seed = 0;
+  std::int64_t repeats = 0;
+  std::filesystem::path record;
+};
+
+Options parse_options(std::span<char*> args) {
+  Options options;
+  const std::map<std::string, std::int64_t*> counts = {{"--new-tokens", &options.new_tokens},
+                                                       {"--top-k", &options.top_k},
+                                                       {"--seed", &options.seed},
+                                                       {"--repeat", &options.repeats}};
+  for (std::size_t i = 0; i < args.size(); ++i) {
+    const std::string arg = args[i];
+    if (!arg.starts_with("--") || arg.find(' ') != std::string::npos) {
+      options.prompt += (options.prompt.empty() ? "" : " ") + arg;
+    } else if (++i == args.size()) {
+      throw example::UsageError(arg + " needs a value");
+    } else if (counts.contains(arg)) {
+      *counts.at(arg) = example::parse_number<std::int64_t>(args[i], "a whole number");
+    } else if (arg == "--temperature") {
+      options.temperature = example::parse_number<double>(args[i], "a temperature");
+    } else if (arg == "--model" || arg == "--record") {
+      (arg == "--model" ? options.folder : options.record) = args[i];
+    } else {
+      throw example::UsageError("there is no option " + arg);
+    }
+  }
+  if (options.prompt.empty()) throw example::UsageError("no prompt was given");
+  if (options.folder.empty()) throw example::UsageError("no model was given");
+  if (options.top_k == 0 || options.new_tokens == 0)
+    throw example::UsageError("--top-k and --new-tokens must be 1 or more");
+  return options;
+}
+
+Tokens conversation(const Tokenizer& tokenizer, const std::string& prompt) {
+  Tokens tokens;
+  for (const std::string& turn : {std::string("system\n") + system_prompt, "user\n" + prompt}) {
+    tokens.push_back(tokenizer.id_of("<|im_start|>"));
+    tokenizer.append(turn, tokens);
+    tokens.push_back(tokenizer.id_of("<|im_end|>"));
+    tokenizer.append("\n", tokens);
+  }
+  tokens.push_back(tokenizer.id_of("<|im_start|>"));
+  tokenizer.append("assistant\n", tokens);
+  return tokens;
+}
+
+std::int64_t span_for(std::int64_t length) { return (length + span_step - 1) / span_step * span_step; }
+
+class Chat {
+ public:
+  explicit Chat(const Options& options) : options_(options) {
+    if (std::ssize(prompt_) >= model_.most_positions) {
+      throw std::invalid_argument(fmt::format("the prompt takes {} tokens, and the model has {} positions",
+                                              prompt_.size(), model_.most_positions));
+    }
+  }
+
+  void reply(bool aloud) {
+    const std::int64_t given = std::ssize(prompt_);
+    const std::int64_t end = given + std::min(options_.new_tokens, model_.most_positions - given);
+    const Tensor cache = model_.make_cache(span_for(end));
+    const auto key_for = [&](std::int64_t place) { return engine_.tensor(Tokens{options_.seed, place}); };
+    if (!step_) {
+      const Tensor one = engine_.tensor(Tokens{0});
+      step_.emplace(engine_, Tensors{one, engine_.tensor(Tokens{0}), cache, key_for(0)},
+                    kfuse::Program::Sizes{span_step}, [&](const Tensors& in, const auto& span) {
+                      return sample(model_.forward(in[0], in[1], in[2], span[0]), in[3]);
+                    });
+    }
+    const auto start = Clock::now();
+    Tensors next = sample(model_.forward(engine_.tensor(prompt_), engine_.arange(0, given), cache, {}), key_for(0));
+    engine_.eval(next);
+    const auto prompted = Clock::now();
+    nlohmann::json record = {{"prompt", prompt_}};
+    std::int64_t position = given;
+    for (;; ++position) {
+      const auto token = next[0].item<std::int64_t>();
+      if (!options_.record.empty()) {
+        record["reply"].push_back(token);
+        record["logits"].push_back(next[1].to_vector<float>());
+      }
+      if (token == end_of_turn_) break;
+      if (aloud) fmt::print("{}", tokenizer_.vocabulary.text_of({token}));
+      std::fflush(stdout);
+      if (position + 1 == end) break;
+      next = step_->run({next[0], engine_.tensor(Tokens{position}), cache, key_for(position)},
+                        {span_for(position + 1)});
+    }
+    if (aloud) std::puts("");
+    fmt::print(stderr, "prompt: {} tokens in {:.1f} ms; decoding: {} tokens in {:.1f} ms; {} replays so far\n", given,
+               Milliseconds(prompted - start).count(), position - given,
+               Milliseconds(Clock::now() - prompted).count(), engine_.stats().replays);
+    if (!options_.record.empty() && !(std::ofstream(options_.record) << record << std::flush))
+      example::bad_file(options_.record, "cannot be written");
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Milliseconds = std::chrono::duration<double, std::milli>;
+
+  /// A token, and the logits. The largest of those, with Gumbel noise, is a draw from their softmax.
+  [[nodiscard]] Tensors sample(const Tensor& logits, const Tensor& key) const {
+    const auto [values, ids] = top_k(logits, std::min(options_.top_k, model_.vocabulary));
+    const Tensor noise = -log(-log(maximum(random_uniform(key, values.shape()), 1e-30)));
+    return {take(ids, argmax(values + noise * options_.temperature, 0, kfuse::KeepDims::yes)), logits};
+  }
+
+  const Options& options_;
+  kfuse::Engine engine_{kfuse::FusionConfig{}.with_fuse_by_cost(true)};
+  Llama model_{engine_, options_.folder};
+  Tokenizer tokenizer_{options_.folder};
+  Tokens prompt_ = conversation(tokenizer_, options_.prompt);
+  std::int64_t end_of_turn_ = tokenizer_.id_of("<|im_end|>");
+  std::optional<kfuse::Program> step_;
+};
+
+void run(std::span<char*> args) {
+  const Options options = parse_options(args);
+  Chat chat(options);
+  for (std::int64_t turn = 0; turn <= options.repeats; ++turn) chat.reply(turn == 0);
+}
+
+}  // namespace
+}  // namespace chat
+
+int main(int argc, char** argv) {
+  return example::run_command("kfuse_chat", chat::usage, {argv + 1, argv + argc}, chat::run);
+}

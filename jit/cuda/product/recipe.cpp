@@ -1,0 +1,220 @@
+#include "jit/cuda/product/recipe.hpp"
+
+#include "ir/types.hpp"
+
+#include <cstdlib>
+
+namespace kfuse::jit::cuda {
+namespace {
+
+using ir::Axis;
+using ir::Op;
+
+// Neither has been measured on a card.
+constexpr std::int64_t least_short_side = 4;
+constexpr std::int64_t least_long_side = 16;  // And the least depth.
+constexpr std::int64_t aligned_elements = 8;  // Of a column, for the tensor cores.
+
+std::int64_t bytes_of(DType dtype) { return static_cast<std::int64_t>(size_of(dtype)); }
+
+/// The dtype that a factor has just before it is widened for the product.
+DType narrow_dtype(const ir::Kernel& factor) {
+  const ir::Instruction& last = factor[factor.size() - 2];
+  return last.op == Op::astype ? factor[last.args[0]].dtype : factor.body.back().dtype;
+}
+
+ir::Piece without_widening(ir::Piece factor) {
+  ir::Kernel& kernel = factor.kernel;
+  kernel.accesses.back().dtype = kernel.body.back().dtype = narrow_dtype(kernel);
+  kernel.body.back().args[0] = kernel[kernel.size() - 2].args[0];
+  kernel.body.erase(kernel.body.end() - 2);
+  return factor;
+}
+
+class RecipeWriter {
+ public:
+  RecipeWriter(const ir::Products& products, const ir::Arguments& arguments, Demands demands)
+      : products_(products), arguments_(arguments), is_plain_(demands == Demands::plain) {
+    axes_.sort(products, arguments);
+  }
+
+  [[nodiscard]] bool is_suited() const {
+    const auto [shorter, longer] = std::minmax(axes_.rows.extent, axes_.lanes.extent);
+    return shorter >= least_short_side && std::min(longer, axes_.depth.extent) >= least_long_side &&
+           std::max({longer, axes_.depth.extent, axes_.batch.extent}) < INT32_MAX - aligned_elements;
+  }
+
+  Recipe run() && {
+    // The lanes are what a column of the result runs along.
+    const ir::IndexMap& stored = arguments_.maps[products_.epilogue.sources.back()];
+    if (std::abs(axes_.rows.stride(stored)) < std::abs(axes_.lanes.stride(stored))) axes_.swap_sides();
+    const DType narrow = narrow_dtype(products_.factors[0].kernel);
+    const bool are_narrow = !is_plain_ && ir::is_half(narrow) &&
+                            std::ranges::all_of(products_.factors, [&](const ir::Piece& each) {
+                              return narrow_dtype(each.kernel) == narrow;
+                            });
+    std::vector<Placed> factors;
+    factors.reserve(products_.factors.size());
+    for (const ir::Piece& piece : products_.factors)
+      factors.push_back(place_factor(are_narrow ? without_widening(piece) : piece, axes_.is_in_lanes[factors.size()]));
+    recipe_.factor_count = recipe_.kernels.size();
+    std::optional<std::size_t> bias;
+    const std::optional<Placed> direct = place_result(factors[0].matrix.dtype, bias);
+    std::vector<Placed> sums;
+    for (auto [left, right] : products_.terms) {
+      if (axes_.is_in_lanes[right]) std::swap(left, right);
+      const Placed& d = sums.emplace_back(direct ? *direct : in_scratch(products_.dtype, axes_.lanes, axes_.rows));
+      recipe_.terms.push_back({{{factors[left].matrix, factors[right].matrix, d.matrix}, axes_.batch.extent},
+                               {factors[left].place, factors[right].place, d.place},
+                               direct ? bias : std::nullopt});
+    }
+    if (!direct) add_kernel(products_.epilogue, sums, {&axes_.batch, &axes_.rows, &axes_.lanes});
+    recipe_.bind(arguments_, nullptr);
+    return std::move(recipe_);
+  }
+
+ private:
+  struct Placed {
+    BlasMatrix matrix;
+    Recipe::Place place;
+    ir::IndexMap map{};  ///< Only if it is in scratch memory.
+  };
+
+  /// In bytes, if the axis is evenly spaced in the map.
+  [[nodiscard]] std::optional<std::int64_t> spacing(const Axis& axis, const ir::IndexMap& map) const {
+    for (std::size_t i = 1; i < axis.dimensions.size(); ++i) {
+      const std::size_t d = axis.dimensions[i];
+      if (map.strides[axis.dimensions[i - 1]] != map.strides[d] * arguments_.domain[d].extent)
+        return std::nullopt;
+    }
+    return axis.stride(map);
+  }
+
+  [[nodiscard]] std::optional<Placed> in_place(std::size_t access, DType dtype, const Axis& inner,
+                                               const Axis& outer) const {
+    const ir::IndexMap& map = arguments_.maps[access];
+    const std::int64_t unit = bytes_of(dtype);
+    const std::int64_t columns = spacing(outer, map).value_or(-1) / unit;
+    const std::int64_t batch = spacing(axes_.batch, map).value_or(-unit) / unit;
+    if (spacing(inner, map) != unit || columns < inner.extent || columns > INT32_MAX || batch < 0)
+      return std::nullopt;
+    return Placed{{dtype, inner.extent, outer.extent, columns, batch}, {access}};
+  }
+
+  Placed in_scratch(DType dtype, const Axis& inner, const Axis& outer) {
+    const std::int64_t columns = (inner.extent + aligned_elements - 1) / aligned_elements * aligned_elements;
+    Placed placed{{dtype, inner.extent, outer.extent, columns, columns * outer.extent},
+                  {std::nullopt, recipe_.scratch_bytes}};
+    std::int64_t stride = bytes_of(dtype);
+    for (const Axis* axis : {&inner, &outer, static_cast<const Axis*>(&axes_.batch)}) {
+      for (const std::size_t d : axis->dimensions | std::views::reverse)
+        placed.map.strides[d] = std::exchange(stride, stride * arguments_.domain[d].extent);
+      if (axis == &inner) stride = columns * bytes_of(dtype);
+    }
+    recipe_.scratch_bytes += stride;
+    return placed;
+  }
+
+  Placed place_factor(const ir::Piece& piece, bool is_in_lanes) {
+    const Axis& side = is_in_lanes ? axes_.lanes : axes_.rows;
+    const DType dtype = piece.kernel.accesses.back().dtype;
+    const bool runs_along_depth = std::ranges::none_of(piece.sources, [&](std::size_t access) {
+      const std::int64_t along_side = std::abs(side.stride(arguments_.maps[access]));
+      return along_side != 0 && along_side < std::abs(axes_.depth.stride(arguments_.maps[access]));
+    });
+    const Axis& inner = runs_along_depth ? axes_.depth : side;
+    const Axis& outer = runs_along_depth ? side : axes_.depth;
+    std::optional<Placed> placed =
+        piece.is_copy() ? in_place(piece.sources[0], dtype, inner, outer) : std::nullopt;
+    if (!placed) {
+      placed = in_scratch(dtype, inner, outer);
+      add_kernel(piece, {&*placed, 1}, {&axes_.batch, &outer, &inner});
+    }
+    placed->matrix.is_transposed = runs_along_depth == is_in_lanes;
+    return *placed;
+  }
+
+  /// If the library can do all that the epilogue does. Its activations are not kfuse's to the bit.
+  std::optional<Placed> place_result(DType of_factors, std::optional<std::size_t>& bias) const {
+    const ir::Piece& piece = products_.epilogue;
+    const ir::Kernel& kernel = piece.kernel;
+    const ir::Instruction& store = kernel.body.back();
+    if (products_.terms.size() > 1 || store.op != Op::store) return std::nullopt;
+    const ir::Instruction& value = kernel[store.args[0]];
+    const bool narrows = kernel.size() == 3 && value.op == Op::astype && store.dtype == of_factors;
+    if (!is_plain_ && kernel.size() == 4 && value.op == Op::add && value.args[0] != value.args[1] &&
+        kernel[1].op == Op::load && kernel[1].dtype == of_factors && store.dtype == of_factors) {
+      const ir::IndexMap& map = arguments_.maps[piece.sources[0]];
+      if (spacing(axes_.lanes, map) == bytes_of(of_factors) && spacing(axes_.rows, map) == 0 &&
+          spacing(axes_.batch, map) == 0)
+        bias = piece.sources[0];
+    }
+    if (!piece.is_copy() && !narrows && !bias) return std::nullopt;
+    return in_place(piece.sources.back(), store.dtype, axes_.lanes, axes_.rows);
+  }
+
+  void add_kernel(const ir::Piece& piece, std::span<const Placed> buffers, std::array<const Axis*, 3> axes) {
+    Recipe::Pointwise& added = recipe_.kernels.emplace_back(Recipe::Pointwise{piece.kernel});
+    ir::Arguments& own = added.arguments;
+    own.params = arguments_.params;
+    for (const std::size_t access : piece.sources) {
+      own.maps.push_back(arguments_.maps[access]);
+      added.places.push_back({access});
+    }
+    for (const Placed& buffer : buffers) {
+      own.maps.push_back(buffer.map);
+      added.places.push_back(buffer.place);
+    }
+    const std::vector<ir::IndexMap> of_whole = own.maps;
+    for (const Axis* axis : axes) {
+      for (const std::size_t d : axis->dimensions) {
+        for (std::size_t i = 0; i < of_whole.size(); ++i)
+          own.maps[i].strides[own.domain.size()] = of_whole[i].strides[d];
+        own.domain.push_back({arguments_.domain[d].extent});
+      }
+    }
+    own.simplify(added.kernel);
+  }
+
+  const ir::Products& products_;
+  const ir::Arguments& arguments_;
+  bool is_plain_;
+  ir::ProductAxes axes_;
+  Recipe recipe_;
+};
+
+}  // namespace
+
+void Recipe::bind(const ir::Arguments& whole, const std::byte* scratch) {
+  const auto address = [&](const Place& place) {
+    return place.access ? whole.maps[*place.access].base
+                        : reinterpret_cast<std::intptr_t>(scratch) + place.offset;
+  };
+  for (Pointwise& each : kernels) {
+    for (std::size_t i = 0; i < each.places.size(); ++i)
+      each.arguments.maps[i].base = address(each.places[i]);
+  }
+  for (Term& term : terms) {
+    for (std::size_t i = 0; i < term.places.size(); ++i)
+      term.gemm.matrices[i].address = address(term.places[i]);
+    if (term.bias_access) term.gemm.bias = whole.maps[*term.bias_access].base;
+  }
+}
+
+std::string Recipe::describe() const {
+  const Gemm& gemm = terms[0].gemm;
+  return fmt::format("cuBLASLt on {}, {} of {} x {}{}; kernels for factors: {}, for the epilogue: {}",
+                     name_of(gemm.matrices[0].dtype), gemm.batch * std::ssize(terms),
+                     gemm.matrices[2].columns, gemm.matrices[2].rows, gemm.bias ? " with a bias" : "",
+                     factor_count, kernels.size() - factor_count);
+}
+
+std::optional<Recipe> make_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments,
+                                  Demands demands) {
+  if (!kernel.products || !kernel.products->may_contract || !ir::is_float(kernel.products->dtype))
+    return std::nullopt;
+  RecipeWriter writer(*kernel.products, arguments, demands);
+  return writer.is_suited() ? std::optional(std::move(writer).run()) : std::nullopt;
+}
+
+}  // namespace kfuse::jit::cuda

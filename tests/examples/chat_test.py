@@ -1,0 +1,102 @@
+"""Runs the chat example, whose path is in KFUSE_CHAT, on a tiny model that it makes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+tokenizers = pytest.importorskip("tokenizers")
+
+ROOT = Path(__file__).resolve().parents[2]
+TEMPLATE = (
+    "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face"
+    "<|im_end|>\n<|im_start|>user\n{{ messages[0].content }}<|im_end|>\n<|im_start|>assistant\n"
+    "{{ '' }}"
+)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    steps = tokenizers.pre_tokenizers
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.pre_tokenizer = steps.Sequence(
+        [steps.Digits(individual_digits=True), steps.ByteLevel(add_prefix_space=False)]
+    )
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=900,
+        special_tokens=["<|im_start|>", "<|im_end|>"],
+        initial_alphabet=steps.ByteLevel.alphabet(),
+    )
+    tokenizer.train([str(ROOT / "run")], trainer)
+    tokenizer.model.save(str(folder))
+    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer)
+    wrapped.chat_template = TEMPLATE
+    wrapped.save_pretrained(folder)
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=900,
+        hidden_size=48,
+        intermediate_size=70,
+        num_hidden_layers=2,
+        num_attention_heads=6,
+        num_key_value_heads=2,
+        max_position_embeddings=300,
+        initializer_range=0.2,
+        rope_theta=500.0,
+        tie_word_embeddings=True,
+    )
+    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+    return folder
+
+
+def chat(folder, *args):
+    command = [os.environ["KFUSE_CHAT"], "--model", folder, *args]
+    return subprocess.run(command, capture_output=True, errors="replace", check=False)
+
+
+def test_tokens_and_logits_are_those_of_transformers(folder):
+    prompt = "It's  the 1st   build,\r\n\n they'll say:  42² naïve 日本語 🙂\t ... aaaaa  "
+    command = [sys.executable, ROOT / "examples/chat/compare.py", os.environ["KFUSE_CHAT"], folder]
+    result = subprocess.run(
+        [*command, prompt, "--new-tokens", "80"], capture_output=True, errors="replace", check=False
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "over 80 rows" in result.stdout
+    assert int(result.stderr.partition(" replays")[0].split()[-1]) > 70
+
+
+def test_sampling_keeps_to_the_likeliest_and_follows_the_seed(folder, tmp_path):
+    def ranks(k, seed):
+        path = tmp_path / "record.json"
+        options = ["--top-k", k, "--seed", seed, "--temperature", "5", "--new-tokens", "40"]
+        assert chat(folder, "hello", "--record", path, *options).returncode == 0
+        record = json.loads(path.read_text())
+        pairs = zip(record["logits"], record["reply"], strict=True)
+        return [sum(each > row[token] for each in row) for row, token in pairs]
+
+    assert set(ranks("1", "0")) == {0}
+    assert set(ranks("3", "0")) == {0, 1, 2}
+    assert ranks("3", "1") == ranks("3", "1") != ranks("3", "0")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ([], "no prompt"),
+        (["hi", "--top-k", "many"], '"many" is not'),
+        (["hi", "--tokens", "3"], "no option --tokens"),
+        ([b"caf\xe9"], "not valid UTF-8"),
+        (["7" * 400], "300 positions"),
+        (["hi", "--model", "nowhere"], "config.json cannot be opened"),
+    ],
+)
+def test_bad_arguments_are_refused(folder, args, message):
+    result = chat(folder, *args)
+    assert result.returncode == 1
+    assert message in result.stderr
