@@ -40,9 +40,9 @@ struct Step {
   Kind kind;
   Group group;
   std::vector<KernelPlan> kernels;
-  std::vector<ir::NodeId> outputs;     ///< Nodes that need memory for it to write.
-  std::vector<ir::NodeId> reads;       ///< Nodes whose memory it reads.
-  std::vector<ir::NodeId> last_reads;  ///< Temporaries that no later step reads.
+  std::vector<ir::NodeId> outputs;           ///< Nodes that need memory for it to write.
+  std::vector<ir::NodeId> reads;             ///< Nodes whose memory it reads.
+  std::vector<ir::NodeId> last_reads;        ///< Temporaries that no later step reads.
   std::shared_ptr<const Pipeline> pipeline;  ///< That starts with it.
 };
 

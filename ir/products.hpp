@@ -47,8 +47,8 @@ struct Axis {
   }
 };
 
-/// The dimensions of a sum of products, by their part in a batch of matrix products. If it is no such
-/// thing, then every axis is empty.
+/// The dimensions of a sum of products, by their part in a batch of matrix products. If it is no
+/// such thing, then every axis is empty.
 struct ProductAxes {
   Axis batch;
   Axis rows;

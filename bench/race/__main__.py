@@ -75,7 +75,10 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     parser.add_argument(
-        "--parts", nargs="+", choices=[*USUAL, "wider-dram", "steps", "memory", "chat"], default=USUAL
+        "--parts",
+        nargs="+",
+        choices=[*USUAL, "wider-dram", "steps", "memory", "chat"],
+        default=USUAL,
     )
     parser.add_argument("--workloads", default="", help="a regular expression for their names")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))

@@ -15,7 +15,9 @@ from safetensors.torch import load_file
 BUILD = Path(__file__).resolve().parents[2] / "build"
 MODEL = BUILD / "models/SmolLM2-135M-Instruct"
 PROMPT = f"Explain in detail what a compiler does. {' '.join(map(str, range(1, 34)))}"
-TURNS = 5
+# conda-forge's is built for the oldest x86-64, so one that is built for this processor is fairer.
+PEER = os.environ.get("LLAMA_BENCH", BUILD / "llama/bin/llama-bench")
+TURNS = 3
 
 
 def convert(path: Path, kind: gguf.GGMLQuantizationType) -> None:
@@ -58,7 +60,7 @@ def ours() -> tuple[list[int], list[float]]:
 def theirs(path: Path, given: int, made: int) -> list[float]:
     common = "-m", path, "-t", len(os.sched_getaffinity(0)), "-r", 1, "-o", "json"
     texts = [
-        run(BUILD / "llama/bin/llama-bench", *common, *sizes).stdout
+        run(PEER, *common, *sizes).stdout
         for sizes in (("-p", given, "-n", 0), ("-p", 0, "-n", made, "-d", given))
     ]
     return [1 / json.loads(text)[0]["avg_ts"] for text in texts]

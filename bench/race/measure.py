@@ -28,7 +28,11 @@ KEEP_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": "8000000000",
     "MALLOC_ARENA_MAX": "1",
 }
-RETURN_MEMORY = {"MALLOC_MMAP_MAX_": "65536", "MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_TRIM_THRESHOLD_": "65536"}
+RETURN_MEMORY = {
+    "MALLOC_MMAP_MAX_": "65536",
+    "MALLOC_MMAP_THRESHOLD_": "65536",
+    "MALLOC_TRIM_THRESHOLD_": "65536",
+}
 FROZEN = {"TORCHINDUCTOR_FREEZING": "1"}
 
 Figures = dict[str, Any]
@@ -125,7 +129,9 @@ class Race(contextlib.ExitStack):
             timers[who] = partial(process, "time", TURN_SECONDS)
         times = in_turns(timers)
         if part == "products":
-            self.peak_shares[name] = self.process("backend")("seconds_at_peak", name) / times["kfuse"]
+            self.peak_shares[name] = (
+                self.process("backend")("seconds_at_peak", name) / times["kfuse"]
+            )
         return times
 
     def memory(self) -> Figures:
@@ -137,7 +143,9 @@ class Race(contextlib.ExitStack):
                 return int(process("peak_growth"))
 
         names = "attention_4096", "attention_8192", "smollm2"
-        return {name: {"kfuse": growth(name, "kfuse"), "eager": growth(name, None)} for name in names}
+        return {
+            name: {"kfuse": growth(name, "kfuse"), "eager": growth(name, None)} for name in names
+        }
 
     def step(self, name: str) -> Figures:
         with contextlib.ExitStack() as stack:
@@ -201,9 +209,16 @@ class Race(contextlib.ExitStack):
                 empty = stack.enter_context(tempfile.TemporaryDirectory())
                 backend, variables = ("inductor", FROZEN) if who == "frozen" else (who, {})
                 process = stack.enter_context(
-                    Process("model", TORCHINDUCTOR_CACHE_DIR=empty, ORT_DISABLE_TELEMETRY="1", **variables)
+                    Process(
+                        "model",
+                        TORCHINDUCTOR_CACHE_DIR=empty,
+                        ORT_DISABLE_TELEMETRY="1",
+                        **variables,
+                    )
                 )
-                figures[who] = checked(who, name, process("prepare_model", name, backend, shared), 1e-4)
+                figures[who] = checked(
+                    who, name, process("prepare_model", name, backend, shared), 1e-4
+                )
                 timers[who] = partial(process, "time_model")
             totals = in_turns(timers, 2 * TURNS + 1)
         return {who: figures[who] | {"total": totals[who]} for who in figures}

@@ -68,7 +68,9 @@ class Model:
         if backend in OTHER_RUNTIMES:
             self.run = exported(model, self.tokens, backend, Path(folder, "model.onnx"))
         elif backend == "kfuse_frozen":
-            self.run = torch.compile(model, backend="kfuse", dynamic=False, options={"freeze": True})
+            self.run = torch.compile(
+                model, backend="kfuse", dynamic=False, options={"freeze": True}
+            )
         elif backend != "eager":
             self.run = torch.compile(model, backend=backend, dynamic=False)
         start = time.perf_counter()

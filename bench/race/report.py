@@ -142,7 +142,9 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
         growth = memory["attention_8192"]["kfuse"] / memory["attention_4096"]["kfuse"]
         yield at_most("attention's memory, at twice the length", 2.1, growth)
         step = memory["smollm2"]
-        yield at_most("smollm2, a training step: memory over eager's", 1, step["kfuse"] / step["eager"])
+        yield at_most(
+            "smollm2, a training step: memory over eager's", 1, step["kfuse"] / step["eager"]
+        )
     if first := list(results.get("first", {}).values()):
         for what, key, target in (("nothing cached", "kfuse", 4), ("from disk", "warm_disk", 20)):
             gain = statistics.median(t["xla"] / t[key] for t in first)

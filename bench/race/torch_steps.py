@@ -92,4 +92,10 @@ def generate(backend: str | None) -> Call:
     return call
 
 
-STEPS: dict[str, Callable[[str | None], Call]] = {**{f"attention_{n}": partial(long_attention, n) for n in (4096, 8192)}, "adamw": adamw_step, "resnet18": resnet_step, "smollm2": llama_step, "generate": generate}
+STEPS: dict[str, Callable[[str | None], Call]] = {
+    **{f"attention_{n}": partial(long_attention, n) for n in (4096, 8192)},
+    "adamw": adamw_step,
+    "resnet18": resnet_step,
+    "smollm2": llama_step,
+    "generate": generate,
+}

@@ -12,7 +12,9 @@ namespace {
 
 using kfuse::DType;
 
-Tensor linear(Tensor x, const Tensor& weight) { return matmul(std::move(x), permute_dims(weight, {1, 0})); }
+Tensor linear(Tensor x, const Tensor& weight) {
+  return matmul(std::move(x), permute_dims(weight, {1, 0}));
+}
 
 double rope_theta(const example::ConfigFile& config) {
   // Newer files have it inside this.
@@ -38,7 +40,8 @@ Llama::Llama(const kfuse::Engine& engine, const std::filesystem::path& folder) :
   key_heads_ = config.size("num_key_value_heads");
   head_width_ = config.has("head_dim") ? config.size("head_dim") : width / heads;
   eps_ = config.number("rms_norm_eps", 1e-6);
-  const Tensor rates = pow(rope_theta(config), engine.arange(0, head_width_, 2, DType::float64) / -head_width_);
+  const Tensor rates =
+      pow(rope_theta(config), engine.arange(0, head_width_, 2, DType::float64) / -head_width_);
   frequencies_ = astype(rates * reshape(engine.arange(-1, 2, 2), {2, 1}), DType::float32);
   engine.eval(frequencies_);
 
@@ -52,20 +55,19 @@ Llama::Llama(const kfuse::Engine& engine, const std::filesystem::path& folder) :
     const auto get = [&](const char* name, const kfuse::Shape& shape) {
       return weights.get(engine, fmt::format("model.layers.{}.{}.weight", i, name), shape);
     };
-    layers_.push_back({get("input_layernorm", {width}),
-                       get("self_attn.q_proj", {heads * head_width_, width}),
-                       get("self_attn.k_proj", {key_heads_ * head_width_, width}),
-                       get("self_attn.v_proj", {key_heads_ * head_width_, width}),
-                       get("self_attn.o_proj", {width, heads * head_width_}),
-                       get("post_attention_layernorm", {width}),
-                       get("mlp.gate_proj", {inner, width}),
-                       get("mlp.up_proj", {inner, width}),
-                       get("mlp.down_proj", {width, inner})});
+    layers_.push_back(
+        {get("input_layernorm", {width}), get("self_attn.q_proj", {heads * head_width_, width}),
+         get("self_attn.k_proj", {key_heads_ * head_width_, width}),
+         get("self_attn.v_proj", {key_heads_ * head_width_, width}),
+         get("self_attn.o_proj", {width, heads * head_width_}),
+         get("post_attention_layernorm", {width}), get("mlp.gate_proj", {inner, width}),
+         get("mlp.up_proj", {inner, width}), get("mlp.down_proj", {width, inner})});
   }
 }
 
 Tensor Llama::make_cache(std::int64_t length) const {
-  Tensor cache = engine_.full({2 * layers_.size(), length, key_heads_, head_width_}, 0, DType::float32);
+  Tensor cache =
+      engine_.full({2 * layers_.size(), length, key_heads_, head_width_}, 0, DType::float32);
   engine_.eval(cache);
   return cache;
 }
@@ -82,7 +84,9 @@ Tensor Llama::forward(const Tensor& tokens, const Tensor& positions, const Tenso
     return in_heads(halves * cosines + flip(halves, 2) * sines);
   };
   const auto heads_first = [](Tensor x) { return permute_dims(std::move(x), {1, 0, 2}); };
-  const auto part_of_cache = [&](std::int64_t part) { return squeeze(slice(cache, {{part, part + 1}}), 0); };
+  const auto part_of_cache = [&](std::int64_t part) {
+    return squeeze(slice(cache, {{part, part + 1}}), 0);
+  };
   const auto seen = [&](std::int64_t part) {
     return heads_first(kfuse::sized::slice(part_of_cache(part), {{0, span.value_or(count)}}));
   };
@@ -96,7 +100,8 @@ Tensor Llama::forward(const Tensor& tokens, const Tensor& positions, const Tenso
     std::array keys_and_values = {rotated(linear(h, layer.key)), in_heads(linear(h, layer.value))};
     std::vector<kfuse::Assignment> appended;
     for (Tensor& each : keys_and_values) {
-      appended.emplace_back(part_of_cache(part), index_put(part_of_cache(part), positions, std::move(each)));
+      appended.emplace_back(part_of_cache(part),
+                            index_put(part_of_cache(part), positions, std::move(each)));
       ++part;
     }
     engine_.eval_into(appended);
@@ -106,7 +111,8 @@ Tensor Llama::forward(const Tensor& tokens, const Tensor& positions, const Tenso
     h = rms_norm(x, layer.mlp_norm, eps_);
     x += linear(silu(linear(h, layer.gate)) * linear(h, layer.up), layer.down);
   }
-  return reshape(linear(rms_norm(slice(std::move(x), {{-1}}), final_norm_, eps_), unembedding_), {-1});
+  return reshape(linear(rms_norm(slice(std::move(x), {{-1}}), final_norm_, eps_), unembedding_),
+                 {-1});
 }
 
 }  // namespace chat

@@ -17,8 +17,8 @@ class Llama {
 
   /// Room for the keys and values of so many tokens.
   [[nodiscard]] Tensor make_cache(std::int64_t length) const;
-  /// Writes the tokens' keys and values into the cache at their positions, and gives the logits that
-  /// follow the last. They attend to the cache's first `span`, or without one to each other.
+  /// Writes the tokens' keys and values into the cache at their positions, and gives the logits
+  /// that follow the last. They attend to the cache's first `span`, or without one to each other.
   [[nodiscard]] Tensor forward(const Tensor& tokens, const Tensor& positions, const Tensor& cache,
                                std::optional<kfuse::Size> span) const;
 
@@ -42,7 +42,8 @@ class Llama {
   std::int64_t key_heads_ = 0;
   std::int64_t head_width_ = 0;
   double eps_ = 0;
-  Tensor frequencies_;  // Of the rotary embedding: [2, head width / 2], and negative in the first row.
+  Tensor
+      frequencies_;  // Of the rotary embedding: [2, head width / 2], and negative in the first row.
   Tensor embedding_;
   Tensor unembedding_;
   Tensor final_norm_;

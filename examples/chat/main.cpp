@@ -12,7 +12,8 @@ namespace {
 constexpr const char* usage =
     "usage: kfuse_chat --model FOLDER [OPTION...] PROMPT...\n"
     "\n"
-    "Prints a chat model's reply. './run chat PROMPT' downloads SmolLM2-135M-Instruct, and runs that.\n"
+    "Prints a chat model's reply. './run chat PROMPT' downloads SmolLM2-135M-Instruct, and runs "
+    "that.\n"
     "  --model FOLDER   has config.json, vocab.json, merges.txt and model.safetensors\n"
     "  --new-tokens N   the longest reply (default 256)\n"
     "  --top-k N        draw each token from the likeliest N (default 40; 1 is greedy)\n"
@@ -21,7 +22,8 @@ constexpr const char* usage =
     "  --repeat N       reply N more times in silence, and give the speed of each\n"
     "  --record FILE    also write the tokens, and the logits before each new one, as JSON\n";
 
-constexpr const char* system_prompt = "You are a helpful AI assistant named SmolLM, trained by Hugging Face";
+constexpr const char* system_prompt =
+    "You are a helpful AI assistant named SmolLM, trained by Hugging Face";
 // The part of the cache that is attended to grows by so much, and between those steps they replay.
 constexpr std::int64_t span_step = 64;
 
@@ -80,14 +82,17 @@ Tokens conversation(const Tokenizer& tokenizer, const std::string& prompt) {
   return tokens;
 }
 
-std::int64_t span_for(std::int64_t length) { return (length + span_step - 1) / span_step * span_step; }
+std::int64_t span_for(std::int64_t length) {
+  return (length + span_step - 1) / span_step * span_step;
+}
 
 class Chat {
  public:
   explicit Chat(const Options& options) : options_(options) {
     if (std::ssize(prompt_) >= model_.most_positions) {
-      throw std::invalid_argument(fmt::format("the prompt takes {} tokens, and the model has {} positions",
-                                              prompt_.size(), model_.most_positions));
+      throw std::invalid_argument(
+          fmt::format("the prompt takes {} tokens, and the model has {} positions", prompt_.size(),
+                      model_.most_positions));
     }
   }
 
@@ -95,7 +100,9 @@ class Chat {
     const std::int64_t given = std::ssize(prompt_);
     const std::int64_t end = given + std::min(options_.new_tokens, model_.most_positions - given);
     const Tensor cache = model_.make_cache(span_for(end));
-    const auto key_for = [&](std::int64_t place) { return engine_.tensor(Tokens{options_.seed, place}); };
+    const auto key_for = [&](std::int64_t place) {
+      return engine_.tensor(Tokens{options_.seed, place});
+    };
     if (!step_) {
       const Tensor one = engine_.tensor(Tokens{0});
       step_.emplace(engine_, Tensors{one, engine_.tensor(Tokens{0}), cache, key_for(0)},
@@ -104,7 +111,8 @@ class Chat {
                     });
     }
     const auto start = Clock::now();
-    Tensors next = sample(model_.forward(engine_.tensor(prompt_), engine_.arange(0, given), cache, {}), key_for(0));
+    Tensors next = sample(
+        model_.forward(engine_.tensor(prompt_), engine_.arange(0, given), cache, {}), key_for(0));
     engine_.eval(next);
     const auto prompted = Clock::now();
     nlohmann::json record = {{"prompt", prompt_}};
@@ -123,9 +131,11 @@ class Chat {
                         {span_for(position + 1)});
     }
     if (aloud) std::puts("");
-    fmt::print(stderr, "prompt: {} tokens in {:.1f} ms; decoding: {} tokens in {:.1f} ms; {} replays so far\n", given,
-               Milliseconds(prompted - start).count(), position - given,
-               Milliseconds(Clock::now() - prompted).count(), engine_.stats().replays);
+    fmt::print(
+        stderr,
+        "prompt: {} tokens in {:.1f} ms; decoding: {} tokens in {:.1f} ms; {} replays so far\n",
+        given, Milliseconds(prompted - start).count(), position - given,
+        Milliseconds(Clock::now() - prompted).count(), engine_.stats().replays);
     if (!options_.record.empty() && !(std::ofstream(options_.record) << record << std::flush))
       example::bad_file(options_.record, "cannot be written");
   }
@@ -134,11 +144,13 @@ class Chat {
   using Clock = std::chrono::steady_clock;
   using Milliseconds = std::chrono::duration<double, std::milli>;
 
-  /// A token, and the logits. The largest of those, with Gumbel noise, is a draw from their softmax.
+  /// A token, and the logits. The largest of those, with Gumbel noise, is a draw from their
+  /// softmax.
   [[nodiscard]] Tensors sample(const Tensor& logits, const Tensor& key) const {
     const auto [values, ids] = top_k(logits, std::min(options_.top_k, model_.vocabulary));
     const Tensor noise = -log(-log(maximum(random_uniform(key, values.shape()), 1e-30)));
-    return {take(ids, argmax(values + noise * options_.temperature, 0, kfuse::KeepDims::yes)), logits};
+    return {take(ids, argmax(values + noise * options_.temperature, 0, kfuse::KeepDims::yes)),
+            logits};
   }
 
   const Options& options_;

@@ -39,7 +39,7 @@ std::int64_t Tokenizer::id_of(const std::string& bytes) const {
 }
 
 void Tokenizer::append_word(std::string_view word, Tokens& tokens) const {
-  std::map<std::size_t, std::int64_t> parts;               // By where they start.
+  std::map<std::size_t, std::int64_t> parts;                 // By where they start.
   std::set<std::pair<std::size_t, std::size_t>> candidates;  // A rank, and the left part's start.
   const auto merge_after = [&](auto part) -> const Merge* {
     if (part == parts.end() || std::next(part) == parts.end()) return nullptr;
@@ -68,13 +68,14 @@ void Tokenizer::append(std::string_view text, Tokens& tokens) const {
   int error = 0;
   PCRE2_SIZE where = 0;
   const std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> words(
-      pcre2_compile(units_of(word_pattern), word_pattern.size(), PCRE2_UTF | PCRE2_UCP, &error, &where, nullptr),
+      pcre2_compile(units_of(word_pattern), word_pattern.size(), PCRE2_UTF | PCRE2_UCP, &error,
+                    &where, nullptr),
       pcre2_code_free);
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   for (std::size_t start = 0; start < text.size();) {
-    if (pcre2_match(words.get(), units_of(text), text.size(), start, start == 0 ? 0 : PCRE2_NO_UTF_CHECK,
-                    match.get(), nullptr) < 0)
+    if (pcre2_match(words.get(), units_of(text), text.size(), start,
+                    start == 0 ? 0 : PCRE2_NO_UTF_CHECK, match.get(), nullptr) < 0)
       throw std::invalid_argument("the prompt is not valid UTF-8");
     const std::size_t end = pcre2_get_ovector_pointer(match.get())[1];
     append_word(text.substr(start, end - start), tokens);

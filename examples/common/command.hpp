@@ -29,7 +29,8 @@ Number parse_number(const std::string& text, const char* what) {
 inline int run_command(const char* name, const char* usage, std::span<char*> args,
                        void (*run)(std::span<char*>)) {
   try {
-    if (std::ranges::any_of(args, [](std::string_view arg) { return arg == "--help" || arg == "-h"; })) {
+    if (std::ranges::any_of(args,
+                            [](std::string_view arg) { return arg == "--help" || arg == "-h"; })) {
       std::fputs(usage, stdout);
     } else {
       run(args);

@@ -42,7 +42,8 @@ std::int64_t ConfigFile::size(const char* key) const {
 
 double ConfigFile::number(const char* key, double otherwise) const {
   const json value = values.value(key, json(otherwise));
-  if (!value.is_number()) bad_file(path, fmt::format("needs {} as a number, and has {}", key, value.dump()));
+  if (!value.is_number())
+    bad_file(path, fmt::format("needs {} as a number, and has {}", key, value.dump()));
   return value.get<double>();
 }
 

@@ -18,7 +18,9 @@ class ConfigFile {
   /// Refuses a file that has any of the `usual` keys with another value.
   ConfigFile(const std::filesystem::path& folder, const nlohmann::json& usual);
 
-  [[nodiscard]] bool has(const char* key) const { return !values.value(key, nlohmann::json()).is_null(); }
+  [[nodiscard]] bool has(const char* key) const {
+    return !values.value(key, nlohmann::json()).is_null();
+  }
   [[nodiscard]] std::int64_t size(const char* key) const;
   [[nodiscard]] double number(const char* key, double otherwise) const;
 

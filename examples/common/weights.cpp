@@ -68,7 +68,8 @@ void Weights::check_entry(const std::string& name, const json& entry) const {
   }
 }
 
-kfuse::Tensor Weights::get(const kfuse::Engine& engine, const std::string& name, const kfuse::Shape& shape) const {
+kfuse::Tensor Weights::get(const kfuse::Engine& engine, const std::string& name,
+                           const kfuse::Shape& shape) const {
   const auto entry = index_.find(name);
   if (entry == index_.end())
     bad_file(path_, fmt::format("is not this model: it has no tensor {}", name));
@@ -93,7 +94,8 @@ kfuse::Tensor Weights::get(const kfuse::Engine& engine, const std::string& name,
   // Borrowed floats must be aligned, which older files do not promise.
   const void* data = data_ + begin;
   const bool aligned = reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) == 0;
-  return aligned ? engine.borrow(data, dtype, shape, {}, [keep = mapping_] {}) : engine.tensor(data, dtype, shape);
+  return aligned ? engine.borrow(data, dtype, shape, {}, [keep = mapping_] {})
+                 : engine.tensor(data, dtype, shape);
 }
 
 }  // namespace example

@@ -57,8 +57,7 @@ Options parse_options(std::span<char*> args) {
         options.prompt.push_back(parse_number<std::int64_t>(word, "a token id"));
     }
   }
-  if (options.prompt.empty())
-    throw example::UsageError("no token ids were given");
+  if (options.prompt.empty()) throw example::UsageError("no token ids were given");
   return options;
 }
 

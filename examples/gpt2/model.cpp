@@ -18,9 +18,13 @@ Config read_config(const std::filesystem::path& folder) {
   const std::int64_t width = file.size("n_embd");
   if (width % file.size("n_head") != 0)
     example::bad_file(file.path, "has an n_embd that n_head does not divide");
-  return {file.size("n_layer"), file.size("n_head"), width,
-          file.has("n_inner") ? file.size("n_inner") : 4 * width, file.size("n_positions"),
-          file.size("vocab_size"), file.number("layer_norm_epsilon", 1e-5)};
+  return {file.size("n_layer"),
+          file.size("n_head"),
+          width,
+          file.has("n_inner") ? file.size("n_inner") : 4 * width,
+          file.size("n_positions"),
+          file.size("vocab_size"),
+          file.number("layer_norm_epsilon", 1e-5)};
 }
 
 }  // namespace
@@ -31,14 +35,14 @@ Model::Model(const std::filesystem::path& folder) : config(read_config(folder)) 
   const std::string prefix = weights.has("transformer.wte.weight") ? "transformer." : "";
   const auto get = [&](const std::string& name, const Shape& shape) {
     kfuse::Tensor tensor = weights.get(engine(), prefix + name, shape);
-    if (tensor.dtype() != kfuse::DType::float32) tensor = astype(std::move(tensor), kfuse::DType::float32);
+    if (tensor.dtype() != kfuse::DType::float32)
+      tensor = astype(std::move(tensor), kfuse::DType::float32);
     engine().eval(tensor);
     return Array(std::move(tensor));
   };
   const std::int64_t width = config.width;
   const auto affine = [&](const std::string& name, const Shape& shape) {
-    return Affine{get(name + ".weight", shape),
-                  get(name + ".bias", {shape.back()})};
+    return Affine{get(name + ".weight", shape), get(name + ".bias", {shape.back()})};
   };
   token_embedding_ = get("wte.weight", {config.vocabulary, width});
   position_embedding_ = get("wpe.weight", {config.positions, width});

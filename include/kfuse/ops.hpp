@@ -125,9 +125,9 @@ KFUSE_API Tensor rms_norm(Tensor x, std::optional<Tensor> weight = std::nullopt,
 KFUSE_API Tensor matmul(Tensor a, Tensor b);
 /// With `yes` the queries are the last positions of the keys, and none sees a later one.
 enum class Causal : std::uint8_t { no, yes };
-/// `softmax(q @ k^T * scale + mask) @ v`, on axes [..., heads, positions, width]. Neighbouring heads
-/// of `q` share one of `k` and `v`, if those have fewer. A bool mask is true for what is seen, and a
-/// query that sees nothing gives zeros. The scale is by default 1 / sqrt(width).
+/// `softmax(q @ k^T * scale + mask) @ v`, on axes [..., heads, positions, width]. Neighbouring
+/// heads of `q` share one of `k` and `v`, if those have fewer. A bool mask is true for what is
+/// seen, and a query that sees nothing gives zeros. The scale is by default 1 / sqrt(width).
 KFUSE_API Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask = std::nullopt,
                            Causal causal = Causal::no, std::optional<double> scale = std::nullopt);
 

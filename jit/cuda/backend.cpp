@@ -13,7 +13,8 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(const Driver& driver, int index, const EngineOptions& options,
               const std::filesystem::path& nvrtc, const std::filesystem::path& cublaslt)
-      : owned_(std::make_unique<DeviceState>(driver, index, options, nvrtc, cublaslt)), device_(*owned_) {}
+      : owned_(std::make_unique<DeviceState>(driver, index, options, nvrtc, cublaslt)),
+        device_(*owned_) {}
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
   ~CudaBackend() override { DeviceState::close(std::move(owned_)); }
@@ -57,7 +58,8 @@ class CudaBackend final : public Backend {
 
 std::unique_ptr<Backend> make_backend(int index, const EngineOptions& options,
                                       const std::filesystem::path& driver,
-                                      const std::filesystem::path& nvrtc, const std::filesystem::path& cublaslt) {
+                                      const std::filesystem::path& nvrtc,
+                                      const std::filesystem::path& cublaslt) {
   return std::make_unique<CudaBackend>(Driver::load(driver), index, options, nvrtc, cublaslt);
 }
 
@@ -80,7 +82,8 @@ kfuse::cuda::CompiledKernel inspect(const ir::Kernel& kernel, const ir::Argument
 }
 
 std::vector<kfuse::cuda::CompiledKernel> inspect_all(const ir::Kernel& kernel,
-                                                     const ir::Arguments& arguments, const Target& target) {
+                                                     const ir::Arguments& arguments,
+                                                     const Target& target) {
   const std::optional<Recipe> recipe = make_recipe(kernel, arguments);
   if (!recipe) return {inspect(kernel, arguments, target)};
   std::vector<kfuse::cuda::CompiledKernel> all;

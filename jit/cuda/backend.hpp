@@ -14,7 +14,8 @@ namespace kfuse::jit::cuda {
 /// Throws, with the cause, if the GPU cannot be had. Empty paths mean the usual places.
 std::unique_ptr<Backend> make_backend(int index, const EngineOptions& options,
                                       const std::filesystem::path& driver,
-                                      const std::filesystem::path& nvrtc, const std::filesystem::path& cublaslt);
+                                      const std::filesystem::path& nvrtc,
+                                      const std::filesystem::path& cublaslt);
 
 std::vector<kfuse::cuda::DeviceProperties> list_devices(const std::filesystem::path& driver);
 
@@ -23,7 +24,8 @@ kfuse::cuda::CompiledKernel inspect(const ir::Kernel& kernel, const ir::Argument
                                     const Target& target);
 /// The same for all that is generated to run it. A product has none, or those round cuBLASLt's.
 std::vector<kfuse::cuda::CompiledKernel> inspect_all(const ir::Kernel& kernel,
-                                                     const ir::Arguments& arguments, const Target& target);
+                                                     const ir::Arguments& arguments,
+                                                     const Target& target);
 Describe describer(const Target& target);
 
 /// Runs a GPU's loaded launch several times, so it must not write in place.

@@ -55,7 +55,9 @@ void CudaBatch::update(std::span<Launch* const> loaded) {
 void CudaBatch::run(std::span<Launch* const> loaded) {
   const Gpu::Current current(gpu_);
   // cuBLASLt does not tell which kernels it launches, so they cannot be made into nodes.
-  if (std::ranges::any_of(loaded, [](Launch* each) { return static_cast<StepLaunch*>(each)->recipe() != nullptr; })) {
+  if (std::ranges::any_of(loaded, [](Launch* each) {
+        return static_cast<StepLaunch*>(each)->recipe() != nullptr;
+      })) {
     ir::IndexFault unused;
     for (Launch* launch : loaded) launch->run(unused);
     return;
@@ -64,7 +66,9 @@ void CudaBatch::run(std::span<Launch* const> loaded) {
   queue_.will_need(nullptr);
   gpu_.driver.check(gpu_.driver.instance_launch(instance_, queue_.stream()),
                     "launching a CUDA graph");
-  const auto checks = [](Launch* launch) { return static_cast<StepLaunch*>(launch)->at(0).has_checks(); };
+  const auto checks = [](Launch* launch) {
+    return static_cast<StepLaunch*>(launch)->at(0).has_checks();
+  };
   if (std::ranges::any_of(loaded, checks)) queue_.note_checks();
 }
 

@@ -162,7 +162,8 @@ std::vector<kfuse::cuda::CompiledKernel> measure(Launch& loaded, std::int64_t by
   auto& step = static_cast<StepLaunch&>(loaded);
   std::vector<kfuse::cuda::CompiledKernel> all;
   for (std::size_t i = 0; i < step.count(); ++i)
-    all.push_back(step.at(i).measure(step.recipe() != nullptr ? bytes_of(step.recipe()->kernels[i]) : bytes_moved));
+    all.push_back(step.at(i).measure(step.recipe() != nullptr ? bytes_of(step.recipe()->kernels[i])
+                                                              : bytes_moved));
   return all;
 }
 

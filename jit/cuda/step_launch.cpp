@@ -34,7 +34,8 @@ void StepLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& argumen
   if (!choose_algorithms()) {
     recipe_ = make_recipe(kernel, arguments, Demands::plain);
     if (!choose_algorithms())
-      ir::fail(ErrorCode::device_failed, "matmul: there is no algorithm for {}", recipe_->describe());
+      ir::fail(ErrorCode::device_failed, "matmul: there is no algorithm for {}",
+               recipe_->describe());
   }
   while (launches_.size() < count()) launches_.emplace_back(queue_);
   for (std::size_t i = 0; i < count(); ++i)

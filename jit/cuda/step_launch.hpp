@@ -7,7 +7,8 @@
 
 namespace kfuse::jit::cuda {
 
-/// Runs a kernel as itself, or as calls of cuBLASLt with the kernels that its Recipe puts round them.
+/// Runs a kernel as itself, or as calls of cuBLASLt with the kernels that its Recipe puts round
+/// them.
 class StepLaunch final : public Launch {
  public:
   explicit StepLaunch(CudaQueue& queue) : queue_(queue) { launches_.emplace_back(queue); }

@@ -21,7 +21,8 @@ void bind_products(nb::module_& module) {
       "q"_a, "k"_a, "v"_a, nb::kw_only(), "mask"_a = nb::none(), "causal"_a = false,
       "scale"_a = nb::none(),
       "softmax(q @ k.mT * scale + mask) @ v, on axes [..., heads, positions, width].\n\n"
-      "k and v may have fewer heads. A bool mask is true for what is seen. With causal, the queries "
+      "k and v may have fewer heads. A bool mask is true for what is seen. With causal, the "
+      "queries "
       "are the last positions of the keys.");
 }
 

@@ -46,7 +46,8 @@ std::vector<CompiledKernel> compile(const std::vector<Tensor>& tensors,
     const fusion::Plan plan = fusion::make_plan(snapshot.graph.structure, engine.config());
     for (const fusion::Step& step : plan.steps) {
       for (const fusion::KernelPlan& kernel : step.kernels) {
-        for (CompiledKernel& each : jit::cuda::inspect_all(kernel.kernel, snapshot.bind(kernel), target))
+        for (CompiledKernel& each :
+             jit::cuda::inspect_all(kernel.kernel, snapshot.bind(kernel), target))
           kernels.emplace_back(std::move(each)).name = name_of(snapshot, step);
       }
     }
@@ -75,8 +76,10 @@ std::vector<CompiledKernel> measure(const std::vector<Tensor>& tensors) {
                               std::span<const runtime::Target> targets) {
     const auto observer = [&](const runtime::BoundGraph& bound, const fusion::Step& step,
                               const fusion::KernelPlan& kernel, jit::Launch& launch) {
-      for (CompiledKernel& each : jit::cuda::measure(launch, fusion::bytes_moved(kernel, bound.graph)))
-        kernels.emplace_back(std::move(each)).name = name_of(runtime::snapshot(bound, context.site()), step);
+      for (CompiledKernel& each :
+           jit::cuda::measure(launch, fusion::bytes_moved(kernel, bound.graph)))
+        kernels.emplace_back(std::move(each)).name =
+            name_of(runtime::snapshot(bound, context.site()), step);
     };
     runtime::evaluate_for(runtime::current_context(engine, context.device), context, targets,
                           observer);

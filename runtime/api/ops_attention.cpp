@@ -112,22 +112,24 @@ struct Attention {
         is_causal ? std::max<std::int64_t>(earlier + end, 0) : from_end(k.shape(), 2);
     const DType wide = ir::compute_type(dtype);
     Tensor scores = matmul(converted(part_from_end(q, 2, begin, end), wide),
-                           transposed(converted(part_from_end(k, 2, 0, keys), wide))) * scale;
+                           transposed(converted(part_from_end(k, 2, 0, keys), wide))) *
+                    scale;
     if (mask) {
       Tensor part = part_from_end(part_from_end(*mask, 2, begin, end), 1, 0, keys);
-      scores = part.dtype() == DType::bool_
-                   ? where(std::move(part), std::move(scores), -HUGE_VAL)
-                   : converted(std::move(scores) + std::move(part), wide);
+      scores = part.dtype() == DType::bool_ ? where(std::move(part), std::move(scores), -HUGE_VAL)
+                                            : converted(std::move(scores) + std::move(part), wide);
     }
     if (is_causal && end - begin > 1) {
-      Tensor is_seen = positions(0, keys) <= expand_dims(positions(earlier + begin, earlier + end), 1);
+      Tensor is_seen =
+          positions(0, keys) <= expand_dims(positions(earlier + begin, earlier + end), 1);
       scores = where(std::move(is_seen), std::move(scores), -HUGE_VAL);
     }
     Tensor weights = keys > 0 ? softmax(scores) : scores;
     if (keys > 0 && (mask || (is_causal && earlier + begin < 0)))
       weights = where(max(scores, -1, KeepDims::yes) == -HUGE_VAL, 0.0, std::move(weights));
     scores = {};
-    return converted(matmul(std::move(weights), converted(part_from_end(v, 2, 0, keys), wide)), dtype);
+    return converted(matmul(std::move(weights), converted(part_from_end(v, 2, 0, keys), wide)),
+                     dtype);
   }
 
   [[nodiscard]] Tensor whole() const {
@@ -158,8 +160,8 @@ Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causa
              name_of(q.dtype()), name_of(k.dtype()), name_of(v.dtype()));
   }
   if (mask && ir::broadcast_shapes("attention's mask and scores", mask->shape(), shape) != shape) {
-    ir::fail(ErrorCode::invalid_shape, "attention: a mask of shape {} is larger than the scores, {}",
-             mask->shape(), shape);
+    ir::fail(ErrorCode::invalid_shape,
+             "attention: a mask of shape {} is larger than the scores, {}", mask->shape(), shape);
   }
   if (mask) mask = broadcast_to(std::move(*mask), shape);
   const std::int64_t group = group_size(q.shape(), k.shape());
@@ -171,11 +173,12 @@ Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causa
   }
   shape[shape.size() - 1] = v.shape().back();
   const DType dtype = ir::promote(q.dtype(), ir::promote(k.dtype(), v.dtype()));
-  const double factor = scale.value_or(1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape().back(), 1))));
+  const double factor = scale.value_or(
+      1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape().back(), 1))));
   // Running only the first of its ops would store the scores.
   const runtime::NoFlush no_flush(context);
-  const Attention operands{std::move(q), std::move(k),          std::move(v), std::move(mask),
-                           causal == Causal::yes, factor, dtype};
+  const Attention operands{std::move(q),          std::move(k), std::move(v), std::move(mask),
+                           causal == Causal::yes, factor,       dtype};
   return reshape(operands.whole(), shape);
 }
 

@@ -141,7 +141,8 @@ void Executor::run_here(const fusion::Step& step) {
 }
 
 /// For the steps that come next.
-std::span<jit::Launch* const> Executor::prepare_all(std::span<const fusion::Step> steps, const fusion::Pipeline* pipeline) {
+std::span<jit::Launch* const> Executor::prepare_all(std::span<const fusion::Step> steps,
+                                                    const fusion::Pipeline* pipeline) {
   std::vector<jit::Launch*>& loaded = launches_.loaded;
   loaded.clear();
   for (std::size_t i = 0; i < steps.size(); ++i) {

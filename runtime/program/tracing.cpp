@@ -52,7 +52,8 @@ class Recorder final : public Tracer {
       }
       --left;
       for (const NodeId id : step.outputs) {
-        if (bound.addresses[id] != nullptr || (pipeline != nullptr && pipeline->hides(id))) continue;
+        if (bound.addresses[id] != nullptr || (pipeline != nullptr && pipeline->hides(id)))
+          continue;
         bound.bindings[id].made = add_block(static_cast<std::size_t>(bound.graph.bytes(id)), 0, {});
         bound.addresses[id] = bound.bindings[id].made->data;
       }

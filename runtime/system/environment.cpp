@@ -66,7 +66,7 @@ Environment read_environment() {
   Environment environment{.dump_dir = folder_named("KFUSE_DUMP_DIR", variable("KFUSE_DUMP_DIR")),
                           .cuda_driver = variable("KFUSE_CUDA_DRIVER"),
                           .nvrtc = variable("KFUSE_NVRTC"),
-.cublaslt = variable("KFUSE_CUBLASLT"),
+                          .cublaslt = variable("KFUSE_CUBLASLT"),
                           .nvtx_tool = variable("NVTX_INJECTION64_PATH")};
   const std::string fusion = variable("KFUSE_FUSION");
   if (!fusion.empty() && fusion != "0" && fusion != "1") {

@@ -20,7 +20,8 @@ std::vector<double> attended(const Tensors& qkv, const std::vector<double>& bias
     const std::size_t first_key = row / queries / (extent(0, 0) / extent(1, 0)) * keys;
     const std::span mixed = std::span(result).subspan(row * out_width, out_width);
     double total = 0;
-    for (std::size_t key = 0; key < keys && (!is_causal || key + queries <= row % queries + keys); ++key) {
+    for (std::size_t key = 0; key < keys && (!is_causal || key + queries <= row % queries + keys);
+         ++key) {
       double score = 0;
       for (std::size_t i = 0; i < width; ++i)
         score += all[0][row * width + i] * all[1][(first_key + key) * width + i];
@@ -41,14 +42,16 @@ auto is_near(const std::vector<double>& expected, double error = 1e-5) {
 
 TEST_P(OnEveryBackend, AttentionIsRightForEveryTail) {
   // Heads of queries and of keys, queries, keys, width.
-  std::vector<Shape> sizes = {{4, 2, 1, 33, 8},   {2, 1, 301, 301, 5}, {1, 1, 200, 230, 16},
+  std::vector<Shape> sizes = {{4, 2, 1, 33, 8},    {2, 1, 301, 301, 5}, {1, 1, 200, 230, 16},
                               {1, 1, 400, 150, 3}, {6, 2, 40, 40, 16},  {2, 2, 5, 1, 4}};
   for (std::int64_t n = 1; n <= (on_gpu() ? 0 : 33); ++n)
-    sizes.emplace_back(std::array<std::int64_t, 5>{2, 1 + n % 2, 3 * n, 70 - 2 * n, 1 + n * 7 % 18});
+    sizes.emplace_back(
+        std::array<std::int64_t, 5>{2, 1 + n % 2, 3 * n, 70 - 2 * n, 1 + n * 7 % 18});
   for (std::size_t place = 0; const Shape& size : sizes) {
     for (const Causal causal : {Causal::no, Causal::yes}) {
       if (!is_sampled(place++, 9)) continue;
-      const Tensors qkv = {in.random({size[0], size[2], size[4]}), in.random({size[1], size[3], size[4]}),
+      const Tensors qkv = {in.random({size[0], size[2], size[4]}),
+                           in.random({size[1], size[3], size[4]}),
                            in.random({size[1], size[3], size[4] + 2})};
       ASSERT_THAT(numbers(attention(qkv[0], qkv[1], qkv[2], std::nullopt, causal)),
                   is_near(attended(qkv, {}, causal == Causal::yes)))
@@ -82,7 +85,8 @@ TEST_P(OnEveryBackend, AttentionReadsANarrowCacheInPlace) {
 TEST_F(OnTheHost, NaNAndInfinityInAQueryReachOnlyItsRow) {
   const Tensor q = slice_update(slice_update(in.random({40, 4}), {{3, 4}}, nan), {{7, 8}}, inf);
   const Tensor k = in.random({50, 4});
-  const std::vector<double> is_spoiled = numbers(any(isnan(attention(q, k, k, std::nullopt, Causal::yes)), 1));
+  const std::vector<double> is_spoiled =
+      numbers(any(isnan(attention(q, k, k, std::nullopt, Causal::yes)), 1));
   std::vector<double> expected(40);
   expected[3] = expected[7] = 1;
   EXPECT_EQ(is_spoiled, expected);
@@ -94,9 +98,10 @@ TEST_F(OnTheHost, EmptyAttentionIsZerosAndBadOperandsAreRefusedByName) {
   EXPECT_THAT(numbers(attention(x, none, none, std::nullopt, Causal::yes)), testing::Each(0));
   EXPECT_EQ(attention(none, x, x, std::nullopt, Causal::yes).shape(), none.shape());
   const Tensor flat = in.random({4, 3, 0});
-  EXPECT_THAT(numbers(attention(flat, flat, engine.full({4, 3, 1}, 3.0))), testing::Each(testing::DoubleNear(3, 1e-6)));
-  const auto refused = [&](ErrorCode code, const std::string& part, const Tensor& k, const Tensor& v,
-                           const std::optional<Tensor>& mask = std::nullopt) {
+  EXPECT_THAT(numbers(attention(flat, flat, engine.full({4, 3, 1}, 3.0))),
+              testing::Each(testing::DoubleNear(3, 1e-6)));
+  const auto refused = [&](ErrorCode code, const std::string& part, const Tensor& k,
+                           const Tensor& v, const std::optional<Tensor>& mask = std::nullopt) {
     return fails(code, {"attention", part}, [&] { attention(x, k, v, mask); });
   };
   const Tensor three = in.random({3, 3, 2});

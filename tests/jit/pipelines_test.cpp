@@ -14,11 +14,13 @@ Tensor soft_capped(const Tensor& q, const Tensor& k, const Tensor& v) {
 /// Each starts with a product that is larger than its operands.
 const std::array<Program, 9> pipelines = {
     [](Inputs& i) {
-      return Tensors{soft_capped(i.random({5, 131, 7}), i.random({5, 67, 7}), i.random({5, 67, 24}))};
+      return Tensors{
+          soft_capped(i.random({5, 131, 7}), i.random({5, 67, 7}), i.random({5, 67, 24}))};
     },
     // The keys are what is streamed, and the queries are packed.
     [](Inputs& i) {
-      return Tensors{soft_capped(i.random({9, 16, 8}), i.random({1, 301, 8}), i.random({9, 301, 3}))};
+      return Tensors{
+          soft_capped(i.random({9, 16, 8}), i.random({1, 301, 8}), i.random({9, 301, 3}))};
     },
     [](Inputs& i) {
       const Tensor distances = matmul(i.random({1013, 5}), i.random({5, 40})) + i.random({40});
@@ -36,7 +38,8 @@ const std::array<Program, 9> pipelines = {
       const Tensor gradient = i.random({16, 50, 8});
       const Tensor weights = sigmoid(matmul(q, turned(k)));
       const Tensor scores = weights * matmul(gradient, turned(i.random({16, 37, 8})));
-      return Tensors{matmul(scores, k), matmul(turned(scores), q), matmul(turned(weights), gradient)};
+      return Tensors{matmul(scores, k), matmul(turned(scores), q),
+                     matmul(turned(weights), gradient)};
     },
     // Rows that need their neighbours, or all the others, cannot be parted from them.
     [](Inputs& i) {
@@ -50,7 +53,8 @@ const std::array<Program, 9> pipelines = {
     },
     [](Inputs& i) {
       const Tensor logits = matmul(i.random({200, 6}), i.random({6, 50}));
-      return Tensors{take_along_axis(log_softmax(logits), argmax(i.random({200, 50}), 1, KeepDims::yes))};
+      return Tensors{
+          take_along_axis(log_softmax(logits), argmax(i.random({200, 50}), 1, KeepDims::yes))};
     }};
 
 TEST_P(OnEveryBackend, PipelinesMatchTheInterpreter) {
@@ -73,7 +77,8 @@ TEST(Threads, HowAPipelineIsCutChangesNoBit) {
     return numbers(tensors.back());
   };
   const Program large = [](Inputs& i) {
-    return Tensors{soft_capped(i.random({2, 500, 16}), i.random({2, 900, 16}), i.random({2, 900, 16}))};
+    return Tensors{
+        soft_capped(i.random({2, 500, 16}), i.random({2, 900, 16}), i.random({2, 900, 16}))};
   };
   // So many threads would have too few blocks, and take the whole.
   for (const Program& program : {large, pipelines[1], pipelines[4]}) {

@@ -1,7 +1,6 @@
 """torch.compile(backend="kfuse") on whole models, and on what eager mode promises beyond values."""
 
 import copy
-import itertools
 import json
 import subprocess
 import sys
@@ -9,11 +8,10 @@ from pathlib import Path
 
 import pytest
 from conftest import TORCH_DEVICE, need
+from torch_support import compiled, fresh_compiler, torch  # noqa: F401
 
 import kfuse as kf
-
-torch = need("torch")
-import kfuse.torch  # noqa: E402
+import kfuse.torch
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 SMALL = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -31,20 +29,6 @@ def small_model(name, attention):
     return model(
         model.config_class(**SMALL, **sizes, attn_implementation=attention, use_cache=False)
     )
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    kfuse.torch.reset_report()
-    torch.set_default_device(None if TORCH_DEVICE == "cpu" else TORCH_DEVICE)
-    yield
-    torch.set_default_device(None)
-
-
-def compiled(function, **options):
-    return torch.compile(function, backend="kfuse", **options)
 
 
 def fusable_share():
@@ -302,40 +286,6 @@ def test_the_report_has_each_programs_time_and_line():
     assert all(piece.seconds > 0 for piece in pieces)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_linear_layers_are_one_program_that_sees_a_write_through_data(dynamic):
-    layers = [torch.nn.Linear(20, 70), torch.nn.GELU(), torch.nn.Linear(70, 20, bias=False)]
-    model = torch.nn.Sequential(*layers)
-    fused, x = compiled(model, dynamic=dynamic), torch.randn(2, 9, 20)
-    with torch.no_grad():
-        for _ in range(2):
-            torch.testing.assert_close(fused(x), model(x))
-            layers[0].weight.data *= 2
-    report = kfuse.torch.report()
-    assert (report.programs, list(report.left)) == (1, [])
-
-
-def test_weights_are_widened_in_their_products_but_not_after_a_write():
-    def function(x, first, second):
-        a, b = first.float(), second.float() * 2
-        hidden = x @ a.T
-        return hidden, hidden.cummax(0).values @ b.T
-
-    def overwrites(x, weight):
-        old = weight * 2
-        weight[0] = 0
-        return x @ old, weight + 1
-
-    arguments = torch.randn(9, 20), torch.randn(20, 20).bfloat16(), torch.randn(20, 20).bfloat16()
-    fused = compiled(function)
-    torch.testing.assert_close(fused(*arguments), function(*arguments))
-    launches = kf.stats().kernel_launches
-    fused(*arguments)
-    assert kf.stats().kernel_launches - launches == 2
-    x, weight = arguments[0], torch.randn(20, 20)
-    torch.testing.assert_close(compiled(overwrites)(x, weight.clone()), overwrites(x, weight))
-
-
 def test_a_chain_of_views_is_one_step_for_any_offset_and_layout():
     def function(x):
         return (x[1:, ::2].t().unsqueeze(0).expand(2, -1, -1).cumsum(2), x[2].view(2, 3).t())
@@ -363,28 +313,6 @@ def test_a_gradient_need_not_be_plain_memory(function):
     for grad in (plain, torch._neg_view(plain), torch._efficientzerotensor(3, 3, device=x.device)):
         ours, theirs = (torch.autograd.grad(f(x, w), x, grad) for f in (fused, function))
         torch.testing.assert_close(ours[0].clone(), theirs[0].clone())
-
-
-def peak_bytes(function, *arguments):
-    with torch.profiler.profile(profile_memory=True) as profile:
-        function(*arguments)
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
-    return max(itertools.accumulate(changes))
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda h, w: torch.cat([(p @ w).amax(-1) for p in h.split(64)]),
-        lambda h, w: sum((p @ w).softmax(-1) for p in h.split(64)),
-        lambda h, w: torch.stack([(p @ w).t().relu().sum() for p in h.split(64)]),
-    ],
-)
-def test_code_that_works_in_chunks_keeps_its_small_peak(function):
-    h, w, fused = torch.randn(512, 16), torch.randn(16, 8192), compiled(function)
-    torch.testing.assert_close(fused(h, w), function(h, w), rtol=1e-4, atol=1e-5)
-    assert peak_bytes(fused, h, w) <= 1.25 * peak_bytes(function, h, w) + 64 * 8192 * 4
 
 
 def test_repeated_ops_run_once_and_near_repeats_do_not():

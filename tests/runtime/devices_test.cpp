@@ -79,7 +79,8 @@ TEST(Devices, NvrtcIsLookedForInTheToolkitAndInPipsPackages) {
   const ScopedVariable packages("PYTHONPATH", "relative:" + (folder.path / "packages").string());
   const ScopedVariable venv("VIRTUAL_ENV", folder.path / "venv");
   const ScopedVariable programs("PATH", folder.path / "python/bin/");
-  const std::vector<std::string> found = jit::cuda::library_candidates(jit::cuda::nvrtc_library, "");
+  const std::vector<std::string> found =
+      jit::cuda::library_candidates(jit::cuda::nvrtc_library, "");
   EXPECT_EQ(found.at(0), "libnvrtc.so.13");
   for (const fs::path& path : planted) EXPECT_THAT(found, testing::Contains(path.string()));
   EXPECT_THAT(jit::cuda::library_candidates(jit::cuda::nvrtc_library, planted[2].parent_path()),

@@ -5,8 +5,9 @@
 // wait shows. It cannot judge the inline PTX, the GPU's own math functions, races between blocks,
 // or speed.
 //
-// The library is a driver, a cuBLASLt and an NVRTC: it passes compilations on to the real one, and notes
-// which source each cubin came from. Device 0 is an sm_90 with 4 SMs, and device 1 an sm_75 with 2.
+// The library is a driver, a cuBLASLt and an NVRTC: it passes compilations on to the real one, and
+// notes which source each cubin came from. Device 0 is an sm_90 with 4 SMs, and device 1 an sm_75
+// with 2.
 
 #include <cstdint>
 #include <string>

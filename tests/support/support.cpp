@@ -96,11 +96,13 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
     options.parallel_for = {options.threads > 0 ? options.threads : 2, on_new_threads};
 #endif
   const runtime::Environment given = runtime::read_environment();
-  return runtime::Handles::engine(std::make_shared<runtime::EngineState>(
-      config,
-      runtime::Environment{
-          .cuda_driver = given.cuda_driver, .nvrtc = given.nvrtc, .cublaslt = given.cublaslt, .cache_dir = given.cache_dir},
-      options, jit::cpu::make_backend(options, target)));
+  return runtime::Handles::engine(
+      std::make_shared<runtime::EngineState>(config,
+                                             runtime::Environment{.cuda_driver = given.cuda_driver,
+                                                                  .nvrtc = given.nvrtc,
+                                                                  .cublaslt = given.cublaslt,
+                                                                  .cache_dir = given.cache_dir},
+                                             options, jit::cpu::make_backend(options, target)));
 }
 
 Tensor Inputs::values(const std::vector<double>& numbers, const Shape& shape, DType dtype) {

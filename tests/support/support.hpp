@@ -34,7 +34,8 @@ bool is_exhaustive();
 /// The kinds of code that this machine can run.
 enum class Machine : std::uint8_t {
   host,
-  baseline,  ///< The architecture's oldest instruction set, and a cache so small that all is cut up.
+  baseline,  ///< The architecture's oldest instruction set, and a cache so small that all is cut
+             ///< up.
   wide,      ///< Sixteen lanes, as with AVX-512.
   cuda,      ///< See gpu.hpp.
 };

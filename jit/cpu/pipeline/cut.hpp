@@ -1,8 +1,8 @@
 #pragma once
 
-// Cuts a pipeline into blocks that do not depend on each other. Its links are row-major, so it looks
-// for their leading axes in every stage's domain: for attention the batch, the heads and the queries.
-// A block has one position of the outer axes, and a range of the last.
+// Cuts a pipeline into blocks that do not depend on each other. Its links are row-major, so it
+// looks for their leading axes in every stage's domain: for attention the batch, the heads and the
+// queries. A block has one position of the outer axes, and a range of the last.
 
 #include "jit/cpu/launch.hpp"
 

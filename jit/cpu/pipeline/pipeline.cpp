@@ -15,7 +15,8 @@ CpuPipeline::CpuPipeline(const Target& target, Memory& memory, Threads& threads,
   cut_ = choose_cut(stages_, links, target, workers_);
   threads_used_ = workers_ = static_cast<int>(std::min<std::int64_t>(workers_, cut_.count));
   lay_out_temporaries();
-  scratch_ = memory.allocate(static_cast<std::size_t>(std::max(workers_ * worker_bytes_, cache_line)));
+  scratch_ =
+      memory.allocate(static_cast<std::size_t>(std::max(workers_ * worker_bytes_, cache_line)));
   for (int worker = 0; worker < workers_; ++worker) {
     for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
       Part& part = parts_.emplace_back(Part{stages_[stage]->arguments()});
@@ -71,7 +72,8 @@ void CpuPipeline::aim(Part& part, std::size_t stage, int worker, std::int64_t bl
       firsts[d] = block % cut_.last.count * cut_.last.size * step;
       part.arguments.domain[d].extent = cut_.last.length(block % cut_.last.count) * step;
     } else {
-      firsts[d] += std::exchange(rest, rest / cut_.axes[axis].extent) % cut_.axes[axis].extent * step;
+      firsts[d] +=
+          std::exchange(rest, rest / cut_.axes[axis].extent) % cut_.axes[axis].extent * step;
       if (d != cut_.axes.back().stages[stage].dimension) part.arguments.domain[d].extent = 1;
     }
   }

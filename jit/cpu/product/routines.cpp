@@ -34,16 +34,15 @@ class Routines {
                         field(offsetof(MultiplyFrame, sums), Kind::pointer),
                         field(offsetof(MultiplyFrame, ahead), Kind::pointer)};
     const Val fetches = not_equal(field(offsetof(MultiplyFrame, ahead)), 0);
-    builder_.count(
-        builder_.index(0), field(offsetof(MultiplyFrame, panel_count)), builder_.index(1), first,
-        [&](Val, const Vals& at) {
-          const Vals made = builder_.branch(
-              fetches, [&] { return multiply_panel(vectors, at[0], at[2], true); },
-              [&] { return multiply_panel(vectors, at[0], at[2], false); });
-          store_sums(Vals(made.begin() + 1, made.end()), vectors, at[1]);
-          return Vals{at[0] + field(offsetof(MultiplyFrame, panel_stride)),
-                      at[1] + tile_.vectors * vector_bytes_, made[0]};
-        });
+    builder_.count(builder_.index(0), field(offsetof(MultiplyFrame, panel_count)),
+                   builder_.index(1), first, [&](Val, const Vals& at) {
+                     const Vals made = builder_.branch(
+                         fetches, [&] { return multiply_panel(vectors, at[0], at[2], true); },
+                         [&] { return multiply_panel(vectors, at[0], at[2], false); });
+                     store_sums(Vals(made.begin() + 1, made.end()), vectors, at[1]);
+                     return Vals{at[0] + field(offsetof(MultiplyFrame, panel_stride)),
+                                 at[1] + tile_.vectors * vector_bytes_, made[0]};
+                   });
   }
 
   void transpose() {

@@ -36,8 +36,8 @@ using ir::Axis;
 
 struct Tiling : ir::ProductAxes {
   struct Factor {
-    bool runs_along_depth = false;    ///< As its memory does. Otherwise along its side.
-    bool is_memory = false;           ///< It can be read as it is, where its rows are evenly spaced.
+    bool runs_along_depth = false;  ///< As its memory does. Otherwise along its side.
+    bool is_memory = false;         ///< It can be read as it is, where its rows are evenly spaced.
     std::size_t streamed = SIZE_MAX;  ///< The access that is worth fetching ahead, if any.
     Schedule schedule;
   };
@@ -45,7 +45,7 @@ struct Tiling : ir::ProductAxes {
   MicroTile tile;
   std::vector<Factor> factors;
   Schedule epilogue;
-  bool turns_sums = false;  ///< The epilogue runs along the rows.
+  bool turns_sums = false;      ///< The epilogue runs along the rows.
   bool is_plain_store = false;  ///< It only copies each row of sums, so they could be made there.
   bool is_in_parts = false;     ///< These are only some of the rows, and one thread takes them.
 

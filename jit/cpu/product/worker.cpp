@@ -43,7 +43,8 @@ Workspace::Workspace(const ir::Products& products, const Tiling& tiling) {
                            strip_rows * sums_stride});
   sums = rows + (turns_rows ? row_count + strip_rows : MicroTile::rows) * depth_stride;
   panels = sums + terms * sums_bytes;
-  size = panels + packed * block_bytes * std::max<std::int64_t>(tiling.kept_columns * tiling.depth_blocks.count, 1);
+  size = panels + packed * block_bytes *
+                      std::max<std::int64_t>(tiling.kept_columns * tiling.depth_blocks.count, 1);
 }
 
 Worker::Worker(const ir::Kernel& kernel, const ir::Arguments& arguments, const Tiling& tiling,
@@ -145,7 +146,8 @@ std::int64_t Worker::pack_lanes(const Block& block) {
   }
   frame_.panel_step = stride;
   frame_.panel_stride = space_.panel_bytes;
-  std::int64_t place = std::ranges::count(tiling_.is_in_lanes | std::views::take(block.lane_factor), true);
+  std::int64_t place =
+      std::ranges::count(tiling_.is_in_lanes | std::views::take(block.lane_factor), true);
   if (const std::int64_t kept = tiling_.kept_columns; kept > 0)
     place = (place * kept + column_of(block) % kept) * tiling_.depth_blocks.count + block.step;
   const std::int64_t first = scratch_ + space_.panels + place * space_.block_bytes;
@@ -228,7 +230,8 @@ bool Worker::start_fetching(const Block& block, const Block& next) {
     return false;
   }
   if (strips > 1)
-    fetch(block.row_factor, block, block.rows.part(MicroTile::rows, INT64_MAX), panel_count * (strips - 1));
+    fetch(block.row_factor, block, block.rows.part(MicroTile::rows, INT64_MAX),
+          panel_count * (strips - 1));
   return true;
 }
 
@@ -263,17 +266,19 @@ void Worker::multiply(const Block& block) {
       fetch(next.row_factor, next, next.rows.part(0, MicroTile::rows),
             ceil_div(block.lanes.count, tile_.lanes()));
     }
-    const Matrix waiting{scratch_ + space_.sums + (reuses_sums ? 0 : unfinished * space_.sums_stride),
-                         space_.sums_stride};
+    const Matrix waiting{
+        scratch_ + space_.sums + (reuses_sums ? 0 : unfinished * space_.sums_stride),
+        space_.sums_stride};
     Matrix sums = waiting.from_row(row - unfinished);
     sums.address += static_cast<std::int64_t>(block.term) * space_.sums_bytes;
     multiply_strip(rows, panels, block.lanes.count, stores && is_regular ? result : sums);
     source = source.from_row(MicroTile::rows);
     result = result.from_row(MicroTile::rows);
-    if (end < block.rows.count && !stores && (end - unfinished) * sums.stride < hot_sums_bytes) continue;
+    if (end < block.rows.count && !stores && (end - unfinished) * sums.stride < hot_sums_bytes)
+      continue;
     if (finishes && !(stores && is_regular)) {
-      pieces_.finish(block.batch, block.rows.part(unfinished, end - unfinished), block.lanes, waiting,
-                     space_.sums_bytes);
+      pieces_.finish(block.batch, block.rows.part(unfinished, end - unfinished), block.lanes,
+                     waiting, space_.sums_bytes);
     }
     unfinished = end;
   }

@@ -43,7 +43,8 @@ struct Blas::Library {
     std::size_t (*runtime_version)() = nullptr;
     file.find("cublasLtGetCudartVersion", runtime_version);
     if (static_cast<int>(runtime_version() / 1000) > newest_major)
-      ir::fail(ErrorCode::device_unavailable, "{} is too new for a driver for CUDA {}", path, newest_major);
+      ir::fail(ErrorCode::device_unavailable, "{} is too new for a driver for CUDA {}", path,
+               newest_major);
     file.find("cublasLtGetStatusString", status_string);
     file.find("cublasLtCreate", create);
     file.find("cublasLtDestroy", destroy);
@@ -67,13 +68,15 @@ struct Blas::Library {
             }};
   }
 
-  void set(const auto& kind, const std::shared_ptr<void>& descriptor, int attribute, auto value) const {
+  void set(const auto& kind, const std::shared_ptr<void>& descriptor, int attribute,
+           auto value) const {
     check(kind.set_attribute(descriptor.get(), attribute, &value, sizeof value));
   }
 
   SharedLibrary file;
   Kind<lt::ComputeType, lt::DataType> operations{file, "cublasLtMatmulDesc"};
-  Kind<lt::DataType, std::uint64_t, std::uint64_t, std::int64_t> layouts{file, "cublasLtMatrixLayout"};
+  Kind<lt::DataType, std::uint64_t, std::uint64_t, std::int64_t> layouts{file,
+                                                                         "cublasLtMatrixLayout"};
   Kind<> preferences{file, "cublasLtMatmulPreference"};
   const char* (*status_string)(lt::Status) = nullptr;
   lt::Status (*create)(Handle*) = nullptr;
@@ -142,16 +145,16 @@ std::optional<Blas::Choice> Blas::choose(const Gemm& gemm, std::int64_t alignmen
   for (int attribute = lt::alignment_a; const BlasMatrix* matrix : {&a, &b, &d, &d})
     lib.set(lib.preferences, wishes, attribute++, alignment_of(*matrix, alignment));
   int count = 0;
-  const lt::Status status =
-      lib.heuristic(handle_, choice.operation.get(), choice.layouts[0].get(), choice.layouts[1].get(),
-                    choice.layouts[2].get(), choice.layouts[2].get(), wishes.get(), 1,
-                    &choice.heuristic, &count);
+  const lt::Status status = lib.heuristic(
+      handle_, choice.operation.get(), choice.layouts[0].get(), choice.layouts[1].get(),
+      choice.layouts[2].get(), choice.layouts[2].get(), wishes.get(), 1, &choice.heuristic, &count);
   if (status == lt::not_supported || status == lt::arch_mismatch) return std::nullopt;
   lib.check(status);
   return count > 0 && choice.heuristic.state == lt::success ? std::optional(choice) : std::nullopt;
 }
 
-void Blas::multiply(const Gemm& gemm, const Choice& choice, std::byte* workspace, Handle stream) const {
+void Blas::multiply(const Gemm& gemm, const Choice& choice, std::byte* workspace,
+                    Handle stream) const {
   static constexpr float float_one = 1;
   static constexpr double one = 1;
   static constexpr double zero = 0;  // As a float too.
@@ -160,10 +163,10 @@ void Blas::multiply(const Gemm& gemm, const Choice& choice, std::byte* workspace
   if (gemm.bias) lib.set(lib.operations, choice.operation, lt::bias_pointer, *gemm.bias);
   lib.check(lib.matmul(handle_, choice.operation.get(),
                        d.dtype == DType::float64 ? static_cast<const void*>(&one) : &float_one,
-                       a.address, choice.layouts[0].get(), b.address, choice.layouts[1].get(), &zero,
-                       d.address, choice.layouts[2].get(), d.address, choice.layouts[2].get(),
-                       choice.heuristic.algorithm.data(), workspace, choice.heuristic.workspace_bytes,
-                       stream));
+                       a.address, choice.layouts[0].get(), b.address, choice.layouts[1].get(),
+                       &zero, d.address, choice.layouts[2].get(), d.address,
+                       choice.layouts[2].get(), choice.heuristic.algorithm.data(), workspace,
+                       choice.heuristic.workspace_bytes, stream));
 }
 
 }  // namespace kfuse::jit::cuda

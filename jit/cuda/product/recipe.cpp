@@ -41,13 +41,15 @@ class RecipeWriter {
   [[nodiscard]] bool is_suited() const {
     const auto [shorter, longer] = std::minmax(axes_.rows.extent, axes_.lanes.extent);
     return shorter >= least_short_side && std::min(longer, axes_.depth.extent) >= least_long_side &&
-           std::max({longer, axes_.depth.extent, axes_.batch.extent}) < INT32_MAX - aligned_elements;
+           std::max({longer, axes_.depth.extent, axes_.batch.extent}) <
+               INT32_MAX - aligned_elements;
   }
 
   Recipe run() && {
     // The lanes are what a column of the result runs along.
     const ir::IndexMap& stored = arguments_.maps[products_.epilogue.sources.back()];
-    if (std::abs(axes_.rows.stride(stored)) < std::abs(axes_.lanes.stride(stored))) axes_.swap_sides();
+    if (std::abs(axes_.rows.stride(stored)) < std::abs(axes_.lanes.stride(stored)))
+      axes_.swap_sides();
     const DType narrow = narrow_dtype(products_.factors[0].kernel);
     const bool are_narrow = !is_plain_ && ir::is_half(narrow) &&
                             std::ranges::all_of(products_.factors, [&](const ir::Piece& each) {
@@ -56,17 +58,20 @@ class RecipeWriter {
     std::vector<Placed> factors;
     factors.reserve(products_.factors.size());
     for (const ir::Piece& piece : products_.factors)
-      factors.push_back(place_factor(are_narrow ? without_widening(piece) : piece, axes_.is_in_lanes[factors.size()]));
+      factors.push_back(place_factor(are_narrow ? without_widening(piece) : piece,
+                                     axes_.is_in_lanes[factors.size()]));
     recipe_.factor_count = recipe_.kernels.size();
     std::optional<std::size_t> bias;
     const std::optional<Placed> direct = place_result(factors[0].matrix.dtype, bias);
     std::vector<Placed> sums;
     for (auto [left, right] : products_.terms) {
       if (axes_.is_in_lanes[right]) std::swap(left, right);
-      const Placed& d = sums.emplace_back(direct ? *direct : in_scratch(products_.dtype, axes_.lanes, axes_.rows));
-      recipe_.terms.push_back({{{factors[left].matrix, factors[right].matrix, d.matrix}, axes_.batch.extent},
-                               {factors[left].place, factors[right].place, d.place},
-                               direct ? bias : std::nullopt});
+      const Placed& d = sums.emplace_back(
+          direct ? *direct : in_scratch(products_.dtype, axes_.lanes, axes_.rows));
+      recipe_.terms.push_back(
+          {{{factors[left].matrix, factors[right].matrix, d.matrix}, axes_.batch.extent},
+           {factors[left].place, factors[right].place, d.place},
+           direct ? bias : std::nullopt});
     }
     if (!direct) add_kernel(products_.epilogue, sums, {&axes_.batch, &axes_.rows, &axes_.lanes});
     recipe_.bind(arguments_, nullptr);
@@ -81,7 +86,8 @@ class RecipeWriter {
   };
 
   /// In bytes, if the axis is evenly spaced in the map.
-  [[nodiscard]] std::optional<std::int64_t> spacing(const Axis& axis, const ir::IndexMap& map) const {
+  [[nodiscard]] std::optional<std::int64_t> spacing(const Axis& axis,
+                                                    const ir::IndexMap& map) const {
     for (std::size_t i = 1; i < axis.dimensions.size(); ++i) {
       const std::size_t d = axis.dimensions[i];
       if (map.strides[axis.dimensions[i - 1]] != map.strides[d] * arguments_.domain[d].extent)
@@ -102,7 +108,8 @@ class RecipeWriter {
   }
 
   Placed in_scratch(DType dtype, const Axis& inner, const Axis& outer) {
-    const std::int64_t columns = (inner.extent + aligned_elements - 1) / aligned_elements * aligned_elements;
+    const std::int64_t columns =
+        (inner.extent + aligned_elements - 1) / aligned_elements * aligned_elements;
     Placed placed{{dtype, inner.extent, outer.extent, columns, columns * outer.extent},
                   {std::nullopt, recipe_.scratch_bytes}};
     std::int64_t stride = bytes_of(dtype);
@@ -153,7 +160,8 @@ class RecipeWriter {
     return in_place(piece.sources.back(), store.dtype, axes_.lanes, axes_.rows);
   }
 
-  void add_kernel(const ir::Piece& piece, std::span<const Placed> buffers, std::array<const Axis*, 3> axes) {
+  void add_kernel(const ir::Piece& piece, std::span<const Placed> buffers,
+                  std::array<const Axis*, 3> axes) {
     Recipe::Pointwise& added = recipe_.kernels.emplace_back(Recipe::Pointwise{piece.kernel});
     ir::Arguments& own = added.arguments;
     own.params = arguments_.params;
@@ -203,10 +211,11 @@ void Recipe::bind(const ir::Arguments& whole, const std::byte* scratch) {
 
 std::string Recipe::describe() const {
   const Gemm& gemm = terms[0].gemm;
-  return fmt::format("cuBLASLt on {}, {} of {} x {}{}; kernels for factors: {}, for the epilogue: {}",
-                     name_of(gemm.matrices[0].dtype), gemm.batch * std::ssize(terms),
-                     gemm.matrices[2].columns, gemm.matrices[2].rows, gemm.bias ? " with a bias" : "",
-                     factor_count, kernels.size() - factor_count);
+  return fmt::format(
+      "cuBLASLt on {}, {} of {} x {}{}; kernels for factors: {}, for the epilogue: {}",
+      name_of(gemm.matrices[0].dtype), gemm.batch * std::ssize(terms), gemm.matrices[2].columns,
+      gemm.matrices[2].rows, gemm.bias ? " with a bias" : "", factor_count,
+      kernels.size() - factor_count);
 }
 
 std::optional<Recipe> make_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments,

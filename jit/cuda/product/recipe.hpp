@@ -1,7 +1,7 @@
 #pragma once
 
-// How a sum of products is handed to cuBLASLt. What the library cannot read or write as it lies goes
-// through scratch memory, by an ordinary kernel.
+// How a sum of products is handed to cuBLASLt. What the library cannot read or write as it lies
+// goes through scratch memory, by an ordinary kernel.
 //
 //   before:  out[m, n] = gelu(sum over k of (x[m, k] * float(w[n, k])) + bias[n])
 //   after:   t1 = float(w);  t2 = gemm(x, t1);  out = gelu(t2 + bias)

@@ -7,7 +7,16 @@ from torch import fx
 
 import kfuse as kf
 from kfuse._arrays import to_dtype
-from kfuse.torch import _attention, _host, _indexing, _pointwise, _products, _reductions, _scatters, _windows
+from kfuse.torch import (
+    _attention,
+    _host,
+    _indexing,
+    _pointwise,
+    _products,
+    _reductions,
+    _scatters,
+    _windows,
+)
 from kfuse.torch._decompose import SIZE_OPS, decomposed
 from kfuse.torch._rules import RULES, Call, Rule, UnsupportedError
 from kfuse.torch._values import (

@@ -37,7 +37,8 @@ TEST(CublasLt, TheNumbersAreThoseOfItsHeader) {
       {lt::epilogue_bias, CUBLASLT_EPILOGUE_BIAS},
       {lt::reduce_in_compute_type, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
       {sizeof(lt::Heuristic), sizeof(cublasLtMatmulHeuristicResult_t)},
-      {offsetof(lt::Heuristic, workspace_bytes), offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize)},
+      {offsetof(lt::Heuristic, workspace_bytes),
+       offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize)},
       {offsetof(lt::Heuristic, state), offsetof(cublasLtMatmulHeuristicResult_t, state)}};
   for (const auto& [ours, theirs] : pairs) EXPECT_EQ(ours, theirs);
 }
@@ -65,7 +66,9 @@ TEST_F(OnTheGpu, CublasLtTakesWhatItCanAndKernelsDoTheRest) {
       {"float16, 1 of 21 x 19; kernels for factors: 0, for the epilogue: 1",
        [&](Inputs& i) { return Tensors{linear(i, DType::float16, DType::float16) * 3}; }},
       {"float64, 1 of 21 x 19; kernels for factors: 1, for the epilogue: 1",
-       [&](Inputs& i) { return Tensors{linear(i, DType::float64, DType::uint8) + small_integers(i, {7, 1})}; }},
+       [&](Inputs& i) {
+         return Tensors{linear(i, DType::float64, DType::uint8) + small_integers(i, {7, 1})};
+       }},
       {"5 of 16 x 9; kernels for " + none,
        [](Inputs& i) {
          const Tensor heads = permute_dims(small_integers(i, {18, 5, 17}), {1, 2, 0});
@@ -74,7 +77,8 @@ TEST_F(OnTheGpu, CublasLtTakesWhatItCanAndKernelsDoTheRest) {
       {"4 of 16 x 9; kernels for factors: 2, for the epilogue: 1", [](Inputs& i) {
          const Tensor x = flip(small_integers(i, {2, 16, 18}), 0);
          const Tensor gate = matmul(x, small_integers(i, {2, 18, 9}));
-         return Tensors{gate * matmul(x, slice(small_integers(i, {2, 18, 18}), {{}, {}, {0, 18, 2}}))};
+         return Tensors{gate *
+                        matmul(x, slice(small_integers(i, {2, 18, 18}), {{}, {}, {0, 18, 2}}))};
        }}};
   for (const auto& [schedule, program] : cases) {
     EXPECT_THAT(explain(program), HasSubstr(schedule));
@@ -85,11 +89,13 @@ TEST_F(OnTheGpu, CublasLtTakesWhatItCanAndKernelsDoTheRest) {
 TEST_F(OnTheGpu, AProgramOfProductsIsReplayedOnOtherMemory) {
   const auto layers = [](const Tensors& given) {
     Tensor x = given[0];
-    for (int layer = 0; layer < 2; ++layer) x = matmul(matmul(x, given[1]) + given[2], given[1]) % 3;
+    for (int layer = 0; layer < 2; ++layer)
+      x = matmul(matmul(x, given[1]) + given[2], given[1]) % 3;
     return Tensors{x};
   };
   const auto inputs = [&] {
-    return Tensors{small_integers(in, {5, 16}), small_integers(in, {16, 16}), small_integers(in, {16})};
+    return Tensors{small_integers(in, {5, 16}), small_integers(in, {16, 16}),
+                   small_integers(in, {16})};
   };
   const kfuse::Program program(engine, inputs(), layers);
   for (int run = 0; run < 6; ++run) {
