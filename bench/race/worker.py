@@ -116,10 +116,8 @@ class Worker:
         return float(counter.get_total_flops() / kf.default_engine().peak().gflop_per_second / 1e9)
 
     def peak_growth(self) -> int:
-        """Of the second call from now, over what the first leaves. The engine's pool counts."""
+        """Of the second call from now, over what the first leaves."""
         self.calls[0]()
-        if "kfuse.torch" in sys.modules:
-            sys.modules["kfuse.torch._host"].engine().trim()
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         before = memory_figure("VmRSS")

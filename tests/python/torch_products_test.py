@@ -111,7 +111,9 @@ def test_attention_of_any_length_is_one_program():
     fused = compiled(lambda x: attend(x, x, x, is_causal=True), dynamic=True)
     for length in (20, 333, 7):
         x = torch.randn(2, 3, length, 8).bfloat16()
-        torch.testing.assert_close(fused(x), attend(*[x.double()] * 3, is_causal=True).bfloat16(), rtol=2e-2, atol=2e-2)
+        torch.testing.assert_close(
+            fused(x), attend(*[x.double()] * 3, is_causal=True).bfloat16(), rtol=2e-2, atol=2e-2
+        )
     assert kfuse.torch.report().programs <= 1
 
 
@@ -144,6 +146,20 @@ def test_code_that_works_in_chunks_keeps_its_small_peak(function):
     assert peak_bytes(fused, h, w) <= 1.25 * peak_bytes(function, h, w) + 64 * 8192 * 4
 
 
+def test_a_backward_pass_frees_activations_as_it_makes_gradients():
+    model = torch.nn.Sequential(
+        *(part for _ in range(12) for part in (torch.nn.Linear(512, 512), torch.nn.Tanh()))
+    )
+    x, fused = torch.randn(512, 512), compiled(model)
+
+    def step(module):
+        module(x).sum().backward()
+        model.zero_grad()
+
+    step(fused)
+    assert peak_bytes(step, fused) < 1.3 * peak_bytes(step, model)
+
+
 def test_spelled_out_attention_never_holds_its_scores():
     def function(x, slopes):
         places = torch.arange(x.shape[-2])
@@ -152,5 +168,4 @@ def test_spelled_out_attention_never_holds_its_scores():
 
     arguments, fused = (torch.randn(1, 2, 2000, 8), torch.rand(2, 1, 1)), compiled(function)
     torch.testing.assert_close(fused(*arguments), function(*arguments))
-    kfuse.torch._host.engine().trim()
     assert peak_bytes(fused, *arguments) < 2 * 2000 * 2000 * 4 / 4

@@ -23,6 +23,7 @@ TEST_F(CApi, EachKindOfOpGivesItsValues) {
   const kfuse_tensor* large =
       make(kfuse_greater, kfuse_operand_tensor(x), kfuse_operand_integer(4));
   const kfuse_tensor* tops = make(kfuse_argmax, x, axes.data(), true);
+  const double no_scale = 0;
   const std::vector<std::pair<const kfuse_tensor*, std::vector<float>>> cases = {
       {make(kfuse_negative, x), {-1, -2, -3, -4, -5, -6}},
       {make(kfuse_subtract, kfuse_operand_real(1), kfuse_operand_tensor(x)),
@@ -61,6 +62,7 @@ TEST_F(CApi, EachKindOfOpGivesItsValues) {
       {make(kfuse_cumulative_sum, x, 1, true), {6, 5, 3, 15, 11, 6}},
       {make(kfuse_cumulative_prod, x, 0, false), {1, 2, 3, 4, 10, 18}},
       {make(kfuse_matmul, order, x), {1, 2, 3}},
+      {make(kfuse_attention, x, x, x, nullptr, true, &no_scale), {1, 2, 3, 2.5, 3.5, 4.5}},
       {make(kfuse_sort, x, 1, true), {3, 2, 1, 6, 5, 4}},
       {make(kfuse_argsort, order, 0, false), {1, 0}},
       {make(kfuse_scatter, x, tops, kfuse_operand_real(0), 1), {1, 2, 0, 4, 5, 0}},

@@ -24,7 +24,8 @@ TESTS = "*/cuda:*OnTheGpu*:Devices.AStaticTensor*-*AddUpToItsWallTime*:*Threefol
 SANITIZED = (
     "*.SoftmaxIsRight*/cuda:*.TransposedOperands*/cuda:*.NoLengthReads*/cuda:*.AnEmbedding*/cuda:"
     "*.AScanAndTheWork*/cuda:*.ABadIndexInAScatter*/cuda:*.APoolIs*/cuda:"
-    "OnTheGpu.ClustersOfEverySize*:OnTheGpu.PeelingIsRight*:OnTheGpu.PiecesAreRight*"
+    "OnTheGpu.ClustersOfEverySize*:OnTheGpu.PeelingIsRight*:OnTheGpu.PiecesAreRight*:"
+    "OnTheGpu.CublasLtTakes*"
 )
 
 

@@ -137,13 +137,13 @@ std::vector<Extras> plan_residence(Body& body) {
     for (const ValueId id : needed) computed_in.try_emplace(id, pass);
   }
   // Memory is idle during the later passes, so the second one fetches what the first will want
-  // next.
+  // next. A matrix that multiplies a vector is mostly far larger than any cache.
   for (const auto& [id, pass] : computed_in) {
     const ir::Instruction& instruction = body.kernel[id];
-    if (passes.size() > 1 && pass == 0 && instruction.op == Op::load &&
+    if ((passes.size() > 1 || body.kernel.products) && pass == 0 && instruction.op == Op::load &&
         body.kernel.accesses[instruction.slot].plain &&
         body.schedule.walks[instruction.slot] == Walk::contiguous) {
-      extras[1].fetches.push_back(instruction.slot);
+      extras[passes.size() > 1 ? 1 : 0].fetches.push_back(instruction.slot);
     }
   }
   return extras;

@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
-from functorch.compile import make_boxed_func
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import detect_fake_mode
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from kfuse.torch._direct import call_directly
 from kfuse.torch._foreach import PER_TENSOR
@@ -17,19 +18,41 @@ from kfuse.torch._partition import fuse
 from kfuse.torch._random import KEYED
 from kfuse.torch._report import Piece, Report, report, reset_report
 from kfuse.torch._resampling import whole_upsampling
+from kfuse.torch._values import storages_of
 
 __all__ = ["Piece", "Report", "backend", "report", "reset_report"]
 
 
-def _compile(module: fx.GraphModule, _examples: list[Any]) -> Any:
-    fused = fuse(module)
+def _compile(module: fx.GraphModule, saved: set[StorageWeakRef]) -> Callable[[list[Any]], Any]:
+    """It empties the list of arguments that it is given, so that each is freed after its last use."""
+    fused = fuse(module, saved)
     call_directly(fused.graph)
+    fused.graph.set_codegen(fx.graph._BoxedCodeGen())
     fused.recompile()
-    return make_boxed_func(fused.forward)
+    run: Any = partial(fused.forward)
+    run._boxed_call = True
+    return cast(Callable[[list[Any]], Any], run)
 
 
-def _compile_frozen(module: fx.GraphModule, examples: list[Any]) -> Any:
-    return with_frozen_weights(module.graph, _compile(module, examples))
+class _Compilers:
+    """For the graphs of one function."""
+
+    def __init__(self, freezes: bool) -> None:
+        self.freezes = freezes
+        self.saved: set[StorageWeakRef] = set()
+
+    def inference(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
+        run = _compile(module, set())
+        return with_frozen_weights(module.graph, run) if self.freezes else run
+
+    def forward(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
+        results = module.graph.output_node().all_input_nodes
+        given = module.graph.find_nodes(op="placeholder")
+        self.saved = set().union(*map(storages_of, results)).difference(*map(storages_of, given))
+        return _compile(module, set())
+
+    def backward(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
+        return _compile(module, self.saved)
 
 
 def backend(
@@ -46,13 +69,14 @@ def backend(
     """
     others = dict(options or {})
     fuses_random = others.pop("fuse_random", False)
-    freezes = others.pop("freeze", False)
+    compilers = _Compilers(others.pop("freeze", False))
     if others:
         warnings.warn(f"the kfuse back end ignores the options {list(others)}", stacklevel=1)
     # Other ops are traced whole, so that each result has the strides that it has in eager mode.
     compile_graphs = aot_autograd(
-        fw_compiler=_compile,
-        inference_compiler=_compile_frozen if freezes else _compile,
+        fw_compiler=compilers.forward,
+        bw_compiler=compilers.backward,
+        inference_compiler=compilers.inference,
         decompositions=PER_TENSOR | (KEYED if fuses_random else {}),
         keep_inference_input_mutations=True,
     )

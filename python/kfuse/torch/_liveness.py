@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Container
 
+import torch
 from torch import fx
 from torch.multiprocessing.reductions import StorageWeakRef
 
@@ -17,7 +18,7 @@ ALLOWED_BYTES = 1 << 20  # Less is not worth a second program, unless sizes can 
 class Liveness:
     """A group runs its ops late, and so keeps their operands after eager mode has freed them."""
 
-    def __init__(self, graph: fx.Graph) -> None:
+    def __init__(self, graph: fx.Graph, saved: set[StorageWeakRef]) -> None:
         self._makers: dict[StorageWeakRef, fx.Node] = {}
         self._sizes: dict[StorageWeakRef, int] = {}
         last_users: dict[StorageWeakRef, fx.Node] = {}
@@ -26,7 +27,7 @@ class Liveness:
             around = (node, *node.all_input_nodes)
             for key, storage in (pair for each in around for pair in storages_of(each).items()):
                 last_users[key] = node
-                if self._makers.setdefault(key, node).op.startswith("call_"):
+                if self._makers.setdefault(key, node).op.startswith("call_") or key in saved:
                     is_static &= isinstance(storage.nbytes(), int)
                     with contextlib.suppress(UnsupportedError):
                         self._sizes[key] = hint(storage.nbytes())
@@ -42,12 +43,20 @@ class Liveness:
             self._live_during[node] = live + made[node]
             live += made[node] - sum(self._sizes[key] for key in self._freed[node])
         peak = max(self._live_during.values())
-        self._limit = max(ALLOWED_GROWTH * peak, peak + ALLOWED_BYTES * is_static)
+        # A backward pass has the peak of a training step.
+        growth = 1 if saved else ALLOWED_GROWTH
+        self._limit = max(growth * peak, peak + ALLOWED_BYTES * is_static)
         self._kept: set[StorageWeakRef] = set()  # The group's operands.
         self._overdue_bytes = 0
 
     def _freed_bytes(self, node: fx.Node, group: Container[fx.Node]) -> int:
-        return sum(self._sizes[key] for key in self._freed[node] if self._makers[key] in group)
+        """Of those that it is the last to use, and that are likely to be fused away."""
+        makers = ((self._makers[key], self._sizes[key]) for key in self._freed[node])
+        return sum(
+            size
+            for maker, size in makers
+            if maker in group and torch.Tag.pointwise in getattr(maker.target, "tags", ())
+        )
 
     def has_room(self, node: fx.Node, group: Container[fx.Node], joins: bool) -> bool:
         """Whether the group can stay open while the node joins it, or goes before it."""

@@ -91,13 +91,9 @@ class _Partitioner:
     gets the value and takes the view itself, so results alias each other just as in eager mode.
 
     A group's writes happen together, after its reads, so it ends before anything looks at one.
-    Its results are written then too, so one that has a result of the graph takes no further
-    product. A training step would otherwise hold each activation and each gradient twice.
     """
 
-    def __init__(
-        self, liveness: Liveness, results: set[StorageWeakRef], products: set[fx.Node]
-    ) -> None:
+    def __init__(self, liveness: Liveness) -> None:
         self.liveness = liveness
         self.graph = fx.Graph()
         self.report = _report.Report()
@@ -106,9 +102,6 @@ class _Partitioner:
         self.device: torch.device | None = None
         self.written: set[StorageWeakRef] = set()
         self.checks_indices = False
-        self.results = results
-        self.products = products  # With their prologues.
-        self.has_result = False
 
     def must_follow_group(self, node: fx.Node) -> bool:
         if any(not self.written.isdisjoint(storages_of(each)) for each in node.all_input_nodes):
@@ -145,13 +138,11 @@ class _Partitioner:
     def join(self, node: fx.Node, only_views: bool) -> None:
         device = tensors_of(value_of(node))[0].device
         has_room = only_views or self.liveness.has_room(node, self.group, joins=True)
-        follows_result = self.has_result and node in self.products
-        if device != self.device or not has_room or follows_result:
+        if device != self.device or not has_room:
             self.close_group()
         self.device = device
         self.group[node] = only_views
         self.checks_indices |= _checks_indices(node)
-        self.has_result |= not only_views and not self.results.isdisjoint(storages_of(node))
         if node.target is WRITE:
             self.written.update(storages_of(node.all_input_nodes[0]))
         if not only_views:
@@ -159,7 +150,7 @@ class _Partitioner:
 
     def close_group(self) -> None:
         group, self.group = self.group, {}
-        self.written, self.checks_indices, self.has_result = set(), False, False
+        self.written, self.checks_indices = set(), False
         self.liveness.close_group()
         outside: set[fx.Node] = set()  # What PyTorch needs.
         inside: set[fx.Node] = set()  # What the program does.
@@ -187,18 +178,17 @@ class _Partitioner:
                 self.copy(node)
 
 
-def fuse(module: fx.GraphModule) -> fx.GraphModule:
+def fuse(module: fx.GraphModule, saved: set[StorageWeakRef]) -> fx.GraphModule:
+    """`saved` has the memory of the arguments that nothing else holds."""
     # These were checked while tracing, and would make PyTorch want their tensors.
     check = torch.ops.aten._assert_tensor_metadata.default
     for node in module.graph.find_nodes(op="call_function", target=check):
         module.graph.erase_node(node)
     update_in_place(module.graph)
     merge_repeats(module.graph)
-    products = gather_prologues(module.graph)
-    liveness = Liveness(module.graph)
-    returned = module.graph.output_node().all_input_nodes
-    results = {key for node in returned for key in storages_of(node)}
-    partitioner = _Partitioner(liveness, results, products)
+    gather_prologues(module.graph)
+    liveness = Liveness(module.graph, saved)
+    partitioner = _Partitioner(liveness)
     for node in module.graph.nodes:
         partitioner.add(node)
         liveness.add(node, partitioner.group)

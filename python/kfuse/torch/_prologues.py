@@ -23,10 +23,8 @@ def _is_of_weights(node: fx.Node, known: set[fx.Node]) -> bool:
     )
 
 
-def gather_prologues(graph: fx.Graph) -> set[fx.Node]:
-    """Gives the products, and the nodes that it has put before them."""
+def gather_prologues(graph: fx.Graph) -> None:
     movable: set[fx.Node] = set()
-    gathered: set[fx.Node] = set()
     for node in list(graph.nodes):
         rule = rule_for(node)
         if node.op == "call_function" and node.is_impure():
@@ -36,8 +34,7 @@ def gather_prologues(graph: fx.Graph) -> set[fx.Node]:
         elif rule and rule.is_product:
             users = [node]
             while users:
-                gathered.add(user := users.pop())
+                user = users.pop()
                 for operand in (each for each in user.all_input_nodes if each in movable):
                     user.prepend(operand)
                     users.append(operand)
-    return gathered
