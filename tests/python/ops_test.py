@@ -197,11 +197,11 @@ def test_products():
 
 
 def test_attention():
-    q, k = np.ones((4, 2, 3), np.float32), np.arange(18, dtype=np.float32).reshape(2, 3, 3)
-    means = k.cumsum(1)[:, 1:] / np.float32([[2], [3]])
+    q, k = np.ones((4, 2, 3)), np.arange(18.0).reshape(2, 3, 3)
+    means = k.cumsum(1)[:, 1:] / [[2], [3]]
     check(kf.attention(q, k, k, causal=True, scale=0), means.repeat(2, 0))
     first = kf.compile(lambda *qkv: kf.attention(*qkv, mask=[True, False, False]))
-    check(first(q, k, k), k[:, [0, 0]].repeat(2, 0))
+    check(first(*map(kf.asarray, (q, k, k))), k[:, [0, 0]].repeat(2, 0))
 
 
 def test_sorts():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from conftest import TORCH_DEVICE, need
-from torch_support import compiled, fresh_compiler, torch  # noqa: F401
+from torch_support import compiled, fresh_compiler, peak_bytes, torch  # noqa: F401
 
 import kfuse as kf
 import kfuse.torch

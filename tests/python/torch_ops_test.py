@@ -111,6 +111,11 @@ def namesakes_of(op, args, kwargs):
         yield aten._native_batch_norm_legit.no_stats, (*args[:3], *args[5:]), {}
     elif op is aten.index_put.default:
         yield aten._unsafe_index_put.default, args, {}
+    elif op is aten._scaled_dot_product_flash_attention_for_cpu_backward.default:
+        # The samples' sequences are so short that they stay with PyTorch.
+        long = [torch.randn(*x.shape[:2], 70, x.shape[3], dtype=x.dtype) for x in args[:4]]
+        saved = aten._scaled_dot_product_flash_attention_for_cpu(*long[1:], *args[6:])
+        yield op, (*long, *saved, *args[6:]), {}
 
 
 def first_of(x):

@@ -1,11 +1,10 @@
 """Products and attention under torch.compile, on the CPU."""
 
-import itertools
 import math
 
 import pytest
 from conftest import TORCH_DEVICE
-from torch_support import compiled, fresh_compiler, torch  # noqa: F401
+from torch_support import compiled, fresh_compiler, peak_bytes, torch  # noqa: F401
 
 import kfuse as kf
 import kfuse.torch
@@ -81,16 +80,16 @@ def mask_for(kind, queries, keys):
     ("queries", "keys", "key_heads", "mask", "dtype"),
     [
         (197, 197, 2, "causal", torch.float32),
-        (33, 70, 4, "causal", torch.float32),
-        (70, 33, 1, "causal", torch.float64),
+        (65, 90, 4, "causal", torch.float32),
+        (90, 65, 1, "causal", torch.float64),
         (1, 45, 2, None, torch.float32),
-        (50, 61, 2, "bool", torch.float32),
-        (50, 61, 4, "float", torch.float32),
+        (70, 81, 2, "bool", torch.float32),
+        (70, 81, 4, "float", torch.float32),
     ],
 )
 def test_attention_and_its_gradients_are_eager_modes(queries, keys, key_heads, mask, dtype, trains):
     def function(q, k, v, given):
-        options = {"is_causal": mask == "causal", "scale": 0.3 if keys == 61 else None}
+        options = {"is_causal": mask == "causal", "scale": 0.3 if keys == 81 else None}
         return attend(q, k, v, given, enable_gqa=True, **options)
 
     qkv = [
@@ -104,7 +103,7 @@ def test_attention_and_its_gradients_are_eager_modes(queries, keys, key_heads, m
     if trains:
         gradient = torch.randn_like(theirs)
         torch.testing.assert_close(*(torch.autograd.grad(y, qkv, gradient) for y in (ours, theirs)))
-    assert not kfuse.torch.report().left
+    assert len(kfuse.torch.report().left) == (trains and queries == 1)
 
 
 def test_attention_of_any_length_is_one_program():
@@ -122,14 +121,6 @@ def test_training_on_long_sequences_stays_with_pytorch():
     ours, theirs = compiled(lambda x: attend(x, x, x))(x), attend(x, x, x)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)))
     assert [why for _, why in kfuse.torch.report().left if "long sequences" in why]
-
-
-def peak_bytes(function, *arguments):
-    with torch.profiler.profile(profile_memory=True) as profile:
-        function(*arguments)
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
-    return max(itertools.accumulate(changes))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """What the tests of the torch.compile back end share."""
 
+import itertools
+
 import pytest
 from conftest import TORCH_DEVICE, need
 
@@ -19,3 +21,11 @@ def fresh_compiler():
 
 def compiled(function, **options):
     return torch.compile(function, backend="kfuse", **options)
+
+
+def peak_bytes(function, *arguments):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function(*arguments)
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return max(itertools.accumulate(changes))

@@ -10,7 +10,9 @@ from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, fixed, is_e
 T = Any
 
 # For training a thread holds all the scores of one head of keys, and skips none that are masked.
-MOST_TRAINED_SCORES = 1 << 20
+# Both were measured against PyTorch's kernel on an AMD EPYC (Zen 3).
+MOST_TRAINED_SCORES = 1 << 19
+LEAST_BACKWARD_LENGTH = 64
 
 
 def _check(call: Call, q: T, k: T, v: T, dropout_p: float) -> None:
@@ -40,7 +42,7 @@ class _Heads:
         self.key_heads, key_length = fixed(keys[1:3])
         self.scale = width**-0.5 if scale is None else scale
         if heads // self.key_heads * length * key_length > MOST_TRAINED_SCORES:
-            raise UnsupportedError("its own kernel trains on long sequences in less memory")
+            raise UnsupportedError("its own kernel is quicker at training on long sequences")
 
     def split(self, x: T) -> T:
         batch, heads, *rest = x.shape
@@ -106,6 +108,8 @@ def attention_backward(
 ) -> T:
     _check(call, q, k, v, dropout_p)
     heads = _Heads(call, call.traced_shapes[1], call.traced_shapes[2], scale)
+    if min(q.shape[-2].example, k.shape[-2].example) < LEAST_BACKWARD_LENGTH:
+        raise UnsupportedError("its own kernel is quicker on short sequences")
     gradient = heads.wide(gradient)
     mean = kf.sum(gradient * heads.wide(result), -1, keepdims=True)
     weights = kf.exp(heads.scores(q, k, is_causal, attn_mask) - heads.split(logsumexp[..., None]))

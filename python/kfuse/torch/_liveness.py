@@ -18,7 +18,7 @@ ALLOWED_BYTES = 1 << 20  # Less is not worth a second program, unless sizes can 
 class Liveness:
     """A group runs its ops late, and so keeps their operands after eager mode has freed them."""
 
-    def __init__(self, graph: fx.Graph, saved: set[StorageWeakRef]) -> None:
+    def __init__(self, graph: fx.Graph, saved: Container[StorageWeakRef]) -> None:
         self._makers: dict[StorageWeakRef, fx.Node] = {}
         self._sizes: dict[StorageWeakRef, int] = {}
         last_users: dict[StorageWeakRef, fx.Node] = {}

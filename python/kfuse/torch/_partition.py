@@ -1,7 +1,7 @@
 """Replaces runs of ATen ops in a graph with calls of kfuse programs."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
@@ -178,7 +178,7 @@ class _Partitioner:
                 self.copy(node)
 
 
-def fuse(module: fx.GraphModule, saved: set[StorageWeakRef]) -> fx.GraphModule:
+def fuse(module: fx.GraphModule, saved: Container[StorageWeakRef] = ()) -> fx.GraphModule:
     """`saved` has the memory of the arguments that nothing else holds."""
     # These were checked while tracing, and would make PyTorch want their tensors.
     check = torch.ops.aten._assert_tensor_metadata.default
