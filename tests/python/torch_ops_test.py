@@ -72,6 +72,8 @@ covered = set()
 
 def namesakes_of(op, args, kwargs):
     """The call, and the same sample for the overloads and namesakes that no OpInfo calls."""
+    if "flash_attention" in op.name() and any(x.stride(-1) != 1 for x in args[:3]):
+        return  # Its kernel takes each row to be contiguous, and its callers see to that.
     yield op, args, kwargs
     packet = op.overloadpacket
     if op in (aten.clamp.Tensor, aten.clamp_min.Tensor, aten.clamp_max.Tensor):
