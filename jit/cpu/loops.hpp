@@ -17,7 +17,8 @@ class Loops final : public Runner {
   void clear() noexcept override;
   [[nodiscard]] std::int64_t work() const override { return geometry_.work; }
   [[nodiscard]] bool can_take_parts() const override {
-    return geometry_.chunks == 1 && !schedule_.transposes();
+    const bool unrolls_parallel = schedule_.nest == Nest::unrolled && !kernel_->has_reduction;
+    return geometry_.chunks == 1 && !schedule_.transposes() && !unrolls_parallel;
   }
   [[nodiscard]] std::unique_ptr<Runner> for_parts(const ir::Arguments& part,
                                                   Threads& threads) const override;

@@ -175,11 +175,10 @@ Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causa
   const DType dtype = ir::promote(q.dtype(), ir::promote(k.dtype(), v.dtype()));
   const double factor = scale.value_or(
       1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape().back(), 1))));
-  // Running only the first of its ops would store the scores.
-  const runtime::NoFlush no_flush(context);
   const Attention operands{std::move(q),          std::move(k), std::move(v), std::move(mask),
                            causal == Causal::yes, factor,       dtype};
-  return reshape(operands.whole(), shape);
+  // Running only the first of its ops would store the scores.
+  return runtime::record_together(context, [&] { return reshape(operands.whole(), shape); });
 }
 
 }  // namespace kfuse

@@ -12,6 +12,13 @@ std::int64_t pending_limit(const FusionConfig& config) {
   return config.fuse_by_cost ? std::max(config.max_pending_ops, by_cost) : config.max_pending_ops;
 }
 
+/// Hold the context's mutex.
+bool has_too_much_pending(ContextState& context) {
+  if (context.programs_recording > 0) return false;
+  return context.pending_count > pending_limit(context.config()) ||
+         context.held_memory.is_excessive(context.pending, context.pending_count);
+}
+
 void note_view(Node& view, const Node& base) {
   // A contiguous node is a value in its own right, wherever it ends up lying.
   if (view.operation.op == ir::Op::contiguous) return;
@@ -82,11 +89,7 @@ bool count_op(ContextState& context, Node& node) {
   node.counted = node.pending = true;
   ++context.pending_count;
   context.stats().add(&FusionStatsSnapshot::operations_recorded);
-  const FusionConfig& config = context.config();
-  if (!config.enabled) return true;
-  if (context.programs_recording > 0) return false;
-  return context.pending_count > pending_limit(config) ||
-         context.held_memory.is_excessive(context.pending, context.pending_count);
+  return !context.config().enabled || has_too_much_pending(context);
 }
 
 void count_trivial_op(const ContextState& context) {
@@ -110,6 +113,18 @@ void run_due(ContextState& context, Node& newest) {
   } else if (!busy) {
     run_pending(context, remaining);
   }
+}
+
+Tensor record_together(ContextState& context, const std::function<Tensor()>& record) {
+  Tensor result = [&] {
+    const NoFlush no_flush(context);
+    return record();
+  }();
+  std::unique_lock lock(context.mutex);
+  const bool due = has_too_much_pending(context);
+  lock.unlock();
+  if (due) run_due(context, Handles::node("", result));
+  return result;
 }
 
 Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<Tensor> operands) {

@@ -5,6 +5,7 @@
 #include "runtime/lazy/current_context.hpp"
 #include "runtime/lazy/handles.hpp"
 
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -25,6 +26,8 @@ void run_due(ContextState& context, Node& newest);
 
 /// Records one of the user's ops.
 Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<Tensor> operands);
+/// Calls `record`, with no flush between its ops.
+Tensor record_together(ContextState& context, const std::function<Tensor()>& record);
 /// Records what counts as no op: a view, a source, or work of the runtime's own.
 Tensor record_free(ContextState& context, std::string_view op, const ir::Operation& operation,
                    std::span<Tensor> operands = {});

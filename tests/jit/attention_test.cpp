@@ -82,6 +82,12 @@ TEST_P(OnEveryBackend, AttentionReadsANarrowCacheInPlace) {
   EXPECT_THAT(numbers(result), is_near(attended(qkv, {}, true)));
 }
 
+TEST_F(OnTheHost, ALoopOfAttentionRunsAsItGoes) {
+  Tensor x = in.random({3, 4});
+  for (int i = 0; i < 100; ++i) x = attention(x, x, x);
+  EXPECT_GT(engine.stats().kernel_launches, 200);
+}
+
 TEST_F(OnTheHost, NaNAndInfinityInAQueryReachOnlyItsRow) {
   const Tensor q = slice_update(slice_update(in.random({40, 4}), {{3, 4}}, nan), {{7, 8}}, inf);
   const Tensor k = in.random({50, 4});

@@ -80,8 +80,13 @@ TEST(Threads, HowAPipelineIsCutChangesNoBit) {
     return Tensors{
         soft_capped(i.random({2, 500, 16}), i.random({2, 900, 16}), i.random({2, 900, 16}))};
   };
+  // Each head ends in a block of a few rows, and the next head has the same values.
+  const Program ragged = [](Inputs& i) {
+    return Tensors{
+        soft_capped(i.random({40, 59, 8}), i.random({1, 500, 8}), i.random({1, 500, 16}))};
+  };
   // So many threads would have too few blocks, and take the whole.
-  for (const Program& program : {large, pipelines[1], pipelines[4]}) {
+  for (const Program& program : {large, ragged, pipelines[1], pipelines[4]}) {
     const std::vector<double> alone = results(1, program);
     EXPECT_TRUE(alone == results(3, program));
     EXPECT_TRUE(alone == results(97, program));

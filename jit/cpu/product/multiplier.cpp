@@ -63,7 +63,9 @@ std::unique_ptr<Runner> Multiplier::for_parts(const ir::Arguments& part, Threads
 }
 
 void Multiplier::next_part(const std::vector<bool>& has_moved) {
+  const std::pair packed(tiling_.batch.extent, tiling_.lanes.extent);
   measure_axes();
+  is_packed_ &= packed == std::pair(tiling_.batch.extent, tiling_.lanes.extent);
   tiling_.row_blocks.shorten(tiling_.rows.extent);
   tiling_.lane_blocks.shorten(tiling_.lanes.extent);
   for (std::size_t i = 0; i < tiling_.factors.size(); ++i) {

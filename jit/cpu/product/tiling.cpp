@@ -139,6 +139,7 @@ class Tiler {
 }  // namespace
 
 void Tiling::cut_for(int workers, const Target& target) {
+  is_one_strip = rows.extent <= MicroTile::rows;
   const std::int64_t lane_bytes = depth_blocks.length(0) * tile.element_bytes;
   // The panels take three eighths of the core's cache, and what is fetched ahead may take as much.
   std::int64_t most_lanes =

@@ -54,6 +54,7 @@ struct Tiling : ir::ProductAxes {
   // Set by `cut_for`. A task is one block of each, in one matrix of the batch.
   Blocks row_blocks;
   Blocks lane_blocks;
+  bool is_one_strip = false;  ///< Of rows, in this part and in any other.
   /// Of so many columns the panels of the whole depth stay packed, for later tasks.
   std::int64_t kept_columns = 0;
 

@@ -136,7 +136,7 @@ std::int64_t Worker::pack_lanes(const Block& block) {
   const std::int64_t lanes = tile_.lanes();
   const std::int64_t stride = lanes * tile_.element_bytes;
   // What one strip reads just once is not worth a copy.
-  if (tiling_.rows.extent <= MicroTile::rows && how.is_memory && !how.runs_along_depth &&
+  if (tiling_.is_one_strip && how.is_memory && !how.runs_along_depth &&
       block.lanes.count % tile_.width == 0 && pieces_.is_even(block.lanes) &&
       pieces_.is_even(block.depth)) {
     const Matrix memory = pieces_.locate(how.streamed, block.batch, block.depth, block.lanes);
