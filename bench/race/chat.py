@@ -21,7 +21,7 @@ TURNS = 3
 
 
 def convert(path: Path, kind: gguf.GGMLQuantizationType) -> None:
-    """Without a vocabulary, and with each head's columns left in their order. Speed needs neither."""
+    """With no vocabulary, and each head's columns left as they are. Speed depends on neither."""
     config = json.loads((MODEL / "config.json").read_text())
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(config["num_hidden_layers"])

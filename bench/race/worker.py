@@ -107,8 +107,9 @@ class Worker:
 
     def seconds_at_peak(self, name: str) -> float:
         """That a plain product would take, at the processor's peak of multiply-adds."""
-        import kfuse as kf
         from torch.utils.flop_counter import FlopCounterMode
+
+        import kfuse as kf
 
         function, *arguments = torch_cases("products")[name]()
         with FlopCounterMode(display=False) as counter:

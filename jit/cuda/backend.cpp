@@ -84,9 +84,10 @@ kfuse::cuda::CompiledKernel inspect(const ir::Kernel& kernel, const ir::Argument
 std::vector<kfuse::cuda::CompiledKernel> inspect_all(const ir::Kernel& kernel,
                                                      const ir::Arguments& arguments,
                                                      const Target& target) {
-  const std::optional<Recipe> recipe = make_recipe(kernel, arguments);
+  const std::unique_ptr<Recipe> recipe = make_recipe(kernel, arguments);
   if (!recipe) return {inspect(kernel, arguments, target)};
   std::vector<kfuse::cuda::CompiledKernel> all;
+  all.reserve(recipe->kernels.size());
   for (const Recipe::Pointwise& each : recipe->kernels)
     all.push_back(inspect(each.kernel, each.arguments, target));
   return all;
@@ -94,7 +95,7 @@ std::vector<kfuse::cuda::CompiledKernel> inspect_all(const ir::Kernel& kernel,
 
 Describe describer(const Target& target) {
   return [target](const ir::Kernel& kernel, const ir::Arguments& arguments) {
-    if (const std::optional<Recipe> recipe = make_recipe(kernel, arguments))
+    if (const std::unique_ptr<Recipe> recipe = make_recipe(kernel, arguments))
       return std::vector{"schedule: " + recipe->describe()};
     const kfuse::cuda::CompiledKernel compiled = inspect(kernel, arguments, target);
     const kfuse::cuda::LaunchConfig& launch = compiled.launch;

@@ -161,6 +161,7 @@ kfuse::cuda::CompiledKernel CudaLaunch::measure(std::int64_t bytes_moved) {
 std::vector<kfuse::cuda::CompiledKernel> measure(Launch& loaded, std::int64_t bytes_moved) {
   auto& step = static_cast<StepLaunch&>(loaded);
   std::vector<kfuse::cuda::CompiledKernel> all;
+  all.reserve(step.count());
   for (std::size_t i = 0; i < step.count(); ++i)
     all.push_back(step.at(i).measure(step.recipe() != nullptr ? bytes_of(step.recipe()->kernels[i])
                                                               : bytes_moved));

@@ -56,15 +56,15 @@ void StepLaunch::append_key(std::string& key) const {
 
 std::string StepLaunch::compile(Listings* listings) const {
   if (!recipe_) return launches_[0].compile(listings);
-  std::string binaries = "\n";  // A binary is never empty.
-  for (std::size_t i = count(); i-- > 0;) {
+  std::string binaries;
+  for (std::size_t i = 0; i < count(); ++i) {
     Listings own;
     const std::string binary = launches_[i].compile(listings != nullptr ? &own : nullptr);
-    binaries = pack_binary(binary.size(), binary) + binaries;
+    binaries += pack_binary(binary.size(), binary);
     for (auto& [extension, text] : own)
       listings->emplace_back(fmt::format("{}.{}", i, extension), std::move(text));
   }
-  return binaries;
+  return binaries + '\n';  // A binary is never empty.
 }
 
 std::shared_ptr<const Code> StepLaunch::link(std::string_view binary) const {

@@ -27,7 +27,7 @@ class StepLaunch final : public Launch {
   [[nodiscard]] std::size_t count() const { return recipe_ ? recipe_->kernels.size() : 1; }
   [[nodiscard]] CudaLaunch& at(std::size_t i) { return launches_[i]; }
   /// Null unless it calls the library.
-  [[nodiscard]] const Recipe* recipe() const { return recipe_ ? &*recipe_ : nullptr; }
+  [[nodiscard]] const Recipe* recipe() const { return recipe_.get(); }
 
  private:
   bool choose_algorithms();
@@ -35,7 +35,7 @@ class StepLaunch final : public Launch {
   CudaQueue& queue_;
   const ir::Arguments* arguments_ = nullptr;
   std::deque<CudaLaunch> launches_;
-  std::optional<Recipe> recipe_;
+  std::unique_ptr<Recipe> recipe_;
   std::vector<Blas::Choice> choices_;  // By term.
   std::shared_ptr<Buffer> scratch_;
   std::byte* workspace_ = nullptr;

@@ -146,9 +146,9 @@ float64 = DType.float64
 __all__ = [
     "Context", "DType", "Device", "Engine", "Error", "FusionConfig", "FusionStatsSnapshot", "Plan",
     "Program", "SelectionConfig", "Size", "Tensor", "abs", "add", "all", "any", "arange", "argmax",
-    "argmin", "argsort", "asarray", "astype", "attention", "bfloat16", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
-    "broadcast_to", "call", "ceil", "clip", "concat", "config", "configure", "cos", "cuda",
+    "argmin", "argsort", "asarray", "astype", "attention", "bfloat16", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "bool", "broadcast_to", "call", "ceil", "clip", "concat", "config", "configure", "cos", "cuda",
     "cumulative_prod", "cumulative_sum", "default_engine", "divide", "equal", "erf", "eval",
     "eval_into", "exp", "expand_dims", "explain", "expm1", "flip", "float16", "float32", "float64",
     "floor", "floor_divide", "from_dlpack", "full", "gelu", "greater", "greater_equal", "index_add",

@@ -62,7 +62,7 @@ def chat(folder, *args):
 
 def test_tokens_and_logits_are_those_of_transformers(folder):
     prompt = "It's  the 1st   build,\r\n\n they'll say:  42² naïve 日本語 🙂\t ... aaaaa  "
-    command = [sys.executable, ROOT / "examples/chat/compare.py", os.environ["KFUSE_CHAT"], folder]
+    command = [sys.executable, ROOT / "examples/chat/check.py", os.environ["KFUSE_CHAT"], folder]
     result = subprocess.run(
         [*command, prompt, "--new-tokens", "80"], capture_output=True, errors="replace", check=False
     )

@@ -59,8 +59,8 @@ struct Blas::Library {
   }
 
   template <class... Parameters>
-  std::shared_ptr<void> make(const Kind<Parameters...>& kind,
-                             std::type_identity_t<Parameters>... parameters) const {
+  [[nodiscard]] std::shared_ptr<void> make(const Kind<Parameters...>& kind,
+                                           std::type_identity_t<Parameters>... parameters) const {
     Handle made = nullptr;
     check(kind.create(&made, parameters...));
     return {made, [destroy_it = kind.destroy](Handle descriptor) {

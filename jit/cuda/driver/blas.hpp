@@ -13,12 +13,14 @@
 namespace kfuse::jit::cuda {
 
 namespace lt {
+// NOLINTBEGIN(performance-enum-size): they are passed to C.
 enum Status : int { success = 0, alloc_failed = 3, arch_mismatch = 8, not_supported = 15 };
 enum DataType : int { r_32f = 0, r_64f = 1, r_16f = 2, r_16bf = 14 };
 enum ComputeType : int { compute_32f = 68, compute_64f = 70 };  // Never TF32.
 enum LayoutAttribute : int { batch_count = 5, batch_offset = 6 };
 enum MatmulAttribute : int { transpose_a = 3, transpose_b = 4, epilogue = 7, bias_pointer = 8 };
 enum Preference : int { most_workspace = 1, reduction_schemes = 3, alignment_a = 5 };  // To D's.
+// NOLINTEND(performance-enum-size)
 inline constexpr std::uint32_t epilogue_bias = 4;
 inline constexpr std::uint32_t reduce_in_compute_type = 2;
 inline constexpr std::size_t workspace_alignment = 256;

@@ -205,7 +205,7 @@ void Recipe::bind(const ir::Arguments& whole, const std::byte* scratch) {
   for (Term& term : terms) {
     for (std::size_t i = 0; i < term.places.size(); ++i)
       term.gemm.matrices[i].address = address(term.places[i]);
-    if (term.bias_access) term.gemm.bias = whole.maps[*term.bias_access].base;
+    if (const auto access = term.bias_access) term.gemm.bias = whole.maps[*access].base;
   }
 }
 
@@ -218,12 +218,12 @@ std::string Recipe::describe() const {
       kernels.size() - factor_count);
 }
 
-std::optional<Recipe> make_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments,
-                                  Demands demands) {
+std::unique_ptr<Recipe> make_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments,
+                                    Demands demands) {
   if (!kernel.products || !kernel.products->may_contract || !ir::is_float(kernel.products->dtype))
-    return std::nullopt;
+    return nullptr;
   RecipeWriter writer(*kernel.products, arguments, demands);
-  return writer.is_suited() ? std::optional(std::move(writer).run()) : std::nullopt;
+  return writer.is_suited() ? std::make_unique<Recipe>(std::move(writer).run()) : nullptr;
 }
 
 }  // namespace kfuse::jit::cuda

@@ -41,8 +41,8 @@ struct Recipe {
 /// The library has algorithms for every plain Gemm, but not always for 16-bit floats or a bias.
 enum class Demands : std::uint8_t { any, plain };
 
-/// Nothing if an ordinary reduction suits it better, as it does a matrix and a vector.
-std::optional<Recipe> make_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments,
-                                  Demands demands = Demands::any);
+/// Null if an ordinary reduction suits it better, as it does a matrix and a vector.
+std::unique_ptr<Recipe> make_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments,
+                                    Demands demands = Demands::any);
 
 }  // namespace kfuse::jit::cuda

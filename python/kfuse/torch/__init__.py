@@ -24,7 +24,7 @@ __all__ = ["Piece", "Report", "backend", "report", "reset_report"]
 
 
 def _compile(module: fx.GraphModule, saved: set[StorageWeakRef]) -> Callable[[list[Any]], Any]:
-    """It empties the list of arguments that it is given, so that each is freed after its last use."""
+    """The result empties its list of arguments, so that each is freed after its last use."""
     fused = fuse(module, saved)
     call_directly(fused.graph)
     fused.graph.set_codegen(fx.graph._BoxedCodeGen())

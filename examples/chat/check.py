@@ -1,6 +1,6 @@
 """Checks kfuse_chat against the transformers library, which this script needs with PyTorch.
 
-usage: compare.py PATH_TO_KFUSE_CHAT MODEL_FOLDER "a prompt" [OPTION...]
+usage: check.py PATH_TO_KFUSE_CHAT MODEL_FOLDER "a prompt" [OPTION...]
 """
 
 import json
