@@ -33,8 +33,8 @@ std::vector<double> product_of(const Tensor& a, const Tensor& b) {
 }
 
 TEST_P(OnEveryBackend, AProductIsRightForEveryTailAndLayout) {
-  std::vector<Shape> sizes = {
-      {130, 401, 70}, {3, 1100, 300}, {290, 30, 5}, {50, 20, 530}, {1, 70, 9}};
+  std::vector<Shape> sizes = {{130, 401, 70}, {3, 1100, 300}, {290, 30, 5}, {50, 20, 530},
+                              {1, 70, 9},     {4, 2100, 31},  {41, 37, 2},  {7, 64, 50}};
   for (std::int64_t n = 1; n <= (on_gpu() ? 2 : 66); ++n)
     sizes.emplace_back(std::array{n, 67 - n, 1 + n * 29 % 66});
   for (std::size_t place = 0; const Shape& size : sizes) {

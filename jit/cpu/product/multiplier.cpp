@@ -14,7 +14,7 @@ void Multiplier::append_key(std::string& key) const {
   const auto add = [&](const Schedule& schedule) {
     key.append(reinterpret_cast<const char*>(schedule.walks.data()), schedule.walks.size());
   };
-  key += "cpu product";
+  key += tiling_.takes_dots ? "cpu dots" : "cpu product";
   add(tiling_.epilogue);
   for (const Tiling::Factor& factor : tiling_.factors) add(factor.schedule);
 }

@@ -2,6 +2,7 @@
 
 #include "jit/cpu/codegen/nests.hpp"
 
+#include <bit>
 #include <utility>
 
 namespace kfuse::jit::cpu {
@@ -43,6 +44,14 @@ class Routines {
                      return Vals{at[0] + field(offsetof(MultiplyFrame, panel_stride)),
                                  at[1] + tile_.vectors * vector_bytes_, made[0]};
                    });
+  }
+
+  void dots() {
+    const Val lanes = field(offsetof(MultiplyFrame, lanes));
+    const Val paired = lanes & -2;
+    builder_.count(builder_.index(0), paired, builder_.index(2),
+                   [&](Val lane) { dot_tile(lane, 2); });
+    builder_.when(paired < lanes, [&] { dot_tile(paired, 1); });
   }
 
   void transpose() {
@@ -146,6 +155,77 @@ class Routines {
     return {state.begin() + first_sum - 1, state.end()};
   }
 
+  void dot_tile(Val first_lane, std::int64_t lanes) {
+    using Frame = MultiplyFrame;
+    const auto six_rows = [&](std::size_t start, std::size_t stride) {
+      const Val first = field(start, Kind::pointer);
+      return SixRows{first, first + field(stride) * 3, field(stride)};
+    };
+    const SixRows rows = six_rows(offsetof(Frame, rows), offsetof(Frame, row_stride));
+    const SixRows ahead = six_rows(offsetof(Frame, ahead), offsetof(Frame, ahead_stride));
+    const Val fetches = not_equal(field(offsetof(Frame, ahead)), 0) & equal(first_lane, 0);
+    const Val ahead_step = field(offsetof(Frame, ahead_step));
+    const Val lane_stride = field(offsetof(Frame, panel_step));
+    const Val panel = field(offsetof(Frame, panel), Kind::pointer) + first_lane * lane_stride;
+    const auto step = [&](Val k, Vals sums, Val mask) {
+      Vals ys;
+      for (std::int64_t lane = 0; lane < lanes; ++lane)
+        ys.push_back(
+            builder_.load(vector_, panel + lane_stride * lane + k * tile_.element_bytes, mask));
+      auto sum = sums.begin();
+      for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
+        const Val x = builder_.load(vector_, rows[row] + k * tile_.element_bytes, mask);
+        for (const Val& y : ys) add_term(*sum++, x, y);
+      }
+      return sums;
+    };
+    const Val depth = field(offsetof(Frame, depth));
+    const Val whole = depth & -tile_.width;
+    const Vals most = builder_.count(
+        builder_.index(0), whole, builder_.index(tile_.width),
+        Vals(static_cast<std::size_t>(MicroTile::rows * lanes),
+             Val{&builder_, nullptr, vector_}.like(0)),
+        [&](Val k, const Vals& sums) {
+          builder_.when(fetches, [&] {
+            const Val offset =
+                shift_unsigned(k, std::countr_zero<std::uint64_t>(Frame::fetch_depth)) * ahead_step;
+            for (std::int64_t row = 0; row < MicroTile::rows; ++row)
+              builder_.prefetch(ahead[row] + offset, 2);
+          });
+          return step(k, sums, {});
+        });
+    const Vals all = builder_.branch(
+        whole < depth, [&] { return step(whole, most, first_lanes(depth - whole)); },
+        [&] { return Vals(most); });
+    store_sums(totals_of(all), lanes,
+               field(offsetof(Frame, sums), Kind::pointer) + first_lane * tile_.element_bytes);
+  }
+
+  /// Each vector's sum, by halves. Two share a register as soon as they fit.
+  Vals totals_of(const Vals& vectors) {
+    Vals packed = vectors;
+    for (unsigned half = vector_.lanes / 2; half > 0; half /= 2) {
+      Vals next;
+      for (std::size_t i = 0; i < packed.size(); i += 2) {
+        const auto halves = [&](unsigned upper) {
+          return builder_.shuffle(
+              packed[i], packed[std::min(i + 1, packed.size() - 1)], vector_.lanes,
+              [&](unsigned lane) { return lane / half * 2 * half + upper + lane % half; });
+        };
+        next.push_back(halves(0) + halves(half));
+      }
+      packed = std::move(next);
+    }
+    Vals totals;
+    for (unsigned i = 0; i < vectors.size(); ++i)
+      totals.push_back(builder_.extract(packed[i / vector_.lanes], i % vector_.lanes));
+    return totals;
+  }
+
+  void add_term(Val& sum, Val x, Val y) {
+    sum = contracts_ ? builder_.intrinsic(Intrinsic::fma, {x, y, sum}) : sum + x * y;
+  }
+
   void add_outer_product(const SixRows& rows, Val panel, std::span<Val> sums) {
     Vals lanes(sums.size() / MicroTile::rows);
     for (std::int64_t i = 0; Val & vector : lanes)
@@ -153,10 +233,7 @@ class Routines {
     auto sum = sums.begin();
     for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
       const Val x = builder_.splat(builder_.load({vector_.kind}, rows[row]), vector_.lanes);
-      for (const Val& y : lanes) {
-        *sum = contracts_ ? builder_.intrinsic(Intrinsic::fma, {x, y, *sum}) : *sum + x * y;
-        ++sum;
-      }
+      for (const Val& y : lanes) add_term(*sum++, x, y);
     }
   }
 
@@ -164,12 +241,13 @@ class Routines {
     const Val stride = field(offsetof(MultiplyFrame, sum_stride));
     const auto address = [&](std::size_t i) {
       const auto place = static_cast<std::int64_t>(i);
-      return first + stride * (place / vectors) + place % vectors * vector_bytes_;
+      return first + stride * (place / vectors) +
+             place % vectors * (sums[0].type.lanes == 0 ? tile_.element_bytes : vector_bytes_);
     };
     const auto added = [&] {
       Vals totals = sums;
       for (std::size_t i = 0; i < sums.size(); ++i)
-        totals[i] = builder_.load(vector_, address(i)) + sums[i];
+        totals[i] = builder_.load(sums[i].type, address(i)) + sums[i];
       return totals;
     };
     sums = builder_.branch(not_equal(field(offsetof(MultiplyFrame, adds)), 0), added,
@@ -198,7 +276,8 @@ void emit_routines(Builder& builder, const ir::Products& products, const Tiling&
     });
   };
   Routines routines(builder, products, tiling.tile);
-  for (std::int64_t vectors = 1; vectors <= tiling.tile.vectors; ++vectors)
+  if (tiling.takes_dots) routine(routine::multiply, [&] { routines.dots(); });
+  for (std::int64_t vectors = 1; !tiling.takes_dots && vectors <= tiling.tile.vectors; ++vectors)
     routine(routine::multiply + vectors - 1, [&] { routines.multiply(vectors); });
   routine(routine::transpose, [&] { routines.transpose(); });
   routine(routine::pack, [&] { routines.pack(); });

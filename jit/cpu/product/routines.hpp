@@ -24,6 +24,7 @@ enum : std::uint8_t {
 }  // namespace routine
 
 /// Sets a micro-tile of sums for each panel, or adds to it. Strides are in bytes.
+/// Dot products have one panel, whose lanes are `panel_step` apart and run along the depth.
 struct MultiplyFrame {
   std::array<std::int64_t, routine_word> unused;
   std::int64_t routine;
@@ -34,6 +35,7 @@ struct MultiplyFrame {
   std::int64_t panel_step;  ///< Along the depth.
   std::int64_t panel_stride;
   std::int64_t panel_count;
+  std::int64_t lanes;  ///< Only for dot products.
   std::int64_t sums;
   std::int64_t sum_stride;
   std::int64_t adds;

@@ -12,6 +12,7 @@ namespace {
 // Measured on an AMD EPYC (Zen 3, AVX2).
 constexpr std::int64_t least_products = 512;  // In one matrix of the batch.
 constexpr std::int64_t least_side = 6;        // Of the longer.
+constexpr std::int64_t least_dot_vectors = 4;
 constexpr std::int64_t depth_bytes = 1536;
 constexpr std::int64_t few_lanes = 32;  // Whose panels leave room for a greater depth.
 constexpr std::int64_t few_lanes_depth_bytes = 4096;
@@ -52,6 +53,9 @@ class Tiler {
     tiling_.swap_sides();
     if (as_it_is <= cost()) tiling_.swap_sides();
     tiling_.turns_sums = is_stored_along_rows();
+    tiling_.takes_dots = 2 * tiling_.lanes.extent <= tiling_.tile.width &&
+                         tiling_.depth.extent >= least_dot_vectors * tiling_.tile.width &&
+                         std::ranges::all_of(tiling_.factors, &Tiling::Factor::runs_along_depth);
     classify_walks(products_.epilogue, tiling_.turns_sums ? tiling_.rows : tiling_.lanes,
                    tiling_.epilogue);
     tiling_.is_plain_store = products_.epilogue.is_copy() && !tiling_.turns_sums &&
@@ -175,7 +179,9 @@ bool choose_tiling(const ir::Products& products, const ir::Arguments& arguments,
 std::string describe(const Tiling& tiling) {
   return fmt::format("product, {} rows by {} packed lanes in tiles of {} x {}{}",
                      tiling.rows.extent, tiling.lanes.extent, MicroTile::rows, tiling.tile.lanes(),
-                     tiling.turns_sums ? ", turned round" : "");
+                     tiling.takes_dots   ? ", as dot products"
+                     : tiling.turns_sums ? ", turned round"
+                                         : "");
 }
 
 }  // namespace kfuse::jit::cpu

@@ -45,6 +45,8 @@ struct Tiling : ir::ProductAxes {
   MicroTile tile;
   std::vector<Factor> factors;
   Schedule epilogue;
+  /// The lanes would leave a vector half empty, so vectors run along the depth instead.
+  bool takes_dots = false;
   bool turns_sums = false;      ///< The epilogue runs along the rows.
   bool is_plain_store = false;  ///< It only copies each row of sums, so they could be made there.
   bool is_in_parts = false;     ///< These are only some of the rows, and one thread takes them.

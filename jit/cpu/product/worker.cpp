@@ -144,7 +144,7 @@ std::int64_t Worker::pack_lanes(const Block& block) {
     frame_.panel_stride = stride;
     return memory.address;
   }
-  frame_.panel_step = stride;
+  frame_.panel_step = tiling_.takes_dots ? space_.depth_stride : stride;
   frame_.panel_stride = space_.panel_bytes;
   std::int64_t place =
       std::ranges::count(tiling_.is_in_lanes | std::views::take(block.lane_factor), true);
@@ -152,7 +152,10 @@ std::int64_t Worker::pack_lanes(const Block& block) {
     place = (place * kept + column_of(block) % kept) * tiling_.depth_blocks.count + block.step;
   const std::int64_t first = scratch_ + space_.panels + place * space_.block_bytes;
   if (!needs_packing(block)) return first;
-  if (how.runs_along_depth) {
+  if (tiling_.takes_dots) {
+    pieces_.evaluate(block.lane_factor, block.batch, block.lanes, block.depth,
+                     {first, space_.depth_stride});
+  } else if (how.runs_along_depth) {
     for (std::int64_t lane = 0; lane < block.lanes.count; lane += lanes) {
       move_factor(routine::transpose, block.lane_factor, block.batch, block.lanes.part(lane, lanes),
                   block.depth, {first + lane / lanes * space_.panel_bytes, stride});
@@ -193,6 +196,7 @@ void Worker::multiply_strip(Matrix rows, std::int64_t panels, std::int64_t lanes
   frame_.panel = panels;
   frame_.sums = sums.address;
   frame_.sum_stride = sums.stride;
+  frame_.lanes = lanes;
   for (std::int64_t vectors = ceil_div(lanes, tile_.width); vectors > 0;) {
     const std::int64_t each = std::min(vectors, tile_.vectors);
     frame_.routine = routine::multiply + each - 1;
