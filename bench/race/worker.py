@@ -1,6 +1,7 @@
 """One engine's process. It answers a line of JSON, [method, arguments...], with another."""
 
 import ctypes
+import functools
 import json
 import os
 import re
@@ -28,6 +29,15 @@ def load(folder: str, stem: str) -> list[Array]:
 def memory_figure(name: str) -> int:
     found = re.findall(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     return 1024 * int(found[0])
+
+
+@functools.cache
+def peak_flops() -> float:
+    """From one core, since the threads of a process that has just been stopped may share one."""
+    import kfuse as kf
+
+    best = max(kf.Engine(threads=1).peak().gflop_per_second for _ in range(3))
+    return 1e9 * best * len(os.sched_getaffinity(0))
 
 
 def torch_cases(part: str) -> dict[str, Any]:
@@ -109,12 +119,10 @@ class Worker:
         """That a plain product would take, at the processor's peak of multiply-adds."""
         from torch.utils.flop_counter import FlopCounterMode
 
-        import kfuse as kf
-
         function, *arguments = torch_cases("products")[name]()
         with FlopCounterMode(display=False) as counter:
             function(*arguments)
-        return float(counter.get_total_flops() / kf.default_engine().peak().gflop_per_second / 1e9)
+        return float(counter.get_total_flops() / peak_flops())
 
     def peak_growth(self) -> int:
         """Of the second call from now, over what the first leaves."""
