@@ -13,7 +13,7 @@ thread_local std::array<char, 2048> last_error{};
 
 static_assert(KFUSE_INVALID_ARGUMENT == static_cast<int>(ErrorCode::invalid_argument) &&
               KFUSE_INTERNAL == static_cast<int>(ErrorCode::internal));
-static_assert(KFUSE_FLOAT64 == static_cast<int>(DType::float64));
+static_assert(KFUSE_COMPLEX128 == static_cast<int>(DType::complex128));
 
 }  // namespace
 

@@ -106,8 +106,7 @@ void mark_last_reads(const ir::Structure& graph, Plan& plan) {
     if (graph[id].stored) last[plan.sources[id]] = no_step;
   }
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (last[id] != no_step && graph[id].op != ir::Op::input)
-      plan.steps[last[id]].last_reads.push_back(id);
+    if (last[id] != no_step) plan.steps[last[id]].last_reads.push_back(id);
   }
 }
 

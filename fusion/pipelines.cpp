@@ -14,7 +14,9 @@ constexpr std::size_t longest_pipeline_span = 48;  // In steps, with those that 
 bool can_be_a_stage(const Step& step) {
   if (step.kind != Step::Kind::kernels || step.kernels.size() != 1) return false;
   const ir::Kernel& kernel = step.kernels[0].kernel;
-  return !kernel.has_scatter && kernel.column_sums.empty();
+  // A link has one store, and a complex value takes two.
+  const auto stores = std::ranges::count(kernel.accesses, ir::Op::store, &ir::Access::op);
+  return !kernel.has_scatter && kernel.column_sums.empty() && stores <= std::ssize(step.outputs);
 }
 
 bool reads_any_output(const Step& user, const Step& maker) {

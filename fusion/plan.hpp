@@ -42,7 +42,7 @@ struct Step {
   std::vector<KernelPlan> kernels;
   std::vector<ir::NodeId> outputs;           ///< Nodes that need memory for it to write.
   std::vector<ir::NodeId> reads;             ///< Nodes whose memory it reads.
-  std::vector<ir::NodeId> last_reads;        ///< Temporaries that no later step reads.
+  std::vector<ir::NodeId> last_reads;        ///< What no later step reads, nor any result lies in.
   std::shared_ptr<const Pipeline> pipeline;  ///< That starts with it.
 };
 

@@ -87,6 +87,8 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   for (const NodeId operand : operands) structure.edges.push_back(operand);
   node.first_number = static_cast<std::uint32_t>(numbers_.size());
   if (has_bits(operation.op)) numbers_.push_back(operation.bits);
+  if (operation.op == Op::full && is_complex(node.dtype))
+    numbers_.push_back(operation.imaginary_bits);
   for (std::int64_t start = 0;
        const NodeId part : operands.first(operation.op == Op::concat ? operands.size() : 0))
     numbers_.push_back(
@@ -119,6 +121,8 @@ Operation Graph::operation(NodeId id) const {
   const Node& node = structure[id];
   Operation made{node.op, node.dtype, node.operand_dtype, node.axes, shape(id)};
   if (has_bits(node.op)) made.bits = number(node.first_number);
+  if (node.op == Op::full && is_complex(node.dtype))
+    made.imaginary_bits = number(node.first_number + 1);
   if (node.op != Op::slice && node.op != Op::slice_update) return made;
   for (std::size_t axis = 0; axis < node.rank; ++axis) {
     made.starts.push_back(number(node.first_number + 2 * axis));

@@ -6,6 +6,7 @@
 #include "ir/layout.hpp"
 #include "ir/numbering.hpp"
 #include "ir/operation.hpp"
+#include "ir/types.hpp"
 
 #include <array>
 #include <cstdint>
@@ -46,7 +47,7 @@ struct Node {
   std::array<Symbol, max_rank> extents{};
   std::uint32_t first_operand = 0;
   std::uint32_t operand_count = 0;
-  /// Where its entries in `Graph::numbers` start: a `full` or a result has its bits, a strided
+  /// Where its entries in `Graph::numbers` start: a `full` or a result has its bits (twice if complex), a strided
   /// input its strides, a concat where each operand starts, and a slice or slice_update a start and
   /// a step for each axis.
   std::uint32_t first_number = 0;
@@ -57,7 +58,8 @@ static_assert(sizeof(Node) == 60, "a Node is compared as bytes, so it must have 
 
 /// In vector instructions per element, roughly.
 inline int cost_of(const Node& node) {
-  return info(node.op == Op::pow && node.axes[2] != any_power ? Op::rsqrt : node.op).cost;
+  const int cost = info(node.op == Op::pow && node.axes[2] != any_power ? Op::rsqrt : node.op).cost;
+  return is_complex(node.operand_dtype) ? 4 * cost : cost;
 }
 
 /// Says that a `write` lands on memory that an input occupies.

@@ -19,21 +19,24 @@ DType operand_dtype(std::string_view name, Op op, DType common) {
     fail(ErrorCode::invalid_dtype, "{}: takes {}, not {}. Convert it with astype.", name, wanted,
          name_of(common));
   };
+  if (is_complex(common) && !takes_complex(op)) refuse("real numbers");
+  if (op == Op::nextafter && is_half(common)) refuse("float32 or float64");
+  if (op == Op::make_complex && is_half(common)) return DType::float32;
   switch (info(op).rule) {
     case TypeRule::numeric:
       if (common == DType::bool_) refuse("integers or floats");
       return common;
     case TypeRule::bits:
-      if (is_float(common)) refuse("bools or integers");
+      if (is_inexact(common)) refuse("bools or integers");
       return common;
     case TypeRule::integer:
       if (!is_integer(common)) refuse("integers");
       return common;
     case TypeRule::float_only:
-      if (!is_float(common)) refuse("floats");
+      if (!is_inexact(common)) refuse("floats");
       return common;
-    case TypeRule::to_float: return is_float(common) ? common : DType::float32;
-    case TypeRule::widen: return is_float(common) ? common : DType::int64;
+    case TypeRule::to_float: return is_inexact(common) ? common : DType::float32;
+    case TypeRule::widen: return is_inexact(common) || common == DType::uint64 ? common : DType::int64;
     case TypeRule::logical: return DType::bool_;
     default: return common;
   }
@@ -46,16 +49,27 @@ Operation typed(std::string_view name, Op op, DType common) {
   result.dtype = result.operand_dtype;
   if (info(op).rule == TypeRule::compare) result.dtype = DType::bool_;
   if (info(op).rule == TypeRule::position) result.dtype = DType::int64;
+  if (op == Op::abs || op == Op::real || op == Op::imag) result.dtype = part_type(result.dtype);
+  if (op == Op::make_complex) result.dtype = complex_type(result.dtype);
   return result;
 }
 
 bool fits(DType dtype, Scalar value) {
+  if (is_complex(value.dtype())) return is_complex(dtype);
   if (!is_integer(dtype)) return true;
-  if (!is_float(value.dtype())) return wrap_to(dtype, value.integer()) == value.integer();
-  return static_cast<double>(saturate_to(dtype, value.real())) == std::trunc(value.real());
+  if (value.dtype() == DType::uint64) return dtype == DType::uint64;
+  const double end = std::ldexp(1.0, traits(dtype).digits);
+  const double whole = std::trunc(value.real());
+  if (whole < (traits(dtype).is_signed ? -end : 0)) return false;
+  // The largest int64 is 2^63 as a double.
+  if (is_float(value.dtype())) return whole < end || (whole == end && dtype == DType::int64);
+  return wrap_to(dtype, value.integer()) == value.integer();
 }
 
 std::string text_of(Scalar value) {
+  if (is_complex(value.dtype())) return fmt::format("({}{:+}i)", value.real(), value.imag());
+  if (value.dtype() == DType::uint64)
+    return fmt::format("{}", static_cast<std::uint64_t>(value.integer()));
   return is_float(value.dtype()) ? fmt::format("{}", value.real())
                                  : fmt::format("{}", value.integer());
 }
@@ -154,8 +168,9 @@ Operation infer_full(std::string_view op, const Shape& shape, Scalar value, DTyp
     fail(ErrorCode::invalid_argument, "{}: the scalar {} does not fit {}", op, text_of(value),
          name_of(dtype));
   }
-  if (is_float(dtype)) {
-    result.bits = float_to_bits(dtype, value.real());
+  if (is_inexact(dtype)) {
+    result.bits = float_to_bits(part_type(dtype), value.real());
+    result.imaginary_bits = float_to_bits(part_type(dtype), value.imag());
   } else if (is_float(value.dtype())) {
     result.bits = saturate_to(dtype, value.real());
   } else {
@@ -165,6 +180,8 @@ Operation infer_full(std::string_view op, const Shape& shape, Scalar value, DTyp
 }
 
 Operation infer_arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype) {
+  for (const Scalar given : {start, stop, step})
+    if (!is_float(given.dtype())) infer_full("arange", {}, given, DType::int64);
   const bool real = is_float(start.dtype()) || is_float(stop.dtype()) || is_float(step.dtype());
   const double estimate = std::ceil((stop.real() - start.real()) / step.real());
   if (step.real() == 0 || !std::isfinite(step.real()) || !std::isfinite(estimate) ||
@@ -230,7 +247,7 @@ Operation infer_elementwise(std::string_view name, Op op, std::span<const Argume
       if (argument.tensor != nullptr) {
         common = promote(common, argument.tensor->dtype);
       } else if (!fits(common, argument.scalar)) {
-        common = DType::int64;
+        common = common == DType::uint64 ? DType::float64 : DType::int64;
       }
     }
   }
@@ -248,8 +265,10 @@ Operation scalar_operand(std::string_view name, const Operation& user, Scalar va
   const bool ring = op == Op::add || op == Op::subtract || op == Op::multiply;
   // As in PyTorch, arithmetic keeps a scalar in float32: half(x) * 1e5 need not overflow.
   if (ring || op == Op::divide || op == Op::pow) dtype = compute_type(dtype);
-  if (is_integer(dtype) && (ring || info(op).rule == TypeRule::bits)) {
-    value = wrap_to(dtype, value.integer());
+  if (is_integer(dtype) && (ring || info(op).rule == TypeRule::bits) &&
+      value.dtype() != DType::uint64) {
+    const std::int64_t bits = wrap_to(dtype, value.integer());
+    value = traits(dtype).is_signed ? Scalar(bits) : Scalar(static_cast<std::uint64_t>(bits));
   }
   return infer_full(name, {}, value, dtype);
 }

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
+#include <functional>
 #include <map>
 #include <utility>
 
@@ -24,6 +26,11 @@ double mean_of(const Numbers& row, auto term) {
   long double total = 0;
   for (const Number& value : row) total += term(value.real);
   return static_cast<double>(total / static_cast<long double>(row.size()));
+}
+
+DType widest(DType dtype) {
+  if (is_inexact(dtype)) return is_complex(dtype) ? DType::complex128 : DType::float64;
+  return dtype == DType::uint64 ? dtype : DType::int64;
 }
 
 /// NaN is more than any number.
@@ -81,8 +88,9 @@ class Interpreter {
     switch (node_.op) {
       case Op::input: return input(position);
       case Op::full:
-        if (is_float(node_.dtype)) return {.real = float_from_bits(node_.dtype, number(0))};
-        return {.integer = number(0)};
+        if (!is_inexact(node_.dtype)) return convert({0, number(0)}, DType::int64, node_.dtype);
+        return {float_from_bits(part_type(node_.dtype), number(0)), 0,
+                float_from_bits(part_type(node_.dtype), graph_.operation(id_).imaginary_bits)};
       case Op::arange: {
         const Number value{at(0, {}).real + at(1, {}).real * static_cast<double>(position[0]),
                            at(0, {}).integer + at(1, {}).integer * position[0]};
@@ -141,17 +149,19 @@ class Interpreter {
   [[nodiscard]] Number product(const Dims& position) const {
     Dims left = position;
     Dims right = position;
-    long double real = 0;
+    std::complex<long double> total = 0;
     std::uint64_t integer = 0;
     for (std::int64_t k = graph_.shape(operands_[0]).back(); k-- > 0;) {
       left[position.size() - 1] = right[position.size() - 2] = k;
       const Number a = at(0, left, node_.dtype);
       const Number b = at(1, right, node_.dtype);
-      real += static_cast<long double>(a.real) * b.real;
+      const std::complex<long double> factor(a.real, a.imag);
+      total += is_complex(node_.dtype) ? factor * std::complex<long double>(b.real, b.imag)
+                                       : factor.real() * b.real;
       integer += static_cast<std::uint64_t>(a.integer) * static_cast<std::uint64_t>(b.integer);
     }
-    return convert({static_cast<double>(real), static_cast<std::int64_t>(integer)},
-                   is_float(node_.dtype) ? DType::float64 : DType::int64, node_.dtype);
+    return convert({static_cast<double>(total.real()), integer, static_cast<double>(total.imag())},
+                   widest(node_.dtype), node_.dtype);
   }
 
   [[nodiscard]] Number updated(const Dims& position) const {
@@ -189,7 +199,7 @@ class Interpreter {
       for (std::size_t i = axis + rank; i < position.size(); ++i) from.push_back(position[i]);
     }
     const std::int64_t extent = graph_.shape(operands_[0])[axis];
-    const std::int64_t index = at(1, chooser).integer;
+    const auto index = static_cast<std::int64_t>(at(1, chooser).integer);
     if (index < -extent || index >= extent) return {};
     from[axis] = index < 0 ? index + extent : index;
     return at(0, from);
@@ -203,7 +213,7 @@ class Interpreter {
     for (std::size_t i = 0; i < values_[operands_[1]].size(); ++i) {
       Dims position = position_of(i, graph_.shape(operands_[1]));
       const Number value = at(2, position, node_.dtype);
-      const std::int64_t index = at(1, position).integer;
+      const auto index = static_cast<std::int64_t>(at(1, position).integer);
       if (index < -shape[axis] || index >= shape[axis]) continue;
       position[axis] = index < 0 ? index + shape[axis] : index;
       std::int64_t flat = 0;
@@ -272,7 +282,7 @@ class Interpreter {
   [[nodiscard]] Numbers scan(Op op, Numbers row) const {
     Node step;
     step.op = op;
-    step.dtype = step.operand_dtype = is_float(node_.dtype) ? DType::float64 : DType::int64;
+    step.dtype = step.operand_dtype = widest(node_.dtype);
     for (std::size_t i = 1; i < row.size(); ++i)
       row[i] = apply_elementwise(step, std::array{row[i - 1], row[i]});
     for (Number& total : row) total = convert(total, step.dtype, node_.dtype);
@@ -291,7 +301,11 @@ class Interpreter {
       case Op::any: return fold(Op::maximum, row);
       case Op::min:
       case Op::all: return fold(Op::minimum, row);
-      case Op::mean: return {.real = round_to(node_.dtype, mean)};
+      case Op::mean: {
+        Numbers imaginary;
+        for (const Number& x : row) imaginary.push_back({x.imag});
+        return convert({mean, 0, mean_of(imaginary, std::identity{})}, DType::complex128, node_.dtype);
+      }
       case Op::var: {
         const double squares =
             count * mean_of(row, [&](double x) { return (x - mean) * (x - mean); });

@@ -12,10 +12,13 @@
 
 namespace kfuse::ir {
 
-/// One element: `real` for a float dtype, else `integer`.
+using Integer = __int128;  ///< It holds an int64 or a uint64.
+
+/// One element: `real` for a float dtype, with `imag` for a complex one, and else `integer`.
 struct Number {
   double real = 0;
-  std::int64_t integer = 0;
+  Integer integer = 0;
+  double imag = 0;
 };
 
 using Numbers = std::vector<Number>;
@@ -27,5 +30,7 @@ Number read_element(DType dtype, const std::byte* address);
 Number convert(Number value, DType from, DType to);
 /// An elementwise op on operands that are of `node.operand_dtype` already.
 Number apply_elementwise(const Node& node, std::span<const Number> operands);
+/// The same, for complex operands.
+Number apply_complex(const Node& node, Number a, Number b);
 
 }  // namespace kfuse::ir

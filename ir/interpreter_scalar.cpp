@@ -45,6 +45,7 @@ std::optional<bool> compare(Op op, T a, T b) {
     case Op::isnan: return std::isnan(static_cast<double>(a));
     case Op::isinf: return std::isinf(static_cast<double>(a));
     case Op::isfinite: return std::isfinite(static_cast<double>(a));
+    case Op::signbit: return std::signbit(static_cast<double>(a));
     default: return std::nullopt;
   }
 }
@@ -111,21 +112,43 @@ double apply_real(Op op, DType compute, double a, double b, double c) {
     case Op::gelu_tanh:
       return a / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (a + 0.044715 * a * a * a)));
     case Op::softplus: return larger(a, 0) + std::log1p(std::exp(-std::abs(a)));
+    case Op::tan: return std::tan(a);
+    case Op::asin: return std::asin(a);
+    case Op::acos: return std::acos(a);
+    case Op::atan: return std::atan(a);
+    case Op::sinh: return std::sinh(a);
+    case Op::cosh: return std::cosh(a);
+    case Op::asinh: return std::asinh(a);
+    case Op::acosh: return std::acosh(a);
+    case Op::atanh: return std::atanh(a);
+    case Op::log2: return std::log2(a);
+    case Op::log10: return std::log10(a);
+    case Op::atan2: return std::atan2(a, b);
+    case Op::hypot: return std::hypot(a, b);
+    case Op::copysign: return std::copysign(a, b);
+    case Op::logaddexp: return larger(a, b) + std::log1p(a == b ? 1 : std::exp(-std::abs(a - b)));
+    case Op::nextafter:
+      if (compute == DType::float64) return std::nextafter(a, b);
+      return std::nextafter(static_cast<float>(a), static_cast<float>(b));
+    case Op::real:
+    case Op::conj: return a;
+    case Op::imag: return 0;
     default: internal_error("the interpreter met an unknown float op");
   }
 }
 
-std::int64_t times(std::int64_t a, std::int64_t b) {
-  return static_cast<std::int64_t>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b));
+Integer times(Integer a, Integer b) {
+  return static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b);
 }
 
-std::int64_t plus(std::int64_t a, std::int64_t b) {
-  return static_cast<std::int64_t>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
+Integer wrapped(DType dtype, Integer value) {
+  const std::int64_t bits = wrap_to(dtype, static_cast<std::int64_t>(value));
+  return traits(dtype).is_signed ? Integer{bits} : Integer{static_cast<std::uint64_t>(bits)};
 }
 
-std::int64_t power(std::int64_t base, std::int64_t exponent) {
+Integer power(Integer base, Integer exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
-  std::int64_t result = 1;
+  Integer result = 1;
   for (; exponent != 0; exponent /= 2, base = times(base, base)) {
     if (exponent % 2 != 0) result = times(result, base);
   }
@@ -148,29 +171,32 @@ std::int64_t philox(std::int64_t seed, std::int64_t counter, std::int64_t positi
   return std::bit_cast<std::int64_t>(first);
 }
 
-std::int64_t apply_integer(Op op, DType dtype, std::int64_t a, std::int64_t b, std::int64_t c) {
+Integer apply_integer(Op op, DType dtype, Integer a, Integer b, Integer c) {
   const bool shifts_out = b < 0 || b >= static_cast<std::int64_t>(8 * size_of(dtype));
-  const bool rounds_down = b != 0 && b != -1 && a % b != 0 && (a < 0) != (b < 0);
+  const bool rounds_down = b != 0 && a % b != 0 && (a < 0) != (b < 0);
   switch (op) {
-    case Op::add: return plus(a, b);
-    case Op::subtract: return plus(a, times(b, -1));
+    case Op::add: return a + b;
+    case Op::subtract: return a - b;
     case Op::multiply: return times(a, b);
-    case Op::floor_divide: return b == 0 || b == -1 ? times(a, b) : a / b - (rounds_down ? 1 : 0);
-    case Op::remainder: return b == 0 || b == -1 ? 0 : a % b + (rounds_down ? b : 0);
+    case Op::floor_divide: return b == 0 ? 0 : a / b - (rounds_down ? 1 : 0);
+    case Op::remainder: return b == 0 ? 0 : a % b + (rounds_down ? b : 0);
     case Op::pow: return power(a, b);
     case Op::minimum: return std::min(a, b);
     case Op::maximum: return std::max(a, b);
     case Op::clip: return std::min(std::max(a, b), c);
-    case Op::negative: return times(a, -1);
-    case Op::abs: return times(a, a < 0 ? -1 : 1);
-    case Op::sign: return std::clamp<std::int64_t>(a, -1, 1);
+    case Op::negative: return -a;
+    case Op::abs: return a < 0 ? -a : a;
+    case Op::sign: return std::clamp<Integer>(a, -1, 1);
     case Op::square: return times(a, a);
     case Op::cube: return times(times(a, a), a);
     case Op::floor:
     case Op::ceil:
     case Op::trunc:
+    case Op::real:
+    case Op::conj:
     case Op::round: return a;
-    case Op::relu: return std::max<std::int64_t>(a, 0);
+    case Op::relu: return std::max<Integer>(a, 0);
+    case Op::imag: return 0;
     case Op::logical_and:
     case Op::bitwise_and: return a & b;
     case Op::logical_or:
@@ -180,8 +206,8 @@ std::int64_t apply_integer(Op op, DType dtype, std::int64_t a, std::int64_t b, s
     case Op::logical_not:
     case Op::bitwise_invert: return dtype == DType::bool_ ? 1 - a : ~a;
     case Op::bitwise_left_shift: return shifts_out ? 0 : a << b;
-    case Op::bitwise_right_shift: return a >> (shifts_out ? 63 : b);
-    case Op::philox: return philox(a, b, c);
+    case Op::bitwise_right_shift: return a >> (shifts_out ? 64 : b);
+    case Op::philox: return philox(static_cast<std::int64_t>(a), static_cast<std::int64_t>(b), static_cast<std::int64_t>(c));
     default: internal_error("the interpreter met an unknown integer op");
   }
 }
@@ -194,6 +220,14 @@ Number read_element(DType dtype, const std::byte* address) {
     case DType::uint8: return {.integer = read<std::uint8_t>(address)};
     case DType::int32: return {.integer = read<std::int32_t>(address)};
     case DType::int64: return {.integer = read<std::int64_t>(address)};
+    case DType::int8: return {.integer = read<std::int8_t>(address)};
+    case DType::int16: return {.integer = read<std::int16_t>(address)};
+    case DType::uint16: return {.integer = read<std::uint16_t>(address)};
+    case DType::uint32: return {.integer = read<std::uint32_t>(address)};
+    case DType::uint64: return {.integer = read<std::uint64_t>(address)};
+    case DType::complex64: return {.real = read<float>(address), .imag = read<float>(address + 4)};
+    case DType::complex128:
+      return {.real = read<double>(address), .imag = read<double>(address + 8)};
     case DType::float16: return {.real = decode_float16(read<std::uint16_t>(address))};
     case DType::bfloat16:
       return {.real = std::bit_cast<float>(std::uint32_t{read<std::uint16_t>(address)} << 16)};
@@ -204,10 +238,12 @@ Number read_element(DType dtype, const std::byte* address) {
 }
 
 Number convert(Number value, DType from, DType to) {
-  if (!is_float(to)) {
-    return {.integer = is_float(from) ? saturate_to(to, value.real) : wrap_to(to, value.integer)};
-  }
-  if (is_float(from)) return {.real = round_to(to, value.real)};
+  if (is_complex(to))
+    return {convert(value, from, part_type(to)).real, 0, round_to(part_type(to), value.imag)};
+  if (to == DType::bool_ && value.imag != 0) return {.integer = 1};
+  if (!is_float(to))
+    return {.integer = wrapped(to, is_inexact(from) ? saturate_to(to, value.real) : value.integer)};
+  if (is_inexact(from)) return {.real = round_to(to, value.real)};
   if (to == DType::float32) return {.real = static_cast<float>(value.integer)};
   return {.real = round_to(to, static_cast<double>(value.integer))};
 }
@@ -218,14 +254,16 @@ Number apply_elementwise(const Node& node, std::span<const Number> operands) {
   const Number c = operands.size() > 2 ? operands[2] : Number{};
   if (node.op == Op::astype) return a;
   if (node.op == Op::where) return a.integer != 0 ? b : c;
+  if (node.op == Op::make_complex) return {a.real, 0, b.real};
+  if (is_complex(node.operand_dtype)) return apply_complex(node, a, b);
   const bool real = is_float(node.operand_dtype);
   if (const auto truth =
           real ? compare(node.op, a.real, b.real) : compare(node.op, a.integer, b.integer)) {
     return {.integer = *truth ? 1 : 0};
   }
   if (!real) {
-    const std::int64_t result = apply_integer(node.op, node.dtype, a.integer, b.integer, c.integer);
-    return {.integer = wrap_to(node.dtype, result)};
+    const Integer result = apply_integer(node.op, node.dtype, a.integer, b.integer, c.integer);
+    return {.integer = wrapped(node.dtype, result)};
   }
   const DType compute = compute_type(node.dtype);
   const double result = round_to(compute, apply_real(node.op, compute, a.real, b.real, c.real));

@@ -4,6 +4,7 @@
 
 #include <kfuse/detail/op_lists.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string_view>
@@ -129,6 +130,16 @@ constexpr bool is_running(Op op) { return op == Op::running_sum || op == Op::run
 constexpr bool scatters(Op op) { return kind_of(op) == OpKind::scatter; }
 /// It chooses where each value goes, so no op after it can be in its kernel.
 constexpr bool places(Op op) { return scatters(op) || kind_of(op) == OpKind::sort; }
+/// Whether an op that computes has a meaning for complex numbers. Those that only move elements do.
+constexpr bool takes_complex(Op op) {
+  using enum Op;
+  constexpr std::array ops = {
+      add,   subtract, multiply, divide, pow,  negative, abs,   sign,  square,    cube,  reciprocal,
+      round, equal,    not_equal, isnan, isinf, isfinite, where, exp,  expm1, log, log1p, log2, log10,
+      sqrt,  sin,      cos,      tan,    asin, acos,     atan,  sinh,  cosh,      tanh,  asinh,
+      acosh, atanh,    real,     imag,   conj, sum,      mean,  cumulative_sum, matmul, scatter, scatter_add};
+  return std::ranges::count(ops, op) > 0 || info(op).rule == TypeRule::logical;
+}
 /// Dearer than reading the result back from memory.
 constexpr bool is_costly(Op op) { return info(op).cost >= 14; }
 

@@ -50,6 +50,7 @@ struct Operation {
   /// The value of a `full` (an integer, or from `float_to_bits`), or which result of a call this
   /// is.
   std::int64_t bits = 0;
+  std::int64_t imaginary_bits = 0;  ///< Of a complex `full`.
 };
 
 /// The product of the extents, which inference has shown to fit.

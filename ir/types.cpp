@@ -19,15 +19,25 @@ bool covers(DType wide, DType narrow) {
          (a.is_signed || !b.is_signed);
 }
 
+/// For an operand that has a say only through its category.
+DType raised(DType strong, DType weak) {
+  return is_float(strong) && is_complex(weak) ? complex_type(strong) : weak;
+}
+
 }  // namespace
 
 DType promote(DType a, DType b) {
-  if (category(a) != category(b)) return category(a) > category(b) ? a : b;
+  if (category(a) > category(b)) std::swap(a, b);
+  a = category(a) < category(b) ? raised(a, b) : a;
   if (covers(a, b) || covers(b, a)) return covers(a, b) ? a : b;
   DType smallest = category(a) == Category::floating ? DType::float64 : DType::int64;
   for (int value = 0; is_dtype(value); ++value) {
     const auto each = static_cast<DType>(value);
     if (covers(each, a) && covers(each, b) && covers(smallest, each)) smallest = each;
+  }
+  if (!covers(smallest, a) || !covers(smallest, b)) {
+    fail(ErrorCode::invalid_dtype, "no integer dtype holds both {} and {}. Convert one with astype.",
+         name_of(a), name_of(b));
   }
   return smallest;
 }
@@ -35,7 +45,8 @@ DType promote(DType a, DType b) {
 DType Promotion::result() const {
   std::optional<DType> result;
   for (const std::optional<DType>& tier : {ranked_, rank_zero_, scalars_}) {
-    if (tier && (!result || category(*tier) > category(*result))) result = tier;
+    if (!result) result = tier;
+    if (tier && category(*tier) > category(*result)) result = raised(*result, *tier);
   }
   if (!result) internal_error("promotion of no operands");
   return *result;
@@ -63,10 +74,11 @@ std::int64_t wrap_to(DType dtype, std::int64_t value) {
 std::int64_t saturate_to(DType dtype, double value) {
   if (dtype == DType::bool_) return value != 0 ? 1 : 0;
   if (std::isnan(value)) return 0;
-  const std::int64_t most = INT64_MAX >> (63 - traits(dtype).digits);
-  const std::int64_t least = traits(dtype).is_signed ? -most - 1 : 0;
-  if (value <= static_cast<double>(least)) return least;
-  return value >= static_cast<double>(most) ? most : static_cast<std::int64_t>(value);
+  const std::uint64_t most = UINT64_MAX >> (64 - traits(dtype).digits);
+  const std::int64_t least = traits(dtype).is_signed ? static_cast<std::int64_t>(~most) : 0;
+  if (value < 0) return value <= static_cast<double>(least) ? least : static_cast<std::int64_t>(value);
+  return static_cast<std::int64_t>(
+      value >= static_cast<double>(most) ? most : static_cast<std::uint64_t>(value));
 }
 
 std::int64_t float_to_bits(DType dtype, double value) {

@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 # nanobind's own sources are compiled in this folder, and are not held to the project's warnings.
 get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 # A wheel that is built on Python 3.12 or later keeps to the stable ABI, and serves all of those.
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN kfuse NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 kfuse_unite(_core)

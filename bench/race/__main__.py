@@ -1,4 +1,4 @@
-"""Races kfuse against PyTorch eager, torch.compile (Inductor) and jax.jit (XLA), on the CPU.
+"""Races kfuse against PyTorch eager, torch.compile (Inductor), jax.jit (XLA) and NumPy, on the CPU.
 
 It fails if a result is wrong. A missed target is reported, and is no failure.
 """
@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from . import report
+from .array_programs import PROGRAMS, SETS
 from .measure import PEERS, Figures, Race
 from .workloads import CORE, WIDER
 
@@ -26,6 +27,10 @@ USUAL = [
     "torch-unseen",
     "products",
     "products-fused",
+    "arrays",
+    "arrays-more",
+    "small-arrays",
+    "array-memory",
     "fusion",
     "first",
     "threads",
@@ -57,6 +62,13 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
         case "torch" | "torch-unseen" | "products" | "products-fused":
             names = race.process("eager")("list_cases", part)
             return each(names, partial(race.torch_program, part=part))
+        case "arrays" | "arrays-more":
+            return each(SETS[part], race.array_program)
+        case "small-arrays":
+            engines = "numpy", "kfuse", "compiled"
+            return each(["loop"], partial(race.array_program, engines=engines))
+        case "array-memory":
+            return each(PROGRAMS, race.array_memory)
         case "steps":
             race.close()  # Their memory is needed.
             return each(["adamw", "resnet18", "smollm2", "generate"], race.step)

@@ -16,6 +16,7 @@ from typing import Any
 from .workloads import ALL
 
 PEERS = ("eager", "inductor", "xla")
+ARRAY_ENGINES = ("kfuse", "numpy", "xla")
 OTHER_RUNTIMES = ("onnxruntime", "openvino")  # They are shown beside whole models.
 ELEMENTS = {"tiny": 1 << 10, "cache": 1 << 20, "dram": 1 << 25}
 TURNS = 9
@@ -133,6 +134,24 @@ class Race(contextlib.ExitStack):
                 self.process("backend")("seconds_at_peak", name) / times["kfuse"]
             )
         return times
+
+    def array_program(self, name: str, engines: tuple[str, ...] = ARRAY_ENGINES) -> Figures:
+        timers: dict[str, Callable[[], float]] = {}
+        for engine in engines:
+            process = self.process(engine)
+            checked(engine, name, process("prepare_arrays", name, engine), 1e-10)
+            timers[engine] = partial(process, "time", TURN_SECONDS)
+        return in_turns(timers)
+
+    def array_memory(self, name: str) -> Figures:
+        """As `memory`."""
+
+        def growth(engine: str) -> int:
+            with Process(engine, **RETURN_MEMORY) as process:
+                process("prepare_arrays", name, engine)
+                return int(process("peak_growth"))
+
+        return {engine: growth(engine) for engine in ("kfuse", "numpy")}
 
     def memory(self) -> Figures:
         """The most bytes that a call adds to what the process has before it."""

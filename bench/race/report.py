@@ -16,14 +16,17 @@ TARGETS = {
     "torch-unseen": (1.3, 0.8),
     "products": (1.0, 0.85),
     "products-fused": (1.25, 0.9),
+    "arrays": (1.5, 0.9),
+    "arrays-more": (1.3, 0.8),
 }
+MEMORY = ("memory", "array-memory")
 COLOURS = {"kfuse": "#1f6feb", "eager": "#b0b7c0", "inductor": "#f0883e", "xla": "#3fb950"}
 
 Verdict = tuple[str, str, str, bool]  # What, the target, the figure, and whether that meets it.
 
 
 def speed_up(times: Figures) -> float:
-    return float(min(times[peer] for peer in (*PEERS, "frozen") if peer in times) / times["kfuse"])
+    return float(min(times[peer] for peer in (*PEERS, "frozen", "numpy") if peer in times) / times["kfuse"])
 
 
 def table(head: list[str], rows: list[list[str]]) -> str:
@@ -46,7 +49,8 @@ def tables(results: Figures) -> Iterator[str]:
                 head.append("of the FMA peak")
                 rows = [[*row, f"{results['peak'][row[0]]:.0%}"] for row in rows]
             yield table(head, rows)
-    for name, unit, scale in (("chat", "ms a token", 1e3), ("memory", "MB", 1e-6)):
+    units = {"chat": ("ms a token", 1e3), "small-arrays": ("µs a step", 1e3)}
+    for name, (unit, scale) in (units | dict.fromkeys(MEMORY, ("MB", 1e-6))).items():
         if cases := results.get(name):
             rows = [[case, *(f"{x * scale:.2f}" for x in f.values())] for case, f in cases.items()]
             yield table([f"{name} ({unit})", *next(iter(cases.values()))], rows)
@@ -138,6 +142,12 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     for phase, times in results.get("chat", {}).items():
         best = min(seconds for who, seconds in times.items() if who != "kfuse")
         yield at_least(f"chat, {phase}: over llama.cpp", 1.0, best / times["kfuse"])
+    for times in results.get("small-arrays", {}).values():
+        yield at_most("ten elements: time over NumPy's", 2, times["kfuse"] / times["numpy"])
+        yield at_least("and with kf.compile, over NumPy", 3, times["numpy"] / times["compiled"])
+    if peaks := results.get("array-memory"):
+        ratio, worst = max((f["kfuse"] / max(f["numpy"], 1), case) for case, f in peaks.items())
+        yield at_most("array programs: memory over NumPy's", 1, ratio, f" ({worst})")
     if memory := results.get("memory"):
         growth = memory["attention_8192"]["kfuse"] / memory["attention_4096"]["kfuse"]
         yield at_most("attention's memory, at twice the length", 2.1, growth)

@@ -103,6 +103,14 @@ class Worker:
             return [*CASES, *(f"random_{seed}" for seed in range(RANDOM_COUNT))]
         return list(torch_cases(part))
 
+    def prepare_arrays(self, name: str, engine: str) -> dict[str, float]:
+        from .array_programs import bind, bind_loop
+
+        self.calls = []
+        call, error = bind_loop(engine) if name == "loop" else bind(name, engine)
+        self.calls = [call]
+        return {"error": error}
+
     def prepare_torch(self, part: str, name: str) -> dict[str, float]:
         import torch
 
@@ -127,6 +135,8 @@ class Worker:
     def peak_growth(self) -> int:
         """Of the second call from now, over what the first leaves."""
         self.calls[0]()
+        if "kfuse" in sys.modules:
+            sys.modules["kfuse"].trim()
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         before = memory_figure("VmRSS")

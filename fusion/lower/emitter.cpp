@@ -179,7 +179,13 @@ ValueId Emitter::close(const Frame& frame) {
   if (const NodeId memory = memory_of(request.node); memory != no_node) {
     return builder.load(memory, node.dtype, position(memory, node, request.indices), request.guard);
   }
-  if (node.op == Op::full) return builder.param(builder.sizes.number(node, 0), node.dtype);
+  if (node.op == Op::full) {
+    const auto part = [&](std::size_t i) {
+      return builder.param(builder.sizes.number(node, i), ir::part_type(node.dtype));
+    };
+    const ValueId real = part(0);
+    return ir::is_complex(node.dtype) ? builder.pair(real, part(1)) : real;
+  }
   if (node.op == Op::arange) {
     const DType exact = node.operand_dtype;
     const ValueId steps = builder.cast(builder.value_of(request.indices[0]), exact);

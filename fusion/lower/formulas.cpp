@@ -74,7 +74,8 @@ ValueId emit_reduction(KernelBuilder& builder, const ir::Node& node, const ir::N
     length = builder.sizes.multiply(length, builder.sizes.extent(operand.extents[axis]));
     position = indices[axis];
   }
-  Row row(builder, std::max(ir::compute_type(node.operand_dtype), DType::uint8), length);
+  const DType given = node.operand_dtype;
+  Row row(builder, given == DType::bool_ ? DType::uint8 : ir::compute_type(given), length);
   const ValueId x = row.cast(builder.cast(operands[0], node.operand_dtype));
   const ValueId result = [&] {
     switch (node.op) {
@@ -98,16 +99,28 @@ ValueId emit_reduction(KernelBuilder& builder, const ir::Node& node, const ir::N
 
 ValueId emit_product(KernelBuilder& builder, const ir::Node& node, const Index& depth,
                      std::span<const ValueId> operands) {
-  const DType dtype = std::max(ir::compute_type(node.dtype), DType::int32);
+  // Integers wrap, so any that are as wide give the same bits.
+  const DType dtype = ir::is_inexact(node.dtype) ? ir::compute_type(node.dtype)
+                      : size_of(node.dtype) == 8 ? DType::int64
+                                                 : DType::int32;
   const auto factor = [&](std::size_t i) {
     return builder.cast(builder.cast(operands[i], node.dtype), dtype);
   };
   const ValueId left = factor(0);
-  const ValueId term = builder.op(Op::product_term, dtype, left, factor(1));
-  // A sum starts from zero, so that of one term is never -0.0 either.
-  const ValueId sum = depth.terms.empty() ? builder.op(Op::add, dtype, term, builder.zero(dtype))
-                                          : builder.op(Op::sum, dtype, term);
-  return builder.cast(sum, node.dtype);
+  const ValueId right = factor(1);
+  const DType part = ir::part_type(dtype);
+  const auto dot = [&](ValueId a, ValueId b) {
+    const ValueId term = builder.op(Op::product_term, part, a, b);
+    // A sum starts from zero, so that of one term is never -0.0 either.
+    return depth.terms.empty() ? builder.op(Op::add, part, term, builder.zero(part))
+                               : builder.op(Op::sum, part, term);
+  };
+  if (!ir::is_complex(dtype)) return builder.cast(dot(left, right), node.dtype);
+  const auto [a, b] = builder.parts(left);
+  const auto [c, d] = builder.parts(right);
+  const std::array sums = {dot(a, c), dot(b, d), dot(a, d), dot(b, c)};
+  const ValueId real = builder.op(Op::subtract, part, sums[0], sums[1]);
+  return builder.pair(real, builder.op(Op::add, part, sums[2], sums[3]));
 }
 
 ValueId emit_power(KernelBuilder& builder, const ir::Node& node, ValueId x) {
@@ -115,9 +128,7 @@ ValueId emit_power(KernelBuilder& builder, const ir::Node& node, ValueId x) {
   const auto op = [&](Op how, ValueId a, ValueId b = ir::no_value, ValueId c = ir::no_value) {
     return builder.op(how, dtype, a, b, c);
   };
-  const auto number = [&](double value) {
-    return builder.param(builder.sizes.constant(ir::float_to_bits(dtype, value)), dtype);
-  };
+  const auto number = [&](double value) { return builder.number(value, dtype); };
   // Unlike a square root, a power of -0.0 or of -inf is positive.
   if (node.axes[2] == ir::half_power) {
     const ValueId is_infinite = builder.op(Op::isinf, DType::bool_, x);

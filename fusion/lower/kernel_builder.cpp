@@ -1,8 +1,10 @@
 #include "fusion/lower/kernel_builder.hpp"
 
+#include "fusion/lower/complex.hpp"
 #include "ir/sweeps.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace kfuse::fusion {
 
@@ -22,7 +24,36 @@ ValueId KernelBuilder::append(const ir::Instruction& instruction, DimensionSet o
 }
 
 ValueId KernelBuilder::op(Op op, DType dtype, ValueId a, ValueId b, ValueId c) {
-  return append({op, dtype, 0, {a, b, c}});
+  const bool is_real = !ir::is_complex(dtype) && std::max({a, b, c}) < first_pair &&
+                       op != Op::real && op != Op::imag && op != Op::conj;
+  return is_real ? append({op, dtype, 0, {a, b, c}}) : emit_complex(*this, op, dtype, {a, b, c});
+}
+
+DType KernelBuilder::dtype(ValueId value) const {
+  if (value < first_pair) return plan_.kernel[value].dtype;
+  return ir::complex_type(plan_.kernel[pairs_[static_cast<std::size_t>(value - first_pair)][0]].dtype);
+}
+
+std::array<ValueId, 2> KernelBuilder::parts(ValueId value) {
+  if (value >= first_pair) return pairs_[static_cast<std::size_t>(value - first_pair)];
+  pair(value, zero(dtype(value)));
+  return pairs_.back();
+}
+
+ValueId KernelBuilder::pair(ValueId real, ValueId imaginary) {
+  pairs_.push_back({real, imaginary});
+  return first_pair + static_cast<ValueId>(pairs_.size() - 1);
+}
+
+std::array<Index, 2> KernelBuilder::part_positions(const Index& position) {
+  std::array<Index, 2> positions;
+  positions[1].offset = Sizes::one;
+  for (Index& part : positions) accumulate(sizes, part, position, sizes.constant(2));
+  return positions;
+}
+
+ValueId KernelBuilder::number(double value, DType dtype) {
+  return param(sizes.constant(ir::float_to_bits(dtype, value)), dtype);
 }
 
 ValueId KernelBuilder::cast(ValueId value, DType to) {
@@ -34,6 +65,7 @@ ValueId KernelBuilder::both(ValueId a, ValueId b) {
 }
 
 ValueId KernelBuilder::param(SizeId bits, DType dtype) {
+  if (ir::is_complex(dtype)) return cast(param(bits, ir::part_type(dtype)), dtype);
   const auto slot = std::ranges::find(plan_.params, bits) - plan_.params.begin();
   if (slot == std::ssize(plan_.params)) plan_.params.push_back(bits);
   return append({Op::param, dtype, static_cast<std::uint16_t>(slot)});
@@ -79,17 +111,33 @@ ValueId KernelBuilder::value_of(const Index& index) {
 }
 
 ValueId KernelBuilder::load(ir::NodeId memory, DType dtype, const Index& position, ValueId guard) {
+  if (ir::is_complex(dtype)) {
+    const auto [first, second] = part_positions(position);
+    const ValueId real = load(memory, ir::part_type(dtype), first, guard);
+    return pair(real, load(memory, ir::part_type(dtype), second, guard));
+  }
   return access({Op::load, dtype, 0, {computed_part(position), guard, no_value}}, memory, position);
 }
 
 void KernelBuilder::store(ir::NodeId memory, DType dtype, const Index& position, ValueId value) {
-  access({Op::store, dtype, 0, {value, no_value, no_value}}, memory, position);
+  write({Op::store, dtype, 0, {value, no_value, no_value}}, memory, position);
 }
 
 void KernelBuilder::scatter(const ir::Node& node, ir::NodeId memory, const Index& position,
                             ValueId value, ValueId guard) {
-  const std::array args = {cast(value, node.dtype), computed_part(position), guard};
-  access({node.op, node.dtype, 0, args}, memory, position);
+  write({node.op, node.dtype, 0, {cast(value, node.dtype), no_value, guard}}, memory, position);
+}
+
+void KernelBuilder::write(ir::Instruction instruction, ir::NodeId memory, const Index& position) {
+  const auto write_part = [&](ValueId value, const Index& at) {
+    const ValueId offset = ir::scatters(instruction.op) ? computed_part(at) : no_value;
+    access({instruction.op, ir::part_type(instruction.dtype), 0, {value, offset, instruction.args[2]}},
+           memory, at);
+  };
+  if (!ir::is_complex(instruction.dtype)) return write_part(instruction.args[0], position);
+  const std::array values = parts(instruction.args[0]);
+  const std::array positions = part_positions(position);
+  for (std::size_t i = 0; i < values.size(); ++i) write_part(values[i], positions[i]);
 }
 
 void KernelBuilder::column_sum(ir::NodeId memory, DType dtype, const Index& position,
@@ -104,7 +152,33 @@ void KernelBuilder::sort(const ir::Node& node, ir::NodeId memory, const Index& p
   access({node.op, node.dtype, 0, {value, count, descending}}, memory, position);
 }
 
+/// A kernel may need only one part of a complex value.
+void KernelBuilder::drop_unused() {
+  ir::Kernel& kernel = plan_.kernel;
+  std::vector<ValueId> effects;
+  for (ValueId id = 0; id < kernel.size(); ++id) {
+    const ir::Instruction& each = kernel[id];
+    if (each.writes() || each.op == Op::check || ir::reduces(each.op) || ir::is_running(each.op))
+      effects.push_back(id);
+  }
+  ir::Kernel used;
+  std::vector<MapPlan> maps;
+  std::vector<ValueId> places(kernel.body.size());
+  for (const ValueId id : ir::needed_for(kernel, effects, ir::ValueSet(kernel))) {
+    places[static_cast<std::size_t>(id)] = used.size();
+    ir::Instruction& copy = used.body.emplace_back(kernel[id]);
+    for (ValueId& arg : copy.args) arg = arg == no_value ? arg : places[static_cast<std::size_t>(arg)];
+    used.cost += ir::info(copy.op).cost;
+    if (!copy.has_access()) continue;
+    used.accesses.push_back(kernel.accesses[copy.slot]);
+    maps.push_back(plan_.maps[std::exchange(copy.slot, static_cast<std::uint16_t>(maps.size()))]);
+  }
+  kernel = std::move(used);
+  plan_.maps = std::move(maps);
+}
+
 KernelPlan KernelBuilder::finish(const Domain& domain) && {
+  if (!pairs_.empty()) drop_unused();
   for (std::size_t d = 0; d < domain.rank(); ++d) {
     plan_.domain.push_back({domain.extent(d), (domain.reduced >> d & 1) != 0});
   }

@@ -65,7 +65,14 @@ enum {
   KFUSE_FLOAT16,
   KFUSE_BFLOAT16,
   KFUSE_FLOAT32,
-  KFUSE_FLOAT64
+  KFUSE_FLOAT64,
+  KFUSE_INT8,
+  KFUSE_INT16,
+  KFUSE_UINT16,
+  KFUSE_UINT32,
+  KFUSE_UINT64,
+  KFUSE_COMPLEX64,
+  KFUSE_COMPLEX128
 };
 
 enum { KFUSE_CPU, KFUSE_CUDA };
@@ -655,6 +662,21 @@ KFUSE_C_API kfuse_status kfuse_sigmoid(const kfuse_tensor* x, kfuse_tensor** out
 KFUSE_C_API kfuse_status kfuse_relu(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_silu(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_softplus(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_tan(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_asin(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_acos(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_atan(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_sinh(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_cosh(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_asinh(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_acosh(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_atanh(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_log2(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_log10(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_signbit(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_real(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_imag(const kfuse_tensor* x, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_conj(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_add(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_subtract(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_multiply(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
@@ -676,10 +698,14 @@ KFUSE_C_API kfuse_status kfuse_logical_xor(kfuse_operand a, kfuse_operand b, kfu
 KFUSE_C_API kfuse_status kfuse_bitwise_and(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_bitwise_or(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_bitwise_xor(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
-KFUSE_C_API kfuse_status kfuse_bitwise_left_shift(kfuse_operand a, kfuse_operand b,
-                                                  kfuse_tensor** out);
-KFUSE_C_API kfuse_status kfuse_bitwise_right_shift(kfuse_operand a, kfuse_operand b,
-                                                   kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_bitwise_left_shift(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_bitwise_right_shift(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_atan2(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_logaddexp(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_hypot(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_copysign(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_nextafter(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_make_complex(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 /* Written from detail/op_lists.hpp: end. */
 
 /* Either bound may be kfuse_operand_none(). */

@@ -3,6 +3,7 @@
 #include <kfuse/dtype.hpp>
 #include <kfuse/error.hpp>
 
+#include <complex>
 #include <cstdint>
 #include <string>
 #include <type_traits>
@@ -18,21 +19,25 @@ class Scalar {
     if constexpr (std::is_integral_v<T>) {
       dtype_ = std::is_same_v<T, bool> ? DType::bool_ : DType::int64;
       integer_ = static_cast<std::int64_t>(+value);
-      if (std::is_unsigned_v<T> && integer_ < 0) {
-        throw Error(ErrorCode::invalid_argument,
-                    "the scalar " + std::to_string(value) + " does not fit int64");
-      }
+      if (std::is_unsigned_v<T> && integer_ < 0) dtype_ = DType::uint64;
     }
   }
+  template <class T>
+  Scalar(std::complex<T> value)
+      : real_(static_cast<double>(value.real())),
+        imag_(static_cast<double>(value.imag())),
+        dtype_(DType::complex64) {}
 
-  /// The dtype that it has alone: bool, int64 or float32.
+  /// The dtype that it has alone: bool, int64, float32 or complex64, or uint64 from 2^63 up.
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }
   [[nodiscard]] double real() const noexcept { return real_; }
-  /// The exact value of a bool or an integer.
+  [[nodiscard]] double imag() const noexcept { return imag_; }
+  /// The exact value of a bool or an integer, or the bits of a uint64.
   [[nodiscard]] std::int64_t integer() const noexcept { return integer_; }
 
  private:
   double real_;
+  double imag_ = 0;
   std::int64_t integer_ = 0;
   DType dtype_ = DType::float32;
 };

@@ -12,13 +12,20 @@
 // depend on its neighbours, which fusion changes. They are declared here because sleef.h hides
 // those for any instruction set that this file is not compiled for.
 // clang-format off
+#define KFUSE_SLEEF_OF_ANY(X, family, isa, lanes) \
+  X(Sleef_##family##_sin##lanes##_u10##isa) \
+  X(Sleef_##family##_cos##lanes##_u10##isa) \
+  X(Sleef_##family##_tan##lanes##_u10##isa) \
+  X(Sleef_##family##_asin##lanes##_u10##isa) \
+  X(Sleef_##family##_acos##lanes##_u10##isa) \
+  X(Sleef_##family##_atan##lanes##_u10##isa) \
+  X(Sleef_##family##_atan2##lanes##_u10##isa) \
+  X(Sleef_##family##_log2##lanes##_u10##isa) \
+  X(Sleef_##family##_log10##lanes##_u10##isa) \
+  X(Sleef_##family##_pow##lanes##_u10##isa)
 #define KFUSE_SLEEF_FOR(X, family, isa, floats, doubles) \
-  X(Sleef_##family##_sin##floats##_u10##isa) \
-  X(Sleef_##family##_cos##floats##_u10##isa) \
-  X(Sleef_##family##_pow##floats##_u10##isa) \
-  X(Sleef_##family##_sin##doubles##_u10##isa) \
-  X(Sleef_##family##_cos##doubles##_u10##isa) \
-  X(Sleef_##family##_pow##doubles##_u10##isa) \
+  KFUSE_SLEEF_OF_ANY(X, family, isa, floats) \
+  KFUSE_SLEEF_OF_ANY(X, family, isa, doubles) \
   X(Sleef_##family##_expm1##doubles##_u10##isa) \
   X(Sleef_##family##_log##doubles##_u10##isa) \
   X(Sleef_##family##_tanh##doubles##_u10##isa) \

@@ -15,16 +15,18 @@ from kfuse._engine import default_engine
 from kfuse._error import DoesNotFitError, Error
 
 DLPACK_CUDA = (2, 13)
+WIDE = ("float64", "f8", "complex128", "c16")
 NESTS = (list, tuple, range)
 # Their arrays never change, and their exports do not say so.
 IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "pyarrow", "tensorflow")
 
 
 def to_dtype(dtype: Any) -> DType:
-    """From kfuse's, NumPy's or PyTorch's dtypes, their names, or bool, int and float."""
+    """From kfuse's, NumPy's or PyTorch's dtypes, their names, or Python's types of numbers."""
     if isinstance(dtype, DType):
         return dtype
-    name = "float32" if dtype is float else str(dtype).removeprefix("torch.")
+    name = "float32" if dtype is float else "complex64" if dtype is complex else str(dtype)
+    name = name.removeprefix("torch.")
     if name not in DType.__members__ and dtype is not None:
         with contextlib.suppress(TypeError):
             name = np.dtype(dtype).name
@@ -88,6 +90,8 @@ def _read(obj: Any, dtype: DType | None, floats: DType) -> NDArray[Any]:
             ) from error
     elif dtype is None and array.dtype == np.float64 and _starts_plain(obj):
         dtype = floats
+    elif dtype is None and floats == DType.float32 and kinds <= {bool, int, float, complex}:
+        return array.astype(np.complex64)
     with np.errstate(over="ignore"):
         narrows = dtype == DType.float32 and array.dtype == np.float64
         return array.astype(np.float32) if narrows else array
@@ -103,8 +107,6 @@ def _copy_array(
     obj: Any, dtype: DType | None, engine: Engine, floats: DType = DType.float32
 ) -> Tensor:
     array = _read(obj, dtype, floats)
-    if dtype is not None and array.dtype.name not in DType.__members__ and array.dtype.kind in "iu":
-        array = array.astype(np.float64 if "float" in dtype.name else np.int64)
     stored = to_dtype(array.dtype)
     array = np.require(array, array.dtype.newbyteorder("="), ["C_CONTIGUOUS"])
     tensor = engine._copy(array.ctypes.data, stored, array.shape)
@@ -158,7 +160,7 @@ def converter(*others: Any) -> Callable[[Any], Tensor]:
     """
     beside = next((other for other in others if isinstance(other, Tensor)), None)
     arrays = (other for other in others if not isinstance(other, np.generic))  # Those are weak.
-    is_wide = any(str(getattr(array, "dtype", "")).endswith(("float64", "f8")) for array in arrays)
+    is_wide = any(str(getattr(array, "dtype", "")).endswith(WIDE) for array in arrays)
     return functools.partial(
         _operand, beside=beside, floats=DType.float64 if is_wide else DType.float32
     )

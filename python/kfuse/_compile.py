@@ -11,6 +11,8 @@ from typing import Any, ParamSpec, TypeVar, overload
 from kfuse._core import (
     Size,
     Tensor,
+    _Array,
+    _ArrayProgram,
     _find_unwritable,
     _is_capturing,
     _is_update_of,
@@ -91,6 +93,9 @@ class _Capture:
             return leaves, []
         return [x for x in leaves if type(x) is Tensor], [x for x in leaves if type(x) is Size]
 
+    def is_stale(self) -> bool:
+        return self.program.has_overwritten_constant()
+
     def run(self, leaves: list[Any]) -> Any:
         tensors, sizes = self._split(leaves)
         if self.reused:
@@ -102,12 +107,39 @@ class _Capture:
         return results[0] if self.results is ... else rebuild(self.results, iter(results))
 
 
+class _ArrayCapture:
+    """The same for kfuse.array_api's arrays. What the function writes to them is written."""
+
+    def __init__(self, function: Callable[..., Any], call: Any, leaves: list[Any]) -> None:
+        self.function = function
+        self.results: Any = None
+        self.call = rebuild(call, itertools.repeat(...))
+
+        def record(arrays: list[Any]) -> list[Any]:
+            args, kwargs = rebuild(call, iter(arrays))
+            returned = function(*args, **kwargs)
+            results: list[Any] = []
+            describe(returned, results)
+            self.results = rebuild(returned, itertools.repeat(...))
+            return results
+
+        self.program = _ArrayProgram(leaves, record)
+        self.is_stale = self.program.is_stale
+
+    def run(self, leaves: list[Any]) -> Any:
+        results = self.program.run(leaves)
+        if results is None:  # An argument that it writes is seen under another name too.
+            args, kwargs = rebuild(self.call, iter(leaves))
+            return self.function(*args, **kwargs)
+        return results[0] if self.results is ... else rebuild(self.results, iter(results))
+
+
 class _Compiled:
     def __init__(self, function: Callable[..., Any], donate: tuple[str, ...]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.captures: deque[str] = deque(maxlen=MOST_CAPTURES)
         self._function, self._donate = function, donate
-        self._known: dict[Any, _Capture] = {}
+        self._known: dict[Any, _Capture | _ArrayCapture] = {}
         self._last: dict[str, str] | None = None
         self._count = itertools.count(1)
 
@@ -117,9 +149,12 @@ class _Compiled:
         leaves: list[Any] = []
         key = describe(args, leaves), describe(kwargs, leaves) if kwargs else None
         capture = self._known.get(key)
-        if capture is None or capture.program.has_overwritten_constant():
+        if capture is None or capture.is_stale():
             is_stale = capture is not None
-            capture = _Capture(self._function, self._donate, (args, kwargs), leaves)
+            if any(isinstance(leaf, _Array) for leaf in leaves):
+                capture = _ArrayCapture(self._function, (args, kwargs), leaves)
+            else:
+                capture = _Capture(self._function, self._donate, (args, kwargs), leaves)
             self._say_why(args, kwargs, is_stale)
             self._known[key] = capture
             for oldest in list(self._known)[:-MOST_CAPTURES]:

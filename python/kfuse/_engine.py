@@ -21,7 +21,7 @@ from kfuse._error import Error
 from kfuse._plan import Plan
 
 _lock = threading.RLock()
-_engines: dict[str, Engine] = {}  # The default one, and that of torch.compile.
+_engines: dict[str, Engine] = {}  # The default one, torch.compile's, and kfuse.array_api's.
 _followers: weakref.WeakSet[Profiler | Monitor] = weakref.WeakSet()
 _Follower = TypeVar("_Follower", Profiler, Monitor)
 
@@ -67,7 +67,7 @@ def follow_all(follower: _Follower) -> _Follower:
 
 
 def configure(config: FusionConfig) -> None:
-    """Sets the config of the default engine and of torch.compile's."""
+    """Sets the config of the default engine, of torch.compile's and of kfuse.array_api's."""
     with _lock:
         for engine in _all_engines():
             engine.config = config
@@ -79,7 +79,7 @@ def config() -> FusionConfig:
 
 
 def stats() -> FusionStatsSnapshot:
-    """The counters of the default engine and of torch.compile's, together."""
+    """The counters of the engines that `configure` sets, together."""
     return functools.reduce(operator.add, (engine.stats() for engine in _all_engines()))
 
 
@@ -90,13 +90,18 @@ def reset_stats() -> None:
 
 
 def trim() -> None:
-    """Returns the default engine's idle memory to the system."""
-    default_engine().trim()
+    """Returns the idle memory of the engines that `configure` sets to the system."""
+    for engine in _all_engines():
+        engine.trim()
 
 
 def synchronize() -> None:
-    """Runs this thread's pending ops in the default engine, waits, and reports any bad index."""
+    """Runs this thread's pending ops in the default engine and kfuse.array_api's, waits, and
+    reports any bad index.
+    """
     default_engine().synchronize()
+    if "arrays" in _engines:
+        _engines["arrays"].synchronize()
 
 
 def eval_into(

@@ -1,5 +1,7 @@
 """The one public exception type."""
 
+from numpy.exceptions import AxisError
+
 
 class Error(RuntimeError):
     """A failure in kfuse. The engine and all pending work stay usable after one.
@@ -16,3 +18,38 @@ class Error(RuntimeError):
 
 class DoesNotFitError(Error, OverflowError):
     """A number that a dtype cannot hold. Code that was written for NumPy catches it too."""
+
+
+class BadValueError(Error, ValueError):
+    pass
+
+
+class BadAxisError(Error, AxisError):
+    pass
+
+
+class DTypeError(Error, TypeError):
+    pass
+
+
+class BadIndexError(Error, IndexError):
+    pass
+
+
+class OutOfMemoryError(Error, MemoryError):
+    pass
+
+
+LIKE_NUMPYS: dict[str, type[Error]] = {
+    "invalid_argument": BadValueError,
+    "invalid_shape": BadValueError,
+    "invalid_axis": BadAxisError,
+    "invalid_dtype": DTypeError,
+    "index_out_of_range": BadIndexError,
+    "out_of_memory": OutOfMemoryError,
+}
+
+
+def like_numpys(message: str, code: str) -> Error:
+    """An error that code which was written for NumPy catches too."""
+    return LIKE_NUMPYS.get(code, Error)(message, code)

@@ -77,6 +77,8 @@ def describe(x: Tensor) -> str:
 def rounded(x: Tensor, decimals: int | None) -> Tensor:
     """As NumPy's round. A float that is too large to scale has no such digits, and stays."""
     places = 0 if decimals is None else operator.index(decimals)
+    if "complex" in x.dtype.name:
+        return _core.make_complex(rounded(_core.real(x), places), rounded(_core.imag(x), places))
     if "float" not in x.dtype.name:
         return (
             _to_multiple(_core.round(x), 10 ** min(-places, 20)) if places < 0 else _core.round(x)

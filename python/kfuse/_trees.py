@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kfuse._core import Device, Size, Tensor, _signature_of
+from kfuse._core import Device, Size, Tensor, _Array, _signature_of, _signature_of_array
 from kfuse._error import Error
 
 DEEPEST = 64  # A list may hold itself.
@@ -14,11 +14,14 @@ FIXED = (int, str, bytes, type(None), enum.Enum, Device, np.dtype)
 
 
 def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
-    """A key that is equal for items that one capture serves. Tensors and Sizes go to `leaves`."""
+    """A key that is equal for items that one capture serves. Tensors, arrays and Sizes go to `leaves`."""
     kind = type(item)
     if kind is Tensor:
         leaves.append(item)
         return _signature_of(item)
+    if isinstance(item, _Array):
+        leaves.append(item)
+        return _Array, _signature_of_array(item)
     if depth == DEEPEST:
         raise Error(f"compile: lists, tuples and dicts may be nested {DEEPEST} deep at most")
     if isinstance(item, tuple | list):
@@ -32,7 +35,7 @@ def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
     if kind is Size:
         leaves.append(item)
         return Size
-    if isinstance(item, float | np.generic):
+    if isinstance(item, float | complex | np.generic):
         return kind, repr(item)  # 0.0 and -0.0 are equal, and NaN is not equal to itself.
     if isinstance(item, FIXED):
         return kind, item
@@ -44,8 +47,8 @@ def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
 
 
 def rebuild(like: Any, leaves: Iterator[Any]) -> Any:
-    """The same nesting, with the next of `leaves` for each Tensor, Size or Ellipsis in `like`."""
-    if like is ... or type(like) in (Tensor, Size):
+    """The same nesting, with the next of `leaves` for each tensor, array, Size or Ellipsis in `like`."""
+    if like is ... or isinstance(like, Tensor | _Array | Size):
         return next(leaves)
     if isinstance(like, tuple | list):
         items = [rebuild(each, leaves) for each in like]
@@ -60,7 +63,7 @@ def rebuild(like: Any, leaves: Iterator[Any]) -> Any:
 
 def summary(item: Any) -> str:
     """Its shapes and dtypes, or its value."""
-    if isinstance(item, Tensor):
+    if isinstance(item, Tensor | _Array):
         return f"{item.dtype.name}{list(item.shape)}" + f" on {item.device}" * (
             str(item.device) != "cpu"
         )

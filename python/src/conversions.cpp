@@ -18,6 +18,14 @@ std::int64_t to_integer(nb::handle object) {
   return value;
 }
 
+Scalar to_wide_integer(nb::handle object) {
+  int overflow = 0;
+  const std::int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  if (overflow == 0) return value;
+  std::uint64_t large = 0;
+  return nb::try_cast(object, large) ? Scalar(large) : Scalar(to_integer(object));
+}
+
 bool is_one_number(nb::handle object) {
   return nb::isinstance<Size>(object) || PySequence_Check(object.ptr()) == 0;
 }
@@ -92,10 +100,14 @@ Tensor to_tensor(nb::handle object, DType dtype, nb::handle beside) {
 std::optional<Scalar> to_scalar(nb::handle object) {
   if (PyFloat_Check(object.ptr())) return PyFloat_AsDouble(object.ptr());
   if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
-  if (PyLong_Check(object.ptr())) return to_integer(object);
+  if (PyLong_Check(object.ptr())) return to_wide_integer(object);
+  if (PyComplex_Check(object.ptr()))
+    return std::complex(PyComplex_RealAsDouble(object.ptr()), PyComplex_ImagAsDouble(object.ptr()));
   if (!nb::isinstance(object, nb::module_::import_("numpy").attr("generic"))) return std::nullopt;
   const nb::object plain = object.attr("item")();
-  return PyFloat_Check(plain.ptr()) || PyLong_Check(plain.ptr()) ? to_scalar(plain) : std::nullopt;
+  const bool is_number =
+      PyFloat_Check(plain.ptr()) || PyLong_Check(plain.ptr()) || PyComplex_Check(plain.ptr());
+  return is_number ? to_scalar(plain) : std::nullopt;
 }
 
 Operand to_operand(nb::handle object, Beside beside) {

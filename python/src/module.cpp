@@ -14,8 +14,13 @@ constexpr std::array code_names = {
     "internal"};
 static_assert(code_names.size() == static_cast<std::size_t>(ErrorCode::internal));
 
+}  // namespace
+
+thread_local bool raises_numpy_errors = false;
+
 void raise_in_python(const Error& error) {
-  const nb::object type = nb::module_::import_("kfuse._error").attr("Error");
+  const nb::object type =
+      nb::module_::import_("kfuse._error").attr(raises_numpy_errors ? "like_numpys" : "Error");
   const nb::object text = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
   nb::object raised = type(text, code_names.at(static_cast<std::size_t>(error.code()) - 1));
   try {
@@ -31,6 +36,8 @@ void raise_in_python(const Error& error) {
   }
   PyErr_SetObject(raised.type().ptr(), raised.ptr());
 }
+
+namespace {
 
 void bind_size(nb::module_& module) {
   nb::class_<Size> size(
@@ -178,7 +185,7 @@ void bind_values(nb::module_& module) {
     }
   });
   nb::enum_<DType> dtype(module, "DType", "The type of a tensor's elements.");
-  for (int i = 0; i <= static_cast<int>(DType::float64); ++i)
+  for (std::size_t i = 0; i < kfuse::detail::dtype_names.size(); ++i)
     dtype.value(std::string(name_of(static_cast<DType>(i))).c_str(), static_cast<DType>(i));
   nb::class_<Device>(
       module, "Device",
@@ -221,4 +228,5 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_foreign(module);
   bind_ops(module);
   bind_profiling(module);
+  bind_arrays(module);
 }

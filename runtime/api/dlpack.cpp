@@ -4,6 +4,8 @@
 #include <kfuse/detail/python.hpp>
 #include <kfuse/dlpack.hpp>
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -61,20 +63,23 @@ constexpr std::int32_t cuda_device = 2;
 constexpr std::int32_t cuda_pinned = 3;
 constexpr std::int32_t cuda_managed = 13;
 // In the order of DType.
-constexpr std::array<Type, 8> types = {
-    {{6, 8}, {1, 8}, {0, 32}, {0, 64}, {2, 16}, {4, 16}, {2, 32}, {2, 64}}};
+// clang-format off
+constexpr std::array<Type, 15> types = {{{6, 8}, {1, 8}, {0, 32}, {0, 64}, {2, 16}, {4, 16}, {2, 32},
+                                         {2, 64}, {0, 8}, {0, 16}, {1, 16}, {1, 32}, {1, 64}, {5, 64},
+                                         {5, 128}}};
+// clang-format on
 
 DType dtype_from(Type type) {
   const auto* found = std::ranges::find(types, type);
   if (found != types.end()) return static_cast<DType>(found - types.begin());
   constexpr std::array kinds = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   ir::fail(ErrorCode::invalid_dtype,
-           "from_dlpack: {}{} is not supported. The dtypes are bool, uint8, int32, int64, float16, "
-           "bfloat16, float32 and float64.",
+           "from_dlpack: {}{} is not supported. The dtypes are {}.",
            type.code < kinds.size()
                ? fmt::format("{}{}", kinds[type.code], type.bits)
                : fmt::format("the {}-bit type with code {}", type.bits, type.code),
-           type.lanes == 1 ? "" : fmt::format("x{}", type.lanes));
+           type.lanes == 1 ? "" : fmt::format("x{}", type.lanes),
+           fmt::join(detail::dtype_names, ", "));
 }
 
 Device device_from(const Array& array) {

@@ -153,7 +153,7 @@ Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causa
   runtime::admit(context, attention_name, std::array{q, k, v, mask.value_or(q)});
   Shape shape = shape_of_scores(q.shape(), k.shape(), v.shape());
   if (!ir::is_float(q.dtype()) || !ir::is_float(k.dtype()) || !ir::is_float(v.dtype()) ||
-      (mask && ir::is_integer(mask->dtype()))) {
+      (mask && mask->dtype() != DType::bool_ && !ir::is_float(mask->dtype()))) {
     ir::fail(ErrorCode::invalid_dtype,
              "attention: q, k and v must be floats, and are {}, {} and {}. Any mask must be bools, "
              "or floats to add.",

@@ -69,8 +69,8 @@ Tensor unary(Op op, Tensor x) {
 
 Tensor binary(Op op, Operand a, Operand b) {
   if (capturing()) return capture(binary, op, a, b);
-  if (const double exponent = op == Op::pow ? Handles::scalar(b).value_or(0).real() : 0;
-      exponent == 2 || exponent == 3)
+  const Scalar number = op == Op::pow ? Handles::scalar(b).value_or(0) : 0;
+  if (const double exponent = number.imag() == 0 ? number.real() : 0; exponent == 2 || exponent == 3)
     return small_power({std::move(a), std::move(b)}, exponent == 2 ? Op::square : Op::cube);
   return elementwise<2>(ir::info(op).name, op, {std::move(a), std::move(b)});
 }
@@ -109,6 +109,12 @@ Tensor astype(Tensor x, DType dtype) {
   const ir::Operation& operand = runtime::operation_of("astype", x);
   if (operand.dtype == dtype) return runtime::record_contiguous(std::move(x));
   return runtime::record_op("astype", ir::infer_astype(operand, dtype), {&x, 1});
+}
+
+Tensor detail::record_copy(Tensor x) {
+  if (capturing()) return capture(record_copy, x);
+  const ir::Operation& operand = runtime::operation_of("copy", x);
+  return runtime::record_op("copy", ir::infer_astype(operand, operand.dtype), {&x, 1});
 }
 
 }  // namespace kfuse

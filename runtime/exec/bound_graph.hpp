@@ -36,7 +36,7 @@ struct Binding {
   /// The buffer of an input, if other queues may use it too.
   const std::shared_ptr<jit::Buffer>* given = nullptr;
   const External* external = nullptr;
-  std::shared_ptr<jit::Buffer> made = nullptr;  ///< By the Executor, for a step's output.
+  std::shared_ptr<jit::Buffer> made = nullptr;  ///< A step's output, or a spent input.
   bool keep = false;                            ///< Whether that must outlast its last reader.
   bool recomputed = false;                      ///< The stats have counted its op already.
 };

@@ -45,6 +45,7 @@ class Services {
   const cache::DiskStore disk{environment.cache_dir, environment.cache_dir_max_bytes};
   fusion::FusionStats stats;
   detail::InterpreterLock interpreter_lock;
+  bool prefers_fusing_by_cost = false;  ///< Set before it is used, if at all.
   SpareQueues spare_queues{devices};
 
  private:
@@ -54,6 +55,14 @@ class Services {
   FusionConfig config_;
   std::atomic<std::uint64_t> config_version_ = 0;
 };
+
+/// With `fuse_by_cost`, unless the user has changed a limit.
+inline FusionConfig by_cost_unless_limited(FusionConfig config) {
+  constexpr FusionConfig usual;
+  config.fuse_by_cost |= config.max_fusion_ops == usual.max_fusion_ops &&
+                         config.max_pending_ops == usual.max_pending_ops;
+  return config;
+}
 
 /// Lets other threads have the interpreter's lock, if there is one, for as long as it lives.
 class Yielding {

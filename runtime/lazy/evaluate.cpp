@@ -62,10 +62,8 @@ class Evaluation {
     // A write also commits its value, which may be a slice_update from outside the graph.
     space_->dropped.reserve(2 * graph().edges.size());
     config_ = context.config();
-    constexpr FusionConfig usual;
-    config_.fuse_by_cost |= prefers_fusing_by_cost &&
-                            config_.max_fusion_ops == usual.max_fusion_ops &&
-                            config_.max_pending_ops == usual.max_pending_ops;
+    if (prefers_fusing_by_cost) config_ = by_cost_unless_limited(config_);
+    if (context.tracer == nullptr) take_spent_inputs();
     pending_ = context.pending_count;
     space_->set_runner(std::this_thread::get_id());
     ++context.evaluations;
@@ -79,6 +77,7 @@ class Evaluation {
     {
       const std::lock_guard lock(context_.mutex);
       space_->set_runner({});
+      return_unspent_inputs();
       if (plan_) commit();
       --context_.evaluations;
       context_.finished.notify_all();
@@ -132,6 +131,32 @@ class Evaluation {
            {{"txt", to_text(report)}, {"dot", to_dot(report)}});
     }
     return plan;
+  }
+
+  /// Visits the inputs that nothing will need once their readers in this graph have run.
+  void for_each_spent_input(const auto& visit) {
+    for (NodeId id = 0; id < graph().size(); ++id) {
+      if (graph()[id].op == Op::input && !entry(id).keep && entry(id).node->context == &context_)
+        visit(entry(id).node->storage.buffer, bound().bindings[id]);
+    }
+  }
+
+  /// Their memory then goes back after its last read, as a temporary's does, and a loop that is
+  /// evaluated in one go does not hold its first state to the end.
+  void take_spent_inputs() {
+    // If a write fails, the value that it was for stays lazy, and may lie outside the graph.
+    if (std::ranges::count(graph().nodes, Op::write, &ir::Node::op) > 0) return;
+    for_each_spent_input([](std::shared_ptr<jit::Buffer>& buffer, Binding& binding) {
+      if (!buffer || buffer->borrowed) return;
+      binding.made = std::move(buffer);
+      binding.given = &binding.made;
+    });
+  }
+
+  void return_unspent_inputs() {
+    for_each_spent_input([](std::shared_ptr<jit::Buffer>& buffer, Binding& binding) {
+      if (binding.made) buffer = binding.made;
+    });
   }
 
   void take_offers() {

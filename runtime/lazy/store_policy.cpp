@@ -43,8 +43,8 @@ void mark_kept(const ir::Structure& graph, std::span<Entry> entries) {
     if ((entry.keep || outside || entry.assigned) && !graph[id].stored && !is_result) {
       for (const NodeId operand : graph.operands(id)) entries[operand].keep = true;
     }
-    // A temporary that only lazy nodes rest on can be computed again. An external result cannot.
-    entry.keep = outside || (entry.keep && is_result);
+    // A temporary that only lazy nodes rest on can be computed again. Memory cannot.
+    entry.keep = outside || (entry.keep && (is_result || graph[id].op == Op::input));
   }
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!ir::is_view(graph[id].op)) continue;

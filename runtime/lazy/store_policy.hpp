@@ -23,7 +23,7 @@ struct Entry {
   bool assigned = false;        ///< A write of this graph will leave it in memory.
   bool held = false;            ///< The user has it, or a view of it.
   bool wanted = false;          ///< An op outside the graph will need it.
-  bool keep = false;            ///< If it is given memory, that must outlast the evaluation.
+  bool keep = false;            ///< Any memory that it has must outlast the evaluation.
   bool base_held = false;       ///< It is a view of something that the user can still see.
 };
 

@@ -7,6 +7,15 @@ namespace kfuse::runtime {
 using ir::NodeId;
 using ir::Op;
 
+namespace {
+
+/// Another thread may have run it since it was chosen, and have let go of what it was made from.
+bool is_met(const Target& target) {
+  return target.node->in_memory() || (target.need == Need::run && target.node->has_run);
+}
+
+}  // namespace
+
 Node* Subgraph::find_lazy_nodes(ContextState& context, std::span<const Target> targets) {
   const std::uint64_t walk = ++context.walks;
   const auto reach = [&](Node& node) {
@@ -15,7 +24,9 @@ Node* Subgraph::find_lazy_nodes(ContextState& context, std::span<const Target> t
     lazy_.push_back(&node);
   };
   lazy_.clear();
-  for (const Target& target : targets) reach(*target.node);
+  for (const Target& target : targets) {
+    if (!is_met(target)) reach(*target.node);
+  }
   for (std::size_t next = 0; next < lazy_.size();) {
     Node& node = *lazy_[next++];
     if (node.runner != std::thread::id{}) return &node;
@@ -106,7 +117,7 @@ Node* Subgraph::extract(ContextState& context, std::span<const Target> targets, 
     if (node->operation.op == Op::write) note_write(*node, context.walks);
   }
   for (const Target& target : targets) {
-    if (target.node->in_memory()) continue;
+    if (is_met(target)) continue;
     Entry& entry = entries[target.node->slot];
     ir::Node& node = graph.structure.nodes[target.node->slot];
     node.stored = node.stored || target.need != Need::run || entry.own_edges == 0;

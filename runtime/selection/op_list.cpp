@@ -119,8 +119,9 @@ class Lister {
       op.axes = permutation_of(node);
     } else if (node.op == Op::concat || node.op == Op::window) {
       op.axes = {node.axes[0]};
-    } else if (node.op == Op::full && ir::is_float(node.dtype)) {
-      op.real = ir::float_from_bits(node.dtype, graph_.number(node.first_number));
+    } else if (node.op == Op::full && ir::is_inexact(node.dtype)) {
+      op.real = ir::float_from_bits(ir::part_type(node.dtype), graph_.operation(id).bits);
+      op.imag = ir::float_from_bits(ir::part_type(node.dtype), graph_.operation(id).imaginary_bits);
     } else if (node.op == Op::full) {
       op.integer = graph_.number(node.first_number);
     } else {

@@ -46,7 +46,8 @@ TEST_P(OnEveryBackend, BinaryOpsMatchTheInterpreter) {
       if (!is_sampled(place++, 4)) continue;
       SCOPED_TRACE(testing::Message() << each.name << " of " << dtype);
       if (!takes([&] { return each.op(in.values({1}, dtype), in.values({1}, dtype)); })) {
-        EXPECT_TRUE(dtype == DType::bool_ || std::string_view(each.name).starts_with("bitwise"));
+        EXPECT_TRUE(dtype == DType::bool_ || std::string_view(each.name).starts_with("bitwise") ||
+                    (each.op == nextafter && ir::is_half(dtype)));
         continue;
       }
       const auto every_pair = [&](Inputs& i) {
@@ -111,6 +112,18 @@ TEST_P(OnEveryBackend, CastsMatchTheInterpreter) {
       return casts;
     });
   }
+}
+
+TEST_P(OnEveryBackend, AUint64KeepsItsHighestBit) {
+  const Tensor x = engine.tensor<std::uint64_t>({UINT64_MAX, 3, std::uint64_t{1} << 63});
+  const auto values = [](const Tensor& y) { return y.to_vector<std::uint64_t>(); };
+  EXPECT_THAT(values(x * UINT64_MAX - 1), ElementsAre(0, -4, INT64_MAX));
+  EXPECT_THAT(values(max(x)), ElementsAre(UINT64_MAX));
+  EXPECT_THAT(values(sum(x)), ElementsAre((std::uint64_t{1} << 63) + 2));
+  EXPECT_THAT(numbers(argsort(x)), ElementsAre(1, 2, 0));
+  EXPECT_THAT(numbers(x > -1), ElementsAre(1, 1, 1));
+  EXPECT_TRUE(fails(ErrorCode::invalid_dtype, {"uint64", "int8"},
+                    [&] { add(x, astype(x, DType::int8)); }));
 }
 
 TEST_P(OnEveryBackend, EveryFloat16AndBFloat16SurvivesARoundTrip) {

@@ -18,7 +18,7 @@ Drift drift_of(std::string_view name) {
                                                     "maximum", "negative", "abs",      "square",
                                                     "cube",    "relu"};
   static const std::set<std::string_view> jumpy = {"sign",  "floor",        "ceil",      "trunc",
-                                                   "round", "floor_divide", "remainder", "pow"};
+                                                   "round", "floor_divide", "remainder", "pow", "tan", "atan2", "copysign", "nextafter", "cross_product"};
   return steady.contains(name)  ? Drift::steady
          : jumpy.contains(name) ? Drift::jumpy
                                 : Drift::smooth;

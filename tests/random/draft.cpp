@@ -97,7 +97,7 @@ Draft::Value Draft::input(const Shape& shape, DType dtype) {
       pick<std::int64_t>({1, 8, 100, 1 << 30, 1 << 30, 1 << 30, 1 << 30, 1 << 30});
   const double scale =
       ir::is_integer(dtype) ? pick<double>({3, 3, 40, 1e9}) : pick<double>({1, 1, 1, 0.01, 30});
-  const double offset = dtype == DType::uint8 ? scale : pick<double>({0, 0, 0, 0, 3, 100}) * scale;
+  const double offset = !ir::traits(dtype).is_signed ? scale : pick<double>({0, 0, 0, 0, 3, 100}) * scale;
   const bool on_a_grid = one_in(3);
   for (std::int64_t i = 0; i < like.size(); ++i) {
     double number = offset + scale * static_cast<double>(below(1 << 30) - below(1 << 30)) / 0x1p28;
@@ -106,7 +106,7 @@ Draft::Value Draft::input(const Shape& shape, DType dtype) {
     if (dtype == DType::bool_) number = static_cast<double>(below(2));
     const ir::Number element = ir::convert({.real = number}, DType::float64, dtype);
     ir::is_float(dtype) ? contents.reals.push_back(element.real)
-                        : contents.integers.push_back(element.integer);
+                        : contents.integers.push_back(static_cast<std::int64_t>(element.integer));
   }
   return define(input_step(no_name, std::move(contents)), like, false);
 }

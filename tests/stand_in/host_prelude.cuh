@@ -51,7 +51,9 @@ STAND_IN_MATH(fabs) STAND_IN_MATH(floor) STAND_IN_MATH(ceil) STAND_IN_MATH(trunc
 STAND_IN_MATH(sqrt) STAND_IN_MATH(exp) STAND_IN_MATH(expm1) STAND_IN_MATH(log) STAND_IN_MATH(log1p)
 STAND_IN_MATH(sin) STAND_IN_MATH(cos) STAND_IN_MATH(tanh) STAND_IN_MATH(erf) STAND_IN_MATH(erfc)
 STAND_IN_MATH(pow) STAND_IN_MATH(fmod) STAND_IN_MATH(copysign) STAND_IN_MATH(fma) STAND_IN_MATH(fmin)
-STAND_IN_MATH(exp2)
+STAND_IN_MATH(exp2) STAND_IN_MATH(tan) STAND_IN_MATH(asin) STAND_IN_MATH(acos) STAND_IN_MATH(atan)
+STAND_IN_MATH(atan2) STAND_IN_MATH(sinh) STAND_IN_MATH(cosh) STAND_IN_MATH(asinh) STAND_IN_MATH(acosh)
+STAND_IN_MATH(atanh) STAND_IN_MATH(log2) STAND_IN_MATH(log10) STAND_IN_MATH(hypot) STAND_IN_MATH(nextafter)
 
 namespace kf {
 static inline float from_float16(unsigned short bits) { return stand_in_from_float16(bits); }

@@ -24,6 +24,12 @@ std::vector<Slice> slices_of(const Op& op, const Shape& window) {
   return slices;
 }
 
+Scalar number_of(const Op& op) {
+  if (ir::is_complex(op.dtype)) return std::complex(op.real, op.imag);
+  if (op.dtype == DType::uint64) return static_cast<std::uint64_t>(op.integer);
+  return ir::is_float(op.dtype) ? Scalar(op.real) : Scalar(op.integer);
+}
+
 Tensor normalize(const Op& op, const Tensors& in) {
   const auto optional = [&](std::size_t i) {
     return i < in.size() && in[i].ndim() > 0 ? std::optional(in[i]) : std::nullopt;
@@ -63,9 +69,7 @@ Tensor apply(const Engine& engine, const Op& op, const Tensors& in) {
   KFUSE_UNARY_OPS(KFUSE_UNARY)
   KFUSE_BINARY_OPS(KFUSE_BINARY)
   KFUSE_REDUCTION_OPS(KFUSE_REDUCTION)
-  if (name == "full")
-    return engine.full(op.shape, ir::is_float(op.dtype) ? Scalar(op.real) : Scalar(op.integer),
-                       op.dtype);
+  if (name == "full") return engine.full(op.shape, number_of(op), op.dtype);
   if (name == "arange")
     return astype(in[0] + engine.arange(0, op.shape[0], 1, in[0].dtype()) * in[1], op.dtype);
   if (name == "astype") return astype(in[0], op.dtype);

@@ -53,7 +53,7 @@ Contents contents_of(DType dtype, const Shape& shape, const ir::Numbers& element
     if (ir::is_float(contents.dtype)) {
       contents.reals.push_back(element.real);
     } else {
-      contents.integers.push_back(element.integer);
+      contents.integers.push_back(static_cast<std::int64_t>(element.integer));
     }
   }
   return contents;

@@ -65,7 +65,28 @@
   UNARY(silu, to_float, 20, "x * sigmoid(x).") \
   OTHER(gelu, to_float, 28, "gelu") \
   OTHER(gelu_tanh, to_float, 22, "gelu") \
-  UNARY(softplus, to_float, 55, "log(1 + exp(x)), without overflow.")
+  UNARY(softplus, to_float, 55, "log(1 + exp(x)), without overflow.") \
+  UNARY(tan, to_float, 90, "The tangent, of radians.") \
+  UNARY(asin, to_float, 70, "The inverse sine.") \
+  UNARY(acos, to_float, 70, "The inverse cosine.") \
+  UNARY(atan, to_float, 80, "The inverse tangent.") \
+  BINARY(atan2, to_float, 90, "The angle of the point (x2, x1).") \
+  UNARY(sinh, to_float, 50, "The hyperbolic sine.") \
+  UNARY(cosh, to_float, 30, "The hyperbolic cosine.") \
+  UNARY(asinh, to_float, 50, "The inverse hyperbolic sine.") \
+  UNARY(acosh, to_float, 45, "The inverse hyperbolic cosine.") \
+  UNARY(atanh, to_float, 45, "The inverse hyperbolic tangent.") \
+  UNARY(log2, to_float, 50, "The logarithm to base 2.") \
+  UNARY(log10, to_float, 50, "The logarithm to base 10.") \
+  BINARY(logaddexp, to_float, 60, "log(exp(x1) + exp(x2)), without overflow.") \
+  BINARY(hypot, to_float, 20, "sqrt(x1 * x1 + x2 * x2), without overflow.") \
+  BINARY(copysign, to_float, 2, "The magnitude of x1, with the sign of x2.") \
+  BINARY(nextafter, to_float, 12, "The float32 or float64 next to x1, towards x2.") \
+  UNARY(signbit, compare, 1, "Whether the sign is minus, as it is for -0.0.") \
+  BINARY(make_complex, to_float, 1, "x1 + x2 * i, from two real numbers.") \
+  UNARY(real, numeric, 1, "The real part.") \
+  UNARY(imag, numeric, 1, "The imaginary part.") \
+  UNARY(conj, numeric, 1, "The complex conjugate.")
 
 #define KFUSE_SKIP_OP(...)
 #define KFUSE_UNARY_OPS(X) KFUSE_ELEMENTWISE_OPS(X, KFUSE_SKIP_OP, KFUSE_SKIP_OP)

@@ -41,6 +41,8 @@ KFUSE_API void run_into(const Program& program, std::vector<Tensor> inputs,
                         std::span<const Size> sizes, const MakeDestination& make_destination);
 /// Has it planned with `fuse_by_cost`, unless the user has changed a limit. Call it before any run.
 KFUSE_API void prefer_fusing_by_cost(const Program& program);
+/// The same for all that an engine does. Call it before the engine is used.
+KFUSE_API void prefer_fusing_by_cost(const Engine& engine);
 /// Whether a tensor that it closed over has been written since, so that it has only the old value.
 KFUSE_API bool has_overwritten_constant(const Program& program);
 /// Whether `value` is `base` after one or more `slice_update`s, none of which has run.
@@ -49,6 +51,17 @@ KFUSE_API bool is_update_of(const Tensor& value, const Tensor& base);
 KFUSE_API std::vector<std::size_t> find_unwritable(const std::vector<Tensor>& tensors);
 /// Whether this thread is inside the function of a Program.
 KFUSE_API bool is_capturing();
+
+/// What else has a part in a tensor.
+struct Sharing {
+  bool has_copies;     ///< Of its handle.
+  bool has_readers;    ///< Among the ops and views that are not evaluated.
+  bool is_alias;       ///< It is a view, or lies in memory that is not its to write.
+  bool shares_memory;  ///< With other tensors that are evaluated.
+};
+KFUSE_API Sharing sharing_of(const Tensor& tensor);
+/// A copy that is an op. Once that has run, it no longer keeps what `x` is a view of alive.
+KFUSE_API Tensor record_copy(Tensor x);
 
 /// As from_dlpack, for memory that must not be written whatever its producer says.
 KFUSE_API Tensor from_read_only_dlpack(const Engine& engine, DLManagedTensorVersioned* managed);

@@ -17,7 +17,7 @@ T pick(const std::array<T, size>& table, auto key) {
 }  // namespace
 
 std::int64_t Type::element_bytes() const {
-  return pick(std::array{1, 1, 2, 4, 8, 8, 2, 4, 8}, kind);
+  return pick(std::array{1, 1, 2, 4, 8, 1, 2, 4, 8, 8, 2, 4, 8}, kind);
 }
 
 Type Type::bits() const {
@@ -31,9 +31,10 @@ struct Builder::State {
   llvm::Function* function = nullptr;
 
   llvm::Type* type(Type of) {
-    const std::array<llvm::Type*, 9> scalars = {ir.getInt1Ty(),  ir.getInt8Ty(),  ir.getInt16Ty(),
-                                                ir.getInt32Ty(), ir.getInt64Ty(), ir.getPtrTy(),
-                                                ir.getHalfTy(),  ir.getFloatTy(), ir.getDoubleTy()};
+    const std::array<llvm::Type*, 13> scalars = {
+        ir.getInt1Ty(), ir.getInt8Ty(),  ir.getInt16Ty(), ir.getInt32Ty(), ir.getInt64Ty(),
+        ir.getInt8Ty(), ir.getInt16Ty(), ir.getInt32Ty(), ir.getInt64Ty(), ir.getPtrTy(),
+        ir.getHalfTy(), ir.getFloatTy(), ir.getDoubleTy()};
     llvm::Type* scalar = pick(scalars, of.kind);
     return of.lanes == 0 ? scalar : llvm::FixedVectorType::get(scalar, of.lanes);
   }

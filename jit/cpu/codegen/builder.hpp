@@ -20,8 +20,7 @@ class Value;
 
 namespace kfuse::jit::cpu {
 
-/// The narrow integers are unsigned and the wide ones signed, as in the dtypes that they serve.
-enum class Kind : std::uint8_t { bit, u8, u16, i32, i64, pointer, f16, f32, f64 };
+enum class Kind : std::uint8_t { bit, u8, u16, u32, u64, i8, i16, i32, i64, pointer, f16, f32, f64 };
 
 struct Type {
   Kind kind = Kind::i64;
@@ -29,7 +28,7 @@ struct Type {
 
   [[nodiscard]] Type of(Kind other) const { return {other, lanes}; }
   [[nodiscard]] bool is_float() const { return kind >= Kind::f16; }
-  [[nodiscard]] bool is_signed() const { return kind == Kind::i32 || kind == Kind::i64; }
+  [[nodiscard]] bool is_signed() const { return kind >= Kind::i8 && kind <= Kind::i64; }
   [[nodiscard]] std::int64_t element_bytes() const;
   /// The integers of the same width.
   [[nodiscard]] Type bits() const;

@@ -49,21 +49,21 @@ Val round_to_odd(Val wide) {
 
 Val saturate(Val value, DType to) {
   const Val number = select(is_nan(value), value.like(0), value);
-  if (to == DType::uint8)
-    return convert(convert(at_most(at_least(number, 0), 255), Kind::i32), Kind::u8);
-  const double limit = to == DType::int32 ? 0x1p31 : 0x1p63;
-  const Val too_large = number >= limit;
-  const Val result =
-      convert(select(too_large, number.like(0), at_least(number, -limit)), register_kind(to));
-  return select(too_large, result.like(to == DType::int32 ? INT32_MAX : INT64_MAX), result);
+  const double end = std::ldexp(1.0, ir::traits(to).digits);
+  const Val bounded = at_least(number, ir::traits(to).is_signed ? -end : 0);
+  if (size_of(to) < 4) return convert(convert(at_most(bounded, end - 1), Kind::i32), register_kind(to));
+  const Val too_large = number >= end;
+  const Val result = convert(select(too_large, number.like(0), bounded), register_kind(to));
+  return select(too_large, result.like(ir::saturate_to(to, end)), result);
 }
 
 }  // namespace
 
 Kind memory_kind(DType dtype) {
   constexpr std::array kinds = {Kind::u8,  Kind::u8,  Kind::i32, Kind::i64,
-                                Kind::u16, Kind::u16, Kind::f32, Kind::f64};
-  return kinds[static_cast<std::size_t>(dtype)];
+                                Kind::u16, Kind::u16, Kind::f32, Kind::f64,
+ Kind::i8, Kind::i16, Kind::u16, Kind::u32, Kind::u64};
+  return kinds.at(static_cast<std::size_t>(dtype));
 }
 
 Kind register_kind(DType dtype) {
@@ -100,7 +100,7 @@ Val cast(Val value, DType from, DType to) {
   if (to == DType::bool_) return not_equal(value, 0);
   if (!ir::is_float(to))
     return ir::is_float(from) ? saturate(value, to) : convert(value, register_kind(to));
-  if (ir::is_half(to) && (from == DType::float64 || ir::is_signed_integer(from))) {
+  if (ir::is_half(to) && ir::exceeds_float32(from)) {
     return round_to(round_to_odd(convert(value, Kind::f64)), to);
   }
   return round_to(convert(value, register_kind(to)), to);

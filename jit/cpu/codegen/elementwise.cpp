@@ -31,14 +31,15 @@ Val rounded(Intrinsic how, Val x) { return x.type.is_float() ? x.builder->intrin
 Val wrong_side(Val left, Val b) { return not_equal(left, 0) & ((left < 0) ^ (b < 0)); }
 
 Val integer_floor_divide(Val a, Val b) {
-  if (a.type.kind != Kind::i64) {
+  if (a.type.element_bytes() < 8) {
     // There is no vector division of integers, but for these a double's is exact enough.
     const Val divisor = convert(select(equal(b, 0), b.like(1), b), Kind::f64);
     const Val quotient = rounded(Intrinsic::floor, convert(a, Kind::f64) / divisor);
-    // Only the lowest int32 over -1 is out of range, and it wraps.
-    const Val wrapped = convert(select(quotient < 0x1p31, quotient, -0x1p31), Kind::i32);
+    // A uint32 may be out of range, and so is the lowest int32 over -1. Both wrap.
+    const Val wrapped = convert(select(quotient < 0x1p31, quotient, quotient - 0x1p32), Kind::i32);
     return select(equal(b, 0), b, convert(wrapped, a.type.kind));
   }
+  if (!a.type.is_signed()) return select(equal(b, 0), b, a / at_least(b, 1));
   // Dividing by 0, or the lowest integer by -1, would trap. For both, a * b is the answer.
   const Val special = equal(b, 0) | equal(b, -1);
   const Val divisor = select(special, b.like(1), b);
@@ -100,6 +101,14 @@ Val philox(Val seed, Val counter, Val position) {
   return (state[0] & word) | (state[1] << 32);
 }
 
+Val next_after(Val a, Val b) {
+  const Val bits = to_bits(a);
+  const Val further = select(equal(a < b, a > 0), bits + 1, bits - 1);
+  const Val least = math::copysign(from_bits(bits.like(1), a.type.kind), b);
+  const Val next = select(equal(a, 0), least, from_bits(further, a.type.kind));
+  return select(is_nan(a) | is_nan(b), a + b, select(equal(a, b), b, next));
+}
+
 /// The ops whose result is one of their operands, or otherwise needs no rounding. Null for the
 /// rest.
 Val exact_op(Op op, Val a, Val b, Val c) {
@@ -135,6 +144,9 @@ Val exact_op(Op op, Val a, Val b, Val c) {
     case Op::isnan: return is_nan(a);
     case Op::isinf: return real ? equal(math::abs(a), infinity) : not_equal(a, a);
     case Op::isfinite: return real ? math::abs(a) < infinity : equal(a, a);
+    case Op::signbit: return to_bits(a) < 0;
+    case Op::copysign: return math::copysign(a, b);
+    case Op::nextafter: return next_after(a, b);
     case Op::where: return select(a, b, c);
     case Op::philox: return philox(a, b, c);
     default: return {};
@@ -173,6 +185,20 @@ Val inexact_op(Op op, Val a, Val b, Val c) {
     case Op::gelu: return math::gelu(a);
     case Op::gelu_tanh: return math::gelu_tanh(a);
     case Op::softplus: return math::softplus(a);
+    case Op::tan:
+    case Op::asin:
+    case Op::acos:
+    case Op::atan:
+    case Op::log2:
+    case Op::log10: return math::library(ir::info(op).name, {a});
+    case Op::atan2: return math::library("atan2", {a, b});
+    case Op::sinh: return math::sinh(a);
+    case Op::cosh: return math::cosh(a);
+    case Op::asinh: return math::asinh(a);
+    case Op::acosh: return math::acosh(a);
+    case Op::atanh: return math::atanh(a);
+    case Op::logaddexp: return math::logaddexp(a, b);
+    case Op::hypot: return math::hypot(a, b);
     default: ir::internal_error(fmt::format("the CPU has no code for {}", ir::info(op).name));
   }
 }

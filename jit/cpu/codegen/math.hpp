@@ -32,4 +32,13 @@ Val gelu(Val x);
 Val gelu_tanh(Val x);
 Val softplus(Val x);
 
+// These are made of the ones above, since SLEEF's own overflow early.
+Val sinh(Val x);
+Val cosh(Val x);
+Val asinh(Val x);
+Val acosh(Val x);
+Val atanh(Val x);
+Val logaddexp(Val a, Val b);
+Val hypot(Val a, Val b);
+
 }  // namespace kfuse::jit::cpu::math

@@ -32,8 +32,8 @@ class Reducer {
     const bool lowest = op_ == ir::Op::max;
     if (type.is_float())
       return typed.like((lowest ? -1 : 1) * std::numeric_limits<double>::infinity());
-    if (type.kind == Kind::u8) return typed.like(lowest ? 0 : -1);
-    const std::int64_t highest = type.kind == Kind::i32 ? INT32_MAX : INT64_MAX;
+    if (!type.is_signed()) return typed.like(lowest ? 0 : -1);
+    const std::int64_t highest = INT64_MAX >> (64 - 8 * type.element_bytes());
     return typed.like(lowest ? -highest - 1 : highest);
   }
 

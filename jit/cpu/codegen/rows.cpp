@@ -108,7 +108,7 @@ bool is_cheap_again(const Body& body, ValueId id, const std::map<ValueId, Val>& 
   for (const ValueId arg : instruction.operands()) {
     if (!body.uniform.has(arg)) varying += is_at_hand(arg) ? 1 : 2;
   }
-  const bool rounds = size_of(instruction.dtype) == 2;
+  const bool rounds = ir::is_half(instruction.dtype);
   return varying == 1 && ir::info(instruction.op).cost == 1 && !instruction.has_access() && !rounds;
 }
 

@@ -45,8 +45,11 @@ Val sort_key(Val value, Val descending) {
     const Val bits = to_bits(value + 0);  // Which makes the two zeros one.
     const Val signs = bits >> (8 * bits.type.element_bytes() - 1);
     key = select(is_nan(value), shift_unsigned(bits.like(-1), 1), bits ^ shift_unsigned(signs, 1));
-  } else if (!value.type.is_signed()) {
+  } else if (value.type.element_bytes() < 4) {
     key = convert(value, Kind::i32);
+  } else if (!value.type.is_signed()) {
+    key = value.type.kind == Kind::u32 ? convert(value, Kind::i32) ^ INT32_MIN
+                                       : convert(value, Kind::i64) ^ INT64_MIN;
   }
   return select(descending, ~key, key);
 }

@@ -46,6 +46,9 @@ const char* exact_pattern(Op op, DType operand) {
     case Op::isnan: return "{0} != {0}";
     case Op::isinf: return real ? "fabs({0}) == kf::highest<{3}>()" : "false";
     case Op::isfinite: return real ? "fabs({0}) < kf::highest<{3}>()" : "true";
+    case Op::signbit: return real ? "copysign({3}(1), {0}) < 0" : "{0} < {3}(0)";
+    case Op::copysign: return "copysign({0}, {1})";
+    case Op::nextafter: return "nextafter({0}, {1})";
     case Op::where: return "{0} ? {1} : {2}";
     case Op::philox: return "kf::philox({0}, {1}, {2})";
     default: return nullptr;
@@ -84,6 +87,21 @@ const char* inexact_pattern(Op op) {
     case Op::gelu: return "kf::gelu<{4}>({0})";
     case Op::gelu_tanh: return "kf::gelu_tanh<{4}>({0})";
     case Op::softplus: return "kf::maximum({0}, {3}(0)) + log1p(exp(-fabs({0})))";
+    case Op::tan: return "tan({0})";
+    case Op::asin: return "asin({0})";
+    case Op::acos: return "acos({0})";
+    case Op::atan: return "atan({0})";
+    case Op::sinh: return "sinh({0})";
+    case Op::cosh: return "cosh({0})";
+    case Op::asinh: return "asinh({0})";
+    case Op::acosh: return "acosh({0})";
+    case Op::atanh: return "atanh({0})";
+    case Op::log2: return "log2({0})";
+    case Op::log10: return "log10({0})";
+    case Op::atan2: return "atan2({0}, {1})";
+    case Op::hypot: return "hypot({0}, {1})";
+    case Op::logaddexp:
+      return "kf::maximum({0}, {1}) + log1p(exp({0} == {1} ? {3}(0) : -fabs({0} - {1})))";
     default: ir::internal_error(fmt::format("CUDA has no code for {}", ir::info(op).name));
   }
 }
@@ -91,8 +109,8 @@ const char* inexact_pattern(Op op) {
 }  // namespace
 
 std::string_view memory_type(DType dtype) {
-  constexpr std::array types = {"u8", "u8", "i32", "i64", "u16", "u16", "float", "double"};
-  return types[static_cast<std::size_t>(dtype)];
+  constexpr std::array types = {"u8", "u8", "i32", "i64", "u16", "u16", "float", "double", "i8", "i16", "u16", "u32", "u64"};
+  return types.at(static_cast<std::size_t>(dtype));
 }
 
 std::string_view register_type(DType dtype) {
@@ -119,7 +137,7 @@ std::string from_word(std::string_view word, DType dtype) {
 Expression cast(std::string_view value, DType from, DType to) {
   if (ir::is_float(from) && ir::is_integer(to))
     return {fmt::format("kf::saturate<{}>({})", register_type(to), value)};
-  if (ir::is_half(to) && (from == DType::float64 || ir::is_signed_integer(from)))
+  if (ir::is_half(to) && ir::exceeds_float32(from))
     return {fmt::format("kf::round_to_odd(double({}))", value), true};
   return {fmt::format("{}({})", register_type(to), value), ir::is_half(to)};
 }

@@ -104,6 +104,9 @@ def _fit(result: kf.Tensor, like: Any) -> kf.Tensor:
     return result if result.dtype == dtype else kf.astype(result, dtype)
 
 
+DTYPES = ("bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+
+
 def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
     results = tensors_of(value_of(node))
     tensors = results + [x for arg in node.all_input_nodes for x in tensors_of(value_of(arg))]
@@ -114,7 +117,8 @@ def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
     if len({x.device for x in tensors}) > 1:
         raise UnsupportedError("its tensors are on several devices")
     for x in tensors:
-        to_dtype(x.dtype)
+        if to_dtype(x.dtype).name not in DTYPES:
+            raise UnsupportedError(f"the rules do not cover {x.dtype}")
         if x.device.type not in ("cpu", "cuda") or x.layout != torch.strided or x.is_neg():
             raise UnsupportedError("a tensor is not plain memory on the CPU or CUDA")
     for rule in rules if results[0].device.type != "cpu" else []:

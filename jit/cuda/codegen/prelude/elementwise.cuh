@@ -5,6 +5,8 @@ using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
+using i8 = signed char;
+using i16 = short;
 using i32 = int;
 using i64 = long long;
 
@@ -134,7 +136,7 @@ template <class T> KFUSE_INLINE bool wrong_side(T left, T b) {
 }
 
 // Dividing by these is undefined for some integers, and a product gives what is wanted.
-template <class T> KFUSE_INLINE bool is_awkward(T b) { return b == T(0) || i64(b) == -1; }
+template <class T> KFUSE_INLINE bool is_awkward(T b) { return b == T(0) || (b < T(0) && b == T(-1)); }
 
 template <class T> KFUSE_INLINE T floor_divide(T a, T b) {
   if constexpr (is_float<T>) {

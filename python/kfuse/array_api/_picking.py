@@ -1,0 +1,215 @@
+"""Indexing by arrays of integers, and by masks."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from kfuse import _core
+from kfuse._core import _apply
+from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError, ndarray
+from kfuse.array_api._convert import array_from, cast, operands, placed
+from kfuse.array_api._fallback import in_numpy, mirror
+from kfuse.array_api._shapes import along, moveaxis
+
+# Indices that have yet to be computed, or more than this, are checked by the kernel that uses them.
+MOST_CHECKED = 1 << 12
+
+
+def _is_basic(item: Any) -> bool:
+    return item is None or item is ... or type(item) is slice
+
+
+def _is_integer(item: Any) -> bool:
+    return isinstance(item, int | np.integer) and not isinstance(item, bool)
+
+
+def _to_index(item: Any, device: Any) -> Array:
+    is_empty_list = isinstance(item, list | tuple) and np.size(item) == 0
+    try:
+        index = array_from(item, np.int64 if is_empty_list else None)
+    except UnsupportedError:
+        index = None
+    if index is None or index.dtype.kind not in "biu":
+        raise IndexError(
+            "an index is made of integers, slices, None, ... and arrays of integers or bools"
+        )
+    return index if index._is_number else placed(index, device)
+
+
+def checked(index: Array, extent: int) -> Array:
+    if index.size == 0:
+        return index
+    is_at_hand = index._is_number or (index.device == "cpu" and index._tensor().is_evaluated)
+    if extent == 0 or (is_at_hand and index.size <= MOST_CHECKED and not _core._is_capturing()):
+        values = index._numpy()
+        for end in (int(values.min()), int(values.max())):
+            if not -extent <= end < extent:
+                raise IndexError(f"index {end} is out of range for an axis of extent {extent}")
+    return index
+
+
+class Picking:
+    """A key, as a basic view and then arrays that pick along some of its axes."""
+
+    def __init__(self, x: Array, key: Any) -> None:
+        given = key if isinstance(key, tuple) else (key,)
+        items = [i if _is_basic(i) or _is_integer(i) else _to_index(i, x.device) for i in given]
+        places = [place for place, item in enumerate(items) if not _is_basic(item)]
+        # If not, what they pick comes first in the result.
+        self.are_adjacent = not places or places[-1] - places[0] == len(places) - 1
+        self.arrays = [item for item in items if type(item) is ndarray]
+        skipped = x.ndim - sum(map(self._axes_named, items))
+        basic: list[Any] = []
+        self.axes: list[int] = []
+        axis = 0
+        for item in items:
+            if type(item) is ndarray:
+                count = self._axes_named(item)
+                basic += [slice(None)] * count or [None]  # A lone bool picks from a new axis.
+                self.axes += range(axis, axis + max(count, 1))
+                axis += max(count, 1)
+            else:
+                basic.append(item)
+                axis += skipped if item is ... else not _is_integer(item)
+        self.view = x[tuple(basic)] if any(i is ... for i in basic) else x[(*basic, ...)]
+        extents = iter([self.view.shape[axis] for axis in self.axes])
+        for index in self.arrays:
+            found = tuple(next(extents) for _ in range(max(self._axes_named(index), 1)))
+            is_mask = index.dtype.kind == "b" and index.ndim > 0
+            if is_mask and any(n not in (m, 0) for n, m in zip(index.shape, found, strict=True)):
+                raise IndexError(f"a mask of shape {index.shape} does not fit axes of {found}")
+
+    @staticmethod
+    def _axes_named(item: Any) -> int:
+        if type(item) is ndarray:
+            return item.ndim if item.dtype.kind == "b" else 1
+        return 0 if item is None or item is ... else 1
+
+    @property
+    def is_one_mask(self) -> bool:
+        return len(self.arrays) == 1 and self.arrays[0].dtype.kind == "b"
+
+    @property
+    def position(self) -> int:
+        """Of the picked axes in the result."""
+        return self.axes[0] if self.are_adjacent else 0
+
+    def flattened(self, position: int) -> tuple[Array, Array, Array]:
+        """The view with its picked axes side by side, the same with them as one, and its indices."""
+        moved = moveaxis(self.view, self.axes, range(position, position + len(self.axes)))
+        extents = [self.view.shape[axis] for axis in self.axes]
+        shape = moved.shape
+        flat = moved._reshape((*shape[:position], math.prod(extents), *shape[position + len(extents) :]))
+        if self.is_one_mask:
+            return moved, flat, nonzero(self.arrays[0]._reshape(-1))[0]
+        indices = [
+            index
+            for each in self.arrays
+            for index in (nonzero(each[None] if each.ndim == 0 else each) if each.dtype.kind == "b" else [each])
+        ]
+        try:
+            picked = np.broadcast_shapes(*(index.shape for index in indices))
+        except ValueError as error:
+            raise IndexError(f"the arrays of an index do not broadcast: {error}") from None
+        if math.prod(picked) > 0:
+            indices = list(map(checked, indices, extents))
+        return moved, flat, indices[0] if len(indices) == 1 else _linear(indices, extents)
+
+
+def _linear(indices: list[Array], extents: list[int]) -> Array:
+    """One that is out of range on its own axis is so in the whole too."""
+    total: Array = 0
+    is_good: Array = True
+    for given, extent in zip(indices, extents, strict=True):
+        index = cast(given, np.int64)
+        is_good = is_good & (index >= -extent) & (index < extent)
+        total = total * extent + _apply(_core.where, index < 0, index + extent, index)
+    return _apply(_core.where, is_good, total, math.prod(extents))
+
+
+def _take(x: Array, indices: Array, axis: int) -> Array:
+    if x.ndim - 1 + indices.ndim > MOST_AXES:
+        raise UnsupportedError
+    if indices.size * 4 < x.shape[axis]:
+        x = _core._from_tensor(x._tensor(in_place=True))
+    return _apply(_core.take, x, indices, axis)
+
+
+def get_picked(x: Array, key: Any) -> Array:
+    picking = Picking(x, key)
+    if picking.is_one_mask and x.device == "cpu":  # That takes one pass, and no indices.
+        return in_numpy("x[mask]", operator.getitem, x, key)
+    _, flat, indices = picking.flattened(picking.position)
+    try:
+        return _take(flat, indices, picking.position)
+    except UnsupportedError:
+        return in_numpy("x[indices]", operator.getitem, x, key)
+
+
+def _put(picking: Picking, values: Array, adds: bool) -> None:
+    moved, flat, indices = picking.flattened(0)
+    rest, at = flat.shape[1:], picking.position
+    shape = (*rest[:at], *indices.shape, *rest[at:])
+    while values.ndim > len(shape) and values.shape[0] == 1:
+        values = values[0, ...]
+    if values.ndim > 0:
+        values = moveaxis(values._broadcast(shape), range(at, at + indices.ndim), range(indices.ndim))
+    flat._put(indices, values, adds)
+    if flat._base_id != moved._base_id:
+        moved[...] = flat._reshape(moved.shape)
+
+
+def _values_for(x: Array, value: Any) -> Array:
+    values = array_from(value, x.dtype)
+    return values if values._is_number else placed(values, x.device)
+
+
+def set_picked(x: Array, key: Any, value: Any) -> None:
+    if x._is_scalar:  # A view of it would be a copy.
+        whole = x[...]
+        whole[key] = value
+        x[...] = whole
+        return
+    picking, values = Picking(x, key), _values_for(x, value)
+    after = picking.view.ndim - 1 - picking.axes[-1]
+    if picking.is_one_mask and values.ndim <= (after if picking.are_adjacent else 0):
+        if picking.arrays[0].size > 0:
+            mask = picking.arrays[0][(..., *[None] * after)]
+            picking.view[...] = _apply(_core.where, mask, values, picking.view)
+    else:
+        _put(picking, values, False)
+
+
+def add_at(x: Array, key: Any, value: Any) -> bool:
+    """Returns whether it could."""
+    picking = Picking(x, key)
+    if picking.arrays:
+        _put(picking, _values_for(x, value), True)
+    return bool(picking.arrays)
+
+
+@mirror
+def nonzero(x: Array, /) -> tuple[Array, ...]:
+    raise UnsupportedError
+
+
+@mirror
+def take(x: Array, indices: Array, /, axis: int | None = None) -> Array:
+    x = array_from(x)
+    x, axis = (x._reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    index = _to_index(indices, x.device)
+    if index.dtype.kind == "b":
+        raise UnsupportedError
+    if x.size == 0 and x.shape[axis] > 0:
+        return x[along(axis, index)]
+    return _take(x, checked(index, x.shape[axis]), axis)
+
+
+@mirror
+def take_along_axis(x: Array, indices: Array, /, axis: int | None = -1) -> Array:
+    x, index = operands(x, indices)
+    x, axis = (x._reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    return _apply(_core.take_along_axis, x, checked(index, x.shape[axis]), axis)

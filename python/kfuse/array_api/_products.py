@@ -1,0 +1,168 @@
+"""Products. Each is a `matmul`, or a multiplication and a sum, of views."""
+
+import math
+import string
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from kfuse import _core
+from kfuse._core import _apply
+from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError
+from kfuse.array_api._convert import array_from, cast, operands, promoted
+from kfuse.array_api._fallback import mirror
+from kfuse.array_api._shapes import diagonal, moveaxis, stack
+
+Labelled = tuple[Array, str]  # With a letter for each axis.
+
+
+def _conjugate(x: Array) -> Array:
+    return _apply(_core.conj, x) if x.dtype.kind == "c" else x
+
+
+def _total(x: Array, axes: Any) -> Array:
+    return cast(_apply(_core.sum, x, axes), x.dtype)
+
+
+@mirror
+def matmul(x1: Array, x2: Array, /) -> Array:
+    a, b = promoted(*operands(x1, x2))
+    if a.dtype.kind == "b":
+        return _apply(_core.matmul, cast(a, np.int64), cast(b, np.int64)) > 0
+    return _apply(_core.matmul, a, b)
+
+
+@mirror
+def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+    a, b = (moveaxis(x, axis, -1) for x in operands(x1, x2))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vecdot: vectors of {a.shape[-1]} and {b.shape[-1]} do not fit")
+    return _total(_conjugate(a) * b, -1)
+
+
+@mirror
+def tensordot(x1: Array, x2: Array, /, axes: Any = 2) -> Array:
+    a, b = operands(x1, x2)
+    left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
+    inner = [a.shape[axis] for axis in left]
+    if inner != [b.shape[axis] for axis in right]:
+        raise ValueError(f"tensordot: shapes {a.shape} and {b.shape} do not fit on axes {axes}")
+    a, b = moveaxis(a, left, range(-len(inner), 0)), moveaxis(b, right, range(len(inner)))
+    rows, columns = a.shape[: a.ndim - len(inner)], b.shape[len(inner) :]
+    if len(rows + columns) > MOST_AXES:
+        raise UnsupportedError
+    m, k, n = map(math.prod, (rows, inner, columns))
+    return _shaped(matmul(a._reshape((m, k)), b._reshape((k, n))), rows + columns)
+
+
+def _shaped(x: Array, shape: Any) -> Array:
+    return x._reshape(shape) if shape else x._reshape(())[()]
+
+
+@mirror
+def dot(a: Array, b: Array) -> Array:
+    a, b = operands(a, b)
+    if a.ndim == 0 or b.ndim == 0:
+        return a * b
+    return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+
+
+@mirror
+def inner(a: Array, b: Array, /) -> Array:
+    a, b = operands(a, b)
+    return a * b if a.ndim == 0 or b.ndim == 0 else tensordot(a, b, (-1, -1))
+
+
+@mirror
+def vdot(a: Array, b: Array, /) -> Array:
+    return vecdot(*(x._reshape(-1) for x in operands(a, b)))
+
+
+@mirror
+def outer(a: Array, b: Array) -> Array:
+    a, b = operands(a, b)
+    return a._reshape((a.size, 1)) * b._reshape(-1)
+
+
+@mirror
+def cross(a: Array, b: Array, *, axis: int = -1) -> Array:
+    a, b = (moveaxis(x, axis, -1) for x in operands(a, b))
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise UnsupportedError
+    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return stack(parts, axis)
+
+
+def _parse(subscripts: str, arrays: list[Array]) -> tuple[list[Labelled], str]:
+    """NumPy has found nothing wrong with them."""
+    given, arrow, result = subscripts.replace(" ", "").partition("->")
+    spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)
+    terms, dotted = [], ""
+    for x, term in zip(arrays, given.split(","), strict=True):
+        dots = spare[: x.ndim - len(term) + 3][::-1] if "..." in term else ""
+        dotted = max(dotted, dots, key=len)
+        terms.append((x, term.replace("...", dots)))
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    return terms, result.replace("...", dotted)
+
+
+def _reduced(x: Array, labels: str, wanted: str) -> Labelled:
+    """With each label once, and only those that are wanted."""
+    for label in labels:
+        if labels.count(label) > 1:
+            first, last = labels.index(label), labels.rindex(label)
+            x = diagonal(x, 0, first, last)
+            labels = labels[:first] + labels[first + 1 : last] + labels[last + 1 :] + label
+    gone = tuple(axis for axis, label in enumerate(labels) if label not in wanted)
+    return _total(x, gone) if gone else x, "".join(c for c in labels if c in wanted)
+
+
+def _spread(term: Labelled, order: str) -> Array:
+    """With those axes, of which any that it lacks has extent 1."""
+    x, labels = term
+    x = x._permute([labels.index(c) for c in order if c in labels])
+    return x[(*(slice(None) if c in labels else None for c in order), ...)]
+
+
+def _contracted(left: Labelled, right: Labelled, wanted: str) -> Labelled:
+    left, right = _reduced(*left, wanted + right[1]), _reduced(*right, wanted + left[1])
+    batch = "".join(c for c in left[1] if c in right[1] and c in wanted)
+    depth = "".join(c for c in left[1] if c not in wanted)
+    rows = "".join(c for c in left[1] if c not in right[1])
+    columns = "".join(c for c in right[1] if c not in left[1])
+    kept = batch + rows + columns
+    if len(kept + depth) > MOST_AXES:
+        raise UnsupportedError
+    a, b = _spread(left, batch + rows + depth), _spread(right, batch + depth + columns)
+    inner = a.shape[len(batch + rows) :]
+    if not (depth and (rows or columns)) or inner != b.shape[len(batch) : len(batch + depth)]:
+        product = _spread(left, kept + depth) * _spread(right, kept + depth)
+        return _reduced(product, kept + depth, kept)
+    down, across = a.shape[len(batch) : len(batch + rows)], b.shape[len(batch + depth) :]
+    a = a._reshape((*a.shape[: len(batch)], math.prod(down), math.prod(inner)))
+    b = b._reshape((*b.shape[: len(batch)], math.prod(inner), math.prod(across)))
+    product = matmul(a, b)
+    return product._reshape((*product.shape[:-2], *down, *across)), kept
+
+
+@mirror
+def einsum(subscripts: Any, /, *given: Array, dtype: Any = None, optimize: Any = False) -> Array:
+    """Its operands are always multiplied two at a time, in a cheap order."""
+    if not isinstance(subscripts, str):
+        raise UnsupportedError
+    arrays = promoted(*(array_from(x, dtype) for x in operands(*given)))
+    stand_ins = [np.broadcast_to(0.0, x.shape) for x in arrays]
+    (_, *path), _ = np.einsum_path(subscripts, *stand_ins, optimize=("greedy", 2**62))
+    terms, result = _parse(subscripts, arrays)
+    for places in path:
+        chosen = [terms.pop(place) for place in sorted(places, reverse=True)]
+        term = chosen.pop()
+        while chosen:
+            other = chosen.pop()
+            term = _contracted(term, other, result + "".join(each for _, each in terms + chosen))
+        terms.append(term)
+    x, labels = _reduced(*terms[0], result)
+    return _spread((x, labels), result) if result else x[()]
