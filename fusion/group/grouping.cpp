@@ -45,8 +45,11 @@ class Grouper {
         config_(config),
         most_ops_(config.fuse_by_cost ? max_ops_per_kernel : config.max_fusion_ops),
         partition_(graph_, roles_),
-        tallies_(graph_.size()) {
+        tallies_(graph_.size()),
+        is_shifted_(graph_.size()) {
     for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].op == Op::slice && roles_[id].source != ir::no_node)
+        is_shifted_[roles_[id].source] = true;
       const int ops = graph_[id].counted ? 1 : 0;
       tallies_[id] = {ops, ops, ir::cost_of(graph_[id]), alone[id], is_plain(id), {}};
     }
@@ -219,9 +222,10 @@ class Grouper {
 
   /// Whether an edge is merged only after the others. If a broadcast has to be cut somewhere, it
   /// should be where the value is small. And ops between an expanding product and a reduction cost
-  /// less in the reduction's pass than in an epilogue, as that does than a prologue.
+  /// less in the reduction's pass than in an epilogue, as that does than a prologue. The
+  /// readers of a stencil's operand join one another first: one that joined it would be stored too.
   [[nodiscard]] bool should_wait(NodeId source, NodeId user) const {
-    return graph_[source].expands || graph_[user].op == Op::matmul ||
+    return graph_[source].expands || is_shifted_[source] || graph_[user].op == Op::matmul ||
            (graph_[user].large && long_axes(graph_[source]) < long_axes(graph_[user]));
   }
 
@@ -287,6 +291,7 @@ class Grouper {
   const std::int64_t most_ops_;
   Partition partition_;
   std::vector<Tally> tallies_;  // By group.
+  std::vector<bool> is_shifted_;  // By node: whether it is read through a slice.
   std::vector<Boundary> boundaries_;
   std::vector<NodeId> last_tried_;
   std::variant<Estimate, Refusal> last_outcome_;

@@ -13,6 +13,7 @@ from kfuse._core import (
     Tensor,
     _Array,
     _ArrayProgram,
+    _Dispatcher,
     _find_unwritable,
     _is_capturing,
     _is_update_of,
@@ -125,6 +126,10 @@ class _ArrayCapture:
 
         self.program = _ArrayProgram(leaves, record)
         self.is_stale = self.program.is_stale
+        args, kwargs = self.call
+        results = self.results if type(self.results) is tuple else [self.results]
+        is_nested = any(isinstance(x, tuple | list | dict) for x in args)
+        self.is_flat = not kwargs and not is_nested and all(x is ... for x in results)
 
     def run(self, leaves: list[Any]) -> Any:
         results = self.program.run(leaves)
@@ -134,8 +139,9 @@ class _ArrayCapture:
         return results[0] if self.results is ... else rebuild(self.results, iter(results))
 
 
-class _Compiled:
+class _Compiled(_Dispatcher):
     def __init__(self, function: Callable[..., Any], donate: tuple[str, ...]) -> None:
+        super().__init__()
         functools.update_wrapper(self, function, updated=())
         self.captures: deque[str] = deque(maxlen=MOST_CAPTURES)
         self._function, self._donate = function, donate
@@ -143,7 +149,7 @@ class _Compiled:
         self._last: dict[str, str] | None = None
         self._count = itertools.count(1)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, args: Any, kwargs: Any) -> Any:
         if _is_capturing():
             return self._function(*args, **kwargs)
         leaves: list[Any] = []
@@ -159,6 +165,8 @@ class _Compiled:
             self._known[key] = capture
             for oldest in list(self._known)[:-MOST_CAPTURES]:
                 self._known.pop(oldest, None)
+        if isinstance(capture, _ArrayCapture) and capture.is_flat:
+            self._remember(capture.program, capture.call[0], capture.results is ...)
         return capture.run(leaves)
 
     def _say_why(self, args: Any, kwargs: Any, is_stale: bool) -> None:

@@ -24,7 +24,7 @@ std::string explain(const EngineState& engine, std::span<const Tensor> tensors,
   if (all.empty()) all.emplace_back();
   std::string text;
   for (Snapshot& each : all) {
-    const fusion::Plan plan = fusion::make_plan(each.graph.structure, engine.config());
+    const fusion::Plan plan = fusion::make_plan(each.graph.structure, engine.planning_config());
     const jit::Describe chosen =
         describe || each.backend == nullptr ? describe : each.backend->describer();
     text +=

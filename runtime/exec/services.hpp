@@ -18,6 +18,14 @@ namespace kfuse::runtime {
 
 class Executable;
 
+/// With `fuse_by_cost`, unless the user has changed a limit.
+inline FusionConfig by_cost_unless_limited(FusionConfig config) {
+  constexpr FusionConfig usual;
+  config.fuse_by_cost |= config.max_fusion_ops == usual.max_fusion_ops &&
+                         config.max_pending_ops == usual.max_pending_ops;
+  return config;
+}
+
 /// The part of an engine that plans, compiles and runs. Thread-safe.
 class Services {
  public:
@@ -25,6 +33,9 @@ class Services {
            std::unique_ptr<jit::Backend> cpu);
 
   [[nodiscard]] FusionConfig config() const;
+  [[nodiscard]] FusionConfig planning_config() const {
+    return prefers_fusing_by_cost ? by_cost_unless_limited(config()) : config();
+  }
   void set_config(FusionConfig config);
   [[nodiscard]] std::uint64_t config_version() const {
     return config_version_.load(std::memory_order_acquire);
@@ -55,14 +66,6 @@ class Services {
   FusionConfig config_;
   std::atomic<std::uint64_t> config_version_ = 0;
 };
-
-/// With `fuse_by_cost`, unless the user has changed a limit.
-inline FusionConfig by_cost_unless_limited(FusionConfig config) {
-  constexpr FusionConfig usual;
-  config.fuse_by_cost |= config.max_fusion_ops == usual.max_fusion_ops &&
-                         config.max_pending_ops == usual.max_pending_ops;
-  return config;
-}
 
 /// Lets other threads have the interpreter's lock, if there is one, for as long as it lives.
 class Yielding {

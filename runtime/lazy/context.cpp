@@ -102,8 +102,7 @@ fusion::FusionStats& ContextState::stats() const {
 
 const FusionConfig& ContextState::config() {
   if (const std::uint64_t version = engine.config_version(); version != config_version_) {
-    config_ = engine.config();
-    if (engine.prefers_fusing_by_cost) config_ = by_cost_unless_limited(config_);
+    config_ = engine.planning_config();
     config_version_ = version;
   }
   return config_;

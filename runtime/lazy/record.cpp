@@ -106,7 +106,9 @@ void run_due(ContextState& context, Node& newest) {
   const bool busy = context.evaluations > 0;
   // If there are not too many ops, they hold too much memory. The newest may yet fuse with more.
   const std::int64_t limit = pending_limit(config);
-  const std::int64_t remaining = context.pending_count > limit ? limit / 2 : 1;
+  // What remains is planned again with the next ops, which a long list makes dear.
+  const std::int64_t kept = std::max(config.max_pending_ops / 2, limit / 8);
+  const std::int64_t remaining = context.pending_count > limit ? kept : 1;
   lock.unlock();
   if (!config.enabled) {
     evaluate(newest);

@@ -1,34 +1,16 @@
 #include "jit/cpu/codegen/body.hpp"
 
+#include "jit/cpu/codegen/chains.hpp"
 #include "jit/cpu/codegen/scatter.hpp"
 #include "jit/cpu/codegen/sort.hpp"
 
 #include <algorithm>
 #include <cstddef>
-#include <set>
 
 namespace kfuse::jit::cpu {
 
 using ir::Op;
 using ir::ValueId;
-
-namespace {
-
-/// The most of the values that are needed at once, when they are evaluated in order.
-std::size_t most_live(const ir::Kernel& kernel, std::span<const ValueId> values) {
-  std::set<ValueId> live;
-  std::size_t most = 0;
-  for (const ValueId id : values | std::views::reverse) {
-    live.erase(id);
-    for (const ValueId arg : kernel[id].operands()) {
-      if (std::ranges::binary_search(values, arg)) live.insert(arg);
-    }
-    most = std::max(most, live.size());
-  }
-  return most;
-}
-
-}  // namespace
 
 Body::Body(Builder& into, const ir::Kernel& of, const Schedule& scheduled)
     : builder(into),
@@ -166,8 +148,10 @@ unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) con
   }
   if (cost > 1200 || (cost <= 40 && is_mixed)) return 1;
   // Each op of a long chain waits for the last, and it takes eight registers to fill those waits.
-  if (cost > 40 && !has_function && sweep.reductions.size() <= 2)
+  if (cost > 40 && !has_function && sweep.reductions.size() <= 2) {
+    if (has_many_chains(kernel, values)) return most / 2;
     return most_live(kernel, values) <= 3 ? 2 * most : most;
+  }
   // A long chain of float32 is bound by latency, so it gains more from four vectors than it spills.
   const bool crowded = sweep.reductions.size() > 2 || cost > (most == 2 ? 40 : 400);
   return crowded ? most / 2 : most;
@@ -264,7 +248,8 @@ Val Body::emit(ValueId id, const Scope& scope, const Lanes& lanes) {
 }
 
 void Body::evaluate(std::span<const ValueId> roots, Scope& scope, const Lanes& lanes) {
-  const std::vector<ValueId> values = ir::needed_for(kernel, roots, scope.known);
+  std::vector<ValueId> values = ir::needed_for(kernel, roots, scope.known);
+  if (has_many_chains(kernel, values)) interleave_chains(kernel, values);
   const auto is_narrow = [&](ValueId id) { return needs_single_vectors(id); };
   const bool is_mixed = lanes.width > width && std::ranges::any_of(values, is_narrow);
   std::map<ValueId, Vals> parts;

@@ -95,7 +95,8 @@ bool Base::has_patch_on(const View* view) const {
 
 void Base::catch_up(std::int64_t elements) {
   const auto is_cheap = [&](const Patch& patch) { return updates_cheaply(patch); };
-  if (!is_large(elements) || patches_.size() > most_updates ||
+  // Once in memory, a base that has been written in place is quicker written so again.
+  if (!is_large(elements) || patches_.size() > most_updates || (is_written_in_place_ && !is_large(0)) ||
       !std::ranges::all_of(patches_, is_cheap))
     return commit();
   for (; !patches_.empty(); patches_.erase(patches_.begin())) value_ = updated(value_, patches_[0]);
@@ -140,6 +141,7 @@ void Base::replace(Tensor value) {
   const auto lock = locked();
   begin_write();
   patches_.clear();
+  is_written_in_place_ = false;
   value_ = std::move(value);
 }
 
@@ -154,6 +156,7 @@ void Base::write(Patch patch) {
     if (!is_put && elements == size_of(shape)) patches_.clear();
     catch_up(elements);
     value_ = updated(value_, patch);
+    is_written_in_place_ = false;
     return;
   }
   patches_.push_back(std::move(patch));
@@ -171,6 +174,7 @@ void Base::commit() {
     unlocked([&] { numpy().engine.eval(value_); });
     if (kfuse::detail::sharing_of(value_).is_alias) value_ = unlocked(&Tensor::copy, value_);
   }
+  is_written_in_place_ = true;
   while (!patches_.empty()) {
     // Another library's memory is written now or never. Any other write can be tried again.
     const Patch patch = patches_[0];

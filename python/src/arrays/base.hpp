@@ -92,6 +92,7 @@ class Base : public std::enable_shared_from_this<Base> {
   nb::object number_;
   std::vector<Patch> patches_;
   std::uint64_t version_ = 0;
+  bool is_written_in_place_ = false;
   const std::uint64_t capture_ = CaptureScope::active != nullptr ? CaptureScope::active->id : 0;
   const bool is_foreign_ = false;
 };

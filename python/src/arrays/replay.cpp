@@ -31,18 +31,23 @@ class ArrayProgram {
 
   /// Whether an array that it closes over has been written since.
   [[nodiscard]] bool is_stale() const {
-    bool is_stale = kfuse::detail::has_overwritten_constant(program_);
     for (const auto& [base, version] : guards_) {
       // Or the program would apply its patches in every run.
-      is_stale |= base->version() != version || base->has_patches();
+      is_stale_ |= base->version() != version || base->has_patches();
       base->commit();
     }
-    return is_stale;
+    return is_stale_ || kfuse::detail::has_overwritten_constant(program_);
   }
 
-  /// None if it writes an argument that shares a base with something else that it reads.
-  [[nodiscard]] Anything run(const nb::list& objects) const {
-    const Arrays arguments = arrays_in(objects);
+  [[nodiscard]] bool takes(const Arrays& arguments) const {
+    return std::ranges::equal(arguments, inputs_, [](const Array* x, const Input& input) {
+      return x != nullptr && x->shape() == input.shape && x->dtype() == input.dtype &&
+             x->base->device == input.device && x->is_scalar == input.is_scalar;
+    });
+  }
+
+  /// A tuple. None if it writes an argument that shares a base with something else that it reads.
+  [[nodiscard]] Anything run(const Arrays& arguments) const {
     for (const std::size_t i : written_) {
       const auto is_same = [&](const Array* other) { return other->base == arguments[i]->base; };
       if (std::ranges::count_if(arguments, is_same) > 1 ||
@@ -51,23 +56,27 @@ class ArrayProgram {
     }
     Program::Tensors values = tensors_of(arguments);
     values = unlocked([&] {
-      numpy().engine.eval(values);
+      if (!std::ranges::all_of(values, &Tensor::is_evaluated)) numpy().engine.eval(values);
       return program_.run(std::move(values));
     });
     auto next = values.begin();
-    nb::list results;
-    for (const Result& result : results_) {
-      if (result.argument) {
-        results.append(objects[*result.argument]);
-      } else {
-        results.append(wrap({std::make_shared<Base>(std::move(*next++)), nullptr, result.is_scalar}));
-      }
+    auto results = nb::steal<Anything>(PyTuple_New(std::ssize(results_)));
+    for (Py_ssize_t i = 0; const auto& [argument, is_scalar] : results_) {
+      nb::object result = argument ? nb::find(arguments[*argument])
+                                   : wrap({std::make_shared<Base>(std::move(*next++)), nullptr, is_scalar});
+      PyTuple_SetItem(results.ptr(), i++, result.release().ptr());
     }
     for (const std::size_t i : written_) assign(*arguments[i], std::move(*next++));
-    return nb::borrow<Anything>(results);
+    return results;
   }
 
  private:
+  struct Input {
+    Shape shape;
+    DType dtype;
+    Device device;
+    bool is_scalar;
+  };
   struct Result {
     std::optional<std::size_t> argument;  ///< That it is.
     bool is_scalar;
@@ -81,6 +90,7 @@ class ArrayProgram {
   }
 
   Program capture(const Arrays& examples, const Function& function) {
+    for (const Array* x : examples) inputs_.push_back({x->shape(), x->dtype(), x->base->device, x->is_scalar});
     const auto record = [&](const Program::Tensors& inputs) {
       CaptureScope scope;
       nb::list stand_ins;
@@ -105,9 +115,11 @@ class ArrayProgram {
     return {numpy().engine, tensors_of(examples), record};
   }
 
+  std::vector<Input> inputs_;
   std::vector<Result> results_;
   std::vector<std::size_t> written_;
   std::vector<CaptureScope::Guard> guards_;
+  mutable bool is_stale_ = false;
   Program program_;  // Last, since capturing it fills in the others.
 };
 
@@ -120,7 +132,41 @@ nb::bytes signature_of_array(const Array& x) {
   return nb::bytes(words.data(), (4 + x.shape().size()) * sizeof words[0]);
 }
 
-Anything run_program(const ArrayProgram& self, const nb::list& arguments) { return self.run(arguments); }
+Anything run_program(const ArrayProgram& self, const nb::list& arguments) { return self.run(arrays_in(arguments)); }
+
+/// The base of a compiled function. A call that is like the last, with arguments and results that
+/// are not nested, never reaches Python.
+struct Dispatcher {
+  nb::object program;
+  nb::tuple arguments;  ///< With `...` for each array.
+  bool gives_one = false;
+};
+
+Anything try_replay(const Dispatcher* self, const nb::args& given) {
+  // Another thread may remember another call while this one runs.
+  const Dispatcher last = *self;
+  if (given.size() != last.arguments.size()) return {};
+  Arrays arrays;
+  arrays.reserve(given.size());
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    PyObject* expected = PyTuple_GetItem(last.arguments.ptr(), static_cast<Py_ssize_t>(i));
+    PyObject* found = PyTuple_GetItem(given.ptr(), static_cast<Py_ssize_t>(i));
+    if (expected != Py_Ellipsis && expected != found) return {};
+    if (expected == Py_Ellipsis) arrays.push_back(array_in(found));
+  }
+  const ArrayProgram& program = *nb::inst_ptr<ArrayProgram>(last.program);
+  if (!program.takes(arrays) || program.is_stale()) return {};
+  const Anything results = program.run(arrays);
+  if (results.is_none()) return {};
+  return last.gives_one ? nb::borrow<Anything>(PyTuple_GetItem(results.ptr(), 0)) : results;
+}
+
+Anything dispatch(nb::pointer_and_handle<Dispatcher> self, const nb::args& arguments, const nb::kwargs& keywords) {
+  if (self.p->program.is_valid() && keywords.size() == 0 && !kfuse::detail::is_capturing()) {
+    if (Anything result = with_numpy_errors(try_replay)(self.p, arguments); result.is_valid()) return result;
+  }
+  return nb::borrow<Anything>(self.h.attr("_call")(arguments, keywords));
+}
 
 }  // namespace
 
@@ -129,6 +175,12 @@ void bind_replay(nb::module_& module) {
       .def(nb::init<const nb::list&, const Function&>())
       .def("is_stale", &ArrayProgram::is_stale)
       .def("run", with_numpy_errors(run_program));
+  nb::class_<Dispatcher>(module, "_Dispatcher")
+      .def(nb::init())
+      .def("__call__", dispatch)
+      .def("_remember", [](Dispatcher& self, nb::handle_t<ArrayProgram> program, const nb::tuple& arguments, bool gives_one) {
+        self = {nb::borrow(program), arguments, gives_one};
+      });
   module.def("_signature_of_array", signature_of_array);
 }
 
