@@ -7,6 +7,8 @@ namespace {
 
 // About 10 microseconds of one transcendental function, or ten launches.
 constexpr std::int64_t large_elements = 1 << 15;
+// Under masks, which a stencil of stencils multiplies, far fewer take as long as a launch.
+constexpr std::int64_t large_masked_elements = 1 << 10;
 constexpr std::int64_t least_expanded_elements = 1 << 10;
 
 bool has_bits(Op op) { return op == Op::full || op == Op::external_result; }
@@ -78,6 +80,10 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   } else if (reduces(node.op)) {
     describe_rows(shape(operands[0]), node);
   }
+  if (node.op == Op::slice_update || node.op == Op::concat)
+    node.large = element_count(operation.shape) >= large_masked_elements;
+  if (node.op == Op::slice_update)
+    node.covers = 2 * element_count(shape(operands[1])) >= element_count(operation.shape);
   if (places(node.op)) node.large |= element_count(shape(operands.back())) >= large_elements;
   for (const std::int64_t extent : operation.shape) {
     node.extents[node.rank++] = extents_.number(extent);

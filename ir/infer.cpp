@@ -36,7 +36,8 @@ DType operand_dtype(std::string_view name, Op op, DType common) {
       if (!is_inexact(common)) refuse("floats");
       return common;
     case TypeRule::to_float: return is_inexact(common) ? common : DType::float32;
-    case TypeRule::widen: return is_inexact(common) || common == DType::uint64 ? common : DType::int64;
+    case TypeRule::widen:
+      return is_inexact(common) || common == DType::uint64 ? common : DType::int64;
     case TypeRule::logical: return DType::bool_;
     default: return common;
   }

@@ -304,7 +304,8 @@ class Interpreter {
       case Op::mean: {
         Numbers imaginary;
         for (const Number& x : row) imaginary.push_back({x.imag});
-        return convert({mean, 0, mean_of(imaginary, std::identity{})}, DType::complex128, node_.dtype);
+        return convert({mean, 0, mean_of(imaginary, std::identity{})}, DType::complex128,
+                       node_.dtype);
       }
       case Op::var: {
         const double squares =

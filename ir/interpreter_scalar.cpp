@@ -207,7 +207,9 @@ Integer apply_integer(Op op, DType dtype, Integer a, Integer b, Integer c) {
     case Op::bitwise_invert: return dtype == DType::bool_ ? 1 - a : ~a;
     case Op::bitwise_left_shift: return shifts_out ? 0 : a << b;
     case Op::bitwise_right_shift: return a >> (shifts_out ? 64 : b);
-    case Op::philox: return philox(static_cast<std::int64_t>(a), static_cast<std::int64_t>(b), static_cast<std::int64_t>(c));
+    case Op::philox:
+      return philox(static_cast<std::int64_t>(a), static_cast<std::int64_t>(b),
+                    static_cast<std::int64_t>(c));
     default: internal_error("the interpreter met an unknown integer op");
   }
 }

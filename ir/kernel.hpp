@@ -21,8 +21,8 @@ using ValueId = std::int32_t;
 inline constexpr ValueId no_value = -1;
 
 /// One instruction. A value of a 16-bit float dtype is held as a float32 that has been rounded to
-/// it, so such values and float32 values mix freely as operands. No value is complex: lowering makes
-/// two floats of one.
+/// it, so such values and float32 values mix freely as operands. No value is complex: lowering
+/// makes two floats of one.
 ///
 ///   param                 `Arguments::params[slot]`
 ///   index                 the value of index map `slot` at this point, as int64

@@ -36,8 +36,8 @@ DType promote(DType a, DType b) {
     if (covers(each, a) && covers(each, b) && covers(smallest, each)) smallest = each;
   }
   if (!covers(smallest, a) || !covers(smallest, b)) {
-    fail(ErrorCode::invalid_dtype, "no integer dtype holds both {} and {}. Convert one with astype.",
-         name_of(a), name_of(b));
+    fail(ErrorCode::invalid_dtype,
+         "no integer dtype holds both {} and {}. Convert one with astype.", name_of(a), name_of(b));
   }
   return smallest;
 }
@@ -76,7 +76,8 @@ std::int64_t saturate_to(DType dtype, double value) {
   if (std::isnan(value)) return 0;
   const std::uint64_t most = UINT64_MAX >> (64 - traits(dtype).digits);
   const std::int64_t least = traits(dtype).is_signed ? static_cast<std::int64_t>(~most) : 0;
-  if (value < 0) return value <= static_cast<double>(least) ? least : static_cast<std::int64_t>(value);
+  if (value < 0)
+    return value <= static_cast<double>(least) ? least : static_cast<std::int64_t>(value);
   return static_cast<std::int64_t>(
       value >= static_cast<double>(most) ? most : static_cast<std::uint64_t>(value));
 }

@@ -63,7 +63,10 @@ def k_means(xp: Any, points: Array, centres: Array) -> Array:
 
 
 def haversine(xp: Any, lat1: Array, lon1: Array, lat2: Array, lon2: Array) -> Array:
-    a = xp.sin((lat2 - lat1) / 2) ** 2 + xp.cos(lat1) * xp.cos(lat2) * xp.sin((lon2 - lon1) / 2) ** 2
+    a = (
+        xp.sin((lat2 - lat1) / 2) ** 2
+        + xp.cos(lat1) * xp.cos(lat2) * xp.sin((lon2 - lon1) / 2) ** 2
+    )
     return 2 * 6371.0 * xp.asin(xp.sqrt(a))
 
 

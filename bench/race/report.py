@@ -26,7 +26,9 @@ Verdict = tuple[str, str, str, bool]  # What, the target, the figure, and whethe
 
 
 def speed_up(times: Figures) -> float:
-    return float(min(times[peer] for peer in (*PEERS, "frozen", "numpy") if peer in times) / times["kfuse"])
+    return float(
+        min(times[peer] for peer in (*PEERS, "frozen", "numpy") if peer in times) / times["kfuse"]
+    )
 
 
 def table(head: list[str], rows: list[list[str]]) -> str:

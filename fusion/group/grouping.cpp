@@ -290,7 +290,7 @@ class Grouper {
   const FusionConfig& config_;
   const std::int64_t most_ops_;
   Partition partition_;
-  std::vector<Tally> tallies_;  // By group.
+  std::vector<Tally> tallies_;    // By group.
   std::vector<bool> is_shifted_;  // By node: whether it is read through a slice.
   std::vector<Boundary> boundaries_;
   std::vector<NodeId> last_tried_;

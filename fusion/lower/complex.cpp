@@ -24,7 +24,9 @@ struct Real {
 
   [[nodiscard]] DType dtype() const { return builder->dtype(id); }
   [[nodiscard]] Real like(Real other) const { return other; }
-  [[nodiscard]] Real like(double number) const { return {builder, builder->number(number, dtype())}; }
+  [[nodiscard]] Real like(double number) const {
+    return {builder, builder->number(number, dtype())};
+  }
   /// The op of this value, and of any other.
   [[nodiscard]] Real to(Op op, ValueId other = ir::no_value) const {
     const bool tests = ir::info(op).rule == ir::TypeRule::compare;
@@ -152,7 +154,8 @@ Complex tanh(Complex z) {
   const Complex near{secant_squared * (s * s + 1).to(Op::sqrt) * s / divisor, t / divisor};
   const Real tail = where(z.x.to(Op::isinf), t.like(0).signed_as(z.y),
                           t * 4 / secant_squared * (z.x.abs() * -2).to(Op::exp));
-  const Complex result = where(z.x.abs() > 19, {t.like(1).signed_as(z.x), tail}, near);
+  const Real is_flat = (z.x.abs() > 19) & (z.x.to(Op::isinf) | z.y.to(Op::isfinite));
+  const Complex result = where(is_flat, {t.like(1).signed_as(z.x), tail}, near);
   return {where(z.x.is(0), z.x, result.x), where(z.y.is(0), z.y, result.y)};
 }
 
@@ -185,8 +188,11 @@ Complex atanh(Complex z) {
                             (a * 4 / (gap * gap + z.y * z.y)).to(Op::log1p) * 0.25);
   const Complex near{across, atan2(z.y * 2, gap * (a + 1) - z.y * z.y) * 0.5};
   const Real length = z.abs();
-  const Complex far{where(length.to(Op::isinf), a.like(0), a / length / length),
-                    where(z.y.to(Op::isnan), z.y, a.like(half_pi).signed_as(z.y))};
+  const auto inverted = [&](Real part) {
+    return where(length.to(Op::isinf), a.like(0), part / length / length);
+  };
+  const Complex far{inverted(a),
+                    where(z.y.to(Op::isnan), z.y, (-inverted(z.y.abs()) + half_pi).signed_as(z.y))};
   const Complex result = where(length > huge, far, near);
   return {where(a.is(0), a, result.x).signed_as(z.x), result.y};
 }

@@ -32,6 +32,11 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
   bool is_narrow = false;
   const bool has_product =
       std::ranges::count(kernel.body, ir::Op::product_term, &ir::Instruction::op) > 0;
+  const bool masks_much = std::ranges::any_of(emitter.emitted, [&](const auto& each) {
+    const ir::Node& node = graph[each.first.node];
+    return emitter.is_member(each.first.node) && ir::kind_of(node.op) == ir::OpKind::indexing &&
+           !node.covers;
+  });
   ir::NodeId previous = ir::no_node;  // The requests are sorted by node.
   for (const auto& [request, value] : emitter.emitted) {
     const DimensionSet dimensions = dimensions_of(request.indices);
@@ -53,7 +58,7 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
     if (is_windowed && ir::kind_of(node.op) == ir::OpKind::indexing) {
       estimate.repeated_cost += masked_window_cost;
     } else if (is_again || is_windowed || is_spread ||
-               std::ranges::any_of(request.indices, &Index::guarded)) {
+               (masks_much && std::ranges::any_of(request.indices, &Index::guarded))) {
       estimate.repeated_cost += ir::cost_of(node);
     }
   }

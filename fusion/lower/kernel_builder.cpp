@@ -31,7 +31,8 @@ ValueId KernelBuilder::op(Op op, DType dtype, ValueId a, ValueId b, ValueId c) {
 
 DType KernelBuilder::dtype(ValueId value) const {
   if (value < first_pair) return plan_.kernel[value].dtype;
-  return ir::complex_type(plan_.kernel[pairs_[static_cast<std::size_t>(value - first_pair)][0]].dtype);
+  return ir::complex_type(
+      plan_.kernel[pairs_[static_cast<std::size_t>(value - first_pair)][0]].dtype);
 }
 
 std::array<ValueId, 2> KernelBuilder::parts(ValueId value) {
@@ -131,8 +132,9 @@ void KernelBuilder::scatter(const ir::Node& node, ir::NodeId memory, const Index
 void KernelBuilder::write(ir::Instruction instruction, ir::NodeId memory, const Index& position) {
   const auto write_part = [&](ValueId value, const Index& at) {
     const ValueId offset = ir::scatters(instruction.op) ? computed_part(at) : no_value;
-    access({instruction.op, ir::part_type(instruction.dtype), 0, {value, offset, instruction.args[2]}},
-           memory, at);
+    access(
+        {instruction.op, ir::part_type(instruction.dtype), 0, {value, offset, instruction.args[2]}},
+        memory, at);
   };
   if (!ir::is_complex(instruction.dtype)) return write_part(instruction.args[0], position);
   const std::array values = parts(instruction.args[0]);
@@ -163,18 +165,24 @@ void KernelBuilder::drop_unused() {
   }
   ir::Kernel used;
   std::vector<MapPlan> maps;
+  std::vector<SizeId> params;  // Their number is in no key, and has to follow from the body.
   std::vector<ValueId> places(kernel.body.size());
   for (const ValueId id : ir::needed_for(kernel, effects, ir::ValueSet(kernel))) {
     places[static_cast<std::size_t>(id)] = used.size();
     ir::Instruction& copy = used.body.emplace_back(kernel[id]);
-    for (ValueId& arg : copy.args) arg = arg == no_value ? arg : places[static_cast<std::size_t>(arg)];
+    for (ValueId& arg : copy.args)
+      arg = arg == no_value ? arg : places[static_cast<std::size_t>(arg)];
     used.cost += ir::info(copy.op).cost;
+    if (copy.op == Op::param)
+      params.push_back(
+          plan_.params[std::exchange(copy.slot, static_cast<std::uint16_t>(params.size()))]);
     if (!copy.has_access()) continue;
     used.accesses.push_back(kernel.accesses[copy.slot]);
     maps.push_back(plan_.maps[std::exchange(copy.slot, static_cast<std::uint16_t>(maps.size()))]);
   }
   kernel = std::move(used);
   plan_.maps = std::move(maps);
+  plan_.params = std::move(params);
 }
 
 KernelPlan KernelBuilder::finish(const Domain& domain) && {

@@ -7,8 +7,8 @@
 
 namespace kfuse::fusion {
 
-/// Appends instructions to a kernel, and reuses one that is already there. A complex value is a pair
-/// of the kernel's, with an id that only the builder knows.
+/// Appends instructions to a kernel, and reuses one that is already there. A complex value is a
+/// pair of the kernel's, with an id that only the builder knows.
 class KernelBuilder {
  public:
   using ValueId = ir::ValueId;

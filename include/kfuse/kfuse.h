@@ -698,8 +698,10 @@ KFUSE_C_API kfuse_status kfuse_logical_xor(kfuse_operand a, kfuse_operand b, kfu
 KFUSE_C_API kfuse_status kfuse_bitwise_and(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_bitwise_or(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_bitwise_xor(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
-KFUSE_C_API kfuse_status kfuse_bitwise_left_shift(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
-KFUSE_C_API kfuse_status kfuse_bitwise_right_shift(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_bitwise_left_shift(kfuse_operand a, kfuse_operand b,
+                                                  kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_bitwise_right_shift(kfuse_operand a, kfuse_operand b,
+                                                   kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_atan2(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_logaddexp(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_hypot(kfuse_operand a, kfuse_operand b, kfuse_tensor** out);

@@ -37,77 +37,78 @@ class Operand {
 // Elementwise ops. Integers wrap, and a function such as `exp` computes an integer as float32.
 
 // Written from detail/op_lists.hpp: begin.
-KFUSE_API Tensor negative(Tensor x);  ///< -x.
-KFUSE_API Tensor abs(Tensor x);  ///< The magnitude.
-KFUSE_API Tensor sign(Tensor x);  ///< -1, 0 or 1, and NaN for NaN.
-KFUSE_API Tensor square(Tensor x);  ///< x * x.
-KFUSE_API Tensor reciprocal(Tensor x);  ///< 1 / x.
-KFUSE_API Tensor floor(Tensor x);  ///< Rounds down.
-KFUSE_API Tensor ceil(Tensor x);  ///< Rounds up.
-KFUSE_API Tensor trunc(Tensor x);  ///< Rounds towards zero.
-KFUSE_API Tensor round(Tensor x);  ///< Rounds to the nearest, and halves to even.
-KFUSE_API Tensor logical_not(Tensor x);  ///< Whether x is zero.
-KFUSE_API Tensor bitwise_invert(Tensor x);  ///< ~x.
-KFUSE_API Tensor isnan(Tensor x);  ///< Whether x is NaN.
-KFUSE_API Tensor isinf(Tensor x);  ///< Whether x is infinite.
-KFUSE_API Tensor isfinite(Tensor x);  ///< Whether x is neither NaN nor infinite.
-KFUSE_API Tensor exp(Tensor x);  ///< e to the power x.
-KFUSE_API Tensor expm1(Tensor x);  ///< exp(x) - 1, accurate near 0.
-KFUSE_API Tensor log(Tensor x);  ///< The natural logarithm.
-KFUSE_API Tensor log1p(Tensor x);  ///< log(1 + x), accurate near 0.
-KFUSE_API Tensor sqrt(Tensor x);  ///< The square root.
-KFUSE_API Tensor rsqrt(Tensor x);  ///< 1 / sqrt(x).
-KFUSE_API Tensor sin(Tensor x);  ///< The sine, of radians.
-KFUSE_API Tensor cos(Tensor x);  ///< The cosine, of radians.
-KFUSE_API Tensor tanh(Tensor x);  ///< The hyperbolic tangent.
-KFUSE_API Tensor erf(Tensor x);  ///< The error function.
-KFUSE_API Tensor sigmoid(Tensor x);  ///< 1 / (1 + exp(-x)).
-KFUSE_API Tensor relu(Tensor x);  ///< maximum(x, 0).
-KFUSE_API Tensor silu(Tensor x);  ///< x * sigmoid(x).
-KFUSE_API Tensor softplus(Tensor x);  ///< log(1 + exp(x)), without overflow.
-KFUSE_API Tensor tan(Tensor x);  ///< The tangent, of radians.
-KFUSE_API Tensor asin(Tensor x);  ///< The inverse sine.
-KFUSE_API Tensor acos(Tensor x);  ///< The inverse cosine.
-KFUSE_API Tensor atan(Tensor x);  ///< The inverse tangent.
-KFUSE_API Tensor sinh(Tensor x);  ///< The hyperbolic sine.
-KFUSE_API Tensor cosh(Tensor x);  ///< The hyperbolic cosine.
-KFUSE_API Tensor asinh(Tensor x);  ///< The inverse hyperbolic sine.
-KFUSE_API Tensor acosh(Tensor x);  ///< The inverse hyperbolic cosine.
-KFUSE_API Tensor atanh(Tensor x);  ///< The inverse hyperbolic tangent.
-KFUSE_API Tensor log2(Tensor x);  ///< The logarithm to base 2.
-KFUSE_API Tensor log10(Tensor x);  ///< The logarithm to base 10.
-KFUSE_API Tensor signbit(Tensor x);  ///< Whether the sign is minus, as it is for -0.0.
-KFUSE_API Tensor real(Tensor x);  ///< The real part.
-KFUSE_API Tensor imag(Tensor x);  ///< The imaginary part.
-KFUSE_API Tensor conj(Tensor x);  ///< The complex conjugate.
+KFUSE_API Tensor negative(Tensor x);           ///< -x.
+KFUSE_API Tensor abs(Tensor x);                ///< The magnitude.
+KFUSE_API Tensor sign(Tensor x);               ///< -1, 0 or 1, and NaN for NaN.
+KFUSE_API Tensor square(Tensor x);             ///< x * x.
+KFUSE_API Tensor reciprocal(Tensor x);         ///< 1 / x.
+KFUSE_API Tensor floor(Tensor x);              ///< Rounds down.
+KFUSE_API Tensor ceil(Tensor x);               ///< Rounds up.
+KFUSE_API Tensor trunc(Tensor x);              ///< Rounds towards zero.
+KFUSE_API Tensor round(Tensor x);              ///< Rounds to the nearest, and halves to even.
+KFUSE_API Tensor logical_not(Tensor x);        ///< Whether x is zero.
+KFUSE_API Tensor bitwise_invert(Tensor x);     ///< ~x.
+KFUSE_API Tensor isnan(Tensor x);              ///< Whether x is NaN.
+KFUSE_API Tensor isinf(Tensor x);              ///< Whether x is infinite.
+KFUSE_API Tensor isfinite(Tensor x);           ///< Whether x is neither NaN nor infinite.
+KFUSE_API Tensor exp(Tensor x);                ///< e to the power x.
+KFUSE_API Tensor expm1(Tensor x);              ///< exp(x) - 1, accurate near 0.
+KFUSE_API Tensor log(Tensor x);                ///< The natural logarithm.
+KFUSE_API Tensor log1p(Tensor x);              ///< log(1 + x), accurate near 0.
+KFUSE_API Tensor sqrt(Tensor x);               ///< The square root.
+KFUSE_API Tensor rsqrt(Tensor x);              ///< 1 / sqrt(x).
+KFUSE_API Tensor sin(Tensor x);                ///< The sine, of radians.
+KFUSE_API Tensor cos(Tensor x);                ///< The cosine, of radians.
+KFUSE_API Tensor tanh(Tensor x);               ///< The hyperbolic tangent.
+KFUSE_API Tensor erf(Tensor x);                ///< The error function.
+KFUSE_API Tensor sigmoid(Tensor x);            ///< 1 / (1 + exp(-x)).
+KFUSE_API Tensor relu(Tensor x);               ///< maximum(x, 0).
+KFUSE_API Tensor silu(Tensor x);               ///< x * sigmoid(x).
+KFUSE_API Tensor softplus(Tensor x);           ///< log(1 + exp(x)), without overflow.
+KFUSE_API Tensor tan(Tensor x);                ///< The tangent, of radians.
+KFUSE_API Tensor asin(Tensor x);               ///< The inverse sine.
+KFUSE_API Tensor acos(Tensor x);               ///< The inverse cosine.
+KFUSE_API Tensor atan(Tensor x);               ///< The inverse tangent.
+KFUSE_API Tensor sinh(Tensor x);               ///< The hyperbolic sine.
+KFUSE_API Tensor cosh(Tensor x);               ///< The hyperbolic cosine.
+KFUSE_API Tensor asinh(Tensor x);              ///< The inverse hyperbolic sine.
+KFUSE_API Tensor acosh(Tensor x);              ///< The inverse hyperbolic cosine.
+KFUSE_API Tensor atanh(Tensor x);              ///< The inverse hyperbolic tangent.
+KFUSE_API Tensor log2(Tensor x);               ///< The logarithm to base 2.
+KFUSE_API Tensor log10(Tensor x);              ///< The logarithm to base 10.
+KFUSE_API Tensor signbit(Tensor x);            ///< Whether the sign is minus, as it is for -0.0.
+KFUSE_API Tensor real(Tensor x);               ///< The real part.
+KFUSE_API Tensor imag(Tensor x);               ///< The imaginary part.
+KFUSE_API Tensor conj(Tensor x);               ///< The complex conjugate.
 KFUSE_API Tensor add(Operand x1, Operand x2);  ///< x1 + x2.
-KFUSE_API Tensor subtract(Operand x1, Operand x2);  ///< x1 - x2.
-KFUSE_API Tensor multiply(Operand x1, Operand x2);  ///< x1 * x2.
-KFUSE_API Tensor divide(Operand x1, Operand x2);  ///< x1 / x2, as floats.
-KFUSE_API Tensor floor_divide(Operand x1, Operand x2);  ///< x1 // x2. An integer over 0 gives 0.
-KFUSE_API Tensor remainder(Operand x1, Operand x2);  ///< x1 % x2, with the sign of x2.
-KFUSE_API Tensor pow(Operand x1, Operand x2);  ///< x1 ** x2.
-KFUSE_API Tensor minimum(Operand x1, Operand x2);  ///< The smaller, or NaN if either is.
-KFUSE_API Tensor maximum(Operand x1, Operand x2);  ///< The larger, or NaN if either is.
-KFUSE_API Tensor equal(Operand x1, Operand x2);  ///< x1 == x2.
-KFUSE_API Tensor not_equal(Operand x1, Operand x2);  ///< x1 != x2.
-KFUSE_API Tensor less(Operand x1, Operand x2);  ///< x1 < x2.
-KFUSE_API Tensor less_equal(Operand x1, Operand x2);  ///< x1 <= x2.
-KFUSE_API Tensor greater(Operand x1, Operand x2);  ///< x1 > x2.
+KFUSE_API Tensor subtract(Operand x1, Operand x2);       ///< x1 - x2.
+KFUSE_API Tensor multiply(Operand x1, Operand x2);       ///< x1 * x2.
+KFUSE_API Tensor divide(Operand x1, Operand x2);         ///< x1 / x2, as floats.
+KFUSE_API Tensor floor_divide(Operand x1, Operand x2);   ///< x1 // x2. An integer over 0 gives 0.
+KFUSE_API Tensor remainder(Operand x1, Operand x2);      ///< x1 % x2, with the sign of x2.
+KFUSE_API Tensor pow(Operand x1, Operand x2);            ///< x1 ** x2.
+KFUSE_API Tensor minimum(Operand x1, Operand x2);        ///< The smaller, or NaN if either is.
+KFUSE_API Tensor maximum(Operand x1, Operand x2);        ///< The larger, or NaN if either is.
+KFUSE_API Tensor equal(Operand x1, Operand x2);          ///< x1 == x2.
+KFUSE_API Tensor not_equal(Operand x1, Operand x2);      ///< x1 != x2.
+KFUSE_API Tensor less(Operand x1, Operand x2);           ///< x1 < x2.
+KFUSE_API Tensor less_equal(Operand x1, Operand x2);     ///< x1 <= x2.
+KFUSE_API Tensor greater(Operand x1, Operand x2);        ///< x1 > x2.
 KFUSE_API Tensor greater_equal(Operand x1, Operand x2);  ///< x1 >= x2.
-KFUSE_API Tensor logical_and(Operand x1, Operand x2);  ///< Whether both are non-zero.
-KFUSE_API Tensor logical_or(Operand x1, Operand x2);  ///< Whether either is non-zero.
-KFUSE_API Tensor logical_xor(Operand x1, Operand x2);  ///< Whether just one is non-zero.
-KFUSE_API Tensor bitwise_and(Operand x1, Operand x2);  ///< x1 & x2.
-KFUSE_API Tensor bitwise_or(Operand x1, Operand x2);  ///< x1 | x2.
-KFUSE_API Tensor bitwise_xor(Operand x1, Operand x2);  ///< x1 ^ x2.
-KFUSE_API Tensor bitwise_left_shift(Operand x1, Operand x2);  ///< x1 << x2.
+KFUSE_API Tensor logical_and(Operand x1, Operand x2);    ///< Whether both are non-zero.
+KFUSE_API Tensor logical_or(Operand x1, Operand x2);     ///< Whether either is non-zero.
+KFUSE_API Tensor logical_xor(Operand x1, Operand x2);    ///< Whether just one is non-zero.
+KFUSE_API Tensor bitwise_and(Operand x1, Operand x2);    ///< x1 & x2.
+KFUSE_API Tensor bitwise_or(Operand x1, Operand x2);     ///< x1 | x2.
+KFUSE_API Tensor bitwise_xor(Operand x1, Operand x2);    ///< x1 ^ x2.
+KFUSE_API Tensor bitwise_left_shift(Operand x1, Operand x2);   ///< x1 << x2.
 KFUSE_API Tensor bitwise_right_shift(Operand x1, Operand x2);  ///< x1 >> x2.
-KFUSE_API Tensor atan2(Operand x1, Operand x2);  ///< The angle of the point (x2, x1).
+KFUSE_API Tensor atan2(Operand x1, Operand x2);                ///< The angle of the point (x2, x1).
 KFUSE_API Tensor logaddexp(Operand x1, Operand x2);  ///< log(exp(x1) + exp(x2)), without overflow.
-KFUSE_API Tensor hypot(Operand x1, Operand x2);  ///< sqrt(x1 * x1 + x2 * x2), without overflow.
-KFUSE_API Tensor copysign(Operand x1, Operand x2);  ///< The magnitude of x1, with the sign of x2.
-KFUSE_API Tensor nextafter(Operand x1, Operand x2);  ///< The float32 or float64 next to x1, towards x2.
+KFUSE_API Tensor hypot(Operand x1, Operand x2);      ///< sqrt(x1 * x1 + x2 * x2), without overflow.
+KFUSE_API Tensor copysign(Operand x1, Operand x2);   ///< The magnitude of x1, with the sign of x2.
+KFUSE_API Tensor nextafter(Operand x1,
+                           Operand x2);  ///< The float32 or float64 next to x1, towards x2.
 KFUSE_API Tensor make_complex(Operand x1, Operand x2);  ///< x1 + x2 * i, from two real numbers.
 // Written from detail/op_lists.hpp: end.
 

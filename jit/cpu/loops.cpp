@@ -33,6 +33,7 @@ void Loops::append_key(std::string& key) const {
   key += static_cast<char>(schedule_.nest);
   key += static_cast<char>(schedule_.fold_rank);
   key += static_cast<char>(schedule_.bypass_cache);
+  key += static_cast<char>(schedule_.cuts_at_edges);
   key.append(reinterpret_cast<const char*>(schedule_.walks.data()), schedule_.walks.size());
   key.append(schedule_.unrolled_folds.begin(), schedule_.unrolled_folds.end());
 }

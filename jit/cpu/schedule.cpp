@@ -31,6 +31,8 @@ constexpr std::int64_t long_chain_cost = 48;
 constexpr std::int64_t most_unrolled_cost = 1600;
 constexpr std::int64_t shortest_unrolled_lane = 7;
 constexpr std::int64_t most_interleaved_folds = 4;
+// In vectors. Each stretch of a row ends in a part of one, which shorter rows do not repay.
+constexpr std::int64_t shortest_cut_row = 8;
 constexpr std::int64_t ordered_tasks = 8;
 constexpr std::int64_t transposed_lanes = 128;
 constexpr std::int64_t transposed_rows_in_cache = 32;
@@ -80,6 +82,10 @@ class Scheduler {
       cut_columns();
     }
     schedule_.bypass_cache = !kernel_.is_pipelined && should_bypass_cache();
+    // A store that bypasses the cache must stay aligned, and there the memory hides the masks.
+    schedule_.cuts_at_edges = schedule_.nest == Nest::pointwise && !schedule_.bypass_cache &&
+                              lanes_ >= shortest_cut_row * width_ &&
+                              std::ranges::count(kernel_.accesses, Op::index, &ir::Access::op) > 0;
   }
 
  private:

@@ -42,6 +42,7 @@ struct Schedule {
   Nest nest = Nest::pointwise;
   std::uint8_t fold_rank = 0;
   bool bypass_cache = false;                 ///< Contiguous stores are non-temporal.
+  bool cuts_at_edges = false;                ///< See `Body::edges`.
   std::vector<Walk> walks;                   ///< One per access.
   std::vector<std::uint8_t> unrolled_folds;  ///< Their extents.
 

@@ -39,7 +39,8 @@ void bind_arrays(nb::module_& module);
 void raise_in_python(const Error& error);
 /// Whether this thread is inside a call of kfuse.array_api.
 extern thread_local bool raises_numpy_errors;
-/// The value of the base of one of its arrays. With `evaluates`, all that was written to it is there.
+/// The value of the base of one of its arrays. With `evaluates`, all that was written to it is
+/// there.
 std::optional<Tensor> tensor_of_array(nb::handle object, bool evaluates);
 
 inline std::uintptr_t number_of(const void* pointer) {

@@ -227,7 +227,8 @@ void bind_tensor(nb::module_& module) {
       .def("__float__", [item](nb::handle self) { return nb::float_(item(self)); })
       .def("__complex__",
            [item](nb::handle self) {
-             return nb::borrow<Anything>(nb::module_::import_("builtins").attr("complex")(item(self)));
+             return nb::borrow<Anything>(
+                 nb::module_::import_("builtins").attr("complex")(item(self)));
            })
       .def("__round__", in_python<Tensor, std::optional<std::int64_t>>("rounded"),
            "ndigits"_a = nb::none())

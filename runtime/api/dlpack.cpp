@@ -73,13 +73,11 @@ DType dtype_from(Type type) {
   const auto* found = std::ranges::find(types, type);
   if (found != types.end()) return static_cast<DType>(found - types.begin());
   constexpr std::array kinds = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
-  ir::fail(ErrorCode::invalid_dtype,
-           "from_dlpack: {}{} is not supported. The dtypes are {}.",
-           type.code < kinds.size()
-               ? fmt::format("{}{}", kinds[type.code], type.bits)
-               : fmt::format("the {}-bit type with code {}", type.bits, type.code),
-           type.lanes == 1 ? "" : fmt::format("x{}", type.lanes),
-           fmt::join(detail::dtype_names, ", "));
+  ir::fail(
+      ErrorCode::invalid_dtype, "from_dlpack: {}{} is not supported. The dtypes are {}.",
+      type.code < kinds.size() ? fmt::format("{}{}", kinds[type.code], type.bits)
+                               : fmt::format("the {}-bit type with code {}", type.bits, type.code),
+      type.lanes == 1 ? "" : fmt::format("x{}", type.lanes), fmt::join(detail::dtype_names, ", "));
 }
 
 Device device_from(const Array& array) {

@@ -70,7 +70,8 @@ Tensor unary(Op op, Tensor x) {
 Tensor binary(Op op, Operand a, Operand b) {
   if (capturing()) return capture(binary, op, a, b);
   const Scalar number = op == Op::pow ? Handles::scalar(b).value_or(0) : 0;
-  if (const double exponent = number.imag() == 0 ? number.real() : 0; exponent == 2 || exponent == 3)
+  if (const double exponent = number.imag() == 0 ? number.real() : 0;
+      exponent == 2 || exponent == 3)
     return small_power({std::move(a), std::move(b)}, exponent == 2 ? Op::square : Op::cube);
   return elementwise<2>(ir::info(op).name, op, {std::move(a), std::move(b)});
 }

@@ -7,7 +7,7 @@
 namespace kfuse::runtime {
 namespace {
 
-constexpr std::int64_t max_free_nodes = 1024;
+constexpr std::int64_t max_free_nodes = 4096;
 
 }  // namespace
 

@@ -100,7 +100,8 @@ void StorePolicy::store_costly_to_defer(ir::Graph& graph, std::span<const Entry>
       footprint.recomputed = entry.node->has_run;
       for (const NodeId operand : structure.operands(id)) footprint.add(footprints_[operand]);
       if (computes(node) && entry.held &&
-          (footprint.recomputed || footprint.bytes / 5 * 4 > graph.bytes(id))) {
+          (footprint.recomputed || node.op == Op::slice_update ||
+           footprint.bytes / 5 * 4 > graph.bytes(id))) {
         node.stored = true;
         footprint = {};
       }

@@ -4,8 +4,9 @@
 //
 // One that an op outside the graph will need is stored. One that the user merely holds stays lazy,
 // since a named variable is usually never read again; but it is stored if staying lazy would keep
-// a quarter more memory alive than it takes, or if it rests on ops that are being recomputed already, which
-// is how a loop would grow without end.
+// a quarter more memory alive than it takes, or if it rests on ops that are being recomputed
+// already, which is how a loop would grow without end. So is an update, which is a loop's state
+// more often than not.
 
 #include "ir/graph.hpp"
 #include "runtime/lazy/node.hpp"

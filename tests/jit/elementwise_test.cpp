@@ -122,8 +122,8 @@ TEST_P(OnEveryBackend, AUint64KeepsItsHighestBit) {
   EXPECT_THAT(values(sum(x)), ElementsAre((std::uint64_t{1} << 63) + 2));
   EXPECT_THAT(numbers(argsort(x)), ElementsAre(1, 2, 0));
   EXPECT_THAT(numbers(x > -1), ElementsAre(1, 1, 1));
-  EXPECT_TRUE(fails(ErrorCode::invalid_dtype, {"uint64", "int8"},
-                    [&] { add(x, astype(x, DType::int8)); }));
+  EXPECT_TRUE(
+      fails(ErrorCode::invalid_dtype, {"uint64", "int8"}, [&] { add(x, astype(x, DType::int8)); }));
 }
 
 TEST_P(OnEveryBackend, EveryFloat16AndBFloat16SurvivesARoundTrip) {

@@ -17,8 +17,9 @@ Drift drift_of(std::string_view name) {
   static const std::set<std::string_view> steady = {"add",     "subtract", "multiply", "minimum",
                                                     "maximum", "negative", "abs",      "square",
                                                     "cube",    "relu"};
-  static const std::set<std::string_view> jumpy = {"sign",  "floor",        "ceil",      "trunc",
-                                                   "round", "floor_divide", "remainder", "pow", "tan", "atan2", "copysign", "nextafter", "cross_product"};
+  static const std::set<std::string_view> jumpy = {
+      "sign", "floor", "ceil",  "trunc",    "round",     "floor_divide", "remainder",
+      "pow",  "tan",   "atan2", "copysign", "nextafter", "cross_product"};
   return steady.contains(name)  ? Drift::steady
          : jumpy.contains(name) ? Drift::jumpy
                                 : Drift::smooth;

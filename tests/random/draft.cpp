@@ -97,7 +97,8 @@ Draft::Value Draft::input(const Shape& shape, DType dtype) {
       pick<std::int64_t>({1, 8, 100, 1 << 30, 1 << 30, 1 << 30, 1 << 30, 1 << 30});
   const double scale =
       ir::is_integer(dtype) ? pick<double>({3, 3, 40, 1e9}) : pick<double>({1, 1, 1, 0.01, 30});
-  const double offset = !ir::traits(dtype).is_signed ? scale : pick<double>({0, 0, 0, 0, 3, 100}) * scale;
+  const double offset =
+      !ir::traits(dtype).is_signed ? scale : pick<double>({0, 0, 0, 0, 3, 100}) * scale;
   const bool on_a_grid = one_in(3);
   for (std::int64_t i = 0; i < like.size(); ++i) {
     double number = offset + scale * static_cast<double>(below(1 << 30) - below(1 << 30)) / 0x1p28;

@@ -58,7 +58,22 @@ const std::vector<Unary>& unary_ops() {
                                          {"sigmoid", sigmoid, quotient},
                                          {"silu", silu, quotient},
                                          {"gelu", exact_gelu, {4, 0.25}},
-                                         {"gelu_tanh", tanh_gelu, {4, 0.25}},{"tan", tan, {2}},{"asin", asin, {2}},{"acos", acos, {2}},{"atan", atan, {2}},{"log2", log2, {2}},{"log10", log10, {2}},{"sinh", sinh, {4}},{"cosh", cosh, {4}},{"asinh", asinh, {4}},{"acosh", acosh, {4}},{"atanh", atanh, {4}},{"signbit", sign_of_number},{"real", real},{"imag", imag},{"conj", conj}};
+                                         {"gelu_tanh", tanh_gelu, {4, 0.25}},
+                                         {"tan", tan, {2}},
+                                         {"asin", asin, {2}},
+                                         {"acos", acos, {2}},
+                                         {"atan", atan, {2}},
+                                         {"log2", log2, {2}},
+                                         {"log10", log10, {2}},
+                                         {"sinh", sinh, {4}},
+                                         {"cosh", cosh, {4}},
+                                         {"asinh", asinh, {4}},
+                                         {"acosh", acosh, {4}},
+                                         {"atanh", atanh, {4}},
+                                         {"signbit", sign_of_number},
+                                         {"real", real},
+                                         {"imag", imag},
+                                         {"conj", conj}};
   return ops;
 }
 
@@ -85,7 +100,13 @@ const std::vector<Binary>& binary_ops() {
                                           {"bitwise_or", bitwise_or},
                                           {"bitwise_xor", bitwise_xor},
                                           {"bitwise_left_shift", bitwise_left_shift},
-                                          {"bitwise_right_shift", bitwise_right_shift}, {"atan2", atan2, {2}}, {"hypot", hypot, {2}}, {"logaddexp", logaddexp, {4, 1}}, {"copysign", with_sign_of_number}, {"nextafter", nextafter}, {"cross_product", cross_product}};
+                                          {"bitwise_right_shift", bitwise_right_shift},
+                                          {"atan2", atan2, {2}},
+                                          {"hypot", hypot, {2}},
+                                          {"logaddexp", logaddexp, {4, 1}},
+                                          {"copysign", with_sign_of_number},
+                                          {"nextafter", nextafter},
+                                          {"cross_product", cross_product}};
   return ops;
 }
 

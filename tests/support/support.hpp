@@ -26,8 +26,9 @@ inline constexpr double inf = std::numeric_limits<double>::infinity();
 inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 /// But for the complex ones, which a test takes apart.
 inline constexpr std::array all_dtypes = {
-    DType::bool_,   DType::uint8, DType::int32, DType::int64,  DType::float16, DType::bfloat16, DType::float32,
-    DType::float64, DType::int8,  DType::int16, DType::uint16, DType::uint32,  DType::uint64};
+    DType::bool_,    DType::uint8,   DType::int32,   DType::int64, DType::float16,
+    DType::bfloat16, DType::float32, DType::float64, DType::int8,  DType::int16,
+    DType::uint16,   DType::uint32,  DType::uint64};
 
 /// Whether KFUSE_TEST_EXHAUSTIVE is set. If not, the slow sweeps take a sample of their cases.
 bool is_exhaustive();

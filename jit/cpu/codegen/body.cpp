@@ -37,6 +37,10 @@ Body::Body(Builder& into, const ir::Kernel& of, const Schedule& scheduled)
     const ir::Instruction& instruction = kernel[id];
     bool same = !instruction.has_access() || walks_[instruction.slot] == Walk::uniform;
     for (const ValueId arg : instruction.operands()) same = same && uniform.has(arg);
+    if (is_edge(instruction)) {
+      edges.push_back(id);
+      same = true;
+    }
     if (ir::reduces(instruction.op)) {
       reductions_.push_back(id);
       same = schedule.nest != Nest::column && schedule.nest != Nest::unrolled;
@@ -57,6 +61,15 @@ Body::Body(Builder& into, const ir::Kernel& of, const Schedule& scheduled)
     entry_.set(id, kind == Kind::bit ? not_equal(bits, 0) : bits);
   }
   scratch.reductions = std::ssize(reductions_);
+}
+
+bool Body::is_edge(const ir::Instruction& instruction) const {
+  if (!schedule.cuts_at_edges ||
+      (instruction.op != Op::less && instruction.op != Op::greater_equal))
+    return false;
+  const ir::Instruction& position = kernel[instruction.args[0]];
+  return position.op == Op::index && walks_[position.slot] == Walk::contiguous &&
+         kernel[instruction.args[1]].op == Op::param;
 }
 
 void Body::redirect(std::size_t access, Val base, Val row_stride) {
@@ -243,6 +256,7 @@ Val Body::emit(ValueId id, const Scope& scope, const Lanes& lanes) {
     case Op::running_prod: return emit_running(id, arg(0), lanes);
     case Op::check: emit_check(arg(0), arg(1), arg(2), lanes); return {};
     case Op::astype: return cast(arg(0), kernel[instruction.args[0]].dtype, dtype);
+    case Op::where: return select(edges.empty() ? arg(0) : scalar_if_uniform(0), arg(1), arg(2));
     default: return emit_elementwise(instruction.op, dtype, arg(0), arg(1), arg(2));
   }
 }

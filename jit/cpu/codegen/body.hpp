@@ -90,6 +90,9 @@ class Body {
   const ir::Sweeps sweeps;
   const unsigned width;
   ir::ValueSet uniform;  ///< Values that are the same in all lanes.
+  /// Comparisons of a position along the lanes with a param, as a concat or an update has. Each
+  /// changes once in a row. If the schedule cuts the row there, they count as uniform.
+  std::vector<ir::ValueId> edges;
   ScratchNeeds scratch;
   Val sort_keys;  ///< The slot in which a sort leaves each point's key.
 
@@ -99,6 +102,7 @@ class Body {
   /// the values that were made so.
   Val emit_in_parts(ir::ValueId id, const Scope& scope, const Lanes& lanes,
                     std::map<ir::ValueId, Vals>& parts);
+  [[nodiscard]] bool is_edge(const ir::Instruction& instruction) const;
   [[nodiscard]] bool is_mask(ir::ValueId id) const;
   /// Whether an instruction is slower on several vectors at once than on each by itself.
   [[nodiscard]] bool needs_single_vectors(ir::ValueId id) const;

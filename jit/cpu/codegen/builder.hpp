@@ -20,7 +20,21 @@ class Value;
 
 namespace kfuse::jit::cpu {
 
-enum class Kind : std::uint8_t { bit, u8, u16, u32, u64, i8, i16, i32, i64, pointer, f16, f32, f64 };
+enum class Kind : std::uint8_t {
+  bit,
+  u8,
+  u16,
+  u32,
+  u64,
+  i8,
+  i16,
+  i32,
+  i64,
+  pointer,
+  f16,
+  f32,
+  f64
+};
 
 struct Type {
   Kind kind = Kind::i64;

@@ -51,7 +51,8 @@ Val saturate(Val value, DType to) {
   const Val number = select(is_nan(value), value.like(0), value);
   const double end = std::ldexp(1.0, ir::traits(to).digits);
   const Val bounded = at_least(number, ir::traits(to).is_signed ? -end : 0);
-  if (size_of(to) < 4) return convert(convert(at_most(bounded, end - 1), Kind::i32), register_kind(to));
+  if (size_of(to) < 4)
+    return convert(convert(at_most(bounded, end - 1), Kind::i32), register_kind(to));
   const Val too_large = number >= end;
   const Val result = convert(select(too_large, number.like(0), bounded), register_kind(to));
   return select(too_large, result.like(ir::saturate_to(to, end)), result);
@@ -60,9 +61,9 @@ Val saturate(Val value, DType to) {
 }  // namespace
 
 Kind memory_kind(DType dtype) {
-  constexpr std::array kinds = {Kind::u8,  Kind::u8,  Kind::i32, Kind::i64,
-                                Kind::u16, Kind::u16, Kind::f32, Kind::f64,
- Kind::i8, Kind::i16, Kind::u16, Kind::u32, Kind::u64};
+  constexpr std::array kinds = {Kind::u8,  Kind::u8,  Kind::i32, Kind::i64, Kind::u16,
+                                Kind::u16, Kind::f32, Kind::f64, Kind::i8,  Kind::i16,
+                                Kind::u16, Kind::u32, Kind::u64};
   return kinds.at(static_cast<std::size_t>(dtype));
 }
 

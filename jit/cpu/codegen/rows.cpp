@@ -20,6 +20,7 @@ struct Extras {
   std::map<ValueId, Val> saves;      ///< Values to put in their slots for a later pass.
   std::map<ValueId, Val> restores;   ///< Values to take from theirs.
   std::vector<std::size_t> fetches;  ///< Accesses whose next row to prefetch.
+  Vals ends;                         ///< Of the lanes that it covers, if not all.
 };
 
 Vals empty_totals(const Body& body, const ir::Sweep& sweep) {
@@ -80,8 +81,10 @@ Vals emit_pass(Body& body, const ir::Sweep& sweep, Scope scope, const Extras& ex
   };
   const Val length = body[word::lanes];
   body.restart_scans(body.one_vector());
-  if (sweep.reductions.empty())
-    return body.for_lanes(builder.index(0), length, unroll, {}, step, narrow);
+  if (sweep.reductions.empty()) {
+    const Vals ends = extras.ends.empty() ? Vals{builder.index(0), length} : extras.ends;
+    return body.for_lanes(ends[0], ends[1], unroll, {}, step, narrow);
+  }
   return builder.count(
       builder.index(0), length, builder.index(lanes_per_flush), totals,
       [&](Val begin, const Vals& so_far) {
@@ -169,9 +172,33 @@ Scope with_earlier_results(Body& body, Scope scope, std::size_t phase) {
   return scope;
 }
 
+/// Goes through a row from one edge to the next, so that no mask differs between lanes.
+void emit_stretches(Body& body, const Scope& row) {
+  Builder& builder = body.builder;
+  const Val length = body[word::lanes];
+  const auto stretch = [&](const Vals& carried) {
+    const Val begin = carried[0];
+    Val end = length;
+    Scope scope = row;
+    for (const ValueId id : body.edges) {
+      const ir::Instruction& edge = body.kernel[id];
+      const Val place =
+          builder.extract(row[edge.args[1]], 0) - row.bases[body.kernel[edge.args[0]].slot];
+      const Val is_before = begin < place;
+      end = select(is_before, at_most(end, place), end);
+      scope.set(id, builder.splat(edge.op == Op::less ? is_before : ~is_before, body.width));
+    }
+    emit_pass(body, body.sweeps.passes[0], scope, {.ends = {begin, end}}, {});
+    return Vals{end};
+  };
+  builder.loop(
+      {builder.index(0)}, [&](const Vals& carried) { return carried[0] < length; }, stretch);
+}
+
 }  // namespace
 
 void emit_resident_rows(Body& body) {
+  if (!body.edges.empty()) return body.for_each_row([&](Scope& row) { emit_stretches(body, row); });
   const std::vector<Extras> extras = plan_residence(body);
   body.for_each_row([&](Scope& row) {
     for (std::size_t pass = 0; pass < extras.size(); ++pass) {

@@ -109,7 +109,8 @@ const char* inexact_pattern(Op op) {
 }  // namespace
 
 std::string_view memory_type(DType dtype) {
-  constexpr std::array types = {"u8", "u8", "i32", "i64", "u16", "u16", "float", "double", "i8", "i16", "u16", "u32", "u64"};
+  constexpr std::array types = {"u8",     "u8", "i32", "i64", "u16", "u16", "float",
+                                "double", "i8", "i16", "u16", "u32", "u64"};
   return types.at(static_cast<std::size_t>(dtype));
 }
 

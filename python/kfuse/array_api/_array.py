@@ -95,7 +95,9 @@ class ndarray(_core._Array):
 
     def item(self, *position: Any) -> Any:
         """One element, as a Python number."""
-        return self._numpy().item(*position) if position or self.size != 1 else self._number().item()
+        return (
+            self._numpy().item(*position) if position or self.size != 1 else self._number().item()
+        )
 
     def tolist(self) -> Any:
         """The elements as nested lists."""

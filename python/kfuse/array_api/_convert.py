@@ -52,6 +52,13 @@ def arrays_in(items: Any) -> list[Array]:
     return found
 
 
+def _values_of(items: Any) -> list[Any]:
+    return [
+        x._value() if type(x) is ndarray else _values_of(x) if type(x) in (list, tuple) else x
+        for x in items
+    ]
+
+
 def cast(x: Array, dtype: Any) -> Array:
     """`x` itself, if it has that dtype."""
     if x.dtype == dtype:
@@ -73,10 +80,15 @@ def device_of(arrays: Sequence[Any]) -> Any:
 
 
 def _from_sequence(items: Any, dtype: Any) -> Array:
-    lazy = [x for x in arrays_in(items) if not x._is_number]
-    if not lazy or (len(lazy) > MOST_STACKED and not _core._is_capturing()):
+    held = arrays_in(items)
+    lazy = [x for x in held if not x._is_number]
+    if not lazy:
+        return from_numpy(np.asarray(_values_of(items) if held else items, dtype), is_ours=True)
+    if len(lazy) > MOST_STACKED and not _core._is_capturing():
         _core.eval(lazy)
-        return placed(from_numpy(np.asarray(items, dtype), is_ours=True), device_of(lazy))
+        return placed(
+            from_numpy(np.asarray(_values_of(items), dtype), is_ours=True), device_of(lazy)
+        )
     parts = [array_from(item, dtype) for item in items]
     if any(part.shape != parts[0].shape for part in parts):
         raise ValueError("asarray: the items of a list must have one shape")

@@ -18,6 +18,8 @@ from kfuse.array_api._convert import (
 )
 from kfuse.array_api._fallback import mirror
 
+FEW = 64  # So many elements are quicker copied in than filled by a kernel.
+
 
 def _made(device: Any, make: Any, *args: Any) -> Array:
     if device is None:
@@ -56,7 +58,7 @@ def _exporter(obj: Any) -> Any:
 def array(
     obj: Any, /, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
 ) -> Array:
-    x = asarray(obj, dtype, copy=copy)
+    x = array_from(obj, dtype) if copy and type(obj) is list else asarray(obj, dtype, copy=copy)
     if type(x) is not ndarray:
         raise UnsupportedError
     return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim or x._is_scalar else x
@@ -117,12 +119,16 @@ def full(
 
 
 def _filled(name: str, value: bool) -> Any:
-    def like(x: Array, /, dtype: Any = None, order: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    def like(
+        x: Array, /, dtype: Any = None, order: Any = None, *, shape: Any = None, device: Any = None
+    ) -> Array:
         return full_like(x, value, dtype, shape=shape, device=device)
 
     def new(shape: Any, dtype: Any = None, order: Any = None, *, device: Any = None) -> Array:
-        if type(shape) is int and shape > 0 and dtype is None:
-            return _made(device, engine._full, shape, value, _core.DType.float64)
+        if type(shape) is int and 0 < shape <= FEW and dtype is None and device is None:
+            return _core._from_buffer(
+                np.ones(shape) if value else np.zeros(shape), _core.DType.float64
+            )
         engine_dtype(dtype)
         return full(shape, value, np.dtype(dtype), device=device)
 
@@ -188,7 +194,9 @@ def _offsets(rows: int, columns: int, k: int, device: Any) -> tuple[Array, Array
 
 
 @mirror
-def eye(n_rows: int, n_cols: Any = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
+def eye(
+    n_rows: int, n_cols: Any = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
+) -> Array:
     down, across = _offsets(n_rows, n_rows if n_cols is None else n_cols, k, device)
     return cast(down == across, np.dtype(dtype))
 
@@ -226,7 +234,9 @@ def meshgrid(
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     pairs = zip(operands(*arrays), axes, strict=True)
-    grids = [x._reshape([x.size if i == axis else 1 for i in range(len(axes))]) for x, axis in pairs]
+    grids = [
+        x._reshape([x.size if i == axis else 1 for i in range(len(axes))]) for x, axis in pairs
+    ]
     shape = np.broadcast_shapes(*(x.shape for x in grids))
     grids = grids if sparse else [x._broadcast(shape) for x in grids]
     return tuple(x._copy() if copy else x for x in grids)

@@ -45,7 +45,11 @@ class Fallback(NamedTuple):
 class Fallbacks(list[Fallback]):
     def __repr__(self) -> str:
         rows = [f"{calls:>8} {seconds * 1e3:>11.3f}  {name}" for name, calls, seconds in self]
-        return "\n".join(["   calls          ms  in NumPy", *rows]) if self else "Nothing ran in NumPy."
+        return (
+            "\n".join(["   calls          ms  in NumPy", *rows])
+            if self
+            else "Nothing ran in NumPy."
+        )
 
 
 _tallies: dict[str, Fallback] = {}

@@ -14,7 +14,11 @@ class Info:
     """What the namespace can do, and its devices and dtypes."""
 
     def capabilities(self) -> dict[str, Any]:
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MOST_AXES}
+        return {
+            "boolean indexing": True,
+            "data-dependent shapes": True,
+            "max dimensions": MOST_AXES,
+        }
 
     def default_device(self) -> Device:
         return Device("cpu")

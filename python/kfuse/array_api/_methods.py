@@ -29,7 +29,9 @@ def _in_numpy(name: str) -> Any:
     theirs = getattr(np.ndarray, name)
 
     def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
-        return in_numpy(f"ndarray.{name}", theirs, self[...] if self._is_scalar else self, *args, **kwargs)
+        return in_numpy(
+            f"ndarray.{name}", theirs, self[...] if self._is_scalar else self, *args, **kwargs
+        )
 
     return functools.update_wrapper(method, theirs, ("__name__", "__doc__"), ())
 
@@ -119,7 +121,14 @@ class Methods:
     def __rdivmod__(self: Array, other: Any) -> Any:
         return other // self, other % self
 
-    def astype(self: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True) -> Array:
+    def astype(
+        self: Array,
+        dtype: Any,
+        order: Any = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Array:
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"astype: {self.dtype} to {np.dtype(dtype)} is no {casting} cast")
         return _creation.astype(self, dtype, copy=copy)

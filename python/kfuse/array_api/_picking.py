@@ -102,13 +102,19 @@ class Picking:
         moved = moveaxis(self.view, self.axes, range(position, position + len(self.axes)))
         extents = [self.view.shape[axis] for axis in self.axes]
         shape = moved.shape
-        flat = moved._reshape((*shape[:position], math.prod(extents), *shape[position + len(extents) :]))
+        flat = moved._reshape(
+            (*shape[:position], math.prod(extents), *shape[position + len(extents) :])
+        )
         if self.is_one_mask:
             return moved, flat, nonzero(self.arrays[0]._reshape(-1))[0]
         indices = [
             index
             for each in self.arrays
-            for index in (nonzero(each[None] if each.ndim == 0 else each) if each.dtype.kind == "b" else [each])
+            for index in (
+                nonzero(each[None] if each.ndim == 0 else each)
+                if each.dtype.kind == "b"
+                else [each]
+            )
         ]
         try:
             picked = np.broadcast_shapes(*(index.shape for index in indices))
@@ -156,7 +162,9 @@ def _put(picking: Picking, values: Array, adds: bool) -> None:
     while values.ndim > len(shape) and values.shape[0] == 1:
         values = values[0, ...]
     if values.ndim > 0:
-        values = moveaxis(values._broadcast(shape), range(at, at + indices.ndim), range(indices.ndim))
+        values = moveaxis(
+            values._broadcast(shape), range(at, at + indices.ndim), range(indices.ndim)
+        )
     flat._put(indices, values, adds)
     if flat._base_id != moved._base_id:
         moved[...] = flat._reshape(moved.shape)

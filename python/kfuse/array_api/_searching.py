@@ -10,7 +10,7 @@ from kfuse._core import _apply
 from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import array_from, operands, promoted, real_only
 from kfuse.array_api._external import external
-from kfuse.array_api._fallback import mirror
+from kfuse.array_api._fallback import in_numpy, mirror
 
 
 def _ordered(op: Any, x: Array, axis: int | None, descending: bool) -> Array:
@@ -73,6 +73,12 @@ def _numpys(name: str) -> Any:
     return mirror(unique)
 
 
-unique_all, unique_counts, unique_inverse, unique_values = map(
-    _numpys, ("unique_all", "unique_counts", "unique_inverse", "unique_values")
+unique_all, unique_counts, unique_inverse = map(
+    _numpys, ("unique_all", "unique_counts", "unique_inverse")
 )
+
+
+@mirror
+def unique_values(x: Array, /) -> Array:
+    """In order. NumPy's no longer are, and other libraries rest on that."""
+    return in_numpy("unique_values", np.unique, x, equal_nan=False)

@@ -136,7 +136,9 @@ def _at_least(rank: int) -> Any:
     def widen(x: Array) -> Array:
         if x.ndim >= rank:
             return x
-        return x._reshape((1, *x.shape, 1)[-3:] if rank == 3 and x.ndim else (1, 1, 1, *x.shape)[-rank:])
+        return x._reshape(
+            (1, *x.shape, 1)[-3:] if rank == 3 and x.ndim else (1, 1, 1, *x.shape)[-rank:]
+        )
 
     def at_least(*arrays: Array) -> Any:
         results = tuple(map(widen, operands(*arrays)))
@@ -280,6 +282,21 @@ def copyto(dst: Array, src: Any) -> None:
     if type(dst) is not ndarray:
         raise UnsupportedError
     dst._take_result(promoted(dst[..., None][..., :0], src)[1])
+
+
+def _sharing(name: str) -> Any:
+    """A copy lies on its source's memory until one of them is written."""
+
+    def shares(a: Array, b: Array, /) -> bool:
+        if type(a) is type(b) is ndarray and a._base_id != b._base_id:
+            return False
+        raise UnsupportedError
+
+    shares.__name__ = shares.__qualname__ = name
+    return mirror(shares)
+
+
+shares_memory, may_share_memory = map(_sharing, ("shares_memory", "may_share_memory"))
 
 
 def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:

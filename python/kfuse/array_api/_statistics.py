@@ -72,7 +72,9 @@ def var(
     x = inexact(array_from(x, dtype))
     options = {"correction": float(ddof or correction), "keepdims": bool(keepdims)}
     if x.dtype.kind == "c":
-        return _apply(_core.var, x.real, axis, **options) + _apply(_core.var, x.imag, axis, **options)
+        return _apply(_core.var, x.real, axis, **options) + _apply(
+            _core.var, x.imag, axis, **options
+        )
     return _apply(_core.var, x, axis, **options)
 
 
@@ -168,7 +170,9 @@ def cumsum(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
 
 @mirror
 def cumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
-    return cumulative_prod(array_from(a)._reshape(-1) if axis is None else a, axis=axis, dtype=dtype)
+    return cumulative_prod(
+        array_from(a)._reshape(-1) if axis is None else a, axis=axis, dtype=dtype
+    )
 
 
 @mirror

@@ -156,7 +156,9 @@ def where(condition: Array, x1: Any = None, x2: Any = None, /) -> Any:
 
 
 @mirror
-def clip(x: Array, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Array:
+def clip(
+    x: Array, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None
+) -> Array:
     given = x = real_only(x)
     low, high = a_min if min is None else min, a_max if max is None else max
     if x.dtype.kind in "iu":  # A bound beyond the dtype's range is none.
@@ -195,14 +197,18 @@ def angle(z: Array) -> Array:
 
 
 @mirror
-def isclose(a: Array, b: Array, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+def isclose(
+    a: Array, b: Array, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+) -> Array:
     x, y, _ = promoted(a, b, 1.0)
     close = ((abs(x - y) <= abs(y) * rtol + atol) & OURS[np.isfinite](y)) | (x == y)
     return close | ((x != x) & (y != y)) if equal_nan else close
 
 
 @mirror
-def allclose(a: Array, b: Array, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
+def allclose(
+    a: Array, b: Array, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+) -> bool:
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
@@ -237,4 +243,6 @@ FORMULAS = {
 }
 
 OURS.update({getattr(np, op): ufunc(getattr(np, op), op) for op in NATIVE})
-OURS.update({getattr(np, name): ufunc(getattr(np, name), "", how) for name, how in FORMULAS.items()})
+OURS.update(
+    {getattr(np, name): ufunc(getattr(np, name), "", how) for name, how in FORMULAS.items()}
+)

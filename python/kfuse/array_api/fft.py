@@ -42,7 +42,9 @@ def _transform(name: str, x: Array, sizes: list[int] | None, axes: Any, norm: An
     if min(shape) < 1:
         raise UnsupportedError
     lengths = [shape[axis] for axis in axes]
-    options = {"n": lengths[0], "axis": axes[0]} if name.endswith("t") else {"s": lengths, "axes": axes}
+    options = (
+        {"n": lengths[0], "axis": axes[0]} if name.endswith("t") else {"s": lengths, "axes": axes}
+    )
     if from_real:
         shape[axes[-1]] = shape[axes[-1]] // 2 + 1
     dtype = np.finfo(x.dtype).dtype if to_real else np.promote_types(x.dtype, np.complex64)
@@ -53,7 +55,9 @@ def _transform(name: str, x: Array, sizes: list[int] | None, axes: Any, norm: An
 
 
 def _along_one(name: str) -> Any:
-    def transform(x: Array, /, n: int | None = None, axis: int = -1, norm: Any = "backward") -> Array:
+    def transform(
+        x: Array, /, n: int | None = None, axis: int = -1, norm: Any = "backward"
+    ) -> Array:
         return _transform(name, x, None if n is None else [n], axis, norm)
 
     transform.__name__ = transform.__qualname__ = name
@@ -70,7 +74,9 @@ def _along_several(name: str) -> Any:
     return mirror(transform)
 
 
-fft, ifft, rfft, irfft, hfft, ihfft = map(_along_one, ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"))
+fft, ifft, rfft, irfft, hfft, ihfft = map(
+    _along_one, ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+)
 fftn, ifftn, rfftn, irfftn = map(_along_several, ("fftn", "ifftn", "rfftn", "irfftn"))
 fft2, ifft2, rfft2, irfft2 = map(_along_several, ("fft2", "ifft2", "rfft2", "irfft2"))
 

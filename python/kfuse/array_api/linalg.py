@@ -94,7 +94,9 @@ def eigvals(x: Array, /) -> Array:
 @mirror
 def eigh(x: Array, /, UPLO: str = "L") -> EighResult:
     m = _Matrices(x)
-    return EighResult(*m.run("eigh", m.like(m.rows, dtype=m.real), m.like(m.rows, m.rows), UPLO=UPLO))
+    return EighResult(
+        *m.run("eigh", m.like(m.rows, dtype=m.real), m.like(m.rows, m.rows), UPLO=UPLO)
+    )
 
 
 @mirror
@@ -162,7 +164,9 @@ def matrix_power(x: Array, n: int, /) -> Array:
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise UnsupportedError
     if n == 0:
-        return _creation.eye(x.shape[-1], dtype=x.dtype, device=x.device)._broadcast(x.shape)._copy()
+        return (
+            _creation.eye(x.shape[-1], dtype=x.dtype, device=x.device)._broadcast(x.shape)._copy()
+        )
     factor = inv(x) if n < 0 else x
     result = factor._copy()
     for digit in f"{abs(n):b}"[1:]:
@@ -229,7 +233,9 @@ def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Arr
     elif ord == "nuc":
         result = _statistics.sum(svdvals(x), -1)
     elif ord in (1, -1, 2, -2, math.inf, -math.inf):
-        sizes = svdvals(x) if abs(ord) == 2 else _statistics.sum(abs(x), -2 if abs(ord) == 1 else -1)
+        sizes = (
+            svdvals(x) if abs(ord) == 2 else _statistics.sum(abs(x), -2 if abs(ord) == 1 else -1)
+        )
         result = (_statistics.max if ord > 0 else _statistics.min)(sizes, -1)
     else:
         raise UnsupportedError

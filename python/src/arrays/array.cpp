@@ -19,7 +19,8 @@ Anything apply_op(nb::handle op, const nb::args& arguments, const nb::kwargs& ke
   };
   Device device = Device::cpu();
   for (const nb::handle given : arguments) {
-    if (const Array* array = array_in(given); array != nullptr && device == Device::cpu()) device = array->base->device;
+    if (const Array* array = array_in(given); array != nullptr && device == Device::cpu())
+      device = array->base->device;
   }
   const MakingOn scope(device);
   auto tensors = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(arguments.size())));
@@ -40,6 +41,9 @@ Anything from_buffer(nb::handle source, DType dtype) {
 }
 
 Anything to_numpy(const Array& self) {
+  if (self.number().is_valid())
+    return as_anything(
+        nb::module_::import_("numpy").attr("broadcast_to")(self.number(), nb::tuple()));
   auto held = std::make_unique<std::pair<Tensor, Tensor>>();
   held->first = self.base->lend(self.view.get(), held->second);
   const MemoryView memory = unlocked([&] {
@@ -72,11 +76,14 @@ std::pair<Tensor, Tensor> lend(const Array& self) {
 
 Anything copy_of(const Array& self) {
   if (self.number().is_valid()) return wrap_number(self.number(), self.is_scalar);
-  return wrap({std::make_shared<Base>(self.base->snapshot(self.view.get())), nullptr, self.is_scalar});
+  return wrap(
+      {std::make_shared<Base>(self.base->snapshot(self.view.get())), nullptr, self.is_scalar});
 }
 
 Anything number_in(nb::handle self) { return as_anything(evaluate_number(self)); }
-Tensor read_array(const Array& self, bool in_place) { return self.base->read(self.view.get(), in_place); }
+Tensor read_array(const Array& self, bool in_place) {
+  return self.base->read(self.view.get(), in_place);
+}
 
 Anything shape_tuple(const Array& self) {
   const Shape& shape = self.shape();
@@ -141,10 +148,11 @@ void bind_arrays(nb::module_& module) {
   array.def_prop_ro("shape", shape_tuple, "Its extents.")
       .def_prop_ro("ndim", [](const Array& self) { return self.shape().size(); })
       .def_prop_ro("size", [](const Array& self) { return arrays::size_of(self.shape()); })
-      .def_prop_ro("dtype",
-                   [](const Array& self) {
-                     return nb::borrow<Anything>(numpy().dtypes[static_cast<std::size_t>(self.dtype())]);
-                   })
+      .def_prop_ro(
+          "dtype",
+          [](const Array& self) {
+            return nb::borrow<Anything>(numpy().dtypes[static_cast<std::size_t>(self.dtype())]);
+          })
       .def_prop_ro("device", [](const Array& self) { return self.base->device; })
       .def_ro("_is_scalar", &Array::is_scalar)
       .def_prop_ro("_is_number", [](const Array& self) { return self.number().is_valid(); })
@@ -168,7 +176,9 @@ void bind_arrays(nb::module_& module) {
   module.def("_from_number", wrap_number);
   module.def(
       "_from_tensor",
-      [](const Tensor& x, bool is_foreign) { return wrap({std::make_shared<Base>(x, is_foreign)}); },
+      [](const Tensor& x, bool is_foreign) {
+        return wrap({std::make_shared<Base>(x, is_foreign)});
+      },
       "x"_a, "is_foreign"_a = false);
 }
 

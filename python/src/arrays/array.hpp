@@ -1,7 +1,7 @@
 #pragma once
 
-// The native half of kfuse.array_api's array. What is rare, it leaves to the methods of its subclass
-// in Python, whose names start with an underscore.
+// The native half of kfuse.array_api's array. What is rare, it leaves to the methods of its
+// subclass in Python, whose names start with an underscore.
 
 #include "python/src/arrays/base.hpp"
 #include "python/src/arrays/numpy.hpp"
@@ -19,7 +19,9 @@ struct Array {
   [[nodiscard]] View as_view() const { return view ? *view : View(base->shape); }
   [[nodiscard]] Tensor read() const { return base->read(view.get()); }
   /// Its value, if that is a NumPy scalar and not yet a tensor. It then serves any device.
-  [[nodiscard]] nb::handle number() const { return view ? nb::handle() : nb::handle(base->number()); }
+  [[nodiscard]] nb::handle number() const {
+    return view ? nb::handle() : nb::handle(base->number());
+  }
 };
 
 /// While it lives, new tensors are made on the device.

@@ -16,6 +16,10 @@ constexpr std::size_t most_patches = 16;
 // A program is planned once, and up to this size a pass costs less than another launch.
 constexpr std::int64_t most_replayed_elements = 1 << 12;
 
+// A base is evaluated for the sake of an element if it is this small, or has been asked for more.
+constexpr std::int64_t most_piecemeal_elements = 64;
+constexpr std::uint64_t most_lazy_peeks = 4;
+
 std::uint64_t captures_made = 0;
 
 Tensor with_values_put(Tensor x, const Patch& patch) {
@@ -96,8 +100,8 @@ bool Base::has_patch_on(const View* view) const {
 void Base::catch_up(std::int64_t elements) {
   const auto is_cheap = [&](const Patch& patch) { return updates_cheaply(patch); };
   // Once in memory, a base that has been written in place is quicker written so again.
-  if (!is_large(elements) || patches_.size() > most_updates || (is_written_in_place_ && !is_large(0)) ||
-      !std::ranges::all_of(patches_, is_cheap))
+  if (!is_large(elements) || patches_.size() > most_updates ||
+      (is_written_in_place_ && !is_large(0)) || !std::ranges::all_of(patches_, is_cheap))
     return commit();
   for (; !patches_.empty(); patches_.erase(patches_.begin())) value_ = updated(value_, patches_[0]);
 }
@@ -142,6 +146,7 @@ void Base::replace(Tensor value) {
   begin_write();
   patches_.clear();
   is_written_in_place_ = false;
+  peeks_ = 0;
   value_ = std::move(value);
 }
 
@@ -149,14 +154,16 @@ void Base::write(Patch patch) {
   const auto lock = locked();
   begin_write();
   const bool is_put = patch.indices.defined();
-  const std::int64_t elements =
-      is_put ? patch.view.size() / std::max<std::int64_t>(patch.view.shape[0], 1) * patch.indices.size()
-             : patch.view.size();
+  const std::int64_t elements = is_put ? patch.view.size() /
+                                             std::max<std::int64_t>(patch.view.shape[0], 1) *
+                                             patch.indices.size()
+                                       : patch.view.size();
   if (!is_foreign_ && is_large(elements) && updates_cheaply(patch)) {
     if (!is_put && elements == size_of(shape)) patches_.clear();
     catch_up(elements);
     value_ = updated(value_, patch);
     is_written_in_place_ = false;
+    peeks_ = 0;
     return;
   }
   patches_.push_back(std::move(patch));
@@ -188,7 +195,7 @@ void Base::commit() {
 
 std::byte* Base::address_of(const View* view) const {
   if (device != Device::cpu() || !value_.defined() || !value_.is_evaluated() ||
-      (view != nullptr && view->part != Part::whole) || CaptureScope::active != nullptr)
+      (view != nullptr && view->part != Part::whole))
     return nullptr;
   const MemoryView memory = value_.memory();
   std::int64_t offset = 0;
@@ -201,18 +208,25 @@ std::byte* Base::address_of(const View* view) const {
 nb::object Base::peek(const View* view) {
   if (number().is_valid() && (view == nullptr || view->part == Part::whole)) return number_;
   const auto lock = locked();
-  if (has_patch_on(view) && !is_outside_capture()) commit();
+  if (CaptureScope::active != nullptr) return {};
+  if (has_patch_on(view)) commit();
+  // Code that goes element by element is quicker with no ops at all.
+  const bool is_read_piecemeal =
+      size_of(shape) <= most_piecemeal_elements || ++peeks_ > most_lazy_peeks;
+  if (is_read_piecemeal && device == Device::cpu() && value_.defined() && !value_.is_evaluated())
+    unlocked([&] { numpy().engine.eval(value_); });
   const std::byte* address = address_of(view);
   return address != nullptr ? load_number(dtype, address) : nb::object();
 }
 
 bool Base::poke(const View& view, Scalar value) {
   const auto lock = locked();
-  if (!patches_.empty() || is_foreign_) return false;
+  if (!patches_.empty() || is_foreign_ || CaptureScope::active != nullptr) return false;
   std::byte* address = address_of(&view);
   if (address == nullptr) return false;
   const auto [has_copies, has_readers, is_alias, shares_memory] = kfuse::detail::sharing_of(value_);
-  if (has_copies || has_readers || is_alias || shares_memory || !store_number(dtype, address, value))
+  if (has_copies || has_readers || is_alias || shares_memory ||
+      !store_number(dtype, address, value))
     return false;
   begin_write();
   return true;

@@ -15,7 +15,7 @@ namespace kfuse::python::arrays {
 
 struct Patch {
   View view;
-  Tensor values;  ///< In the base's dtype, and without indices in the view's shape.
+  Tensor values;        ///< In the base's dtype, and without indices in the view's shape.
   Tensor indices = {};  ///< If defined, they pick along the view's first axis.
   bool adds = false;
 };
@@ -59,7 +59,7 @@ class Base : public std::enable_shared_from_this<Base> {
   void replace(Tensor value);
   void commit();
 
-  /// The view's one element as a NumPy scalar, if no kernel has to run for that.
+  /// The view's one element as a NumPy scalar, or null where a lazy read serves better.
   nb::object peek(const View* view);
   /// Stores it, if nothing else can tell. Returns whether it did.
   bool poke(const View& view, Scalar value);
@@ -92,6 +92,7 @@ class Base : public std::enable_shared_from_this<Base> {
   nb::object number_;
   std::vector<Patch> patches_;
   std::uint64_t version_ = 0;
+  std::uint64_t peeks_ = 0;
   bool is_written_in_place_ = false;
   const std::uint64_t capture_ = CaptureScope::active != nullptr ? CaptureScope::active->id : 0;
   const bool is_foreign_ = false;

@@ -87,8 +87,9 @@ Tensor multiplied_out(const Tensor& x, double exponent) {
 bool is_multiplied_out(DType dtype, Scalar exponent) {
   const double size = std::abs(exponent.real());
   const double steps = is_complex(dtype) ? size : 2 * size;
-  return (is_complex(dtype) || dtype == DType::float32 || dtype == DType::float64) && exponent.imag() == 0 &&
-         size >= 1 && size <= most_multiplied_power && steps == std::floor(steps);
+  return (is_complex(dtype) || dtype == DType::float32 || dtype == DType::float64) &&
+         exponent.imag() == 0 && size >= 1 && size <= most_multiplied_power &&
+         steps == std::floor(steps);
 }
 
 /// Undefined if it has to be left to Python.
@@ -101,8 +102,10 @@ Tensor record(Elementwise& function, std::span<const Given> given) {
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (given[i].array != nullptr) {
       tensors[i] = given[i].array->read();
-      if (tensors[i].dtype() != loop.operands) tensors[i] = astype(std::move(tensors[i]), loop.operands);
-    } else if (numbers[i] = number_of(given[i].number); !numbers[i] || !fits(loop.operands, *numbers[i])) {
+      if (tensors[i].dtype() != loop.operands)
+        tensors[i] = astype(std::move(tensors[i]), loop.operands);
+    } else if (numbers[i] = number_of(given[i].number);
+               !numbers[i] || !fits(loop.operands, *numbers[i])) {
       return {};
     }
   }
@@ -110,7 +113,8 @@ Tensor record(Elementwise& function, std::span<const Given> given) {
     return numbers[i] ? Operand(*numbers[i]) : Operand(std::move(tensors[i]));
   };
   if (function.binary == &kfuse::pow && numbers[1]) {
-    if (is_multiplied_out(loop.operands, *numbers[1])) return multiplied_out(tensors[0], numbers[1]->real());
+    if (is_multiplied_out(loop.operands, *numbers[1]))
+      return multiplied_out(tensors[0], numbers[1]->real());
     if (numbers[1]->real() < 0 && !fits(loop.operands, 0.5)) return {};  // NumPy refuses it.
   }
   try {
@@ -136,16 +140,18 @@ Anything compute(Elementwise& function, const std::array<nb::handle, count>& arg
   if (std::ranges::count(given, kind_count, &Given::kind) > 0)
     return in_python(on_numbers != nullptr ? "_operate" : "_call", arguments);
   // NumPy's functions of complex infinities are not all the standard's.
-  if (count == 1 && is_complex(static_cast<DType>(given[0].kind))) given[0].array = array_in(arguments[0]);
+  if (count == 1 && is_complex(static_cast<DType>(given[0].kind)))
+    given[0].array = array_in(arguments[0]);
   if (std::ranges::any_of(given, &Given::array)) {
     Tensor result = record(function, given);
     return result.defined() ? wrap_result(std::move(result)) : in_python("_in_numpy", arguments);
   }
   std::array<nb::handle, count> numbers;
   std::ranges::transform(given, numbers.begin(), &Given::number);
-  const Anything result = on_numbers != nullptr
-                              ? nb::steal<Anything>(on_numbers(numbers[0].ptr(), numbers.back().ptr()))
-                              : in_python("_numpy", numbers);
+  const Anything result =
+      on_numbers != nullptr
+          ? nb::steal<Anything>(on_numbers(numbers[0].ptr(), numbers.back().ptr()))
+          : in_python("_numpy", numbers);
   if (!result.is_valid()) throw nb::python_error();
   if (std::ranges::none_of(arguments, array_in)) return result;
   return dtype_of_number(result) && !PyBool_Check(result.ptr()) ? wrap_number(result, true)
@@ -159,7 +165,8 @@ struct Handle {
 Anything call_function(nb::handle self, const nb::args& arguments, const nb::kwargs& keywords) {
   Elementwise* function = nb::inst_ptr<Handle>(self)->function;
   if (function != nullptr && keywords.size() == 0) {
-    if (function->unary != nullptr && arguments.size() == 1) return compute<1>(*function, {arguments[0]});
+    if (function->unary != nullptr && arguments.size() == 1)
+      return compute<1>(*function, {arguments[0]});
     if (function->binary != nullptr && arguments.size() == 2)
       return compute<2>(*function, {arguments[0], arguments[1]});
   }
@@ -172,7 +179,8 @@ Anything compute_pair(Elementwise* function, binaryfunc on_numbers, nb::handle a
 
 Anything compute_one(Elementwise* function, nb::handle x) { return compute<1>(*function, {x}); }
 
-Anything compute_in_place(Elementwise* function, binaryfunc on_numbers, nb::handle self, nb::handle other) {
+Anything compute_in_place(Elementwise* function, binaryfunc on_numbers, nb::handle self,
+                          nb::handle other) {
   Anything result = compute<2>(*function, {self, other}, on_numbers);
   const Array& to = *array_in(self);
   if (to.is_scalar || result.is(nb::handle(Py_NotImplemented))) return result;
@@ -191,8 +199,8 @@ PyObject* compare_numbers(PyObject* a, PyObject* b) {
 }
 
 void bind_operators(nb::class_<Array>& array) {
-  const auto define = [&](const std::string& name, const char* op, binaryfunc on_numbers, auto method,
-                          bool is_reflected = false) {
+  const auto define = [&](const std::string& name, const char* op, binaryfunc on_numbers,
+                          auto method, bool is_reflected = false) {
     array.def(
         ("__" + name + "__").c_str(),
         [=, function = &elementwise_named(op)](nb::handle self, const Anything& other) -> Anything {

@@ -47,7 +47,9 @@ void cut(View& view, std::size_t axis, nb::handle item) {
 std::optional<Indexed> index_with(const Array& self, nb::handle key) {
   const bool is_tuple = PyTuple_Check(key.ptr());
   const Py_ssize_t count = is_tuple ? PyTuple_Size(key.ptr()) : 1;
-  const auto item_at = [&](Py_ssize_t i) { return is_tuple ? PyTuple_GetItem(key.ptr(), i) : key.ptr(); };
+  const auto item_at = [&](Py_ssize_t i) {
+    return is_tuple ? PyTuple_GetItem(key.ptr(), i) : key.ptr();
+  };
   const std::size_t rank = self.shape().size();
   std::size_t named = 0;
   std::size_t ellipses = 0;
@@ -111,8 +113,9 @@ void set_item(nb::handle self, const Anything& key, const Anything& value) {
 
 void check_writable(const Array& to) {
   if (!to.view || !to.view->is_read_only) return;
-  fail_with(PyExc_ValueError,
-            "the array is read-only: it is broadcast, or a view that NumPy made. Write to its copy().");
+  fail_with(
+      PyExc_ValueError,
+      "the array is read-only: it is broadcast, or a view that NumPy made. Write to its copy().");
 }
 
 Anything reshape_array(const Array& self, const AxesLike& extents) {
@@ -126,13 +129,14 @@ Anything reshape_array(const Array& self, const AxesLike& extents) {
     shape[unknown] = size / static_cast<std::int64_t>(known);
   if (known >= 0x1p62 || std::ranges::any_of(shape, [](std::int64_t n) { return n < 0; }) ||
       size_of(shape) != size) {
-    throw Error(ErrorCode::invalid_shape, "reshape: the " + std::to_string(size) + " elements of shape " +
-                                              to_string(self.shape()) + " do not make shape " +
-                                              to_string(to_dims(extents)));
+    throw Error(ErrorCode::invalid_shape, "reshape: the " + std::to_string(size) +
+                                              " elements of shape " + to_string(self.shape()) +
+                                              " do not make shape " + to_string(to_dims(extents)));
   }
   std::optional<View> view = self.as_view().reshaped(shape);
-  return view ? wrap_view(self, std::move(*view))
-              : wrap({std::make_shared<Base>(reshape(self.base->snapshot(self.view.get()), shape))});
+  return view
+             ? wrap_view(self, std::move(*view))
+             : wrap({std::make_shared<Base>(reshape(self.base->snapshot(self.view.get()), shape))});
 }
 
 /// The axes have been checked.
@@ -168,7 +172,8 @@ void put_values(const Array& self, const Array& indices, const Array& values, bo
   check_writable(self);
   const MakingOn scope(self.base->device);
   if (self.view && self.view->part != Part::whole)
-    return assign(self, (adds ? index_add : index_put)(self.read(), indices.read(), values.read(), 0));
+    return assign(self,
+                  (adds ? index_add : index_put)(self.read(), indices.read(), values.read(), 0));
   if (size_of(self.shape()) == 0 || size_of(indices.shape()) == 0) return;
   Shape picked = indices.shape();
   for (const std::int64_t extent : self.shape() | std::views::drop(1)) picked.push_back(extent);
@@ -179,7 +184,8 @@ void put_values(const Array& self, const Array& indices, const Array& values, bo
 
 void assign(const Array& to, Tensor value) {
   check_writable(to);
-  if (value.device() != to.base->device) value = unlocked(&Tensor::to_device, value, to.base->device);
+  if (value.device() != to.base->device)
+    value = unlocked(&Tensor::to_device, value, to.base->device);
   if (!to.view) return to.base->replace(std::move(value));
   if (to.view->size() == 0) return;
   View view = *to.view;

@@ -18,7 +18,9 @@ constexpr bool is_complex_number = requires(T z) { z.imag(); };
 /// Calls `visit` with a zero of the dtype's C++ type.
 void with_type(DType dtype, const auto& visit) {
   std::apply(
-      [&]<class... T>(T... zeros) { std::ignore = ((dtype_of<T> == dtype && (visit(zeros), true)) || ...); },
+      [&]<class... T>(T... zeros) {
+        std::ignore = ((dtype_of<T> == dtype && (visit(zeros), true)) || ...);
+      },
       kfuse::detail::ElementTypes{});
 }
 

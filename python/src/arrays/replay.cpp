@@ -18,7 +18,8 @@ Arrays arrays_in(const nb::list& objects) {
     if (arrays.back() != nullptr) continue;
     throw Error(ErrorCode::invalid_argument,
                 "compile: a function of kfuse.array_api's arrays cannot take or return a " +
-                    std::string(nb::type_name(object.type()).c_str()) + ". Convert it with asarray.");
+                    std::string(nb::type_name(object.type()).c_str()) +
+                    ". Convert it with asarray.");
   }
   return arrays;
 }
@@ -62,8 +63,9 @@ class ArrayProgram {
     auto next = values.begin();
     auto results = nb::steal<Anything>(PyTuple_New(std::ssize(results_)));
     for (Py_ssize_t i = 0; const auto& [argument, is_scalar] : results_) {
-      nb::object result = argument ? nb::find(arguments[*argument])
-                                   : wrap({std::make_shared<Base>(std::move(*next++)), nullptr, is_scalar});
+      nb::object result =
+          argument ? nb::find(arguments[*argument])
+                   : wrap({std::make_shared<Base>(std::move(*next++)), nullptr, is_scalar});
       PyTuple_SetItem(results.ptr(), i++, result.release().ptr());
     }
     for (const std::size_t i : written_) assign(*arguments[i], std::move(*next++));
@@ -90,18 +92,22 @@ class ArrayProgram {
   }
 
   Program capture(const Arrays& examples, const Function& function) {
-    for (const Array* x : examples) inputs_.push_back({x->shape(), x->dtype(), x->base->device, x->is_scalar});
+    for (const Array* x : examples)
+      inputs_.push_back({x->shape(), x->dtype(), x->base->device, x->is_scalar});
     const auto record = [&](const Program::Tensors& inputs) {
       CaptureScope scope;
       nb::list stand_ins;
       for (std::size_t i = 0; i < inputs.size(); ++i)
-        stand_ins.append(wrap({std::make_shared<Base>(inputs[i]), nullptr, examples[i]->is_scalar}));
+        stand_ins.append(
+            wrap({std::make_shared<Base>(inputs[i]), nullptr, examples[i]->is_scalar}));
       const Arrays arguments = arrays_in(stand_ins);
       const nb::list returned(function(stand_ins));
       Program::Tensors outputs;
       for (const Array* result : arrays_in(returned)) {
-        const auto place = static_cast<std::size_t>(std::ranges::find(arguments, result) - arguments.begin());
-        results_.push_back({place < arguments.size() ? std::optional(place) : std::nullopt, result->is_scalar});
+        const auto place =
+            static_cast<std::size_t>(std::ranges::find(arguments, result) - arguments.begin());
+        results_.push_back(
+            {place < arguments.size() ? std::optional(place) : std::nullopt, result->is_scalar});
         if (place == arguments.size()) outputs.push_back(result->read());
       }
       for (std::size_t i = 0; i < arguments.size(); ++i) {
@@ -125,14 +131,16 @@ class ArrayProgram {
 
 /// Equal for two arrays if one capture serves both.
 nb::bytes signature_of_array(const Array& x) {
-  std::array<std::int64_t, 4 + max_rank> words = {static_cast<std::int64_t>(x.base->device.kind),
-                                                  x.base->device.index,
-                                                  static_cast<std::int64_t>(x.dtype()), x.is_scalar ? 1 : 0};
+  std::array<std::int64_t, 4 + max_rank> words = {
+      static_cast<std::int64_t>(x.base->device.kind), x.base->device.index,
+      static_cast<std::int64_t>(x.dtype()), x.is_scalar ? 1 : 0};
   std::ranges::copy(x.shape(), words.begin() + 4);
   return nb::bytes(words.data(), (4 + x.shape().size()) * sizeof words[0]);
 }
 
-Anything run_program(const ArrayProgram& self, const nb::list& arguments) { return self.run(arrays_in(arguments)); }
+Anything run_program(const ArrayProgram& self, const nb::list& arguments) {
+  return self.run(arrays_in(arguments));
+}
 
 /// The base of a compiled function. A call that is like the last, with arguments and results that
 /// are not nested, never reaches Python.
@@ -161,9 +169,11 @@ Anything try_replay(const Dispatcher* self, const nb::args& given) {
   return last.gives_one ? nb::borrow<Anything>(PyTuple_GetItem(results.ptr(), 0)) : results;
 }
 
-Anything dispatch(nb::pointer_and_handle<Dispatcher> self, const nb::args& arguments, const nb::kwargs& keywords) {
+Anything dispatch(nb::pointer_and_handle<Dispatcher> self, const nb::args& arguments,
+                  const nb::kwargs& keywords) {
   if (self.p->program.is_valid() && keywords.size() == 0 && !kfuse::detail::is_capturing()) {
-    if (Anything result = with_numpy_errors(try_replay)(self.p, arguments); result.is_valid()) return result;
+    if (Anything result = with_numpy_errors(try_replay)(self.p, arguments); result.is_valid())
+      return result;
   }
   return nb::borrow<Anything>(self.h.attr("_call")(arguments, keywords));
 }
@@ -178,9 +188,9 @@ void bind_replay(nb::module_& module) {
   nb::class_<Dispatcher>(module, "_Dispatcher")
       .def(nb::init())
       .def("__call__", dispatch)
-      .def("_remember", [](Dispatcher& self, nb::handle_t<ArrayProgram> program, const nb::tuple& arguments, bool gives_one) {
-        self = {nb::borrow(program), arguments, gives_one};
-      });
+      .def("_remember",
+           [](Dispatcher& self, nb::handle_t<ArrayProgram> program, const nb::tuple& arguments,
+              bool gives_one) { self = {nb::borrow(program), arguments, gives_one}; });
   module.def("_signature_of_array", signature_of_array);
 }
 

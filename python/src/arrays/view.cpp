@@ -71,9 +71,7 @@ View::View(const Shape& base)
 std::int64_t View::size() const { return size_of(shape); }
 bool View::is_sliced() const { return counts != grid || !has_unit_steps(); }
 
-bool View::has_unit_steps() const {
-  return std::ranges::count(steps, 1) == std::ssize(steps);
-}
+bool View::has_unit_steps() const { return std::ranges::count(steps, 1) == std::ssize(steps); }
 
 std::int64_t View::first() const {
   return std::inner_product(starts.begin(), starts.end(), grid_strides.begin(), grid_origin);
@@ -195,8 +193,8 @@ Tensor View::update(Tensor base, Tensor value) const {
   }
   value = in_shape(std::move(value), counts);
   if (is_sliced()) {
-    value = slice_update(in_shape(under ? under->read(base) : base, grid), slices(),
-                         std::move(value));
+    value =
+        slice_update(in_shape(under ? under->read(base) : base, grid), slices(), std::move(value));
   }
   value = in_shape(std::move(value), under ? under->shape : base.shape());
   return under ? under->update(std::move(base), std::move(value)) : value;
