@@ -26,8 +26,7 @@ struct Op {
   Dims starts = {};
   Dims steps = {};
   double real = 0;           ///< The value of a "full" of floats...
-  std::int64_t integer = 0;  ///< ...and of integers or bools.
-  double imag = 0;           ///< With `real`, that of a complex one.
+  std::int64_t integer = 0;  ///< ...and of any other.
 };
 
 /// One fused group. The buffers are in the CPU's memory, and are good for this call only.

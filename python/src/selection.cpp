@@ -13,6 +13,12 @@
 namespace kfuse::python {
 namespace {
 
+nb::object value_of(const experimental::Op& op) {
+  if (name_of(op.dtype).find("float") != std::string_view::npos) return nb::cast(op.real);
+  return op.dtype == DType::uint64 ? nb::cast(static_cast<std::uint64_t>(op.integer))
+                                   : nb::cast(op.integer);
+}
+
 constexpr std::array<std::string_view, 5> strategies = {"off", "fastest", "balanced",
                                                         "energy_efficient", "prefer"};
 
@@ -44,10 +50,9 @@ void add_executor(const Engine& engine, const std::string& name, int version,
     const WithGil locked;
     nb::list listed;
     for (const experimental::Op& op : work.ops) {
-      listed.append(
-          nb::make_tuple(op.name, op.dtype, to_tuple(op.shape), nb::tuple(nb::cast(op.operands)),
-                         to_tuple(op.axes), to_tuple(op.starts), to_tuple(op.steps),
-                         op.dtype >= DType::float16 ? nb::cast(op.real) : nb::cast(op.integer)));
+      listed.append(nb::make_tuple(op.name, op.dtype, to_tuple(op.shape),
+                                   nb::tuple(nb::cast(op.operands)), to_tuple(op.axes),
+                                   to_tuple(op.starts), to_tuple(op.steps), value_of(op)));
     }
     (*held)(listed, describe(work.inputs), std::vector(work.results.begin(), work.results.end()),
             describe(work.outputs));

@@ -119,9 +119,8 @@ class Lister {
       op.axes = permutation_of(node);
     } else if (node.op == Op::concat || node.op == Op::window) {
       op.axes = {node.axes[0]};
-    } else if (node.op == Op::full && ir::is_inexact(node.dtype)) {
-      op.real = ir::float_from_bits(ir::part_type(node.dtype), graph_.operation(id).bits);
-      op.imag = ir::float_from_bits(ir::part_type(node.dtype), graph_.operation(id).imaginary_bits);
+    } else if (node.op == Op::full && ir::is_float(node.dtype)) {
+      op.real = ir::float_from_bits(node.dtype, graph_.number(node.first_number));
     } else if (node.op == Op::full) {
       op.integer = graph_.number(node.first_number);
     } else {
@@ -165,7 +164,9 @@ std::string why_unsupported(const experimental::Executor& executor, const StepOp
     const std::string_view name = op.name;
     if (name != "input" && name != "full" && std::ranges::count(executor.ops, name) == 0)
       return fmt::format("it does not support {}", name);
-    if (!executor.dtypes.empty() && std::ranges::count(executor.dtypes, op.dtype) == 0)
+    // The list has no place for an imaginary part.
+    if (ir::is_complex(op.dtype) ||
+        (!executor.dtypes.empty() && std::ranges::count(executor.dtypes, op.dtype) == 0))
       return fmt::format("it does not support {}", name_of(op.dtype));
   }
   return {};

@@ -71,6 +71,13 @@ TEST_P(OnEveryBackend, ComplexNumbersAreMovedSummedAndMultiplied) {
   check(program, {8, 32});
 }
 
+TEST_F(OnTheHost, AKernelThatDropsAPartSharesItsCodeWithThePlainOne) {
+  const Tensor x = in.values({1, 2, 3});
+  EXPECT_THAT(numbers(x * 2), ElementsAre(2, 4, 6));
+  EXPECT_THAT(numbers(real(make_complex(x * 3, 7))), ElementsAre(3, 6, 9));
+  EXPECT_EQ(engine.stats().compilations, 1);
+}
+
 TEST_F(OnTheHost, ComplexNumbersGoInAndOutAndSomeOpsRefuseThem) {
   Tensor z = engine.tensor({complex(1.0F, 2.0F), complex(0.0F, -1.0F)});
   engine.eval_into(z, z * complex(0.0, 1.0));

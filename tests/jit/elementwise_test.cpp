@@ -22,12 +22,18 @@ bool takes(const std::function<Tensor()>& record) {
   }
 }
 
+/// The host tries every op on every dtype. Elsewhere the dtypes take turns, and most go to floats.
+bool is_tried(Machine machine, DType dtype, std::size_t place) {
+  if (machine == Machine::host || is_exhaustive()) return true;
+  if (machine == Machine::cuda) return place % (ir::is_float(dtype) ? 5 : 15) == 0;
+  return ir::is_float(dtype) || place % 3 == 0;
+}
+
 TEST_P(OnEveryBackend, UnaryOpsMatchTheInterpreter) {
   for (std::size_t place = 0; const Unary& each : unary_ops()) {
-    // Each op gets one float dtype and one other, and they take turns.
     ++place;
     for (const DType dtype : all_dtypes) {
-      if (!is_sampled(place++, 4)) continue;
+      if (!is_tried(GetParam(), dtype, place++)) continue;
       SCOPED_TRACE(testing::Message() << each.name << " of " << dtype);
       if (!takes([&] { return each.op(in.values({1}, dtype)); })) {
         EXPECT_TRUE(dtype == DType::bool_ || each.op == bitwise_invert);
@@ -43,7 +49,7 @@ TEST_P(OnEveryBackend, BinaryOpsMatchTheInterpreter) {
   for (std::size_t place = 0; const Binary& each : binary_ops()) {
     ++place;
     for (const DType dtype : all_dtypes) {
-      if (!is_sampled(place++, 4)) continue;
+      if (!is_tried(GetParam(), dtype, place++)) continue;
       SCOPED_TRACE(testing::Message() << each.name << " of " << dtype);
       if (!takes([&] { return each.op(in.values({1}, dtype), in.values({1}, dtype)); })) {
         EXPECT_TRUE(dtype == DType::bool_ || std::string_view(each.name).starts_with("bitwise") ||
@@ -150,6 +156,26 @@ TEST_P(OnEveryBackend, FusionChangesNoBitOfAnElementwiseChain) {
     };
     EXPECT_EQ(check(chain, {16, 8}, true).kernel_launches, 1) << dtype;
   }
+}
+
+TEST_F(OnTheHost, InterleavedChainsKeepEveryBitAndMayOverwriteTheirInput) {
+  const auto sum_of_series = [](const Tensor& x) {
+    Tensor total = x;
+    for (int series = 0; series < 12; ++series) {
+      Tensor term = x + series;
+      for (int i = 0; i < 4; ++i) term = term * x + 0.25 * i;
+      total = total - term;
+    }
+    return total;
+  };
+  engine.set_config(FusionConfig{}.with_fuse_by_cost(true));
+  EXPECT_EQ(check([&](Inputs& i) { return Tensors{sum_of_series(i.random({99}))}; }, {}, true)
+                .kernel_launches,
+            1);
+  Tensor x = in.random({99});
+  const Contents expected = interpret({sum_of_series(x)})[0];
+  engine.eval_into(x, sum_of_series(x));
+  EXPECT_TRUE(agree(read(x), expected));
 }
 
 TEST_P(OnEveryBackend, AProductIsRoundedBeforeItIsAdded) {

@@ -72,5 +72,27 @@ TEST_F(OnTheHost, BadWindowsAreRefusedByName) {
                     [&] { engine.eval_into(overlapping, overlapping + 1); }));
 }
 
+TEST_P(OnEveryBackend, ALongRowIsCutAtTheEdgesOfItsParts) {
+  for (const std::int64_t length : {130, 20'011}) {
+    const auto program = [&](Inputs& i) {
+      const Tensor x = i.random({3, length}, DType::float64);
+      const Tensor inside = slice(x, {{1}, {2}}) - slice(x, {{0, -1}, {0, -2}});
+      return Tensors{slice_update(x, {{0, 2}, {1, -1}}, inside) + roll(x, 1, 1) * roll(x, -67, 1)};
+    };
+    EXPECT_EQ(check(program, {}, true).kernel_launches, 1);
+  }
+}
+
+TEST_F(OnTheHost, EachStepOfAStencilIsOneKernelWithOneResult) {
+  const auto program = [](Inputs& i) {
+    Tensor u = i.random({40, 50});
+    for (int step = 0; step < 4; ++step) u = roll(u, 1, 0) + roll(u, 1, 1) - roll(u, -1, 1) - u * 4;
+    return Tensors{u};
+  };
+  EXPECT_EQ(check(program, {}, true).kernel_launches, 4);
+  const std::string plan = explain(program);
+  EXPECT_THAT(plan, Not(testing::ContainsRegex("(concat|multiply)[^\n]*, stored")));
+}
+
 }  // namespace
 }  // namespace kfuse::test

@@ -200,6 +200,11 @@ def test_numpys_memory_is_copied_unless_it_is_asked_for():
     shared += 1
     assert theirs[:3].tolist() == [1, 1, 6]
     assert (copied[2], earlier[2], kept[2]) == (0, 1, 0)
+    frozen = xp.from_dlpack(np.broadcast_to(theirs, 100))
+    view = frozen[1:] + 0
+    assert np.asarray(frozen)[2] == view[1] == 6
+    with pytest.raises(ValueError, match="const memory"):
+        frozen[0] = 1
     theirs += copied + 1
     assert type(theirs) is np.ndarray and theirs[2] == 7
 
@@ -243,6 +248,27 @@ def test_a_compiled_function_writes_its_arguments_and_sees_what_it_closes_over()
         kf.compile(lambda x: gain.fill(0))(u)
     with pytest.raises(kf.Error, match="would repeat"):
         kf.compile(lambda x: x + xp.random.default_rng(0).normal())(u)
+
+
+@pytest.mark.parametrize("size", [10, 10_000])
+def test_a_compiled_function_writes_its_own_arrays_and_leaves_its_arguments_copies(size):
+    table = xp.zeros(size)
+    table[3] = 5
+
+    def work(np, table, x):
+        ramp, blank = np.linspace(0, 1, size), np.zeros(size)
+        for i in range(6):
+            ramp[i] = x[i] + table[i]
+            blank[i] = x[i] = ramp[i] + x[np.argmax(x)]
+        return ramp + blank
+
+    compiled = kf.compile(lambda x: work(xp, table, x))
+    ours, theirs = xp.arange(size) * 1.0, np.arange(size) * 1.0
+    for _ in range(4):
+        kept, before = ours.copy(), theirs.copy()
+        assert_same(
+            [compiled(ours), ours, kept], [work(np, np.asarray(table), theirs), theirs, before]
+        )
 
 
 def test_pickles():

@@ -89,9 +89,7 @@ def test_a_dtype_converts_without_passing_through_a_narrower_one():
     assert kf.asarray([1.5], dtype="bfloat16").numpy().tolist() == [1.5]
 
 
-@pytest.mark.parametrize(
-    "dtype", ["int8", "int16", "uint32", "complex64", "object", "datetime64[s]"]
-)
+@pytest.mark.parametrize("dtype", ["float128", "complex256", "object", "datetime64[s]"])
 @pytest.mark.parametrize("bring", [kf.asarray, kf.from_dlpack])
 def test_an_unsupported_dtype_is_named(bring, dtype):
     with pytest.raises(kf.Error, match=dtype.split("[")[0]) as caught:

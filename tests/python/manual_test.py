@@ -16,8 +16,8 @@ BLOCKS = {
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_block(name, tmp_path):
-    if "import torch" in BLOCKS[name]:
-        need("torch")
+    for module in re.findall(r"import (torch|sklearn)", BLOCKS[name]):
+        need(module)
     run_python(BLOCKS[name], cwd=tmp_path)
 
 

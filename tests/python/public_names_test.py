@@ -8,7 +8,10 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy
+
 import kfuse
+import kfuse.array_api
 
 ROOT = Path(__file__).resolve().parents[2]
 LIST = ROOT / "tests/public_names.txt"
@@ -90,8 +93,19 @@ def torch_names():
     return (f"python kfuse.torch.{name}" for name in re.findall(r"\w+", listed))
 
 
+def array_names():
+    """The rest are NumPy's and the standard's, and have tests of their own."""
+    own = set(kfuse.array_api.__all__) - set(dir(numpy))
+    return (
+        name
+        for each in own
+        for name in python_names(getattr(kfuse.array_api, each), f"kfuse.array_api.{each}")
+    )
+
+
 def present_names():
     names = *exported_symbols(), *header_names(), *python_names(kfuse, "kfuse"), *torch_names()
+    names += (*array_names(),)
     return {name for name in (*names, *struct_fields()) if not NOT_PROMISED.search(name)}
 
 

@@ -39,9 +39,9 @@ TEST_F(OnTheHost, WhatDlpackCannotBringIsNamedAndStaysTheCallers) {
     return fails(code, {part}, [&] { from_dlpack(engine, &lent.managed); }) && lent.deleted == 0;
   };
   EXPECT_TRUE(
-      refused(ErrorCode::invalid_dtype, "int16", [](DLTensor& t) { t.dtype = {kDLInt, 16, 1}; }));
-  EXPECT_TRUE(refused(ErrorCode::invalid_dtype, "complex64",
-                      [](DLTensor& t) { t.dtype = {kDLComplex, 64, 1}; }));
+      refused(ErrorCode::invalid_dtype, "int4", [](DLTensor& t) { t.dtype = {kDLInt, 4, 1}; }));
+  EXPECT_TRUE(refused(ErrorCode::invalid_dtype, "complex32",
+                      [](DLTensor& t) { t.dtype = {kDLComplex, 32, 1}; }));
   EXPECT_TRUE(
       refused(ErrorCode::invalid_dtype, "float32x4", [](DLTensor& t) { t.dtype.lanes = 4; }));
   EXPECT_TRUE(refused(ErrorCode::device_unavailable, "type 8",

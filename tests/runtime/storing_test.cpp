@@ -61,6 +61,28 @@ TEST(Storing, TemporariesAreConsumedAndFreedEarly) {
   EXPECT_EQ(live_at_the_end, 3 * 400);
 }
 
+TEST(Storing, AnInputThatWasLetGoIsFreedAfterItsLastReadAndSurvivesAFailure) {
+  CountingAllocator allocator;
+  const Engine engine({}, allocator.options());
+  bool is_failing = true;
+  std::int64_t live_at_the_end = 0;
+  const auto start = [&](const ExternalCall& call) {
+    if (std::exchange(is_failing, false)) throw std::runtime_error("not yet");
+    *call.outputs[0].as<float>() = 2;
+  };
+  const auto look = [&](const ExternalCall& call) {
+    live_at_the_end = allocator.live_bytes;
+    *call.outputs[0].as<float>() = *call.inputs[0].as<float>();
+  };
+  Tensor total = sum(engine.tensor(std::vector<float>(1000, 1)) *
+                     engine.call({"start", start}, {}, {{Shape{}}})[0]);
+  total = engine.call({"look", look}, {{std::move(total)}}, {{Shape{}}})[0];
+  EXPECT_THROW(engine.eval(total), Error);
+  EXPECT_GE(allocator.live_bytes, 4000);
+  EXPECT_EQ(total.item<float>(), 2000);
+  EXPECT_LT(live_at_the_end, 4000);
+}
+
 TEST_F(OnTheHost, DroppedWorkNeverRuns) {
   std::ignore = exp(in.values({1}) + 1);
   const Tensor kept = in.values({1}) * 3;

@@ -25,7 +25,6 @@ std::vector<Slice> slices_of(const Op& op, const Shape& window) {
 }
 
 Scalar number_of(const Op& op) {
-  if (ir::is_complex(op.dtype)) return std::complex(op.real, op.imag);
   if (op.dtype == DType::uint64) return static_cast<std::uint64_t>(op.integer);
   return ir::is_float(op.dtype) ? Scalar(op.real) : Scalar(op.integer);
 }

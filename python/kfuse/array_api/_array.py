@@ -22,8 +22,11 @@ Array = Any  # An ndarray, or where it is an argument, anything that `asarray` t
 engine = named_engine("arrays", lambda: Engine(config()))
 
 
-class UnsupportedError(Exception):
+class UnsupportedError(TypeError):
     """The engine cannot do this, so NumPy is to."""
+
+    def __str__(self) -> str:
+        return f"kfuse's arrays hold numbers, with no mask, on at most {MOST_AXES} axes"
 
 
 class ndarray(_core._Array):

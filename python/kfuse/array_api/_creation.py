@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from kfuse import _arrays, _core
+from kfuse._arrays import making_on
 from kfuse._core import _apply
 from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError, engine, ndarray
 from kfuse.array_api._convert import (
     array_from,
     cast,
+    device_of,
     engine_dtype,
     from_tensor,
     operands,
@@ -19,13 +21,6 @@ from kfuse.array_api._convert import (
 from kfuse.array_api._fallback import mirror
 
 FEW = 64  # So many elements are quicker copied in than filled by a kernel.
-
-
-def _made(device: Any, make: Any, *args: Any) -> Array:
-    if device is None:
-        return _core._from_tensor(make(*args))
-    with engine.context(device):
-        return _core._from_tensor(make(*args))
 
 
 @mirror
@@ -113,7 +108,7 @@ def full(
     value = array_from(fill_value, dtype)
     if not value._is_number:
         return placed(value, device)._broadcast(extents)._copy()
-    with engine.context(device or "cpu"):
+    with making_on(engine, device):
         made = _apply(engine._full, extents, value.item(), engine_dtype(value.dtype))
     return made if extents else made[...]
 
@@ -155,7 +150,8 @@ def full_like(
 ) -> Array:
     x = array_from(x)
     dtype = engine_dtype(x.dtype if dtype is None else dtype).name
-    return full(x.shape if shape is None else shape, fill_value, dtype, device=device or x.device)
+    extents = x.shape if shape is None else shape
+    return full(extents, fill_value, dtype, device=device or device_of([x]))
 
 
 @mirror
@@ -167,7 +163,8 @@ def arange(
     are_small = all(type(each) is int and abs(each) < 2**62 for each in ends)
     if not are_small or not step or np.dtype(dtype or int).kind not in "iu":
         raise UnsupportedError
-    return cast(_made(device, engine._arange, *ends, None), dtype or np.int64)
+    with making_on(engine, device):
+        return cast(_apply(engine._arange, *ends, None), dtype or np.int64)
 
 
 @mirror

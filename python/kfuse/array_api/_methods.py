@@ -17,7 +17,7 @@ LIKE_FUNCTIONS = (
     "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
 )
 # fmt: on
-IN_NUMPY = ("argpartition", "choose", "compress", "partition", "put", "tobytes", "tofile", "view")
+IN_NUMPY = ("argpartition", "choose", "compress", "partition", "put", "tobytes", "tofile")
 
 
 def _is_known(kind: type) -> bool:
@@ -146,6 +146,11 @@ class Methods:
         return OURS[np.conj](self) if self.dtype.kind == "c" else self
 
     conj = conjugate
+
+    def view(self: Array, *args: Any, **kwargs: Any) -> Array:
+        if args or kwargs:
+            return in_numpy("ndarray.view", np.ndarray.view, self[...], *args, **kwargs)
+        return self[...]
 
     def fill(self: Array, value: Any) -> None:
         self[...] = value

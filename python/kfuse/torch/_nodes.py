@@ -118,7 +118,7 @@ def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
         raise UnsupportedError("its tensors are on several devices")
     for x in tensors:
         if to_dtype(x.dtype).name not in DTYPES:
-            raise UnsupportedError(f"the rules do not cover {x.dtype}")
+            raise UnsupportedError(f"{x.dtype} is not supported by the rules")
         if x.device.type not in ("cpu", "cuda") or x.layout != torch.strided or x.is_neg():
             raise UnsupportedError("a tensor is not plain memory on the CPU or CUDA")
     for rule in rules if results[0].device.type != "cpu" else []:

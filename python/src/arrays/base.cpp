@@ -134,7 +134,8 @@ Tensor Base::lend(const View* view, Tensor& keep) {
     commit();
     unlocked([&] { numpy().engine.eval(value_); });
     const kfuse::detail::Sharing sharing = kfuse::detail::sharing_of(value_);
-    if (sharing.is_alias && sharing.shares_memory) value_ = unlocked(&Tensor::copy, value_);
+    if (!is_foreign_ && sharing.is_alias && sharing.shares_memory)
+      value_ = unlocked(&Tensor::copy, value_);
   }
   keep = value_;
   return read(view);
@@ -174,7 +175,10 @@ void Base::commit() {
   const auto lock = locked();
   if (patches_.empty()) return;
   const kfuse::detail::Sharing sharing = kfuse::detail::sharing_of(value_);
-  if (!is_foreign_ && (sharing.has_copies || sharing.is_alias))
+  // What a capture has in memory is a constant of its program.
+  const bool is_constant =
+      capture_ != 0 && CaptureScope::active != nullptr && value_.is_evaluated();
+  if (!is_foreign_ && (sharing.has_copies || sharing.is_alias || is_constant))
     value_ = kfuse::detail::record_copy(value_);
   // Evaluated first, so that the views below lie on it.
   if (CaptureScope::active == nullptr && !value_.is_evaluated()) {
