@@ -36,7 +36,7 @@ Wide apply_wide(Op op, DType part, Wide z, Wide w) {
     case Op::real: return z.real();
     case Op::imag: return z.imag();
     case Op::abs: return std::abs(z);
-    case Op::sign: return z == 0.0L ? z : z / std::abs(z);
+    case Op::sign: return z == 0.0L ? 0.0L : z / std::abs(z);
     case Op::round: return {std::nearbyint(z.real()), std::nearbyint(z.imag())};
     case Op::sqrt: return std::sqrt(z);
     case Op::exp: return std::exp(z);

@@ -198,8 +198,8 @@ Complex atanh(Complex z) {
 }
 
 Complex sign(Complex z) {
-  const Real length = where(z.is_zero(), z.x.like(1), z.abs());
-  return {z.x / length, z.y / length};
+  const Real zero = z.x.like(0);
+  return where(z.is_zero(), {zero, zero}, {z.x / z.abs(), z.y / z.abs()});
 }
 
 Complex complex_result(Op op, Complex z, Complex w) {

@@ -25,7 +25,9 @@ class BadValueError(Error, ValueError):
 
 
 class BadAxisError(Error, AxisError):
-    pass
+    def __init__(self, message: str, code: str = "invalid_axis") -> None:
+        Error.__init__(self, message, code)
+        AxisError.__init__(self, message)
 
 
 class DTypeError(Error, TypeError):

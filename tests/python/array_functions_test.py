@@ -188,14 +188,15 @@ def test_errors_are_of_numpys_types():
         (TypeError, lambda: x + "a"),
         (np.linalg.LinAlgError, lambda: xp.linalg.inv(x.T @ x)),
     ]:
-        with pytest.raises(kind):
+        with pytest.raises(kind, match=r"\w"):
             call()
     kf.synchronize()
 
 
 def test_it_prints_as_numpy_does():
-    for make in (lambda np: np.eye(2, dtype="f4"), lambda np: np.arange(3).mean()):
-        assert (str(make(xp)), repr(make(xp))) == (str(make(np)), repr(make(np)))
+    for dtype in xp.__array_namespace_info__().dtypes():
+        ours, theirs = xp.eye(2, dtype=dtype), np.eye(2, dtype=dtype)
+        assert repr([ours, ours.sum(), str(ours)]) == repr([theirs, theirs.sum(), str(theirs)])
     assert f"{xp.ones(3).sum():.2f}" == "3.00"
 
 

@@ -171,7 +171,7 @@ def test_a_scalar_is_a_value():
 
 def test_a_write_that_would_be_lost_is_refused():
     x = xp.ones((2, 3))
-    for view in (xp.broadcast_to(x, (2, 2, 3)), x.diagonal(), xp.rot90(x), np.asarray(x)):
+    for view in (xp.broadcast_to(x, (2, 2, 3)), x.diagonal(), xp.rollaxis(x, 1), np.asarray(x)):
         with pytest.raises(ValueError, match="read-only"):
             view[0] = 5
     with pytest.raises(TypeError, match="float64 result"):

@@ -119,12 +119,6 @@ class ndarray(_core._Array):
         """Those that NumPy would have, in bytes."""
         return tuple(step * self.itemsize for step in self._strides)
 
-    @property
-    def flags(self) -> Any:
-        stand_in = np.empty(1, self.dtype)
-        view = np.lib.stride_tricks.as_strided
-        return view(stand_in, self.shape, self.strides, writeable=not self._is_read_only).flags
-
     def __bool__(self) -> bool:
         return bool(self._number() if self.size == 1 else self._numpy())
 
@@ -141,6 +135,9 @@ class ndarray(_core._Array):
         if self.ndim > 0 or self.dtype.kind not in "iu":
             raise TypeError("only an integer array with no axes can be an index")
         return operator.index(self._number())
+
+    def __bytes__(self) -> bytes:
+        return bytes(self._value())
 
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self._number(), ndigits)

@@ -102,11 +102,19 @@ def array_from(obj: Any, dtype: Any = None) -> Array:
         return obj if dtype is None else cast(obj, dtype)
     if type(obj) in (list, tuple):
         return _from_sequence(obj, dtype)
-    if isinstance(obj, np.ma.MaskedArray):
-        raise UnsupportedError
-    if isinstance(obj, np.ndarray) or not hasattr(obj, "__dlpack__"):
-        return from_numpy(np.asarray(obj, dtype))
-    return array_from(from_tensor(_arrays.asarray(obj, engine=engine), is_foreign=False), dtype)
+    if not isinstance(obj, np.ndarray) and hasattr(obj, "__dlpack__"):
+        return array_from(from_tensor(_arrays.asarray(obj, engine=engine), is_foreign=False), dtype)
+    if type(obj) not in (np.ndarray, np.memmap) and hasattr(obj, "__array_ufunc__"):
+        raise UnsupportedError  # It has rules of its own: a mask, labels or units.
+    return from_numpy(np.asarray(obj, dtype))
+
+
+def values_from(obj: Any, dtype: Any = None) -> Array:
+    """The same, for where NumPy too takes only the numbers of such an object."""
+    try:
+        return array_from(obj, dtype)
+    except UnsupportedError:
+        return array_from(np.asarray(obj, dtype))
 
 
 def from_tensor(tensor: _core.Tensor, *, is_foreign: bool) -> Array:

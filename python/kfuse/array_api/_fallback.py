@@ -120,6 +120,8 @@ class _Crossing:
             return result
         if id(result) in self.ours:
             return self.ours[id(result)][1]
+        if not is_scalar and isinstance(result.base, memoryview) and result.flags.writeable:
+            return result  # It is a window on someone's buffer, as from frombuffer.
         try:
             if is_scalar:
                 return _core._from_number(result.astype(engine_dtype(result.dtype).name), True)
@@ -132,18 +134,38 @@ class _Crossing:
         return array if result.flags.writeable else array._read_only()
 
 
+@functools.cache
+def _place_of_out(name: str) -> int | None:
+    try:
+        theirs = operator.attrgetter(name)(np)
+        return list(inspect.signature(theirs).parameters).index("out")
+    except (AttributeError, TypeError, ValueError):  # It has none, or does not say.
+        return None
+
+
+def _places_written(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[int | None, ...]:
+    writes_first = (
+        name.rpartition(".")[2] in WRITERS
+        or name in ("ndarray.sort", "ndarray.partition")
+        or kwargs.get("overwrite_input")
+        or (name == "nan_to_num" and not kwargs.get("copy", args[1] if args[1:] else True))
+    )
+    return 0 if writes_first else None, _place_of_out(name)
+
+
 def in_numpy(name: str, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Calls it with NumPy's arrays for ours, and gives ours for those that it returns."""
     crossing = _Crossing()
-    last = name.rpartition(".")[2]
-    writes = last in WRITERS or name in ("ndarray.sort", "ndarray.partition")
-    first = _map_leaves(crossing.to_write if writes else crossing.to_read, args[:1])
-    rest = _map_leaves(crossing.to_read, args[1:])
+    written = _places_written(name, args, kwargs)
+    given = [
+        _map_leaves(crossing.to_write if place in written else crossing.to_read, each)
+        for place, each in enumerate(args)
+    ]
     keywords = {
         key: _map_leaves(crossing.to_write if key == "out" else crossing.to_read, value)
         for key, value in kwargs.items()
     }
-    result = timed(name, function, *first, *rest, **keywords)
+    result = timed(name, function, *given, **keywords)
     for array, value in crossing.written:
         array[...] = value
     if result is not None and any(result is x for x in crossing.theirs) and "out" in kwargs:
@@ -217,7 +239,7 @@ def borrowed(path: str) -> Any:
     theirs = operator.attrgetter(path)(np)
     if name in ("mgrid", "ogrid", "r_", "c_"):
         return _Indexer(path, theirs)
-    if path in ("lib", "lib.stride_tricks", "emath"):
+    if path in ("lib", "lib.stride_tricks", "emath", "testing"):
         module = types.ModuleType(f"kfuse.array_api.{path}")
         module.__getattr__ = lambda inner: borrowed(f"{path}.{inner}")  # type: ignore[method-assign]
         return module

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from kfuse.array_api import _creation, _picking, _products, _shapes, _ufuncs
-from kfuse.array_api._array import Array, UnsupportedError, ndarray
-from kfuse.array_api._convert import array_from
+from kfuse.array_api._array import Array, ndarray
+from kfuse.array_api._convert import values_from
 from kfuse.array_api._fallback import OURS, in_numpy
 
 # fmt: off
@@ -17,7 +17,16 @@ LIKE_FUNCTIONS = (
     "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
 )
 # fmt: on
-IN_NUMPY = ("argpartition", "choose", "compress", "partition", "put", "tobytes", "tofile")
+IN_NUMPY = (
+    "argpartition",
+    "byteswap",
+    "choose",
+    "compress",
+    "partition",
+    "put",
+    "tobytes",
+    "tofile",
+)
 
 
 def _is_known(kind: type) -> bool:
@@ -68,19 +77,57 @@ class Flat:
             self.base[...] = flat._reshape(self.base.shape)
 
 
+class Flags:
+    """Those that NumPy's array would have."""
+
+    def __init__(self, array: Array) -> None:
+        view = np.lib.stride_tricks.as_strided
+        one = np.empty(1, array.dtype)
+        stand_in = view(one, array.shape, array.strides, writeable=not array._is_read_only)
+        vars(self).update(_array=array, _theirs=stand_in.flags)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._theirs, name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._theirs[name]
+
+    def __setitem__(self, name: str, value: bool) -> None:
+        if name.upper() not in ("WRITEABLE", "W"):
+            raise ValueError(f"the flag {name} cannot be set")
+        self._array.setflags(write=value)
+        vars(self).update(vars(self._array.flags))
+
+    __setattr__ = __setitem__
+
+    def __repr__(self) -> str:
+        return repr(self._theirs)
+
+
 class Methods:
     T = property(_shapes.permute_dims)
     mT = property(_shapes.matrix_transpose)
     real, imag = _part(_ufuncs.real), _part(_ufuncs.imag)
-    flat = property(Flat)
+    flat, flags = property(Flat), property(Flags)
     _get_picked, _set_picked = _picking.get_picked, _picking.set_picked
+    _from_other = staticmethod(values_from)
 
-    @staticmethod
-    def _from_other(value: Any, dtype: Any) -> Array:
-        try:
-            return array_from(value, dtype)
-        except UnsupportedError:
-            return array_from(np.asarray(value, dtype))
+    def __setattr__(self: Array, name: str, value: Any) -> None:
+        if name == "shape" and not self._is_scalar:
+            self._take_view(_shapes.reshape(self, value, copy=False))
+        elif name == "flat":
+            self[...] = in_numpy("resize", np.resize, value, self.shape)
+        else:
+            object.__setattr__(self, name, value)
+
+    def setflags(self: Array, write: bool | None = None) -> None:
+        if write and self._is_read_only:
+            raise ValueError("a read-only array stays so. Write to its copy().")
+        if write is not None and not write and not self._is_scalar:
+            self._take_view(self._read_only())
+
+    def is_integer(self: Array) -> bool:
+        return float(self).is_integer()
 
     def __array_ufunc__(self: Array, theirs: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.get("out", ()))

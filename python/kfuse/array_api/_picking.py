@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from kfuse import _core
 from kfuse._core import _apply
 from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError, ndarray
-from kfuse.array_api._convert import array_from, cast, operands, placed
+from kfuse.array_api._convert import array_from, cast, operands, placed, values_from
 from kfuse.array_api._fallback import in_numpy, mirror
 from kfuse.array_api._shapes import along, moveaxis
 
@@ -29,7 +29,7 @@ def _is_integer(item: Any) -> bool:
 def _to_index(item: Any, device: Any) -> Array:
     is_empty_list = isinstance(item, list | tuple) and np.size(item) == 0
     try:
-        index = array_from(item, np.int64 if is_empty_list else None)
+        index = values_from(item, np.int64 if is_empty_list else None)
     except UnsupportedError:
         index = None
     if index is None or index.dtype.kind not in "biu":
@@ -171,7 +171,7 @@ def _put(picking: Picking, values: Array, adds: bool) -> None:
 
 
 def _values_for(x: Array, value: Any) -> Array:
-    values = array_from(value, x.dtype)
+    values = values_from(value, x.dtype)
     return values if values._is_number else placed(values, x.device)
 
 

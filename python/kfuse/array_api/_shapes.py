@@ -213,6 +213,29 @@ def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return parts
 
 
+def _split_along(name: str, axis: int) -> None:
+    def split_along(ary: Array, indices_or_sections: Any) -> list[Array]:
+        x = array_from(ary)
+        if x.ndim < max(2, axis + 1):
+            raise UnsupportedError
+        return split(x, indices_or_sections, axis)
+
+    mirror(split_along, name)
+
+
+for _axis, _name in enumerate(("vsplit", "hsplit", "dsplit")):
+    _split_along(_name, _axis)
+
+
+@mirror
+def rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
+    x = array_from(m)[...]
+    first, second = normalize_axis_tuple(axes, x.ndim)
+    for _ in range(k % 4):
+        x = swapaxes(flip(x, second), first, second)
+    return x
+
+
 @mirror
 def roll(x: Array, /, shift: Any, axis: Any = None) -> Array:
     x, shifts = array_from(x), as_tuple(shift)

@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import operator
 import pkgutil
 from typing import Any
 
@@ -18,6 +19,7 @@ from kfuse.array_api._fallback import OURS, in_numpy, mirror, without_idle, writ
 REDUCTIONS = {"add": np.sum, "multiply": np.prod, "maximum": np.max, "minimum": np.min}
 REDUCTIONS |= {"logical_and": np.all, "logical_or": np.any}
 SCANS = {"add": np.cumsum, "multiply": np.cumprod}
+EQUALITIES = {"equal": operator.eq, "not_equal": operator.ne}
 OPERANDS = (list, tuple, range, np.ndarray, np.generic, numbers.Number)
 
 # fmt: off
@@ -39,6 +41,12 @@ def is_operand(x: Any) -> bool:
     """Whether an operator takes it. Another library's array gets its own turn."""
     is_plain = isinstance(x, OPERANDS) and getattr(x, "__array_priority__", 0) <= 0
     return is_plain or type(x) is ndarray
+
+
+def _repeats(items: Any, count: Any) -> bool:
+    """As in `[0] * x.max()`, which is Python's to do."""
+    is_scalar = type(count) is ndarray and count._is_scalar
+    return is_scalar and count.dtype.kind in "iu" and isinstance(items, list | tuple)
 
 
 class ufunc(_core._Elementwise):
@@ -81,6 +89,10 @@ class ufunc(_core._Elementwise):
         return in_numpy(self.__name__, self._numpy, *args, **kwargs)
 
     def _operate(self, a: Any, b: Any) -> Any:
+        if self.__name__ in EQUALITIES and any(x is None or type(x) is str for x in (a, b)):
+            return in_numpy(self.__name__, EQUALITIES[self.__name__], a, b)
+        if self.__name__ == "multiply" and (_repeats(a, b) or _repeats(b, a)):
+            return NotImplemented
         return self._call(a, b) if is_operand(a) and is_operand(b) else NotImplemented
 
     def _compute(self, inputs: Any) -> Array:

@@ -62,9 +62,13 @@ Anything to_numpy(const Array& self) {
                                      : Code::Complex;
   const std::vector<std::size_t> shape(memory.shape.begin(), memory.shape.end());
   const void* data = memory.data != nullptr ? memory.data : &numpy();  // It has no elements.
-  return as_anything(nb::cast(nb::ndarray<nb::numpy, nb::ro>(
+  const nb::object made = nb::cast(nb::ndarray<nb::numpy, nb::ro>(
       data, shape.size(), shape.data(), owner, memory.strides.begin(),
-      {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(memory.dtype)), 1})));
+      {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(memory.dtype)), 1}));
+  // Those come as NumPy's long long, which is another type than its int64, and prints so.
+  const bool is_long = memory.dtype == DType::int64 || memory.dtype == DType::uint64;
+  const nb::handle dtype = numpy().dtypes[static_cast<std::size_t>(memory.dtype)];
+  return as_anything(is_long ? made.attr("view")(dtype) : made);
 }
 
 /// The second tensor must be held for as long as the first one's memory is in use.
@@ -162,6 +166,9 @@ void bind_arrays(nb::module_& module) {
       .def_prop_ro("_base_id", [](const Array& self) { return python::number_of(self.base.get()); })
       .def_prop_ro("_strides", [](const Array& self) { return to_tuple(self.as_view().strides()); })
       .def_prop_ro("_first", [](const Array& self) { return self.as_view().first(); })
+      .def(
+          "_take_view", [](Array& self, const Array& other) { self.view = other.view; },
+          "The other array must have the same base.")
       .def("_tensor", with_numpy_errors(read_array), "in_place"_a = false)
       .def("_lend", with_numpy_errors(lend))
       .def("_numpy", with_numpy_errors(to_numpy))
