@@ -127,7 +127,8 @@ class _ArrayCapture:
         self.program = _ArrayProgram(leaves, record)
         self.is_stale = self.program.is_stale
         args, kwargs = self.call
-        results = self.results if type(self.results) is tuple else [self.results]
+        nesting: Any = self.results
+        results = nesting if type(nesting) is tuple else [nesting]
         is_nested = any(isinstance(x, tuple | list | dict) for x in args)
         self.is_flat = not kwargs and not is_nested and all(x is ... for x in results)
 

@@ -14,7 +14,7 @@ FIXED = (int, str, bytes, type(None), enum.Enum, Device, np.dtype)
 
 
 def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
-    """A key that is equal for items that one capture serves. Tensors, arrays and Sizes go to `leaves`."""
+    """A key that is equal for items that one capture serves. Their data goes to `leaves`."""
     kind = type(item)
     if kind is Tensor:
         leaves.append(item)
@@ -47,7 +47,7 @@ def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
 
 
 def rebuild(like: Any, leaves: Iterator[Any]) -> Any:
-    """The same nesting, with the next of `leaves` for each tensor, array, Size or Ellipsis in `like`."""
+    """The same nesting, with the next of `leaves` for each tensor, array, Size or Ellipsis."""
     if like is ... or isinstance(like, Tensor | _Array | Size):
         return next(leaves)
     if isinstance(like, tuple | list):

@@ -98,24 +98,28 @@ def test_functions_agree_with_array_api_strict(x, name, axis):
 EXPRESSIONS = """
 a.sum(0), a.T.mean(), a.std(1, ddof=1), z.var(), i.max(), i.cumsum(), a.argmax(1), z.prod()
 a.reshape(2, -1, order="F"), a.flatten(), a.transpose(1, 0), a.astype(int), a.round(1), a.clip(0, 1)
-np.dot(a, a.T), v.dot(v), np.dot(t, a.T), np.inner(a, v), np.outer(v, i), np.vdot(z, z), (a > 0) @ (v > 0)
-np.tensordot(t, a, 2), np.cross(a[:, :3], v[:3]), np.trace(a), np.diag(a, -1), np.kron(a, a)
-np.einsum("bij,kj", t, a), np.einsum("ii->i", s), np.einsum("ii", s), np.einsum("...j,j->...", t, v)
-np.einsum("ij,kj,kl->li", a, a, s), np.einsum("bij,bij->b", t, t), np.einsum("i,j", v, i), np.einsum("ij,ij", a, a[:1])
-np.pad(a, 1), np.pad(a, ((1, 2), (0, 1)), "reflect"), np.pad(v, 9, "wrap"), np.pad(i, 2, constant_values=5)
-np.concatenate([a, [[1, 2, 3, 4]]]), np.vstack([v, i]), np.hstack([v, 1]), np.column_stack([v, v]), np.split(v, 2)
-np.array([v.sum(), 2, i[0]]), np.array([[1, 2.5]]), np.full((2, 4), v), np.eye(3, 4, 1), np.ones_like(i), np.atleast_3d(v)
-np.arange(1, 9, 3), np.arange(0, 1, 0.3), np.linspace(0, v[0], 4), np.meshgrid(v, i), np.mgrid[:2, :3], np.r_[v, 1]
-np.where(a > 0, 1, 0.5), np.where(i), np.sort(a, None), np.sort(z), np.searchsorted(np.sort(v), a), np.unique(i)
-np.nansum(n), np.nanmean(n, 0), np.nanmax(n, 0), np.nan_to_num(n), np.isclose(n, n), np.count_nonzero(i), np.ptp(a)
-np.add.reduce(a), np.subtract.outer(v, i), np.maximum.accumulate(v), np.divmod(v, 2), np.add(v, 1, dtype="f4")
-np.sum(a, where=a > 0), np.max(a, initial=9), np.median(a, 0), np.interp(v, i, v), np.gradient(a)
-abs(a) ** 2.5, a**-3, z**5, i**2, 2**i, 2.0**a, abs(z), np.angle(z), z.imag, z.conj(), [1, 2, 3, 4] - v
-np.linalg.solve(s, a), np.linalg.det(s), np.linalg.norm(a), np.linalg.norm(a, 1), np.linalg.norm(z, axis=0)
-np.linalg.svd(a)[1], np.linalg.eigh(s)[0], np.linalg.matrix_power(s, -5), np.linalg.lstsq(a.T, v)[0]
-np.fft.irfft2(np.fft.rfft2(a)), np.fft.fft(z, 7), np.fft.fftshift(t), np.fft.fftn(t, (3, 5), (0, 2)), np.fft.fftfreq(5)
-np.lib.stride_tricks.sliding_window_view(a, 2, 1).mean(-1), t[1, :, [0, 2]], t[[1], :, [[0], [2]]], a[i[0], i]
-np.random.default_rng(3).normal(v, size=(2, 4)), np.random.default_rng(3).choice(a, 2, p=[0.5, 0.25, 0.25])
+np.dot(a, a.T), v.dot(v), np.dot(t, a.T), np.inner(a, v), np.outer(v, i), np.vdot(z, z)
+(a > 0) @ (v > 0), np.tensordot(t, a, 2), np.cross(a[:, :3], v[:3]), np.trace(a), np.diag(a, -1)
+np.kron(a, a), np.einsum("bij,kj", t, a), np.einsum("ii->i", s), np.einsum("ii", s)
+np.einsum("...j,j->...", t, v), np.einsum("ij,kj,kl->li", a, a, s), np.einsum("bij,bij->b", t, t)
+np.einsum("i,j", v, i), np.einsum("ij,ij", a, a[:1]), np.pad(a, 1)
+np.pad(a, ((1, 2), (0, 1)), "reflect"), np.pad(v, 9, "wrap"), np.pad(i, 2, constant_values=5)
+np.concatenate([a, [[1, 2, 3, 4]]]), np.vstack([v, i]), np.hstack([v, 1]), np.column_stack([v, v])
+np.split(v, 2), np.array([v.sum(), 2, i[0]]), np.array([[1, 2.5]]), np.full((2, 4), v)
+np.eye(3, 4, 1), np.ones_like(i), np.atleast_3d(v), np.arange(1, 9, 3), np.arange(0, 1, 0.3)
+np.linspace(0, v[0], 4), np.meshgrid(v, i), np.mgrid[:2, :3], np.r_[v, 1], np.where(a > 0, 1, 0.5)
+np.where(i), np.sort(a, None), np.sort(z), np.searchsorted(np.sort(v), a), np.unique(i)
+np.nansum(n), np.nanmean(n, 0), np.nanmax(n, 0), np.nan_to_num(n), np.isclose(n, n)
+np.count_nonzero(i), np.ptp(a), np.add.reduce(a), np.subtract.outer(v, i), np.maximum.accumulate(v)
+np.divmod(v, 2), np.add(v, 1, dtype="f4"), np.sum(a, where=a > 0), np.max(a, initial=9)
+np.median(a, 0), np.interp(v, i, v), np.gradient(a), abs(a) ** 2.5, a**-3, z**5, i**2, 2**i, 2.0**a
+abs(z), np.angle(z), z.imag, z.conj(), [1, 2, 3, 4] - v, np.linalg.solve(s, a), np.linalg.det(s)
+np.linalg.norm(a), np.linalg.norm(a, 1), np.linalg.norm(z, axis=0), np.linalg.svd(a)[1]
+np.linalg.eigh(s)[0], np.linalg.matrix_power(s, -5), np.linalg.lstsq(a.T, v)[0]
+np.fft.irfft2(np.fft.rfft2(a)), np.fft.fft(z, 7), np.fft.fftshift(t), np.fft.fftn(t, (3, 5), (0, 2))
+np.fft.fftfreq(5), np.lib.stride_tricks.sliding_window_view(a, 2, 1).mean(-1), t[1, :, [0, 2]]
+t[[1], :, [[0], [2]]], a[i[0], i], np.random.default_rng(3).normal(v, size=(2, 4))
+np.random.default_rng(3).choice(a, 2, p=[0.5, 0.25, 0.25])
 """.strip().splitlines()
 
 

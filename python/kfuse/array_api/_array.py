@@ -1,6 +1,5 @@
 """The array: what its native base class leaves to Python. _methods.py adds NumPy's methods."""
 
-import math
 import operator
 import sys
 from collections.abc import Iterator
@@ -143,7 +142,7 @@ class ndarray(_core._Array):
         return round(self._number(), ndigits)
 
     def __trunc__(self) -> int:
-        return math.trunc(self._number().item())
+        return int(self._number())
 
     def __hash__(self) -> int:
         return hash(self._value())

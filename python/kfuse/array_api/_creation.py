@@ -27,7 +27,7 @@ FEW = 64  # So many elements are quicker copied in than filled by a kernel.
 def asarray(
     obj: Any, /, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
 ) -> Array:
-    """An array as it is, and a copy of anything else. With copy=False it shares memory, or fails."""
+    """An array as it is, and a copy of anything else. copy=False shares memory, or fails."""
     if copy is not False:
         x = placed(array_from(obj, dtype), device)
         if x._is_scalar and x is not obj:

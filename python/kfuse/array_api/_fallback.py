@@ -31,7 +31,7 @@ IDLE_KEYWORDS = {
     "subok": (True, False),
     "dtype": (None,),
 }
-NO_VALUE = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE = np._NoValue
 
 
 class Fallback(NamedTuple):

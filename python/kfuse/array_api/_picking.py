@@ -98,7 +98,7 @@ class Picking:
         return self.axes[0] if self.are_adjacent else 0
 
     def flattened(self, position: int) -> tuple[Array, Array, Array]:
-        """The view with its picked axes side by side, the same with them as one, and its indices."""
+        """The view with its picked axes side by side, the same with them as one, and indices."""
         moved = moveaxis(self.view, self.axes, range(position, position + len(self.axes)))
         extents = [self.view.shape[axis] for axis in self.axes]
         shape = moved.shape

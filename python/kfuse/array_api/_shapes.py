@@ -269,7 +269,7 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_values
     if widths.dtype.kind != "i" or x.size == 0 or np.ndim(constant_values) > 0:
         raise UnsupportedError
     widths = np.broadcast_to(widths, (x.ndim, 2))
-    if mode != "constant" and not (copies and (widths.T < x.shape).all()):
+    if mode != "constant" and not (copies and (x.shape > widths.T).all()):
         raise UnsupportedError
     value = np.asarray(constant_values).astype(x.dtype).item()
     return _apply(_core.pad, x, widths, mode, constant_values=value)

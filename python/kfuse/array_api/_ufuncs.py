@@ -50,7 +50,7 @@ def _repeats(items: Any, count: Any) -> bool:
 
 
 class ufunc(_core._Elementwise):
-    """Stands for one of NumPy's. It is an op of the engine, or a formula in those, or NumPy's own."""
+    """Stands for one of NumPy's. It is an engine's op, a formula in those, or NumPy's own."""
 
     __module__ = "kfuse.array_api"
 
