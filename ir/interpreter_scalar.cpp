@@ -138,7 +138,8 @@ double apply_real(Op op, DType compute, double a, double b, double c) {
 }
 
 Integer times(Integer a, Integer b) {
-  return static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b);
+  const std::uint64_t wrapped = static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b);
+  return wrapped;
 }
 
 Integer wrapped(DType dtype, Integer value) {

@@ -34,14 +34,19 @@ def header(text: str, forms: dict[str, str], rows: list[Row]) -> str:
     return replace(r"hpp: begin\.[^\n]*\n(.*?)/[/*] Written from", "".join(lines), text)
 
 
+def padded(name: str) -> str:
+    """So that log2 sorts before log10, as the linter has it."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(3), name)
+
+
 def package(text: str, rows: list[Row]) -> str:
     def names_in(pattern: str) -> set[str]:
         (listed,) = re.findall(pattern, text, re.DOTALL)
         return {*re.findall(r"\w+", listed), *(name for _, name, _ in rows)}
 
     imports, exports = r"from kfuse\._core import \(\n(.*?)\)", r"__all__ = \[\n(.*?)\]"
-    imported = sorted(names_in(imports), key=lambda name: (name.islower(), name.lower()))
-    exported = " ".join(f'"{name}",' for name in sorted(names_in(exports)))
+    imported = sorted(names_in(imports), key=lambda name: (name.islower(), padded(name.lower())))
+    exported = " ".join(f'"{name}",' for name in sorted(names_in(exports), key=padded))
     lines = textwrap.fill(exported, 100, initial_indent="    ", subsequent_indent="    ")
     text = replace(imports, "".join(f"    {name},\n" for name in imported), text)
     return replace(exports, lines + "\n", text)

@@ -15,7 +15,10 @@ Tensor with_sign_of_number(Operand a, Operand b) {
   return where(isnan(maximum(product, std::move(b))), nan, product);
 }
 
-Tensor sign_of_number(Tensor x) { return signbit(x) & !isnan(x); }
+Tensor sign_of_number(Tensor x) {
+  const Tensor is_number = !isnan(x);
+  return signbit(std::move(x)) & is_number;
+}
 
 /// It takes real numbers through complex ones.
 Tensor cross_product(Operand a, Operand b) {

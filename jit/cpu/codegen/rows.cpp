@@ -1,5 +1,6 @@
 // The nests whose lane dimension is reduced, or that reduce nothing.
 
+#include "ir/types.hpp"
 #include "jit/cpu/codegen/nests.hpp"
 #include "jit/cpu/codegen/sort.hpp"
 

@@ -74,7 +74,7 @@ Anything to_numpy(const Array& self) {
 /// The second tensor must be held for as long as the first one's memory is in use.
 std::pair<Tensor, Tensor> lend(const Array& self) {
   Tensor keep;
-  Tensor value = self.base->lend(self.view.get(), keep);
+  const Tensor value = self.base->lend(self.view.get(), keep);
   return {value, keep.defined() ? keep : value};
 }
 
@@ -123,8 +123,9 @@ Anything wrap_view(const Array& of, View view) {
 }
 
 Anything wrap_number(nb::handle number, bool is_scalar) {
-  return wrap({std::make_shared<Base>(nb::borrow(number), dtype_of_number(number).value()), nullptr,
-               is_scalar});
+  const std::optional<DType> dtype = dtype_of_number(number);
+  if (!dtype) fail_with(PyExc_TypeError, "kfuse has no dtype for this scalar");
+  return wrap({std::make_shared<Base>(nb::borrow(number), *dtype), nullptr, is_scalar});
 }
 
 nb::object evaluate_number(nb::handle self) {

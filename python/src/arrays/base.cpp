@@ -109,7 +109,8 @@ void Base::catch_up(std::int64_t elements) {
 Tensor Base::read(const View* view, bool in_place) {
   const auto lock = locked();
   note_read();
-  if (!value_.defined()) return shown_by(view, numpy().engine.full({}, *number_of(number_), dtype));
+  if (const std::optional<Scalar> only = value_.defined() ? std::nullopt : number_of(number_))
+    return shown_by(view, numpy().engine.full({}, *only, dtype));
   // A tensor of its own keeps its value when that memory is written.
   if (is_foreign_) return shown_by(view, astype(value_, dtype));
   if (!has_patch_on(view)) return shown_by(view, value_);

@@ -104,18 +104,19 @@ Tensor record(Elementwise& function, std::span<const Given> given) {
       tensors[i] = given[i].array->read();
       if (tensors[i].dtype() != loop.operands)
         tensors[i] = astype(std::move(tensors[i]), loop.operands);
-    } else if (numbers[i] = number_of(given[i].number);
-               !numbers[i] || !fits(loop.operands, *numbers[i])) {
-      return {};
+    } else {
+      const std::optional<Scalar> number = number_of(given[i].number);
+      if (!number || !fits(loop.operands, *number)) return {};
+      numbers[i] = number;
     }
   }
   const auto operand = [&](std::size_t i) {
     return numbers[i] ? Operand(*numbers[i]) : Operand(std::move(tensors[i]));
   };
-  if (function.binary == &kfuse::pow && numbers[1]) {
-    if (is_multiplied_out(loop.operands, *numbers[1]))
-      return multiplied_out(tensors[0], numbers[1]->real());
-    if (numbers[1]->real() < 0 && !fits(loop.operands, 0.5)) return {};  // NumPy refuses it.
+  if (const auto& exponent = numbers[1]; function.binary == &kfuse::pow && exponent) {
+    if (is_multiplied_out(loop.operands, *exponent))
+      return multiplied_out(tensors[0], exponent->real());
+    if (exponent->real() < 0 && !fits(loop.operands, 0.5)) return {};  // NumPy refuses it.
   }
   try {
     Tensor result = given.size() == 1 ? function.unary(std::move(tensors[0]))
@@ -148,10 +149,9 @@ Anything compute(Elementwise& function, const std::array<nb::handle, count>& arg
   }
   std::array<nb::handle, count> numbers;
   std::ranges::transform(given, numbers.begin(), &Given::number);
-  const Anything result =
-      on_numbers != nullptr
-          ? nb::steal<Anything>(on_numbers(numbers[0].ptr(), numbers.back().ptr()))
-          : in_python("_numpy", numbers);
+  Anything result = on_numbers != nullptr
+                        ? nb::steal<Anything>(on_numbers(numbers[0].ptr(), numbers.back().ptr()))
+                        : in_python("_numpy", numbers);
   if (!result.is_valid()) throw nb::python_error();
   if (std::ranges::none_of(arguments, array_in)) return result;
   return dtype_of_number(result) && !PyBool_Check(result.ptr()) ? wrap_number(result, true)
@@ -164,7 +164,7 @@ struct Handle {
 
 Anything call_function(nb::handle self, const nb::args& arguments, const nb::kwargs& keywords) {
   Elementwise* function = nb::inst_ptr<Handle>(self)->function;
-  if (function != nullptr && keywords.size() == 0) {
+  if (function != nullptr && keywords.empty()) {
     if (function->unary != nullptr && arguments.size() == 1)
       return compute<1>(*function, {arguments[0]});
     if (function->binary != nullptr && arguments.size() == 2)

@@ -171,7 +171,7 @@ Anything try_replay(const Dispatcher* self, const nb::args& given) {
 
 Anything dispatch(nb::pointer_and_handle<Dispatcher> self, const nb::args& arguments,
                   const nb::kwargs& keywords) {
-  if (self.p->program.is_valid() && keywords.size() == 0 && !kfuse::detail::is_capturing()) {
+  if (self.p->program.is_valid() && keywords.empty() && !kfuse::detail::is_capturing()) {
     if (Anything result = with_numpy_errors(try_replay)(self.p, arguments); result.is_valid())
       return result;
   }
