@@ -150,7 +150,8 @@ struct Dispatcher {
   bool gives_one = false;
 };
 
-Anything try_replay(const Dispatcher* self, const nb::args& given) {
+Anything try_replay(const Dispatcher* self, PyObject* arguments) {
+  const auto given = nb::borrow<nb::tuple>(arguments);
   // Another thread may remember another call while this one runs.
   const Dispatcher last = *self;
   if (given.size() != last.arguments.size()) return {};
@@ -169,13 +170,26 @@ Anything try_replay(const Dispatcher* self, const nb::args& given) {
   return last.gives_one ? nb::borrow<Anything>(PyTuple_GetItem(results.ptr(), 0)) : results;
 }
 
-Anything dispatch(nb::pointer_and_handle<Dispatcher> self, const nb::args& arguments,
-                  const nb::kwargs& keywords) {
-  if (self.p->program.is_valid() && keywords.empty() && !kfuse::detail::is_capturing()) {
-    if (Anything result = with_numpy_errors(try_replay)(self.p, arguments); result.is_valid())
-      return result;
+/// The type's own slot. Through a method, a call would take a tenth longer.
+PyObject* dispatch(PyObject* self, PyObject* arguments, PyObject* keywords) noexcept {
+  try {
+    const Dispatcher* dispatcher = nb::inst_ptr<Dispatcher>(self);
+    const bool is_plain = keywords == nullptr || PyDict_Size(keywords) == 0;
+    if (is_plain && nb::inst_ready(self) && dispatcher->program.is_valid() &&
+        !kfuse::detail::is_capturing()) {
+      Anything result = with_numpy_errors(try_replay)(dispatcher, arguments);
+      if (result.is_valid()) return result.release().ptr();
+    }
+    const nb::dict named = is_plain ? nb::dict() : nb::borrow<nb::dict>(keywords);
+    return nb::handle(self).attr("_call")(nb::handle(arguments), named).release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
   }
-  return nb::borrow<Anything>(self.h.attr("_call")(arguments, keywords));
+  return nullptr;
 }
 
 }  // namespace
@@ -185,9 +199,10 @@ void bind_replay(nb::module_& module) {
       .def(nb::init<const nb::list&, const Function&>())
       .def("is_stale", &ArrayProgram::is_stale)
       .def("run", with_numpy_errors(run_program));
-  nb::class_<Dispatcher>(module, "_Dispatcher")
+  static const std::array slots = {PyType_Slot{Py_tp_call, reinterpret_cast<void*>(dispatch)},
+                                   PyType_Slot{0, nullptr}};
+  nb::class_<Dispatcher>(module, "_Dispatcher", nb::type_slots(slots.data()))
       .def(nb::init())
-      .def("__call__", dispatch)
       .def("_remember",
            [](Dispatcher& self, nb::handle_t<ArrayProgram> program, const nb::tuple& arguments,
               bool gives_one) { self = {nb::borrow(program), arguments, gives_one}; });
