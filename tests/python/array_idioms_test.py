@@ -27,6 +27,7 @@ np.testing.assert_equal(r, r + 0); np.testing.assert_equal(r, r + 1)
 m = np.ma.masked_less(r, 2); r = float(np.mean(m)), np.sqrt(m).tolist()
 s = pd.Series([1, np.nan, 4]); r = np.sum(s), np.sqrt(s).to_dict()[2], np.asarray(s)[0]
 s = pd.Series([1, 0]); r[s, 0] = s; r[:, 1] = s; r = r, r[s > 0], (r[:, 2] * s).to_dict()
+s = pd.Series(0.0, range(9999)); r = np.asarray(s) + 1; s.iloc[0] = 5; r = r[0]
 r = pd.DataFrame(r).values, pd.DataFrame({"a": r[0]}).values
 """
 

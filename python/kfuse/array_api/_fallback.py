@@ -96,11 +96,14 @@ class _Crossing:
         self.ours: dict[int, tuple[Any, Array]] = {}  # By the id of what NumPy gets.
         self.written: list[tuple[Array, Any]] = []
         self.theirs: list[Any] = []
+        self.has_wrappers = False  # Of memory that cannot be seen from here, as pandas' are.
 
     def to_read(self, item: Any) -> Any:
         if isinstance(item, np.ndarray):
             self.theirs.append(item)
         if type(item) is not ndarray:
+            is_numpys = isinstance(item, np.ndarray | np.generic)
+            self.has_wrappers |= not is_numpys and hasattr(item, "__array__")
             return item
         value = item._value()
         self.ours[id(value)] = value, item
@@ -126,7 +129,7 @@ class _Crossing:
             if is_scalar:
                 return _core._from_number(result.astype(engine_dtype(result.dtype).name), True)
             is_shared = any(np.may_share_memory(result, other) for other in self.theirs)
-            array = from_numpy(result, is_ours=not is_shared)
+            array = from_numpy(result, is_ours=not (is_shared or self.has_wrappers))
         except UnsupportedError:
             return result
         array = placed(array, device_of([x for _, x in self.ours.values()]))
