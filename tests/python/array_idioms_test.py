@@ -11,6 +11,8 @@ r[1:] += r[:-1]
 r[::-1] = r
 r[0], r[1] = r[1], r[0]
 r[[0, 0, 1]] += 1
+m = r[:, 0].argmax(); r[[0, m]] = r[[m, 0]]
+r = r[[]].shape, r[[[], []]].shape, r[[np.array([])]].shape, r[0, ()].shape
 r.shape = (3, 2); r[2] = 0
 r.flat = [1, 2]
 np.vsplit(r, 2)[1][:] = 0; np.hsplit(r, 3)[0][:] = 9

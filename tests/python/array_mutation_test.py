@@ -124,6 +124,13 @@ def launches():
     return kf.stats().kernel_launches
 
 
+def test_an_index_in_a_list_stays_lazy():
+    x = xp.asarray([1.0, 5.0, 3.0])
+    picked = x[[0, x.argmax()]]
+    assert launches() == 0
+    assert picked.tolist() == [1, 5]
+
+
 def test_writes_run_nothing_and_fuse():
     x = xp.asarray(np.arange(100_000.0))
     view = x[10:]

@@ -130,13 +130,14 @@ class Methods:
         return float(self).is_integer()
 
     def __array_ufunc__(self: Array, theirs: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        given = (*args, *kwargs.get("out", ()))
-        if not all(_is_known(type(x)) for x in given if hasattr(x, "__array_ufunc__")):
-            return NotImplemented
+        outs = kwargs.get("out", ())
+        for x in args + outs:
+            if type(x) is not ndarray and hasattr(x, "__array_ufunc__") and not _is_known(type(x)):
+                return NotImplemented
         ours = _ufuncs.ufunc_for(theirs)
-        if len(kwargs.get("out", ())) == 1:
-            (kwargs["out"],) = kwargs["out"]
-        return getattr(ours, method)(*args, **kwargs)
+        if len(outs) == 1:
+            (kwargs["out"],) = outs
+        return (ours if method == "__call__" else getattr(ours, method))(*args, **kwargs)
 
     def __array_function__(self: Array, theirs: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
         if not all(map(_is_known, kinds)):

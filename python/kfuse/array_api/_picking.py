@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from kfuse._core import _apply
 from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError, ndarray
 from kfuse.array_api._convert import array_from, cast, operands, placed, values_from
 from kfuse.array_api._fallback import in_numpy, mirror
-from kfuse.array_api._shapes import along, moveaxis
+from kfuse.array_api._shapes import along
 
 # Indices that have yet to be computed, or more than this, are checked by the kernel that uses them.
 MOST_CHECKED = 1 << 12
@@ -27,9 +28,10 @@ def _is_integer(item: Any) -> bool:
 
 
 def _to_index(item: Any, device: Any) -> Array:
-    is_empty_list = isinstance(item, list | tuple) and np.size(item) == 0
     try:
-        index = values_from(item, np.int64 if is_empty_list else None)
+        index = values_from(item)
+        if index.size == 0 and isinstance(item, list | tuple):
+            index = cast(index, np.int64)
     except UnsupportedError:
         index = None
     if index is None or index.dtype.kind not in "biu":
@@ -37,6 +39,11 @@ def _to_index(item: Any, device: Any) -> Array:
             "an index is made of integers, slices, None, ... and arrays of integers or bools"
         )
     return index if index._is_number else placed(index, device)
+
+
+def _moved(x: Array, axes: Sequence[int], position: int) -> Array:
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    return x._permute([*others[:position], *axes, *others[position:]])
 
 
 def checked(index: Array, extent: int) -> Array:
@@ -99,7 +106,7 @@ class Picking:
 
     def flattened(self, position: int) -> tuple[Array, Array, Array]:
         """The view with its picked axes side by side, the same with them as one, and indices."""
-        moved = moveaxis(self.view, self.axes, range(position, position + len(self.axes)))
+        moved = _moved(self.view, self.axes, position)
         extents = [self.view.shape[axis] for axis in self.axes]
         shape = moved.shape
         flat = moved._reshape(
@@ -116,13 +123,15 @@ class Picking:
                 else [each]
             )
         ]
+        if len(indices) == 1:
+            return moved, flat, checked(indices[0], extents[0])
         try:
             picked = np.broadcast_shapes(*(index.shape for index in indices))
         except ValueError as error:
             raise IndexError(f"the arrays of an index do not broadcast: {error}") from None
         if math.prod(picked) > 0:
             indices = list(map(checked, indices, extents))
-        return moved, flat, indices[0] if len(indices) == 1 else _linear(indices, extents)
+        return moved, flat, _linear(indices, extents)
 
 
 def _linear(indices: list[Array], extents: list[int]) -> Array:
@@ -162,9 +171,7 @@ def _put(picking: Picking, values: Array, adds: bool) -> None:
     while values.ndim > len(shape) and values.shape[0] == 1:
         values = values[0, ...]
     if values.ndim > 0:
-        values = moveaxis(
-            values._broadcast(shape), range(at, at + indices.ndim), range(indices.ndim)
-        )
+        values = _moved(values._broadcast(shape), range(at, at + indices.ndim), 0)
     flat._put(indices, values, adds)
     if flat._base_id != moved._base_id:
         moved[...] = flat._reshape(moved.shape)
