@@ -68,7 +68,7 @@ if(KFUSE_BUILD_PYTHON)
       ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode;${stand_in}")
   endforeach()
   add_test(NAME ChatExample COMMAND ${Python_EXECUTABLE} -m pytest -q ${here}/examples/chat_test.py)
-  set_tests_properties(ChatExample PROPERTIES SKIP_RETURN_CODE 5
+  set_tests_properties(ChatExample PROPERTIES SKIP_RETURN_CODE 5 COST 50
     ENVIRONMENT "KFUSE_CHAT=$<TARGET_FILE:kfuse_chat>;PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode")
 endif()
 # Those with a cost start first, so that the cores finish together.
