@@ -23,6 +23,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initi
                     -ffp-contract=off $<$<BOOL:${KFUSE_WARNINGS_AS_ERRORS}>:-Werror>)
 
 include(cmake/dependencies.cmake)
+include(cmake/soversion.cmake)
 include(cmake/unity.cmake)
 
 # The layers, as objects: the shared library hides their symbols, and the tests need them.
@@ -60,10 +61,16 @@ target_include_directories(kfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
 target_link_options(kfuse PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections LINKER:-z,nodelete
   LINKER:-Bsymbolic-functions LINKER:--wrap=__cxa_atexit)
-# The C ABI only grows, so the soname never changes.
+# There is no VERSION: the file is named by its soname, so no older soname is left as a link to it.
+kfuse_soversion(${PROJECT_SOURCE_DIR}/include soversion)
 set_target_properties(kfuse PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION 0
-  LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  SOVERSION ${soversion} LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+# Each change to a header would otherwise leave one more library in the build folder.
+file(GLOB outdated ${PROJECT_BINARY_DIR}/libkfuse.so.*)
+list(REMOVE_ITEM outdated ${PROJECT_BINARY_DIR}/libkfuse.so.${soversion})
+if(outdated)
+  file(REMOVE ${outdated})
+endif()
 
 include(cmake/install.cmake)
 

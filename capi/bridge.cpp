@@ -108,10 +108,11 @@ char* copy_of(const std::string& text) {
   return copy;
 }
 
-void check_struct_size(std::size_t size, std::size_t first_size, std::string_view name) {
-  if (size >= first_size && size <= 4096) return;
-  ir::fail(ErrorCode::invalid_argument, "{}'s struct_size is {}. Set it to the struct's sizeof.",
-           name, size);
+void check_struct_size(std::size_t size, std::size_t expected, std::string_view name) {
+  if (size == expected) return;
+  ir::fail(ErrorCode::invalid_argument,
+           "{}'s struct_size is {}. Set it to the struct's sizeof, which is {}.", name, size,
+           expected);
 }
 
 }  // namespace kfuse::capi

@@ -97,37 +97,20 @@ std::vector<Tensor> tensors_from(kfuse_tensor* const* tensors, std::size_t count
 kfuse_view view_of(const MemoryView& memory);
 char* copy_of(const std::string& text);
 
-void check_struct_size(std::size_t size, std::size_t first_size, std::string_view name);
+void check_struct_size(std::size_t size, std::size_t expected, std::string_view name);
 
-/// A struct that can grow, laid over `defaults`. `first_size` is its size in the first release.
+/// A struct that starts with its size, which shows up a binding that has declared it wrongly.
 template <class T>
-T read_struct(const T* pointer, T defaults, std::size_t first_size, std::string_view name) {
-  const std::size_t size = given(pointer, name).struct_size;
-  check_struct_size(size, first_size, name);
-  const std::span bytes(reinterpret_cast<const unsigned char*>(pointer), size);
-  for (const unsigned char byte : bytes.subspan(std::min(size, sizeof(T)))) {
-    if (byte != 0)
-      ir::fail(ErrorCode::invalid_argument, "{} sets a field that this kfuse is too old to know",
-               name);
-  }
-  std::memcpy(&defaults, pointer, std::min(size, sizeof(T)));
-  return defaults;
+T& sized_struct(T* pointer, std::string_view name) {
+  check_struct_size(given(pointer, name).struct_size, sizeof(T), name);
+  return *pointer;
 }
 
+/// For the `_default` functions, which are given the size apart.
 template <class T>
-T* with_size(T* pointer, std::size_t size, std::string_view name) {
-  check_struct_size(size, sizeof size, name);
-  given(pointer, name).struct_size = size;
-  return pointer;
-}
-
-/// Fields that this version does not know become zero.
-template <class T>
-void write_struct(T* pointer, T value, std::size_t first_size, std::string_view name) {
-  const std::size_t size = value.struct_size = given(pointer, name).struct_size;
-  check_struct_size(size, first_size, name);
-  std::memset(pointer, 0, size);
-  std::memcpy(pointer, &value, std::min(size, sizeof(T)));
+void fill_struct(T* pointer, std::size_t size, const T& value, std::string_view name) {
+  check_struct_size(size, sizeof(T), name);
+  given(pointer, name) = value;
 }
 
 }  // namespace kfuse::capi

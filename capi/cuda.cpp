@@ -7,18 +7,14 @@ using namespace kfuse::capi;
 
 namespace {
 
-constexpr Mirror<cuda::DeviceProperties, kfuse_cuda_device> c_device{
-    offsetof(kfuse_cuda_device, reserved_shared_bytes_per_block) + 4, "the device"};
-constexpr Mirror<cuda::Occupancy, kfuse_cuda_occupancy> c_occupancy{
-    offsetof(kfuse_cuda_occupancy, min_grid_size) + 8, "the occupancy"};
-constexpr Mirror<cuda::LaunchHeuristics, kfuse_cuda_heuristics> c_heuristics{
-    offsetof(kfuse_cuda_heuristics, shared_memory_weight) + 8, "the heuristics"};
-constexpr std::size_t request_size = offsetof(kfuse_cuda_request, items_at_once) + 4;
+constexpr Mirror<cuda::DeviceProperties, kfuse_cuda_device> c_device{"the device"};
+constexpr Mirror<cuda::Occupancy, kfuse_cuda_occupancy> c_occupancy{"the occupancy"};
+constexpr Mirror<cuda::LaunchHeuristics, kfuse_cuda_heuristics> c_heuristics{"the heuristics"};
 
 static_assert(KFUSE_CUDA_FACTOR_WARP_ALLOCATION == static_cast<int>(cuda::Factor::warp_allocation));
 
 cuda::LaunchRequest read_request(const kfuse_cuda_request* pointer) {
-  kfuse_cuda_request request = read_struct(pointer, {}, request_size, "the request");
+  kfuse_cuda_request request = sized_struct(pointer, "the request");
   if (request.name == nullptr) request.name = "";
   return from_c<cuda::LaunchRequest>(request, "the request");
 }

@@ -7,15 +7,11 @@ using namespace kfuse::capi;
 
 namespace {
 
-constexpr Mirror<FusionConfig, kfuse_config> c_config{offsetof(kfuse_config, cache_max_bytes) + 8,
-                                                      "the config"};
-constexpr Mirror<FusionStatsSnapshot, kfuse_stats> c_stats{offsetof(kfuse_stats, cache_bytes) + 8,
-                                                           "the stats"};
-constexpr std::size_t options_size =
-    offsetof(kfuse_engine_options, cuda_deallocate) + sizeof(void*);
+constexpr Mirror<FusionConfig, kfuse_config> c_config{"the config"};
+constexpr Mirror<FusionStatsSnapshot, kfuse_stats> c_stats{"the stats"};
 
 EngineOptions read_options(const kfuse_engine_options* pointer) {
-  const kfuse_engine_options given = read_struct(pointer, {}, options_size, "the options");
+  const kfuse_engine_options given = sized_struct(pointer, "the options");
   EngineOptions options{.threads = given.threads, .device = from(given.device)};
   if (given.pool_max_bytes != 0) options.pool_max_bytes = given.pool_max_bytes;
   if (given.parallel_for != nullptr) {
@@ -79,6 +75,12 @@ kfuse_status kfuse_engine_set_config(const kfuse_engine* engine, const kfuse_con
 
 kfuse_status kfuse_engine_stats(const kfuse_engine* engine, kfuse_stats* stats) {
   return guard(__func__, [&] { c_stats.write(stats, from(engine).stats()); });
+}
+
+kfuse_status kfuse_stats_subtract(const kfuse_stats* after, const kfuse_stats* before,
+                                  kfuse_stats* difference) {
+  return guard(__func__,
+               [&] { c_stats.write(difference, c_stats.read(after) - c_stats.read(before)); });
 }
 
 kfuse_status kfuse_engine_reset_stats(const kfuse_engine* engine) {

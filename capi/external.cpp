@@ -7,8 +7,6 @@ using namespace kfuse::capi;
 
 namespace {
 
-constexpr std::size_t external_op_size = offsetof(kfuse_external_op, release) + sizeof(void*);
-
 std::function<void(const ExternalCall&)> wrap(kfuse_external_function function,
                                               std::shared_ptr<void> user) {
   if (function == nullptr) return nullptr;
@@ -36,7 +34,7 @@ sized::Output output_from(const kfuse_sized_output& output) {
 void call_external(const kfuse_engine* engine, const kfuse_external_op* op,
                    const kfuse_external_input* inputs, size_t input_count, const auto* outputs,
                    size_t output_count, kfuse_tensor** results) {
-  const kfuse_external_op external = read_struct(op, {}, external_op_size, "the op");
+  const kfuse_external_op external = sized_struct(op, "the op");
   const std::shared_ptr<void> user(
       external.user, external.release != nullptr ? external.release : [](void*) {});
   fill_results(results, output_count, [&] {

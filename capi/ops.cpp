@@ -139,6 +139,10 @@ kfuse_status kfuse_flip(const kfuse_tensor* x, const int64_t* axes, size_t count
   KFUSE_RETURN(flip(from(x), axes_from(axes, count)));
 }
 
+kfuse_status kfuse_matrix_transpose(const kfuse_tensor* x, kfuse_tensor** out) {
+  KFUSE_RETURN(matrix_transpose(from(x)));
+}
+
 kfuse_status kfuse_expand_dims(const kfuse_tensor* x, int64_t axis, kfuse_tensor** out) {
   KFUSE_RETURN(expand_dims(from(x), axis));
 }
@@ -156,6 +160,11 @@ kfuse_status kfuse_slice_update(const kfuse_tensor* x, const kfuse_range* ranges
 kfuse_status kfuse_concat(kfuse_tensor* const* tensors, size_t count, int64_t axis,
                           kfuse_tensor** out) {
   KFUSE_RETURN(concat(tensors_from(tensors, count), axis));
+}
+
+kfuse_status kfuse_stack(kfuse_tensor* const* tensors, size_t count, int64_t axis,
+                         kfuse_tensor** out) {
+  KFUSE_RETURN(stack(tensors_from(tensors, count), axis));
 }
 
 kfuse_status kfuse_take(const kfuse_tensor* x, const kfuse_tensor* indices, int64_t axis,

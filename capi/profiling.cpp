@@ -21,13 +21,9 @@ struct kfuse_monitor {
 
 namespace {
 
-constexpr std::size_t record_size = offsetof(kfuse_launch_record, vector_width) + 8;
-constexpr Mirror<ProfileTotals, kfuse_profile_totals> c_totals{
-    offsetof(kfuse_profile_totals, untimed_launches) + 8, "the totals"};
-constexpr Mirror<MonitorOptions, kfuse_monitor_options> c_options{
-    offsetof(kfuse_monitor_options, quiet_seconds) + 8, "the options"};
-constexpr Mirror<LiveMetrics, kfuse_live_metrics> c_metrics{
-    offsetof(kfuse_live_metrics, untimed_launches) + 8, "the metrics"};
+constexpr Mirror<ProfileTotals, kfuse_profile_totals> c_totals{"the totals"};
+constexpr Mirror<MonitorOptions, kfuse_monitor_options> c_options{"the options"};
+constexpr Mirror<LiveMetrics, kfuse_live_metrics> c_metrics{"the metrics"};
 
 static_assert(KFUSE_DEFAULT_MAX_RECORDS == Profiler::default_max_records &&
               KFUSE_RECORD_COMPILATION == static_cast<int>(RecordKind::compilation) &&
@@ -46,23 +42,30 @@ kfuse_launch_record default_record() {
   auto record = to_c<kfuse_launch_record>(LaunchRecord{});
   record.name = nullptr;
   record.device = "cpu";
+  record.label = record.shapes = "";
   return record;
 }
 
 LaunchRecord read_record(const kfuse_launch_record* pointer) {
-  const kfuse_launch_record r = read_struct(pointer, default_record(), record_size, "the record");
+  kfuse_launch_record r = sized_struct(pointer, "the record");
+  if (r.label == nullptr) r.label = "";
+  if (r.shapes == nullptr) r.shapes = "";
   if (r.kind < KFUSE_RECORD_KERNEL || r.kind > KFUSE_RECORD_COMPILATION)
     ir::fail(ErrorCode::invalid_argument, "the record's kind is {}, which is no kind", r.kind);
   return from_c<LaunchRecord>(r, "the record");
 }
 
+/// The labels that this thread has entered, as a list that needs no destructor.
+struct EnteredLabel {
+  Label label;
+  EnteredLabel* outer;
+};
+thread_local EnteredLabel* entered_label = nullptr;
+
 }  // namespace
 
 kfuse_status kfuse_launch_record_default(kfuse_launch_record* record, size_t size) {
-  return guard(__func__, [&] {
-    write_struct(with_size(record, size, "the record"), default_record(), record_size,
-                 "the record");
-  });
+  return guard(__func__, [&] { fill_struct(record, size, default_record(), "the record"); });
 }
 
 kfuse_status kfuse_engine_submit(const kfuse_engine* engine, const kfuse_launch_record* record) {
@@ -82,6 +85,20 @@ kfuse_status kfuse_engine_set_peak(const kfuse_engine* engine, const char* devic
                                    double gb_per_second, double gflop_per_second) {
   return guard(__func__, [&] {
     from(engine).set_peak(&given(device, "the device"), {gb_per_second, gflop_per_second});
+  });
+}
+
+kfuse_status kfuse_label_enter(const char* name) {
+  return guard(__func__, [&] {
+    entered_label = new EnteredLabel{Label(&given(name, "the name")), entered_label};
+  });
+}
+
+kfuse_status kfuse_label_leave() {
+  return guard(__func__, [] {
+    if (entered_label == nullptr)
+      ir::fail(ErrorCode::invalid_argument, "this thread has entered no label");
+    delete std::exchange(entered_label, entered_label->outer);
   });
 }
 

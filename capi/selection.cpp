@@ -10,9 +10,6 @@ using namespace kfuse::capi;
 
 namespace {
 
-// Its size in the first release, which is the least that a caller can have.
-constexpr std::size_t selection_config_size = offsetof(kfuse_selection_config, watts_count) + 8;
-
 static_assert(KFUSE_STRATEGY_PREFER == static_cast<int>(Strategy::prefer));
 static_assert(KFUSE_EXPERIMENTAL_OP_LIST_VERSION == experimental::op_list_version);
 
@@ -24,7 +21,7 @@ std::vector<std::string> names_from(const char* const* names, std::size_t count,
 }
 
 SelectionConfig read_config(const kfuse_selection_config* pointer) {
-  const kfuse_selection_config c = read_struct(pointer, {}, selection_config_size, "the config");
+  const kfuse_selection_config c = sized_struct(pointer, "the config");
   if (c.strategy < KFUSE_STRATEGY_OFF || c.strategy > KFUSE_STRATEGY_PREFER)
     ir::fail(ErrorCode::invalid_config, "{} is no strategy", c.strategy);
   SelectionConfig config{static_cast<Strategy>(c.strategy),

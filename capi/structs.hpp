@@ -89,19 +89,14 @@ T from_c(const C& value, std::string_view what) {
   return made;
 }
 
-/// A struct that can grow. `first_size` is its size in the release that brought it, which is the
-/// least that a caller can have.
+/// A public struct, and its namesake in C that starts with its size.
 template <class T, class C>
 struct Mirror {
-  std::size_t first_size;
   std::string_view name;
 
-  [[nodiscard]] T read(const C* from) const {
-    const T defaults{};
-    return from_c<T>(read_struct(from, to_c<C>(defaults), first_size, name), name);
-  }
-  void write(C* to, const T& value) const { write_struct(to, to_c<C>(value), first_size, name); }
-  void write_default(C* to, std::size_t size) const { write(with_size(to, size, name), {}); }
+  [[nodiscard]] T read(const C* from) const { return from_c<T>(sized_struct(from, name), name); }
+  void write(C* to, const T& value) const { sized_struct(to, name) = to_c<C>(value); }
+  void write_default(C* to, std::size_t size) const { fill_struct(to, size, to_c<C>(T{}), name); }
 };
 
 /// Shows `visit` each item of the list that `make_list` gives.

@@ -5,6 +5,20 @@
 using namespace kfuse;
 using namespace kfuse::capi;
 
+namespace {
+
+std::vector<Assignment> assignments_from(kfuse_tensor* const* destinations,
+                                         kfuse_tensor* const* values, size_t count) {
+  std::vector<Tensor> written = tensors_from(values, count);
+  std::vector<Assignment> assignments;
+  for (kfuse_tensor* destination : list(destinations, count, "the list of destinations"))
+    assignments.emplace_back(given(destination, "a destination").value,
+                             std::move(written[assignments.size()]));
+  return assignments;
+}
+
+}  // namespace
+
 kfuse_status kfuse_tensor_create(const kfuse_engine* engine, const void* data, kfuse_dtype dtype,
                                  const int64_t* shape, size_t ndim, kfuse_tensor** out) {
   return produce_tensor(__func__, out, [&] {
@@ -62,6 +76,10 @@ kfuse_status kfuse_tensor_read(const kfuse_tensor* tensor, void* destination, si
   return guard(__func__, [&] { from(tensor).read(destination, bytes); });
 }
 
+kfuse_status kfuse_tensor_to_string(const kfuse_tensor* tensor, char** text) {
+  return produce(__func__, text, [&] { return copy_of(to_string(from(tensor))); });
+}
+
 kfuse_status kfuse_tensor_to_device(const kfuse_tensor* tensor, kfuse_device device,
                                     kfuse_tensor** out) {
   return produce_tensor(__func__, out, [&] { return from(tensor).to_device(from(device)); });
@@ -91,14 +109,8 @@ kfuse_status kfuse_eval(const kfuse_engine* engine, kfuse_tensor* const* tensors
 
 kfuse_status kfuse_eval_into(const kfuse_engine* engine, kfuse_tensor* const* destinations,
                              kfuse_tensor* const* values, size_t count) {
-  return guard(__func__, [&] {
-    std::vector<Tensor> written = tensors_from(values, count);
-    std::vector<Assignment> assignments;
-    for (kfuse_tensor* destination : list(destinations, count, "the list of destinations"))
-      assignments.emplace_back(given(destination, "a destination").value,
-                               std::move(written[assignments.size()]));
-    from(engine).eval_into(assignments);
-  });
+  return guard(__func__,
+               [&] { from(engine).eval_into(assignments_from(destinations, values, count)); });
 }
 
 kfuse_status kfuse_settle(const kfuse_engine* engine, const void* data, size_t bytes) {
@@ -119,4 +131,18 @@ kfuse_status kfuse_explain_dot(const kfuse_engine* engine, kfuse_tensor* const* 
                                size_t count, char** text) {
   return produce(__func__, text,
                  [&] { return copy_of(from(engine).explain_dot(tensors_from(tensors, count))); });
+}
+
+kfuse_status kfuse_explain_into(const kfuse_engine* engine, kfuse_tensor* const* destinations,
+                                kfuse_tensor* const* values, size_t count, char** text) {
+  return produce(__func__, text, [&] {
+    return copy_of(from(engine).explain(assignments_from(destinations, values, count)));
+  });
+}
+
+kfuse_status kfuse_explain_into_dot(const kfuse_engine* engine, kfuse_tensor* const* destinations,
+                                    kfuse_tensor* const* values, size_t count, char** text) {
+  return produce(__func__, text, [&] {
+    return copy_of(from(engine).explain_dot(assignments_from(destinations, values, count)));
+  });
 }

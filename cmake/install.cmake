@@ -6,6 +6,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kfuse)
 install(TARGETS kfuse EXPORT kfuse INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/kfuse TYPE INCLUDE)
 install(EXPORT kfuse NAMESPACE kfuse:: FILE kfuseConfig.cmake DESTINATION ${package_dir})
+# The version that a project asks for is that of its source. The soname guards binaries.
 write_basic_package_version_file(kfuseConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/kfuseConfigVersion.cmake DESTINATION ${package_dir})
 

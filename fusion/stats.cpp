@@ -1,5 +1,7 @@
 #include "fusion/stats.hpp"
 
+#include "ir/fail.hpp"
+
 #include <kfuse/detail/field_lists.hpp>
 
 #include <fmt/format.h>
@@ -24,6 +26,7 @@ struct Rate {
 
 #define KFUSE_COUNT(name) Count{#name, &Snapshot::name},
 constexpr std::array counts = {KFUSE_STATS_FIELDS(KFUSE_COUNT)};
+constexpr std::array counters = {KFUSE_STATS_COUNTERS(KFUSE_COUNT)};  // Without the gauges.
 #undef KFUSE_COUNT
 static_assert(sizeof(Snapshot) == counts.size() * sizeof(std::uint64_t), "a field is not listed");
 
@@ -69,24 +72,38 @@ std::string Snapshot::to_json() const {
   return text;
 }
 
+Snapshot operator-(const Snapshot& after, const Snapshot& before) {
+  Snapshot difference = after;
+  for (const auto& [name, field] : counters) {
+    if (after.*field < before.*field) {
+      ir::fail(ErrorCode::invalid_argument,
+               "stats: {} fell from {} to {}. Subtract the earlier snapshot from the later, with "
+               "no reset_stats between them.",
+               name, before.*field, after.*field);
+    }
+    difference.*field -= before.*field;
+  }
+  return difference;
+}
+
 std::ostream& operator<<(std::ostream& out, const Snapshot& stats) {
   return out << stats.to_string();
 }
 
 Snapshot fusion::FusionStats::snapshot() {
   Snapshot copy;
-  for (const Count& count : counts) {
+  for (const Count& count : counters) {
     copy.*count.field = std::atomic_ref(counters_.*count.field).load(std::memory_order_relaxed);
   }
   return copy;
 }
 
 void fusion::FusionStats::add(const FusionStatsSnapshot& amounts) {
-  for (const Count& count : counts) add(count.field, amounts.*count.field);
+  for (const Count& count : counters) add(count.field, amounts.*count.field);
 }
 
 void fusion::FusionStats::reset() {
-  for (const Count& count : counts) {
+  for (const Count& count : counters) {
     std::atomic_ref(counters_.*count.field).store(0, std::memory_order_relaxed);
   }
 }

@@ -1,6 +1,7 @@
 #include "fusion/work.hpp"
 
 #include "cache/lru_cache.hpp"
+#include "ir/products.hpp"
 #include "ir/types.hpp"
 
 #include <fmt/format.h>
@@ -53,33 +54,81 @@ std::string symbol_of(const KernelPlan& plan, const Group& group) {
   return fmt::format("kfuse_{}_{:016x}", fmt::join(words, "_"), plan.id);
 }
 
-std::int64_t flops_of(const ir::Instruction& instruction) {
-  const Op op = instruction.op;
+std::int64_t flops_of(Op op, DType dtype) {
   const bool only_moves = op == Op::param || op == Op::load || op == Op::store ||
                           op == Op::scatter || op == Op::astype || op == Op::where;
-  if (only_moves || !ir::is_float(instruction.dtype)) return 0;
+  if (only_moves || !ir::is_inexact(dtype)) return 0;
+  if (op == Op::multiply_add || op == Op::multiply_subtract || op == Op::subtract_product) return 2;
   return ir::is_costly(op) ? ir::info(op).cost : 1;
+}
+
+/// The instructions that go into the factors of a matmul, which are computed apart from it.
+std::vector<bool> find_factors(const ir::Kernel& kernel) {
+  std::vector<bool> in_factor(kernel.body.size());
+  if (!ir::is_sum_of_products(kernel) || !ir::split_products(kernel).may_contract) return in_factor;
+  for (std::size_t id = kernel.body.size(); id-- > 0;) {
+    if (!in_factor[id] && kernel.body[id].op != Op::product_term) continue;
+    for (const ir::ValueId arg : kernel.body[id].operands())
+      in_factor[static_cast<std::size_t>(arg)] = true;
+  }
+  return in_factor;
 }
 
 void count_flops(KernelPlan& plan) {
   enum class Changes : std::uint8_t { never, per_row, per_point };
+  const std::vector<bool> in_factor = find_factors(plan.kernel);
+  const auto moves = [](const MapPlan& map) { return map.moves_along != 0; };
+  const bool has_loops = std::ranges::any_of(plan.maps, moves);
   std::vector<Changes> values;
   values.reserve(plan.kernel.body.size());
   for (const ir::Instruction& instruction : plan.kernel.body) {
     Changes changes = Changes::never;
-    if (instruction.has_access())
+    if (instruction.has_access() &&
+        (instruction.op != Op::load || !has_loops || moves(plan.maps[instruction.slot])))
       changes =
           plan.kernel.accesses[instruction.slot].per_row ? Changes::per_row : Changes::per_point;
     for (const ir::ValueId arg : instruction.operands())
       changes = std::max(changes, values[static_cast<std::size_t>(arg)]);
     const bool reduces = ir::reduces(instruction.op);
-    if (reduces || changes == Changes::per_point) {
-      plan.flops_per_point += flops_of(instruction);
+    const std::int64_t flops =
+        in_factor[values.size()] ? 0 : flops_of(instruction.op, instruction.dtype);
+    if (reduces || changes == Changes::per_point || instruction.op == Op::product_term) {
+      plan.flops_per_point += flops;
     } else if (changes == Changes::per_row) {
-      plan.flops_per_row += flops_of(instruction);
+      plan.flops_per_row += flops;
     }
     values.push_back(reduces ? Changes::per_row : changes);
   }
+}
+
+/// A factor is computed for each of its own elements, and not for each product that they go into.
+double flops_of(const ir::Piece& factor, const KernelPlan& plan, const ir::Graph& graph) {
+  double flops = 0;
+  for (const ir::Instruction& instruction : factor.kernel.body)
+    flops += static_cast<double>(flops_of(instruction.op, instruction.dtype));
+  if (flops == 0) return 0;
+  std::uint32_t moves_along = 0;
+  for (const std::size_t access : factor.sources) moves_along |= plan.maps[access].moves_along;
+  for (std::size_t d = 0; d < plan.domain.size(); ++d) {
+    if ((moves_along >> d & 1) != 0)
+      flops *= static_cast<double>(graph.extent(plan.domain[d].extent));
+  }
+  return flops;
+}
+
+struct Points {
+  double all = 1;
+  double rows = 1;
+};
+
+Points points_of(const KernelPlan& kernel, const ir::Graph& graph) {
+  Points points;
+  for (const DimensionPlan& dimension : kernel.domain) {
+    const auto extent = static_cast<double>(graph.extent(dimension.extent));
+    points.all *= extent;
+    if (!dimension.reduced) points.rows *= extent;
+  }
+  return points;
 }
 
 /// A domain over broadcast operands can be far larger than any memory.
@@ -95,20 +144,41 @@ void label(KernelPlan& kernel, const ir::Structure& graph, const Group& group) {
   count_flops(kernel);
 }
 
-Work work_of(const KernelPlan& kernel, const ir::Graph& graph) {
-  double elements = 1;
-  double rows = 1;
-  for (const DimensionPlan& dimension : kernel.domain) {
-    const auto extent = static_cast<double>(graph.extent(dimension.extent));
-    elements *= extent;
-    if (!dimension.reduced) rows *= extent;
+std::int64_t flops_of(const KernelPlan& kernel, const ir::Graph& graph) {
+  const Points points = points_of(kernel, graph);
+  double flops = points.all * static_cast<double>(kernel.flops_per_point) +
+                 points.rows * static_cast<double>(kernel.flops_per_row);
+  if (kernel.kernel.products && kernel.kernel.products->may_contract) {
+    for (const ir::Piece& factor : kernel.kernel.products->factors)
+      flops += flops_of(factor, kernel, graph);
   }
-  return {.elements = saturated(elements),
-          .rows = saturated(rows),
+  return saturated(flops);
+}
+
+double flops_alone(const ir::Graph& graph, ir::NodeId id) {
+  const ir::Node& node = graph.structure[id];
+  const ir::OpKind kind = ir::kind_of(node.op);
+  const auto elements = [&](ir::NodeId of) {
+    return static_cast<double>(ir::element_count(graph.shape(of)));
+  };
+  if (kind == ir::OpKind::elementwise)
+    return elements(id) * static_cast<double>(flops_of(node.op, node.dtype));
+  if (!ir::is_inexact(node.operand_dtype) || kind == ir::OpKind::indexing ||
+      node.operand_count == 0)
+    return 0;
+  const ir::NodeId operand = graph.structure.operands(id)[0];
+  if (node.op == Op::matmul)
+    return 2 * elements(id) * static_cast<double>(graph.shape(operand).back());
+  return ir::info(node.op).cost * std::max(elements(operand), elements(id));
+}
+
+Work work_of(const KernelPlan& kernel, const ir::Graph& graph) {
+  const Points points = points_of(kernel, graph);
+  return {.elements = saturated(points.all),
+          .rows = saturated(points.rows),
           .bytes = bytes_moved(kernel, graph),
-          .flops = saturated(elements * static_cast<double>(kernel.flops_per_point) +
-                             rows * static_cast<double>(kernel.flops_per_row)),
-          .instructions = elements * static_cast<double>(kernel.kernel.cost)};
+          .flops = flops_of(kernel, graph),
+          .instructions = points.all * static_cast<double>(kernel.kernel.cost)};
 }
 
 }  // namespace kfuse::fusion

@@ -23,5 +23,10 @@ struct Work {
 
 /// It needs only the plan and the sizes, so it can be asked before anything is compiled.
 Work work_of(const KernelPlan& kernel, const ir::Graph& graph);
+/// The flops alone, which cost a few multiplications.
+std::int64_t flops_of(const KernelPlan& kernel, const ir::Graph& graph);
+
+/// Roughly the flops of one op as a kernel of its own, to share out those of a kernel that has it.
+double flops_alone(const ir::Graph& graph, ir::NodeId id);
 
 }  // namespace kfuse::fusion

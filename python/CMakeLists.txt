@@ -22,10 +22,8 @@ nanobind_add_stub(kfuse_python MODULE _core OUTPUT ${package}/_core.pyi PYTHON_P
   PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt INCLUDE_PRIVATE DEPENDS _core)
 
 if(SKBUILD)
-  # A wheel cannot hold links, so the library goes in under its one name.
-  set_property(TARGET kfuse PROPERTY VERSION)
-  set_property(TARGET kfuse PROPERTY SOVERSION)
-  install(TARGETS _core kfuse LIBRARY DESTINATION kfuse COMPONENT python)
+  # A wheel cannot hold links, so the library goes in under its soname alone.
+  install(TARGETS _core kfuse LIBRARY DESTINATION kfuse COMPONENT python NAMELINK_SKIP)
   install(FILES ${package}/_core.pyi DESTINATION kfuse COMPONENT python)
   include(${PROJECT_SOURCE_DIR}/cmake/licenses.cmake)
   return()

@@ -196,6 +196,19 @@ class KFUSE_API Engine {
   [[nodiscard]] std::string explain_dot(const Tensor& tensor) const {
     return explain_dot({tensor});
   }
+  /// The same for `eval_into(assignments)`, with one plan for each evaluation that it would take.
+  /// It throws where that would, and otherwise leaves the assignments and all tensors as they were.
+  [[nodiscard]] std::string explain(std::span<const Assignment> assignments) const;
+  [[nodiscard]] std::string explain_dot(std::span<const Assignment> assignments) const;
+  // Templates, so that `explain({})` is not ambiguous.
+  template <class = void>
+  [[nodiscard]] std::string explain(std::initializer_list<Assignment> assignments) const {
+    return explain(list(assignments));
+  }
+  template <class = void>
+  [[nodiscard]] std::string explain_dot(std::initializer_list<Assignment> assignments) const {
+    return explain_dot(list(assignments));
+  }
 
   /// The config in force: `KFUSE_FUSION=0` turns `enabled` off in any that is given.
   [[nodiscard]] FusionConfig config() const;
@@ -207,7 +220,7 @@ class KFUSE_API Engine {
   /// Gives a record of one of the host's own kernels to each Profiler and Monitor that is running.
   void submit(LaunchRecord record) const;
   /// What shares of a device's peak are shares of. The first call measures it, which takes a few
-  /// tenths of a second and should have the device to itself.
+  /// tenths of a second and up to 512 MiB, and should have the device to itself. Nothing else does.
   [[nodiscard]] DevicePeak peak(Device device) const;
   /// States it instead, for "cpu", "cuda:0" or a device of the host's own.
   void set_peak(std::string_view device, DevicePeak peak) const;

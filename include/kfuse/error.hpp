@@ -8,7 +8,7 @@
 
 namespace kfuse {
 
-/// The numbers are the C ABI's statuses, so a new code goes at the end.
+/// In the order of the C ABI's statuses.
 enum class ErrorCode : std::uint8_t {
   invalid_argument = 1,
   invalid_shape,

@@ -5,9 +5,8 @@
  * and a handle that the function would have made is null. No function takes over a handle that it
  * is given: free each one that you get. Lists may be null if they are empty.
  *
- * A struct that may grow starts with `struct_size`, which the caller sets to its sizeof, also in
- * one that kfuse is to fill. A `_default` function sets it, from its `size`. Fields that the
- * caller's header lacks keep their defaults. Enumerators keep their numbers. */
+ * Where a struct starts with `struct_size`, the caller sets that to its sizeof, also in one that
+ * kfuse is to fill. A `_default` function sets it, from its `size`. Any other size is an error. */
 
 #ifndef KFUSE_KFUSE_H
 #define KFUSE_KFUSE_H
@@ -117,15 +116,22 @@ typedef struct kfuse_stats {
   uint64_t compilations;
   uint64_t cache_evictions;
   uint64_t disk_cache_hits;
-  uint64_t compile_nanoseconds;
-  uint64_t pool_bytes;
-  uint64_t cache_entries;
-  uint64_t cache_bytes;
   uint64_t replays;
+  uint64_t recomputed_ops;
+  uint64_t flops;
+  uint64_t recomputed_flops;
+  uint64_t compile_nanoseconds;
   uint64_t record_nanoseconds;
   uint64_t plan_nanoseconds;
   uint64_t launch_nanoseconds;
+  uint64_t pool_bytes;
+  uint64_t cache_entries;
+  uint64_t cache_bytes;
 } kfuse_stats;
+
+/* What happened between two snapshots, with the gauges of the later one. */
+KFUSE_C_API kfuse_status kfuse_stats_subtract(const kfuse_stats* after, const kfuse_stats* before,
+                                              kfuse_stats* difference);
 
 /* ---- Engines and contexts ---- */
 
@@ -224,6 +230,8 @@ KFUSE_C_API kfuse_status kfuse_tensor_memory(const kfuse_tensor* tensor, kfuse_v
 /* Evaluates, and copies the elements out in row-major order. `bytes` must be their size. */
 KFUSE_C_API kfuse_status kfuse_tensor_read(const kfuse_tensor* tensor, void* destination,
                                            size_t bytes);
+/* Evaluates, and gives the elements as NumPy prints them. Free the text with kfuse_string_free. */
+KFUSE_C_API kfuse_status kfuse_tensor_to_string(const kfuse_tensor* tensor, char** text);
 KFUSE_C_API kfuse_status kfuse_tensor_to_device(const kfuse_tensor* tensor, kfuse_device device,
                                                 kfuse_tensor** out);
 
@@ -253,10 +261,17 @@ KFUSE_C_API kfuse_status kfuse_explain(const kfuse_engine* engine, kfuse_tensor*
                                        size_t count, char** text);
 KFUSE_C_API kfuse_status kfuse_explain_dot(const kfuse_engine* engine, kfuse_tensor* const* tensors,
                                            size_t count, char** text);
+/* The same for kfuse_eval_into. */
+KFUSE_C_API kfuse_status kfuse_explain_into(const kfuse_engine* engine,
+                                            kfuse_tensor* const* destinations,
+                                            kfuse_tensor* const* values, size_t count, char** text);
+KFUSE_C_API kfuse_status kfuse_explain_into_dot(const kfuse_engine* engine,
+                                                kfuse_tensor* const* destinations,
+                                                kfuse_tensor* const* values, size_t count,
+                                                char** text);
 
 /* ---- External ops ---- */
 
-/* Its `struct_size` is the library's. */
 typedef struct kfuse_external_call {
   size_t struct_size;
   const kfuse_view* inputs;
@@ -303,7 +318,7 @@ KFUSE_C_API kfuse_status kfuse_call(const kfuse_engine* engine, const kfuse_exte
  *
  * From here to the ops, a figure that is absent is NaN if it is a double, and -1 if an integer. A
  * list comes through a function of yours, one item to a call, with no lock held. The item and its
- * strings last until that returns, and its `struct_size` is the library's. */
+ * strings last until that returns. */
 
 typedef struct kfuse_throughput {
   double gb_per_second;
@@ -322,6 +337,8 @@ typedef struct kfuse_launch_record {
   uint64_t kernel_id;
   const char* device;
   int64_t track;
+  const char* label; /* This and the shapes may be null in a record that is submitted. */
+  const char* shapes;
   double start_seconds;
   double seconds;
   int64_t elements;
@@ -394,6 +411,11 @@ typedef struct kfuse_profile_totals {
   double launch_seconds;
 } kfuse_profile_totals;
 
+/* The ops that this thread records carry the name until it calls kfuse_label_leave. The pairs nest.
+ */
+KFUSE_C_API kfuse_status kfuse_label_enter(const char* name);
+KFUSE_C_API kfuse_status kfuse_label_leave(void);
+
 #define KFUSE_DEFAULT_MAX_RECORDS 100000
 /* It is not started. It may outlive the engine's handle, and stops when it is freed. */
 KFUSE_C_API kfuse_status kfuse_profiler_create(const kfuse_engine* engine, int64_t max_records,
@@ -446,6 +468,7 @@ typedef struct kfuse_monitor_options {
   double critical_ratio;
   double slowdown_ratio;
   double sustain_seconds;
+  double min_lost_share;
   double min_bandwidth_share;
   double min_occupancy;
   double short_launch_seconds;
@@ -765,6 +788,7 @@ KFUSE_C_API kfuse_status kfuse_broadcast_to(const kfuse_tensor* x, const int64_t
                                             size_t ndim, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_permute_dims(const kfuse_tensor* x, const int64_t* axes,
                                             size_t count, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_matrix_transpose(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_squeeze(const kfuse_tensor* x, const int64_t* axes, size_t count,
                                        kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_flip(const kfuse_tensor* x, const int64_t* axes, size_t count,
@@ -776,6 +800,8 @@ KFUSE_C_API kfuse_status kfuse_slice_update(const kfuse_tensor* x, const kfuse_r
                                             size_t count, kfuse_operand update, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_concat(kfuse_tensor* const* tensors, size_t count, int64_t axis,
                                       kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_stack(kfuse_tensor* const* tensors, size_t count, int64_t axis,
+                                     kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_take(const kfuse_tensor* x, const kfuse_tensor* indices,
                                     int64_t axis, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_take_along_axis(const kfuse_tensor* x, const kfuse_tensor* indices,

@@ -33,6 +33,11 @@ struct LaunchRecord {
   std::uint64_t kernel_id = 0;
   std::string device = "cpu";  ///< "cuda:0", say, or a host's name for a device of its own.
   std::int64_t track = 0;      ///< Its row in a trace: a number for the thread or the GPU context.
+  /// The Label that its ops were recorded under, or "forward + backward" if they had several. A
+  /// record that is submitted without one gets this thread's.
+  std::string label;
+  /// Of the tensors that it reads and writes, for people: "[64, 10], [10] -> [64, 10]".
+  std::string shapes;
 
   /// On std::chrono::steady_clock. A record that is submitted without it has just ended.
   std::optional<double> start_seconds;

@@ -26,15 +26,20 @@ struct MonitorOptions {
   double degradation_ratio = 1.2;
   double critical_ratio = 2;
   double slowdown_ratio = 3;  ///< For a single launch.
-  /// How long a degradation must last to ring. Past 1.25 times `critical_ratio`, 2% of this will
-  /// do.
-  double sustain_seconds = 0.5;
+  /// How long a degradation must last to ring. A quarter of it will do past 1.25 times
+  /// `critical_ratio`, and is also what a single launch must lose.
+  double sustain_seconds = 2;
+  /// The share of all launches' time that must be lost to degraded kernels meanwhile.
+  double min_lost_share = 0.1;
 
-  double min_bandwidth_share = 0.2;  ///< Of the device's peak.
-  double min_occupancy = 0.5;
+  // These say how a kernel is, not that it has changed, so a steady program can draw their alerts.
+  // Each is off at 0.
+  double min_bandwidth_share = 0;  ///< Of the device's peak, once `Engine::peak` has given that.
+  double min_occupancy = 0;
   /// A shorter launch is not expected to fill the device, so those two do not apply to it.
   double short_launch_seconds = 100e-6;
-  double max_variation = 0.3;  ///< Standard deviation over mean.
+  double max_variation = 0;  ///< Standard deviation over mean.
+
   /// A window does not repeat an alert within this time, unless it has become more severe.
   double quiet_seconds = 60;
 };

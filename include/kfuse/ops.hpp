@@ -179,6 +179,8 @@ KFUSE_API TopK top_k(Tensor x, std::int64_t k, std::int64_t axis = -1,
 /// One extent may be -1.
 KFUSE_API Tensor reshape(Tensor x, const Shape& shape);
 KFUSE_API Tensor permute_dims(Tensor x, const Dims& axes);
+/// Swaps the last two axes.
+KFUSE_API Tensor matrix_transpose(Tensor x);
 KFUSE_API Tensor broadcast_to(Tensor x, const Shape& shape);
 KFUSE_API Tensor expand_dims(Tensor x, std::int64_t axis = 0);
 KFUSE_API Tensor squeeze(Tensor x, const Axes& axes);
@@ -195,6 +197,8 @@ KFUSE_API Tensor tile(Tensor x, const Dims& counts);
 
 // Ops that become index arithmetic in the kernel that uses them.
 KFUSE_API Tensor concat(std::vector<Tensor> tensors, std::int64_t axis = 0);
+/// Joins tensors of one shape along a new axis, which is `axis` of the result.
+KFUSE_API Tensor stack(std::vector<Tensor> tensors, std::int64_t axis = 0);
 /// `x` with the sliced part replaced by `update`, broadcast and converted to fit.
 KFUSE_API Tensor slice_update(Tensor x, const std::vector<Slice>& slices, Operand update);
 /// Negative indices count from the end. One that is out of range reads zero, and raises an Error

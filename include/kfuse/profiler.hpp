@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace kfuse {
@@ -56,12 +57,27 @@ struct ProfileTotals {
   double launch_seconds = 0;  ///< Binding and queueing kernels, which is all that a replay does.
 };
 
+/// While it lives, the ops that this thread records carry its name into profiles, whenever they
+/// run. One inside another gives "outer/inner". It changes nothing that is fused or computed, and
+/// any thread may destroy it.
+class KFUSE_API Label {
+ public:
+  /// The name is from 1 to 1,024 bytes long.
+  [[nodiscard]] explicit Label(std::string_view name);
+  ~Label();
+  Label(const Label&) = delete;
+  Label& operator=(const Label&) = delete;
+
+ private:
+  std::shared_ptr<void> entered_;
+};
+
 /// Records what an engine runs, on any thread, while it is started. Each Profiler has records of
 /// its own, so several can overlap. Thread-safe. Copies refer to the same one, which stops with the
 /// last of them.
 ///
-/// Reading it waits for the GPU launches that it has yet to hear of. The first reading that needs a
-/// device's peak measures that: see `Engine::peak`.
+/// Reading it waits for the GPU launches that it has yet to hear of. Shares of a device's peak are
+/// absent until `Engine::peak` or `Engine::set_peak` has been called.
 class KFUSE_API Profiler {
   struct State;
 
@@ -102,7 +118,7 @@ class KFUSE_API Profiler {
   [[nodiscard]] std::vector<DeviceProfile> devices() const;
   [[nodiscard]] ProfileTotals totals() const;
 
-  /// The totals, the devices, and a table of the ten kernels that took longest.
+  /// The totals, the devices, the labels, and the ten kernels that took longest with their shapes.
   [[nodiscard]] std::string summary() const;
   /// Writes the records in Chrome's trace format, which Perfetto opens.
   void save_trace(const std::string& path) const;

@@ -23,19 +23,24 @@ struct KFUSE_API FusionStatsSnapshot {
   std::uint64_t compilations = 0;
   std::uint64_t cache_evictions = 0;
   std::uint64_t disk_cache_hits = 0;
+  std::uint64_t replays = 0;  ///< Runs of a Program that recorded and planned nothing.
+
+  /// Runs of an op after its first, because its result had not been kept. They count nowhere above.
+  std::uint64_t recomputed_ops = 0;
+  /// The arithmetic of all kernels: the sum of the `estimated_flops` of a profiler's records.
+  std::uint64_t flops = 0;
+  std::uint64_t recomputed_flops = 0;  ///< The part of that which went on `recomputed_ops`.
+
   std::uint64_t compile_nanoseconds = 0;
+  // The calling threads' time. It is taken only while a profiler or a monitor is on.
+  std::uint64_t record_nanoseconds = 0;
+  std::uint64_t plan_nanoseconds = 0;
+  std::uint64_t launch_nanoseconds = 0;  ///< Without what the kernels and external ops take.
 
   // Gauges: `reset_stats()` leaves them alone.
   std::uint64_t pool_bytes = 0;  ///< Freed memory that the engine keeps for reuse.
   std::uint64_t cache_entries = 0;
   std::uint64_t cache_bytes = 0;
-
-  std::uint64_t replays = 0;  ///< Runs of a Program that recorded and planned nothing.
-  // The calling threads' time, beside `compile_nanoseconds`. It is taken only while a profiler or a
-  // monitor is on.
-  std::uint64_t record_nanoseconds = 0;
-  std::uint64_t plan_nanoseconds = 0;
-  std::uint64_t launch_nanoseconds = 0;  ///< Without what the kernels and external ops take.
 
   [[nodiscard]] double fusion_rate() const noexcept;
   [[nodiscard]] double cache_hit_rate() const noexcept;
@@ -47,6 +52,11 @@ struct KFUSE_API FusionStatsSnapshot {
 
   bool operator==(const FusionStatsSnapshot&) const = default;
 };
+
+/// What happened between two snapshots, with the gauges of the later one. Throws if a counter has
+/// fallen, as it does when they are the wrong way round or the stats were reset between them.
+KFUSE_API FusionStatsSnapshot operator-(const FusionStatsSnapshot& after,
+                                        const FusionStatsSnapshot& before);
 
 KFUSE_API std::ostream& operator<<(std::ostream& out, const FusionStatsSnapshot& stats);
 

@@ -7,6 +7,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iosfwd>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -95,5 +97,10 @@ class KFUSE_API Tensor {
 
   runtime::Node* node_ = nullptr;
 };
+
+/// Evaluates, and gives the elements as NumPy prints them. Of more than 1,000, it reads and shows
+/// only three at each end of each axis.
+KFUSE_API std::string to_string(const Tensor& tensor);
+KFUSE_API std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 }  // namespace kfuse

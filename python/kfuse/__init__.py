@@ -79,6 +79,7 @@ from kfuse._core import (
     logical_xor,
     make_complex,
     matmul,
+    matrix_transpose,
     max,
     maximum,
     mean,
@@ -120,6 +121,7 @@ from kfuse._core import (
     sqrt,
     square,
     squeeze,
+    stack,
     subtract,
     sum,
     take,
@@ -138,6 +140,7 @@ from kfuse._engine import (
     default_engine,
     eval_into,
     explain,
+    explain_into,
     reset_stats,
     stats,
     synchronize,
@@ -148,7 +151,7 @@ from kfuse._external import call
 from kfuse._plan import Plan
 from kfuse._program import Program
 from kfuse._sources import arange, full, ones, zeros
-from kfuse.profiling import monitor, profile
+from kfuse.profiling import label, monitor, profile
 from kfuse.selection import SelectionConfig
 
 __version__ = _core.version
@@ -179,18 +182,19 @@ __all__ = [
     "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "call", "ceil",
     "clip", "complex64", "complex128", "concat", "config", "configure", "conj", "copysign", "cos",
     "cosh", "cuda", "cumulative_prod", "cumulative_sum", "default_engine", "divide", "equal", "erf",
-    "eval", "eval_into", "exp", "expand_dims", "explain", "expm1", "flip", "float16", "float32",
-    "float64", "floor", "floor_divide", "from_dlpack", "full", "gelu", "greater", "greater_equal",
-    "hypot", "imag", "index_add", "index_put", "int8", "int16", "int32", "int64", "isfinite",
-    "isinf", "isnan", "layer_norm", "less", "less_equal", "log", "log1p", "log2", "log10",
-    "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "make_complex", "matmul", "max", "maximum", "mean", "min", "minimum", "monitor", "multiply",
-    "negative", "nextafter", "not_equal", "ones", "pad", "permute_dims", "pow", "prod", "profile",
-    "profiling", "random_normal", "random_uniform", "real", "reciprocal", "relu", "remainder",
-    "repeat", "reset_stats", "reshape", "rms_norm", "roll", "round", "rsqrt", "scatter",
-    "scatter_add", "selection", "settle", "sigmoid", "sign", "signbit", "silu", "sin", "sinh",
-    "slice_update", "sliding_window", "softmax", "softplus", "sort", "sqrt", "square", "squeeze",
-    "stats", "subtract", "sum", "synchronize", "take", "take_along_axis", "tan", "tanh", "tile",
-    "top_k", "trim", "trunc", "uint8", "uint16", "uint32", "uint64", "var", "where", "zeros",
+    "eval", "eval_into", "exp", "expand_dims", "explain", "explain_into", "expm1", "flip",
+    "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "gelu",
+    "greater", "greater_equal", "hypot", "imag", "index_add", "index_put", "int8", "int16", "int32",
+    "int64", "isfinite", "isinf", "isnan", "label", "layer_norm", "less", "less_equal", "log",
+    "log1p", "log2", "log10", "log_softmax", "logaddexp", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "make_complex", "matmul", "matrix_transpose", "max", "maximum",
+    "mean", "min", "minimum", "monitor", "multiply", "negative", "nextafter", "not_equal", "ones",
+    "pad", "permute_dims", "pow", "prod", "profile", "profiling", "random_normal", "random_uniform",
+    "real", "reciprocal", "relu", "remainder", "repeat", "reset_stats", "reshape", "rms_norm",
+    "roll", "round", "rsqrt", "scatter", "scatter_add", "selection", "settle", "sigmoid", "sign",
+    "signbit", "silu", "sin", "sinh", "slice_update", "sliding_window", "softmax", "softplus",
+    "sort", "sqrt", "square", "squeeze", "stack", "stats", "subtract", "sum", "synchronize", "take",
+    "take_along_axis", "tan", "tanh", "tile", "top_k", "trim", "trunc", "uint8", "uint16", "uint32",
+    "uint64", "var", "where", "zeros",
 ]
 # fmt: on

@@ -104,6 +104,17 @@ def synchronize() -> None:
         _engines["arrays"].synchronize()
 
 
+def _pairs(
+    caller: str, destination: Tensor | Iterable[tuple[Tensor, Tensor]], value: Tensor | None
+) -> list[Any]:
+    is_one = isinstance(destination, Tensor) or value is not None
+    pairs: list[Any] = [(destination, value)] if is_one else list(destination)
+    for pair in pairs:
+        if not isinstance(pair, tuple | list) or [type(x) for x in pair] != [Tensor, Tensor]:
+            raise Error(f"{caller}: it takes a destination and a value, or one list of such pairs")
+    return pairs
+
+
 def eval_into(
     destination: Tensor | Iterable[tuple[Tensor, Tensor]], value: Tensor | None = None, /
 ) -> None:
@@ -113,13 +124,16 @@ def eval_into(
     A destination that is a view also changes the tensors that it was taken from. All others keep
     their old values. No other thread may use a destination meanwhile.
     """
-    is_one = isinstance(destination, Tensor) or value is not None
-    pairs: list[Any] = [(destination, value)] if is_one else list(destination)
-    for pair in pairs:
-        if not isinstance(pair, tuple | list) or [type(x) for x in pair] != [Tensor, Tensor]:
-            raise Error("eval_into: it takes a destination and a value, or one list of such pairs")
-    if pairs:
+    if pairs := _pairs("eval_into", destination, value):
         pairs[0][0].engine._eval_into(*zip(*pairs, strict=True))
+
+
+def explain_into(
+    destination: Tensor | Iterable[tuple[Tensor, Tensor]], value: Tensor | None = None, /
+) -> Plan:
+    """The kernels that `eval_into` would run, given the same. It runs and changes nothing."""
+    pairs = _pairs("explain_into", destination, value)
+    return Plan(*pairs[0][0].engine._explain_into(*zip(*pairs, strict=True))) if pairs else explain()
 
 
 def explain(*tensors: Tensor | list[Tensor] | tuple[Tensor, ...]) -> Plan:

@@ -69,9 +69,7 @@ def describe(x: Tensor) -> str:
     """It evaluates nothing, so that looking at a tensor does not change what is fused."""
     shape = [extent.example if isinstance(extent, Size) else extent for extent in x.shape]
     head = f"{x.dtype.name}{shape} on {x.device}"
-    if not x.is_evaluated or x.device != "cpu" or x.dtype == DType.bfloat16:
-        return f"<Tensor {head}{'' if x.is_evaluated else ', not evaluated'}>"
-    return f"<Tensor {head}\n{to_numpy(x)}>"
+    return f"<Tensor {head}\n{x._text()}>" if x.is_evaluated else f"<Tensor {head}, not evaluated>"
 
 
 def rounded(x: Tensor, decimals: int | None) -> Tensor:

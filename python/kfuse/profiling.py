@@ -1,6 +1,7 @@
 """Where the time went, and alerts when a kernel gets slower."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 from kfuse._core import (
     Alert,
@@ -21,6 +22,7 @@ from kfuse._core import (
     Throughput,
     Timer,
     Trend,
+    _Label,
     default_max_records,
 )
 from kfuse._engine import default_engine, follow_all
@@ -43,6 +45,7 @@ __all__ = [
     "Throughput",
     "Timer",
     "Trend",
+    "label",
     "monitor",
     "profile",
 ]
@@ -55,6 +58,18 @@ def profile(engine: Engine | None = None, *, max_records: int = default_max_reco
     """
     made = Profiler(engine or default_engine(), max_records)
     return made if engine else follow_all(made)
+
+
+@contextlib.contextmanager
+def label(name: str) -> Iterator[None]:
+    """Inside `with`, or a function that it decorates, the ops that this thread records carry the
+    name into profiles, whenever they run. One inside another gives "outer/inner".
+    """
+    entered = _Label(name)
+    try:
+        yield
+    finally:
+        entered.end()
 
 
 def monitor(

@@ -191,6 +191,17 @@ void eval_into(const Engine& engine, const std::vector<Tensor*>& destinations,
   unlocked([&] { engine.eval_into(assignments); });
 }
 
+std::pair<std::string, std::string> explain_into(const Engine& engine,
+                                                 const std::vector<Tensor*>& destinations,
+                                                 const std::vector<Tensor*>& values) {
+  std::vector<Assignment> assignments;
+  assignments.reserve(destinations.size());
+  for (std::size_t i = 0; i < destinations.size(); ++i)
+    assignments.emplace_back(*destinations[i], *values.at(i));
+  return unlocked(
+      [&] { return std::pair(engine.explain(assignments), engine.explain_dot(assignments)); });
+}
+
 std::function<void(const ExternalCall&)> external_function(
     const std::optional<Function>& function) {
   if (!function) return nullptr;
@@ -301,6 +312,7 @@ void bind_engine(nb::module_& module) {
           "device"_a = none, "stream"_a = 0,
           "A new context. The CUDA stream, given by its handle, must outlive it.")
       .def("_eval_into", eval_into)
+      .def("_explain_into", explain_into)
       .def(
           "_explain",
           [](const Engine& self, const Tensors& tensors) {

@@ -139,9 +139,9 @@ void bind_stats(nb::module_& module) {
   using S = FusionStatsSnapshot;
 #define KFUSE_FIGURE(name) std::pair(#name, &S::name),
   static constexpr std::array figures = {KFUSE_STATS_FIELDS(KFUSE_FIGURE)};
-  nb::class_<S> stats(
-      module, "FusionStatsSnapshot",
-      "An engine's counters at one moment. It prints as a table, and snapshots can be added.");
+  nb::class_<S> stats(module, "FusionStatsSnapshot",
+                      "An engine's counters at one moment. It prints as a table, and snapshots can "
+                      "be added and subtracted.");
   for (const auto& [name, figure] : figures) stats.def_ro(name, figure);
   stats.def("fusion_rate", &S::fusion_rate, "Ops fused over ops recorded.")
       .def("cache_hit_rate", &S::cache_hit_rate, "Hits over hits and misses.")
@@ -168,6 +168,10 @@ void bind_stats(nb::module_& module) {
                if (state.contains(name)) self.*figure = nb::cast<std::uint64_t>(state[name]);
              }
            })
+      .def(
+          "__sub__", [](const S& after, const S& before) { return after - before; },
+          nb::is_operator(),
+          "What happened between two snapshots, with the gauges of the later one.")
       .def("__add__", [](S sum, const S& other) {
         for (const auto& [name, figure] : figures) sum.*figure += other.*figure;
         return sum;

@@ -241,6 +241,18 @@ Tensor update(const TensorLike& object, const Anything& key, const OperandLike& 
   return sized::slice_update(std::move(x), index.slices, std::move(part));
 }
 
+std::vector<Tensor> to_parts(const std::vector<TensorLike>& arrays) {
+  std::vector<Tensor> parts;
+  nb::object convert;
+  for (const TensorLike& part : arrays) {
+    const bool is_tensor = nb::isinstance<Tensor>(part);
+    if (!is_tensor && !convert.is_valid())
+      convert = converter_for(nb::borrow<nb::iterable>(nb::cast(arrays)));
+    parts.push_back(to_tensor(is_tensor ? nb::borrow(part) : convert(part)));
+  }
+  return parts;
+}
+
 void bind_indexing(nb::module_& m) {
   m.def(
       "reshape",
@@ -263,6 +275,9 @@ void bind_indexing(nb::module_& m) {
       },
       "x"_a, "axes"_a, "A view with the axes in another order.");
   m.def(
+      "matrix_transpose", [](const TensorLike& x) { return matrix_transpose(to_tensor(x)); }, "x"_a,
+      "A view with the last two axes swapped.");
+  m.def(
       "expand_dims",
       [](const TensorLike& x, const AxesLike& axis) {
         return with_new_axes(to_tensor(x), to_dims(axis));
@@ -283,18 +298,19 @@ void bind_indexing(nb::module_& m) {
   m.def(
       "concat",
       [](const std::vector<TensorLike>& arrays, std::optional<std::int64_t> axis) {
-        std::vector<Tensor> parts;
-        nb::object convert;
-        for (const TensorLike& part : arrays) {
-          const bool is_tensor = nb::isinstance<Tensor>(part);
-          if (!is_tensor && !convert.is_valid())
-            convert = converter_for(nb::borrow<nb::iterable>(nb::cast(arrays)));
-          parts.push_back(to_tensor(is_tensor ? nb::borrow(part) : convert(part)));
-          if (!axis) parts.back() = reshape(parts.back(), Shape{-1});
+        std::vector<Tensor> parts = to_parts(arrays);
+        for (Tensor& part : parts) {
+          if (!axis) part = reshape(std::move(part), Shape{-1});
         }
         return concat(std::move(parts), axis.value_or(0));
       },
       "arrays"_a, "axis"_a.none() = 0, "Joins tensors along an axis, or with None flattened.");
+  m.def(
+      "stack",
+      [](const std::vector<TensorLike>& arrays, std::int64_t axis) {
+        return stack(to_parts(arrays), axis);
+      },
+      "arrays"_a, "axis"_a = 0, "Joins tensors of one shape along a new axis.");
   m.def("slice_update", update, "x"_a, "key"_a, "value"_a,
         "x with x[key] replaced by the value, broadcast and converted to fit. Write the key as "
         "numpy.s_[:, 2:4].");

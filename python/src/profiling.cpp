@@ -71,7 +71,17 @@ nb::class_<Held<T>> bind_listener(nb::module_& module, const char* name, const c
       });
 }
 
+/// It ends when it is told to, whoever still refers to it.
+struct HeldLabel {
+  explicit HeldLabel(const std::string& name) : label(std::in_place, name) {}
+
+  std::optional<Label> label;
+};
+
 void bind_profiler(nb::module_& m) {
+  nb::class_<HeldLabel>(m, "_Label")
+      .def(nb::init<const std::string&>())
+      .def("end", [](HeldLabel& self) { self.label.reset(); });
   bind_result<KernelProfile>(m, "KernelProfile", "All the launches of one kernel on one device.");
   using D = DeviceProfile;
   bind_result<D>(m, "DeviceProfile", "How busy a device was, and how near its peak.")
@@ -82,7 +92,8 @@ void bind_profiler(nb::module_& m) {
   m.attr("default_max_records") = P::default_max_records;
   bind_listener<P>(m, "Profiler",
                    "Records what an engine runs, on any thread. See kfuse.profile.\n\n"
-                   "Reading it waits for a GPU's launches, and at first measures the peak.")
+                   "Reading it waits for a GPU's launches, and has shares of a peak once "
+                   "Engine.peak has given that.")
       .def(nb::init<const Engine&, std::int64_t>(), "engine"_a,
            "max_records"_a = P::default_max_records)
       .def("records", &P::records, Unlocked(), "The latest `max_records` records.")
@@ -90,7 +101,7 @@ void bind_profiler(nb::module_& m) {
       .def("devices", &P::devices, Unlocked(), "Those that ran anything.")
       .def("totals", &P::totals, Unlocked(), "The sums.")
       .def("summary", &P::summary, Unlocked(),
-           "The totals, the devices, and a table of the ten kernels that took longest.")
+           "The totals, the devices, the labels, and the ten kernels that took longest.")
       .def(
           "save_trace",
           [](const Held<P>& self, const std::filesystem::path& path) { self.save_trace(path); },

@@ -106,15 +106,6 @@ Tensor get_item(const Tensor& x, const Anything& key) {
   return view;
 }
 
-Tensor swap_last_axes(const Tensor& x) {
-  const auto rank = static_cast<std::int64_t>(x.ndim());
-  if (rank < 2)
-    throw Error(ErrorCode::invalid_shape, "mT: shape " + to_string(x.shape()) + " is no matrix");
-  Dims axes = std::views::iota(std::int64_t{0}, rank);
-  std::swap(axes[x.ndim() - 1], axes[x.ndim() - 2]);
-  return permute_dims(x, axes);
-}
-
 /// What is easier to write in Python is in _methods.py.
 template <class Result, class... Arguments>
 auto in_python(const char* name) {
@@ -198,7 +189,7 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("size", size_of, "The number of elements: an int, or in a capture a Size.")
       .def_prop_ro("is_evaluated", &Tensor::is_evaluated, "Whether its elements are in memory.")
       .def_prop_ro(
-          "mT", [](const Tensor& x) { return swap_last_axes(x); },
+          "mT", [](const Tensor& x) { return matrix_transpose(x); },
           "A view with the last two axes swapped.")
       .def_prop_ro(
           "T", [](const Tensor& x) { return permute_dims(x, {1, 0}); },
@@ -235,6 +226,8 @@ void bind_tensor(nb::module_& module) {
       .def("__index__", in_python<std::int64_t>("index"))
       .def("__len__", in_python<std::size_t>("length"))
       .def("__iter__", in_python<nb::typed<nb::iterator, Tensor>>("rows"))
+      .def(
+          "_text", [](const Tensor& x) { return to_string(x); }, Unlocked())
       .def("__repr__", in_python<std::string>("describe"))
       .def("__format__", in_python<std::string, std::string>("formatted"))
       .def("__copy__", &Tensor::copy, Unlocked())

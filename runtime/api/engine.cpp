@@ -128,6 +128,12 @@ std::string Engine::explain(std::span<const Tensor> tensors) const {
 std::string Engine::explain_dot(std::span<const Tensor> tensors) const {
   return runtime::explain(*state_, tensors, runtime::to_dot);
 }
+std::string Engine::explain(std::span<const Assignment> assignments) const {
+  return runtime::explain(*state_, assignments, runtime::to_text);
+}
+std::string Engine::explain_dot(std::span<const Assignment> assignments) const {
+  return runtime::explain(*state_, assignments, runtime::to_dot);
+}
 
 FusionConfig Engine::config() const { return state_->config(); }
 void Engine::set_config(const FusionConfig& config) const { state_->set_config(config); }

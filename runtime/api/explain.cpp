@@ -1,5 +1,6 @@
 #include "runtime/api/explain.hpp"
 
+#include "runtime/inplace/rehearse.hpp"
 #include "runtime/lazy/evaluate.hpp"
 #include "runtime/lazy/targets.hpp"
 
@@ -31,6 +32,16 @@ std::string explain(const EngineState& engine, std::span<const Tensor> tensors,
         format(make_report(chosen, std::move(each), plan, describe ? nullptr : &engine.selector));
   }
   return text;
+}
+
+std::string explain(EngineState& engine, std::span<const Assignment> assignments,
+                    std::string (*format)(const Report&)) {
+  std::string text;
+  for (auto& [snapshot, plan] : rehearse(engine, assignments)) {
+    const jit::Describe describe = snapshot.backend->describer();
+    text += format(make_report(describe, std::move(snapshot), *plan, &engine.selector));
+  }
+  return text.empty() ? explain(engine, std::span<const Tensor>(), format) : text;
 }
 
 }  // namespace kfuse::runtime

@@ -14,5 +14,8 @@ std::vector<Snapshot> snapshots(const EngineState& engine, std::string_view op,
 /// Without `describe`, each kernel is described for the device that it would run on.
 std::string explain(const EngineState& engine, std::span<const Tensor> tensors,
                     std::string (*format)(const Report&), const jit::Describe& describe = nullptr);
+/// The same for an `eval_into`.
+std::string explain(EngineState& engine, std::span<const Assignment> assignments,
+                    std::string (*format)(const Report&));
 
 }  // namespace kfuse::runtime

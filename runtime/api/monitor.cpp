@@ -29,6 +29,7 @@ void validate(const MonitorOptions& options) {
   require("critical_ratio", options.critical_ratio, options.degradation_ratio, any);
   require("slowdown_ratio", options.slowdown_ratio, 1.0, any);
   require("sustain_seconds", options.sustain_seconds, 0.0, any);
+  require("min_lost_share", options.min_lost_share, 0.0, 1.0);
   require("min_bandwidth_share", options.min_bandwidth_share, 0.0, 1.0);
   require("min_occupancy", options.min_occupancy, 0.0, 1.0);
   require("short_launch_seconds", options.short_launch_seconds, 0.0, any);
@@ -61,33 +62,6 @@ struct Monitor::State {
   void set_callback(std::shared_ptr<const Callback> callback) const {
     const std::lock_guard lock(watcher->mutex);
     watcher->callback.swap(callback);
-  }
-
-  std::vector<KernelWindow> windows(PeakFailures& failures) {
-    subscription.poll();
-    std::map<std::string, Peaks*> sources;
-    {
-      const std::lock_guard lock(watcher->mutex);
-      for (const auto& [key, watched] : watcher->findings.windows) {
-        if (watched.window.count() >= watcher->options.min_samples &&
-            watched.window.knows_its_work())
-          sources.try_emplace(std::get<2>(key), watched.peaks);
-      }
-    }
-    std::map<std::string, std::optional<DevicePeak>> peaks;
-    for (const auto& [device, source] : sources) {
-      peaks[device] = source->find(device);
-      if (std::string why = source->failure(device); !why.empty())
-        failures[device] = std::move(why);
-    }
-    std::vector<KernelWindow> all;
-    const std::lock_guard lock(watcher->mutex);
-    for (const auto& [key, watched] : watcher->findings.windows) {
-      const auto& [id, name, device, size_class] = key;
-      all.push_back({name, id, device, size_class});
-      watched.window.describe(all.back(), watcher->options, peaks[device]);
-    }
-    return all;
   }
 
   const std::shared_ptr<Watcher> watcher = std::make_shared<Watcher>();
@@ -150,8 +124,16 @@ std::vector<Alert> Monitor::take_alerts() const {
 }
 
 std::vector<KernelWindow> Monitor::windows() const {
-  PeakFailures only_in_json;
-  return state_->windows(only_in_json);
+  state_->subscription.poll();
+  Watcher& watcher = *state_->watcher;
+  std::vector<KernelWindow> all;
+  const std::lock_guard lock(watcher.mutex);
+  for (const auto& [key, watched] : watcher.findings.windows) {
+    const auto& [id, name, device, size_class] = key;
+    all.push_back({name, id, device, size_class});
+    watched.window.describe(all.back(), watcher.options, watched.peaks->known(device));
+  }
+  return all;
 }
 
 LiveMetrics Monitor::metrics() const {
@@ -197,15 +179,14 @@ std::optional<double> Monitor::predicted_seconds(std::string_view name, std::str
 
 std::string Monitor::to_json() const {
   const LiveMetrics live = metrics();
-  PeakFailures failures;
-  const std::vector<KernelWindow> all = state_->windows(failures);
+  const std::vector<KernelWindow> all = windows();
   std::vector<Alert> alerts;
   {
     const std::lock_guard lock(state_->watcher->mutex);
     const std::deque<Alert>& untaken = state_->watcher->findings.untaken;
     alerts.assign(untaken.begin(), untaken.end());
   }
-  return monitor_json(options(), live, all, alerts, failures);
+  return monitor_json(options(), live, all, alerts);
 }
 
 }  // namespace kfuse

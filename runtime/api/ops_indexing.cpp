@@ -4,6 +4,7 @@
 #include "runtime/program/capture.hpp"
 
 #include <array>
+#include <ranges>
 
 namespace kfuse {
 
@@ -24,6 +25,16 @@ Tensor permute_dims(Tensor x, const Dims& axes) {
   if (capturing()) return capture(permute_dims, x, axes);
   const ir::Operation view = ir::infer_permute(operation_of("permute_dims", x), axes);
   return record_view("permute_dims", view, std::move(x));
+}
+
+Tensor matrix_transpose(Tensor x) {
+  const Shape& shape = operation_of("matrix_transpose", x).shape;
+  if (shape.size() < 2)
+    ir::fail(ErrorCode::invalid_shape,
+             "matrix_transpose: shape {} is no matrix. It takes two axes or more.", shape);
+  Dims axes = std::views::iota(std::size_t{0}, shape.size());
+  std::swap(axes[-1], axes[-2]);
+  return permute_dims(std::move(x), axes);
 }
 
 Tensor broadcast_to(Tensor x, const Shape& shape) {
@@ -70,6 +81,31 @@ Tensor concat(std::vector<Tensor> tensors, std::int64_t axis) {
     std::erase_if(tensors, [](const Tensor& tensor) { return tensor.size() == 0; });
   }
   return runtime::record_op("concat", operation, tensors);
+}
+
+Tensor stack(std::vector<Tensor> tensors, std::int64_t axis) {
+  if (capturing()) return capture(stack, tensors, axis);
+  constexpr std::string_view name = "stack";
+  if (tensors.empty()) ir::fail(ErrorCode::invalid_argument, "stack: it takes one tensor or more");
+  const runtime::ContextState& context = *Handles::node(name, tensors[0]).context;
+  const Shape shape = tensors[0].shape();
+  for (std::size_t i = 1; i < tensors.size(); ++i) {
+    const Shape& other = Handles::node(name, tensors[i], context).operation.shape;
+    if (other == shape) continue;
+    ir::fail(ErrorCode::invalid_shape,
+             "stack: tensor {} has shape {}, and the first has {}. To join along an axis that they "
+             "have, use concat.",
+             i, other, shape);
+  }
+  const auto rank = static_cast<std::int64_t>(shape.size());
+  if (shape.size() == max_rank)
+    ir::fail(ErrorCode::invalid_shape, "stack: shape {} already has the most axes allowed", shape);
+  if (axis < -rank - 1 || axis > rank) {
+    ir::fail(ErrorCode::invalid_axis, "stack: axis {} is outside [{}, {}] for shape {}", axis,
+             -rank - 1, rank, shape);
+  }
+  for (Tensor& tensor : tensors) tensor = expand_dims(std::move(tensor), axis);
+  return concat(std::move(tensors), axis);
 }
 
 Tensor slice_update(Tensor x, const std::vector<Slice>& slices, Operand update) {

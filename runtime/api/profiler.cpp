@@ -18,9 +18,37 @@ using runtime::Handles;
 // Past these, the rest are added up under one name.
 constexpr std::size_t most_kernels = 8192;
 constexpr std::size_t most_devices = 256;
+constexpr std::size_t most_texts = 8192;  // Of labels, and of all the kernels' captions.
 constexpr const char* others = "(others)";
 
+/// Launches and their time, by some text.
+class Shares {
+ public:
+  /// `room` is how many more texts may be kept.
+  void add(const std::string& text, double seconds, std::size_t& room) {
+    auto found = sums_.find(text);
+    if (found == sums_.end()) {
+      found = sums_.try_emplace(room > 0 ? text : others).first;
+      if (room > 0) --room;
+    }
+    ++found->second.first;
+    found->second.second += seconds;
+  }
+
+  [[nodiscard]] std::vector<Share> longest_first() const {
+    std::vector<Share> all;
+    all.reserve(sums_.size());
+    for (const auto& [text, sum] : sums_) all.push_back({text, sum.first, sum.second});
+    std::ranges::sort(all, std::greater{}, &Share::seconds);
+    return all;
+  }
+
+ private:
+  std::map<std::string, std::pair<std::int64_t, double>> sums_;
+};
+
 struct KernelTally {
+  Shares uses;
   std::int64_t launches = 0;
   double total_seconds = 0;
   double min_seconds = std::numeric_limits<double>::infinity();
@@ -41,6 +69,9 @@ struct Tallies {
   using KernelKey = std::tuple<std::uint64_t, RecordKind, std::string, std::string>;
   std::map<KernelKey, KernelTally, std::less<>> kernels;
   std::map<std::string, DeviceTally> devices;
+  Shares labels;
+  std::size_t room_for_labels = most_texts;
+  std::size_t room_for_uses = most_texts;
   ProfileTotals totals;
   WorkTally work;
 };
@@ -76,6 +107,9 @@ void Tallies::add(const Sample& sample) {
     totals.last_kernel_seconds = record.seconds;
   }
   work.add(record);
+  labels.add(record.label, record.seconds, room_for_labels);
+  const char* colon = record.label.empty() || record.shapes.empty() ? "" : ": ";
+  kernel.uses.add(record.label + colon + record.shapes, record.seconds, room_for_uses);
   const bool has_room = devices.size() < most_devices || devices.contains(record.device);
   DeviceTally& device = has_room ? devices[record.device] : devices[others];
   if (device.peaks == nullptr) device.peaks = sample.peaks;
@@ -97,6 +131,7 @@ struct Recorder final : Listener {
     }
     return false;
   }
+  [[nodiscard]] bool wants_captions() const override { return true; }
   void miss() noexcept override {
     const std::lock_guard lock(mutex);
     ++tallies.totals.untimed_launches;
@@ -117,24 +152,25 @@ struct Recorder final : Listener {
   WallTime wall;
 };
 
-/// Hold no lock: this may measure.
 std::optional<DevicePeak> peak_of(const Tallies& tallies, const std::string& name) {
   const auto device = tallies.devices.find(name);
   if (device == tallies.devices.end() || !device->second.work.has_rates()) return std::nullopt;
-  return device->second.peaks->find(name);
+  return device->second.peaks->known(name);
 }
 
-std::vector<KernelProfile> kernels_of(const Tallies& tallies) {
-  std::vector<KernelProfile> all;
+std::vector<KernelRow> kernels_of(const Tallies& tallies) {
+  std::vector<KernelRow> all;
   all.reserve(tallies.kernels.size());
   for (const auto& [key, kernel] : tallies.kernels) {
     const auto& [id, kind, name, device] = key;
-    all.push_back({kind, name, id, device, kernel.launches, kernel.total_seconds,
-                   kernel.total_seconds / static_cast<double>(kernel.launches), kernel.min_seconds,
-                   kernel.max_seconds, kernel.work.bytes(),
-                   kernel.work.throughput(peak_of(tallies, device))});
+    all.push_back({{kind, name, id, device, kernel.launches, kernel.total_seconds,
+                    kernel.total_seconds / static_cast<double>(kernel.launches), kernel.min_seconds,
+                    kernel.max_seconds, kernel.work.bytes(),
+                    kernel.work.throughput(peak_of(tallies, device))},
+                   kernel.uses.longest_first()});
   }
-  std::ranges::sort(all, std::greater{}, &KernelProfile::total_seconds);
+  std::ranges::sort(all, std::greater{},
+                    [](const KernelRow& row) { return row.kernel.total_seconds; });
   return all;
 }
 
@@ -216,7 +252,12 @@ std::vector<LaunchRecord> Profiler::records() const {
   return std::move(records);
 }
 
-std::vector<KernelProfile> Profiler::kernels() const { return kernels_of(state_->tallies()); }
+std::vector<KernelProfile> Profiler::kernels() const {
+  std::vector<KernelProfile> all;
+  for (KernelRow& row : kernels_of(state_->tallies())) all.push_back(std::move(row.kernel));
+  return all;
+}
+
 std::vector<DeviceProfile> Profiler::devices() const { return devices_of(state_->tallies()); }
 
 ProfileTotals Profiler::totals() const {
@@ -225,13 +266,8 @@ ProfileTotals Profiler::totals() const {
 
 std::string Profiler::summary() const {
   const Tallies tallies = state_->tallies();
-  const std::vector<DeviceProfile> devices = devices_of(tallies);
-  PeakFailures failures;
-  for (const auto& [name, device] : tallies.devices) {
-    if (std::string why = device.peaks->failure(name); !why.empty())
-      failures[name] = std::move(why);
-  }
-  return summary_text(tallies.totals, devices, kernels_of(tallies), failures);
+  return summary_text(tallies.totals, devices_of(tallies), tallies.labels.longest_first(),
+                      kernels_of(tallies));
 }
 
 void Profiler::save_trace(const std::string& path) const {

@@ -1,4 +1,4 @@
-// What a host tells the Engine about its own kernels and devices.
+// What a host tells the Engine about its own kernels, devices and labels.
 
 #include "runtime/lazy/handles.hpp"
 
@@ -7,6 +7,7 @@
 namespace kfuse {
 namespace {
 
+using runtime::profiling::LabelScope;
 using runtime::profiling::max_name_bytes;
 
 // About 300 years, so that no sum of times overflows.
@@ -31,6 +32,8 @@ void check(const LaunchRecord& record) {
           "kernel, external or compilation");
   check_name(function, "name", record.name);
   check_name(function, "device", record.device);
+  if (!record.label.empty()) check_name(function, "label", record.label);
+  if (!record.shapes.empty()) check_name(function, "shapes", record.shapes);
   require(record.seconds >= 0 && record.seconds <= max_seconds, function, "seconds", record.seconds,
           "from 0 to 1e10");
   const double start = record.start_seconds.value_or(0);
@@ -54,10 +57,18 @@ void check(const LaunchRecord& record) {
 
 }  // namespace
 
+Label::Label(std::string_view name) {
+  check_name("Label", "the name", name);
+  entered_ = std::make_shared<LabelScope>(name);
+}
+Label::~Label() = default;
+
 void Engine::submit(LaunchRecord record) const {
   check(record);
   if (record.kernel_id == 0) record.kernel_id = cache::KeyHash{}(record.name);
   record.throughput = {};
+  if (const auto label = LabelScope::current(); label && record.label.empty())
+    record.label = *label;
   const auto weight = static_cast<double>(record.bytes.value_or(record.elements));
   const auto flops = static_cast<double>(record.estimated_flops.value_or(0));
   // At best an instruction does two flops.
@@ -67,7 +78,7 @@ void Engine::submit(LaunchRecord record) const {
 
 DevicePeak Engine::peak(Device device) const {
   state_->devices.open(device);
-  if (const std::optional<DevicePeak> peak = state_->instruments.peaks.get(to_string(device)))
+  if (const std::optional<DevicePeak> peak = state_->instruments.peaks.measure(to_string(device)))
     return *peak;
   ir::fail(ErrorCode::invalid_argument,
            "peak: it cannot be measured from an alert's callback, or an op that is being timed");

@@ -4,6 +4,7 @@
 
 #include "ir/graph.hpp"
 #include "jit/backend.hpp"
+#include "runtime/profiling/labels.hpp"
 
 #include <kfuse/engine.hpp>
 
@@ -39,6 +40,7 @@ struct Binding {
   std::shared_ptr<jit::Buffer> made = nullptr;  ///< A step's output, or a spent input.
   bool keep = false;                            ///< Whether that must outlast its last reader.
   bool recomputed = false;                      ///< The stats have counted its op already.
+  profiling::LabelPath label = nullptr;
 };
 
 struct BoundGraph {
@@ -46,6 +48,8 @@ struct BoundGraph {
   /// By node: element 0. A step's output that has none is given new memory.
   std::vector<std::byte*> addresses;
   std::vector<Binding> bindings;  ///< By node.
+
+  profiling::LabelPath outer_label;  ///< That a replay runs under, around those of the bindings.
 
   std::size_t steps_done = 0;
   ir::IndexFault fault;

@@ -2,6 +2,7 @@
 
 #include "ir/fail.hpp"
 #include "jit/host_call.hpp"
+#include "runtime/exec/caption.hpp"
 #include "runtime/exec/executor.hpp"
 #include "runtime/exec/staging.hpp"
 
@@ -34,6 +35,7 @@ void Executor::run_on_executor(const Task& task, const Place& place, const StepO
     sample.record.bytes = work.bytes;
     sample.record.estimated_flops =
         std::llround(work.estimated_flops_per_byte.value_or(0) * sample.weight);
+    add_caption(sample, bound_, plan_);
   };
   profiling::Instruments::Probe probe(engine_.instruments, nullptr, std::cref(describe_run));
   jit::call_host(ErrorCode::callback_failed, place.name, [&] {

@@ -3,6 +3,7 @@
 #include "fusion/work.hpp"
 #include "ir/fail.hpp"
 #include "jit/host_call.hpp"
+#include "runtime/exec/caption.hpp"
 
 namespace kfuse::runtime {
 
@@ -79,6 +80,7 @@ ir::Placement placement_of(const BoundGraph& bound, const fusion::Plan& plan, No
 void Executor::launch(const fusion::KernelPlan& kernel, jit::Launch& prepared) {
   const auto describe_launch = [&](profiling::Sample& sample) {
     describe(sample, kernel);
+    add_caption(sample, bound_, plan_);
     prepared.report_shape(sample.record);
   };
   instrument(RecordKind::kernel, describe_launch, [&] { prepared.run(bound_.fault); });
@@ -125,6 +127,7 @@ void Executor::run_external(const fusion::Step& step) {
   };
   const auto describe_call = [&](profiling::Sample& sample) {
     describe_external(sample, call.op.name, std::span(views).first(input_count), outputs);
+    add_caption(sample, bound_, plan_);
   };
   instrument(RecordKind::external, describe_call, [&] { queue_.call_with_stream(std::cref(run)); });
 }

@@ -1,5 +1,6 @@
 // The part of the Executor that runs a pipeline's steps as one.
 
+#include "runtime/exec/caption.hpp"
 #include "runtime/exec/executor.hpp"
 
 #include <bit>
@@ -38,6 +39,7 @@ void Executor::run_pipeline(const fusion::Pipeline& pipeline) {
   const std::unique_ptr<jit::Pipeline> blocks = queue_.make_pipeline(loaded, links);
   const auto describe_all = [&](profiling::Sample& sample) {
     describe(sample, stages, links);
+    add_caption(sample, bound_, plan_, &pipeline);
     blocks->report_shape(sample.record);
   };
   instrument(RecordKind::kernel, describe_all,

@@ -39,6 +39,7 @@ Node& ContextState::new_node(const ir::Operation& operation, std::size_t operand
   }
   free_nodes_->operands.reserve(operand_count);
   if (ir::is_view(operation.op)) free_nodes_->aliasing.reserve();
+  free_nodes_->label = profiling::LabelScope::current();
   Node* node = std::exchange(free_nodes_, free_nodes_->next_free);
   --free_count_;
   if (live_nodes_++ == 0) hold_ = engine.shared_from_this();

@@ -76,6 +76,7 @@ struct Node : Link {
   std::thread::id runner;                  ///< The thread that is evaluating it, if any.
   std::uint64_t visit = 0;                 ///< The last walk that reached it...
   std::uint32_t slot = 0;                  ///< ...and what that walk noted.
+  profiling::LabelPath label;              ///< That it was recorded under.
   std::unique_ptr<Call> call;
   Node* assigned = nullptr;  ///< Of a write: the value that will live in `storage` afterwards.
 

@@ -93,6 +93,7 @@ void Subgraph::bind() {
     binding.external = node.call.get();
     binding.keep = entries[id].keep;
     binding.recomputed = !is_input && node.has_run;
+    binding.label = node.label;
   }
 }
 

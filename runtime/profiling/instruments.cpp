@@ -135,7 +135,6 @@ void Instruments::run_follow_ups() {
     due.swap(follow_ups_);
     has_follow_ups_ = false;
   }
-  peaks.measure_wanted();
   // What a callback's own kernels raise waits for the next time, so that callbacks cannot nest.
   const Undisturbed undisturbed;
   for (const std::shared_ptr<Listener>& listener : due) listener->follow_up();
@@ -152,6 +151,8 @@ Instruments::Probe::Probe(Instruments& instruments, jit::Queue* queue,
     Sample& sample = timed_.sample;
     sample.peaks = &instruments.peaks;
     sample.record.track = thread_number();
+    sample.wants_caption =
+        timed_.audience && std::ranges::any_of(*timed_.audience, &Listener::wants_captions);
     describe(sample);
     if (const Nvtx* nvtx = instruments.nvtx_) {
       const LaunchRecord& record = sample.record;

@@ -11,6 +11,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <ostream>
 #include <utility>
 
@@ -73,6 +74,8 @@ Json json_of(const T& value) {
 Json arguments_of(const LaunchRecord& record) {
   Json json = json_of(record);
   for (const char* key : {"kind", "name", "track", "start_seconds", "seconds"}) json.erase(key);
+  if (record.label.empty()) json.erase("label");
+  if (record.shapes.empty()) json.erase("shapes");
   return json;
 }
 
@@ -125,8 +128,7 @@ void write_trace(std::ostream& out, std::span<const LaunchRecord> records) {
 }
 
 std::string monitor_json(const MonitorOptions& options, const LiveMetrics& metrics,
-                         std::span<const KernelWindow> windows, std::span<const Alert> alerts,
-                         const PeakFailures& failures) {
+                         std::span<const KernelWindow> windows, std::span<const Alert> alerts) {
   Json json = {{"version", monitor_format_version},
                {"options", json_of(options)},
                {"metrics", json_of(metrics)},
@@ -134,7 +136,6 @@ std::string monitor_json(const MonitorOptions& options, const LiveMetrics& metri
                {"alerts", Json::array()}};
   for (const KernelWindow& window : windows) json["windows"].push_back(json_of(window));
   for (const Alert& alert : alerts) json["alerts"].push_back(json_of(alert));
-  for (const auto& [device, why] : failures) json["peak_failures"][device] = why;
   return text_of(json, 2);
 }
 

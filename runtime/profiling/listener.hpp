@@ -13,8 +13,9 @@ struct Sample {
   LaunchRecord record;  ///< Its throughput is left empty.
   /// What its time should grow with: bytes moved, or else an external op's operands' bytes.
   double weight = 1;
-  double instructions = 0;  ///< See fusion::Work.
-  Peaks* peaks = nullptr;   ///< Of the engine that ran it.
+  double instructions = 0;     ///< See fusion::Work.
+  Peaks* peaks = nullptr;      ///< Of the engine that ran it.
+  bool wants_caption = false;  ///< Whether the label and the shapes are worth writing.
 
   [[nodiscard]] double start() const { return record.start_seconds.value_or(0); }
   [[nodiscard]] double end() const { return start() + record.seconds; }
@@ -29,7 +30,8 @@ class Listener {
   /// Called under the engine's lock for these, so it must be quick and call neither the host nor
   /// the engine. Its own mutex has the rank `listener`. Returns whether it wants `follow_up`.
   virtual bool hear(const Sample& sample) = 0;
-  /// The same for a launch that could not be timed.
+  [[nodiscard]] virtual bool wants_captions() const { return false; }
+  /// As `hear`, for a launch that could not be timed.
   virtual void miss() noexcept {}
   /// The same for some of the host's own time.
   virtual void spend(double ProfileTotals::* /*total*/, double /*seconds*/) noexcept {}

@@ -35,7 +35,7 @@ void Peaks::set(const std::string& device, DevicePeak peak) {
   entries_[device].peak = peak;
 }
 
-std::optional<DevicePeak> Peaks::get(const std::string& device) {
+std::optional<DevicePeak> Peaks::measure(const std::string& device) {
   jit::Backend* backend = backend_named(devices_, device);
   std::unique_lock<std::mutex> lock(mutex_);
   if (backend == nullptr && !entries_.contains(device)) return std::nullopt;
@@ -56,46 +56,17 @@ std::optional<DevicePeak> Peaks::get(const std::string& device) {
     lock.lock();
     entry.measuring_in = 0;
     return entry.peak = entry.peak.value_or(measured);
-  } catch (const std::exception& error) {
+  } catch (const std::exception&) {
     lock.lock();
     entry.measuring_in = 0;
-    entry.failure = error.what();
     throw;
   }
 }
 
-std::optional<DevicePeak> Peaks::find(const std::string& device) {
-  if (!failure(device).empty()) return std::nullopt;
-  try {
-    return get(device);
-  } catch (const Error&) {
-    return std::nullopt;  // The entry has the reason, and the report shows it.
-  }
-}
-
-std::string Peaks::failure(const std::string& device) {
+std::optional<DevicePeak> Peaks::known(const std::string& device) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(device);
-  return found == entries_.end() || found->second.peak ? "" : found->second.failure;
-}
-
-std::optional<DevicePeak> Peaks::want(const std::string& device) {
-  const std::lock_guard lock(mutex_);
-  if (entries_.size() >= most_devices && !entries_.contains(device)) return std::nullopt;
-  Entry& entry = entries_[device];
-  entry.wanted = !entry.peak && entry.measuring_in == 0;
-  return entry.peak;
-}
-
-void Peaks::measure_wanted() {
-  std::vector<std::string> wanted;
-  {
-    const std::lock_guard lock(mutex_);
-    for (auto& [device, entry] : entries_) {
-      if (std::exchange(entry.wanted, false)) wanted.push_back(device);
-    }
-  }
-  for (const std::string& device : wanted) find(device);
+  return found == entries_.end() ? std::nullopt : found->second.peak;
 }
 
 }  // namespace kfuse::runtime::profiling

@@ -19,22 +19,14 @@ class Peaks {
   void set(const std::string& device, DevicePeak peak);
   /// Measures it if need be, and throws if that fails. Nothing for a device that the engine has not
   /// opened, or if it would have to be measured inside something that this thread is timing.
-  std::optional<DevicePeak> get(const std::string& device);
-  /// The same for a report, which goes on without it. A failure is not tried again.
-  std::optional<DevicePeak> find(const std::string& device);
-  /// Why `find` gave nothing, if measuring failed.
-  [[nodiscard]] std::string failure(const std::string& device);
-
-  /// For a Listener, which cannot measure. If this gives nothing, `measure_wanted` will.
-  std::optional<DevicePeak> want(const std::string& device);
-  void measure_wanted();
+  std::optional<DevicePeak> measure(const std::string& device);
+  /// For listeners and reports. They never measure, which would stall the program and swell it.
+  [[nodiscard]] std::optional<DevicePeak> known(const std::string& device);
 
  private:
   struct Entry {
     std::optional<DevicePeak> peak;
-    std::string failure;
     pid_t measuring_in = 0;  ///< Not a flag, which a forked child would wait on for ever.
-    bool wanted = false;
   };
 
   Devices& devices_;

@@ -75,8 +75,8 @@ bool Watcher::hear(const Sample& sample) {
   Watched& watched = window_for(record);
   watched.peaks = sample.peaks;
   watched.last_operation = ++metrics.operations;
-  const Window::Verdict verdict = watched.window.add(sample, options);
-  for (const auto& [type, severity, message] : verdict.findings) {
+  for (const auto& [type, severity, message] :
+       watched.window.add(sample, options, findings.spending)) {
     const Alert alert{type,
                       severity,
                       record.name,
@@ -90,7 +90,7 @@ bool Watcher::hear(const Sample& sample) {
     if (callback && findings.unannounced.size() < most_alerts)
       findings.unannounced.push_back(alert);
   }
-  return verdict.wants_peak || !findings.unannounced.empty();
+  return !findings.unannounced.empty();
 }
 
 void Watcher::miss() noexcept {

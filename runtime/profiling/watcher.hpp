@@ -28,6 +28,7 @@ class Watcher final : public Listener {
     std::deque<Alert> unannounced;  ///< To the callback.
     LiveMetrics metrics;            ///< Without what follows from the times.
     BusyTime busy;
+    Spending spending;
   };
 
   bool hear(const Sample& sample) override;

@@ -17,10 +17,11 @@ constexpr std::int64_t checks_per_block = 10;
 constexpr std::size_t most_history = 32;
 // A median must pass this many times its usual drift: under normal noise, 2.7 standard deviations.
 constexpr double drifts_of_noise = 4;
-// In 72 steady runs of 10,000 launches on a shared two-core AMD EPYC, the median of 50 passed 1.2
-// times the baseline in 44, but never for half a second. It passed 2 times in one, for under 20 ms.
+// Noise slows some launches, and a degradation nearly all. So the quickest tenth is what is judged.
+constexpr double quick_share = 0.1;
 constexpr double far_beyond_critical = 1.25;
-constexpr double far_share_of_sustain = 0.02;  // By default, a few of the scheduler's time slices.
+// By default half a second, which is longer than a busy scheduler keeps a thread waiting.
+constexpr double short_share_of_sustain = 0.25;
 // An interrupt takes this long, so less says nothing of the kernel.
 constexpr double least_slowdown_seconds = 20e-6;
 constexpr double clock_resolution_seconds = 1e-9;
@@ -32,12 +33,15 @@ std::vector<double> values_of(const auto& items, const auto& figure) {
   return values;
 }
 
-/// The lower one of an even count.
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
+/// The value that a share of the others lie under, rounded down.
+double quantile(std::vector<double> values, double share) {
+  const auto place =
+      values.begin() + static_cast<std::ptrdiff_t>(share * static_cast<double>(values.size() - 1));
+  std::ranges::nth_element(values, place);
+  return *place;
 }
+
+double median(std::vector<double> values) { return quantile(std::move(values), 0.5); }
 
 double mean(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
@@ -63,8 +67,9 @@ double Usual::ratio(double its_seconds, double weight) const {
 struct Window::Judging {
   const Sample& sample;
   const MonitorOptions& options;
+  const Spending& spending;
   Points recent;
-  Verdict verdict = {};
+  std::vector<Finding> findings = {};
 };
 
 Window::Points Window::latest(std::int64_t wanted) const {
@@ -76,17 +81,19 @@ Usual Window::usual_of(const Points& points) {
           median(values_of(points, [](const Point& each) { return each.seconds / each.weight; }))};
 }
 
-Window::Verdict Window::add(const Sample& sample, const MonitorOptions& options) {
+std::vector<Window::Finding> Window::add(const Sample& sample, const MonitorOptions& options,
+                                         Spending& spending) {
   const LaunchRecord& record = sample.record;
   points_.push_back({record.seconds, std::max(sample.weight, 1.0), sample.instructions,
                      record.elements, record.bytes, record.estimated_flops,
                      record.estimated_occupancy});
   if (count() > options.window_samples) points_.pop_front();
   ++seen_;
-  busy_seconds_ += record.seconds;
+  spending.seconds += record.seconds;
+  spending.lost_seconds += record.seconds * (1 - 1 / slowness_);
   const std::int64_t block = std::max(options.window_samples / 2, options.min_samples);
   const bool ends_block = seen_ % block == 0;
-  Judging judging{sample, options, latest(block)};
+  Judging judging{sample, options, spending, latest(block)};
   if (baseline_) judge_slowdown(*baseline_, judging);
   if (seen_ >= options.min_samples &&
       (ends_block || seen_ % std::max<std::int64_t>(block / checks_per_block, 1) == 0)) {
@@ -100,18 +107,17 @@ Window::Verdict Window::add(const Sample& sample, const MonitorOptions& options)
   }
   if (ends_block) {
     const Usual usual = usual_of(judging.recent);
-    judge_variation(usual, judging);
+    if (options.max_variation > 0) judge_variation(usual, judging);
+    if ((seen_ / block - 1) % history_stride_ == 0) remember(usual);
     // A degradation must not become the baseline while it is waiting to ring.
     const Bell& bell = bells_[static_cast<std::size_t>(AlertType::degradation)];
     const bool waiting = (degraded_since_ && !bell.holding) ||
                          (critical_since_ && bell.holding != Severity::critical);
-    if (!waiting && (seen_ / block - 1) % history_stride_ == 0) remember(usual);
+    if (!waiting) settle_baseline();
   }
-  return std::move(judging.verdict);
+  return std::move(judging.findings);
 }
 
-/// The baseline is the median of all that the window has seen, so a slow slide shows too, and a
-/// change becomes the new usual only once it has lasted as long as what came before.
 void Window::remember(const Usual& block) {
   if (history_.size() == most_history) {
     for (std::size_t i = 0; i < most_history / 2; ++i) history_[i] = history_[2 * i];
@@ -119,6 +125,11 @@ void Window::remember(const Usual& block) {
     history_stride_ *= 2;
   }
   history_.push_back(block);
+}
+
+/// The baseline is the median of all that the window has seen, so a slow slide shows too, and a
+/// change becomes the new usual only once it has lasted as long as what came before.
+void Window::settle_baseline() {
   const Usual baseline{median(values_of(history_, &Usual::seconds)),
                        median(values_of(history_, &Usual::seconds_per_weight))};
   baseline_ = baseline;
@@ -141,7 +152,9 @@ void Window::judge_slowdown(const Usual& baseline, Judging& judging) {
   const Point& point = points_.back();
   const double ratio = baseline.ratio(point.seconds, point.weight);
   const double limit = judging.options.slowdown_ratio;
-  if (ratio <= limit || point.seconds - point.seconds / ratio < least_slowdown_seconds) return;
+  const double least_lost =
+      std::max(least_slowdown_seconds, short_share_of_sustain * judging.options.sustain_seconds);
+  if (ratio <= limit || point.seconds - point.seconds / ratio < least_lost) return;
   // It is not unexpected if the window holds another like it.
   const bool seen_before =
       std::any_of(points_.rbegin() + 1, points_.rend(), [&](const Point& each) {
@@ -149,44 +162,52 @@ void Window::judge_slowdown(const Usual& baseline, Judging& judging) {
       });
   if (seen_before || !rings(AlertType::unexpected_slowdown, Severity::info, judging)) return;
   release(AlertType::unexpected_slowdown);
-  judging.verdict.findings.push_back(
+  judging.findings.push_back(
       {AlertType::unexpected_slowdown, Severity::info,
        fmt::format("one launch took {}, {:.1f} times the usual {}", duration_text(point.seconds),
                    ratio, duration_text(point.seconds / ratio))});
 }
 
-void Window::judge_degradation(const Usual& baseline, Judging& judging) {
+void Window::judge_degradation(Usual baseline, Judging& judging) {
   const MonitorOptions& options = judging.options;
   const double recovered = (1 + options.degradation_ratio) / 2;
-  // Most checks end here, with no median to find.
+  const auto ratio_of = [&](const Point& each) {
+    return baseline.ratio(each.seconds, each.weight);
+  };
+  // Most checks end here, with nothing to sort.
   const auto quick = std::ranges::count_if(judging.recent, [&](const Point& each) {
     return each.seconds < recovered * baseline.seconds;
   });
-  const double ratio = 2 * quick >= std::ssize(judging.recent)
-                           ? 0
-                           : median(values_of(judging.recent, [&](const Point& each) {
-                               return baseline.ratio(each.seconds, each.weight);
-                             }));
-  if (ratio < recovered) release(AlertType::degradation);
+  const bool is_usual = 2 * quick >= std::ssize(judging.recent);
+  if (is_usual || median(values_of(judging.recent, ratio_of)) < recovered)
+    release(AlertType::degradation);
+  const double ratio = is_usual ? 1 : quantile(values_of(judging.recent, ratio_of), quick_share);
+  const Moment now{judging.sample.end(), judging.spending};
   const auto has_lasted = [&](std::optional<Moment>& since, double limit) {
     if (ratio <= std::max(limit, 1 + drifts_of_noise * drift_)) {
       since.reset();
       return false;
     }
-    since = since.value_or(Moment{judging.sample.end(), busy_seconds_});
+    since = since.value_or(now);
+    const double spent = now.spending.seconds - since->spending.seconds;
     // A host may submit a batch of records at one time.
-    const double lasted =
-        std::max(judging.sample.end() - since->time, busy_seconds_ - since->busy_seconds);
+    const double lasted = std::max(now.time - since->time, spent);
     const bool is_far = ratio > far_beyond_critical * options.critical_ratio;
-    return lasted >= options.sustain_seconds * (is_far ? far_share_of_sustain : 1);
+    if (lasted < options.sustain_seconds * (is_far ? short_share_of_sustain : 1)) return false;
+    if (now.spending.lost_seconds - since->spending.lost_seconds >= options.min_lost_share * spent)
+      return true;
+    since.reset();  // It has cost the program too little, and starts again.
+    settle_baseline();
+    return false;
   };
   const bool critical = has_lasted(critical_since_, options.critical_ratio);
-  if (!has_lasted(degraded_since_, options.degradation_ratio)) return;
+  const bool degraded = has_lasted(degraded_since_, options.degradation_ratio) || critical;
+  slowness_ = degraded_since_ ? ratio : 1;
   const Severity severity = critical ? Severity::critical : Severity::warning;
-  if (!rings(AlertType::degradation, severity, judging)) return;
-  judging.verdict.findings.push_back(
+  if (!degraded || !rings(AlertType::degradation, severity, judging)) return;
+  judging.findings.push_back(
       {AlertType::degradation, severity,
-       fmt::format("the median of the last {} launches is {:.2f} times the usual {}",
+       fmt::format("even the quick ones of the last {} launches take {:.2f} times the usual {}",
                    judging.recent.size(), ratio, duration_text(baseline.seconds))});
 }
 
@@ -205,13 +226,15 @@ void Window::judge_variation(const Usual& block, Judging& judging) {
   if (std::min(before, latest_variation) <= limit ||
       !rings(AlertType::high_variation, Severity::info, judging))
     return;
-  judging.verdict.findings.push_back(
+  judging.findings.push_back(
       {AlertType::high_variation, Severity::info,
        fmt::format("its times vary by {:.0f}% of their mean", 100 * latest_variation)});
 }
 
 /// By the best recent launch, since noise only ever slows one down.
 void Window::judge_bandwidth(Judging& judging) {
+  const double limit = judging.options.min_bandwidth_share;
+  if (limit == 0) return;
   double bytes_per_second = 0;
   double instructions_per_second = 0;
   for (const Point& point : judging.recent) {
@@ -220,17 +243,14 @@ void Window::judge_bandwidth(Judging& judging) {
         std::max(bytes_per_second, static_cast<double>(*point.bytes) / point.seconds);
     instructions_per_second = std::max(instructions_per_second, point.instructions / point.seconds);
   }
-  const double limit = judging.options.min_bandwidth_share;
-  if (limit == 0) return;
-  const std::optional<DevicePeak> peak = judging.sample.peaks->want(judging.sample.record.device);
-  judging.verdict.wants_peak = !peak;
+  const std::optional<DevicePeak> peak = judging.sample.peaks->known(judging.sample.record.device);
   if (!peak) return;
   const double share = bytes_per_second / 1e9 / peak->gb_per_second;
   // A kernel that is busy computing has no use for more. The peak counts two flops to each.
   const double compute_share = 2 * instructions_per_second / 1e9 / peak->gflop_per_second;
   if (std::max(share, compute_share) >= limit) return release(AlertType::low_bandwidth);
   if (!rings(AlertType::low_bandwidth, Severity::warning, judging)) return;
-  judging.verdict.findings.push_back(
+  judging.findings.push_back(
       {AlertType::low_bandwidth, Severity::warning,
        fmt::format("at best it moves {:.3g} GB/s, {:.1f}% of the device's {:.0f}",
                    bytes_per_second / 1e9, 100 * share, peak->gb_per_second)});
@@ -241,9 +261,8 @@ void Window::judge_occupancy(Judging& judging) {
   for (const Point& point : judging.recent) best = std::max(best, point.occupancy.value_or(1));
   if (best >= judging.options.min_occupancy) return release(AlertType::low_occupancy);
   if (!rings(AlertType::low_occupancy, Severity::info, judging)) return;
-  judging.verdict.findings.push_back(
-      {AlertType::low_occupancy, Severity::info,
-       fmt::format("its estimated occupancy is {:.0f}%", 100 * best)});
+  judging.findings.push_back({AlertType::low_occupancy, Severity::info,
+                              fmt::format("its estimated occupancy is {:.0f}%", 100 * best)});
 }
 
 Trend Window::trend(const MonitorOptions& options) const {
@@ -257,10 +276,6 @@ Trend Window::trend(const MonitorOptions& options) const {
                                    mean(std::span(weights).last(trend_samples)));
   if (ratio > 1 + options.trend_change) return Trend::degrading;
   return ratio < 1 - options.trend_change ? Trend::improving : Trend::stable;
-}
-
-bool Window::knows_its_work() const {
-  return std::ranges::any_of(points_, [](const Point& each) { return each.bytes || each.flops; });
 }
 
 void Window::describe(KernelWindow& window, const MonitorOptions& options,

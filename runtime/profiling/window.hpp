@@ -22,6 +22,12 @@ struct Usual {
   [[nodiscard]] double ratio(double its_seconds, double weight) const;
 };
 
+/// The time of all the launches that a monitor has heard of.
+struct Spending {
+  double seconds = 0;
+  double lost_seconds = 0;  ///< What degraded kernels took beyond their usual.
+};
+
 class Window {
  public:
   struct Finding {
@@ -29,18 +35,13 @@ class Window {
     Severity severity;
     std::string message;
   };
-  struct Verdict {
-    std::vector<Finding> findings;
-    bool wants_peak = false;
-  };
 
-  Verdict add(const Sample& sample, const MonitorOptions& options);
+  std::vector<Finding> add(const Sample& sample, const MonitorOptions& options, Spending& spending);
 
   /// Fills in the count, the trend and the statistics.
   void describe(KernelWindow& window, const MonitorOptions& options,
                 const std::optional<DevicePeak>& peak) const;
   [[nodiscard]] std::int64_t count() const { return std::ssize(points_); }
-  [[nodiscard]] bool knows_its_work() const;
   /// The medians of elements and of seconds.
   [[nodiscard]] std::pair<double, double> typical() const;
 
@@ -64,7 +65,7 @@ class Window {
   };
   struct Moment {
     double time;
-    double busy_seconds;
+    Spending spending;
   };
   struct Judging;
 
@@ -72,24 +73,25 @@ class Window {
   static Usual usual_of(const Points& points);
   [[nodiscard]] Trend trend(const MonitorOptions& options) const;
   void remember(const Usual& block);
+  void settle_baseline();
 
   bool rings(AlertType type, Severity severity, const Judging& judging);
   void release(AlertType type) { bells_[static_cast<std::size_t>(type)].holding.reset(); }
   void judge_slowdown(const Usual& baseline, Judging& judging);
-  void judge_degradation(const Usual& baseline, Judging& judging);
+  void judge_degradation(Usual baseline, Judging& judging);
   void judge_variation(const Usual& block, Judging& judging);
   void judge_bandwidth(Judging& judging);
   void judge_occupancy(Judging& judging);
 
   std::deque<Point> points_;
   std::int64_t seen_ = 0;
-  double busy_seconds_ = 0;  // Of all those.
   // The medians of blocks of samples, evenly spread over the window's whole life.
   std::vector<Usual> history_;
   std::int64_t history_stride_ = 1;
   std::optional<Usual> baseline_;
-  double drift_ = 0;  // How far those medians typically lie from the baseline, as a share of it.
-  // Since when the recent median has been over each of the two limits.
+  double drift_ = 0;     // How far those medians typically lie from the baseline, as a share of it.
+  double slowness_ = 1;  // Times the baseline, while it is degraded.
+  // Since when the recent launches have been over each of the two limits.
   std::optional<Moment> degraded_since_;
   std::optional<Moment> critical_since_;
   double last_variation_ = 0;

@@ -93,6 +93,7 @@ class Capture {
 
   Tape& tape_;
   Capture* outer_;
+  profiling::LabelScope no_label_{""};  // Those around a capture are not those around its runs.
   std::unordered_map<std::uint64_t, std::size_t> tensor_places_;  // By the node's serial.
   std::unordered_map<std::uint64_t, std::size_t> size_places_;
   std::unordered_map<std::uint64_t, std::size_t> input_places_;

@@ -54,6 +54,7 @@ void Executable::run_segment(Trace::Segment& segment) {
     if (location.block < arguments.size())
       bound.bindings[id].given = &arguments[location.block]->storage.buffer;
   }
+  bound.outer_label = profiling::LabelScope::current();
   bound.steps_done = 0;
   bound.fault = {};
   const Observer nobody;

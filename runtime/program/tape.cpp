@@ -29,6 +29,8 @@ std::vector<Tensor> Tape::play(Frame frame) const {
     scope.emplace(engine.context(frame.tensors[0].device()));
   const NoFlush no_flush(current_context(state));
   for (const Step& step : steps) {
+    std::optional<profiling::LabelScope> label;
+    if (step.label) label.emplace(*step.label);
     frame.last_reads = step.last_reads;
     step.run(frame);
     frame.drop_last_reads();

@@ -36,6 +36,7 @@ struct Tape {
   struct Step {
     std::function<void(Frame&)> run;
     std::vector<std::size_t> last_reads;  ///< Tensors to let go of, so that they do not look held.
+    profiling::LabelPath label = profiling::LabelScope::current();  ///< From inside the capture.
   };
   struct Input {
     DType dtype;

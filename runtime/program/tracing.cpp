@@ -199,6 +199,7 @@ void make_trace(const Tape& tape, ContextState& context, std::span<Node* const> 
     return recorder.stand_in_for(node);
   };
   const Context::Scope scope(apart);
+  const profiling::LabelScope no_label("");  // Each replay has its own around it.
   const std::vector<Tensor> results = tape.run({{inputs.begin(), inputs.end()},
                                                 {sizes.begin(), sizes.end()},
                                                 std::span(stand_ins).subspan(inputs.size())},

@@ -17,12 +17,13 @@ void for_each_field(const auto& visit) {
 }  // namespace kfuse::detail
 
 // clang-format off
-#define KFUSE_STATS_FIELDS(X) \
+#define KFUSE_STATS_COUNTERS(X) \
   X(operations_recorded) X(immediate_executions) X(fused_executions) X(fusion_opportunities) \
   X(successful_fusions) X(kernel_launches_saved) X(cache_hits) X(cache_misses) \
   X(memory_saved_bytes) X(kernel_launches) X(compilations) X(cache_evictions) X(disk_cache_hits) \
-  X(compile_nanoseconds) X(pool_bytes) X(cache_entries) X(cache_bytes) X(replays) \
+  X(replays) X(recomputed_ops) X(flops) X(recomputed_flops) X(compile_nanoseconds) \
   X(record_nanoseconds) X(plan_nanoseconds) X(launch_nanoseconds)
+#define KFUSE_STATS_FIELDS(X) KFUSE_STATS_COUNTERS(X) X(pool_bytes) X(cache_entries) X(cache_bytes)
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define X(name) visit(#name, &Structs::name...);
@@ -40,9 +41,9 @@ KFUSE_FIELDS(FusionConfig, X(enabled) X(cache_enabled) X(detect_advanced_pattern
 KFUSE_FIELDS(DevicePeak, X(gb_per_second) X(gflop_per_second))
 KFUSE_FIELDS(Throughput, X(gb_per_second) X(bandwidth_share) X(estimated_gflop_per_second)
   X(estimated_compute_share))
-KFUSE_FIELDS(LaunchRecord, X(kind) X(name) X(kernel_id) X(device) X(track) X(start_seconds)
-  X(seconds) X(elements) X(bytes) X(estimated_flops) X(throughput) X(grid) X(block) X(shared_bytes)
-  X(registers) X(estimated_occupancy) X(threads) X(vector_width))
+KFUSE_FIELDS(LaunchRecord, X(kind) X(name) X(kernel_id) X(device) X(track) X(label) X(shapes)
+  X(start_seconds) X(seconds) X(elements) X(bytes) X(estimated_flops) X(throughput) X(grid) X(block)
+  X(shared_bytes) X(registers) X(estimated_occupancy) X(threads) X(vector_width))
 KFUSE_FIELDS(KernelProfile, X(kind) X(name) X(kernel_id) X(device) X(launches) X(total_seconds)
   X(mean_seconds) X(min_seconds) X(max_seconds) X(total_bytes) X(throughput))
 KFUSE_FIELDS(DeviceProfile, X(device) X(busy_seconds) X(utilization) X(throughput))
@@ -50,8 +51,8 @@ KFUSE_FIELDS(ProfileTotals, X(wall_seconds) X(launches) X(kernel_seconds) X(exte
   X(external_seconds) X(compilations) X(compile_seconds) X(bytes) X(last_kernel_seconds)
   X(dropped_records) X(untimed_launches) X(record_seconds) X(plan_seconds) X(launch_seconds))
 KFUSE_FIELDS(MonitorOptions, X(window_samples) X(min_samples) X(trend_change) X(degradation_ratio)
-  X(critical_ratio) X(slowdown_ratio) X(sustain_seconds) X(min_bandwidth_share) X(min_occupancy)
-  X(short_launch_seconds) X(max_variation) X(quiet_seconds))
+  X(critical_ratio) X(slowdown_ratio) X(sustain_seconds) X(min_lost_share) X(min_bandwidth_share)
+  X(min_occupancy) X(short_launch_seconds) X(max_variation) X(quiet_seconds))
 KFUSE_FIELDS(KernelWindow, X(name) X(kernel_id) X(device) X(size_class) X(count) X(trend)
   X(mean_seconds) X(min_seconds) X(max_seconds) X(stddev_seconds) X(estimated_occupancy)
   X(throughput))

@@ -103,7 +103,7 @@ def cat(call: Call, tensors: Sequence[T], dim: int = 0) -> T:
 
 @rule("stack")
 def stack(call: Call, tensors: Sequence[T], dim: int = 0) -> T:
-    return kf.concat([kf.expand_dims(cast(x, call.dtype), dim) for x in tensors], dim)
+    return kf.stack([cast(x, call.dtype) for x in tensors], dim)
 
 
 @rule("constant_pad_nd")
