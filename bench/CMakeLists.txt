@@ -17,3 +17,6 @@ target_link_libraries(kfuse_bench PRIVATE kfuse_workloads kfuse::kfuse benchmark
 
 add_executable(kfuse_gpu_bench gpu.cpp)
 target_link_libraries(kfuse_gpu_bench PRIVATE kfuse_workloads kfuse::kfuse nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+add_executable(kfuse_training_bench training.cpp)
+target_link_libraries(kfuse_training_bench PRIVATE kfuse_autograd fmt::fmt nlohmann_json::nlohmann_json)

@@ -46,6 +46,13 @@ kfuse_status kfuse_config_default(kfuse_config* config, size_t size) {
   return guard(__func__, [&] { c_config.write_default(config, size); });
 }
 
+kfuse_status kfuse_config_fixed_limits(kfuse_config* config, size_t size) {
+  return guard(__func__, [&] {
+    c_config.write_default(config, size);
+    c_config.write(config, FusionConfig::fixed_limits());
+  });
+}
+
 kfuse_status kfuse_config_from_json(const char* json, kfuse_config* config) {
   return guard(__func__,
                [&] { c_config.write(config, FusionConfig::from_json(&given(json, "the JSON"))); });

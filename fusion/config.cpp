@@ -15,7 +15,7 @@ namespace {
 using fusion::max_ops_per_kernel;
 using Json = nlohmann::ordered_json;
 
-constexpr int format_version = 1;
+constexpr int format_version = 2;
 constexpr std::size_t max_json_bytes = 64 << 10;
 
 /// A field is either a switch or a count.
@@ -87,6 +87,22 @@ std::int64_t whole_number(const std::string& key, const Json& value) {
   refuse("{} must be a whole number that fits int64, not {}", key, value.dump());
 }
 
+/// Gives a version 1 config the limits that it ran under. They were fixed unless it said otherwise,
+/// and `fuse_by_cost` lifted them. One that names none of the three asked for the default.
+void migrate_limits(const Json& object, FusionConfig& config) {
+  const bool names_pending = object.contains("max_pending_ops");
+  const bool names_fusion = object.contains("max_fusion_ops");
+  if (!names_pending && !names_fusion && !object.contains("fuse_by_cost")) return;
+  config.fuse_by_cost = object.value("fuse_by_cost", false);
+  const FusionConfig usual = config.fuse_by_cost ? FusionConfig{} : FusionConfig::fixed_limits();
+  if (!names_pending) config.max_pending_ops = usual.max_pending_ops;
+  if (!names_fusion) config.max_fusion_ops = usual.max_fusion_ops;
+  if (!config.fuse_by_cost) return;
+  config.validate();
+  config.max_pending_ops = std::max(config.max_pending_ops, usual.max_pending_ops);
+  config.max_fusion_ops = usual.max_fusion_ops;
+}
+
 }  // namespace
 
 void FusionConfig::validate() const {
@@ -122,10 +138,9 @@ std::string FusionConfig::to_json() const {
 
 FusionConfig FusionConfig::from_json(std::string_view json) {
   const Json object = parse_object(json);
-  if (object.contains("version") && whole_number("version", object["version"]) != format_version) {
-    refuse("version is {}, and this release reads version {}", object["version"].dump(),
-           format_version);
-  }
+  const std::int64_t version = whole_number("version", object.value("version", Json(1)));
+  if (version < 1 || version > format_version)
+    refuse("version is {}, and this release reads versions 1 to {}", version, format_version);
   FusionConfig config;
   for (const auto& item : object.items()) {
     const std::string& key = item.key();
@@ -144,6 +159,7 @@ FusionConfig FusionConfig::from_json(std::string_view json) {
       refuse("{} must be true or false, not {}", key, item.value().dump());
     }
   }
+  if (version == 1) migrate_limits(object, config);
   config.validate();
   return config;
 }

@@ -43,7 +43,8 @@ struct Node {
   bool tall : 1 = false;      ///< It sums many rows, each of a length that stays at hand.
   bool expands : 1 = false;   ///< A large matmul with as many elements as both its operands.
   bool covers : 1 = false;    ///< A slice_update of half its elements or more.
-  std::uint32_t unused : 22 = 0;
+  bool apart : 1 = false;     ///< Stored, and loaded from there by whatever uses it.
+  std::uint32_t unused : 21 = 0;
   AxisCodes axes{};
   std::array<Symbol, max_rank> extents{};
   std::uint32_t first_operand = 0;
@@ -56,6 +57,10 @@ struct Node {
   [[nodiscard]] std::span<const Symbol> shape() const { return {extents.data(), rank}; }
 };
 static_assert(sizeof(Node) == 60, "a Node is compared as bytes, so it must have no padding");
+
+/// Storing a value and loading it again takes about as long as this many vector instructions while
+/// it stays in the cache (AMD EPYC, Zen 3), and longer if it does not.
+inline constexpr int cost_of_storing = 8;
 
 /// In vector instructions per element, roughly.
 inline int cost_of(const Node& node) {

@@ -181,7 +181,8 @@ constexpr bool takes_complex(Op op) {
                               scatter_add};
   return std::ranges::count(ops, op) > 0 || info(op).rule == TypeRule::logical;
 }
-/// Dearer than reading the result back from memory.
-constexpr bool is_costly(Op op) { return info(op).cost >= 14; }
+/// From this cost on, computing a value is dearer than reading it back from memory.
+inline constexpr int least_costly = 14;
+constexpr bool is_costly(Op op) { return info(op).cost >= least_costly; }
 
 }  // namespace kfuse::ir

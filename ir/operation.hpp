@@ -51,6 +51,8 @@ struct Operation {
   /// is.
   std::int64_t bits = 0;
   std::int64_t imaginary_bits = 0;  ///< Of a complex `full`.
+
+  bool operator==(const Operation&) const = default;
 };
 
 /// The product of the extents, which inference has shown to fit.

@@ -154,7 +154,7 @@ class Chat {
   }
 
   const Options& options_;
-  kfuse::Engine engine_{kfuse::FusionConfig{}.with_fuse_by_cost(true)};
+  kfuse::Engine engine_;
   Llama model_{engine_, options_.folder};
   Tokenizer tokenizer_{options_.folder};
   Tokens prompt_ = conversation(tokenizer_, options_.prompt);

@@ -1,5 +1,6 @@
 #include "fusion/group/grouping.hpp"
 
+#include "fusion/group/cuts.hpp"
 #include "fusion/group/partition.hpp"
 
 #include <algorithm>
@@ -16,16 +17,13 @@ using Verdict = std::optional<Refusal>;
 // A value may have thousands of readers, and each is tried against this many earlier ones.
 constexpr std::size_t siblings_tried = 4;
 
-// Costs are in vector instructions per point. Storing a value and loading it again takes about as
-// long as eight do while it stays in the cache (AMD EPYC, Zen 3), and longer if it does not.
-constexpr int cost_of_storing = 8;
+// Costs are in vector instructions per point.
 // A softmax by itself repeats 18. On small tensors only the time to compile the repeats matters.
 constexpr int most_rereading_cost = 26;
 constexpr int most_small_rereading_cost = 256;
-// With `fuse_by_cost`. Beside this much arithmetic one more pass over memory hardly shows, and a
-// processor prefetches about this many streams.
-constexpr int most_kernel_cost = 400;
+// With `fuse_by_cost`. A processor prefetches about this many streams.
 constexpr std::size_t most_kernel_reads = 32;
+constexpr int most_kernel_results = 32;
 
 /// How a merge comes about.
 enum class Tie : std::uint8_t { pattern, edge, siblings };
@@ -43,7 +41,7 @@ class Grouper {
         graph_(analysis.graph),
         roles_(analysis.roles),
         config_(config),
-        most_ops_(config.fuse_by_cost ? max_ops_per_kernel : config.max_fusion_ops),
+        cuts_(choose_cuts(graph_, roles_, config)),
         partition_(graph_, roles_),
         tallies_(graph_.size()),
         is_shifted_(graph_.size()) {
@@ -51,7 +49,14 @@ class Grouper {
       if (graph_[id].op == Op::slice && roles_[id].source != ir::no_node)
         is_shifted_[roles_[id].source] = true;
       const int ops = graph_[id].counted ? 1 : 0;
-      tallies_[id] = {ops, ops, ir::cost_of(graph_[id]), alone[id], is_plain(id), {}};
+      tallies_[id] = {.ops = ops,
+                      .weight = ops,
+                      .code = code_size_of(graph_[id]),
+                      .results = roles_[id].needed ? 1 : 0,
+                      .first_piece = cuts_.piece_of[id],
+                      .last_piece = cuts_.piece_of[id],
+                      .alone = alone[id],
+                      .plain = is_plain(id)};
     }
   }
 
@@ -75,14 +80,18 @@ class Grouper {
   struct Tally {
     int ops = 0;
     int weight = 0;  ///< What `max_fusion_ops` limits.
-    int cost = 0;
+    int code = 0;
+    int results = 0;
+    std::uint32_t first_piece = UINT32_MAX;
+    std::uint32_t last_piece = 0;
     bool alone = false;
     bool plain = false;  ///< Elementwise ops of one shape, with no view among them.
-    std::vector<std::string_view> patterns;
+    std::vector<std::string_view> patterns = {};
+    std::vector<NodeId> reads = {};  ///< Of a group of several. See `reads_of`.
   };
 
   [[nodiscard]] bool is_plain(NodeId id) const {
-    return ir::kind_of(graph_[id].op) == ir::OpKind::elementwise &&
+    return ir::kind_of(graph_[id].op) == ir::OpKind::elementwise && !graph_[id].apart &&
            std::ranges::none_of(graph_.operands(id),
                                 [&](NodeId operand) { return ir::is_view(graph_[operand].op); });
   }
@@ -94,7 +103,10 @@ class Grouper {
       const Tally& tally = tallies_[group];
       sum.ops += tally.ops;
       sum.weight += tally.weight;
-      sum.cost += tally.cost;
+      sum.code += tally.code;
+      sum.results += tally.results;
+      sum.first_piece = std::min(sum.first_piece, tally.first_piece);
+      sum.last_piece = std::max(sum.last_piece, tally.last_piece);
       sum.alone |= tally.alone;
       sum.plain &=
           tally.plain && std::ranges::equal(graph_[group].shape(), graph_[groups[0]].shape());
@@ -113,6 +125,7 @@ class Grouper {
         const NodeId source = roles_[operand].source;
         if (!std::ranges::binary_search(members, source)) continue;
         if (roles_[source].barrier) return Refusal::copied;
+        if (graph_[source].apart) return Refusal::first_state;
         if (!config_.detect_advanced_patterns && ir::reduces(graph_[source].op) &&
             graph_[id].counted) {
           return Refusal::past_reduction;
@@ -139,7 +152,7 @@ class Grouper {
     const auto wastes = [&](int Estimate::* cost, int most) {
       return merged.*cost > most && merged.*cost > apart(cost);
     };
-    if (large && wastes(&Estimate::repeated_cost, cost_of_storing))
+    if (large && wastes(&Estimate::repeated_cost, ir::cost_of_storing))
       return Refusal::costly_broadcast;
     if (wastes(&Estimate::rereading_cost, large ? most_rereading_cost : most_small_rereading_cost))
       return Refusal::costly_passes;
@@ -147,23 +160,33 @@ class Grouper {
     return merged.full_loads < apart(&Estimate::full_loads) ? Verdict{} : Refusal::no_saving;
   }
 
-  [[nodiscard]] bool is_full(std::span<const GroupId> groups, const Tally& sum) const {
-    if (!config_.fuse_by_cost || sum.weight > most_ops_) return sum.weight > most_ops_;
-    if (sum.cost > most_kernel_cost) return true;
-    if (std::cmp_less_equal(2 * sum.ops, most_kernel_reads)) return false;
+  /// What `groups` would load together.
+  [[nodiscard]] std::vector<NodeId> reads_of(std::span<const GroupId> groups) const {
     std::vector<NodeId> reads;
     for (const GroupId group : groups) {
-      for (const NodeId id : partition_.members(group)) {
-        for (const NodeId operand : read_operands(graph_, id)) {
-          const NodeId source = roles_[operand].source;
-          if (source != ir::no_node &&
-              std::ranges::count(groups, partition_.group_of(source)) == 0 &&
-              std::ranges::count(reads, source) == 0)
-            reads.push_back(source);
-        }
-      }
+      reads.insert(reads.end(), tallies_[group].reads.begin(), tallies_[group].reads.end());
+      if (partition_.members(group).size() > 1) continue;
+      for (const NodeId operand : read_operands(graph_, group))
+        reads.push_back(roles_[operand].source);
     }
-    return reads.size() > most_kernel_reads;
+    std::erase_if(reads, [&](NodeId source) {
+      return source == ir::no_node || std::ranges::count(groups, partition_.group_of(source)) > 0;
+    });
+    std::ranges::sort(reads);
+    reads.erase(std::ranges::unique(reads).begin(), reads.end());
+    return reads;
+  }
+
+  [[nodiscard]] Verdict check_size(std::span<const GroupId> groups, const Tally& sum) const {
+    if (sum.weight > config_.max_fusion_ops) return Refusal::op_limit;
+    if (!config_.fuse_by_cost) return std::nullopt;
+    if (sum.first_piece != sum.last_piece && sum.code > cuts_.most_reaching_in[sum.last_piece])
+      return Refusal::cut;
+    const bool is_full = sum.code > (sum.plain ? most_plain_code : most_mixed_code) ||
+                         sum.results > most_kernel_results ||
+                         (std::cmp_greater(2 * sum.ops, most_kernel_reads) &&
+                          reads_of(groups).size() > most_kernel_reads);
+    return is_full ? Verdict{Refusal::full_kernel} : std::nullopt;
   }
 
   [[nodiscard]] Verdict check(std::span<const GroupId> groups, Tie tie) {
@@ -178,9 +201,7 @@ class Grouper {
       if (const Verdict verdict = check_members(members)) return verdict;
     }
     // An op limit is the reason only if nothing else stands in the way.
-    Verdict limit;
-    if (tie != Tie::pattern && is_full(groups, sum))
-      limit = config_.fuse_by_cost ? Refusal::full_kernel : Refusal::op_limit;
+    Verdict limit = tie == Tie::pattern ? std::nullopt : check_size(groups, sum);
     if (sum.ops > 1 && sum.alone) limit = Refusal::too_few_ops;
     if (limit && tie == Tie::siblings) return limit;
     if (const Verdict verdict = partition_.check_paths(groups)) return verdict;
@@ -209,6 +230,7 @@ class Grouper {
     for (const GroupId group : groups) {
       std::ranges::copy(tallies_[group].patterns, std::back_inserter(sum.patterns));
     }
+    if (config_.fuse_by_cost) sum.reads = reads_of(groups);
     tallies_[groups[0]] = std::move(sum);
     partition_.merge(groups);
     return std::nullopt;
@@ -259,7 +281,7 @@ class Grouper {
       std::vector<NodeId> fan = roles_[id].users;
       fan.push_back(id);
       const std::vector<GroupId> groups = groups_of(fan);
-      if (groups.size() > 2 && std::ssize(groups) <= most_ops_) {
+      if (groups.size() > 2 && std::ssize(groups) <= config_.max_fusion_ops) {
         merged |= !try_merge(groups, Tie::edge);
       }
     }
@@ -288,7 +310,7 @@ class Grouper {
   const ir::Structure& graph_;
   const Roles& roles_;
   const FusionConfig& config_;
-  const std::int64_t most_ops_;
+  const Cuts cuts_;
   Partition partition_;
   std::vector<Tally> tallies_;    // By group.
   std::vector<bool> is_shifted_;  // By node: whether it is read through a slice.

@@ -13,7 +13,7 @@
 
 namespace kfuse::fusion {
 
-inline constexpr std::int64_t max_ops_per_kernel = 256;
+inline constexpr std::int64_t max_ops_per_kernel = FusionConfig{}.max_fusion_ops;
 
 struct Group {
   std::vector<ir::NodeId> members;  ///< In order.

@@ -92,9 +92,9 @@ void Partition::merge(std::span<const GroupId> groups) {
   for (const GroupId group : groups.subspan(1)) {
     const std::vector<NodeId> taken = std::exchange(members_[group], {});
     for (const NodeId member : taken) group_of_[member] = groups[0];
-    merged.insert(merged.end(), taken.begin(), taken.end());
+    const auto added = merged.insert(merged.end(), taken.begin(), taken.end());
+    if (*(added - 1) > *added) std::ranges::inplace_merge(merged, added);
   }
-  if (!std::ranges::is_sorted(merged)) std::ranges::sort(merged);
 }
 
 }  // namespace kfuse::fusion

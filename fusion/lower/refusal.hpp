@@ -29,6 +29,8 @@ enum class Refusal : std::uint8_t {
   costly_passes,
   no_saving,
   full_kernel,
+  cut,
+  first_state,
 };
 
 constexpr std::string_view describe(Refusal refusal) {
@@ -61,6 +63,10 @@ constexpr std::string_view describe(Refusal refusal) {
     case Refusal::costly_passes: return "costly ops would be repeated in each pass over the rows";
     case Refusal::no_saving: return "it would save no pass over memory";
     case Refusal::full_kernel: return "the kernel has so much to do that more would not pay";
+    case Refusal::cut:
+      return "a long stretch of ops is cut here: between a loop's steps, or where least is stored";
+    case Refusal::first_state:
+      return "a loop's first state is stored, so that its first step has the later ones' kernels";
   }
   return "";
 }

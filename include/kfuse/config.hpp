@@ -13,12 +13,12 @@ namespace kfuse {
 struct KFUSE_API FusionConfig {
   /// Off: each op runs at once as its own kernel.
   bool enabled = true;
-  /// Past this many pending ops, whole groups run, oldest first, until half remain.
-  std::int64_t max_pending_ops = 64;
+  /// How many ops may wait. When more are recorded, the oldest ones run.
+  std::int64_t max_pending_ops = 2048;
   /// A group with fewer ops runs op by op.
   std::int64_t min_fusion_ops = 2;
-  /// Ops per kernel, 256 at most. A recognised pattern counts as one, a view as none.
-  std::int64_t max_fusion_ops = 16;
+  /// Ops per kernel, 1024 at most. A recognised pattern counts as one, a view as none.
+  std::int64_t max_fusion_ops = 1024;
   /// Off: nothing compiled is kept.
   bool cache_enabled = true;
   std::int64_t cache_max_entries = 1024;
@@ -29,10 +29,14 @@ struct KFUSE_API FusionConfig {
   bool track_stats = true;
   /// On: a multiply and the add that uses it may be rounded once, so fusion can change last bits.
   bool contract = false;
-  /// On: a cost model ends a group, rather than `max_fusion_ops` and `max_pending_ops`.
-  bool fuse_by_cost = false;
+  /// On: a kernel also ends where more ops would not pay. Off: only `max_fusion_ops` ends it.
+  bool fuse_by_cost = true;
 
   [[nodiscard]] static FusionConfig disabled() { return FusionConfig{}.with_enabled(false); }
+  /// 64 pending ops and 16 to a kernel, whatever they cost.
+  [[nodiscard]] static FusionConfig fixed_limits() {
+    return {.max_pending_ops = 64, .max_fusion_ops = 16, .fuse_by_cost = false};
+  }
 
   [[nodiscard]] FusionConfig with_enabled(bool on) const {
     return with(&FusionConfig::enabled, on);

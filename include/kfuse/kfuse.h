@@ -98,6 +98,8 @@ typedef struct kfuse_config {
 } kfuse_config;
 
 KFUSE_C_API kfuse_status kfuse_config_default(kfuse_config* config, size_t size);
+/* The same, with 64 pending ops and 16 to a kernel, whatever they cost. */
+KFUSE_C_API kfuse_status kfuse_config_fixed_limits(kfuse_config* config, size_t size);
 KFUSE_C_API kfuse_status kfuse_config_from_json(const char* json, kfuse_config* config);
 KFUSE_C_API kfuse_status kfuse_config_to_json(const kfuse_config* config, char** json);
 

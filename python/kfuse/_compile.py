@@ -87,7 +87,6 @@ class _Capture:
         tensors, sizes = self._split(leaves)
         engine = tensors[0].engine if tensors else default_engine()
         self.program = _Program(engine, tensors, sizes, record, False)
-        self.program.prefer_fusing_by_cost()
 
     def _split(self, leaves: list[Any]) -> tuple[list[Tensor], list[Any]]:
         if not self.has_sizes:

@@ -106,9 +106,9 @@ void bind_config(nb::module_& module) {
       .def(#builder, &C::builder, "A copy with another " #field ".")
   KFUSE_FIELD(enabled, with_enabled, "Off: each op runs at once as its own kernel.");
   KFUSE_FIELD(max_pending_ops, with_max_pending_ops,
-              "Past this, whole groups run, oldest first, until half remain.");
+              "How many ops may wait. When more are recorded, the oldest ones run.");
   KFUSE_FIELD(min_fusion_ops, with_min_fusion_ops, "A group with fewer ops runs op by op.");
-  KFUSE_FIELD(max_fusion_ops, with_max_fusion_ops, "Ops per kernel, 256 at most.");
+  KFUSE_FIELD(max_fusion_ops, with_max_fusion_ops, "Ops per kernel, 1024 at most.");
   KFUSE_FIELD(cache_enabled, with_cache, "Off: nothing compiled is kept.");
   KFUSE_FIELD(cache_max_entries, with_cache_size, "The most kernels that are kept.");
   KFUSE_FIELD(cache_max_bytes, with_cache_bytes, "The most bytes of them.");
@@ -117,8 +117,9 @@ void bind_config(nb::module_& module) {
   KFUSE_FIELD(track_stats, with_stats, "Off: the counters are not touched.");
   KFUSE_FIELD(contract, with_contract, "On: a multiply and an add may be rounded once.");
   KFUSE_FIELD(fuse_by_cost, with_fuse_by_cost,
-              "On: a cost model ends a group, not the two limits.");
+              "On: a kernel also ends where more ops would not pay.");
   config.def_static("disabled", &C::disabled, "The defaults, with fusion off.")
+      .def_static("fixed_limits", &C::fixed_limits, "64 pending ops and 16 to a kernel, whatever they cost.")
       .def("validate", &C::validate, "Raises an Error that names a bad field.")
       .def("to_json", &C::to_json, "One flat object, with a version.")
       .def_static("from_json", &C::from_json, "json"_a,

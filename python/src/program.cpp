@@ -45,8 +45,6 @@ void bind_program(nb::module_& module) {
            })
       .def("record", replay(&Program::record))
       .def("run", replay(&Program::run))
-      .def("prefer_fusing_by_cost",
-           nb::overload_cast<const Program&>(kfuse::detail::prefer_fusing_by_cost))
       .def("has_overwritten_constant", kfuse::detail::has_overwritten_constant);
   module.def("_is_capturing", kfuse::detail::is_capturing);
   module.def("_is_update_of", kfuse::detail::is_update_of);

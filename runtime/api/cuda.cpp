@@ -43,7 +43,7 @@ std::vector<CompiledKernel> compile(const std::vector<Tensor>& tensors,
   const jit::cuda::Target target = target_for(engine, device);
   std::vector<CompiledKernel> kernels;
   for (const runtime::Snapshot& snapshot : runtime::snapshots(engine, "compile", tensors)) {
-    const fusion::Plan plan = fusion::make_plan(snapshot.graph.structure, engine.planning_config());
+    const fusion::Plan plan = fusion::make_plan(snapshot.graph.structure, engine.config());
     for (const fusion::Step& step : plan.steps) {
       for (const fusion::KernelPlan& kernel : step.kernels) {
         for (CompiledKernel& each :

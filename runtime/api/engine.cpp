@@ -56,10 +56,6 @@ void detail::set_interpreter_lock(const Engine& engine, InterpreterLock lock) {
   Handles::state(engine).interpreter_lock = lock;
 }
 
-void detail::prefer_fusing_by_cost(const Engine& engine) {
-  Handles::state(engine).prefers_fusing_by_cost = true;
-}
-
 std::shared_ptr<EngineState> detail::state_of(const Engine& engine) {
   return Handles::state(engine).shared_from_this();
 }

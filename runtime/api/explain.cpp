@@ -13,7 +13,8 @@ std::vector<Snapshot> snapshots(const EngineState& engine, std::string_view op,
                    [&](ContextState& context, std::span<const Target> targets) {
                      Subgraph subgraph;
                      std::unique_lock<std::mutex> lock(context.mutex);
-                     extract_when_free(context, lock, subgraph, targets, false);
+                     find_when_free(context, lock, subgraph, targets, context.config().enabled);
+subgraph.extract(context, targets, false);
                      all.push_back(snapshot(subgraph.bound, context.site()));
                    });
   return all;
@@ -25,7 +26,7 @@ std::string explain(const EngineState& engine, std::span<const Tensor> tensors,
   if (all.empty()) all.emplace_back();
   std::string text;
   for (Snapshot& each : all) {
-    const fusion::Plan plan = fusion::make_plan(each.graph.structure, engine.planning_config());
+    const fusion::Plan plan = fusion::make_plan(each.graph.structure, engine.config());
     const jit::Describe chosen =
         describe || each.backend == nullptr ? describe : each.backend->describer();
     text +=

@@ -94,10 +94,6 @@ void detail::run_into(const Program& program, std::vector<Tensor> inputs,
   runtime::run_program(Handles::tape(program), std::move(inputs), sizes, &make_destination);
 }
 
-void detail::prefer_fusing_by_cost(const Program& program) {
-  Handles::tape(program).fuses_by_cost = true;
-}
-
 bool detail::has_overwritten_constant(const Program& program) {
   return std::ranges::any_of(Handles::tape(program).constants, [](const Tensor& constant) {
     return Handles::node("Program", constant).moved_to != nullptr;

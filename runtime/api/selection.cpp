@@ -38,7 +38,7 @@ std::vector<WorkloadProfile> Engine::workloads(const std::vector<Tensor>& tensor
   std::vector<WorkloadProfile> all;
   for (const runtime::Snapshot& snapshot : runtime::snapshots(*state_, "workloads", tensors)) {
     const fusion::Plan plan =
-        fusion::make_plan(snapshot.graph.structure, state_->planning_config());
+        fusion::make_plan(snapshot.graph.structure, state_->config());
     for (const fusion::Step& step : plan.steps)
       std::ranges::copy(snapshot.task(plan, step).parts, std::back_inserter(all));
   }

@@ -18,14 +18,6 @@ namespace kfuse::runtime {
 
 class Executable;
 
-/// With `fuse_by_cost`, unless the user has changed a limit.
-inline FusionConfig by_cost_unless_limited(FusionConfig config) {
-  constexpr FusionConfig usual;
-  config.fuse_by_cost |= config.max_fusion_ops == usual.max_fusion_ops &&
-                         config.max_pending_ops == usual.max_pending_ops;
-  return config;
-}
-
 /// The part of an engine that plans, compiles and runs. Thread-safe.
 class Services {
  public:
@@ -33,9 +25,6 @@ class Services {
            std::unique_ptr<jit::Backend> cpu);
 
   [[nodiscard]] FusionConfig config() const;
-  [[nodiscard]] FusionConfig planning_config() const {
-    return prefers_fusing_by_cost ? by_cost_unless_limited(config()) : config();
-  }
   void set_config(FusionConfig config);
   [[nodiscard]] std::uint64_t config_version() const {
     return config_version_.load(std::memory_order_acquire);
@@ -56,7 +45,6 @@ class Services {
   const cache::DiskStore disk{environment.cache_dir, environment.cache_dir_max_bytes};
   fusion::FusionStats stats;
   detail::InterpreterLock interpreter_lock;
-  bool prefers_fusing_by_cost = false;  ///< Set before it is used, if at all.
   SpareQueues spare_queues{devices};
 
  private:

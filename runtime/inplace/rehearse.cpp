@@ -119,6 +119,8 @@ class Twins {
     bool counted = false;
     bool pending = false;
     bool has_run = false;
+    bool is_copy = false;
+    bool is_new = false;
     std::unique_ptr<Call> call = nullptr;
     Tensor twin = {};
   };
@@ -161,6 +163,8 @@ class Twins {
       sketch.counted = node.counted;
       sketch.pending = node.pending;
       sketch.has_run = node.has_run;
+      sketch.is_copy = node.is_copy;
+      sketch.is_new = node.serial >= node.context->first_new_serial;
       for (Node* operand : node.operands) want(*operand);
       if (!node.call) continue;
       sketch.call = std::make_unique<Call>(*node.call);
@@ -187,6 +191,8 @@ class Twins {
     node.counted = sketch.counted;
     node.pending = sketch.pending;
     node.has_run = sketch.has_run;
+    node.is_copy = sketch.is_copy;
+    if (!sketch.is_new) stage_.first_new_serial = node.serial + 1;
     stage_.pending_count += node.pending ? 1 : 0;
     if (ir::kind_of(operation.op) != ir::OpKind::source)
       (node.pending ? stage_.pending : stage_.resting).push_back(node);

@@ -45,8 +45,9 @@ class Settler {
           return operand->in_memory() ? lies_on_regions(*operand) : operand->visit == tainted;
         });
         if (!reads || is_spared(*node)) continue;
-        node->visit = tainted;
-        if (node->handles() > 0 && !shows_the_write(*node)) held.add(*node);
+        // What rests on a value that is stored now is safe, and can stay lazy.
+        if (node->handles() == 0 || shows_the_write(*node) || !held.add(*node))
+          node->visit = tainted;
       }
     }
     if (held.nodes().empty()) return;

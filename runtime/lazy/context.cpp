@@ -57,7 +57,7 @@ std::shared_ptr<EngineState> ContextState::recycle(Node& node) noexcept {
     // Field by field, so that the vectors keep their capacity.
     node.evaluated.store(false, std::memory_order_relaxed);
     node.operands.clear();
-    node.counted = node.has_run = false;
+    node.counted = node.has_run = node.is_copy = false;
     node.was_argument.store(false, std::memory_order_relaxed);
     node.assigned = nullptr;
     node.moved_to.store(nullptr, std::memory_order_relaxed);
@@ -103,7 +103,7 @@ fusion::FusionStats& ContextState::stats() const {
 
 const FusionConfig& ContextState::config() {
   if (const std::uint64_t version = engine.config_version(); version != config_version_) {
-    config_ = engine.planning_config();
+    config_ = engine.config();
     config_version_ = version;
   }
   return config_;

@@ -87,6 +87,7 @@ struct ContextState {
   int owners = 0;       ///< Its thread, and Context handles.
   int evaluations = 0;  ///< In progress.
   std::uint64_t walks = 0;
+  std::uint64_t first_new_serial = 0;  ///< Of the nodes recorded since the last evaluation began.
 
   NodeList pending;  ///< Ops that have never run.
   std::int64_t pending_count = 0;

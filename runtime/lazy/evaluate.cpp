@@ -58,12 +58,19 @@ class Evaluation {
     context.queue->collect();
     std::unique_lock<std::mutex> lock(context.mutex);
     space_ = lease_workspace(context);
-    extract_when_free(context, lock, space_->subgraph, targets, pinned);
+    config_ = context.config();
+    const bool has_merged =
+        find_when_free(context, lock, space_->subgraph, targets, config_.enabled);
+    // What only a repeat needed is still among the targets of a flush, and should not run.
+    is_put_off_ = has_merged && targets[0].need == Need::run;
+    if (is_put_off_) space_->subgraph.find(context, targets_ = {});
+    space_->subgraph.extract(context, targets_, pinned);
     // A write also commits its value, which may be a slice_update from outside the graph.
     space_->dropped.reserve(2 * graph().edges.size());
-    config_ = context.config();
-    if (prefers_fusing_by_cost) config_ = by_cost_unless_limited(config_);
-    if (context.tracer == nullptr) take_spent_inputs();
+    if (context.tracer == nullptr && !is_put_off_) {
+      take_spent_inputs();
+      context.first_new_serial = context.take_serials(0);
+    }
     pending_ = context.pending_count;
     space_->set_runner(std::this_thread::get_id());
     ++context.evaluations;
@@ -105,6 +112,8 @@ class Evaluation {
     if (bound().steps_done == plan_->steps.size()) find_views();
     return bound().fault;
   }
+
+  [[nodiscard]] bool is_put_off() const { return is_put_off_; }
 
   /// On a GPU, waits for the kernels that ran if any of them checks indices.
   [[nodiscard]] ir::IndexFault queued_fault() const {
@@ -232,22 +241,29 @@ class Evaluation {
   HostTime time_{context_.engine, HostTime::planning};
   Lease space_;
   FusionConfig config_;
+  bool is_put_off_ = false;
   std::int64_t pending_ = 0;
   std::shared_ptr<const fusion::Plan> plan_;
 };
 
 }  // namespace
 
-void extract_when_free(ContextState& context, std::unique_lock<std::mutex>& lock,
-                       Subgraph& subgraph, std::span<const Target> targets, bool pinned) {
-  while (const Node* running = subgraph.extract(context, targets, pinned)) {
-    if (running->runner == std::this_thread::get_id()) {
-      ir::fail(ErrorCode::invalid_argument,
-               "eval: an external op's function asked for {}, which is part of the evaluation that "
-               "called it. It may use its inputs, and tensors that are evaluated or its own.",
-               ir::info(running->operation.op).name);
+bool find_when_free(ContextState& context, std::unique_lock<std::mutex>& lock, Subgraph& subgraph,
+                    std::span<const Target> targets, bool merges_repeats) {
+  for (bool has_merged = false;;) {
+    if (const Node* running = subgraph.find(context, targets)) {
+      if (running->runner == std::this_thread::get_id()) {
+        ir::fail(ErrorCode::invalid_argument,
+                 "eval: an external op's function asked for {}, which is part of the evaluation "
+                 "that called it. It may use its inputs, and tensors that are evaluated or its own.",
+                 ir::info(running->operation.op).name);
+      }
+      context.finished.wait(lock);
+    } else if (has_merged || !merges_repeats || !subgraph.merge_repeats()) {
+      return has_merged;
+    } else {
+      has_merged = true;
     }
-    context.finished.wait(lock);
     lock.unlock();
     subgraph.clear();
     lock.lock();
@@ -277,18 +293,23 @@ void evaluate_for(ContextState& user, ContextState& context, std::span<const Tar
 }
 
 void run_pending(ContextState& context, std::int64_t remaining) {
-  Pins pins;
-  std::vector<Target> targets;
-  {
-    const std::lock_guard lock(context.mutex);
-    if (context.pending_count <= remaining) return;
-    targets.reserve(static_cast<std::size_t>(context.pending_count));
-    context.pending.for_each([&](Node& node) {
-      if (pins.add(node)) targets.push_back({&node, Need::run});
+  for (bool is_due = true; is_due;) {
+    Pins pins;
+    std::vector<Target> targets;
+    {
+      const std::lock_guard lock(context.mutex);
+      if (context.pending_count <= remaining) return;
+      targets.reserve(static_cast<std::size_t>(context.pending_count));
+      context.pending.for_each([&](Node& node) {
+        if (pins.add(node)) targets.push_back({&node, Need::run});
+      });
+    }
+    run_through_interrupts(context.engine, [&] {
+      Evaluation evaluation(context, targets, true);
+      evaluation.run(remaining);
+      is_due = evaluation.is_put_off();
     });
   }
-  run_through_interrupts(context.engine,
-                         [&] { Evaluation(context, targets, true).run(remaining); });
   context.engine.instruments.follow_up();
 }
 

@@ -13,9 +13,6 @@
 
 namespace kfuse::runtime {
 
-/// While it is set, this thread plans with `fuse_by_cost`, unless the user has changed a limit.
-inline thread_local bool prefers_fusing_by_cost = false;
-
 /// The targets are of this context, or in memory. See `Subgraph::extract` for `pinned`.
 void evaluate(ContextState& context, std::span<const Target> targets, bool pinned = false);
 
@@ -36,8 +33,9 @@ inline void evaluate_for(ContextState& user, Node& node) {
 /// Runs whole groups of pending ops, oldest first, until at most `remaining` are left.
 void run_pending(ContextState& context, std::int64_t remaining);
 
-/// Extracts the targets' work, after waiting for any of it that another thread is evaluating.
-void extract_when_free(ContextState& context, std::unique_lock<std::mutex>& lock,
-                       Subgraph& subgraph, std::span<const Target> targets, bool pinned);
+/// Finds the targets' work, after waiting for any of it that another thread is evaluating. Returns
+/// whether it merged any repeats.
+bool find_when_free(ContextState& context, std::unique_lock<std::mutex>& lock, Subgraph& subgraph,
+                    std::span<const Target> targets, bool merges_repeats);
 
 }  // namespace kfuse::runtime

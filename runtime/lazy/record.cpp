@@ -6,16 +6,14 @@
 namespace kfuse::runtime {
 namespace {
 
-std::int64_t pending_limit(const FusionConfig& config) {
-  // Several of the longest kernels, so that few are cut short.
-  constexpr std::int64_t by_cost = 4 * fusion::max_ops_per_kernel;
-  return config.fuse_by_cost ? std::max(config.max_pending_ops, by_cost) : config.max_pending_ops;
-}
+// The newest ops go on waiting, since they may yet fuse with the next. They are planned again with
+// those, which more of them would make dear.
+constexpr std::int64_t most_ops_kept_waiting = 128;
 
 /// Hold the context's mutex.
 bool has_too_much_pending(ContextState& context) {
   if (context.programs_recording > 0) return false;
-  return context.pending_count > pending_limit(context.config()) ||
+  return context.pending_count > context.config().max_pending_ops ||
          context.held_memory.is_excessive(context.pending, context.pending_count);
 }
 
@@ -105,10 +103,9 @@ void run_due(ContextState& context, Node& newest) {
   // An op recorded by a callback cannot wait for the evaluation that made the call.
   const bool busy = context.evaluations > 0;
   // If there are not too many ops, they hold too much memory. The newest may yet fuse with more.
-  const std::int64_t limit = pending_limit(config);
-  // What remains is planned again with the next ops, which a long list makes dear.
-  const std::int64_t kept = std::max(config.max_pending_ops / 2, limit / 8);
-  const std::int64_t remaining = context.pending_count > limit ? kept : 1;
+  const std::int64_t remaining = context.pending_count > config.max_pending_ops
+                                     ? std::min(config.max_pending_ops / 2, most_ops_kept_waiting)
+                                     : 1;
   lock.unlock();
   if (!config.enabled) {
     evaluate(newest);

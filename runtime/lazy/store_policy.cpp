@@ -8,9 +8,31 @@ namespace {
 using ir::NodeId;
 using ir::Op;
 
+// A value that the user holds is read again about one time in four.
+constexpr int most_deferred_cost = 4 * ir::cost_of_storing;
+// Filling this much takes about as long as compiling a kernel.
+constexpr std::int64_t most_filled_bytes = 32 << 20;
+
 bool computes(const ir::Node& node) {
   return !ir::is_free(node.op) && ir::kind_of(node.op) != ir::OpKind::memory &&
          node.op != Op::external;
+}
+
+/// Its result is smaller than what it reads, so it is the cheapest place to store.
+bool shrinks(const ir::Node& node) {
+  return ir::kind_of(node.op) == ir::OpKind::reduction && node.op != Op::matmul;
+}
+
+/// Whether each element of a node comes from the one in the same place of its operand.
+bool goes_point_by_point(const ir::Node& node, const ir::Node& operand) {
+  return ir::kind_of(node.op) == ir::OpKind::elementwise && node.dtype == operand.dtype &&
+         std::ranges::equal(node.shape(), operand.shape());
+}
+
+int cost_of_repeating(const ir::Node& node) {
+  // An update is a loop's state more often than not.
+  const bool is_dear = ir::reduces(node.op) || ir::places(node.op) || node.op == Op::slice_update;
+  return is_dear ? most_deferred_cost + 1 : ir::cost_of(node);
 }
 
 /// Returns whether any op is held and not yet stored.
@@ -33,12 +55,37 @@ bool find_outside_uses(ir::Structure& graph, std::span<Entry> entries) {
   return undecided;
 }
 
-void mark_kept(const ir::Structure& graph, std::span<Entry> entries) {
+/// A loop's first state may still be lazy, as an optimizer's zeros are. If it is stored before it
+/// is used, the first step has the same kernels as every later one.
+void store_first_states(ir::Graph& graph, std::span<Entry> entries) {
+  ir::Structure& structure = graph.structure;
+  for (NodeId id = structure.size(); id-- > 0;) {
+    const Entry& entry = entries[id];
+    ir::Node& node = structure.nodes[id];
+    if (entry.is_old && entry.feeds_state) {
+      node.apart = node.stored =
+          entry.is_let_go() && node.rank > 0 && graph.bytes(id) <= most_filled_bytes;
+    }
+    if (entry.is_old || !(entry.feeds_state || (entry.held && node.stored))) continue;
+    for (const NodeId operand : structure.operands(id)) {
+      const ir::Node& from = structure[operand];
+      entries[operand].feeds_state |= !from.stored && goes_point_by_point(node, from);
+    }
+  }
+}
+
+/// Also stores the reductions that a lazy value will rest on.
+void mark_kept(ir::Structure& graph, std::span<Entry> entries) {
   // First `keep` means that the node can still be reached after the evaluation.
   for (NodeId id = graph.size(); id-- > 0;) {
     Entry& entry = entries[id];
     const bool outside = entry.held || entry.wanted;
     const bool is_result = graph[id].op == Op::external_result;
+    if (!entry.assigned && !graph[id].stored && (outside || entry.is_reached)) {
+      graph.nodes[id].stored = shrinks(graph[id]);
+      for (const NodeId operand : graph.operands(id))
+        entries[operand].is_reached |= !graph[id].stored && !is_result;
+    }
     // A value that is being assigned stays lazy if a write fails.
     if ((entry.keep || outside || entry.assigned) && !graph[id].stored && !is_result) {
       for (const NodeId operand : graph.operands(id)) entries[operand].keep = true;
@@ -59,7 +106,7 @@ void mark_kept(const ir::Structure& graph, std::span<Entry> entries) {
 
 }  // namespace
 
-void StorePolicy::Footprint::add(const void* buffer, std::int64_t size) {
+void StorePolicy::Debt::add(const void* buffer, std::int64_t size) {
   const auto known = std::span(parts_).first(count_);
   if (std::ranges::find(known, buffer, &Part::buffer) != known.end()) return;
   // Past what can be told apart, assume the worst.
@@ -67,50 +114,57 @@ void StorePolicy::Footprint::add(const void* buffer, std::int64_t size) {
   if (count_ < parts_.size()) parts_[count_++] = {buffer, size};
 }
 
-void StorePolicy::Footprint::add(const Footprint& other) {
+void StorePolicy::Debt::add(const Debt& other) {
   for (const Part& part : std::span(other.parts_).first(other.count_)) add(part.buffer, part.size);
   bytes = std::max(bytes, other.bytes);
-  recomputed = recomputed || other.recomputed;
+  cost = std::min(cost + other.cost, most_deferred_cost + 1);
 }
 
 void StorePolicy::store_costly_to_defer(ir::Graph& graph, std::span<const Entry> entries) {
   ir::Structure& structure = graph.structure;
-  footprints_.assign(structure.size(), {});
+  debts_.assign(structure.size(), {});
+  follows_old_.assign(structure.size(), false);
   let_go_.clear();
-  const auto is_let_go = [&](NodeId id) { return !entries[id].held && !entries[id].wanted; };
   for (NodeId id = 0; id < structure.size(); ++id) {
-    if (structure[id].op == Op::input && is_let_go(id))
+    if (structure[id].op == Op::input && entries[id].is_let_go())
       let_go_.push_back(entries[id].node->storage.buffer.get());
   }
   std::ranges::sort(let_go_);
   for (NodeId id = 0; id < structure.size(); ++id) {
     ir::Node& node = structure.nodes[id];
     const Entry& entry = entries[id];
-    Footprint& footprint = footprints_[id];
-    if (node.stored || entry.assigned) continue;
+    Debt& debt = debts_[id];
+    if (node.stored || entry.assigned || shrinks(node)) continue;
     if (node.op == Op::input) {
       const std::shared_ptr<jit::Buffer>& buffer = entry.node->storage.buffer;
       if (buffer &&
           std::ssize(std::ranges::equal_range(let_go_, buffer.get())) == buffer.use_count()) {
-        footprint.add(buffer.get(), static_cast<std::int64_t>(buffer->bytes));
+        debt.add(buffer.get(), static_cast<std::int64_t>(buffer->bytes));
       }
-    } else if (node.op == Op::external_result) {
-      if (is_let_go(id)) footprint.add(entry.node, graph.bytes(id));
-    } else {
-      footprint.recomputed = entry.node->has_run;
-      for (const NodeId operand : structure.operands(id)) footprint.add(footprints_[operand]);
-      if (computes(node) && entry.held &&
-          (footprint.recomputed || node.op == Op::slice_update ||
-           footprint.bytes / 5 * 4 > graph.bytes(id))) {
-        node.stored = true;
-        footprint = {};
-      }
+      continue;
     }
+    if (node.op == Op::external_result) {
+      if (entry.is_let_go()) debt.add(entry.node, graph.bytes(id));
+      continue;
+    }
+    debt.cost = cost_of_repeating(node);
+    bool is_next_state = false;
+    for (const NodeId operand : structure.operands(id)) {
+      debt.add(debts_[operand]);
+      is_next_state |= follows_old_[operand] && goes_point_by_point(node, structure[operand]);
+    }
+    // One that is being computed a second time will probably be wanted a third.
+    const bool pays = entry.node->has_run ? debt.cost > ir::cost_of_storing
+                                          : debt.cost > most_deferred_cost || is_next_state;
+    node.stored = computes(node) && entry.held && (pays || debt.bytes >= graph.bytes(id));
+    if (node.stored) debt = {};
+    follows_old_[id] = !node.stored && (entry.is_old || is_next_state);
   }
 }
 
 void StorePolicy::apply(ir::Graph& graph, std::span<Entry> entries) {
   if (find_outside_uses(graph.structure, entries)) store_costly_to_defer(graph, entries);
+  if (std::ranges::any_of(entries, &Entry::is_old)) store_first_states(graph, entries);
   mark_kept(graph.structure, entries);
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/lazy/subgraph.hpp"
 
+#include "ir/infer.hpp"
+
 #include <algorithm>
 
 namespace kfuse::runtime {
@@ -16,7 +18,7 @@ bool is_met(const Target& target) {
 
 }  // namespace
 
-Node* Subgraph::find_lazy_nodes(ContextState& context, std::span<const Target> targets) {
+Node* Subgraph::find(ContextState& context, std::span<const Target> targets) {
   const std::uint64_t walk = ++context.walks;
   const auto reach = [&](Node& node) {
     if (node.in_memory() || node.visit == walk) return;
@@ -97,24 +99,27 @@ void Subgraph::bind() {
   }
 }
 
-Node* Subgraph::extract(ContextState& context, std::span<const Target> targets, bool pinned) {
+void Subgraph::extract(const ContextState& context, std::span<const Target> targets, bool pinned) {
   ir::Graph& graph = bound.graph;
   graph.clear();
   entries.clear();
   inputs_.clear();
   input_ids_.clear();
   written_.clear();
-  if (Node* running = find_lazy_nodes(context, targets)) return running;
-
   for (Node* node : lazy_) {
     operand_ids_.clear();
     for (Node* operand : node->operands) {
       operand_ids_.push_back(id_of(*operand));
       ++entries[operand_ids_.back()].own_edges;
     }
-    node->slot = graph.add(node->operation, operand_ids_);
+    const ir::Operation& operation = node->operation;
+    node->slot = node->is_copy
+                     ? graph.add(ir::infer_astype(operation, operation.dtype), operand_ids_)
+                     : graph.add(operation, operand_ids_);
     graph.structure.nodes.back().counted = node->counted;
-    entries.push_back({node});
+    const bool is_old_source =
+        node->operation.op == Op::full && node->serial < context.first_new_serial;
+    entries.push_back({.node = node, .is_old = node->has_run || is_old_source});
     if (node->operation.op == Op::write) note_write(*node, context.walks);
   }
   for (const Target& target : targets) {
@@ -126,12 +131,11 @@ Node* Subgraph::extract(ContextState& context, std::span<const Target> targets, 
     if (pinned) ++entry.own_edges;
   }
   for (const Node* result : pins_.nodes()) {
-    if (!result->in_memory()) ++entries[result->slot].own_edges;
+    if (!result->in_memory() && result->visit == context.walks) ++entries[result->slot].own_edges;
   }
   find_overlaps();
   store_policy_.apply(graph, entries);
   bind();
-  return nullptr;
 }
 
 }  // namespace kfuse::runtime

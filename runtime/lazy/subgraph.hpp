@@ -5,6 +5,7 @@
 #include "ir/graph.hpp"
 #include "ir/layout.hpp"
 #include "runtime/lazy/context.hpp"
+#include "runtime/lazy/repeats.hpp"
 #include "runtime/lazy/store_policy.hpp"
 
 #include <span>
@@ -28,18 +29,26 @@ struct Target {
 /// Reused from one evaluation to the next.
 class Subgraph {
  public:
-  /// Hold the context's mutex. Returns a node that is being evaluated if it meets one, and then has
-  /// nothing. Targets that are in memory are passed over. `pinned` says that each target has one
-  /// reference that is only there for this evaluation.
-  Node* extract(ContextState& context, std::span<const Target> targets, bool pinned);
+  // These three go in this order, under one hold of the context's mutex.
+
+  /// Finds the lazy nodes behind the targets, of which those in memory are passed over. Returns one
+  /// that is being evaluated if it meets one, and then the rest must not follow.
+  Node* find(ContextState& context, std::span<const Target> targets);
+  /// Optional. If it returns true, what was found is out of date: clear, and find again.
+  bool merge_repeats() { return repeats_.merge(lazy_); }
+  /// `pinned` says that each target has one reference that is only there for this evaluation.
+  void extract(const ContextState& context, std::span<const Target> targets, bool pinned);
+
   /// Hold no mutex.
-  void clear() noexcept { pins_.clear(); }
+  void clear() noexcept {
+    pins_.clear();
+    repeats_.clear();
+  }
 
   BoundGraph bound;
   std::vector<Entry> entries;  ///< By node id.
 
  private:
-  Node* find_lazy_nodes(ContextState& context, std::span<const Target> targets);
   ir::NodeId id_of(Node& operand);
   void note_write(const Node& write, std::uint64_t walk);
   void find_overlaps();
@@ -51,6 +60,7 @@ class Subgraph {
   std::vector<ir::NodeId> operand_ids_;
   ir::RegionSet written_;
   Pins pins_;
+  Repeats repeats_;
   StorePolicy store_policy_;
 };
 

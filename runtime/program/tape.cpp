@@ -1,7 +1,6 @@
 #include "runtime/program/tape.hpp"
 
 #include "runtime/inplace/deliver.hpp"
-#include "runtime/lazy/evaluate.hpp"
 #include "runtime/lazy/record.hpp"
 
 namespace kfuse::runtime {
@@ -39,10 +38,6 @@ std::vector<Tensor> Tape::play(Frame frame) const {
 }
 
 std::vector<Tensor> Tape::run(Frame frame, const detail::MakeDestination* into) const {
-  const auto restore = [outer = std::exchange(prefers_fusing_by_cost, fuses_by_cost)](bool* flag) {
-    *flag = outer;
-  };
-  const std::unique_ptr<bool, decltype(restore)> preference(&prefers_fusing_by_cost, restore);
   std::vector<Tensor> values = play(std::move(frame));
   std::vector<Tensor> destinations;
   for (std::size_t i = 0; into != nullptr && i < values.size(); ++i)

@@ -63,7 +63,6 @@ struct Tape {
   std::vector<Tensor> constants;
   bool writes_anywhere = false;  ///< The capture could not tell which arguments.
   std::vector<Step> steps;
-  mutable bool fuses_by_cost = false;  ///< Set before the first run, if at all.
   std::function<std::vector<Tensor>(const Frame&)> results;
 
   mutable std::atomic<bool> has_run = false;

@@ -171,7 +171,8 @@ std::vector<Contents> interpret(const Tensors& tensors) {
   {
     runtime::ContextState& context = *targets[0].node->context;
     std::unique_lock<std::mutex> lock(context.mutex);
-    runtime::extract_when_free(context, lock, subgraph, targets, false);
+    runtime::find_when_free(context, lock, subgraph, targets, false);
+    subgraph.extract(context, targets, false);
   }
   std::vector<const std::byte*> addresses;
   addresses.reserve(subgraph.entries.size());

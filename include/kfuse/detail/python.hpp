@@ -39,10 +39,6 @@ using MakeDestination = std::function<Tensor(std::size_t index, const Shape& sha
 /// kernels.
 KFUSE_API void run_into(const Program& program, std::vector<Tensor> inputs,
                         std::span<const Size> sizes, const MakeDestination& make_destination);
-/// Has it planned with `fuse_by_cost`, unless the user has changed a limit. Call it before any run.
-KFUSE_API void prefer_fusing_by_cost(const Program& program);
-/// The same for all that an engine does. Call it before the engine is used.
-KFUSE_API void prefer_fusing_by_cost(const Engine& engine);
 /// Whether a tensor that it closed over has been written since, so that it has only the old value.
 KFUSE_API bool has_overwritten_constant(const Program& program);
 /// Whether `value` is `base` after one or more `slice_update`s, none of which has run.

@@ -45,7 +45,6 @@ def _make_runner(
 
     engine = _host.engine()
     program = kf.Program(record, *map(_nodes.example_for, inputs), engine=engine)
-    program._program.prefer_fusing_by_cost()
     given = [value_of(node) for node in inputs]
     dtypes = [to_dtype(x.dtype) if isinstance(x, torch.Tensor) else None for x in given]
     layouts = [(value_of(node).dtype, stride_maker(value_of(node))) for node in outputs]

@@ -27,7 +27,6 @@ void with_type(DType dtype, const auto& visit) {
 }  // namespace
 
 void set_up(const Engine& engine, nb::handle array_type) {
-  kfuse::detail::prefer_fusing_by_cost(engine);
   auto made = std::make_unique<NumPy>(engine, nb::borrow(array_type));
   for (std::size_t i = 0; i < dtype_count; ++i) {
     if (static_cast<DType>(i) == DType::bfloat16) continue;
