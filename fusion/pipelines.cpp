@@ -35,8 +35,8 @@ bool spans(const KernelPlan& kernel, NodeId memory) {
 /// A value is "wide" if it is an expanding product, or is made from a wide one point by point.
 class PipelineFinder {
  public:
-  PipelineFinder(const Analysis& analysis, std::vector<Step>& steps)
-      : analysis_(analysis), steps_(steps), readers_(analysis.graph.size()) {
+  PipelineFinder(const Analysis& analysis, std::vector<Step>& steps, bool joins_pieces)
+      : analysis_(analysis), steps_(steps), joins_pieces_(joins_pieces), readers_(analysis.graph.size()) {
     for (const Step& step : steps) {
       const bool is_written_product =
           step.kind == Step::Kind::write && ir::is_sum_of_products(step.kernels[0].kernel);
@@ -49,8 +49,9 @@ class PipelineFinder {
 
   std::vector<const Step*> run() {
     for (std::size_t first = 0; first < steps_.size(); ++first) {
-      if (expands(steps_[first]) && can_be_a_stage(steps_[first]) && grow(first) &&
-          dependents_.size() > 1 && choose_stages())
+      const bool has_product = expands(steps_[first]) && can_be_a_stage(steps_[first]) &&
+                               grow(first) && dependents_.size() > 1 && choose_stages();
+      if (has_product || (joins_pieces_ && find_pieces(first)))
         first = gather(first) - 1;
     }
     return std::move(in_the_way_);
@@ -95,6 +96,39 @@ class PipelineFinder {
       }
     }
     return true;
+  }
+
+  /// Whether it has only large elementwise ops of that shape, which use results point by point.
+  [[nodiscard]] bool is_piece(const Step& step, const ir::Node& like) const {
+    const auto is_direct = [&analysis = analysis_](NodeId operand) {
+      const NodeId source = analysis.roles[operand].source;
+      return source == operand || source == ir::no_node ||
+             analysis.roles[source].role == Role::memory;
+    };
+    return can_be_a_stage(step) && std::ranges::all_of(step.group.members, [&](NodeId id) {
+             const ir::Node& node = analysis_.graph[id];
+             return ir::kind_of(node.op) == ir::OpKind::elementwise && node.large &&
+                    std::ranges::equal(node.shape(), like.shape()) &&
+                    std::ranges::all_of(analysis_.graph.operands(id), is_direct);
+           });
+  }
+
+  /// Finds the steps in a row that are the pieces of one long expression.
+  bool find_pieces(std::size_t first) {
+    const ir::Node& like = analysis_.graph[steps_[first].group.members[0]];
+    const std::size_t end = std::min(steps_.size(), first + longest_pipeline_span);
+    std::vector<std::size_t> unlinked;
+    dependents_.clear();
+    for (std::size_t place = first; place < end && is_piece(steps_[place], like); ++place) {
+      const auto is_read = [&](std::size_t earlier) {
+        return reads_any_output(steps_[place], steps_[earlier]);
+      };
+      std::erase_if(unlinked, is_read);
+      if (std::ranges::none_of(std::views::iota(first, place), is_read)) unlinked.push_back(place);
+      while (unlinked.empty() && first + dependents_.size() <= place)
+        dependents_.push_back({first + dependents_.size(), true});
+    }
+    return !dependents_.empty();
   }
 
   /// What lies on a path between two stages is one too. The rest must be able to wait.
@@ -151,6 +185,7 @@ class PipelineFinder {
 
   const Analysis& analysis_;
   std::vector<Step>& steps_;
+  const bool joins_pieces_;
   std::vector<int> readers_;                        // By node.
   std::map<NodeId, const Step*> written_products_;  // By factor. Writes come last, and never move.
   std::vector<const Step*> in_the_way_;
@@ -159,10 +194,11 @@ class PipelineFinder {
 
 }  // namespace
 
-std::vector<const Step*> find_pipelines(const Analysis& analysis, std::vector<Step>& steps) {
-  if (std::ranges::none_of(analysis.graph.nodes, [](const ir::Node& node) { return node.expands; }))
-    return {};
-  return PipelineFinder(analysis, steps).run();
+std::vector<const Step*> find_pipelines(const Analysis& analysis, std::vector<Step>& steps,
+                                        bool joins_pieces) {
+  const auto may_start = [](const ir::Node& node) { return node.expands || node.large; };
+  if (steps.size() < 2 || std::ranges::none_of(analysis.graph.nodes, may_start)) return {};
+  return PipelineFinder(analysis, steps, joins_pieces).run();
 }
 
 }  // namespace kfuse::fusion

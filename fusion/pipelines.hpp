@@ -7,6 +7,9 @@
 //   before:  s = q @ k.T * scale;  v = rotate(u);  p = softmax(s);  out = p @ v
 //   after:   v = rotate(u);  for each block of rows { s = q @ k.T * scale;  p = softmax(s);
 //                                                     out = p @ v }
+//
+// So can the pieces of an expression that is too long for one kernel, and then its cuts cost no
+// pass over memory.
 
 #include "fusion/plan.hpp"
 
@@ -14,6 +17,7 @@ namespace kfuse::fusion {
 
 /// Brings each pipeline's steps together, and marks the first. Returns the writes that would end
 /// one, if only they were not writes.
-std::vector<const Step*> find_pipelines(const Analysis& analysis, std::vector<Step>& steps);
+std::vector<const Step*> find_pipelines(const Analysis& analysis, std::vector<Step>& steps,
+ bool joins_pieces);
 
 }  // namespace kfuse::fusion

@@ -12,7 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from . import report
-from .array_programs import PROGRAMS, SETS
+from .array_programs import SETS
+from .cliffs import CLIFFS
 from .measure import PEERS, Figures, Race
 from .workloads import CORE, WIDER
 
@@ -29,6 +30,9 @@ USUAL = [
     "products-fused",
     "arrays",
     "arrays-more",
+    "expressions",
+    "training",
+    "cliffs",
     "small-arrays",
     "array-memory",
     "fusion",
@@ -64,11 +68,18 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
             return each(names, partial(race.torch_program, part=part))
         case "arrays" | "arrays-more":
             return each(SETS[part], race.array_program)
+        case "expressions":
+            return each(SETS[part], partial(race.array_program, engines=("kfuse", "xla")))
+        case "training":
+            print(part, file=sys.stderr)
+            return race.training(pattern)
+        case "cliffs":
+            return each(CLIFFS, race.first_run)
         case "small-arrays":
             engines = "numpy", "kfuse", "compiled"
             return each(["loop"], partial(race.array_program, engines=engines))
         case "array-memory":
-            return each(PROGRAMS, race.array_memory)
+            return each(SETS["arrays"] | SETS["arrays-more"], race.array_memory)
         case "steps":
             race.close()  # Their memory is needed.
             return each(["adamw", "resnet18", "smollm2", "generate"], race.step)
@@ -102,7 +113,6 @@ def main() -> None:
         for part in options.parts:
             if figures := measure(race, part, options.workloads):
                 results[part] = figures
-                results |= {"peak": race.peak_shares} if part == "products" else {}
                 (options.out / "results.json").write_text(json.dumps(results, indent=1))
     if not results:
         parser.error(f"no workload's name matches {options.workloads!r}")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .engines import Call
+from .expressions import EXPRESSIONS
 from .workloads import Array
 
 INSIDE = np.s_[1:-1, 1:-1]
@@ -149,8 +150,9 @@ SETS = {
         "mixture": Program(mixture, ((200_000,), (5,))),
         "standardise": Program(standardise, ((50_000, 32),)),
     },
+    "expressions": {name: Program(f, (LARGE,) * count) for name, (f, count) in EXPRESSIONS.items()},
 }
-PROGRAMS = SETS["arrays"] | SETS["arrays-more"]
+PROGRAMS = {name: program for programs in SETS.values() for name, program in programs.items()}
 NAMESPACES = {"numpy": "numpy", "kfuse": "kfuse.array_api", "xla": "jax.numpy"}
 
 

@@ -82,7 +82,6 @@ class Race(contextlib.ExitStack):
     def __init__(self, peers: list[str]) -> None:
         super().__init__()
         self.peers = peers
-        self.peak_shares: dict[str, float] = {}
         self.processes: dict[str, Process] = {}
 
     def process(self, name: str) -> Process:
@@ -128,12 +127,7 @@ class Race(contextlib.ExitStack):
             process = self.process(engine)
             checked(who, name, process("prepare_torch", part, name), 1e-4)
             timers[who] = partial(process, "time", TURN_SECONDS)
-        times = in_turns(timers)
-        if part == "products":
-            self.peak_shares[name] = (
-                self.process("backend")("seconds_at_peak", name) / times["kfuse"]
-            )
-        return times
+        return in_turns(timers)
 
     def array_program(self, name: str, engines: tuple[str, ...] = ARRAY_ENGINES) -> Figures:
         timers: dict[str, Callable[[], float]] = {}
@@ -186,6 +180,22 @@ class Race(contextlib.ExitStack):
             key: partial(ours, "time", TURN_SECONDS / 4, i) for i, key in enumerate(["on", "off"])
         }
         return in_turns(timers)
+
+    def training(self, pattern: str) -> Figures:
+        """The steps are in C++, and are timed there."""
+        run = subprocess.run(
+            [os.environ["KFUSE_TRAINING_BENCH"], pattern], stdout=subprocess.PIPE, check=True
+        )
+        cases: Figures = json.loads(run.stdout)
+        return {name: checked("fusion", name, figures, 1e-4) for name, figures in cases.items()}
+
+    def first_run(self, name: str) -> Figures:
+        def run() -> Figures:
+            with Process("kfuse") as fresh:
+                return checked("kfuse", name, fresh("first_run", name), 1e-10)
+
+        rounds = [run() for _ in range(3)]
+        return {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}
 
     def first_call(self, name: str) -> Figures:
         """XLA and a cold kfuse have each compiled other kernels before. The warm kfuse is new."""

@@ -18,6 +18,7 @@ TARGETS = {
     "products-fused": (1.25, 0.9),
     "arrays": (1.5, 0.9),
     "arrays-more": (1.3, 0.8),
+    "expressions": (1.0, 0.8),
 }
 MEMORY = ("memory", "array-memory")
 COLOURS = {"kfuse": "#1f6feb", "eager": "#b0b7c0", "inductor": "#f0883e", "xla": "#3fb950"}
@@ -46,11 +47,7 @@ def tables(results: Figures) -> Iterator[str]:
             rows = [
                 [case, *map(micro, t.values()), f"{speed_up(t):.2f}"] for case, t in cases.items()
             ]
-            head = [f"{name} (µs)", *engines, "speed-up"]
-            if name == "products":
-                head.append("of the FMA peak")
-                rows = [[*row, f"{results['peak'][row[0]]:.0%}"] for row in rows]
-            yield table(head, rows)
+            yield table([f"{name} (µs)", *engines, "speed-up"], rows)
     units = {"chat": ("ms a token", 1e3), "small-arrays": ("µs a step", 1e3)}
     for name, (unit, scale) in (units | dict.fromkeys(MEMORY, ("MB", 1e-6))).items():
         if cases := results.get(name):
@@ -76,6 +73,20 @@ def tables(results: Figures) -> Iterator[str]:
             if i < 10 or not case.startswith("random")
         ]
         yield table(["fusion (µs)", "on", "off", "speed-up"], rows)
+    if cases := results.get("training"):
+        rows = [
+            [case, micro(f["on"]), micro(f["off"]), f"{f['off'] / f['on']:.2f}"]
+            + [f"{f['arithmetic']:.3f}"]
+            for case, f in cases.items()
+        ]
+        yield table(["training (µs a step)", "on", "off", "speed-up", "arithmetic"], rows)
+    if cases := results.get("cliffs"):
+        rows = [
+            [case, *(f"{f[key] * 1e3:.0f}" for key in ("seconds", "longest_compilation"))]
+            + [f"{f['compilations']:.0f}"]
+            for case, f in cases.items()
+        ]
+        yield table(["cliffs (ms)", "first run", "longest compilation", "compilations"], rows)
     if "first" in results:
         keys = ["xla", "kfuse", "new_process", "warm_disk"]
         rows = [
@@ -123,7 +134,26 @@ def model_verdicts(name: str, f: Figures) -> Iterator[Verdict]:
     yield at_least(f"{name}: cold compile, over Inductor's", 3, gain)
 
 
+def highest(what: str, target: float, cases: Figures, key: str) -> Verdict:
+    figure, case = max((figures[key], case) for case, figures in cases.items())
+    return at_most(what, target, figure, f" ({case})")
+
+
+def training_verdicts(cases: Figures) -> Iterator[Verdict]:
+    gains = {case: f["off"] / f["on"] for case, f in cases.items()}
+    yield at_least("training: over fusion off", 1.4, statistics.geometric_mean(gains.values()))
+    worst = min(gains, key=gains.__getitem__)
+    yield at_least("training: the worst", 1.1, gains[worst], f" ({worst})")
+    yield highest("training: arithmetic, over fusion off", 1.02, cases, "arithmetic")
+    yield highest("training: compilations after the second step", 0, cases, "late_compilations")
+
+
 def verdicts(results: Figures) -> Iterator[Verdict]:
+    if cases := results.get("training"):
+        yield from training_verdicts(cases)
+    if cases := results.get("cliffs"):
+        yield highest("cliffs: the first run (s)", 0.3, cases, "seconds")
+        yield highest("cliffs: one kernel's compilation (s)", 0.15, cases, "longest_compilation")
     for name, cases in results.items():
         if name.split("-")[0] in TARGETS:
             yield from set_verdicts(name, cases)

@@ -1,7 +1,6 @@
 """One engine's process. It answers a line of JSON, [method, arguments...], with another."""
 
 import ctypes
-import functools
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .calls import bind_program
+from .cliffs import first_run
 from .engines import ENGINES, Call, torch_ops
 from .workloads import ALL, Array, shaped
 
@@ -29,15 +29,6 @@ def load(folder: str, stem: str) -> list[Array]:
 def memory_figure(name: str) -> int:
     found = re.findall(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     return 1024 * int(found[0])
-
-
-@functools.cache
-def peak_flops() -> float:
-    """From one core, since the threads of a process that has just been stopped may share one."""
-    import kfuse as kf
-
-    best = max(kf.Engine(threads=1).peak().gflop_per_second for _ in range(3))
-    return 1e9 * best * len(os.sched_getaffinity(0))
 
 
 def torch_cases(part: str) -> dict[str, Any]:
@@ -123,14 +114,8 @@ class Worker:
         self.calls = [call]
         return {"error": error}
 
-    def seconds_at_peak(self, name: str) -> float:
-        """That a plain product would take, at the processor's peak of multiply-adds."""
-        from torch.utils.flop_counter import FlopCounterMode
-
-        function, *arguments = torch_cases("products")[name]()
-        with FlopCounterMode(display=False) as counter:
-            function(*arguments)
-        return float(counter.get_total_flops() / peak_flops())
+    def first_run(self, name: str) -> dict[str, float]:
+        return first_run(name)
 
     def peak_growth(self) -> int:
         """Of the second call from now, over what the first leaves."""

@@ -1,6 +1,7 @@
 #include "fusion/group/cuts.hpp"
 
 #include "cache/lru_cache.hpp"
+#include "ir/pressure.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -21,34 +22,26 @@ constexpr int most_block_code = 256;
 constexpr int most_leftover_code = 8;
 constexpr int most_large_leftover_code = 64;
 
-/// Ops are counted in places: the first that some kernel computes is at 0.
+/// It puts the ops that kernels compute in a row, in which each has a place.
 class Cutter {
  public:
   Cutter(const ir::Structure& graph, const Roles& roles, const FusionConfig& config)
       : graph_(graph),
         roles_(roles),
         most_ops_(static_cast<std::size_t>(config.max_fusion_ops)),
-        place_of_(graph.size()) {
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      if (roles[id].role != Role::member) continue;
-      place_of_[id] = ops_.size();
-      ops_.push_back(id);
-      code_before_.push_back(code_before_.back() + code_size_of(graph[id]));
-    }
-  }
+        place_of_(graph.size()) {}
 
   Cuts run() {
-    Cuts cuts{std::vector<std::uint32_t>(graph_.size()), {0}};
-    if (code_before_.back() <= most_block_code) return cuts;
+    put_in_order();
     note_looks();
-    count_crossings();
     for (std::size_t place = 0; place < ops_.size();) place = cut_loop_at(place);
     cut_long_stretch(ops_.size());
-    for (const auto& [place, most_reaching_in] : cuts_) {
-      ++cuts.piece_of[ops_[place]];
-      cuts.most_reaching_in.push_back(most_reaching_in);
+    Cuts cuts{std::vector<std::uint32_t>(graph_.size()), {0}};
+    for (std::uint32_t piece = 0; const NodeId id : ops_) {
+      if (piece < cuts_.size() && cuts_[piece].place == place_of_[id])
+        cuts.most_reaching_in.push_back(cuts_[piece++].most_reaching_in);
+      cuts.piece_of[id] = piece;
     }
-    std::partial_sum(cuts.piece_of.begin(), cuts.piece_of.end(), cuts.piece_of.begin());
     return cuts;
   }
 
@@ -69,6 +62,30 @@ class Cutter {
     return source != ir::no_node && roles_[source].role == Role::member;
   }
 
+  /// As they were recorded, which shows a loop's steps, unless that has far more values live: all
+  /// the terms of a sum, say, before the first is added.
+  void put_in_order() {
+    std::vector<NodeId> recorded;
+    ir::Dependencies items;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!is_computed(id)) continue;
+      place_of_[id] = recorded.size();
+      recorded.push_back(id);
+      items.add_item();
+      for (const NodeId operand : graph_.operands(id)) {
+        if (const NodeId source = roles_[operand].source; is_computed(source))
+          items.add_use(static_cast<ir::Dependencies::Item>(place_of_[source]));
+      }
+    }
+    const ir::Sequence order = ir::order_for_few_live(items, 0.5);
+    crossings_ = ir::count_live(items, order);
+    for (const auto item : order) {
+      place_of_[recorded[item]] = ops_.size();
+      ops_.push_back(recorded[item]);
+      code_before_.push_back(code_before_.back() + code_size_of(graph_[recorded[item]]));
+    }
+  }
+
   void note_looks() {
     looks_.reserve(ops_.size());
     for (const NodeId id : ops_) {
@@ -76,18 +93,6 @@ class Cutter {
       const ir::Node look{.op = node.op, .dtype = node.dtype, .extents = node.extents};
       looks_.push_back(cache::KeyHash{}({reinterpret_cast<const char*>(&look), sizeof look}));
     }
-  }
-
-  /// For each place, the values from before it that would have to be stored for a cut there.
-  void count_crossings() {
-    crossings_.assign(ops_.size() + 1, 0);
-    for (std::size_t place = 0; place < ops_.size(); ++place) {
-      const NodeRole& role = roles_[ops_[place]];
-      if (role.needed || role.users.empty() || !is_computed(role.users.back())) continue;
-      ++crossings_[place + 1];
-      --crossings_[place_of_[role.users.back()] + 1];
-    }
-    std::partial_sum(crossings_.begin(), crossings_.end(), crossings_.begin());
   }
 
   /// Of some places, the first at which a cut would store least.
@@ -146,12 +151,12 @@ class Cutter {
   void cut_long_stretch(std::size_t end) {
     for (std::size_t start = cuts_.empty() ? 0 : cuts_.back().place;;) {
       std::size_t fits = 1;
-      while (start + fits < end && fits < most_ops_ && code_of(start, fits + 1) <= most_plain_code)
+      while (start + fits < end && fits < most_ops_ && code_of(start, fits + 1) <= most_kernel_code)
         ++fits;
       if (start + fits >= end) return;
       const std::size_t least = (fits + 1) / 2;
       start = narrowest(std::views::iota(start + least, start + fits + 1) | std::views::reverse);
-      cuts_.push_back({start, most_mixed_code});
+      cuts_.push_back({start, most_block_code});
     }
   }
 
@@ -163,7 +168,7 @@ class Cutter {
   std::vector<NodeId> ops_;
   std::vector<std::int64_t> code_before_ = {0};
   std::vector<std::size_t> looks_;
-  std::vector<int> crossings_;
+  std::vector<int> crossings_;  // The values that a cut there would store.
 
   std::vector<Cut> cuts_;
 };
@@ -171,14 +176,16 @@ class Cutter {
 }  // namespace
 
 int code_size_of(const ir::Node& node) {
-  // An index is checked, and an address is made from it for each lane.
-  constexpr int gather_code = 24;
-  const bool gathers = node.op == Op::take || node.op == Op::take_along_axis;
-  return gathers ? gather_code : ir::cost_of(node);
+  constexpr int gather_code = 32;  // Its index is checked.
+  constexpr int pass_code = 24;    // A reduction has loops of its own.
+  if (node.op == Op::take || node.op == Op::take_along_axis) return gather_code;
+  return ir::cost_of(node) + (ir::reduces(node.op) && node.op != Op::matmul ? pass_code : 0);
 }
 
 Cuts choose_cuts(const ir::Structure& graph, const Roles& roles, const FusionConfig& config) {
-  if (config.enabled && config.fuse_by_cost) return Cutter(graph, roles, config).run();
+  std::int64_t code = 0;
+  for (const ir::Node& node : graph.nodes) code += code_size_of(node);
+  if (config.enabled && config.fuse_by_cost && code > most_block_code) return Cutter(graph, roles, config).run();
   return {std::vector<std::uint32_t>(graph.size()), {0}};
 }
 

@@ -19,12 +19,11 @@ namespace kfuse::fusion {
 /// How much code an op makes, in vector instructions. Compiling takes time in proportion.
 int code_size_of(const ir::Node& node);
 
-/// The most code for one kernel of elementwise ops of one shape, and for any other.
-inline constexpr int most_plain_code = 2048;
-inline constexpr int most_mixed_code = 400;
+/// The most for one kernel, which then compiles in about 0.1 s at worst (Xeon, Ice Lake).
+inline constexpr int most_kernel_code = 512;
 
 struct Cuts {
-  /// By node: the number of its piece. They rise with the nodes.
+  /// By node: the number of its piece. No op has an operand in a later one.
   std::vector<std::uint32_t> piece_of;
   /// By piece: the most code of a kernel that reaches into it from an earlier one.
   std::vector<int> most_reaching_in;

@@ -40,6 +40,7 @@ class Grouper {
       : trials_(trials),
         graph_(analysis.graph),
         roles_(analysis.roles),
+        has_reshapes_(!analysis.factorings.empty()),
         config_(config),
         cuts_(choose_cuts(graph_, roles_, config)),
         partition_(graph_, roles_),
@@ -56,6 +57,7 @@ class Grouper {
                       .first_piece = cuts_.piece_of[id],
                       .last_piece = cuts_.piece_of[id],
                       .alone = alone[id],
+                      .pointwise = ir::kind_of(graph_[id].op) == ir::OpKind::elementwise,
                       .plain = is_plain(id)};
     }
   }
@@ -85,7 +87,8 @@ class Grouper {
     std::uint32_t first_piece = UINT32_MAX;
     std::uint32_t last_piece = 0;
     bool alone = false;
-    bool plain = false;  ///< Elementwise ops of one shape, with no view among them.
+    bool pointwise = false;  ///< Elementwise ops.
+    bool plain = false;  ///< And of one shape, with no view among them.
     std::vector<std::string_view> patterns = {};
     std::vector<NodeId> reads = {};  ///< Of a group of several. See `reads_of`.
   };
@@ -98,7 +101,7 @@ class Grouper {
 
   /// The tally that `groups` would have together.
   [[nodiscard]] Tally total(std::span<const GroupId> groups) const {
-    Tally sum{.plain = true};
+    Tally sum{.pointwise = true, .plain = true};
     for (const GroupId group : groups) {
       const Tally& tally = tallies_[group];
       sum.ops += tally.ops;
@@ -108,10 +111,27 @@ class Grouper {
       sum.first_piece = std::min(sum.first_piece, tally.first_piece);
       sum.last_piece = std::max(sum.last_piece, tally.last_piece);
       sum.alone |= tally.alone;
+      sum.pointwise &= tally.pointwise;
       sum.plain &=
           tally.plain && std::ranges::equal(graph_[group].shape(), graph_[groups[0]].shape());
     }
     return sum;
+  }
+
+  /// By their last ops alone, which spares lowering a long group to learn that of each small user.
+  [[nodiscard]] bool have_results_of_two_shapes(std::span<const GroupId> groups) const {
+    const auto is_inside = [&](NodeId user) {
+      return std::ranges::count(groups, partition_.group_of(user)) > 0;
+    };
+    std::optional<std::ptrdiff_t> seen;
+    for (const GroupId group : groups) {
+      const NodeId last = partition_.members(group).back();
+      if (!roles_[last].needed && std::ranges::all_of(roles_[last].users, is_inside)) continue;
+      const std::ptrdiff_t axes = long_axes(graph_[last]);
+      if (seen && axes != *seen && (!has_reshapes_ || axes == 0 || *seen == 0)) return true;
+      seen = axes;
+    }
+    return false;
   }
 
   [[nodiscard]] Verdict check_members(std::span<const NodeId> members) const {
@@ -182,7 +202,7 @@ class Grouper {
     if (!config_.fuse_by_cost) return std::nullopt;
     if (sum.first_piece != sum.last_piece && sum.code > cuts_.most_reaching_in[sum.last_piece])
       return Refusal::cut;
-    const bool is_full = sum.code > (sum.plain ? most_plain_code : most_mixed_code) ||
+    const bool is_full = sum.code > most_kernel_code ||
                          sum.results > most_kernel_results ||
                          (std::cmp_greater(2 * sum.ops, most_kernel_reads) &&
                           reads_of(groups).size() > most_kernel_reads);
@@ -192,6 +212,7 @@ class Grouper {
   [[nodiscard]] Verdict check(std::span<const GroupId> groups, Tie tie) {
     const Tally sum = total(groups);
     if (sum.ops > 1 && !config_.enabled) return Refusal::disabled;
+    if (sum.pointwise && have_results_of_two_shapes(groups)) return Refusal::output_shape;
     std::vector<NodeId> members;
     if (!sum.plain) {
       for (const GroupId group : groups)
@@ -309,6 +330,7 @@ class Grouper {
   Trials& trials_;
   const ir::Structure& graph_;
   const Roles& roles_;
+  const bool has_reshapes_;
   const FusionConfig& config_;
   const Cuts cuts_;
   Partition partition_;

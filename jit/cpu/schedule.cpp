@@ -28,7 +28,7 @@ constexpr std::int64_t unrolled_single_pass = 8;
 constexpr std::int64_t unrolled_passes = 13;
 // From here a kernel is bound by latency, unless it has several vectors in flight.
 constexpr std::int64_t long_chain_cost = 48;
-constexpr std::int64_t most_unrolled_cost = 1600;
+constexpr std::int64_t most_unrolled_cost = 2000;
 constexpr std::int64_t shortest_unrolled_lane = 7;
 constexpr std::int64_t most_interleaved_folds = 4;
 // In vectors. Each stretch of a row ends in a part of one, which shorter rows do not repay.
@@ -110,6 +110,11 @@ class Scheduler {
     return std::max(shortest_reduced_lane, halves * width_ / 2);
   }
 
+  [[nodiscard]] std::int64_t registers_per_value() const {
+    const auto is_wide = [](const ir::Access& access) { return access.dtype == DType::float64; };
+    return std::ranges::any_of(kernel_.accesses, is_wide) ? 2 : 1;
+  }
+
   /// None, unless the kernel has windows, or a last dimension that would leave vectors part empty.
   [[nodiscard]] std::size_t choose_unrolled_lane() const {
     if (points_ < least_unrolled_points || kernel_.is_ordered || kernel_.needs_whole_rows())
@@ -122,7 +127,7 @@ class Scheduler {
                                ? std::ranges::count(domain_, true, &ir::Dimension::reduced) > 1
                                : last.extent < shortest_whole_lane();
     if (!is_wanted || folds > std::max(most_unrolled_window, last.reduced ? last.extent : 0) ||
-        folds * kernel_.cost > most_unrolled_cost)
+        folds * kernel_.cost * registers_per_value() > most_unrolled_cost)
       return no_dimension;
     for (std::size_t d = domain_.size(); d-- > 0;) {
       const bool is_last_fold = !kernel_.has_reduction && d + 1 == domain_.size();

@@ -12,6 +12,19 @@ namespace kfuse::jit::cpu {
 using ir::Op;
 using ir::ValueId;
 
+namespace {
+
+// Past these, params would not stay in registers, and are quicker to fetch than to spill.
+constexpr std::size_t most_held_params = 12;
+// Up to these, a loop body fits in the registers as it is.
+constexpr std::size_t most_unordered_values = 24;
+// In instructions, each on one register. They take about 0.1 s to compile (Xeon, Ice Lake).
+constexpr int most_loop_code = 4096;
+// Beside this much arithmetic masks cost nothing, and a loop without them is not worth compiling.
+constexpr std::int64_t least_always_masked_cost = 128;
+
+}  // namespace
+
 Body::Body(Builder& into, const ir::Kernel& of, const Schedule& scheduled)
     : builder(into),
       kernel(of),
@@ -53,14 +66,17 @@ Body::Body(Builder& into, const ir::Kernel& of, const Schedule& scheduled)
         (!instruction.writes() || instruction.op == Op::store))
       uniform.add(id);
     if (instruction.op == Op::argsort) sort_keys = new_slot(8);
-    if (instruction.op != Op::param) continue;
-    // The value is in the word's low bytes, which come first.
-    const Kind kind = register_kind(instruction.dtype);
-    const Val bits = builder.splat(
-        load(layout.param(instruction.slot), kind == Kind::bit ? Kind::u8 : kind), width);
-    entry_.set(id, kind == Kind::bit ? not_equal(bits, 0) : bits);
+    if (instruction.op == Op::param) entry_.set(id, load_param(id, width));
   }
   scratch.reductions = std::ssize(reductions_);
+}
+
+Val Body::load_param(ValueId id, unsigned lanes) const {
+  // The value is in the word's low bytes, which come first.
+  const Kind kind = register_kind(kernel[id].dtype);
+  const Val address = builder.frame() + 8 * layout.param(kernel[id].slot);
+  const Val bits = builder.splat(builder.load({kind == Kind::bit ? Kind::u8 : kind}, address), lanes);
+  return kind == Kind::bit ? not_equal(bits, 0) : bits;
 }
 
 bool Body::is_edge(const ir::Instruction& instruction) const {
@@ -105,14 +121,26 @@ Scope Body::at_fold(const Scope& row, Val fold) const {
   return scope;
 }
 
+bool Body::is_always_masked() const {
+  std::int64_t arithmetic = kernel.cost;
+  for (const std::uint8_t extent : schedule.unrolled_folds) arithmetic *= extent;
+  return std::ranges::count(walks_, Walk::interleaved) == 0 && !schedule.bypass_cache &&
+         (kernel.pass_count == 1 || schedule.nest == Nest::unrolled) &&
+         arithmetic >= std::max(least_always_masked_cost, 32 * std::ssize(kernel.accesses));
+}
+
 Vals Body::for_lanes(Val begin, Val end, unsigned unroll, const Vals& initial, const LaneStep& step,
                      const Builder::Step& between) {
-  const std::int64_t wide = std::int64_t{width} * unroll;
-  const Val middle = begin + ((end - begin) & -wide);
-  const Vals bulk = builder.count(begin, middle, builder.index(wide), initial,
-                                  [&](Val first, const Vals& carried) {
-                                    return step({width * unroll, first, {}, {}}, carried);
-                                  });
+  Val middle = begin;
+  Vals bulk = initial;
+  if (unroll > 1 || !is_always_masked()) {
+    const std::int64_t wide = std::int64_t{width} * unroll;
+    middle = begin + ((end - begin) & -wide);
+    bulk = builder.count(begin, middle, builder.index(wide), initial,
+                         [&](Val first, const Vals& carried) {
+                           return step({width * unroll, first, {}, {}}, carried);
+                         });
+  }
   return builder.count(
       middle, end, builder.index(width), between(bulk), [&](Val first, const Vals& carried) {
         const Val count = end - first;
@@ -159,19 +187,25 @@ unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) con
     // Where there are masks, an index goes into one at once, and needs no registers to wait in.
     if (size_of(instruction.dtype) == 8 && (!is_mixed || instruction.op != Op::index)) most = 2;
   }
-  if (cost > 1200 || (cost <= 40 && is_mixed)) return 1;
-  // Each op of a long chain waits for the last, and it takes eight registers to fill those waits.
-  if (cost > 40 && !has_function && sweep.reductions.size() <= 2) {
-    if (has_many_chains(kernel, values)) return most / 2;
-    return most_live(kernel, values) <= 3 ? 2 * most : most;
-  }
+  if (cost <= 40 && is_mixed) return 1;
   // A long chain of float32 is bound by latency, so it gains more from four vectors than it spills.
   const bool crowded = sweep.reductions.size() > 2 || cost > (most == 2 ? 40 : 400);
-  return crowded ? most / 2 : most;
+  unsigned unroll = crowded ? most / 2 : most;
+  // Each op of a long chain waits for the last, and it takes eight registers to fill those waits.
+  if (cost > 40 && !has_function && sweep.reductions.size() <= 2) {
+    const int live = order_for_registers(kernel, values);
+    unroll = live <= 3 ? 2 * most : most;
+    if (live > 8 || has_many_chains(kernel, values)) unroll = most / 2;
+  }
+  const int code = cost * static_cast<int>(4 / most);
+  while (unroll > 1 && code * static_cast<int>(unroll) > most_loop_code) unroll /= 2;
+  return unroll;
 }
 
 Val Body::operand(ValueId id, const Scope& scope, const Lanes& lanes) const {
   if (id == ir::no_value) return {};
+  if (kernel[id].op == Op::param && kernel.param_count > most_held_params)
+    return load_param(id, lanes.width);
   const Val value = scope[id];
   if (value.type.lanes == lanes.width) return value;
   return builder.shuffle(value, value, lanes.width,
@@ -181,9 +215,14 @@ Val Body::operand(ValueId id, const Scope& scope, const Lanes& lanes) const {
 void Body::emit_check(Val bad, Val index, Val extent, const Lanes& lanes) {
   if (lanes.mask) bad = bad & lanes.mask;
   builder.when(any_lane(bad), [&] {
-    Val first = builder.extract(index, lanes.width - 1);
-    for (unsigned i = lanes.width - 1; i-- > 0;)
-      first = select(builder.extract(bad, i), builder.extract(index, i), first);
+    // A loop over a copy in memory is far less code than a choice for each lane.
+    const Val copy = builder.local(index.type);
+    builder.store(index, copy);
+    const Val bits = convert(builder.bits_of(bad), Kind::i64);
+    const Val lane = builder.loop(
+        {builder.index(0)}, [&](const Vals& at) { return equal((bits >> at[0]) & 1, 0); },
+        [](const Vals& at) { return Vals{at[0] + 1}; })[0];
+    const Val first = builder.load({index.type.kind}, copy + lane * index.type.element_bytes());
     const auto report = [&](std::size_t offset, Val value) {
       builder.store(value, frame_[word::fault] + offset, {}, StoreMode::atomic);
     };
@@ -263,6 +302,7 @@ Val Body::emit(ValueId id, const Scope& scope, const Lanes& lanes) {
 
 void Body::evaluate(std::span<const ValueId> roots, Scope& scope, const Lanes& lanes) {
   std::vector<ValueId> values = ir::needed_for(kernel, roots, scope.known);
+  if (values.size() > most_unordered_values) order_for_registers(kernel, values);
   if (has_many_chains(kernel, values)) interleave_chains(kernel, values);
   const auto is_narrow = [&](ValueId id) { return needs_single_vectors(id); };
   const bool is_mixed = lanes.width > width && std::ranges::any_of(values, is_narrow);

@@ -102,6 +102,9 @@ class Body {
   /// the values that were made so.
   Val emit_in_parts(ir::ValueId id, const Scope& scope, const Lanes& lanes,
                     std::map<ir::ValueId, Vals>& parts);
+  [[nodiscard]] Val load_param(ir::ValueId id, unsigned lanes) const;
+  /// Whether the masked loop also does the whole vectors, unless several go at a time.
+  [[nodiscard]] bool is_always_masked() const;
   [[nodiscard]] bool is_edge(const ir::Instruction& instruction) const;
   [[nodiscard]] bool is_mask(ir::ValueId id) const;
   /// Whether an instruction is slower on several vectors at once than on each by itself.

@@ -1,7 +1,9 @@
 #include "jit/cpu/codegen/chains.hpp"
 
+#include "ir/pressure.hpp"
+
 #include <algorithm>
-#include <set>
+#include <utility>
 
 namespace kfuse::jit::cpu {
 namespace {
@@ -14,17 +16,23 @@ constexpr std::ptrdiff_t ops_looked_ahead = 48;
 
 using ir::ValueId;
 
-std::size_t most_live(const ir::Kernel& kernel, std::span<const ValueId> values) {
-  std::set<ValueId> live;
-  std::size_t most = 0;
-  for (const ValueId id : values | std::views::reverse) {
-    live.erase(id);
+int order_for_registers(const ir::Kernel& kernel, std::vector<ValueId>& values) {
+  ir::Dependencies items;
+  for (const ValueId id : values) {
+    items.add_item();
     for (const ValueId arg : kernel[id].operands()) {
-      if (std::ranges::binary_search(values, arg)) live.insert(arg);
+      const auto found = std::ranges::lower_bound(values, arg);
+      if (*found == arg) items.add_use(static_cast<ir::Dependencies::Item>(found - values.begin()));
     }
-    most = std::max(most, live.size());
   }
-  return most;
+  const ir::Sequence order = ir::order_for_few_live(items);
+  const std::vector<ValueId> given = std::exchange(values, {});
+  for (const auto item : order) values.push_back(given[item]);
+  // A store may land on what a load reads, so it waits for the last of those.
+  const auto is_load = [&](ValueId id) { return kernel[id].op == ir::Op::load; };
+  std::stable_partition(values.begin(), std::find_if(values.rbegin(), values.rend(), is_load).base(),
+                        [&](ValueId id) { return !kernel[id].writes(); });
+  return std::ranges::max(ir::count_live(items, order));
 }
 
 bool has_many_chains(const ir::Kernel& kernel, std::span<const ValueId> values) {
@@ -42,8 +50,7 @@ bool has_many_chains(const ir::Kernel& kernel, std::span<const ValueId> values) 
 }
 
 void interleave_chains(const ir::Kernel& kernel, std::span<ValueId> values) {
-  // A store may land on what a load reads, so those stay behind.
-  const auto end = std::ranges::find_if(values, [&](ValueId id) { return kernel[id].writes(); });
+  const auto end = values.end();
   for (auto next = values.begin() + chains_in_flight; next < end; ++next) {
     const auto last = next + std::min(ops_looked_ahead, end - next);
     for (auto chosen = next; chosen != last; ++chosen) {
@@ -51,6 +58,7 @@ void interleave_chains(const ir::Kernel& kernel, std::span<ValueId> values) {
         return std::find(next - (chains_in_flight - 1), chosen, arg) != chosen;
       };
       if (std::ranges::any_of(kernel[*chosen].operands(), is_close)) continue;
+      if (chosen != next && kernel[*chosen].writes()) continue;  // It may not pass a load.
       std::rotate(next, chosen, chosen + 1);
       break;
     }

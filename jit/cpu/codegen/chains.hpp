@@ -1,6 +1,6 @@
 #pragma once
 
-// How a loop body's ops depend on one another. Each list of values is in the kernel's order.
+// The order of a loop body's ops. Each list of values has operands before their users.
 
 #include "ir/kernel.hpp"
 
@@ -8,8 +8,8 @@
 
 namespace kfuse::jit::cpu {
 
-/// The most of the values that are needed at once.
-std::size_t most_live(const ir::Kernel& kernel, std::span<const ir::ValueId> values);
+/// Takes them in rising order. Orders them to need few registers, and gives the most that are then needed at once.
+int order_for_registers(const ir::Kernel& kernel, std::vector<ir::ValueId>& values);
 
 /// Whether they are many cheap ops, of which several could always be in flight, as the terms of a
 /// polynomial in several variables are.

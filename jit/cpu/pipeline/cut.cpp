@@ -110,11 +110,17 @@ Cut choose_cut(Stages stages, std::span<const Link> links, const Target& target,
   const auto can_be_cut = [](const CpuLaunch* stage) { return stage->runner().can_take_parts(); };
   if (!std::ranges::all_of(stages, can_be_cut)) return {};
   const std::int64_t wanted = workers == 1 ? 1 : workers * blocks_per_worker;
+  // The pieces of an expression also share its inputs, which should stay in the cache too.
+  std::int64_t streams = 1;
+  if (std::ranges::none_of(stages, [](auto* stage) { return stage->kernel().has_reduction; })) {
+    for (const CpuLaunch* stage : stages)
+      streams = std::max(streams, std::ssize(stage->arguments().maps));
+  }
   Peeler peeler(stages, links);
   Cut cut;
   for (std::int64_t outer = 1; std::optional<Cut::SharedAxis> axis = peeler.peel();) {
     const std::int64_t bytes = peeler.temporary_bytes();
-    const std::int64_t fitting = target.core_cache_bytes / 2 / bytes;
+    const std::int64_t fitting = target.core_cache_bytes / 2 / (bytes * streams);
     const std::int64_t least = peeler.shared_bytes(*axis) / most_shared_ratio / bytes;
     const std::int64_t size =
         std::max({std::min(fitting, axis->extent * outer / wanted), least, std::int64_t{1}});

@@ -1,6 +1,59 @@
 #include "jit/cpu/product/pieces.hpp"
 
+#include <utility>
+
 namespace kfuse::jit::cpu {
+namespace {
+
+/// Goes through a range one run at a time: positions that differ only in the axis's last dimension.
+/// A window's runs are a few elements long, so it divides only to find the first.
+class Runs {
+ public:
+  Runs(const ir::Arguments& arguments, Range range)
+      : domain_(arguments.domain), dimensions_(range.axis.dimensions), count_(range.count) {
+    std::int64_t position = range.first;
+    for (std::size_t i = dimensions_.size(); i-- > 1;) {
+      index_[i] = position < extent(i) ? position : position % extent(i);
+      position = position < extent(i) ? 0 : position / extent(i);
+    }
+    index_[0] = position;
+  }
+
+  /// How many positions come before this run.
+  [[nodiscard]] std::int64_t skipped() const { return skipped_; }
+  /// 0 after the last.
+  [[nodiscard]] std::int64_t length() const {
+    const std::size_t rank = dimensions_.size();
+    const std::int64_t left = count_ - skipped_;
+    return rank < 2 ? left : std::min(left, extent(rank - 1) - index_[rank - 1]);
+  }
+  /// Of its first position.
+  [[nodiscard]] std::int64_t offset(const ir::IndexMap& map) const {
+    std::int64_t total = 0;
+    for (std::size_t i = 0; i < dimensions_.size(); ++i)
+      total += index_[i] * map.strides[dimensions_[i]];
+    return total;
+  }
+
+  void next() {
+    skipped_ += length();
+    for (std::size_t i = dimensions_.size(); i-- > 1;) {
+      index_[i] = 0;
+      if (++index_[i - 1] < extent(i - 1)) return;
+    }
+  }
+
+ private:
+  [[nodiscard]] std::int64_t extent(std::size_t i) const { return domain_[dimensions_[i]].extent; }
+
+  std::span<const ir::Dimension> domain_;
+  std::span<const std::size_t> dimensions_;
+  std::int64_t count_;
+  std::int64_t skipped_ = 0;
+  std::array<std::int64_t, ir::max_dimensions> index_;  // By place in `dimensions_`.
+};
+
+}  // namespace
 
 Pieces::Pieces(const ir::Products& products, const ir::Arguments& arguments, const Tiling& tiling,
                KernelFunction function, std::int64_t* frames, ir::IndexFault& fault)
@@ -22,51 +75,38 @@ std::int64_t Pieces::words(const ir::Products& products, const Tiling& tiling) {
   return static_cast<std::int64_t>(most);
 }
 
-std::int64_t Pieces::offset(const ir::IndexMap& map, const Axis& axis,
-                            std::int64_t position) const {
-  std::int64_t total = 0;
-  for (std::size_t i = axis.dimensions.size(); i-- > 1;) {
-    const std::int64_t extent = arguments_.domain[axis.dimensions[i]].extent;
-    total += position % extent * map.strides[axis.dimensions[i]];
-    position /= extent;
-  }
-  return axis.dimensions.empty() ? 0 : total + position * map.strides[axis.dimensions[0]];
-}
-
-std::int64_t Pieces::run_length(Range range, std::int64_t skipped) const {
-  if (range.axis.dimensions.size() < 2) return range.count - skipped;
-  const std::int64_t extent = arguments_.domain[range.axis.dimensions.back()].extent;
-  return std::min(range.count - skipped, extent - (range.first + skipped) % extent);
-}
+std::int64_t Pieces::run_length(Range range) const { return Runs(arguments_, range).length(); }
 
 Matrix Pieces::locate(std::size_t access, std::int64_t batch, Range outer, Range inner) const {
   const ir::IndexMap& map = arguments_.maps[access];
-  return {map.base + offset(map, tiling_.batch, batch) + offset(map, outer.axis, outer.first) +
-              offset(map, inner.axis, inner.first),
-          outer.axis.stride(map)};
+  std::int64_t address = map.base;
+  for (const Range range : {Range{tiling_.batch, batch, 1}, outer, inner})
+    address += Runs(arguments_, range).offset(map);
+  return {address, outer.axis.stride(map)};
 }
 
 void Pieces::run(const ir::Piece& piece, std::int64_t routine, std::int64_t batch, Range outer,
                  Range inner, Matrix buffers, std::int64_t buffer_bytes) const {
   const FrameLayout layout(piece.kernel, tiling_.epilogue);
+  const std::size_t source_count = piece.sources.size();
   frame_[routine_word] = routine;
-  for (std::int64_t row = 0; row < outer.count; row += frame_[word::rows]) {
-    frame_[word::rows] = run_length(outer, row);
-    for (std::int64_t lane = 0; lane < inner.count; lane += frame_[word::lanes]) {
-      frame_[word::lanes] = run_length(inner, lane);
-      Matrix buffer{buffers.address + row * buffers.stride + lane * tiling_.tile.element_bytes,
-                    buffers.stride};
-      for (std::size_t i = 0; i < piece.kernel.accesses.size(); ++i) {
-        Matrix place = buffer;
-        if (i < piece.sources.size()) {
-          place = locate(piece.sources[i], batch, outer.part(row, 1), inner.part(lane, 1));
-          frame_[layout.lane_stride(i)] = inner.axis.stride(arguments_.maps[piece.sources[i]]);
-        } else {
-          buffer.address += buffer_bytes;
-        }
-        frame_[layout.base(i)] = place.address;
-        frame_[layout.row_stride(i)] = place.stride;
+  for (std::size_t i = 0; i < piece.kernel.accesses.size(); ++i) {
+    frame_[layout.row_stride(i)] = buffers.stride;
+    if (i >= source_count) continue;
+    frame_[layout.row_stride(i)] = outer.axis.stride(arguments_.maps[piece.sources[i]]);
+    frame_[layout.lane_stride(i)] = inner.axis.stride(arguments_.maps[piece.sources[i]]);
+  }
+  const Runs matrix(arguments_, {tiling_.batch, batch, 1});
+  for (Runs rows(arguments_, outer); (frame_[word::rows] = rows.length()) > 0; rows.next()) {
+    for (Runs lanes(arguments_, inner); (frame_[word::lanes] = lanes.length()) > 0; lanes.next()) {
+      for (std::size_t i = 0; i < source_count; ++i) {
+        const ir::IndexMap& map = arguments_.maps[piece.sources[i]];
+        frame_[layout.base(i)] = map.base + matrix.offset(map) + rows.offset(map) + lanes.offset(map);
       }
+      std::int64_t buffer =
+          buffers.from_row(rows.skipped()).address + lanes.skipped() * tiling_.tile.element_bytes;
+      for (std::size_t i = source_count; i < piece.kernel.accesses.size(); ++i)
+        frame_[layout.base(i)] = std::exchange(buffer, buffer + buffer_bytes);
       function_(frame_);
     }
   }

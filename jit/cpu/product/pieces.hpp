@@ -43,16 +43,14 @@ class Pieces {
   /// Where an access of the whole kernel has the block's first row, and the step to the next.
   [[nodiscard]] Matrix locate(std::size_t access, std::int64_t batch, Range outer,
                               Range inner) const;
-  /// How many of the range's positions from the `skipped`th on differ only in the last dimension.
-  [[nodiscard]] std::int64_t run_length(Range range, std::int64_t skipped) const;
+  /// How many of the range's first positions differ only in the last dimension.
+  [[nodiscard]] std::int64_t run_length(Range range) const;
   /// Whether the range's positions are evenly spaced in every map.
-  [[nodiscard]] bool is_even(Range range) const { return run_length(range, 0) == range.count; }
+  [[nodiscard]] bool is_even(Range range) const { return run_length(range) == range.count; }
 
  private:
   void run(const ir::Piece& piece, std::int64_t routine, std::int64_t batch, Range outer,
            Range inner, Matrix buffers, std::int64_t buffer_bytes) const;
-  [[nodiscard]] std::int64_t offset(const ir::IndexMap& map, const Axis& axis,
-                                    std::int64_t position) const;
 
   const ir::Products& products_;
   const ir::Arguments& arguments_;

@@ -8,6 +8,7 @@ namespace {
 constexpr std::int64_t strip_rows = 16;            // Whole vectors, on any processor.
 constexpr std::int64_t least_fetching_depth = 32;  // Less is over before a fetch could be arranged.
 constexpr std::int64_t hot_sums_bytes = 8 << 10;
+constexpr std::int64_t hot_rows_bytes = 8 << 10;
 
 /// An odd number of cache lines, so that rows do not fall in the same sets.
 std::int64_t stride_for(std::int64_t elements, const MicroTile& tile) {
@@ -41,7 +42,8 @@ Workspace::Workspace(const ir::Products& products, const Tiling& tiling) {
   strip = round_up(8 * Pieces::words(products, tiling), cache_line);
   rows = strip + std::max({tile.lanes() * depth_stride, terms * strip_rows * rows_stride,
                            strip_rows * sums_stride});
-  sums = rows + (turns_rows ? row_count + strip_rows : MicroTile::rows) * depth_stride;
+  rows_at_once = std::max<std::int64_t>(hot_rows_bytes / depth_stride / MicroTile::rows, 1) * MicroTile::rows;
+  sums = rows + std::max(turns_rows ? row_count + strip_rows : 0, rows_at_once) * depth_stride;
   panels = sums + terms * sums_bytes;
   size = panels + packed * block_bytes *
                       std::max<std::int64_t>(tiling.kept_columns * tiling.depth_blocks.count, 1);
@@ -169,8 +171,9 @@ std::int64_t Worker::pack_lanes(const Block& block) {
   return first;
 }
 
-/// Makes a micro-tile's rows ready in a buffer.
-Matrix Worker::rows_for(const Block& block, std::int64_t first) const {
+/// Makes a micro-tile's rows ready in a buffer. They are computed `at_once` at a time, so if that is
+/// more than its own, those before it must have been asked for.
+Matrix Worker::rows_for(const Block& block, std::int64_t first, std::int64_t at_once) const {
   const Tiling::Factor& how = tiling_.factors[block.row_factor];
   const Range rows = block.rows.part(first, MicroTile::rows);
   Matrix buffer{scratch_ + space_.rows, space_.depth_stride};
@@ -182,7 +185,12 @@ Matrix Worker::rows_for(const Block& block, std::int64_t first) const {
     }
     buffer.address += first * buffer.stride;
   } else {
-    pieces_.evaluate(block.row_factor, block.batch, rows, block.depth, buffer);
+    const std::int64_t place = first % at_once;
+    if (place == 0) {
+      pieces_.evaluate(block.row_factor, block.batch, block.rows.part(first, at_once), block.depth,
+                       buffer);
+    }
+    buffer = buffer.from_row(place);
   }
   if (rows.count < MicroTile::rows)
     clear(buffer.address + rows.count * buffer.stride,
@@ -252,6 +260,7 @@ void Worker::multiply(const Block& block) {
   const bool finishes = next.step == 0 && next.term == 0 && !tiling_.turns_sums;
   // Sums that are made in one go leave at once, and the next take their place in the cache.
   const bool reuses_sums = finishes && block.step == 0 && block.term == 0;
+  const std::int64_t rows_at_once = is_in_place ? MicroTile::rows : space_.rows_at_once;
   std::int64_t even_end = 0;  // The rows before it are evenly spaced from these:
   Matrix source;
   Matrix result;
@@ -259,13 +268,13 @@ void Worker::multiply(const Block& block) {
     const std::int64_t end = std::min(row + MicroTile::rows, block.rows.count);
     if (row >= even_end) {
       const Range rest = block.rows.part(row, INT64_MAX);
-      even_end = row + pieces_.run_length(rest, 0);
+      even_end = row + pieces_.run_length(rest);
       if (is_in_place) source = pieces_.locate(how.streamed, block.batch, rest, block.depth);
       if (stores)
         result = pieces_.locate(products_.epilogue.sources[0], block.batch, rest, block.lanes);
     }
     const bool is_regular = row + MicroTile::rows <= even_end;
-    const Matrix rows = is_in_place && is_regular ? source : rows_for(block, row);
+    const Matrix rows = is_in_place && is_regular ? source : rows_for(block, row, rows_at_once);
     if (fetches_strips && end == block.rows.count) {
       fetch(next.row_factor, next, next.rows.part(0, MicroTile::rows),
             ceil_div(block.lanes.count, tile_.lanes()));

@@ -10,6 +10,7 @@ struct Workspace {
   Workspace(const ir::Products& products, const Tiling& tiling);
 
   std::int64_t depth_stride = 0;  ///< Of a buffer whose rows run along the depth...
+  std::int64_t rows_at_once = 0;  ///< That are computed together, in whole micro-tiles.
   std::int64_t rows_stride = 0;   ///< ...along the rows...
   std::int64_t sums_stride = 0;   ///< ...and along the lanes.
   std::int64_t panel_bytes = 0;
@@ -69,7 +70,7 @@ class Worker {
   }
   [[nodiscard]] bool needs_packing(const Block& block) const;
   std::int64_t pack_lanes(const Block& block);
-  [[nodiscard]] Matrix rows_for(const Block& block, std::int64_t first) const;
+  [[nodiscard]] Matrix rows_for(const Block& block, std::int64_t first, std::int64_t at_once) const;
   bool start_fetching(const Block& block, const Block& next);
   void multiply_strip(Matrix rows, std::int64_t panels, std::int64_t lanes, Matrix sums);
   void multiply(const Block& block);
