@@ -99,7 +99,8 @@ void migrate_limits(const Json& object, FusionConfig& config) {
   if (!names_fusion) config.max_fusion_ops = usual.max_fusion_ops;
   if (!config.fuse_by_cost) return;
   config.validate();
-  config.max_pending_ops = std::max(config.max_pending_ops, usual.max_pending_ops);
+  constexpr std::int64_t least_that_bound = 1025;
+  if (config.max_pending_ops < least_that_bound) config.max_pending_ops = usual.max_pending_ops;
   config.max_fusion_ops = usual.max_fusion_ops;
 }
 

@@ -9,6 +9,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import kfuse as kf
 import kfuse.array_api as xp
@@ -30,10 +31,40 @@ def submit_a_slowdown(engine):
         engine.submit(LaunchRecord(name="blur", kernel_id=7, device="metal", **times, **work))
 
 
+# What each file was written from, in its release.
+CHANGED = {
+    "min_fusion_ops": 3,
+    "cache_max_entries": 5,
+    "cache_max_bytes": 2**40,
+    "track_stats": False,
+}
+FIXED = {"max_pending_ops": 64, "max_fusion_ops": 16, "fuse_by_cost": False}
+CONFIGS = {
+    # From before contract and fuse_by_cost.
+    "config_1_first.json": FIXED | CHANGED | {"max_fusion_ops": 32},
+    "config_1.json": FIXED | CHANGED | {"contract": True},
+    # It holds 64 and 16 too, which fuse_by_cost lifted.
+    "config_1_by_cost.json": CHANGED,
+    "config_2.json": CHANGED | {"max_pending_ops": 64, "max_fusion_ops": 16},
+}
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_config_keeps_its_meaning(name):
+    config = kf.FusionConfig.from_json((STORED / name).read_text())
+    assert config == kf.FusionConfig(**CONFIGS[name])
+    assert kf.FusionConfig.from_json(config.to_json()) == config
+
+
+def test_the_current_version_of_the_config_has_a_file():
+    stored = (STORED / "config_2.json").read_text()
+    assert json.loads(kf.FusionConfig(**CONFIGS["config_2.json"]).to_json()) == json.loads(stored)
+
+
 def test_performance_database_1(tmp_path):
     stored = json.loads((STORED / "database_1.json").read_text())
     assert stored["version"] == 1 and stored["scores"] and stored["entries"]
-    database = kf.Engine().performance_database
+    database = kf.Engine().performance_database()
     database.load(STORED / "database_1.json")
     database.save(tmp_path / "again.json")
     again = json.loads((tmp_path / "again.json").read_text())
@@ -48,7 +79,9 @@ def test_a_reader_of_monitor_export_1_finds_all_that_it_did():
     exported = json.loads(monitor.to_json())
     assert exported["version"] == stored["version"] == 1
     for part in ("options", "metrics", "windows", "alerts"):
-        old, new = (x[part] if part in ("options", "metrics") else x[part][0] for x in (stored, exported))
+        old, new = (
+            x[part] if part in ("options", "metrics") else x[part][0] for x in (stored, exported)
+        )
         assert {key: type(new[key]) for key in old} == {key: type(old[key]) for key in old}
         # Rates follow the clock, and an alert's wording and moment may change.
         for key in old.keys() - {"operations_per_second", "utilization", "message", "time_seconds"}:
