@@ -19,6 +19,9 @@ constexpr std::size_t most_history = 32;
 constexpr double drifts_of_noise = 4;
 // Noise slows some launches, and a degradation nearly all. So the quickest tenth is what is judged.
 constexpr double quick_share = 0.1;
+// A kernel that is seldom launched would take minutes to fill a block with slow launches.
+constexpr double stale_seconds = 1;
+constexpr std::int64_t least_judged = 10;
 constexpr double far_beyond_critical = 1.25;
 // By default half a second, which is longer than a busy scheduler keeps a thread waiting.
 constexpr double short_share_of_sustain = 0.25;
@@ -76,6 +79,14 @@ Window::Points Window::latest(std::int64_t wanted) const {
   return {points_.end() - std::min(wanted, count()), points_.end()};
 }
 
+Window::Points Window::without_stale(const Judging& judging) {
+  const Points& recent = judging.recent;
+  const auto kept = recent.end() - std::min(least_judged, std::ssize(recent));
+  const double oldest = judging.spending.seconds - stale_seconds;
+  return {std::ranges::lower_bound(recent.begin(), kept, oldest, {}, &Point::spent_before),
+          recent.end()};
+}
+
 Usual Window::usual_of(const Points& points) {
   return {median(values_of(points, &Point::seconds)),
           median(values_of(points, [](const Point& each) { return each.seconds / each.weight; }))};
@@ -86,7 +97,7 @@ std::vector<Window::Finding> Window::add(const Sample& sample, const MonitorOpti
   const LaunchRecord& record = sample.record;
   points_.push_back({record.seconds, std::max(sample.weight, 1.0), sample.instructions,
                      record.elements, record.bytes, record.estimated_flops,
-                     record.estimated_occupancy});
+                     record.estimated_occupancy, spending.seconds});
   if (count() > options.window_samples) points_.pop_front();
   ++seen_;
   spending.seconds += record.seconds;
@@ -170,18 +181,17 @@ void Window::judge_slowdown(const Usual& baseline, Judging& judging) {
 
 void Window::judge_degradation(Usual baseline, Judging& judging) {
   const MonitorOptions& options = judging.options;
+  const Points recent = without_stale(judging);
   const double recovered = (1 + options.degradation_ratio) / 2;
   const auto ratio_of = [&](const Point& each) {
     return baseline.ratio(each.seconds, each.weight);
   };
   // Most checks end here, with nothing to sort.
-  const auto quick = std::ranges::count_if(judging.recent, [&](const Point& each) {
-    return each.seconds < recovered * baseline.seconds;
-  });
-  const bool is_usual = 2 * quick >= std::ssize(judging.recent);
-  if (is_usual || median(values_of(judging.recent, ratio_of)) < recovered)
-    release(AlertType::degradation);
-  const double ratio = is_usual ? 1 : quantile(values_of(judging.recent, ratio_of), quick_share);
+  const auto quick = std::ranges::count_if(
+      recent, [&](const Point& each) { return each.seconds < recovered * baseline.seconds; });
+  const bool is_usual = 2 * quick >= std::ssize(recent);
+  if (is_usual || median(values_of(recent, ratio_of)) < recovered) release(AlertType::degradation);
+  const double ratio = is_usual ? 1 : quantile(values_of(recent, ratio_of), quick_share);
   const Moment now{judging.sample.end(), judging.spending};
   const auto has_lasted = [&](std::optional<Moment>& since, double limit) {
     if (ratio <= std::max(limit, 1 + drifts_of_noise * drift_)) {
@@ -208,7 +218,7 @@ void Window::judge_degradation(Usual baseline, Judging& judging) {
   judging.findings.push_back(
       {AlertType::degradation, severity,
        fmt::format("even the quick ones of the last {} launches take {:.2f} times the usual {}",
-                   judging.recent.size(), ratio, duration_text(baseline.seconds))});
+                   recent.size(), ratio, duration_text(baseline.seconds))});
 }
 
 /// Without the fastest and the slowest tenth, which one interruption would dominate. And in two

@@ -54,6 +54,7 @@ class Window {
     std::optional<std::int64_t> bytes;
     std::optional<std::int64_t> flops;
     std::optional<double> occupancy;
+    double spent_before;  ///< By all the monitor's launches.
   };
   using Points = std::ranges::subrange<std::deque<Point>::const_iterator>;
 
@@ -70,6 +71,7 @@ class Window {
   struct Judging;
 
   [[nodiscard]] Points latest(std::int64_t wanted) const;
+  static Points without_stale(const Judging& judging);
   static Usual usual_of(const Points& points);
   [[nodiscard]] Trend trend(const MonitorOptions& options) const;
   void remember(const Usual& block);

@@ -5,7 +5,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <chrono>
 #include <cmath>
 
 // Most of these read a figure that must be there, and throw if it is not.
@@ -38,7 +37,6 @@ class Monitoring : public testing::Test {
  protected:
   Monitoring() {
     clock.install(engine);
-    engine.set_peak("cpu", {0.001, 1000});  // So low that no launch here falls short of it.
     monitor.start();
   }
 
@@ -125,8 +123,8 @@ TEST_F(Monitoring, DegradationRingsOnceAndAgainWhenItBecomesCritical) {
   EXPECT_EQ(alerts[0].device, "cpu");
   EXPECT_EQ(alerts[0].elements, 1024);
   EXPECT_EQ(alerts[0].message,
-            "add on cpu at 1024 elements: the median of the last 50 launches is 2.50 times the "
-            "usual 100 us");
+            "add on cpu at 1024 elements: even the quick ones of the last 50 launches take 2.50 "
+            "times the usual 100 us");
   EXPECT_GT(alerts[0].time_seconds, start);
   EXPECT_LT(alerts[0].time_seconds, clock.now);
 }
@@ -145,22 +143,6 @@ TEST_F(Monitoring, AnAlertRingsAgainOnlyAfterARecoveryAndAQuietTime) {
   EXPECT_THAT(take_kinds(monitor), ElementsAre(degraded));
   clock.now += 60;
   EXPECT_THAT(relapse(), IsEmpty()) << "it had not recovered";
-}
-
-TEST_F(Monitoring, ADegradationMustLastAndTheWorseTheLessLong) {
-  monitor.set_options({});
-  launch(100, 100 * us);
-  launch(500, 220 * us);
-  launch(100, 100 * us);
-  EXPECT_THAT(take_kinds(monitor), IsEmpty());
-  launch(2000, 150 * us);  // Each reading of the clock takes as long, so this is 0.6 seconds.
-  EXPECT_THAT(take_kinds(monitor), ElementsAre(degraded));
-  monitor.clear();
-  launch(100, 100 * us);
-  launch(40, 260 * us);
-  EXPECT_THAT(take_kinds(monitor), IsEmpty());
-  launch(10, 260 * us);
-  EXPECT_THAT(take_kinds(monitor), ElementsAre(critical));
 }
 
 TEST_F(Monitoring, ASlowSlideIsNoticed) {
@@ -195,6 +177,7 @@ TEST_F(Monitoring, SizesWithinAClassRaiseNothing) {
 }
 
 TEST_F(Monitoring, HighVariation) {
+  monitor.set_options({.max_variation = 0.3});
   const auto swing = [&](double by) {
     for (int i = 0; i < 100; ++i) {
       for (const double factor : {1 - by, 1.0, 1 + by}) launch(1, factor * 100 * us);
@@ -206,6 +189,7 @@ TEST_F(Monitoring, HighVariation) {
 }
 
 TEST_F(Monitoring, LowBandwidthIsJudgedByThePeakAndSparesShortAndComputeBoundLaunches) {
+  monitor.set_options({.min_bandwidth_share = 0.2});
   engine.set_peak("cpu", {0.1, 1000});
   launch(100, 200 * us);  // 0.041 GB/s.
   EXPECT_THAT(take_kinds(monitor), IsEmpty());
@@ -219,17 +203,26 @@ TEST_F(Monitoring, LowBandwidthIsJudgedByThePeakAndSparesShortAndComputeBoundLau
   EXPECT_THAT(take_kinds(monitor), ElementsAre(Pair(AlertType::low_bandwidth, Severity::warning)));
 }
 
-TEST(Monitor, MeasuresThePeakWhenALongLaunchNeedsIt) {
+TEST(Monitor, MeasuresNoPeakAndTakesNoTensorMemory) {
   FakeClock clock{.step = 1};
-  const Engine engine;
+  CountingAllocator allocator;
+  const Engine engine({}, allocator.options());
   clock.install(engine);
-  const Monitor monitor(engine);
+  const Monitor monitor(engine, {.min_bandwidth_share = 0.2});
   const Monitor::Scope scope(monitor);
   for (int i = 0; i < 10; ++i) engine.eval(engine.arange(100));
+  EXPECT_FALSE(monitor.windows().at(0).throughput.bandwidth_share);
+  EXPECT_THAT(monitor.to_json(), Not(HasSubstr("\"bandwidth_share")));
+  EXPECT_THAT(take_kinds(monitor), IsEmpty());
+  EXPECT_EQ(allocator.requests.size(), 10);
+
+  engine.set_peak("cpu", {1, 1});
+  for (int i = 0; i < 5; ++i) engine.eval(engine.arange(100));
   EXPECT_THAT(take_kinds(monitor), ElementsAre(Pair(AlertType::low_bandwidth, Severity::warning)));
 }
 
 TEST_F(Monitoring, LowOccupancyOfAHostsOwnKernels) {
+  monitor.set_options({.min_occupancy = 0.5});
   const auto submit = [&](const char* name, double seconds, double occupancy) {
     for (int i = 0; i < 100; ++i)
       engine.submit(
@@ -244,7 +237,7 @@ TEST_F(Monitoring, LowOccupancyOfAHostsOwnKernels) {
 }
 
 TEST_F(OnTheGpu, AKernelThatCannotFillTheDeviceRaisesLowOccupancy) {
-  const Monitor monitor(engine, {.min_bandwidth_share = 0, .short_launch_seconds = 0});
+  const Monitor monitor(engine, {.min_occupancy = 0.5, .short_launch_seconds = 0});
   std::vector<AlertType> heard;
   monitor.on_alert([&](const Alert& alert) { heard.push_back(alert.type); });
   const Tensor x = in.random({32});
@@ -313,7 +306,8 @@ TEST_F(Monitoring, LiveMetricsPredictionsAndJson) {
 }
 
 TEST_F(Monitoring, WindowsAndAlertsAreBoundedAndKeepWhatMatters) {
-  monitor.set_options({.window_samples = 2, .min_samples = 1, .sustain_seconds = 0});
+  monitor.set_options(
+      {.window_samples = 2, .min_samples = 1, .sustain_seconds = 0, .min_occupancy = 0.5});
   engine.submit({.name = "hot", .seconds = 1});
   engine.submit({.name = "hot", .seconds = 2.5});
   for (int i = 0; i < 5000; ++i) {
@@ -336,31 +330,100 @@ TEST_F(Monitoring, BadOptionsNameTheirField) {
   EXPECT_TRUE(refused("window_samples", {.window_samples = 0}));
   EXPECT_TRUE(refused("min_samples", {.min_samples = 101}));
   EXPECT_TRUE(refused("critical_ratio", {.degradation_ratio = 3}));
+  EXPECT_TRUE(refused("min_lost_share", {.min_lost_share = 10}));
   EXPECT_TRUE(refused("min_occupancy", {.min_occupancy = 50}));
   EXPECT_TRUE(refused("max_variation", {.max_variation = nan}));
   EXPECT_EQ(monitor.options().window_samples, 100);
 }
 
-// On the real clock. The slowdown is that of a host whose threads come to take three times as long.
-TEST(Monitor, ASteadyWorkloadIsNeverCriticalAndAThreefoldSlowdownIs) {
-  using Steady = std::chrono::steady_clock;
-  int slowness = 1;
-  const auto run = [&](int count, const std::function<void(int)>& body) {
-    const Steady::time_point start = Steady::now();
-    for (int i = 0; i < count; ++i) body(i);
-    for (const auto end = start + slowness * (Steady::now() - start); Steady::now() < end;) {
+/// A host's loop of kernels, one after another, under a monitor with the default options.
+class MonitoredLoop : public testing::Test {
+ protected:
+  MonitoredLoop() { monitor.start(); }
+
+  /// `slowness` gives each launch's time over its usual one, from its kernel's place.
+  Kinds run_for(double seconds, const std::function<double(std::size_t)>& slowness) {
+    for (const double end = now + seconds; now < end;) {
+      for (std::size_t i = 0; i < usual_seconds.size(); ++i) {
+        const double taken = usual_seconds[i] * slowness(i);
+        engine.submit({.name = std::to_string(i),
+                       .start_seconds = now,
+                       .seconds = taken,
+                       .elements = 1000,
+                       .bytes = 8,
+                       .estimated_occupancy = 0.1});
+        now += taken;
+      }
     }
+    return take_kinds(monitor);
+  }
+  Kinds run_for(double seconds, double slowness = 1) {
+    return run_for(seconds, [&](std::size_t) { return slowness; });
+  }
+
+  std::vector<double> usual_seconds = {2000 * us};
+  double now = 0;
+  Engine engine;
+  Monitor monitor{engine};
+};
+
+TEST_F(MonitoredLoop, NoiseAndBusyNeighboursRaiseNothing) {
+  usual_seconds = {1500 * us, 400 * us, 100 * us};
+  engine.set_peak("cpu", {100, 100});
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  const auto with_noise = [&](double level) {
+    return [&random, level](std::size_t) {
+      const double preempted = random() % 200 == 0 ? 30 : 1;
+      return level * preempted * (1 + static_cast<double>(random() % 100) / 100);
+    };
   };
-  const Engine engine({}, {.parallel_for = {2, run}});
-  const Tensor x = Inputs(engine).random({64, 1024});
-  const Monitor monitor(engine, {.min_bandwidth_share = 0});
-  monitor.start();
-  for (int i = 0; i < 10'000; ++i) engine.eval(softmax(x));
-  EXPECT_THAT(take_kinds(monitor), Not(testing::Contains(critical)));
-  slowness = 3;
-  for (const auto end = Steady::now() + std::chrono::seconds(1); Steady::now() < end;)
-    engine.eval(softmax(x));
-  EXPECT_THAT(take_kinds(monitor), testing::Contains(critical).Times(1));
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_THAT(run_for(3, with_noise(1)), IsEmpty());
+    EXPECT_THAT(run_for(1, with_noise(1.8)), IsEmpty());
+  }
+}
+
+TEST_F(MonitoredLoop, ADegradationMustLastAndTheWorseTheLessLong) {
+  run_for(5);
+  EXPECT_THAT(run_for(1.9, 1.5), IsEmpty());
+  EXPECT_THAT(run_for(0.5, 1.5), ElementsAre(degraded));
+  monitor.clear();
+  run_for(5);
+  EXPECT_THAT(run_for(0.5, 3), IsEmpty());
+  EXPECT_THAT(run_for(0.5, 3), ElementsAre(critical));
+  EXPECT_THAT(run_for(5, 3), IsEmpty());
+}
+
+TEST_F(MonitoredLoop, ASlowdownSoonAfterTheStartIsCaught) {
+  run_for(0.2);
+  EXPECT_THAT(run_for(3, 1.5), ElementsAre(degraded));
+}
+
+TEST_F(MonitoredLoop, ALoopOfLongStepsRingsWithinTwentyOfThem) {
+  usual_seconds = {0.25};
+  run_for(25);
+  EXPECT_THAT(run_for(5 * 0.375, 1.5), IsEmpty());
+  run_for(5);
+  EXPECT_THAT(run_for(20 * 0.375, 1.5), ElementsAre(degraded));
+}
+
+TEST_F(MonitoredLoop, OnlyAKernelThatCostsTheProgramTimeRings) {
+  usual_seconds = {2000 * us, 20 * us};
+  run_for(3);
+  EXPECT_THAT(run_for(3, [](std::size_t i) { return i == 1 ? 3 : 1; }), IsEmpty());
+  EXPECT_THAT(run_for(2, [](std::size_t i) { return i == 1 ? 100 : 1; }), ElementsAre(critical));
+}
+
+TEST_F(MonitoredLoop, SmallKernelsThatSlowDownTogetherRing) {
+  usual_seconds.assign(20, 500 * us);
+  run_for(2);
+  EXPECT_EQ(run_for(4, 1.5), Kinds(20, {AlertType::degradation, Severity::warning}));
+}
+
+TEST_F(MonitoredLoop, OneLaunchRingsOnlyIfItHoldsTheProgramUp) {
+  run_for(1);
+  EXPECT_THAT(run_for(us, 50), IsEmpty());
+  EXPECT_THAT(run_for(us, 500), ElementsAre(slowdown));
 }
 
 TEST_F(OnTheGpu, ASteadyWorkloadIsNeverCriticalAndAThreefoldSlowdownIs) {
