@@ -29,13 +29,16 @@ std::string label_of(const BoundGraph& bound, std::span<const fusion::Step> step
   std::vector<std::string_view> of_ops;
   std::vector<std::string_view> of_copies;
   bool has_ops = false;
-  for (const fusion::Step& step : steps) {
-    for (const ir::NodeId id : step.group.members) {
-      const bool is_op = bound.graph.structure[id].counted;
-      has_ops = has_ops || is_op;
-      if (const profiling::LabelPath& label = bound.bindings[id].label)
-        add_once(is_op ? of_ops : of_copies, std::string_view(*label));
-    }
+  // In order of recording, so that the same labels read the same in a kernel and in a pipeline.
+  std::vector<ir::NodeId> members;
+  for (const fusion::Step& step : steps)
+    members.insert(members.end(), step.group.members.begin(), step.group.members.end());
+  std::ranges::sort(members);
+  for (const ir::NodeId id : members) {
+    const bool is_op = bound.graph.structure[id].counted;
+    has_ops = has_ops || is_op;
+    if (const profiling::LabelPath& label = bound.bindings[id].label)
+      add_once(is_op ? of_ops : of_copies, std::string_view(*label));
   }
   const std::vector<std::string_view>& labels = has_ops ? of_ops : of_copies;
   const std::string_view outer = bound.outer_label ? std::string_view(*bound.outer_label) : "";

@@ -34,14 +34,47 @@ def test_a_profile_prints_and_saves_a_trace(tmp_path):
     assert (record.name, record.device, record.bytes) == ("multiply, softmax", "cpu", 24)
     assert before < record.start_seconds < time.monotonic()
     assert record.grid is None and "grid" not in repr(record) and "threads=1" in repr(record)
-    peak = kf.default_engine().peak()
-    assert record.throughput.bandwidth_share == record.throughput.gb_per_second / peak.gb_per_second
+    assert (record.label, record.shapes) == ("", "[1, 3] -> [1, 3]")
+    kf.default_engine().set_peak("cpu", 50, 100)
+    assert kf.default_engine().peak().gb_per_second == 50
+    assert launches(p)[0].throughput.bandwidth_share == record.throughput.gb_per_second / 50
     assert p.totals().last_kernel_seconds == record.seconds
     assert [device.device for device in p.devices()] == ["cpu"]
     assert "multiply, softmax" in p.summary()
     p.save_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in events if event.get("cat") == "kernel"] == [record.name]
+
+
+def test_labels_nest_decorate_and_end_with_an_exception():
+    @kf.label("layer")
+    def layer(x):
+        return x * 2
+
+    x = kf.asarray([1.0, 2])
+    with pytest.raises(ZeroDivisionError), kf.label("forward"):
+        y = layer(x)
+        _ = 1 / 0
+    with kf.profile() as p:
+        for each in (y, layer(x), x + 1):
+            kf.eval(each)
+    assert [record.label for record in launches(p)] == ["forward/layer", "layer", ""]
+    assert "forward/layer: [2] -> [2]" in p.summary()
+
+
+def test_labels_reach_compiled_functions_and_arrays():
+    import kfuse.array_api as xp
+
+    step = kf.compile(kf.label("body")(lambda x: x * 2))
+    x, array = kf.asarray([1.0, 2]), xp.asarray([1.0] * 100_000)
+    with kf.profile() as p:
+        for name in "abc":
+            with kf.label(name):
+                step(x)
+        with kf.label("numpy"):
+            doubled = array * 2
+        kf.eval(doubled)
+    assert [record.label for record in launches(p)] == ["a/body", "b/body", "c/body", "numpy"]
 
 
 def test_scopes_nest_and_end_with_an_exception():
@@ -154,6 +187,7 @@ def test_one_that_is_running_at_exit_is_harmless():
         ("window_samples cannot be 'many'", lambda: kf.monitor(window_samples="many")),
         ("windows is no field", lambda: kf.monitor(windows=1)),
         ("on_alert", lambda: kf.monitor(on_alert=3)),
+        ("Label: .*name", lambda: kf.label("")(print)()),
         ("max_records", lambda: kf.profile(max_records=-1)),
         ("seconds is -1", lambda: kf.Engine().submit(LaunchRecord(name="k", seconds=-1))),
         ("cannot write", lambda: kf.profile().save_trace("no/such/folder/trace.json")),

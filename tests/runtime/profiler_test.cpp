@@ -41,6 +41,12 @@ json trace_of(const Profiler& profiler) {
   return json::parse(std::ifstream(folder.path / "trace.json"))["traceEvents"];
 }
 
+std::vector<std::string> each_launchs(std::string LaunchRecord::* text, const Profiler& profiler) {
+  std::vector<std::string> texts;
+  for (const LaunchRecord& record : of_kind(profiler)) texts.push_back(record.*text);
+  return texts;
+}
+
 Tensor stored(const Engine& engine, const Shape& shape) {
   Tensor tensor = engine.full(shape, 0.5);
   engine.eval(tensor);
@@ -156,7 +162,7 @@ TEST_P(OnEveryBackend, ATimerSpansTheLaunchesInsideIt) {
   EXPECT_EQ(timer.seconds(), seconds);
 }
 
-TEST_P(OnEveryBackend, ThePeakIsMeasuredOnceAndOnlyWhenItIsRead) {
+TEST_P(OnEveryBackend, ThePeakIsMeasuredOnceAndOnlyWhenItIsAskedFor) {
   const Device device = engine.context().device();
   const Profiler profiler(engine);
   profiler.start();
@@ -166,7 +172,10 @@ TEST_P(OnEveryBackend, ThePeakIsMeasuredOnceAndOnlyWhenItIsRead) {
   };
   engine.eval(exp(in.random({64})));
   engine.eval(engine.call({"asks", inside, inside}, {}, {{{1}}}));
-  const DevicePeak peak = profiler.devices().at(0).peak.value();
+  EXPECT_FALSE(profiler.devices().at(0).peak);
+  EXPECT_THAT(profiler.summary(), HasSubstr("call the engine's peak"));
+  const DevicePeak peak = engine.peak(device);
+  EXPECT_EQ(profiler.devices().at(0).peak.value().gb_per_second, peak.gb_per_second);
   RecordProperty("peak",
                  fmt::format("{} GB/s, {} GFLOP/s", peak.gb_per_second, peak.gflop_per_second));
   EXPECT_GT(peak.gb_per_second, 0);
@@ -304,6 +313,95 @@ TEST_F(Profiling, KernelsAreNamedByTheirOpsAndPatterns) {
                                  "negative, multiply, add, abs, exp, tanh and 2 more"));
 }
 
+TEST_P(OnEveryBackend, OpsCarryTheLabelThatTheyWereRecordedUnder) {
+  const Tensor x = in.random({8, 16});
+  const Profiler profiler(engine);
+  profiler.start();
+  Tensor y;
+  {
+    const Label outer("forward");
+    const Label inner("norm");
+    y = x * 2;
+  }
+  {
+    const Label other("reading");
+    engine.eval(y);
+  }
+  engine.eval(y * 3);
+  EXPECT_THAT(each_launchs(&LaunchRecord::label, profiler), ElementsAre("forward/norm", ""));
+}
+
+TEST_F(Profiling, LabelsDoNotStopFusion) {
+  profiler.start();
+  std::optional<Label> label(std::in_place, "forward");
+  Tensor y = x * 2;
+  label.emplace("update");
+  engine.eval_into(x, x - std::move(y));
+  EXPECT_THAT(each_launchs(&LaunchRecord::label, profiler), ElementsAre("forward + update"));
+  EXPECT_THAT(numbers(x), testing::Each(-0.5));
+}
+
+TEST_F(Profiling, ALabelIsItsThreadsAndMayEndAnywhereInAnyOrder) {
+  profiler.start();
+  auto outer = std::make_unique<Label>("outer");
+  auto inner = std::make_unique<Label>("inner");
+  engine.submit({.name = "k"});
+  engine.submit({.name = "k", .label = "own"});
+  std::jthread([&] {
+    engine.submit({.name = "k"});
+    outer.reset();
+  }).join();
+  engine.submit({.name = "k"});
+  inner.reset();
+  engine.submit({.name = "k"});
+  EXPECT_THAT(each_launchs(&LaunchRecord::label, profiler),
+              ElementsAre("outer/inner", "own", "", "inner", ""));
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"Label", "name"}, [] { const Label none(""); }));
+}
+
+TEST_F(Profiling, AProgramsLabelsGoInsideThoseOfEachRun) {
+  std::optional<Label> label(std::in_place, "capture");
+  const kfuse::Program program(engine, {x}, [](const Tensors& inputs) {
+    const Label inner("body");
+    return Tensors{inputs[0] * 2};
+  });
+  profiler.start();
+  for (const char* name : {"a", "b", "c", "d"}) {
+    label.emplace(name);
+    std::ignore = program.run({x});
+  }
+  EXPECT_GT(engine.stats().replays, 0);
+  EXPECT_THAT(each_launchs(&LaunchRecord::label, profiler),
+              ElementsAre("a/body", "b/body", "c/body", "d/body"));
+}
+
+TEST_F(Profiling, ARecordHasTheShapesThatItReadsAndWrites) {
+  const Tensor rows = stored(engine, {4, 1000});
+  profiler.start();
+  engine.eval(sum(rows * x, 1));
+  engine.eval(engine.arange(5));
+  engine.eval_into(x, x + 1);
+  engine.eval(engine.call({"own", [](const ExternalCall&) {}}, {{x}}, {{{5, 7}}}));
+  EXPECT_THAT(each_launchs(&LaunchRecord::shapes, profiler),
+              ElementsAre("[4, 1000], [1000] -> [4]", "-> [5]", "[1000] -> [1000]"));
+  EXPECT_EQ(of_kind(profiler, RecordKind::external).at(0).shapes, "[1000] -> [5, 7]");
+}
+
+TEST_F(Profiling, TheSummaryAndTheTraceShowLabelsAndShapes) {
+  profiler.start();
+  engine.submit({.name = "k", .label = "forward", .shapes = "[2] -> [2]", .seconds = 3e-3});
+  engine.submit({.name = "k", .shapes = "[9] -> [9]", .seconds = 1e-3});
+  for (const char* line : {"3.00 ms +75% +1 +forward\n", "1.00 ms +25% +1 +\\(none\\)\n",
+                           "75% +1 +forward: \\[2\\] -> \\[2\\]\n", "25% +1 +\\[9\\] -> \\[9\\]\n"})
+    EXPECT_THAT(profiler.summary(), testing::ContainsRegex(line));
+  std::vector<std::string> captions;
+  for (const json& event : trace_of(profiler)) {
+    if (event["ph"] == "X")
+      captions.push_back(event["args"].value("label", "-") + event["args"].value("shapes", "-"));
+  }
+  EXPECT_THAT(captions, ElementsAre("forward[2] -> [2]", "-[9] -> [9]"));
+}
+
 TEST_F(Profiling, WorkThatIsDoneOncePerRowIsCountedSo) {
   profiler.start();
   engine.eval(sqrt(sum(reshape(x, {10, 100}), {1})));
@@ -439,17 +537,16 @@ TEST_F(Profiling, BadInputNamesItsField) {
                     [&] { profiler.save_trace("no/such/folder/trace.json"); }));
 }
 
-TEST(Profiler, APeakThatCannotBeMeasuredIsAbsentAndExplained) {
+TEST(Profiler, APeakThatCannotBeMeasuredIsAbsent) {
   CountingAllocator allocator;
   const Engine engine({}, allocator.options());
   const Profiler profiler(engine);
   profiler.start();
   engine.eval(engine.arange(100));
   allocator.failures_after = 0;
-  EXPECT_THAT(profiler.summary(), HasSubstr("its peak could not be measured: allocate"));
-  EXPECT_FALSE(profiler.kernels().back().throughput.bandwidth_share);
   EXPECT_TRUE(
       fails(ErrorCode::out_of_memory, {}, [&] { std::ignore = engine.peak(Device::cpu()); }));
+  EXPECT_FALSE(profiler.kernels().back().throughput.bandwidth_share);
 }
 
 TEST(Profiler, ThreadsRecordWhileOthersStartStopAndRead) {
