@@ -133,7 +133,9 @@ def explain_into(
 ) -> Plan:
     """The kernels that `eval_into` would run, given the same. It runs and changes nothing."""
     pairs = _pairs("explain_into", destination, value)
-    return Plan(*pairs[0][0].engine._explain_into(*zip(*pairs, strict=True))) if pairs else explain()
+    return (
+        Plan(*pairs[0][0].engine._explain_into(*zip(*pairs, strict=True))) if pairs else explain()
+    )
 
 
 def explain(*tensors: Tensor | list[Tensor] | tuple[Tensor, ...]) -> Plan:

@@ -170,8 +170,7 @@ Tensor arange(const Engine& engine, nb::handle start, nb::handle stop, nb::handl
   return engine.arange(require_scalar(start), require_scalar(stop), require_scalar(step), dtype);
 }
 
-void eval_into(const Engine& engine, const std::vector<Tensor*>& destinations,
-               const Tensors& values) {
+void eval_into(const Engine& engine, const std::vector<Tensor*>& destinations, Tensors values) {
   // Other threads may look at the Python objects meanwhile, so those are changed only under the
   // GIL. But a second handle would be a copy that has to keep the old value, so they are moved.
   Tensors held;
@@ -183,7 +182,8 @@ void eval_into(const Engine& engine, const std::vector<Tensor*>& destinations,
       throw Error(ErrorCode::invalid_argument, "eval_into: one destination was given twice");
   }
   for (std::size_t i = 0; i < destinations.size(); ++i)
-    assignments.emplace_back(held.emplace_back(std::move(*destinations[i])), values.at(i));
+    assignments.emplace_back(held.emplace_back(std::move(*destinations[i])),
+                             std::move(values.at(i)));
   const auto put_back = [&](Tensors* moved) {
     for (std::size_t i = 0; i < moved->size(); ++i) *destinations[i] = std::move((*moved)[i]);
   };

@@ -119,7 +119,8 @@ void bind_config(nb::module_& module) {
   KFUSE_FIELD(fuse_by_cost, with_fuse_by_cost,
               "On: a kernel also ends where more ops would not pay.");
   config.def_static("disabled", &C::disabled, "The defaults, with fusion off.")
-      .def_static("fixed_limits", &C::fixed_limits, "64 pending ops and 16 to a kernel, whatever they cost.")
+      .def_static("fixed_limits", &C::fixed_limits,
+                  "64 pending ops and 16 to a kernel, whatever they cost.")
       .def("validate", &C::validate, "Raises an Error that names a bad field.")
       .def("to_json", &C::to_json, "One flat object, with a version.")
       .def_static("from_json", &C::from_json, "json"_a,

@@ -14,7 +14,7 @@ std::vector<Snapshot> snapshots(const EngineState& engine, std::string_view op,
                      Subgraph subgraph;
                      std::unique_lock<std::mutex> lock(context.mutex);
                      find_when_free(context, lock, subgraph, targets, context.config().enabled);
-subgraph.extract(context, targets, false);
+                     subgraph.extract(context, targets, false);
                      all.push_back(snapshot(subgraph.bound, context.site()));
                    });
   return all;

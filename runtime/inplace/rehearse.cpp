@@ -18,6 +18,7 @@ class Rehearsal final : public Tracer {
   ~Rehearsal() override { stage_.tracer = nullptr; }
 
   void pretend(BoundGraph& bound, std::shared_ptr<const fusion::Plan> plan) override {
+    stage_.first_new_serial = stage_.take_serials(0);  // As a real evaluation leaves it.
     if (!plan->steps.empty()) evaluations.push_back({snapshot(bound, stage_.site()), plan});
     for (const fusion::Step& step : plan->steps) {
       for (const ir::NodeId id : step.outputs) {

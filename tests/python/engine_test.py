@@ -39,8 +39,69 @@ def test_the_config_is_a_value():
         kf.FusionConfig.from_json(config.to_json()) == pickle.loads(pickle.dumps(config)) == config
     )
     with pytest.raises(kf.Error, match="max_fusion_ops") as caught:
-        kf.configure(config.with_max_fusion_ops(999))
+        kf.configure(config.with_max_fusion_ops(9999))
     assert pickle.loads(pickle.dumps(caught.value)).code == "invalid_config"
+
+
+def test_the_fixed_limits_are_one_call_away():
+    def limits(config):
+        return config.max_pending_ops, config.max_fusion_ops, config.fuse_by_cost
+
+    assert limits(kf.FusionConfig()) == (2048, 1024, True)
+    assert limits(kf.FusionConfig.fixed_limits()) == (64, 16, False)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, kf.compile])
+@pytest.mark.parametrize(("limits", "launches"), [({}, 1), ({"max_fusion_ops": 16}, 3)])
+def test_a_limit_that_is_set_binds(wrap, limits, launches):
+    def count_up(x):
+        for _ in range(48):
+            x = x + 1
+        return x
+
+    kf.configure(kf.FusionConfig(**limits))
+    assert wrap(count_up)(kf.asarray([0.0, 1])).tolist() == [48, 49]
+    assert kf.stats().kernel_launches == launches
+
+
+def test_stats_subtract_and_count_what_is_computed_again():
+    x = kf.asarray([1.0, 2, 3])
+    held = x * 2
+    kf.eval(held + 1)
+    before = kf.stats()
+    assert (held - 1).tolist() == [1, 3, 5]
+    since = kf.stats() - before
+    assert (since.operations_recorded, since.recomputed_ops) == (1, 1)
+    assert (since.flops, since.recomputed_flops) == (6, 3)
+    assert since.cache_entries == kf.stats().cache_entries
+    with pytest.raises(kf.Error, match="fell from"):
+        before - kf.stats()
+
+
+def test_explain_into_gives_the_kernels_of_eval_into_and_writes_nothing():
+    memory = np.float32([4, 8])
+    weights, momentum = kf.from_dlpack(memory), kf.asarray([2.0, 2])
+    following = momentum * 0.5 + kf.asarray([1.0, 3])
+    pairs = [(momentum, following), (weights, weights - following)]
+    plan = kf.explain_into(pairs)
+    assert plan.startswith("3 ops in 1 kernel") and plan.dot.count("subgraph cluster") == 1
+    assert (memory.tolist(), kf.stats().kernel_launches) == ([4, 8], 0)
+    with kf.profile() as p:
+        kf.eval_into(pairs)
+    assert {record.name for record in p.records()} == {"multiply, add, subtract, write"}
+    assert (memory.tolist(), kf.stats().kernel_launches) == ([2, 4], 1)
+    assert "in 2 kernels" in kf.explain_into(weights, kf.flip(weights) + 1)
+    assert kf.explain_into([]) == kf.explain()
+    with pytest.raises(kf.Error, match="explain_into: it takes a destination and a value"):
+        kf.explain_into(weights)
+
+
+def test_a_destination_that_is_also_a_value_costs_no_more_than_was_explained():
+    a, b = kf.asarray([1.0, 2]), kf.asarray([3.0, 4])
+    plan = kf.explain_into([(a, b), (b, a)])
+    kf.eval_into([(a, b), (b, a)])
+    assert kf.stats().kernel_launches == plan.count("bytes moved")
+    assert (a.tolist(), b.tolist()) == ([3, 4], [1, 2])
 
 
 def test_a_plan_draws_itself_with_or_without_graphviz(monkeypatch):

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <sstream>
 
 namespace kfuse::test {
 namespace {
@@ -37,6 +38,105 @@ TEST_F(OnTheHost, ThePictureHasOneClusterPerKernel) {
                                           "subgraph cluster_2 \\{[^}]*sum[^}]*\\}\n  n"));
   EXPECT_THAT(dot, HasSubstr("[style=dashed, label=\"the reduction is not"));
   EXPECT_THAT(dot, HasSubstr("label=\"a \\\"b\\\" \\\\ &amp; é\""));
+}
+
+/// Explains the assignments, which must change nothing, and then makes them, which must launch the
+/// kernels that were explained. Gives the explanation.
+std::string explain_and_assign(const Engine& engine, const std::vector<Assignment>& assignments) {
+  const FusionStatsSnapshot before = engine.stats();
+  const std::int64_t pending = engine.context().pending_ops();
+  const Profiler profiler(engine);
+  profiler.start();
+  const std::string plan = engine.explain(assignments);
+  EXPECT_EQ(engine.explain(assignments), plan);
+  EXPECT_EQ(engine.stats().kernel_launches, before.kernel_launches);
+  EXPECT_EQ(engine.stats().operations_recorded, before.operations_recorded);
+  EXPECT_EQ(engine.context().pending_ops(), pending);
+  EXPECT_TRUE(profiler.records().empty());
+
+  std::vector<std::int64_t> explained;
+  std::istringstream words(plan);
+  for (std::string word; words >> word;) {
+    if (word == "moved:") words >> explained.emplace_back();
+  }
+  engine.eval_into(assignments);
+  std::vector<std::int64_t> launched;
+  for (const LaunchRecord& record : profiler.records()) {
+    if (record.kind == RecordKind::kernel) launched.push_back(record.bytes.value_or(-1));
+  }
+  EXPECT_EQ(explained, launched) << "These are each kernel's bytes, of:\n" << plan;
+  return plan;
+}
+
+TEST_P(OnEveryBackend, AnOptimizersStepIsExplainedAsTheOneKernelThatItIs) {
+  Tensor weights = in.values({4, 8});
+  Tensor momentum = in.values({2, 2});
+  const Tensor next = momentum * 0.5 + in.values({1, 3});
+  const Tensor lowered = weights - next;
+  const std::string plan = engine.explain({{momentum, next}, {weights, lowered}});
+  for (const char* part : {"3 ops in 1 kernel", "multiply(", "add(", "subtract("})
+    EXPECT_THAT(plan, HasSubstr(part));
+  EXPECT_FALSE(next.is_evaluated() || lowered.is_evaluated());
+  EXPECT_THAT(numbers(weights), ElementsAre(4, 8));
+  EXPECT_EQ(explain_and_assign(engine, {{momentum, next}, {weights, lowered}}), plan);
+  EXPECT_THAT(numbers(weights), ElementsAre(2, 4));
+  EXPECT_THAT(numbers(momentum), ElementsAre(2, 4));
+}
+
+TEST_F(OnTheHost, ExplainShowsWhatAnEvalIntoMustCopyOrComputeFirst) {
+  Tensor x = in.values({1, 2, 3});
+  EXPECT_THAT(explain_and_assign(engine, {{x, flip(x, 0) * 2}}), HasSubstr("in 2 kernels"));
+  EXPECT_THAT(numbers(x), ElementsAre(6, 4, 2));
+
+  const Tensor copy = x;
+  const Tensor head = slice(x, {{0, 2}});
+  const Tensor total = sum(x);
+  EXPECT_THAT(explain_and_assign(engine, {{x, x + 1}}), HasSubstr("sum("));
+  EXPECT_THAT(numbers(x), ElementsAre(7, 5, 3));
+  EXPECT_THAT(numbers(copy), ElementsAre(6, 4, 2));
+  EXPECT_THAT(numbers(head), ElementsAre(6, 4));
+  EXPECT_THAT(numbers(total), ElementsAre(12));
+
+  Tensor lazy = engine.full({4}, 1.0);
+  Tensor window = slice(lazy, {{1, 3}});
+  explain_and_assign(engine, {{window, window * 5}});
+  explain_and_assign(engine, {{lazy, slice_update(lazy, {{0, 1}}, 9)}});
+  EXPECT_THAT(numbers(lazy), ElementsAre(9, 5, 5, 1));
+}
+
+TEST_F(OnTheHost, ExplainingAnEvalIntoCallsNoExternalOpAndRefusesWhatThatWould) {
+  Tensor x = in.values({1, 2});
+  int calls = 0;
+  const auto fill = [&](const ExternalCall& call) {
+    std::fill_n(call.outputs[0].as<float>(), 2, ++calls);
+  };
+  const Tensor y = engine.call({"fill", fill}, {{x}}, {{{2}}})[0] + x;
+  EXPECT_THAT(engine.explain({{x, y}}), HasSubstr("fill"));
+  EXPECT_EQ(calls, 0);
+  engine.eval_into(x, y);
+  EXPECT_THAT(numbers(x), ElementsAre(2, 3));
+
+  const std::vector<float> constant = {1, 2};
+  Tensor borrowed = engine.borrow(constant.data(), {2});
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"const memory"},
+                    [&] { std::ignore = engine.explain({{borrowed, x * 2}}); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_shape, {"does not fit"},
+                    [&] { std::ignore = engine.explain({{x, sum(x)}}); }));
+  EXPECT_EQ(engine.explain(std::span<const Assignment>()), "0 ops in 0 kernels\n");
+}
+
+TEST_F(OnTheHost, EachStepOfATrainingLoopIsExplainedAsItRuns) {
+  const Tensor batch = in.random({8, 6});
+  Tensor weights = in.random({6, 4});
+  Tensor momentum = engine.full({6, 4}, 0.0);
+  for (int step = 0; step < 3; ++step) {
+    const Tensor hidden = tanh(matmul(batch, weights));
+    const Tensor loss = sum(hidden * hidden);
+    if (step == 2) engine.eval(loss);
+    const Tensor next =
+        momentum * 0.9 + matmul(matrix_transpose(batch), hidden * (1 - hidden * hidden));
+    explain_and_assign(engine, {{momentum, next}, {weights, weights - next * 0.1}});
+  }
 }
 
 TEST(Environment, DumpDirGetsPlansIrAndAssembly) {
