@@ -90,6 +90,9 @@ def test_the_rest():
         (kf.flip(x, axis=1), X[:, ::-1]),
         (kf.concat([x, X], axis=-1), np.concat([X, X], -1)),
         (kf.concat([x, x], axis=None), np.concat([X, X], None)),
+        (kf.stack([x, X * 2]), np.stack([X, X * 2])),
+        (kf.stack((x, n), axis=-2), np.stack([X, N], -2)),
+        (kf.matrix_transpose(X), X.mT),
         (kf.take(x, [2, -1], axis=1), X[:, [2, -1]]),
         (kf.take_along_axis(x, n % 5), np.take_along_axis(X, N % 5, -1)),
         (
@@ -145,6 +148,41 @@ def test_a_tensor_behaves_as_python_expects():
     assert caught.value.code == "invalid_shape"
     with pytest.raises(kf.Error, match="does not fit int64"):
         x + 2**70
+
+
+def arrays_to_print():
+    random = np.random.default_rng(0)
+    shapes = [(1,), (40,), (3, 30), (2, 2, 3), (1001,), (40, 40), (7, 2, 100), (2, 0)]
+    for shape in shapes:
+        yield random.random(shape) < 0.5
+        yield random.integers(-128, 128, shape, np.int8)
+        yield random.integers(0, 2**64, shape, np.uint64)
+        for dtype in (np.float16, np.float32, np.float64):
+            for scale in (1e-6, 1, 100):
+                yield (random.normal(size=shape) * scale).astype(dtype)
+            yield random.normal(size=shape).round(2).astype(dtype)
+        for dtype in (np.complex64, np.complex128):
+            yield (random.normal(size=shape) + 1j * random.normal(size=shape).round(1)).astype(
+                dtype
+            )
+    for dtype in (np.float32, np.float64, np.complex64):
+        for values in (
+            [0, -0.0],
+            [np.nan, 1.5, -np.inf],
+            [np.inf],
+            [1e-30, np.nan, 1e30],
+            [1e9, 2e9],
+        ):
+            yield np.array(values, dtype)
+    yield np.array([1e-300, 1, 5e-324])
+    yield np.array([True, True])
+
+
+def test_a_tensor_prints_its_elements_as_numpy_does():
+    for array in arrays_to_print():
+        head = f"<Tensor {array.dtype}{list(array.shape)} on cpu"
+        assert repr(kf.asarray(array)) == f"{head}\n{array}>"
+    assert repr(kf.asarray(2.5)) == "<Tensor float32[] on cpu\n2.5>"
 
 
 def test_every_public_name_is_documented():
