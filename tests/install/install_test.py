@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -63,6 +64,25 @@ class InstallTest(unittest.TestCase):
         rpath = f"-Wl,-rpath,{description.parents[1]}"
         run("cc", *strict, ROOT / "examples/softmax.c", *flags, rpath, "-o", program)
         self.assertIn("0.0321 0.0871 0.2369 0.6439", run(program))
+
+    def test_a_binary_asks_for_the_library_of_its_own_headers(self):
+        library = next(self.prefix.rglob("libkfuse.so"))
+        soname = re.search(r"soname: \[(.+)\]", run("readelf", "--dynamic", library))[1]
+        names = [path.name for path in library.parent.glob("libkfuse*")]
+        self.assertCountEqual(names, ["libkfuse.so", soname])
+
+        include = shutil.copytree(self.prefix / "include", self.folder / "edited")
+        script = self.folder / "soname.cmake"
+        script.write_text(
+            f'include("{ROOT}/cmake/soversion.cmake")\n'
+            f'kfuse_soversion("{include}" version)\n'
+            "message(libkfuse.so.${version})\n"
+        )
+        for header, changes in (("version.h", False), ("kfuse.h", True), ("stats.hpp", True)):
+            with (include / "kfuse" / header).open("a") as file:
+                file.write("struct added { int field; };\n")
+            before, soname = soname, run("cmake", "-P", script).strip()
+            self.assertEqual(soname != before, changes, header)
 
     def test_every_c_function_is_exported(self):
         headers = "".join(path.read_text() for path in (ROOT / "include/kfuse").glob("*.h"))

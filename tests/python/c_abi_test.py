@@ -1,7 +1,10 @@
 """Every function of the C ABI, with each argument in turn null or out of range."""
 
 import ctypes
+import functools
 import re
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,7 +16,7 @@ HEADER = "".join((INCLUDE / name).read_text() for name in ("kfuse.h", "program.h
 CODE = re.sub(r"/\*.*?\*/", "", HEADER, flags=re.DOTALL)
 LIBRARY = ctypes.CDLL(kf._core.__file__)  # It finds the library's symbols, which that links.
 LIBRARY.kfuse_last_error.restype = ctypes.c_char_p
-GROWING = re.findall(r"typedef struct (\w+) \{\s*size_t struct_size;", CODE)
+SIZED = re.findall(r"typedef struct (\w+) \{\s*size_t struct_size;", CODE)
 INTERNAL = 13
 MAY_BE_NULL = {
     "kfuse_engine_create": {"config", "options"},
@@ -75,8 +78,22 @@ def make(name, *arguments):
     return handle
 
 
+@functools.cache
+def struct_sizes():
+    """As the C compiler lays them out."""
+    lines = "".join(f'printf("%zu ", sizeof({name}));' for name in SIZED)
+    headers = "".join(
+        f"#include <{name}>\n" for name in ("stdio.h", "kfuse/program.h", "kfuse/cuda.h")
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder, "sizes")
+        command = ["cc", "-I", INCLUDE.parent, "-x", "c", "-", "-o", program]
+        subprocess.run(command, input=f"{headers}int main() {{{lines}}}", text=True, check=True)
+        return dict(zip(SIZED, map(int, subprocess.check_output(program).split()), strict=True))
+
+
 def a_card():
-    card = (ctypes.c_int64 * 64)(512)
+    card = (ctypes.c_int64 * 64)(struct_sizes()["kfuse_cuda_device"])
     assert LIBRARY.kfuse_cuda_device_of(b"sm_90", card) == 0
     return card
 
@@ -117,7 +134,7 @@ def plausible_arguments(parameters):
         if kind.endswith(("function", "visitor")):
             return NOTHING
         if kind.endswith("*"):
-            return (ctypes.c_int64 * 64)(512 if kind[:-1] in GROWING else 0)
+            return (ctypes.c_int64 * 64)(struct_sizes().get(kind[:-1], 0))
         return ctypes.c_int64()
 
     return [plausible(kind) for kind, _ in parameters]
@@ -135,6 +152,11 @@ def test_a_bad_argument_gives_a_status(function, tmp_path, monkeypatch):
         if kind.endswith(("*", "function", "visitor")):
             may_be_null = name == "user" or name in MAY_BE_NULL.get(function, ())
             bad, must_fail = [None], not may_be_null
+            if kind[:-1] in SIZED and "size" not in dict(map(reversed, parameters)):
+                for change in (-8, 8):
+                    arguments = plausible_arguments(parameters)
+                    arguments[i][0] += change
+                    assert 0 < getattr(LIBRARY, function)(*arguments) < INTERNAL, (name, change)
         elif kind == "kfuse_operand":
             bad, must_fail = [Operand(1, None), Operand(99)], True
         elif kind == "kfuse_size":

@@ -4,6 +4,8 @@
 #include <kfuse/experimental.h>
 #include <kfuse/kfuse.h>
 
+#include <fmt/format.h>
+
 #include <thread>
 
 namespace kfuse::test {
@@ -50,6 +52,8 @@ TEST_F(CApi, EachKindOfOpGivesItsValues) {
       {make(kfuse_slice_update, x, window.data(), 2U, kfuse_operand_integer(0)),
        {1, 2, 3, 0, 5, 0}},
       {make(kfuse_concat, both.data(), 2U, 1), {1, 2, 3, 1, 2, 3, 4, 5, 6, 4, 5, 6}},
+      {make(kfuse_matrix_transpose, x), {1, 4, 2, 5, 3, 6}},
+      {make(kfuse_stack, both.data(), 2U, -1), {1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6}},
       {make(kfuse_take, x, order, 0), {4, 5, 6, 1, 2, 3}},
       {make(kfuse_take_along_axis, x, tops, 1), {3, 6}},
       {make(kfuse_sliding_window, x, 2, 1, 1), {1, 2, 2, 3, 4, 5, 5, 6}},
@@ -102,18 +106,18 @@ TEST_F(CApi, BadArgumentsGiveAStatusAndANullResult) {
   EXPECT_THAT(kfuse_last_error(), HasSubstr("entered no context"));
 }
 
-TEST_F(CApi, StructsCanGrow) {
-  struct Later {
-    kfuse_config known{.struct_size = sizeof(Later)};
-    std::int64_t added = -1;
-  } later;
-  ASSERT_EQ(kfuse_config_from_json(R"({"enabled": false, "cache_max_bytes": 99})", &later.known),
+TEST_F(CApi, AStructMustHaveItsOwnSize) {
+  kfuse_config given{.struct_size = sizeof given};
+  ASSERT_EQ(kfuse_config_from_json(R"({"enabled": false, "cache_max_bytes": 99})", &given),
             KFUSE_OK);
-  EXPECT_EQ(later.added, 0);
-  ASSERT_EQ(kfuse_engine_set_config(engine, &later.known), KFUSE_OK);
-  later.added = 1;
-  EXPECT_TRUE(
-      gives(kfuse_engine_set_config(engine, &later.known), KFUSE_INVALID_ARGUMENT, "too old"));
+  ASSERT_EQ(kfuse_engine_set_config(engine, &given), KFUSE_OK);
+  const std::string advice = fmt::format("sizeof, which is {}", sizeof given);
+  for (const std::size_t size : {sizeof given - 8, sizeof given + 8}) {
+    given.struct_size = size;
+    EXPECT_TRUE(gives(kfuse_engine_set_config(engine, &given), KFUSE_INVALID_ARGUMENT, advice));
+    EXPECT_TRUE(gives(kfuse_config_default(&given, size), KFUSE_INVALID_ARGUMENT, advice));
+    EXPECT_EQ(given.cache_max_bytes, 99);
+  }
   kfuse_config config{};
   EXPECT_TRUE(
       gives(kfuse_engine_config(engine, &config), KFUSE_INVALID_ARGUMENT, "struct_size is 0"));
@@ -129,6 +133,75 @@ TEST_F(CApi, StructsCanGrow) {
   ASSERT_EQ(kfuse_engine_stats(engine, &stats), KFUSE_OK);
   EXPECT_TRUE(stats.immediate_executions == 1 && stats.compilations == 1 &&
               stats.compile_nanoseconds > 1000 && stats.cache_bytes == 0);
+}
+
+TEST_F(CApi, TheDefaultAndTheFixedLimitsAreThoseOfCpp) {
+  for (const auto& [fill, expected] :
+       {std::pair(&kfuse_config_default, FusionConfig{}),
+        {&kfuse_config_fixed_limits, FusionConfig::fixed_limits()}}) {
+    kfuse_config config;
+    char* json = nullptr;
+    ASSERT_EQ(fill(&config, sizeof config), KFUSE_OK);
+    ASSERT_EQ(kfuse_config_to_json(&config, &json), KFUSE_OK);
+    EXPECT_EQ(json, expected.to_json());
+    kfuse_string_free(json);
+  }
+}
+
+TEST_F(CApi, StatsSubtract) {
+  kfuse_stats before{sizeof before};
+  kfuse_stats after{sizeof after};
+  kfuse_tensor* x = floats({1, 2, 3}, {3});
+  values_of(make(kfuse_negative, x));
+  ASSERT_EQ(kfuse_engine_stats(engine, &before), KFUSE_OK);
+  values_of(make(kfuse_square, x));
+  ASSERT_EQ(kfuse_engine_stats(engine, &after), KFUSE_OK);
+  EXPECT_TRUE(gives(kfuse_stats_subtract(&before, &after, &after), KFUSE_INVALID_ARGUMENT, "fell"));
+  ASSERT_EQ(kfuse_stats_subtract(&after, &before, &after), KFUSE_OK);
+  EXPECT_EQ(after.operations_recorded, 1);
+  EXPECT_EQ(after.flops, 3);
+  EXPECT_EQ(after.cache_entries, 2);
+}
+
+TEST_F(CApi, AnEvalIntoIsExplainedAndATensorPrinted) {
+  const auto text_of = [](auto function, auto... args) {
+    char* text = nullptr;
+    EXPECT_EQ(function(args..., &text), KFUSE_OK) << kfuse_last_error();
+    std::string copy = text;
+    kfuse_string_free(text);
+    return copy;
+  };
+  kfuse_tensor* x = floats({1, 2, 3, 4}, {2, 2});
+  kfuse_tensor* y = make(kfuse_square, x);
+  EXPECT_THAT(text_of(kfuse_explain_into, engine, &x, &y, 1U), HasSubstr("1 op in 1 kernel"));
+  EXPECT_THAT(text_of(kfuse_explain_into_dot, engine, &x, &y, 1U), HasSubstr("digraph"));
+  EXPECT_EQ(text_of(kfuse_tensor_to_string, x), "[[1. 2.]\n [3. 4.]]");
+  ASSERT_EQ(kfuse_eval_into(engine, &x, &y, 1), KFUSE_OK);
+  EXPECT_EQ(text_of(kfuse_tensor_to_string, x), "[[ 1.  4.]\n [ 9. 16.]]");
+}
+
+TEST_F(CApi, LabelsNest) {
+  kfuse_profiler* profiler = nullptr;
+  ASSERT_EQ(kfuse_profiler_create(engine, KFUSE_DEFAULT_MAX_RECORDS, &profiler), KFUSE_OK);
+  kfuse_profiler_start(profiler);
+  kfuse_tensor* x = floats({1, 2}, {2});
+  EXPECT_EQ(kfuse_label_enter("outer"), KFUSE_OK);
+  EXPECT_EQ(kfuse_label_enter("inner"), KFUSE_OK);
+  EXPECT_TRUE(gives(kfuse_label_enter(""), KFUSE_INVALID_ARGUMENT, "name"));
+  for (int depth = 2; depth > 0; --depth) {
+    kfuse_tensor* y = make(kfuse_negative, x);
+    EXPECT_EQ(kfuse_label_leave(), KFUSE_OK);
+    kfuse_eval(engine, &y, 1);
+  }
+  EXPECT_TRUE(gives(kfuse_label_leave(), KFUSE_INVALID_ARGUMENT, "entered no label"));
+  std::string seen;
+  const auto note = [](void* text, const kfuse_launch_record* record) {
+    if (record->kind == KFUSE_RECORD_KERNEL)
+      *static_cast<std::string*>(text) += fmt::format("{}: {}; ", record->label, record->shapes);
+  };
+  kfuse_profiler_records(profiler, note, &seen);
+  kfuse_profiler_free(profiler);
+  EXPECT_EQ(seen, "outer/inner: [2] -> [2]; outer: [2] -> [2]; ");
 }
 
 TEST_F(CApi, TheHostLendsThreadsMemoryAndOps) {
