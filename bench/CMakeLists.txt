@@ -19,4 +19,4 @@ add_executable(kfuse_gpu_bench gpu.cpp)
 target_link_libraries(kfuse_gpu_bench PRIVATE kfuse_workloads kfuse::kfuse nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_executable(kfuse_training_bench training.cpp)
-target_link_libraries(kfuse_training_bench PRIVATE kfuse_autograd fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(kfuse_training_bench PRIVATE kfuse_autograd kfuse::kfuse fmt::fmt nlohmann_json::nlohmann_json)

@@ -9,13 +9,13 @@ kfuse_unite(kfuse_model_files)
 target_include_directories(kfuse_model_files PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(kfuse_model_files PUBLIC kfuse::kfuse fmt::fmt nlohmann_json::nlohmann_json)
 
+# It is not linked to the library here, because the tests use it with the library's objects.
 add_library(kfuse_autograd STATIC train/autograd.cpp train/models.cpp)
 kfuse_unite(kfuse_autograd)
-target_include_directories(kfuse_autograd PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(kfuse_autograd PUBLIC kfuse::kfuse)
+target_include_directories(kfuse_autograd PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
 add_executable(kfuse_train train/main.cpp)
-target_link_libraries(kfuse_train PRIVATE kfuse_autograd fmt::fmt)
+target_link_libraries(kfuse_train PRIVATE kfuse_autograd kfuse::kfuse fmt::fmt)
 
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 add_executable(kfuse_chat chat/llama.cpp chat/main.cpp chat/tokenizer.cpp)

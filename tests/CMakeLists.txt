@@ -17,7 +17,7 @@ kfuse_unite(kfuse_test_support)
 
 add_executable(kfuse_tests ${sources})
 target_link_libraries(kfuse_tests PRIVATE kfuse_test_support kfuse_objects kfuse_workloads GTest::gtest_main
-  nlohmann_json::nlohmann_json)
+  kfuse_autograd nlohmann_json::nlohmann_json)
 target_compile_options(kfuse_tests PRIVATE -O0)
 target_link_options(kfuse_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=mprotect)  # See support/system_faults.hpp.
 kfuse_unite(kfuse_tests)

@@ -15,7 +15,6 @@ class Weights {
  public:
   explicit Weights(std::filesystem::path path);
 
-  [[nodiscard]] bool has(const std::string& name) const { return index_.contains(name); }
   /// In the file's dtype. Throws if the tensor is missing or has another shape.
   [[nodiscard]] kfuse::Tensor get(const kfuse::Engine& engine, const std::string& name,
                                   const kfuse::Shape& shape) const;

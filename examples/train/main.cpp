@@ -65,6 +65,7 @@ Options parse(std::span<char*> args) {
     }
   }
   if (options.text.empty()) throw UsageError("--text is missing");
+  if (options.steps == 0) throw UsageError("--steps must be 1 or more");
   return options;
 }
 
@@ -74,8 +75,11 @@ std::string read_text(const std::filesystem::path& path) {
     files.clear();
     for (const auto& entry : std::filesystem::directory_iterator(path)) {
       const std::filesystem::path& file = entry.path();
-      if (file.extension() == ".md" || file.extension() == ".txt") files.insert(file);
+      if (entry.is_regular_file() && (file.extension() == ".md" || file.extension() == ".txt"))
+        files.insert(file);
     }
+    if (files.empty())
+      throw std::runtime_error(fmt::format("{} has no .md or .txt file", path.string()));
   }
   std::string text;
   for (const std::filesystem::path& file : files) {
@@ -99,19 +103,21 @@ struct Corpus {
   Tokens tokens;
 };
 
+train::TransformerSizes sizes_for(const Corpus& corpus) {
+  const train::TransformerSizes sizes{std::ssize(corpus.alphabet)};
+  if (std::ssize(corpus.tokens) > sizes.positions) return sizes;
+  throw std::runtime_error(fmt::format("the text has {} bytes, and training takes more than {}",
+                                       corpus.tokens.size(), sizes.positions));
+}
+
 class Trainer {
  public:
   Trainer(const kfuse::Engine& engine, const Corpus& corpus, train::Update update)
       : engine_(engine),
         corpus_(corpus),
-        sizes_{std::ssize(corpus.alphabet)},
+        sizes_(sizes_for(corpus)),
         model_(train::make_transformer(engine, sizes_)),
-        adam_(model_.parameters, 4e-3, update) {
-    if (std::ssize(corpus.tokens) <= sizes_.positions) {
-      throw std::runtime_error(fmt::format("the text has {} bytes, and it takes more than {}",
-                                           corpus.tokens.size(), sizes_.positions));
-    }
-  }
+        adam_(model_.parameters, 4e-3, update) {}
 
   /// Gives the loss, in nats for a character.
   float step() {

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -100,3 +102,86 @@ def test_bad_arguments_are_refused(folder, args, message):
     result = chat(folder, *args)
     assert result.returncode == 1
     assert message in result.stderr
+
+
+@pytest.fixture
+def weights(folder, tmp_path):
+    """The weights' file, in a copy of the model's folder."""
+    return shutil.copytree(folder, tmp_path / "model") / "model.safetensors"
+
+
+def split(contents):
+    end = 8 + struct.unpack_from("<Q", contents)[0]
+    return json.loads(contents[8:end]), contents[end:]
+
+
+def joined(index, data, misalignment=0):
+    text = json.dumps(index).encode()
+    text += b" " * (-len(text) % 8 + misalignment)
+    return struct.pack("<Q", len(text)) + text + data
+
+
+def refusal(folder):
+    result = chat(folder, "hi")
+    assert result.returncode == 1
+    return result.stderr
+
+
+def first_logits(folder):
+    path = folder / "record.json"
+    result = chat(folder, "hello", "--new-tokens", "1", "--record", path)
+    assert result.returncode == 0, result.stderr
+    return torch.tensor(json.loads(path.read_text())["logits"])
+
+
+def test_weights_may_be_of_any_float_dtype_and_misaligned(weights):
+    from safetensors.torch import load, save
+
+    expected = first_logits(weights.parent)
+    tensors = load(weights.read_bytes())
+    for dtype, misalignment in ((torch.float16, 0), (torch.float32, 1)):
+        converted = save({name: tensor.to(dtype) for name, tensor in tensors.items()})
+        weights.write_bytes(joined(*split(converted), misalignment))
+        torch.testing.assert_close(first_logits(weights.parent), expected, atol=1e-3, rtol=0)
+
+
+def test_a_truncated_weights_file_is_refused(weights):
+    whole = weights.read_bytes()
+    for length in (0, 5, 8, 100, len(whole) // 2, len(whole) - 1):
+        weights.write_bytes(whole[:length])
+        assert "model.safetensors is truncated" in refusal(weights.parent)
+
+
+def test_a_foreign_weights_file_is_refused(weights):
+    index, data = split(weights.read_bytes())
+    name = "model.norm.weight"
+
+    def changed(**entry):
+        return joined(index | {name: index[name] | entry}, data)
+
+    for contents, message in (
+        (b"PK\x03\x04" + bytes(200), "not a safetensors file"),
+        (b"version 1\noid sha256:00\nsize 1\n", "Git LFS"),
+        (struct.pack("<Q", 4) + b"{{{{", "index is not JSON"),
+        (joined({"a": 1}, b""), "no valid data_offsets"),
+        (joined({"bert": index[name]}, data), "has no tensor model.embed_tokens.weight"),
+        (changed(dtype="I32"), '"I32"'),
+        (changed(shape=[2, 24]), f"{name} has shape [2,24], not [48]"),
+        (changed(data_offsets=[0, 2]), "is damaged"),
+    ):
+        weights.write_bytes(contents)
+        assert message in refusal(weights.parent)
+    weights.unlink()
+    assert "model.safetensors cannot be opened" in refusal(weights.parent)
+
+
+def test_a_foreign_config_is_refused(weights):
+    path = weights.parent / "config.json"
+    config = json.loads(path.read_text())
+    for text, message in (
+        (json.dumps(config | {"model_type": "bert"}), 'has model_type = "bert"'),
+        (json.dumps(config | {"num_attention_heads": 0}), "needs num_attention_heads"),
+        (json.dumps(config)[:-1], "is not a complete JSON object"),
+    ):
+        path.write_text(text)
+        assert message in refusal(weights.parent)
