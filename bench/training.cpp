@@ -29,17 +29,29 @@ struct Workload {
 };
 
 const std::array<Workload, 4> workloads = {{
-    {"tiny_mlp", [](const Engine& e) { return train::make_mlp(e, {64, 32, 32, 10}); }, {32, 64}, 10},
-    {"mlp", [](const Engine& e) { return train::make_mlp(e, {784, 512, 256, 10}); }, {128, 784}, 10},
+    {"tiny_mlp",
+     [](const Engine& e) { return train::make_mlp(e, {64, 32, 32, 10}); },
+     {32, 64},
+     10},
+    {"mlp",
+     [](const Engine& e) { return train::make_mlp(e, {784, 512, 256, 10}); },
+     {128, 784},
+     10},
     {"cnn", [](const Engine& e) { return train::make_cnn(e, 28, 10); }, {32, 28, 28, 1}, 10},
-    {"transformer", [](const Engine& e) { return train::make_transformer(e, {96}); }, {16, 64}, 96, true},
+    {"transformer",
+     [](const Engine& e) { return train::make_transformer(e, {96}); },
+     {16, 64},
+     96,
+     true},
 }};
 
 class Trainer {
  public:
   Trainer(const Workload& workload, Update update, const kfuse::FusionConfig& config)
       : engine(config), model_(workload.make(engine)), adam_(model_.parameters, 1e-4, update) {
-    const auto key = [&](std::int64_t counter) { return engine.tensor<std::int64_t>({2, counter}); };
+    const auto key = [&](std::int64_t counter) {
+      return engine.tensor<std::int64_t>({2, counter});
+    };
     const auto draw_classes = [&](std::int64_t counter, const kfuse::Shape& shape) {
       return astype(random_uniform(key(counter), shape) * workload.classes, kfuse::DType::int64);
     };
@@ -110,8 +122,8 @@ int main(int argc, char** argv) try {
   auto results = nlohmann::ordered_json::object();
   for (const Workload& workload : workloads) {
     for (const Update update : {Update::in_place, Update::rebinding}) {
-      const std::string name =
-          fmt::format("{}_{}", workload.name, update == Update::in_place ? "in_place" : "rebinding");
+      const std::string name = fmt::format("{}_{}", workload.name,
+                                           update == Update::in_place ? "in_place" : "rebinding");
       if (std::regex_search(name, chosen)) results[name] = race(workload, update);
     }
   }

@@ -36,7 +36,10 @@ bool spans(const KernelPlan& kernel, NodeId memory) {
 class PipelineFinder {
  public:
   PipelineFinder(const Analysis& analysis, std::vector<Step>& steps, bool joins_pieces)
-      : analysis_(analysis), steps_(steps), joins_pieces_(joins_pieces), readers_(analysis.graph.size()) {
+      : analysis_(analysis),
+        steps_(steps),
+        joins_pieces_(joins_pieces),
+        readers_(analysis.graph.size()) {
     for (const Step& step : steps) {
       const bool is_written_product =
           step.kind == Step::Kind::write && ir::is_sum_of_products(step.kernels[0].kernel);
@@ -51,8 +54,7 @@ class PipelineFinder {
     for (std::size_t first = 0; first < steps_.size(); ++first) {
       const bool has_product = expands(steps_[first]) && can_be_a_stage(steps_[first]) &&
                                grow(first) && dependents_.size() > 1 && choose_stages();
-      if (has_product || (joins_pieces_ && find_pieces(first)))
-        first = gather(first) - 1;
+      if (has_product || (joins_pieces_ && find_pieces(first))) first = gather(first) - 1;
     }
     return std::move(in_the_way_);
   }

@@ -18,6 +18,6 @@ namespace kfuse::fusion {
 /// Brings each pipeline's steps together, and marks the first. Returns the writes that would end
 /// one, if only they were not writes.
 std::vector<const Step*> find_pipelines(const Analysis& analysis, std::vector<Step>& steps,
- bool joins_pieces);
+                                        bool joins_pieces);
 
 }  // namespace kfuse::fusion

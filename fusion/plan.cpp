@@ -158,7 +158,8 @@ Next stage_hazardous_writes(Draft& draft) {
 
 Next form_pipelines(Draft& draft) {
   if (!draft.config.enabled || !draft.config.detect_advanced_patterns) return Next::go_on;
-  return stage_writes(draft, find_pipelines(draft.analysis, draft.plan.steps, draft.config.fuse_by_cost));
+  return stage_writes(draft,
+                      find_pipelines(draft.analysis, draft.plan.steps, draft.config.fuse_by_cost));
 }
 
 Next contract_products(Draft& draft) {

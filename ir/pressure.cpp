@@ -1,8 +1,8 @@
 #include "ir/pressure.hpp"
 
 #include <algorithm>
-#include <utility>
 #include <numeric>
+#include <utility>
 
 namespace kfuse::ir {
 namespace {

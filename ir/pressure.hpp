@@ -30,7 +30,8 @@ class Dependencies {
 
 using Sequence = std::vector<Dependencies::Item>;
 
-/// For each place in `order`, and for its end: the values from before there that are yet to be used.
+/// For each place in `order`, and for its end: the values from before there that are yet to be
+/// used.
 std::vector<int> count_live(const Dependencies& items, const Sequence& order);
 
 /// The items as they are, unless another order brings the most that are live at once below `share`

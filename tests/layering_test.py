@@ -14,7 +14,7 @@ MAY_INCLUDE = {
     "fusion": {"fusion", "ir", "cache"},
     "runtime": {"runtime", "fusion", "jit", "ir", "cache"},
     "capi": {"capi", "ir"},
-    "bench": {"bench"},
+    "bench": {"bench", "examples"},
     "examples": {"examples"},
     "tools": set(),
     "python": {"python"},

@@ -88,9 +88,12 @@ Model make_cnn(const kfuse::Engine& engine, std::int64_t side, std::int64_t clas
   Layers make{engine};
   const Layer shrink = [](const Var& x) { return max_pool_2x2(relu(x)); };
   const Layer flatten = [](const Var& x) { return reshape(x, {x.shape()[0], -1}); };
-  const std::vector layers = {make.convolution(1, 16),  shrink,
-                              make.convolution(16, 32), shrink,
-                              flatten,                  make.linear(side * side * 2, classes)};
+  const std::vector layers = {make.convolution(1, 16),
+                              shrink,
+                              make.convolution(16, 32),
+                              shrink,
+                              flatten,
+                              make.linear(side * side * 2, classes)};
   return {make.parameters, [layers](const Tensor& batch) { return through(layers, Var(batch)); }};
 }
 
@@ -104,7 +107,8 @@ Model make_transformer(const kfuse::Engine& engine, const TransformerSizes& size
   layers.push_back(make.norm(sizes.width));
   layers.push_back(make.linear(sizes.width, sizes.vocabulary));
   return {make.parameters, [=](const Tensor& tokens) {
-            return through(layers, reshape(embedding(meanings, tokens) + places, {-1, sizes.width}));
+            return through(layers,
+                           reshape(embedding(meanings, tokens) + places, {-1, sizes.width}));
           }};
 }
 

@@ -129,9 +129,8 @@ class Cutter {
     const auto [step, length] = longest_loop_at(start);
     if (length == 1 || code_of(start, length) <= most_block_code) return start + length;
     const auto step_code = static_cast<int>(code_of(start, step));
-    const std::size_t most_steps =
-        std::min(static_cast<std::size_t>(most_block_code / std::max(step_code, 1)),
-                 most_ops_ / step);
+    const std::size_t most_steps = std::min(
+        static_cast<std::size_t>(most_block_code / std::max(step_code, 1)), most_ops_ / step);
     const int leftover = graph_[ops_[start]].large ? most_large_leftover_code : most_leftover_code;
     std::size_t block = std::bit_floor(std::max<std::size_t>(most_steps, 1)) * step;
     const std::size_t end = start + length;
@@ -185,7 +184,8 @@ int code_size_of(const ir::Node& node) {
 Cuts choose_cuts(const ir::Structure& graph, const Roles& roles, const FusionConfig& config) {
   std::int64_t code = 0;
   for (const ir::Node& node : graph.nodes) code += code_size_of(node);
-  if (config.enabled && config.fuse_by_cost && code > most_block_code) return Cutter(graph, roles, config).run();
+  if (config.enabled && config.fuse_by_cost && code > most_block_code)
+    return Cutter(graph, roles, config).run();
   return {std::vector<std::uint32_t>(graph.size()), {0}};
 }
 

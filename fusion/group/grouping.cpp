@@ -88,7 +88,7 @@ class Grouper {
     std::uint32_t last_piece = 0;
     bool alone = false;
     bool pointwise = false;  ///< Elementwise ops.
-    bool plain = false;  ///< And of one shape, with no view among them.
+    bool plain = false;      ///< And of one shape, with no view among them.
     std::vector<std::string_view> patterns = {};
     std::vector<NodeId> reads = {};  ///< Of a group of several. See `reads_of`.
   };
@@ -202,8 +202,7 @@ class Grouper {
     if (!config_.fuse_by_cost) return std::nullopt;
     if (sum.first_piece != sum.last_piece && sum.code > cuts_.most_reaching_in[sum.last_piece])
       return Refusal::cut;
-    const bool is_full = sum.code > most_kernel_code ||
-                         sum.results > most_kernel_results ||
+    const bool is_full = sum.code > most_kernel_code || sum.results > most_kernel_results ||
                          (std::cmp_greater(2 * sum.ops, most_kernel_reads) &&
                           reads_of(groups).size() > most_kernel_reads);
     return is_full ? Verdict{Refusal::full_kernel} : std::nullopt;

@@ -37,8 +37,7 @@ PerformanceDatabase Engine::performance_database() const { return PerformanceDat
 std::vector<WorkloadProfile> Engine::workloads(const std::vector<Tensor>& tensors) const {
   std::vector<WorkloadProfile> all;
   for (const runtime::Snapshot& snapshot : runtime::snapshots(*state_, "workloads", tensors)) {
-    const fusion::Plan plan =
-        fusion::make_plan(snapshot.graph.structure, state_->config());
+    const fusion::Plan plan = fusion::make_plan(snapshot.graph.structure, state_->config());
     for (const fusion::Step& step : plan.steps)
       std::ranges::copy(snapshot.task(plan, step).parts, std::back_inserter(all));
   }

@@ -253,10 +253,11 @@ bool find_when_free(ContextState& context, std::unique_lock<std::mutex>& lock, S
   for (bool has_merged = false;;) {
     if (const Node* running = subgraph.find(context, targets)) {
       if (running->runner == std::this_thread::get_id()) {
-        ir::fail(ErrorCode::invalid_argument,
-                 "eval: an external op's function asked for {}, which is part of the evaluation "
-                 "that called it. It may use its inputs, and tensors that are evaluated or its own.",
-                 ir::info(running->operation.op).name);
+        ir::fail(
+            ErrorCode::invalid_argument,
+            "eval: an external op's function asked for {}, which is part of the evaluation "
+            "that called it. It may use its inputs, and tensors that are evaluated or its own.",
+            ir::info(running->operation.op).name);
       }
       context.finished.wait(lock);
     } else if (has_merged || !merges_repeats || !subgraph.merge_repeats()) {

@@ -30,9 +30,9 @@ bool are_one_memory(const Node& a, const Node& b) {
 bool differ_in_no_op(const Node& a, const Node& b, int depth = 0) {
   if (&a == &b || a.in_memory()) return true;
   return ir::is_free(a.operation.op) && depth < most_compared_views &&
-         std::ranges::equal(a.operands, b.operands, [&](const Node* x, const Node* y) {
-           return differ_in_no_op(*x, *y, depth + 1);
-         });
+         std::ranges::equal(
+             a.operands, b.operands,
+             [&](const Node* x, const Node* y) { return differ_in_no_op(*x, *y, depth + 1); });
 }
 
 }  // namespace

@@ -85,10 +85,14 @@ TEST_F(OnTheHost, ResultsThatReadTheSameMemoryShareAKernel) {
 }
 
 TEST_F(OnTheHost, MaxFusionOpsCutsAChain) {
-  EXPECT_EQ(check(chain_of(16), {}, true).kernel_launches, 1);
-  EXPECT_EQ(check(chain_of(40), {}, true).kernel_launches, 3);
-  EXPECT_THAT(explain(chain_of(17)), HasSubstr("more than max_fusion_ops"));
-  engine.set_config(FusionConfig{}.with_max_fusion_ops(256).with_max_pending_ops(1000));
+  for (const auto& config :
+       {FusionConfig::fixed_limits(), FusionConfig{}.with_max_fusion_ops(16)}) {
+    engine.set_config(config);
+    EXPECT_EQ(check(chain_of(16), {}, true).kernel_launches, 1);
+    EXPECT_EQ(check(chain_of(40), {}, true).kernel_launches, 3);
+    EXPECT_THAT(explain(chain_of(17)), HasSubstr("more than max_fusion_ops"));
+  }
+  engine.set_config({});
   EXPECT_EQ(check(chain_of(256), {}, true).kernel_launches, 1);
 }
 
@@ -174,7 +178,7 @@ TEST(Order, KeepsItsSequenceWhenOnePlaceIsCrowded) {
 }
 
 TEST_F(OnTheHost, OpsThatLieFarApartAreNotFusedAndThePlanSaysSo) {
-  engine.set_config(FusionConfig{}.with_max_pending_ops(INT64_MAX));
+  engine.set_config(FusionConfig::fixed_limits().with_max_pending_ops(INT64_MAX));
   const Tensor first = in.values({1, 2}) + 1;
   Tensor x = first;
   for (int i = 0; i < 1000; ++i) x = x + 1;

@@ -149,7 +149,8 @@ TEST_F(OnTheHost, WithoutAdvancedPatternsNothingFusesPastAReduction) {
 }
 
 TEST_F(OnTheHost, ALongChainOfPatternsLowersThoughEachIsManyOps) {
-  engine.set_config(FusionConfig{}.with_max_fusion_ops(256).with_max_pending_ops(100'000));
+  engine.set_config(
+      FusionConfig::fixed_limits().with_max_fusion_ops(256).with_max_pending_ops(100'000));
   const auto chain = [](const Engine& on) {
     Tensor x = Inputs(on).values({0.5, 3.5, 7}, DType::float16);
     const auto up = [&] { return astype(x, DType::float32); };

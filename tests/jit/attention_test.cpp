@@ -83,6 +83,7 @@ TEST_P(OnEveryBackend, AttentionReadsANarrowCacheInPlace) {
 }
 
 TEST_F(OnTheHost, ALoopOfAttentionRunsAsItGoes) {
+  engine.set_config(FusionConfig::fixed_limits());
   Tensor x = in.random({3, 4});
   for (int i = 0; i < 100; ++i) x = attention(x, x, x);
   EXPECT_GT(engine.stats().kernel_launches, 200);

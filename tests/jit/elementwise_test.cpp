@@ -168,7 +168,6 @@ TEST_F(OnTheHost, InterleavedChainsKeepEveryBitAndMayOverwriteTheirInput) {
     }
     return total;
   };
-  engine.set_config(FusionConfig{}.with_fuse_by_cost(true));
   EXPECT_EQ(check([&](Inputs& i) { return Tensors{sum_of_series(i.random({99}))}; }, {}, true)
                 .kernel_launches,
             1);

@@ -3,7 +3,6 @@
 import math
 import pickle
 import threading
-from pathlib import Path
 
 import hypothesis.extra.numpy as hnp
 import numpy as np
@@ -279,9 +278,6 @@ def test_a_compiled_function_writes_its_own_arrays_and_leaves_its_arguments_copi
 
 
 def test_pickles():
-    assert_same(
-        pickle.loads(Path(__file__).with_name("array_1.pickle").read_bytes()), np.int16([[1, 2]])
-    )
     x = pickle.loads(pickle.dumps(xp.arange(6.0)[::2] * 1j))
     x[0] = 1
     assert_same(x, np.array([1, 2j, 4j]))

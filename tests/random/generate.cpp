@@ -11,6 +11,7 @@ namespace kfuse::test::random {
 namespace {
 
 using Value = Draft::Value;
+using Adder = void (*)(Draft&, const Value&);
 
 Shape regrouped(Draft& draft, std::int64_t count) {
   Shape shape;
@@ -257,22 +258,36 @@ void add_config(Draft& draft, const FusionConfig& config) {
 }
 
 void add_config(Draft& draft) {
-  const auto most = draft.pick<std::int64_t>({1, 2, 3, 16, 16, 16, 16, 64, 256});
+  const auto most = draft.pick<std::int64_t>({1, 2, 3, 16, 16, 64, 1024, 1024, 1024});
   FusionConfig config = FusionConfig{}.with_max_fusion_ops(most);
   config.enabled = !draft.one_in(25);
   config.min_fusion_ops = std::min(most, draft.pick<std::int64_t>({1, 2, 2, 2, 4}));
-  config.max_pending_ops = draft.pick<std::int64_t>({3, 8, 64, 64, INT64_MAX});
+  config.max_pending_ops = draft.pick<std::int64_t>({3, 8, 64, 2048, INT64_MAX});
   config.detect_advanced_patterns = !draft.one_in(8);
   config.track_stats = !draft.one_in(8);
-  config.fuse_by_cost = draft.one_in(6);
+  config.fuse_by_cost = !draft.one_in(3);
   // These two empty the cache, and what earlier programs left there is part of the test.
   config.cache_enabled = !draft.one_in(2000);
   config.cache_max_entries = draft.one_in(2000) ? 1 : lasting_cache_entries;
   add_config(draft, config);
 }
 
+/// Two ops on a value, and then the same two again, or others of those kinds.
+void add_repeat(Draft& draft, const Value& x) {
+  const std::vector<Adder> kinds = {add_unary,   add_unary,     add_binary, add_any_view,
+                                    add_window,  add_sort,      add_scan,   add_reduction,
+                                    add_product, add_normalizer};
+  const std::array adders = {draft.pick(kinds), draft.pick(kinds)};
+  const bool is_exact = !draft.one_in(3);
+  const std::mt19937 dice = draft.dice;
+  for (int round = 0; round < 2; ++round) {
+    if (is_exact) draft.dice = dice;
+    adders[0](draft, x);
+    adders[1](draft, Value(draft.values.back()));
+  }
+}
+
 void add_step(Draft& draft) {
-  using Adder = void (*)(Draft&, const Value&);
   static const std::vector<std::pair<int, Adder>> weighted = {
       {14, add_unary},
       {22, add_binary},
@@ -288,6 +303,7 @@ void add_step(Draft& draft) {
       {2, add_sort},
       {5, add_product},
       {1, add_random},
+      {5, add_repeat},
       {3, [](Draft& d, const Value& x) { add_scatter(d, x); }},
       {4, add_source},
       {4, add_write},
@@ -304,7 +320,6 @@ void add_step(Draft& draft) {
 /// A few steps, each on the result of the last. None reduces: after hundreds of sums, no bound on
 /// their rounding would be left to check by.
 void add_loop_body(Draft& draft) {
-  using Adder = void (*)(Draft&, const Value&);
   const DType dtype = draft.values.back().like.dtype();
   const bool widens = draft.one_in(2);
   if (widens) add_cast(draft, Value(draft.values.back()), DType::float32);
@@ -359,7 +374,6 @@ Steps generate(unsigned seed, bool may_be_large) {
 }
 
 Steps generate_attention(unsigned seed) {
-  using Adder = void (*)(Draft&, const Value&);
   Draft draft(seed, false);
   draft.allow(10'000);
   const std::int64_t heads = 1 + draft.below(3);
@@ -387,8 +401,8 @@ Steps generate_attention(unsigned seed) {
 Steps generate_long(unsigned seed) {
   Draft draft(seed, false);
   add_config(draft, FusionConfig{}
-                        .with_max_fusion_ops(draft.pick<std::int64_t>({16, 64, 256, 256}))
-                        .with_max_pending_ops(draft.pick<std::int64_t>({64, 100'000, 100'000}))
+                        .with_max_fusion_ops(draft.pick<std::int64_t>({16, 64, 1024, 1024}))
+                        .with_max_pending_ops(draft.pick<std::int64_t>({64, 2048, 100'000}))
                         .with_cache_size(lasting_cache_entries));
   const auto shape = draft.pick<Shape>({{5}, {3, 9}, {2, 1, 17}});
   draft.input(shape, draft.one_in(3) ? DType::float16 : draft.random_dtype());

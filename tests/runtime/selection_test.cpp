@@ -259,7 +259,7 @@ Executor table_executor(int& calls) {
 }
 
 TEST(Fastest, SettlesOnTheQuickerDeviceForSmallWorkAndForLarge) {
-  const Engine engine({}, {.threads = 1});
+  const Engine engine(FusionConfig::fixed_limits(), {.threads = 1});
   int calls = 0;
   add_executor(engine, table_executor(calls));
   engine.set_selection({Strategy::fastest, "", {"cpu", "table"}});

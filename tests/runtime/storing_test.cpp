@@ -37,11 +37,12 @@ TEST(Storing, AHeldValueIsStoredRatherThanKeepLargerOnesAlive) {
 TEST_F(OnTheHost, ALoopDoesNotGrow) {
   const Tensor start = engine.tensor(std::vector<float>{0, 1});
   Tensor x = start;
-  for (int i = 1; i <= 200; ++i) {
+  for (int i = 1; i <= 202; ++i) {
     x = x + 1;
     ASSERT_EQ(sum(x).item<float>(), 2 * i + 1);
+    if (i == 2) engine.reset_stats();
   }
-  EXPECT_LE(engine.stats().compilations, 2);
+  EXPECT_EQ(engine.stats().compilations, 0);
   EXPECT_EQ(engine.stats().kernel_launches, 200);
 }
 
@@ -58,7 +59,7 @@ TEST(Storing, TemporariesAreConsumedAndFreedEarly) {
   for (int i = 0; i < 20; ++i) x = x + 1;
   const auto look = [&](const ExternalCall&) { live_at_the_end = allocator.live_bytes; };
   engine.eval(engine.call({"look", look}, {{std::move(x)}}, {{{100}}}));
-  EXPECT_EQ(live_at_the_end, 3 * 400);
+  EXPECT_EQ(live_at_the_end, 2 * 400);
 }
 
 TEST(Storing, AnInputThatWasLetGoIsFreedAfterItsLastReadAndSurvivesAFailure) {

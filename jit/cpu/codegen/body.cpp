@@ -75,7 +75,8 @@ Val Body::load_param(ValueId id, unsigned lanes) const {
   // The value is in the word's low bytes, which come first.
   const Kind kind = register_kind(kernel[id].dtype);
   const Val address = builder.frame() + 8 * layout.param(kernel[id].slot);
-  const Val bits = builder.splat(builder.load({kind == Kind::bit ? Kind::u8 : kind}, address), lanes);
+  const Val bits =
+      builder.splat(builder.load({kind == Kind::bit ? Kind::u8 : kind}, address), lanes);
   return kind == Kind::bit ? not_equal(bits, 0) : bits;
 }
 

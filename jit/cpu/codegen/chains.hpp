@@ -8,7 +8,8 @@
 
 namespace kfuse::jit::cpu {
 
-/// Takes them in rising order. Orders them to need few registers, and gives the most that are then needed at once.
+/// Takes them in rising order. Orders them to need few registers, and gives the most that are then
+/// needed at once.
 int order_for_registers(const ir::Kernel& kernel, std::vector<ir::ValueId>& values);
 
 /// Whether they are many cheap ops, of which several could always be in flight, as the terms of a

@@ -101,7 +101,8 @@ void Pieces::run(const ir::Piece& piece, std::int64_t routine, std::int64_t batc
     for (Runs lanes(arguments_, inner); (frame_[word::lanes] = lanes.length()) > 0; lanes.next()) {
       for (std::size_t i = 0; i < source_count; ++i) {
         const ir::IndexMap& map = arguments_.maps[piece.sources[i]];
-        frame_[layout.base(i)] = map.base + matrix.offset(map) + rows.offset(map) + lanes.offset(map);
+        frame_[layout.base(i)] =
+            map.base + matrix.offset(map) + rows.offset(map) + lanes.offset(map);
       }
       std::int64_t buffer =
           buffers.from_row(rows.skipped()).address + lanes.skipped() * tiling_.tile.element_bytes;

@@ -42,7 +42,8 @@ Workspace::Workspace(const ir::Products& products, const Tiling& tiling) {
   strip = round_up(8 * Pieces::words(products, tiling), cache_line);
   rows = strip + std::max({tile.lanes() * depth_stride, terms * strip_rows * rows_stride,
                            strip_rows * sums_stride});
-  rows_at_once = std::max<std::int64_t>(hot_rows_bytes / depth_stride / MicroTile::rows, 1) * MicroTile::rows;
+  rows_at_once =
+      std::max<std::int64_t>(hot_rows_bytes / depth_stride / MicroTile::rows, 1) * MicroTile::rows;
   sums = rows + std::max(turns_rows ? row_count + strip_rows : 0, rows_at_once) * depth_stride;
   panels = sums + terms * sums_bytes;
   size = panels + packed * block_bytes *
@@ -171,8 +172,8 @@ std::int64_t Worker::pack_lanes(const Block& block) {
   return first;
 }
 
-/// Makes a micro-tile's rows ready in a buffer. They are computed `at_once` at a time, so if that is
-/// more than its own, those before it must have been asked for.
+/// Makes a micro-tile's rows ready in a buffer. They are computed `at_once` at a time, so if that
+/// is more than its own, those before it must have been asked for.
 Matrix Worker::rows_for(const Block& block, std::int64_t first, std::int64_t at_once) const {
   const Tiling::Factor& how = tiling_.factors[block.row_factor];
   const Range rows = block.rows.part(first, MicroTile::rows);
