@@ -8,7 +8,7 @@ import re
 import subprocess
 from pathlib import Path
 
-RECENT_SECONDS = 8 * 3600
+RECENT_SECONDS = 3 * 3600
 
 
 def git(*arguments: str) -> list[str]:

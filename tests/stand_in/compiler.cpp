@@ -1,4 +1,4 @@
-// Notes the source of each cubin that NVRTC makes, and builds that with the host's compiler. The
+// Appends its source to each cubin that NVRTC makes, and builds that with the host's compiler. The
 // other NVRTC functions are found in the real library, which this one links.
 
 #include "tests/stand_in/compiler.hpp"
@@ -11,9 +11,9 @@
 #include <nvrtc.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -39,20 +39,13 @@ void stand_in_entry(const Parameters* parameters) { STAND_IN_KERNEL(*parameters)
 }
 )";
 
-// Two sources can give the same cubin, so each cubin gets a number, from 1, in its header's
-// padding.
-constexpr std::size_t number_offset = EI_NIDENT - sizeof(std::uint32_t);
-
-struct Compiled {
-  std::string source;
-  std::string log;
-  HostKernel kernel;
-};
+// The header's padding says where the source starts. It and NVRTC's log each end in a null.
+constexpr std::size_t start_offset = EI_NIDENT - sizeof(std::uint32_t);
 
 struct Notes {
   std::mutex mutex;
   std::map<nvrtcProgram, std::string> sources;
-  std::deque<Compiled> cubins;
+  std::map<std::pair<std::string, std::string>, HostKernel> kernels;  // By source and log.
 };
 
 Notes& notes() {
@@ -92,24 +85,24 @@ std::filesystem::path build(const std::string& source, const std::string& name) 
   return library;
 }
 
-void load(Compiled& compiled) {
+HostKernel load(const std::string& source, const std::string& log) {
   // Kernels find the hooks in this library.
   Dl_info self;
   dladdr(options, &self);
   dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
   const std::string lead = "Compiling entry function '";
-  const std::size_t start = compiled.log.find(lead) + lead.size();
-  const std::string name = compiled.log.substr(start, compiled.log.find('\'', start) - start);
-  void* library = dlopen(build(compiled.source, name).c_str(), RTLD_NOW | RTLD_LOCAL);
+  const std::size_t start = log.find(lead) + lead.size();
+  const std::string name = log.substr(start, log.find('\'', start) - start);
+  void* library = dlopen(build(source, name).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw Fault(CUDA_ERROR_INVALID_SOURCE, dlerror());
   auto* const* shared = static_cast<std::byte**>(dlsym(library, "stand_in_shared"));
-  compiled.kernel = {
+  return {
       .name = name,
-      .cluster = static_cast<unsigned>(number_after(compiled.source, "__cluster_dims__(", 1)),
-      .architecture = number_after(compiled.log, "for 'sm_", 0),
-      .registers = number_after(compiled.log, "Used ", 0),
-      .shared_bytes = number_after(compiled.log, " barriers, ", 0),
-      .max_threads = number_after(compiled.source, "__launch_bounds__(", 1024),
+      .cluster = static_cast<unsigned>(number_after(source, "__cluster_dims__(", 1)),
+      .architecture = number_after(log, "for 'sm_", 0),
+      .registers = number_after(log, "Used ", 0),
+      .shared_bytes = number_after(log, " barriers, ", 0),
+      .max_threads = number_after(source, "__launch_bounds__(", 1024),
       .entry = reinterpret_cast<void (*)(const void*)>(dlsym(library, "stand_in_entry")),
       .parameter_bytes = *static_cast<std::size_t*>(dlsym(library, "stand_in_parameter_bytes")),
       .shared = {shared[0], shared[1]}};
@@ -120,19 +113,29 @@ Function* real(Function* /*ours*/, const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
 }
 
+std::string trailer_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  nvrtcGetProgramLogSize(program, &size);
+  std::string log(size, '\0');
+  nvrtcGetProgramLog(program, log.data());
+  const std::lock_guard lock(notes().mutex);
+  return notes().sources[program] + '\0' + log;
+}
+
 }  // namespace
 
 const HostKernel& host_kernel_for(const void* cubin) {
   const std::lock_guard lock(notes().mutex);
-  std::uint32_t number = 0;
-  std::memcpy(&number, static_cast<const char*>(cubin) + number_offset, sizeof number);
-  require(
-      std::memcmp(cubin, ELFMAG, SELFMAG) == 0 && number >= 1 && number <= notes().cubins.size(),
-      CUDA_ERROR_INVALID_IMAGE,
-      "the cubin is not from the stand-in's NVRTC: set KFUSE_NVRTC to it too");
-  Compiled& compiled = notes().cubins[number - 1];
-  if (compiled.kernel.entry == nullptr) load(compiled);
-  return compiled.kernel;
+  const auto* bytes = static_cast<const char*>(cubin);
+  std::uint32_t start = 0;
+  std::memcpy(&start, bytes + start_offset, sizeof start);
+  require(std::memcmp(cubin, ELFMAG, SELFMAG) == 0 && start > 0, CUDA_ERROR_INVALID_IMAGE,
+          "the cubin is not from the stand-in's NVRTC: set KFUSE_NVRTC to it too");
+  const std::string source = bytes + start;
+  const std::string log = bytes + start + source.size() + 1;
+  HostKernel& kernel = notes().kernels[{source, log}];
+  if (kernel.entry == nullptr) kernel = load(source, log);
+  return kernel;
 }
 
 }  // namespace kfuse::stand_in
@@ -152,17 +155,20 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const 
   return result;
 }
 
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, std::size_t* size) {
+  const nvrtcResult result = real(nvrtcGetCUBINSize, "nvrtcGetCUBINSize")(program, size);
+  if (result == NVRTC_SUCCESS) *size += kfuse::stand_in::trailer_of(program).size();
+  return result;
+}
+
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* cubin) {
   const nvrtcResult result = real(nvrtcGetCUBIN, "nvrtcGetCUBIN")(program, cubin);
   if (result != NVRTC_SUCCESS) return result;
   std::size_t size = 0;
-  nvrtcGetProgramLogSize(program, &size);
-  std::string log(size, '\0');
-  nvrtcGetProgramLog(program, log.data());
-  const std::lock_guard lock(notes().mutex);
-  notes().cubins.push_back({std::move(notes().sources[program]), std::move(log)});
-  const auto number = static_cast<std::uint32_t>(notes().cubins.size());
-  std::memcpy(cubin + kfuse::stand_in::number_offset, &number, sizeof number);
+  real(nvrtcGetCUBINSize, "nvrtcGetCUBINSize")(program, &size);
+  std::ranges::copy(kfuse::stand_in::trailer_of(program), cubin + size);
+  const auto start = static_cast<std::uint32_t>(size);
+  std::memcpy(cubin + kfuse::stand_in::start_offset, &start, sizeof start);
   return result;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

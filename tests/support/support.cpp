@@ -95,7 +95,10 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
   if (!options.parallel_for.run)
     options.parallel_for = {options.threads > 0 ? options.threads : 2, on_new_threads};
 #endif
-  const runtime::Environment given = runtime::read_environment();
+  runtime::Environment given = runtime::read_environment();
+  // Most tests compare with fusion off, whose kernels are the same in all of them.
+  if (const char* shared = std::getenv("KFUSE_TEST_CACHE_DIR"); shared != nullptr && !config.enabled)
+    given.cache_dir = shared;
   return runtime::Handles::engine(
       std::make_shared<runtime::EngineState>(config,
                                              runtime::Environment{.cuda_driver = given.cuda_driver,

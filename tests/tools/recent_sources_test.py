@@ -39,7 +39,7 @@ class RecentSourcesTest(unittest.TestCase):
         self.write({"b.cpp": "// old"})
         self.commit(hour=1)
         self.write({"c.cpp": "// recent"})
-        self.commit(hour=15)
+        self.commit(hour=18)
         self.write({"deep.hpp": "// newest"})
         self.commit(hour=20)
         self.write({"new.c": ""})
