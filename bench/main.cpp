@@ -60,7 +60,7 @@ double time_warm(int calls, const auto& call) {
 bool any_wrong = false;
 
 void run(benchmark::State& state, const Workload& workload, Size size) {
-  const FusionConfig fused = FusionConfig{}.with_max_fusion_ops(workload.max_fusion_ops);
+  const FusionConfig fused;
   const Engine engine(fused, {.pool_max_bytes = std::size_t{4} << 30});
   const std::int64_t rows = std::max<std::int64_t>(size.elements / workload.columns, 1);
   const Tensors inputs = make_inputs(engine, workload, rows, workload.columns);
@@ -91,7 +91,7 @@ void run(benchmark::State& state, const Workload& workload, Size size) {
 }
 
 void run_overhead(benchmark::State& state, const Workload& workload, Size size) {
-  const Engine engine(FusionConfig{}.with_max_fusion_ops(workload.max_fusion_ops));
+  const Engine engine;
   const std::int64_t rows = std::max<std::int64_t>(size.elements / workload.columns, 1);
   const Tensors inputs = make_inputs(engine, workload, rows, workload.columns);
   const auto call = [&] { engine.eval(workload.record(inputs)); };

@@ -23,8 +23,8 @@ Tensor columns(Tensor x, std::int64_t start, std::int64_t stop) {
 }
 
 Workload workload(const char* name, std::vector<Input> inputs, DType dtype, std::int64_t width,
-                  std::int64_t max_fusion_ops, auto expression) {
-  return {name, std::move(inputs), expression, expression, dtype, width, max_fusion_ops};
+                  auto expression) {
+  return {name, std::move(inputs), expression, expression, dtype, width};
 }
 
 Plain plain(const Tensor& x) {

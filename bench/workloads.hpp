@@ -32,7 +32,6 @@ struct Workload {
   std::function<std::vector<Plain>(const std::vector<Plain>&)> judge;
   DType dtype = DType::float32;
   std::int64_t columns = 1024;
-  std::int64_t max_fusion_ops = 16;
 };
 
 /// The eight that are timed at every size.

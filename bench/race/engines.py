@@ -29,8 +29,7 @@ class Kfuse:
     def bind(self, workload: Workload, arrays: list[Array], threads: int = 0) -> Call:
         """Each call records the ops anew. The engine is new too, so it has compiled nothing."""
         kf, evaluate = self.kf, self.kf.eval
-        config = kf.FusionConfig(max_fusion_ops=workload.max_fusion_ops)
-        self.engine = kf.Engine(config, threads=threads)
+        self.engine = kf.Engine(threads=threads)
         inputs = [kf.asarray(x, engine=self.engine) for x in arrays]
         inputs = [kf.astype(x, getattr(kf, workload.dtype)) for x in inputs]
         evaluate(inputs)

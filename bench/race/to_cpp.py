@@ -93,8 +93,8 @@ def _entry(name: str, workload: Workload) -> str:
     body = _body(list(results) if isinstance(results, tuple) else [results])
     kinds = ", ".join(f"Input::{INPUTS[kind]}" for kind in workload.inputs)
     return (
-        f'  workload("{name}", {{{kinds}}}, DType::{workload.dtype}, {workload.columns}, '
-        f"{workload.max_fusion_ops},\n    [](const auto& in) {{ {body} }}),\n"
+        f'  workload("{name}", {{{kinds}}}, DType::{workload.dtype}, {workload.columns},'
+        f"\n    [](const auto& in) {{ {body} }}),\n"
     )
 
 

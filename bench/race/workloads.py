@@ -35,7 +35,6 @@ class Workload:
     function: Callable[..., Any]  # Of the Ops and the inputs.
     columns: int = 1024
     dtype: str = "float32"
-    max_fusion_ops: int = 16
 
     def shapes(self, rows: int) -> list[tuple[int, ...]]:
         matrix = (rows, self.columns)
@@ -113,7 +112,7 @@ WIDER = {
     "rotary": Workload("mvv", rotary, 128),
     "add_transposed": Workload("mt", lambda _, x, y: x + y.T),
     "sum_all": Workload("m", lambda o, x: o.sum(x, None)),
-    "black_scholes": Workload("ppp", black_scholes, max_fusion_ops=32),
+    "black_scholes": Workload("ppp", black_scholes),
     **{f"softmax_{n}": replace(CORE["softmax"], columns=n) for n in (7, 49, 197, 50257)},
     **{
         f"{name}_{dtype}": replace(CORE[name], dtype=dtype)

@@ -11,7 +11,6 @@ using bench::Workload;
 TEST_P(OnEveryBackend, EveryWorkloadIsOneKernelWithTheRightValues) {
   for (const Workload& workload : bench::all_workloads()) {
     SCOPED_TRACE(workload.name);
-    engine.set_config(FusionConfig{}.with_max_fusion_ops(workload.max_fusion_ops));
     const Tensors made =
         bench::make_inputs(unfused, workload, workload.columns > 2000 ? 2 : 19, workload.columns);
     const auto program = [&](Inputs& i) {
