@@ -62,8 +62,7 @@ double host_microseconds(const Engine& engine, const Workload& workload, int cal
 }
 
 nlohmann::json run(const Workload& workload, std::int64_t matrix_bytes, int calls) {
-  const Engine engine({},
-                      {.pool_max_bytes = SIZE_MAX, .device = Device::cuda()});
+  const Engine engine({}, {.pool_max_bytes = SIZE_MAX, .device = Device::cuda()});
   const std::int64_t row_bytes =
       workload.columns * static_cast<std::int64_t>(size_of(workload.dtype));
   const std::int64_t rows = (matrix_bytes + row_bytes - 1) / row_bytes;

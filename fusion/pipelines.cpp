@@ -166,7 +166,7 @@ class PipelineFinder {
   }
 
   [[nodiscard]] Pipeline link(std::span<const Step> stages) const {
-    Pipeline pipeline{stages.size()};
+    Pipeline pipeline{.steps = stages.size(), .has_product = expands(stages[0])};
     for (const Step& maker : stages) {
       for (const NodeId id : maker.outputs) {
         const auto readers = std::ranges::count_if(

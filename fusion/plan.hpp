@@ -23,6 +23,7 @@ struct Pipeline {
 
   std::size_t steps = 0;
   std::vector<Link> links;
+  bool has_product = false;  ///< Then running its steps apart may take far more memory.
 
   [[nodiscard]] bool hides(ir::NodeId id) const {
     return std::ranges::any_of(

@@ -32,6 +32,8 @@ Tensor patches_of(Tensor images) {
 
 }  // namespace
 
+Var::Var(Tensor value) : state_(std::make_shared<State>()) { state_->value = std::move(value); }
+
 Var::Var(Tensor value, std::vector<Operand> operands) : Var(std::move(value)) {
   std::erase_if(operands, [](const Operand& each) { return !each.var.state_->needs_gradient; });
   state_->needs_gradient = !operands.empty();

@@ -23,7 +23,7 @@ class Var {
 
   Var() = default;
   /// It gets no gradient.
-  explicit Var(Tensor value) : state_(std::make_shared<State>(std::move(value))) {}
+  explicit Var(Tensor value);
   Var(Tensor value, std::vector<Operand> operands);
   static Var parameter(Tensor value);
 
@@ -37,8 +37,6 @@ class Var {
 
  private:
   struct State {
-    explicit State(Tensor held) : value(std::move(held)) {}
-
     Tensor value;
     Tensor gradient;
     bool needs_gradient = false;

@@ -84,11 +84,9 @@ void Executor::schedule(const Job& job) {
 void Executor::make_ahead() {
   std::deque<std::pair<Launches::Slot, std::string>> owned;
   std::vector<std::pair<Job, Ready*>> jobs;
-  const std::size_t end = std::min(plan_.steps.size(), bound_.steps_done + steps_ahead);
-  std::int64_t ops_left = ops_left_;
-  for (looked_ahead_ = bound_.steps_done; looked_ahead_ < end && ops_left > 0; ++looked_ahead_) {
+  const std::size_t end = std::min(end_, bound_.steps_done + steps_ahead);
+  for (looked_ahead_ = bound_.steps_done; looked_ahead_ < end; ++looked_ahead_) {
     const fusion::Step& step = plan_.steps[looked_ahead_];
-    ops_left -= std::ssize(step.group.members);
     for (const fusion::KernelPlan& kernel : step.kernels) {
       auto& [slot, key] = owned.emplace_back(Launches::Slot{queue_.make_launch(), {}}, "");
       const Job job{kernel, slot, key};

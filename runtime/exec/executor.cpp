@@ -186,12 +186,11 @@ void Executor::run_batch(Launches::Stretch& stretch) {
   stretch.batch->run(loaded);
   for (jit::Launch* launch : loaded) launch->clear();
   counted_.kernel_launches += loaded.size();
-  for (const fusion::Step& step : steps) ops_left_ -= finish(step);
+  for (const fusion::Step& step : steps) finish(step);
   order_writes(steps);
 }
 
-/// Returns how many of the step's ops ran for the first time.
-std::int64_t Executor::finish(const fusion::Step& step) {
+void Executor::finish(const fusion::Step& step) {
   const std::size_t index = bound_.steps_done++;
   for (const NodeId id : step.last_reads) {
     Binding& binding = bound_.bindings[id];
@@ -203,7 +202,6 @@ std::int64_t Executor::finish(const fusion::Step& step) {
                                 ? launches_.counts[index]
                                 : count_step(bound_, plan_, step, engine_.stats.tracking());
   counts.add_to(counted_);
-  return static_cast<std::int64_t>(counts.ops);
 }
 
 /// One step, or all the writes, or a batch, or a pipeline.
@@ -216,20 +214,21 @@ void Executor::run_next(bool chooses) {
   const fusion::Step& step = plan_.steps[bound_.steps_done];
   if (step.kind == Kind::write)
     return run_writes(std::span(plan_.steps).subspan(bound_.steps_done));
-  if (step.pipeline && queue_.runs_pipelines() && !chooses && !observer_)
+  const bool is_whole_pipeline = step.pipeline && bound_.steps_done + step.pipeline->steps <= end_;
+  if (is_whole_pipeline && queue_.runs_pipelines() && !chooses && !observer_)
     return run_pipeline(*step.pipeline);
   allocate_outputs(step);
   order_reads(step);
   chooses ? run_where_chosen(step) : run_here(step);
-  ops_left_ -= finish(step);
+  finish(step);
 }
 
-void Executor::run(std::int64_t ops_to_run) {
-  ops_left_ = ops_to_run;
+void Executor::run(std::size_t end) {
+  end_ = end;
   const HostTime time(engine_, HostTime::launching);
   const auto is_interrupted = engine_.interpreter_lock.is_interrupted;
   const bool is_asynchronous = queue_.is_asynchronous();
-  while (bound_.steps_done < plan_.steps.size() && ops_left_ > 0) {
+  while (bound_.steps_done < end) {
     if (bound_.steps_done > 0 && is_interrupted != nullptr && is_interrupted())
       throw jit::Interrupted();
     const Kind kind = plan_.steps[bound_.steps_done].kind;

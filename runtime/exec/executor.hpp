@@ -31,9 +31,8 @@ class Executor {
   Executor& operator=(const Executor&) = delete;
   ~Executor() { engine_.stats.add(counted_); }
 
-  /// Runs the steps from `steps_done` on, until `ops_to_run` ops have run for the first time, or
-  /// all have.
-  void run(std::int64_t ops_to_run);
+  /// Runs the steps from `steps_done` up to `end`.
+  void run(std::size_t end);
 
  private:
   /// A kernel on its way to having code.
@@ -60,7 +59,7 @@ class Executor {
   void run_writes(std::span<const fusion::Step> steps);
   void run_batch(Launches::Stretch& stretch);
   void run_next(bool chooses);
-  std::int64_t finish(const fusion::Step& step);
+  void finish(const fusion::Step& step);
 
   // In compilation.cpp.
   jit::Launch& prepare(std::size_t step, std::size_t index);
@@ -90,7 +89,7 @@ class Executor {
   Launches& launches_;
   const Observer& observer_;
   FusionStatsSnapshot counted_;  // Other threads share the counters, so these are added at the end.
-  std::int64_t ops_left_ = 0;
+  std::size_t end_ = 0;
   std::size_t looked_ahead_ = 0;        // The first step that `make_ahead` has not seen.
   std::map<std::string, Ready> ready_;  // What it made, until its first launch.
 };

@@ -46,7 +46,7 @@ void Executor::run_pipeline(const fusion::Pipeline& pipeline) {
              [&] { blocks->run(bound_.fault, engine_.interpreter_lock.is_interrupted); });
   for (jit::Launch* launch : loaded) launch->clear();
   counted_.kernel_launches += loaded.size();
-  for (const fusion::Step& stage : stages) ops_left_ -= finish(stage);
+  for (const fusion::Step& stage : stages) finish(stage);
 }
 
 }  // namespace kfuse::runtime

@@ -15,6 +15,8 @@ using ir::Op;
 
 // A workspace that a huge graph has stretched is not worth keeping.
 constexpr std::size_t max_reused_nodes = 4096;
+// The ops that go on waiting are planned again with the next, which more of them would make dear.
+constexpr std::int64_t most_ops_kept_waiting = 128;
 
 /// Hands a workspace back. It stays on the context's list throughout, so this cannot fail.
 struct ReturnTo {
@@ -107,7 +109,7 @@ class Evaluation {
       context_.tracer->pretend(bound(), plan_);
     } else {
       Executor(engine, context_.site(), *plan_, bound(), space_->launches, observer)
-          .run(remaining < 0 ? INT64_MAX : pending_ - remaining);
+          .run(remaining < 0 ? plan_->steps.size() : steps_that_leave(remaining));
     }
     if (bound().steps_done == plan_->steps.size()) find_views();
     return bound().fault;
@@ -140,6 +142,25 @@ class Evaluation {
            {{"txt", to_text(report)}, {"dot", to_dot(report)}});
     }
     return plan;
+  }
+
+  /// The last step waits if it may. It ends wherever recording has got to, so running it would
+  /// shift the blocks that a loop is cut into, and each shift needs new kernels.
+  [[nodiscard]] std::size_t steps_that_leave(std::int64_t most_ops) const {
+    const std::span<const fusion::Step> steps = plan_->steps;
+    std::size_t end = 0;
+    for (std::int64_t left = pending_; end < steps.size();) {
+      if (left <= (end + 1 == steps.size() ? most_ops : std::min(most_ops, most_ops_kept_waiting)))
+        break;
+      const fusion::Pipeline* pipeline = steps[end].pipeline.get();
+      const std::size_t count = pipeline != nullptr && pipeline->has_product ? pipeline->steps : 1;
+      for (const fusion::Step& step : steps.subspan(std::exchange(end, end + count), count)) {
+        left -= std::ranges::count_if(step.group.members, [&](NodeId id) {
+          return graph()[id].counted && !bound().bindings[id].recomputed;
+        });
+      }
+    }
+    return end;
   }
 
   /// Visits the inputs that nothing will need once their readers in this graph have run.

@@ -6,10 +6,6 @@
 namespace kfuse::runtime {
 namespace {
 
-// The newest ops go on waiting, since they may yet fuse with the next. They are planned again with
-// those, which more of them would make dear.
-constexpr std::int64_t most_ops_kept_waiting = 128;
-
 /// Hold the context's mutex.
 bool has_too_much_pending(ContextState& context) {
   if (context.programs_recording > 0) return false;
@@ -103,9 +99,8 @@ void run_due(ContextState& context, Node& newest) {
   // An op recorded by a callback cannot wait for the evaluation that made the call.
   const bool busy = context.evaluations > 0;
   // If there are not too many ops, they hold too much memory. The newest may yet fuse with more.
-  const std::int64_t remaining = context.pending_count > config.max_pending_ops
-                                     ? std::min(config.max_pending_ops / 2, most_ops_kept_waiting)
-                                     : 1;
+  const std::int64_t remaining =
+      context.pending_count > config.max_pending_ops ? config.max_pending_ops / 2 : 1;
   lock.unlock();
   if (!config.enabled) {
     evaluate(newest);

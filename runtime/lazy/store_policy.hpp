@@ -24,10 +24,10 @@ struct Entry {
   bool assigned = false;        ///< A write of this graph will leave it in memory.
   bool held = false;            ///< The user has it, or a view of it.
   bool wanted = false;          ///< An op outside the graph will need it.
-  bool feeds_state = false;  ///< A stored value that outlasts the graph is made from it.
-  bool is_reached = false;   ///< A held value that stays lazy rests on it.
-  bool keep = false;         ///< Any memory that it has must outlast the evaluation.
-  bool base_held = false;    ///< It is a view of something that the user can still see.
+  bool feeds_state = false;     ///< A stored value that outlasts the graph is made from it.
+  bool is_reached = false;      ///< A held value that stays lazy rests on it.
+  bool keep = false;            ///< Any memory that it has must outlast the evaluation.
+  bool base_held = false;       ///< It is a view of something that the user can still see.
 
   [[nodiscard]] bool is_let_go() const { return !held && !wanted; }
 };

@@ -60,7 +60,7 @@ void Executable::run_segment(Trace::Segment& segment) {
   const Observer nobody;
   run_through_interrupts(context_.engine, [&] {
     Executor(context_.engine, context_.site(), *segment.plan, bound, segment.launches, nobody)
-        .run(INT64_MAX);
+        .run(segment.plan->steps.size());
   });
   if (bound.fault.raised == 0) return;
   const std::lock_guard lock(context_.mutex);

@@ -53,7 +53,10 @@ def folder(tmp_path_factory):
         rope_theta=500.0,
         tie_word_embeddings=True,
     )
-    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+    model = transformers.LlamaForCausalLM(config).bfloat16()
+    # So that no reply ends early.
+    model.lm_head.weight.data[tokenizer.token_to_id("<|im_end|>")] = 0
+    model.save_pretrained(folder)
     return folder
 
 

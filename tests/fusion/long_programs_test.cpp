@@ -3,6 +3,7 @@
 #include "tests/support/scoped.hpp"
 #include "tests/support/support.hpp"
 
+#include <bit>
 #include <fstream>
 #include <regex>
 
@@ -101,7 +102,7 @@ TEST_F(OnTheHost, EveryCountOfStepsSharesAFewKernels) {
   }
 }
 
-TEST(LongLoops, CompileNoMoreForTenTimesTheSteps) {
+TEST(LongLoops, CompileNoMoreForTwentyTimesTheSteps) {
   const std::array<std::function<Program(int)>, 4> loops = {
       permutations,
       [](int steps) {
@@ -120,9 +121,23 @@ TEST(LongLoops, CompileNoMoreForTenTimesTheSteps) {
       }};
   for (const auto& loop : loops) {
     const Assembly few = assembly_of(loop(100));
-    const Assembly many = assembly_of(loop(1000));
+    const Assembly many = assembly_of(loop(2000));
     EXPECT_LT(many.lines, 2 * few.lines);
     EXPECT_LT(std::max(few.most_lines, many.most_lines), 4000);
+  }
+}
+
+TEST_F(OnTheHost, ALoopOfLongStepsKeepsItsKernelsPastTheLimitOnPendingOps) {
+  for (const int length : {23, 61, 95, 170}) {
+    Tensor x = in.random({100});
+    const auto run = [&](int steps) {
+      const FusionStatsSnapshot before = engine.stats();
+      for (int k = 0; k < steps * length; ++k)
+        x = k % length == 0 ? abs(x) : std::has_single_bit(unsigned(k % length)) ? x * 0.5 : x + 1;
+      return (engine.stats() - before).cache_misses;
+    };
+    run(5000 / length);
+    EXPECT_LE(run(20'000 / length), 1) << length;
   }
 }
 

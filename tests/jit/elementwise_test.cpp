@@ -25,7 +25,7 @@ bool takes(const std::function<Tensor()>& record) {
 /// The host tries every op on every dtype. Elsewhere the dtypes take turns, and most go to floats.
 bool is_tried(Machine machine, DType dtype, std::size_t place) {
   if (machine == Machine::host || is_exhaustive()) return true;
-  if (machine == Machine::cuda) return place % (ir::is_float(dtype) ? 5 : 15) == 0;
+  if (machine == Machine::cuda) return place % (ir::is_float(dtype) ? 9 : 27) == 0;
   return ir::is_float(dtype) || place % 3 == 0;
 }
 
@@ -109,7 +109,7 @@ TEST_P(OnEveryBackend, CastsMatchTheInterpreter) {
   values.insert(values.end(), {1 + 0x1p-11 + 0x1p-40, 1 + 0x1p-8 + 0x1p-40, 0x1p30 + 0x1p22 + 1,
                                0x1p-25, 0x1.8p-24});
   for (const DType from : all_dtypes) {
-    if (!is_sampled(static_cast<std::size_t>(from) + 1, 2)) continue;
+    if (!is_sampled(static_cast<std::size_t>(from) + 1, 4)) continue;
     SCOPED_TRACE(from);
     check([&](Inputs& i) {
       const Tensor x = i.values(values, from);

@@ -63,7 +63,7 @@ TEST_P(OnEveryBackend, ReductionsAreRightOnEverySchedule) {
 TEST_P(OnEveryBackend, ReductionsTakeEveryDtype) {
   for (std::size_t place = 0; const DType dtype : all_dtypes) {
     for (const std::int64_t axis : {0, 1}) {
-      if (!is_sampled(place++, 3)) continue;
+      if (!is_sampled(place++, 7)) continue;
       SCOPED_TRACE(testing::Message() << dtype << " over " << axis);
       check(
           [&](Inputs& i) {

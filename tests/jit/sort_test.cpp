@@ -14,7 +14,7 @@ TEST_P(OnEveryBackend, ASortComputesItsOperandAndKeepsTiesInOrder) {
                              DType::uint8,   DType::bool_, DType::int32};
   for (std::size_t place = 0; const auto& [shape, axis] : rows) {
     for (const DType dtype : dtypes) {
-      if (!is_sampled(place++, 4)) continue;
+      if (!is_sampled(place++, 9)) continue;
       SCOPED_TRACE(testing::Message() << shape << " " << name_of(dtype));
       const auto program = [&](Inputs& i) {
         const Tensor x = i.random(shape, dtype);

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from conftest import need
 
+import kfuse as kf
 import kfuse.array_api as xp
 
 LINES = """
@@ -53,3 +54,17 @@ def outcome(line, names):
 def test_idiom(line):
     names = {"pd": need("pandas")} if "pd." in line else {}
     assert outcome(line, names | {"np": xp}) == outcome(line, names | {"np": np})
+
+
+def test_a_history_of_one_element_compiles_little_and_repeats_nothing():
+    def history(lib):
+        x, seen = lib.linspace(0, 1, 1000), []
+        for _ in range(3000):
+            x = x * 0.999 + 0.01
+            seen.append(x[5])
+        return [float(each) for each in seen]
+
+    assert history(xp) == history(np)
+    stats = kf.stats()
+    assert stats.cache_misses <= 8
+    assert stats.flops <= 1.02 * 3000 * 2 * 1000

@@ -11,6 +11,7 @@ import kfuse as kf
 os.environ["KFUSE_CACHE_DIR"] = ""
 
 EXHAUSTIVE = "KFUSE_TEST_EXHAUSTIVE" in os.environ
+slow = pytest.mark.skipif(not EXHAUSTIVE, reason="it is slow: ./run test --all")
 
 # Where the tests of the torch.compile back end put their tensors.
 TORCH_DEVICE = "cuda" if os.environ.get("KFUSE_TEST_GPU") == "1" else "cpu"

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import TORCH_DEVICE, need
+from conftest import TORCH_DEVICE, need, slow
 from torch_support import compiled, fresh_compiler, peak_bytes, torch  # noqa: F401
 
 import kfuse as kf
@@ -426,6 +426,7 @@ def test_kernels_use_pytorchs_threads_and_memory():
     assert kfuse.torch._host.engine().stats().pool_bytes == 0
 
 
+@slow
 def test_the_benchmarks_transformer_matches_eager_mode():
     command = [sys.executable, EXAMPLES.parent / "bench/transformer.py", "cpu", "1", "kfuse"]
     lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -433,6 +434,7 @@ def test_the_benchmarks_transformer_matches_eager_mode():
     assert [(row["name"], row["accurate"]) for row in rows] == [("forward", True), ("train", True)]
 
 
+@slow
 def test_two_ranks_train_to_eager_modes_losses():
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     loopback = [

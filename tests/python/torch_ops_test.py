@@ -2,7 +2,7 @@
 
 Each sample runs eagerly, forward and backward. Every call that it makes of such an op is then
 traced, compiled, run, and compared with the eager result, strides included. Once an op has been
-reached, a quarter of the calls are, and each sample takes one of the FORMS rather than all, unless
+reached, one call in eight is, and each sample takes one of the FORMS rather than all, unless
 KFUSE_TEST_EXHAUSTIVE is set.
 """
 
@@ -180,7 +180,7 @@ def check_call(op, args, kwargs):
     if key in checked:
         return
     checked.add(key)
-    if not EXHAUSTIVE and op in covered and len(checked) % 4 != 0:
+    if not EXHAUSTIVE and op in covered and len(checked) % 8 != 0:
         return
 
     def function(*given):

@@ -96,16 +96,15 @@ HostKernel load(const std::string& source, const std::string& log) {
   void* library = dlopen(build(source, name).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw Fault(CUDA_ERROR_INVALID_SOURCE, dlerror());
   auto* const* shared = static_cast<std::byte**>(dlsym(library, "stand_in_shared"));
-  return {
-      .name = name,
-      .cluster = static_cast<unsigned>(number_after(source, "__cluster_dims__(", 1)),
-      .architecture = number_after(log, "for 'sm_", 0),
-      .registers = number_after(log, "Used ", 0),
-      .shared_bytes = number_after(log, " barriers, ", 0),
-      .max_threads = number_after(source, "__launch_bounds__(", 1024),
-      .entry = reinterpret_cast<void (*)(const void*)>(dlsym(library, "stand_in_entry")),
-      .parameter_bytes = *static_cast<std::size_t*>(dlsym(library, "stand_in_parameter_bytes")),
-      .shared = {shared[0], shared[1]}};
+  return {.name = name,
+          .cluster = static_cast<unsigned>(number_after(source, "__cluster_dims__(", 1)),
+          .architecture = number_after(log, "for 'sm_", 0),
+          .registers = number_after(log, "Used ", 0),
+          .shared_bytes = number_after(log, " barriers, ", 0),
+          .max_threads = number_after(source, "__launch_bounds__(", 1024),
+          .entry = reinterpret_cast<void (*)(const void*)>(dlsym(library, "stand_in_entry")),
+          .parameter_bytes = *static_cast<std::size_t*>(dlsym(library, "stand_in_parameter_bytes")),
+          .shared = {shared[0], shared[1]}};
 }
 
 template <class Function>

@@ -97,7 +97,8 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
 #endif
   runtime::Environment given = runtime::read_environment();
   // Most tests compare with fusion off, whose kernels are the same in all of them.
-  if (const char* shared = std::getenv("KFUSE_TEST_CACHE_DIR"); shared != nullptr && !config.enabled)
+  if (const char* shared = std::getenv("KFUSE_TEST_CACHE_DIR");
+      shared != nullptr && !config.enabled)
     given.cache_dir = shared;
   return runtime::Handles::engine(
       std::make_shared<runtime::EngineState>(config,

@@ -45,7 +45,7 @@ class EachArchitecture : public testing::TestWithParam<const char*> {
 TEST_P(EachArchitecture, EveryWorkloadIsVectorisedAtHalfOccupancyWithNoSpills) {
   for (const Workload& workload : bench::all_workloads()) {
     SCOPED_TRACE(workload.name);
-    const Engine engine(FusionConfig{}.with_max_fusion_ops(workload.max_fusion_ops));
+    const Engine engine(FusionConfig{});
     const auto kernels = cuda::compile(
         workload.record(placeholders(engine, workload, workload.columns)), GetParam());
     ASSERT_EQ(kernels.size(), 1);
@@ -143,7 +143,6 @@ TEST_F(OnTheStandIn, AResidentRowReadsItsInputsOnce) {
   int resident = 0;
   for (const Workload& workload : bench::all_workloads()) {
     SCOPED_TRACE(workload.name);
-    engine.set_config(FusionConfig{}.with_max_fusion_ops(workload.max_fusion_ops));
     const Tensors inputs = bench::make_inputs(engine, workload, 21, workload.columns);
     const Tensors outputs = workload.record(inputs);
     const bool is_resident = engine.explain(outputs).find("resident row") != std::string::npos;
