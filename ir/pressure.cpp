@@ -124,7 +124,7 @@ Sequence order_for_few_live(const Dependencies& items, double share) {
   std::iota(given.begin(), given.end(), 0);
   const double most = share * std::ranges::max(count_live(items, given));
   if (most <= 2) return given;
-  Sequence other = Sequencer(items).run();
+  const Sequence other = Sequencer(items).run();
   return std::ranges::max(count_live(items, other)) < most ? other : given;
 }
 

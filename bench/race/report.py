@@ -75,15 +75,23 @@ def tables(results: Figures) -> Iterator[str]:
         yield table(["fusion (µs)", "on", "off", "speed-up"], rows)
     if cases := results.get("training"):
         rows = [
-            [case, micro(f["on"]), micro(f["off"]), f"{f['off'] / f['on']:.2f}"]
-            + [f"{f['arithmetic']:.3f}"]
+            [
+                case,
+                micro(f["on"]),
+                micro(f["off"]),
+                f"{f['off'] / f['on']:.2f}",
+                f"{f['arithmetic']:.3f}",
+            ]
             for case, f in cases.items()
         ]
         yield table(["training (µs a step)", "on", "off", "speed-up", "arithmetic"], rows)
     if cases := results.get("cliffs"):
         rows = [
-            [case, *(f"{f[key] * 1e3:.0f}" for key in ("seconds", "longest_compilation"))]
-            + [f"{f['compilations']:.0f}"]
+            [
+                case,
+                *(f"{f[key] * 1e3:.0f}" for key in ("seconds", "longest_compilation")),
+                f"{f['compilations']:.0f}",
+            ]
             for case, f in cases.items()
         ]
         yield table(["cliffs (ms)", "first run", "longest compilation", "compilations"], rows)

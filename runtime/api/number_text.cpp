@@ -31,7 +31,7 @@ double float_at(DType dtype, const std::byte* place) {
   const std::uint32_t bits = element_at<std::uint16_t>(place);
   if (dtype == DType::bfloat16) return std::bit_cast<float>(bits << 16);
   // In a float's places, a half's bits are its value over 2^112, unless it is not finite.
-  const float scaled = std::bit_cast<float>((bits & 0x8000) << 16 | (bits & 0x7fff) << 13);
+  const auto scaled = std::bit_cast<float>((bits & 0x8000) << 16 | (bits & 0x7fff) << 13);
   if ((bits & 0x7c00) != 0x7c00) return std::ldexp(double{scaled}, 112);
   return (bits & 0x3ff) != 0 ? std::numeric_limits<double>::quiet_NaN()
                              : scaled * std::numeric_limits<double>::infinity();

@@ -24,8 +24,8 @@ constexpr std::size_t line_width = 75;
 struct Excerpt {
   explicit Excerpt(const Tensor& tensor) : whole(tensor.shape()), shape(whole) {
     if (tensor.size() <= most_printed) return;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis)
-      shape[axis] = std::min(shape[axis], 2 * edge_items);
+    std::ranges::transform(whole, shape.begin(),
+                           [](std::int64_t extent) { return std::min(extent, 2 * edge_items); });
   }
   [[nodiscard]] bool is_cut(std::size_t axis) const { return shape[axis] < whole[axis]; }
 

@@ -82,6 +82,7 @@ class Twins {
   /// Operands come first: those in memory, and then the others in order of recording.
   void make() {
     std::vector<Sketch*> order;
+    order.reserve(sketches_.size());
     for (Sketch& each : sketches_) order.push_back(&each);
     std::ranges::sort(order, {}, [](const Sketch* each) {
       return std::pair(!each->storage, each->real->serial);

@@ -66,7 +66,7 @@ void store_first_states(ir::Graph& graph, std::span<Entry> entries) {
       node.apart = node.stored =
           entry.is_let_go() && node.rank > 0 && graph.bytes(id) <= most_filled_bytes;
     }
-    if (entry.is_old || !(entry.feeds_state || (!entry.is_let_go() && node.stored))) continue;
+    if (entry.is_old || (!entry.feeds_state && (entry.is_let_go() || !node.stored))) continue;
     for (const NodeId operand : structure.operands(id)) {
       const ir::Node& from = structure[operand];
       entries[operand].feeds_state |= !from.stored && goes_point_by_point(node, from);

@@ -1,5 +1,6 @@
 #include "runtime/program/tape.hpp"
 
+#include "runtime/exec/host_time.hpp"
 #include "runtime/inplace/deliver.hpp"
 #include "runtime/lazy/record.hpp"
 

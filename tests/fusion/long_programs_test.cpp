@@ -96,7 +96,7 @@ TEST_F(OnTheHost, EveryCountOfStepsSharesAFewKernels) {
                            [](const Tensor& x, const Tensor& y) { return x * 0.5 + y; });
       }};
   for (const auto& loop : loops) {
-    std::int64_t kernels = 0;
+    std::uint64_t kernels = 0;
     for (int steps = 60; steps < 100; ++steps) kernels += check(loop(steps), {}, true).cache_misses;
     EXPECT_LE(kernels, 12);
   }
@@ -167,7 +167,7 @@ TEST_F(OnTheHost, ALongExpressionIsCutWhereLeastIsStored) {
   };
   const std::string plan = explain(program);
   const std::regex stored(", stored");
-  const std::int64_t kernels = check(program, {}, true).kernel_launches;
+  const std::uint64_t kernels = check(program, {}, true).kernel_launches;
   EXPECT_GT(kernels, 1);
   EXPECT_EQ(std::distance(std::sregex_iterator(plan.begin(), plan.end(), stored), {}), kernels);
 }

@@ -30,9 +30,12 @@ int order_for_registers(const ir::Kernel& kernel, std::vector<ValueId>& values) 
   for (const auto item : order) values.push_back(given[item]);
   // A store may land on what a load reads, so it waits for the last of those.
   const auto is_load = [&](ValueId id) { return kernel[id].op == ir::Op::load; };
-  std::stable_partition(values.begin(),
-                        std::find_if(values.rbegin(), values.rend(), is_load).base(),
-                        [&](ValueId id) { return !kernel[id].writes(); });
+  const auto writes = [&](ValueId id) { return kernel[id].writes(); };
+  const std::span loading(values.begin(),
+                          std::ranges::find_if(values.rbegin(), values.rend(), is_load).base());
+  std::vector<ValueId> stores;
+  std::ranges::copy_if(loading, std::back_inserter(stores), writes);
+  std::ranges::copy(stores, std::ranges::remove_if(loading, writes).begin());
   return std::ranges::max(ir::count_live(items, order));
 }
 
