@@ -24,8 +24,8 @@ constexpr std::size_t line_width = 75;
 struct Excerpt {
   explicit Excerpt(const Tensor& tensor) : whole(tensor.shape()), shape(whole) {
     if (tensor.size() <= most_printed) return;
-    std::ranges::transform(whole, shape.begin(),
-                           [](std::int64_t extent) { return std::min(extent, 2 * edge_items); });
+    shape = {};
+    for (const std::int64_t extent : whole) shape.push_back(std::min(extent, 2 * edge_items));
   }
   [[nodiscard]] bool is_cut(std::size_t axis) const { return shape[axis] < whole[axis]; }
 
