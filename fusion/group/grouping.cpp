@@ -174,6 +174,7 @@ class Grouper {
     };
     if (large && wastes(&Estimate::repeated_cost, ir::cost_of_storing))
       return Refusal::costly_broadcast;
+    if (wastes(&Estimate::copied_cost, ir::cost_of_storing)) return Refusal::recompute;
     if (wastes(&Estimate::rereading_cost, large ? most_rereading_cost : most_small_rereading_cost))
       return Refusal::costly_passes;
     if (tie != Tie::siblings) return std::nullopt;

@@ -55,6 +55,7 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
     // What follows a reduction is evaluated once for each row.
     const bool is_spread = !spans && (dimensions != domain.parallel() ||
                                       !std::ranges::binary_search(resting, request.node));
+    if (is_again) estimate.copied_cost += ir::cost_of(node);
     if (is_windowed && ir::kind_of(node.op) == ir::OpKind::indexing) {
       estimate.repeated_cost += masked_window_cost;
     } else if (is_again || is_windowed || is_spread ||

@@ -12,8 +12,9 @@ struct Estimate {
   /// Of ops that are evaluated more often than they have elements: under a broadcast, a window or
   /// a mask, or at a second set of indices.
   int repeated_cost = 0;
-  int rereading_cost =
-      0;  ///< Of ops that later passes evaluate again, or that a reduction's loops slow.
+  int copied_cost = 0;  ///< The part of that whose code is there twice, for two sets of indices.
+  /// Of ops that later passes evaluate again, or that a reduction's loops slow.
+  int rereading_cost = 0;
 };
 
 /// The members that reduce, or that depend on one that does, in order.

@@ -28,6 +28,7 @@ std::vector<Tensor> Engine::call(ExternalOp op, std::vector<ExternalInput> input
   operands.reserve(inputs.size());
   for (ExternalInput& input : inputs) operands.push_back(std::move(input.tensor));
   runtime::admit(context, name, operands);
+  runtime::finish_last_step(context, operands);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].layout == Layout::contiguous)
       operands[i] = runtime::record_contiguous(std::move(operands[i]));

@@ -2,6 +2,7 @@
 
 #include "ir/views.hpp"
 #include "runtime/lazy/evaluate.hpp"
+#include "runtime/lazy/updates.hpp"
 
 namespace kfuse::runtime {
 namespace {
@@ -47,6 +48,22 @@ void admit(ContextState& context, std::string_view op, std::span<const Tensor> o
   }
 }
 
+void finish_last_step(ContextState& context, std::span<const Tensor> operands) {
+  {
+    const std::lock_guard lock(context.mutex);
+    const auto is_updated = [](const Tensor& each) {
+      return is_updated_state(Handles::node("", each));
+    };
+    if (context.programs_recording > 0 || context.evaluations > 0 ||
+        !context.config().fuse_by_cost || std::ranges::none_of(operands, is_updated))
+      return;
+    // An optimizer's zeros are the loop's first state, though nothing may have been evaluated yet.
+    context.first_new_serial = context.take_serials(0);
+  }
+  const Yielding yielding(context.engine);
+  run_pending(context, 0);
+}
+
 Node& add_node(ContextState& context, const ir::Operation& operation, std::span<Tensor> operands) {
   Node& node = context.new_node(operation, operands.size());
   if (ir::element_count(operation.shape) == 0) {
@@ -69,6 +86,7 @@ Node& add_node(ContextState& context, const ir::Operation& operation, std::span<
     retain(*source, moved ? Node::edge : Node::edge - Node::handle);
     if (!moved) Handles::take(operand);
   }
+  node.follows_costly = follows_costly_op(node);
   if (ir::kind_of(operation.op) != ir::OpKind::source) context.resting.push_back(node);
   return node;
 }
@@ -125,6 +143,7 @@ Tensor record_op(std::string_view op, const ir::Operation& operation, std::span<
   ContextState& context = context_beside(op, operands[0]);
   const HostTime time(context.engine, HostTime::recording);
   admit(context, op, operands);
+  if (takes_state(operation.op)) finish_last_step(context, operands);
   Tensor result;
   bool due = false;
   {

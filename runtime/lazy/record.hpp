@@ -15,6 +15,9 @@ namespace kfuse::runtime {
 /// context has yet to.
 void admit(ContextState& context, std::string_view op, std::span<const Tensor> operands);
 
+/// Before an op that `takes_state`: runs all that is pending, if a loop's next step begins with it.
+void finish_last_step(ContextState& context, std::span<const Tensor> operands);
+
 /// Adds a node for admitted operands, and runs nothing. Hold the context's mutex; what is left in
 /// `operands` must be destroyed after unlocking.
 Node& add_node(ContextState& context, const ir::Operation& operation, std::span<Tensor> operands);
