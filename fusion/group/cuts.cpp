@@ -177,6 +177,8 @@ class Cutter {
 int code_size_of(const ir::Node& node) {
   constexpr int gather_code = 32;  // Its index is checked.
   constexpr int pass_code = 24;    // A reduction has loops of its own.
+  constexpr int mask_code = 12;
+  if (node.op == Op::concat || node.op == Op::slice_update) return mask_code;
   if (node.op == Op::take || node.op == Op::take_along_axis) return gather_code;
   return ir::cost_of(node) + (ir::reduces(node.op) && node.op != Op::matmul ? pass_code : 0);
 }

@@ -24,6 +24,8 @@ constexpr int most_small_rereading_cost = 256;
 // With `fuse_by_cost`. A processor prefetches about this many streams.
 constexpr std::size_t most_kernel_reads = 32;
 constexpr int most_kernel_results = 32;
+// Beside views or reductions a store may be strided or masked, and is then much code.
+constexpr int most_indexed_stores = 12;
 
 /// How a merge comes about.
 enum class Tie : std::uint8_t { pattern, edge, siblings };
@@ -174,6 +176,9 @@ class Grouper {
     };
     if (large && wastes(&Estimate::repeated_cost, ir::cost_of_storing))
       return Refusal::costly_broadcast;
+    if (config_.fuse_by_cost && merged.stores > most_indexed_stores &&
+        merged.stores + 1 >= apart(&Estimate::stores))
+      return Refusal::full_kernel;
     if (wastes(&Estimate::copied_cost, ir::cost_of_storing)) return Refusal::recompute;
     if (wastes(&Estimate::rereading_cost, large ? most_rereading_cost : most_small_rereading_cost))
       return Refusal::costly_passes;

@@ -63,6 +63,8 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
       estimate.repeated_cost += ir::cost_of(node);
     }
   }
+  estimate.stores +=
+      static_cast<int>(std::ranges::count(kernel.accesses, ir::Op::store, &ir::Access::op));
   if (rereads && kernel.pass_count > 1) estimate.rereading_cost += ir::cost_of_rereading(kernel);
   // With one vector in flight, arithmetic takes half as long again.
   if (is_narrow) estimate.rereading_cost += static_cast<int>(kernel.cost / 2);

@@ -69,11 +69,11 @@ struct Node : Link {
 
   // While it is lazy.
   std::vector<Node*> operands;
-  bool counted = false;                    ///< One of the user's ops.
-  bool pending = false;                    ///< Counted, and on the context's pending list.
-  bool has_run = false;                    ///< Evaluating it again is recomputing.
-  bool is_copy = false;                    ///< Of its one operand, whatever its op. See Repeats.
-  bool follows_costly = false;             ///< When recorded, it rested on a lazy product or the like.
+  bool counted = false;         ///< One of the user's ops.
+  bool pending = false;         ///< Counted, and on the context's pending list.
+  bool has_run = false;         ///< Evaluating it again is recomputing.
+  bool is_copy = false;         ///< Of its one operand, whatever its op. See Repeats.
+  bool follows_costly = false;  ///< When recorded, it rested on a lazy product or the like.
   std::atomic<bool> was_argument = false;  ///< Of a run of a Program.
   std::thread::id runner;                  ///< The thread that is evaluating it, if any.
   std::uint64_t visit = 0;                 ///< The last walk that reached it...

@@ -153,9 +153,11 @@ void StorePolicy::store_costly_to_defer(ir::Graph& graph, std::span<const Entry>
       debt.add(debts_[operand]);
       is_next_state |= follows_old_[operand] && goes_point_by_point(node, structure[operand]);
     }
-    // One that is being computed a second time will probably be wanted a third.
-    const bool pays = entry.node->has_run ? debt.cost > ir::cost_of_storing
-                                          : debt.cost > most_deferred_cost || is_next_state;
+    // One that is being computed a second time will probably be wanted a third. One that follows a
+    // product is probably on a tape.
+    const bool is_likely = entry.node->has_run || entry.node->follows_costly;
+    const bool pays = debt.cost > (is_likely ? ir::cost_of_storing : most_deferred_cost) ||
+                      (is_next_state && !entry.node->has_run);
     node.stored = computes(node) && entry.held && (pays || debt.bytes >= graph.bytes(id));
     if (node.stored) debt = {};
     follows_old_[id] = !node.stored && (entry.is_old || is_next_state);

@@ -141,6 +141,19 @@ TEST_F(OnTheHost, ALoopOfLongStepsKeepsItsKernelsPastTheLimitOnPendingOps) {
   }
 }
 
+TEST(LongLoops, MakeNoKernelOfManyStridedStores) {
+  const auto program = [](Inputs& i) {
+    Tensor a = i.random({700, 3}, DType::float64);
+    Tensor b = i.random({700, 3}, DType::float64);
+    for (int step = 0; step < 64; ++step) {
+      a = a * 0.9;
+      b = slice_update(b, {{1}}, (slice(b, {{0, -1}}) + slice(a, {{1}})) * 0.5);
+    }
+    return Tensors{a, b};
+  };
+  EXPECT_LT(assembly_of(program).most_lines, 4000);
+}
+
 TEST(LongExpressions, MakeCodeInProportionToTheirOps) {
   const Assembly some = assembly_of(tangle(500, 1000));
   const Assembly more = assembly_of(tangle(2000, 1000));

@@ -61,6 +61,31 @@ TEST(Training, SettlesOnItsKernelsByTheSecondStep) {
   }
 }
 
+TEST(Training, SettlesThoughNothingIsEverRead) {
+  const Engine engine;
+  const train::Model model = train::make_transformer(engine, {11, 8, 16, 2, 1});
+  train::Adam adam(model.parameters, 1e-3, Update::rebinding);
+  const Tensor tokens = engine.tensor(std::vector<std::int64_t>(16, 3), {2, 8});
+  FusionStatsSnapshot settled;
+  for (int step = 0; step < 40; ++step) {
+    if (step == 3) settled = engine.stats();  // By now the second step has run.
+    cross_entropy(model.logits(tokens), reshape(tokens, {-1})).backward();
+    adam.step();
+  }
+  const FusionStatsSnapshot rest = engine.stats() - settled;
+  EXPECT_EQ(rest.cache_misses, 0);
+  EXPECT_EQ(rest.kernel_launches % 37, 0);
+  EXPECT_GT(rest.kernel_launches, 0);
+}
+
+TEST_F(OnTheHost, AnActivationOnATapeIsComputedOnce) {
+  const Tensor product = matmul(in.random({32, 64}), in.random({64, 64}));
+  const Tensor gate = sigmoid(product);
+  engine.eval(sum(gate * product));
+  engine.eval(gate * (1 - gate));
+  EXPECT_EQ(engine.stats().recomputed_ops, 0);
+}
+
 TEST_F(OnTheHost, GradientDescentByRebindingSettlesByItsSecondStep) {
   const Tensor x = in.random({40, 30});
   const Tensor y = in.random({40, 20});

@@ -20,6 +20,8 @@ constexpr std::size_t most_held_params = 12;
 constexpr std::size_t most_unordered_values = 24;
 // In instructions, each on one register. They take about 0.1 s to compile (Xeon, Ice Lake).
 constexpr int most_loop_code = 4096;
+// Each is some instructions for every lane, which leave no waits for unrolling to fill.
+constexpr int most_unrolled_gathers = 6;
 // Beside this much arithmetic masks cost nothing, and a loop without them is not worth compiling.
 constexpr std::int64_t least_always_masked_cost = 128;
 
@@ -189,6 +191,10 @@ unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) con
     if (size_of(instruction.dtype) == 8 && (!is_mixed || instruction.op != Op::index)) most = 2;
   }
   if (cost <= 40 && is_mixed) return 1;
+  const auto is_strided = [&](ValueId id) {
+    return kernel[id].has_access() && walks_[kernel[id].slot] == Walk::strided;
+  };
+  if (std::ranges::count_if(values, is_strided) > most_unrolled_gathers) return 1;
   // A long chain of float32 is bound by latency, so it gains more from four vectors than it spills.
   const bool crowded = sweep.reductions.size() > 2 || cost > (most == 2 ? 40 : 400);
   unsigned unroll = crowded ? most / 2 : most;
