@@ -184,8 +184,7 @@ class Worker:
                 y = kf.relu(y * 0.5 + x) - 0.5
             assert y.tolist() == [1] * 64
 
-        for count in range(4, 64, 4):  # They compile all the kernels that the long one needs.
-            run(count)
+        run(512 + ops % 256)  # It compiles all the kernels that the long one needs.
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         before, start = memory_figure("VmRSS"), time.perf_counter()

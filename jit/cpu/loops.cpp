@@ -32,6 +32,7 @@ void Loops::append_key(std::string& key) const {
   key += "cpu";
   key += static_cast<char>(schedule_.nest);
   key += static_cast<char>(schedule_.fold_rank);
+  key += static_cast<char>(schedule_.most_vectors);
   key += static_cast<char>(schedule_.bypass_cache);
   key += static_cast<char>(schedule_.cuts_at_edges);
   key.append(reinterpret_cast<const char*>(schedule_.walks.data()), schedule_.walks.size());

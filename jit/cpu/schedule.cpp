@@ -70,6 +70,7 @@ class Scheduler {
     geometry_.row = choose_row();
     sort_dimensions();
     classify_walks();
+    schedule_.most_vectors = UINT8_MAX;
     geometry_.chunks = 1;
     geometry_.fold_blocks = {folds_, folds_};
     if (is_unrolled_) {
@@ -286,6 +287,8 @@ class Scheduler {
 
   void cut_columns() {
     schedule_.nest = Nest::column;
+    if (points_ >= least_unrolled_points && lanes_ < 4 * width_)
+      schedule_.most_vectors = lanes_ < 2 * width_ ? 1 : 2;
     const bool rereads = kernel_.pass_count > 1;
     // What cannot be split along the folds is shared out along the lanes.
     const std::int64_t share = round_up(

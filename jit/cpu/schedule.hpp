@@ -41,9 +41,10 @@ enum class Walk : std::uint8_t {
 struct Schedule {
   Nest nest = Nest::pointwise;
   std::uint8_t fold_rank = 0;
-  bool bypass_cache = false;                 ///< Contiguous stores are non-temporal.
-  bool cuts_at_edges = false;                ///< See `Body::edges`.
-  std::vector<Walk> walks;                   ///< One per access.
+  std::uint8_t most_vectors = UINT8_MAX;  ///< In one turn of a loop, where the lanes fill no more.
+  bool bypass_cache = false;              ///< Contiguous stores are non-temporal.
+  bool cuts_at_edges = false;             ///< See `Body::edges`.
+  std::vector<Walk> walks;                ///< One per access.
   std::vector<std::uint8_t> unrolled_folds;  ///< Their extents.
 
   /// Whether it is tiled: some operands are turned the right way round in scratch memory first.

@@ -1,6 +1,6 @@
 #include "jit/cpu/codegen/body.hpp"
 
-#include "jit/cpu/codegen/chains.hpp"
+#include "jit/cpu/codegen/ordering.hpp"
 #include "jit/cpu/codegen/scatter.hpp"
 #include "jit/cpu/codegen/sort.hpp"
 
@@ -109,19 +109,48 @@ void Body::for_each_row(const std::function<void(Scope&)>& body) {
                 });
 }
 
-Scope Body::at_fold(const Scope& row, Val fold) const {
-  Scope scope = row;
+Vals Body::next_fold(Vals place, std::size_t d) const {
+  const std::size_t accesses = entry_.bases.size();
+  const auto move_by = [&](Vals moved, Val steps) {
+    moved[accesses + d] = moved[accesses + d] + steps;
+    for (std::size_t access = 0; access < accesses; ++access)
+      moved[access] = moved[access] + steps * frame_[layout.fold_stride(access, d)];
+    return moved;
+  };
+  place = move_by(std::move(place), builder.index(1));
+  if (d == 0) return place;
+  const Val extent = frame_[FrameLayout::fold_extent(d)];
+  return builder.branch(
+      equal(place[accesses + d], extent),
+      [&] { return next_fold(move_by(place, builder.index(0) - extent), d - 1); },
+      [&] { return place; });
+}
+
+Vals Body::for_folds(const Scope& row, Val begin, Val end, const Vals& initial,
+                     const std::function<Vals(Scope, Vals)>& step) const {
+  const std::size_t accesses = row.bases.size();
+  Vals place = row.bases;
+  place.resize(accesses + schedule.fold_rank);
+  Val rest = begin;
   for (std::size_t d = schedule.fold_rank; d-- > 0;) {
-    Val position = fold;
-    if (d > 0) {
-      position = fold % frame_[FrameLayout::fold_extent(d)];
-      fold = fold / frame_[FrameLayout::fold_extent(d)];
-    }
-    for (std::size_t access = 0; access < scope.bases.size(); ++access) {
-      scope.bases[access] = scope.bases[access] + position * frame_[layout.fold_stride(access, d)];
-    }
+    const Val position = d > 0 ? rest % frame_[FrameLayout::fold_extent(d)] : rest;
+    if (d > 0) rest = rest / frame_[FrameLayout::fold_extent(d)];
+    place[accesses + d] = position;
+    for (std::size_t access = 0; access < accesses; ++access)
+      place[access] = place[access] + position * frame_[layout.fold_stride(access, d)];
   }
-  return scope;
+  const std::ptrdiff_t own = std::ssize(place);
+  place.insert(place.end(), initial.begin(), initial.end());
+  const Vals last = builder.count(begin, end, builder.index(1), place, [&](Val, Vals carried) {
+    Scope point = row;
+    std::copy_n(carried.begin(), accesses, point.bases.begin());
+    const Vals results = step(std::move(point), {carried.begin() + own, carried.end()});
+    carried.erase(carried.begin() + own, carried.end());
+    if (schedule.fold_rank > 0) carried = next_fold(std::move(carried), schedule.fold_rank - 1U);
+    carried.insert(carried.end(), results.begin(), results.end());
+    return carried;
+  });
+  return {last.begin() + own, last.end()};
 }
 
 bool Body::is_always_masked() const {
@@ -201,12 +230,11 @@ unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) con
   // Each op of a long chain waits for the last, and it takes eight registers to fill those waits.
   if (cost > 40 && !has_function && sweep.reductions.size() <= 2) {
     const int live = order_for_registers(kernel, values);
-    unroll = live <= 3 ? 2 * most : most;
-    if (live > 8 || has_many_chains(kernel, values)) unroll = most / 2;
+    unroll = live <= 3 ? 2 * most : live <= 8 ? most : most / 2;
   }
   const int code = cost * static_cast<int>(4 / most);
   while (unroll > 1 && code * static_cast<int>(unroll) > most_loop_code) unroll /= 2;
-  return unroll;
+  return std::min<unsigned>(unroll, schedule.most_vectors);
 }
 
 Val Body::operand(ValueId id, const Scope& scope, const Lanes& lanes) const {
@@ -310,7 +338,6 @@ Val Body::emit(ValueId id, const Scope& scope, const Lanes& lanes) {
 void Body::evaluate(std::span<const ValueId> roots, Scope& scope, const Lanes& lanes) {
   std::vector<ValueId> values = ir::needed_for(kernel, roots, scope.known);
   if (values.size() > most_unordered_values) order_for_registers(kernel, values);
-  if (has_many_chains(kernel, values)) interleave_chains(kernel, values);
   const auto is_narrow = [&](ValueId id) { return needs_single_vectors(id); };
   const bool is_mixed = lanes.width > width && std::ranges::any_of(values, is_narrow);
   std::map<ValueId, Vals> parts;

@@ -49,7 +49,9 @@ class Body {
   }
 
   void for_each_row(const std::function<void(Scope&)>& body);
-  [[nodiscard]] Scope at_fold(const Scope& row, Val fold) const;
+  /// Loops over some folds, which are numbered in row-major order, and carries values through.
+  [[nodiscard]] Vals for_folds(const Scope& row, Val begin, Val end, const Vals& initial,
+                               const std::function<Vals(Scope, Vals)>& step) const;
 
   using LaneStep = std::function<Vals(const Lanes&, const Vals& carried)>;
   /// Steps from `begin` to `end`: `unroll` vectors at a time, then one masked vector at a time.
@@ -97,6 +99,9 @@ class Body {
   Val sort_keys;  ///< The slot in which a sort leaves each point's key.
 
  private:
+  /// `place` is each access's base, and then the position along each fold dimension. This moves it
+  /// one on along `d`, as an odometer does, since dividing would cost more than a short row's work.
+  [[nodiscard]] Vals next_fold(Vals place, std::size_t d) const;
   Val emit(ir::ValueId id, const Scope& scope, const Lanes& lanes);
   /// The same a vector at a time, among instructions that take several. `parts` has the vectors of
   /// the values that were made so.

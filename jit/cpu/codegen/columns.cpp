@@ -57,10 +57,8 @@ Slots prepare_pass(Body& body, const Scope& row, std::size_t phase) {
 /// Takes the folds from `begin` to `end` into the totals of some lanes.
 void emit_run(Body& body, const ir::Sweep& sweep, const Scope& scope, const Lanes& lanes, Val begin,
               Val end) {
-  Builder& builder = body.builder;
-  const Vals run = builder.count(
-      begin, end, builder.index(1), body.start(sweep, lanes.width), [&](Val fold, Vals so_far) {
-        Scope point = body.at_fold(scope, fold);
+  const Vals run = body.for_folds(
+      scope, begin, end, body.start(sweep, lanes.width), [&](Scope point, Vals so_far) {
         body.hoist(sweep.roots, body.uniform, point);
         body.evaluate(sweep.roots, point, lanes);
         for (std::size_t i = 0; i < so_far.size(); ++i) {

@@ -224,10 +224,10 @@ void emit_streamed_rows(Body& body) {
         Scope scope = with_earlier_results(body, row, phase);
         body.hoist(sweep.roots, body.sweeps.per_row, scope);
         const Vals totals =
-            builder.count(body[word::fold_begin], body[word::fold_end], builder.index(1),
-                          empty_totals(body, sweep), [&](Val fold, const Vals& so_far) {
-                            return emit_pass(body, sweep, body.at_fold(scope, fold), {}, so_far);
-                          });
+            body.for_folds(scope, body[word::fold_begin], body[word::fold_end],
+                           empty_totals(body, sweep), [&](const Scope& point, const Vals& so_far) {
+                             return emit_pass(body, sweep, point, {}, so_far);
+                           });
         for (std::size_t i = 0; i < totals.size(); ++i) {
           builder.store(totals[i], body.total_address(sweep.reductions[i], body[word::chunk]));
         }
