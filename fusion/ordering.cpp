@@ -60,8 +60,12 @@ std::vector<const Step*> find_hazards(const ir::Structure& graph, const std::vec
   const std::vector<std::size_t> last = last_readers(steps, graph.size());
   std::vector<bool> is_needed_early(graph.size());
   for (const Step& step : steps) {
-    for (const NodeId id : step.reads)
-      is_needed_early[id] = is_needed_early[id] || step.kind != Step::Kind::write;
+    // Indices are checked before any write.
+    const bool is_early = step.kind != Step::Kind::write ||
+                          std::ranges::any_of(step.kernels, [](const KernelPlan& each) {
+                            return each.kernel.has_checks;
+                          });
+    for (const NodeId id : step.reads) is_needed_early[id] = is_needed_early[id] || is_early;
   }
   std::vector<const Step*> hazards;
   for (std::size_t i = 0; i < steps.size(); ++i) {

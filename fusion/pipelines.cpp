@@ -14,7 +14,7 @@ constexpr std::size_t longest_pipeline_span = 48;  // In steps, with those that 
 bool can_be_a_stage(const Step& step) {
   if (step.kind != Step::Kind::kernels || step.kernels.size() != 1) return false;
   const ir::Kernel& kernel = step.kernels[0].kernel;
-  // A link has one store, and a complex value takes two.
+  // A product's link has one store, and a complex value takes two.
   const auto stores = std::ranges::count(kernel.accesses, ir::Op::store, &ir::Access::op);
   return !kernel.has_scatter && kernel.column_sums.empty() && stores <= std::ssize(step.outputs);
 }
@@ -107,7 +107,8 @@ class PipelineFinder {
       return source == operand || source == ir::no_node ||
              analysis.roles[source].role == Role::memory;
     };
-    return can_be_a_stage(step) && std::ranges::all_of(step.group.members, [&](NodeId id) {
+    return step.kind == Step::Kind::kernels && step.kernels.size() == 1 &&
+           std::ranges::all_of(step.group.members, [&](NodeId id) {
              const ir::Node& node = analysis_.graph[id];
              return ir::kind_of(node.op) == ir::OpKind::elementwise && node.large &&
                     std::ranges::equal(node.shape(), like.shape()) &&

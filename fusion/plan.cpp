@@ -1,6 +1,7 @@
 #include "fusion/plan.hpp"
 
 #include "fusion/lower/contraction.hpp"
+#include "fusion/lower/pruning.hpp"
 #include "fusion/ordering.hpp"
 #include "fusion/pipelines.hpp"
 #include "fusion/work.hpp"
@@ -162,6 +163,18 @@ Next form_pipelines(Draft& draft) {
                       find_pipelines(draft.analysis, draft.plan.steps, draft.config.fuse_by_cost));
 }
 
+/// Gives each write that checks indices a kernel that only does that, so that a bad one can stop
+/// it.
+Next add_write_checks(Draft& draft) {
+  for (Step& step : draft.plan.steps) {
+    if (step.kind != Step::Kind::write) continue;
+    for (std::size_t i = 0, count = step.kernels.size(); i < count; ++i) {
+      if (step.kernels[i].kernel.has_checks) step.kernels.push_back(checks_of(step.kernels[i]));
+    }
+  }
+  return Next::go_on;
+}
+
 Next contract_products(Draft& draft) {
   if (!draft.config.contract) return Next::go_on;
   for (Step& step : draft.plan.steps) {
@@ -197,6 +210,7 @@ constexpr std::array passes = {
     stage_hazardous_writes,  //
     form_pipelines,          //
     contract_products,       //
+    add_write_checks,        //
     annotate,
 };
 

@@ -18,7 +18,7 @@ struct Pipeline {
   struct Link {
     ir::NodeId memory;
     bool is_temporary;          ///< Nothing outside the pipeline needs it.
-    std::vector<ir::Use> uses;  ///< In order, so the store comes first.
+    std::vector<ir::Use> uses;  ///< In order, so a store comes first.
   };
 
   std::size_t steps = 0;
@@ -34,7 +34,7 @@ struct Pipeline {
 struct Step {
   enum class Kind : std::uint8_t {
     kernels,   ///< Computes a group into new memory.
-    write,     ///< The same with one or two kernels, which also overwrite memory that exists.
+    write,     ///< One or two kernels that also overwrite memory, and any that check first.
     external,  ///< Calls the host, for the group's one member.
   };
 

@@ -31,6 +31,8 @@ class Buffer {
   std::size_t bytes;  ///< What destroying it frees.
   bool borrowed = false;
   bool read_only = false;
+  /// The bad index that its contents rest on, if any. It is set before anything can read them.
+  ir::IndexFault failure;
   /// Of borrowed memory: called after this is destroyed, once no queued work reads the memory.
   std::function<void()> release;
 };

@@ -184,7 +184,10 @@ class Worker:
                 y = kf.relu(y * 0.5 + x) - 0.5
             assert y.tolist() == [1] * 64
 
-        run(512 + ops % 256)  # It compiles all the kernels that the long one needs.
+        # It compiles all the kernels that the long one needs, and keeps its working space apart.
+        warm_up = engine.make_context()
+        with warm_up:
+            run(512 + ops % 256)
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         before, start = memory_figure("VmRSS"), time.perf_counter()

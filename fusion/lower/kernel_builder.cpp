@@ -1,6 +1,7 @@
 #include "fusion/lower/kernel_builder.hpp"
 
 #include "fusion/lower/complex.hpp"
+#include "fusion/lower/pruning.hpp"
 #include "ir/sweeps.hpp"
 
 #include <algorithm>
@@ -156,33 +157,14 @@ void KernelBuilder::sort(const ir::Node& node, ir::NodeId memory, const Index& p
 
 /// A kernel may need only one part of a complex value.
 void KernelBuilder::drop_unused() {
-  ir::Kernel& kernel = plan_.kernel;
+  const ir::Kernel& kernel = plan_.kernel;
   std::vector<ValueId> effects;
   for (ValueId id = 0; id < kernel.size(); ++id) {
     const ir::Instruction& each = kernel[id];
     if (each.writes() || each.op == Op::check || ir::reduces(each.op) || ir::is_running(each.op))
       effects.push_back(id);
   }
-  ir::Kernel used;
-  std::vector<MapPlan> maps;
-  std::vector<SizeId> params;  // Their number is in no key, and has to follow from the body.
-  std::vector<ValueId> places(kernel.body.size());
-  for (const ValueId id : ir::needed_for(kernel, effects, ir::ValueSet(kernel))) {
-    places[static_cast<std::size_t>(id)] = used.size();
-    ir::Instruction& copy = used.body.emplace_back(kernel[id]);
-    for (ValueId& arg : copy.args)
-      arg = arg == no_value ? arg : places[static_cast<std::size_t>(arg)];
-    used.cost += ir::info(copy.op).cost;
-    if (copy.op == Op::param)
-      params.push_back(
-          plan_.params[std::exchange(copy.slot, static_cast<std::uint16_t>(params.size()))]);
-    if (!copy.has_access()) continue;
-    used.accesses.push_back(kernel.accesses[copy.slot]);
-    maps.push_back(plan_.maps[std::exchange(copy.slot, static_cast<std::uint16_t>(maps.size()))]);
-  }
-  kernel = std::move(used);
-  plan_.maps = std::move(maps);
-  plan_.params = std::move(params);
+  prune(plan_, effects);
 }
 
 KernelPlan KernelBuilder::finish(const Domain& domain) && {

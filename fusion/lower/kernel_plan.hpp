@@ -33,6 +33,7 @@ struct KernelPlan {
   std::vector<DimensionPlan> domain;
   std::vector<MapPlan> maps;
   std::vector<SizeId> params;
+  bool only_checks = false;  ///< The indices of a write, before any write has begun.
 
   // See work.hpp.
   std::string name;

@@ -1,9 +1,7 @@
 """Those of Tensor's methods that are easier to write in Python."""
 
-import dis
 import functools
 import operator
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,13 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kfuse import _core
-from kfuse._arrays import asarray, is_torch_tensor, settle
+from kfuse._arrays import asarray
 from kfuse._core import DType, Size, Tensor, astype
 from kfuse._error import Error
-
-# The arguments of the BINARY_OP instruction for `+=` and its kin.
-AUGMENTED_ASSIGNMENTS = range(13, 26)
-BINARY_OP = dis.opmap["BINARY_OP"]
 
 
 def to_numpy(x: Tensor) -> NDArray[Any]:
@@ -97,26 +91,3 @@ def _to_multiple(x: Tensor, step: int) -> Tensor:
     below, rest = x // step, x % step
     up = (rest > step // 2) | ((rest == step // 2) & (below % 2 == 1))
     return (below + up) * step
-
-
-def updated_in_place(x: Tensor, target: Any, name: str) -> bool:
-    """Does `target += x` or the like, if that is what the caller is in the middle of.
-
-    NumPy and PyTorch pass it on as a plain `target + x`, so only the caller's instruction tells the
-    two apart. An `__array_ufunc__` would know, but could not tell `array + x`, which is a tensor,
-    from `np.add(array, x)`, which is an array.
-    """
-    caller = sys._getframe().f_back
-    if caller is None or not (isinstance(target, np.ndarray) or is_torch_tensor(target)):
-        return False
-    instruction, argument = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
-    if instruction != BINARY_OP or argument not in AUGMENTED_ASSIGNMENTS:
-        return False
-    if isinstance(target, np.ndarray):
-        value = to_numpy(x)
-        settle(target)
-    else:
-        value = sys.modules["torch"].from_dlpack(x.copy())
-        settle(target.detach())
-    getattr(operator, f"i{name}")(target, value)
-    return True

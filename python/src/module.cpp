@@ -19,8 +19,10 @@ static_assert(code_names.size() == static_cast<std::size_t>(ErrorCode::internal)
 thread_local bool raises_numpy_errors = false;
 
 void raise_in_python(const Error& error) {
+  const bool is_pythons_too = raises_numpy_errors || error.code() == ErrorCode::out_of_memory ||
+                              error.code() == ErrorCode::index_out_of_range;
   const nb::object type =
-      nb::module_::import_("kfuse._error").attr(raises_numpy_errors ? "like_numpys" : "Error");
+      nb::module_::import_("kfuse._error").attr(is_pythons_too ? "like_numpys" : "Error");
   const nb::object text = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
   nb::object raised = type(text, code_names.at(static_cast<std::size_t>(error.code()) - 1));
   try {

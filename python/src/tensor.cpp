@@ -114,6 +114,15 @@ auto in_python(const char* name) {
   };
 }
 
+/// The result of `x += y` or the like. A tensor is a value, unless it shares the host's memory.
+nb::typed<nb::object, Tensor> updated(nb::handle self, Tensor value) {
+  auto& x = nb::cast<Tensor&>(self);
+  if (!kfuse::detail::sharing_of(x).is_hosts) return nb::cast(std::move(value));
+  const Engine engine = x.engine();
+  unlocked([&] { engine.eval_into(x, std::move(value)); });
+  return nb::borrow(self);
+}
+
 void bind_operators(nb::class_<Tensor>& tensor) {
   using Binary = Tensor (*)(Operand, Operand);
   const auto forward = [&](const std::string& name, Binary op) {
@@ -125,16 +134,16 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   };
   const auto both = [&](const std::string& name, Binary op) {
     forward(name, op);
-    tensor.def(
-        ("__r" + name + "__").c_str(),
-        [op, name](nb::handle self, const OperandLike& other) -> nb::typed<nb::object, Tensor> {
-          const bool is_number = PyFloat_Check(other.ptr()) || PyLong_Check(other.ptr());
-          if (!is_number &&
-              in_python<bool, OperandLike, std::string>("updated_in_place")(self, other, name))
-            return nb::borrow(other);
-          return nb::cast(op(to_operand(other, {self}), to_operand(self, {})));
-        },
-        nb::is_operator());
+    tensor.def(("__r" + name + "__").c_str(),
+               [op](nb::handle self, const OperandLike& other) {
+                 return op(to_operand(other, {self}), to_operand(self, {}));
+               },
+               nb::is_operator());
+    tensor.def(("__i" + name + "__").c_str(),
+               [op](nb::handle self, const OperandLike& other) {
+                 return updated(self, op(to_operand(self, {}), to_operand(other, {self})));
+               },
+               nb::is_operator());
   };
   both("add", add);
   both("sub", subtract);
@@ -157,10 +166,14 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   tensor.def("__matmul__", multiply_matrices, nb::is_operator());
   tensor.def(
       "__rmatmul__",
-      [](const TensorLike& self, const TensorLike& other) -> nb::typed<nb::object, Tensor> {
-        if (in_python<bool, TensorLike, std::string>("updated_in_place")(self, other, "matmul"))
-          return nb::borrow(other);
-        return nb::cast(multiply_matrices(other, self));
+      [](const TensorLike& self, const TensorLike& other) {
+        return multiply_matrices(other, self);
+      },
+      nb::is_operator());
+  tensor.def(
+      "__imatmul__",
+      [](const TensorLike& self, const TensorLike& other) {
+        return updated(self, multiply_matrices(self, other));
       },
       nb::is_operator());
   tensor.def("__neg__", [](const Tensor& x) { return negative(x); })
@@ -169,7 +182,15 @@ void bind_operators(nb::class_<Tensor>& tensor) {
       .def("__invert__", [](const Tensor& x) { return bitwise_invert(x); })
       .def("__getitem__", get_item, "key"_a.none(), "A view, by integers, slices, None and ...");
   tensor.attr("__hash__") = nb::none();
-  // So that `array * tensor` comes here, and is not done by NumPy element by element.
+  const auto operators = [] { return nb::module_::import_("kfuse._operators"); };
+  tensor.def("__array_ufunc__", [=](nb::handle self, nb::handle ufunc, nb::handle method,
+                                    const nb::args& inputs, const nb::kwargs& options) {
+    return operators().attr("apply_ufunc")(self, ufunc, method, inputs, options);
+  });
+  tensor.def_static("__torch_function__", [=](const nb::args& arguments) {
+    return operators().attr("apply_torch_function")(*arguments);
+  });
+  // For the libraries that go by this to let `theirs * tensor` come here.
   tensor.attr("__array_priority__") = 100;
 }
 

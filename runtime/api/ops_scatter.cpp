@@ -1,4 +1,5 @@
 #include "ir/infer.hpp"
+#include "ir/types.hpp"
 #include "ir/views.hpp"
 #include "runtime/lazy/record.hpp"
 #include "runtime/program/capture.hpp"
@@ -30,6 +31,13 @@ Tensor tensor_like(std::string_view name, Operand values, const Tensor& x) {
 /// The indices have as many axes as `x`.
 Tensor record_scatter(std::string_view name, Op op, Tensor x, Tensor indices, Tensor values,
                       std::size_t axis) {
+  // As in any other sum, only the total is rounded to 16 bits.
+  if (const DType dtype = x.dtype(); op == Op::scatter_add && ir::is_half(dtype)) {
+    Tensor totals = astype(std::move(x), DType::float32);
+    return astype(
+        record_scatter(name, op, std::move(totals), std::move(indices), std::move(values), axis),
+        dtype);
+  }
   Shape changed = x.shape();
   changed[axis] = indices.shape()[axis];
   const ir::Operation operation = ir::infer_scatter(name, op, operation_of(name, x),

@@ -15,7 +15,7 @@ using runtime::Node;
 void evaluate_for_reading(Node& node) {
   runtime::ContextState& current = runtime::context_beside(node);
   runtime::evaluate_for(current, node);
-  runtime::raise_index_fault(current);
+  runtime::raise_if_failed(current, node);
 }
 
 /// Where an evaluated node's value lies, for this thread's next work on its device to read.
@@ -119,7 +119,10 @@ detail::Sharing detail::sharing_of(const Tensor& tensor) {
   return {node.handles() > 1, node.edges() > 0,
           node.aliasing.has_base() || !node.aliasing.is_owner() ||
               (node.storage.buffer && node.storage.buffer->read_only),
-          node.storage.buffer.use_count() > 1};
+          node.storage.buffer.use_count() > 1,
+          node.in_memory() && node.storage.buffer && node.storage.buffer->borrowed &&
+              !node.storage.buffer->read_only && !node.aliasing.is_guest() &&
+              (node.operation.op == ir::Op::input || node.aliasing.is_view())};
 }
 
 }  // namespace kfuse

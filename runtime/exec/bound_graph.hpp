@@ -52,7 +52,14 @@ struct BoundGraph {
   profiling::LabelPath outer_label;  ///< That a replay runs under, around those of the bindings.
 
   std::size_t steps_done = 0;
-  ir::IndexFault fault;
+  ir::IndexFault fault;  ///< The first that its kernels have met.
+  /// By node: the bad index that it rests on. Empty while there is none.
+  std::vector<ir::IndexFault> failures;
+
+  /// Notes that, if `why` is one.
+  void fail(ir::NodeId id, const ir::IndexFault& why);
 };
+
+[[noreturn]] void raise(const ir::IndexFault& fault);
 
 }  // namespace kfuse::runtime

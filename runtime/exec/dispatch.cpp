@@ -71,7 +71,8 @@ void Executor::run_where_chosen(const fusion::Step& step) {
   Launches launches;
   Executor there(engine_, staging.site(), plan_, bound_, launches, observer_);
   run_with(there);
-  staging.copy_back();
+  const ir::IndexFault queued = staging.copy_back();
+  latest_fault_ = there.latest_fault_.raised != 0 ? there.latest_fault_ : queued;
 }
 
 }  // namespace kfuse::runtime

@@ -83,7 +83,7 @@ void Executor::launch(const fusion::KernelPlan& kernel, jit::Launch& prepared) {
     add_caption(sample, bound_, plan_);
     prepared.report_shape(sample.record);
   };
-  instrument(RecordKind::kernel, describe_launch, [&] { prepared.run(bound_.fault); });
+  instrument(RecordKind::kernel, describe_launch, [&] { prepared.run(latest_fault_); });
   prepared.clear();
   ++counted_.kernel_launches;
 }
@@ -133,7 +133,7 @@ void Executor::run_external(const fusion::Step& step) {
 }
 
 void Executor::run_here(const fusion::Step& step) {
-  if (step.kind == Kind::external) run_external(step);
+  if (step.kind == Kind::external && failure_among(step.reads).raised == 0) run_external(step);
   for (std::size_t i = 0; i < step.kernels.size(); ++i) {
     const fusion::KernelPlan& kernel = step.kernels[i];
     jit::Launch& prepared = prepare(bound_.steps_done, i);
@@ -159,18 +159,22 @@ std::span<jit::Launch* const> Executor::prepare_all(std::span<const fusion::Step
 
 /// Makes every write ready before any runs, so that a failure leaves all destinations as they were.
 void Executor::run_writes(std::span<const fusion::Step> steps) {
-  const std::span loaded = prepare_all(steps);
+  prepare_all(steps);
+  std::vector<jit::Launch*>& loaded = launches_.loaded;
   for (jit::Launch* each : loaded) each->is_interrupted = nullptr;
+  check_writes(steps, loaded);
   order_writes(steps);
   // A listener times each kernel.
   if (plan_.writes_are_independent && loaded.size() > 1 && !engine_.instruments.are_on()) {
-    queue_.run_in_any_order(loaded, bound_.fault);
+    queue_.run_in_any_order(loaded, latest_fault_);
     for (jit::Launch* each : loaded) each->clear();
     counted_.kernel_launches += loaded.size();
     for (const fusion::Step& step : steps) finish(step);
   } else {
     for (auto next = loaded.begin(); const fusion::Step& step : steps) {
-      for (const fusion::KernelPlan& kernel : step.kernels) launch(kernel, **next++);
+      for (const fusion::KernelPlan& kernel : step.kernels) {
+        if (!kernel.only_checks) launch(kernel, **next++);
+      }
       finish(step);
     }
   }
@@ -191,6 +195,7 @@ void Executor::run_batch(Launches::Stretch& stretch) {
 }
 
 void Executor::finish(const fusion::Step& step) {
+  if (latest_fault_.raised != 0 || !bound_.failures.empty()) pass_on_failures(step);
   const std::size_t index = bound_.steps_done++;
   for (const NodeId id : step.last_reads) {
     Binding& binding = bound_.bindings[id];
@@ -206,8 +211,10 @@ void Executor::finish(const fusion::Step& step) {
 
 /// One step, or all the writes, or a batch, or a pipeline.
 void Executor::run_next(bool chooses) {
+  latest_fault_ = {};
   // A listener times each kernel, and the selector may move any.
-  if (queue_.is_asynchronous() && !engine_.instruments.are_on() && !engine_.selector.is_on()) {
+  if (queue_.is_asynchronous() && !engine_.instruments.are_on() && !engine_.selector.is_on() &&
+      bound_.failures.empty()) {
     Launches::Stretch* stretch = launches_.hot_stretch(bound_.steps_done);
     if (stretch != nullptr && !queue_.is_capturing()) return run_batch(*stretch);
   }

@@ -71,6 +71,12 @@ class Executor {
   std::shared_ptr<const jit::Code> make_code(const Job& job);
   std::string compile(const Job& job);
 
+  // In failures.cpp.
+  [[nodiscard]] ir::IndexFault failure_among(std::span<const ir::NodeId> nodes) const;
+  void pass_on_failures(const fusion::Step& step);
+  /// Throws if a write would rest on a bad index. Takes the launches that check out of `loaded`.
+  void check_writes(std::span<const fusion::Step> steps, std::vector<jit::Launch*>& loaded);
+
   // In pipelining.cpp.
   void run_pipeline(const fusion::Pipeline& pipeline);
   void describe(profiling::Sample& sample, std::span<const fusion::Step> stages,
@@ -89,6 +95,7 @@ class Executor {
   Launches& launches_;
   const Observer& observer_;
   FusionStatsSnapshot counted_;  // Other threads share the counters, so these are added at the end.
+  ir::IndexFault latest_fault_;  // Of the step or the pipeline that is running.
   std::size_t end_ = 0;
   std::size_t looked_ahead_ = 0;        // The first step that `make_ahead` has not seen.
   std::map<std::string, Ready> ready_;  // What it made, until its first launch.

@@ -1,5 +1,6 @@
 #include "runtime/exec/launches.hpp"
 
+#include <algorithm>
 #include <unordered_set>
 
 namespace kfuse::runtime {
@@ -18,9 +19,17 @@ Launches::Launches(const fusion::Plan& plan, const BoundGraph& bound) {
     first_slots_.push_back(std::exchange(count, count + step.kernels.size()));
     counts.push_back(count_step(bound, plan, step, true));
   }
+  // The host has to look at what checks the writes' indices before it queues them.
+  const bool checks_writes = std::ranges::any_of(plan.steps, [](const fusion::Step& step) {
+    return !step.kernels.empty() && step.kernels.back().only_checks;
+  });
+  const auto can_batch = [&](const fusion::Step& step) {
+    return step.kind == fusion::Step::Kind::kernels ||
+           (step.kind == fusion::Step::Kind::write && !checks_writes);
+  };
   for (std::size_t first = 0, end = 0; first < plan.steps.size(); first = ++end) {
     std::size_t kernels = 0;
-    for (; end < plan.steps.size() && plan.steps[end].kind != fusion::Step::Kind::external; ++end)
+    for (; end < plan.steps.size() && can_batch(plan.steps[end]); ++end)
       kernels += plan.steps[end].kernels.size();
     if (kernels >= least_batched_kernels) stretches_[first].steps = end - first;
   }
@@ -36,9 +45,9 @@ Launches::Stretch* Launches::hot_stretch(std::size_t step) {
 
 Launches::Slot& Launches::slot(jit::Queue& queue, const fusion::Plan& plan, std::size_t step,
                                std::size_t kernel, std::size_t stage) {
-  // The writes, which come last, are all ready at once. Each has one or two kernels.
+  // The writes, which come last, are all ready at once. Each has at most four kernels.
   const bool writes = plan.steps[step].kind == fusion::Step::Kind::write;
-  const std::size_t shared = writes ? 2 * (plan.steps.size() - 1 - step) + kernel : stage;
+  const std::size_t shared = writes ? 4 * (plan.steps.size() - 1 - step) + kernel : stage;
   const std::size_t index = are_kept() ? first_slots_[step] + kernel : shared;
   while (slots_.size() <= index) slots_.push_back({queue.make_launch(), {}});
   return slots_[index];

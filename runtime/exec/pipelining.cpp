@@ -43,7 +43,7 @@ void Executor::run_pipeline(const fusion::Pipeline& pipeline) {
     blocks->report_shape(sample.record);
   };
   instrument(RecordKind::kernel, describe_all,
-             [&] { blocks->run(bound_.fault, engine_.interpreter_lock.is_interrupted); });
+             [&] { blocks->run(latest_fault_, engine_.interpreter_lock.is_interrupted); });
   for (jit::Launch* launch : loaded) launch->clear();
   counted_.kernel_launches += loaded.size();
   for (const fusion::Step& stage : stages) finish(stage);

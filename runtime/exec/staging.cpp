@@ -37,11 +37,10 @@ Staging::~Staging() {
   for (const Mirror& each : mirrors_) bound_.addresses[each.id] = each.address;
 }
 
-void Staging::copy_back() {
+ir::IndexFault Staging::copy_back() {
   for (const Mirror& output : std::span(mirrors_).subspan(input_count_))
     copy(home_, output.address, site(), output.buffer->data, output.bytes);
-  const ir::IndexFault fault = site().queue.fault(true);
-  if (bound_.fault.raised == 0) bound_.fault = fault;
+  return site().queue.fault(true);
 }
 
 }  // namespace kfuse::runtime

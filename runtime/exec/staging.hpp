@@ -19,7 +19,7 @@ class Staging {
 
   [[nodiscard]] Site site() const { return there_.site(); }
   /// Brings the outputs back, and word of any bad index.
-  void copy_back();
+  [[nodiscard]] ir::IndexFault copy_back();
 
  private:
   struct Mirror {

@@ -59,6 +59,11 @@ void anchor(Tensor& destination) {
         "view under it has been copied. Take it again from the evaluated base, or use slice_update "
         "on that.");
   }
+  if (is_view && node->moved_to != nullptr) {
+    refuse(
+        "is a view that has kept its old value through a write to its memory, and writing to it "
+        "could undo that. Take it again from its base.");
+  }
   if (node->storage.buffer && node->storage.buffer->read_only)
     refuse("is borrowed from const memory");
   if (ir::may_overlap_itself(node->region())) {
@@ -221,6 +226,7 @@ std::vector<std::size_t> find_unwritable(std::span<const Tensor> tensors) {
       // Nothing says yet where a lazy view will lie.
       if (node.aliasing.has_base() || !lazy.insert(&node).second) found.push_back(i);
     } else if (node.aliasing.is_detached() ||
+               (node.aliasing.has_base() && node.moved_to != nullptr) ||
                (node.storage.buffer && node.storage.buffer->read_only) ||
                ir::may_overlap_itself(node.region())) {
       found.push_back(i);

@@ -1,6 +1,5 @@
 #include "runtime/lazy/context.hpp"
 
-#include "ir/fail.hpp"
 #include "runtime/lazy/engine_state.hpp"
 #include "runtime/lazy/workspace.hpp"
 
@@ -114,11 +113,18 @@ void raise_index_fault(ContextState& context) {
   const std::lock_guard lock(context.mutex);
   ir::IndexFault fault = std::exchange(context.fault, {});
   if (fault.raised == 0) fault = latest;
-  if (fault.raised == 0) return;
-  ir::fail(ErrorCode::index_out_of_range,
-           "take or take_along_axis: index {} is out of range for an axis of extent {}. It read "
-           "zero instead, and results that rest on it are wrong.",
-           fault.index, fault.extent);
+  if (fault.raised != 0) raise(fault);
+}
+
+void raise_if_failed(ContextState& reader, Node& node) {
+  const jit::Buffer* buffer = node.current()->storage.buffer.get();
+  const bool has_failed = buffer != nullptr && buffer->failure.raised != 0;
+  // A GPU says only that some kernel of the context has met a bad index.
+  if (reader.queue->is_asynchronous()) raise_index_fault(reader);
+  if (!has_failed) return;
+  const std::lock_guard lock(reader.mutex);
+  reader.fault = {};
+  raise(buffer->failure);
 }
 
 }  // namespace kfuse::runtime

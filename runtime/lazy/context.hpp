@@ -122,5 +122,7 @@ struct ContextState {
 
 /// Throws if a kernel of this context has met a bad index since the last such error.
 void raise_index_fault(ContextState& context);
+/// Throws if a node in memory rests on one.
+void raise_if_failed(ContextState& reader, Node& node);
 
 }  // namespace kfuse::runtime

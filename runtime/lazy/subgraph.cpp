@@ -86,12 +86,14 @@ void Subgraph::bind() {
   bound.addresses.assign(entries.size(), nullptr);
   bound.bindings.resize(entries.size());
   bound.steps_done = 0;
+  bound.failures.clear();
   for (NodeId id = 0; id < entries.size(); ++id) {
     const Node& node = *entries[id].node;
     const bool is_input = bound.graph.structure[id].op == Op::input;
     Binding& binding = bound.bindings[id];
     if (is_input) bound.addresses[id] = node.storage.placement.data;
     binding.given = is_input && node.storage.buffer ? &node.storage.buffer : nullptr;
+    if (binding.given != nullptr) bound.fail(id, node.storage.buffer->failure);
     binding.external = node.call.get();
     binding.keep = entries[id].keep;
     binding.recomputed = !is_input && node.has_run;

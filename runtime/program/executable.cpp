@@ -37,7 +37,13 @@ void Executable::place_blocks() {
   if (!arena_ && trace.arena_bytes > 0) arena_ = queue.allocate(trace.arena_bytes);
   starts_.clear();
   buffers_.resize(trace.argument_count + trace.blocks.size());
-  for (const Node* argument : arguments) starts_.push_back(argument->storage.placement.data);
+  failures_.clear();
+  for (const Node* argument : arguments) {
+    const jit::Buffer* buffer = argument->storage.buffer.get();
+    if (buffer != nullptr && buffer->failure.raised != 0)
+      failures_[starts_.size()] = buffer->failure;
+    starts_.push_back(argument->storage.placement.data);
+  }
   for (const Trace::Block& block : trace.blocks) {
     if (block.arena_offset) {
       starts_.push_back(arena_->data + *block.arena_offset);
@@ -47,9 +53,21 @@ void Executable::place_blocks() {
   }
 }
 
+void Executable::note_failures(const Trace::Segment& segment) {
+  for (const auto& [id, location] : segment.locations) {
+    const ir::IndexFault& failure = segment.bound.failures[id];
+    if (failure.raised == 0) continue;
+    failures_.try_emplace(location.block, failure);
+    if (buffers_[location.block]) buffers_[location.block]->failure = failure;
+  }
+}
+
 void Executable::run_segment(Trace::Segment& segment) {
   BoundGraph& bound = segment.bound;
+  bound.failures.clear();
   for (const auto& [id, location] : segment.locations) {
+    if (const auto found = failures_.find(location.block); found != failures_.end())
+      bound.fail(id, found->second);
     bound.addresses[id] = starts_[location.block] + location.offset;
     if (location.block < arguments.size())
       bound.bindings[id].given = &arguments[location.block]->storage.buffer;
@@ -62,6 +80,7 @@ void Executable::run_segment(Trace::Segment& segment) {
     Executor(context_.engine, context_.site(), *segment.plan, bound, segment.launches, nobody)
         .run(segment.plan->steps.size());
   });
+  if (!bound.failures.empty()) note_failures(segment);
   if (bound.fault.raised == 0) return;
   const std::lock_guard lock(context_.mutex);
   if (context_.fault.raised == 0) context_.fault = bound.fault;

@@ -7,6 +7,7 @@
 #include "runtime/lazy/handles.hpp"
 
 #include <deque>
+#include <map>
 
 namespace kfuse::runtime {
 
@@ -78,6 +79,7 @@ class Executable {
 
  private:
   void place_blocks();
+  void note_failures(const Trace::Segment& segment);
   void run_segment(Trace::Segment& segment);
   [[nodiscard]] Tensor make_result(const Trace::Result& result, std::uint64_t first_serial,
                                    const Node* argument) const;
@@ -86,6 +88,7 @@ class Executable {
   ContextState& context_;
   std::vector<std::byte*> starts_;                     // By block.
   std::vector<std::shared_ptr<jit::Buffer>> buffers_;  // Of the blocks that results lie in.
+  std::map<std::size_t, ir::IndexFault> failures_;     // Of the blocks that rest on a bad index.
   std::shared_ptr<jit::Buffer> arena_;
   std::vector<const Node*> spared_;
   std::vector<std::uint64_t> lineages_;

@@ -189,6 +189,29 @@ TEST_P(OnEveryBackend, ALongExpressionIsRightInPieces) {
   EXPECT_GT(check(tangle(700, on_gpu() ? 100 : 40'003), {}, true).kernel_launches, 1);
 }
 
+TEST_F(OnTheHost, TheBlocksOfAComplexLoopFormAPipeline) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const auto program = [&](Inputs& i) {
+      const Tensor c = make_complex(i.random({70'001}, dtype), i.random({70'001}, dtype));
+      Tensor z = c;
+      Tensor counts = real(c);
+      for (int step = 0; step < 20; ++step) {
+        const Tensor is_near = abs(z) < 2;
+        z = where(is_near, z * z + c, z);
+        counts = counts + astype(is_near, dtype);
+      }
+      return Tensors{counts, imag(z)};
+    };
+    EXPECT_THAT(explain(program), HasSubstr("starts a pipeline"));
+    Inputs plain(unfused);
+    Inputs fused(engine);
+    const Tensors expected = program(plain);
+    const Tensors results = program(fused);
+    engine.eval(results);
+    for (std::size_t i = 0; i < 2; ++i) EXPECT_TRUE(agree(read(results[i]), read(expected[i])));
+  }
+}
+
 TEST(LongExpressions, HoldNoWholeTensorBetweenTheirPieces) {
   constexpr std::int64_t size = 1 << 21;
   CountingAllocator allocator;

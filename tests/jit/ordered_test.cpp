@@ -81,14 +81,23 @@ TEST_P(OnEveryBackend, IndicesOfSeveralAxesAreTakenInRowMajorOrder) {
       {}, true);
 }
 
+TEST_P(OnEveryBackend, AScatterOf16BitFloatsRoundsOnlyItsTotals) {
+  const Tensor places = in.values(std::vector<double>(3072, 1), DType::int64);
+  for (const DType dtype : {DType::bfloat16, DType::float16})
+    EXPECT_THAT(numbers(index_add(in.values({5, 0}, dtype), places, 1)), ElementsAre(5, 3072));
+}
+
 TEST_P(OnEveryBackend, ABadIndexInAScatterRaisesAndChangesNothing) {
   for (const double bad : {3.0, -4.0, 0x1p40}) {
     for (const Shape& shape : {Shape{3}, Shape{3, 20}}) {
       Tensor x = guarded(engine, shape, DType::float32, bad > 0);
       engine.eval_into(x, engine.full(shape, 0.0));
-      engine.eval_into(x, index_add(x, in.values({1, bad, 1}, DType::int64), 1));
-      EXPECT_TRUE(fails(ErrorCode::index_out_of_range, {}, [&] { engine.synchronize(); }));
-      EXPECT_THAT(numbers(max(reshape(x, {3, -1}), 1)), ElementsAre(0, 2, 0));
+      EXPECT_TRUE(fails(ErrorCode::index_out_of_range, {}, [&] {
+        engine.eval_into(x, index_add(x, in.values({1, bad, 1}, DType::int64), 1));
+      }));
+      EXPECT_THAT(numbers(max(reshape(x, {3, -1}), 1)), ElementsAre(0, 0, 0));
+      EXPECT_TRUE(fails(ErrorCode::index_out_of_range, {},
+                        [&] { numbers(index_add(x, in.values({1, bad, 1}, DType::int64), 1)); }));
     }
   }
 }

@@ -1,5 +1,6 @@
 """Values that would change, or be lost, on their way between kfuse, Python and other libraries."""
 
+import operator
 import pickle
 
 import numpy as np
@@ -102,7 +103,37 @@ def test_augmented_assignment_has_numpys_rules():
         array += kf.ones(2)
     number += kf.ones(2)
     assert number.tolist() == [2, 2]
-    assert type(np.add(array, kf.ones(2))) is np.ndarray
+    assert type(np.exp(kf.ones(2))) is np.ndarray
+    with pytest.raises(TypeError, match="cannot write to a tensor"):
+        np.exp(np.ones(2), out=kf.ones(2))
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_an_in_place_operator_writes_however_it_is_called(library):
+    theirs = need(library).ones(2)
+    assert operator.iadd(theirs, kf.ones(2) * 2) is theirs
+    assert theirs.tolist() == [3, 3]
+
+
+def test_an_augmented_assignment_to_shared_memory_writes_or_raises():
+    weights = np.ones(4, np.float32)
+    w = kf.from_dlpack(weights)
+    before, tail = w * 1, w[2:]
+    tail *= 5
+    w -= 1
+    assert (weights.tolist(), before.tolist()) == ([0, 0, 4, 4], [1, 1, 1, 1])
+    with pytest.raises(kf.Error, match="does not fit"):
+        w += kf.ones((2, 4))
+    own = kept = kf.asarray(weights)
+    own += 1
+    assert (own.tolist(), kept.tolist()) == ([1, 1, 5, 5], [0, 0, 4, 4])
+
+
+def test_errors_are_pythons_own_too():
+    with pytest.raises(MemoryError):
+        kf.eval(kf.ones(1 << 50) + 1)
+    with pytest.raises(IndexError):
+        kf.take(kf.ones(2), [2]).numpy()
 
 
 @pytest.mark.parametrize("bring", [kf.from_dlpack, lambda x: kf.asarray(x, copy=False)])

@@ -97,7 +97,7 @@ TEST_F(OnTheHost, BadInputNamesTheOpAndTheValuesAndSpoilsNothing) {
   EXPECT_THAT(numbers(pending), ElementsAre(3, 5));
 }
 
-TEST_P(OnEveryBackend, ABadIndexReadsZeroAndIsReportedOnce) {
+TEST_P(OnEveryBackend, ABadIndexIsNamed) {
   const Tensor table = in.values({1, 2, 3, 4, 5, 6}, {3, 2}, DType::float32);
   for (const double bad : {3.0, -4.0, 0x1p62, -0x1p63}) {
     const Tensor indices = in.values({2, bad, -3}, DType::int64);
@@ -106,7 +106,6 @@ TEST_P(OnEveryBackend, ABadIndexReadsZeroAndIsReportedOnce) {
       engine.eval({result});
       const std::string index = "index " + std::to_string(static_cast<std::int64_t>(bad));
       EXPECT_TRUE(fails(index_out_of_range, {index, "extent 3"}, [&] { numbers(result); }));
-      EXPECT_THAT(numbers(result), ElementsAre(6, 7, 0, 0, 2, 3));
     }
   }
 }

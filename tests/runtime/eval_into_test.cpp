@@ -131,11 +131,12 @@ TEST_F(InPlace, AStridedViewWritesThroughToItsBase) {
   EXPECT_THAT(data, ElementsAre(11, 4, 31, 8, 51, 12));
   EXPECT_THAT(numbers(matrix), ElementsAre(11, 4, 31, 8, 51, 12));
 
-  // A view that has moved out to keep its value still names its place.
+  // A view that has kept its old value could undo the write that it missed.
   engine.eval_into(slice(flat, {{0, 1}}), floats({0}));
   EXPECT_THAT(numbers(left), ElementsAre(11, 31, 51));
-  engine.eval_into(left, -left);
-  EXPECT_THAT(data, ElementsAre(-11, 4, -31, 8, -51, 12));
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"kept its old value"},
+                    [&] { engine.eval_into(left, -left); }));
+  EXPECT_THAT(data, ElementsAre(0, 4, 31, 8, 51, 12));
 
   const Tensor zeros = engine.full({3}, 0.0);
   engine.eval_into(slice(zeros, {{1, 2}}), floats({7}));

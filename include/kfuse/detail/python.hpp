@@ -54,6 +54,7 @@ struct Sharing {
   bool has_readers;    ///< Among the ops and views that are not evaluated.
   bool is_alias;       ///< It is a view, or lies in memory that is not its to write.
   bool shares_memory;  ///< With other tensors that are evaluated.
+  bool is_hosts;       ///< It is writable memory that the host has lent, or a view of that.
 };
 KFUSE_API Sharing sharing_of(const Tensor& tensor);
 /// A copy that is an op. Once that has run, it no longer keeps what `x` is a view of alive.

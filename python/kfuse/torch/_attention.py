@@ -33,6 +33,14 @@ def _later_keys(call: Call, q: T, k: T) -> T:
     return positions(k) > positions(q)[:, None]
 
 
+def _seen(q: T, is_causal: bool, k: T, v: T, mask: T) -> tuple[T, T, T]:
+    """Without the keys after the last query: in a cache they may hold anything."""
+    if not is_causal:
+        return k, v, mask
+    seen = slice(q.shape[-2])
+    return k[..., seen, :], v[..., seen, :], None if mask is None else mask[..., seen]
+
+
 class _Heads:
     """Works on axes [batch, heads of keys, heads of queries for each, positions, width]."""
 
@@ -73,6 +81,8 @@ def attention(
 ) -> T:
     _check(call, q, k, v, dropout_p)
     queries, keys, _ = call.traced_shapes
+    if queries[-2] != keys[-2]:
+        k, v, attn_mask = _seen(q, is_causal, k, v, attn_mask)
     if 1 not in call.wanted:
         if is_causal and queries[-2] != keys[-2]:
             is_causal, later = False, _later_keys(call, q, k)
@@ -110,18 +120,24 @@ def attention_backward(
     heads = _Heads(call, call.traced_shapes[1], call.traced_shapes[2], scale)
     if min(q.shape[-2].example, k.shape[-2].example) < LEAST_BACKWARD_LENGTH:
         raise UnsupportedError("its own kernel is quicker on short sequences")
+    shapes = k.shape, v.shape
+    has_tail = is_causal and call.traced_shapes[1][-2] != call.traced_shapes[2][-2]
+    k, v, attn_mask = _seen(q, has_tail, k, v, attn_mask)
     gradient = heads.wide(gradient)
     mean = kf.sum(gradient * heads.wide(result), -1, keepdims=True)
     weights = kf.exp(heads.scores(q, k, is_causal, attn_mask) - heads.split(logsumexp[..., None]))
     of_scores = weights * (gradient @ heads.wide(v).mT - mean) * heads.scale
 
-    def over_queries(a: T, b: T) -> T:
+    def over_queries(a: T, b: T, shape: T) -> T:
         """a.mT @ b, summed over the heads that share their keys too."""
         a, b = (kf.reshape(x, [*x.shape[:2], -1, x.shape[-1]]) for x in (a, b))
-        return a.mT @ b
+        if not has_tail:
+            return a.mT @ b
+        zeros = kf.zeros(shape, dtype=call.wide, engine=call.engine)
+        return kf.slice_update(zeros, (..., slice(k.shape[-2]), slice(None)), a.mT @ b)
 
     return (
         kf.reshape(of_scores @ heads.wide(k), q.shape),
-        over_queries(of_scores, heads.wide(q)),
-        over_queries(weights, gradient),
+        over_queries(of_scores, heads.wide(q), shapes[0]),
+        over_queries(weights, gradient, shapes[1]),
     )

@@ -4,6 +4,7 @@ A product streams a weight from where it lies if each of its sums runs along mem
 nn.Linear. Otherwise, as in `x @ w`, it has to pack the weight at every call.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from kfuse.torch._values import value_of
 
 aten = torch.ops.aten
+
+SAMPLES = 32
 
 _copies = WeakIdKeyDictionary()  # By parameter: what it was copied from, and the copy.
 
@@ -28,11 +31,20 @@ def _is_only_a_right_factor(node: fx.Node) -> bool:
     return bool(node.users) and all(map(takes_it_so, node.users))
 
 
+@functools.lru_cache(maxsize=256)
+def _sampled_places(count: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(count, (SAMPLES,), generator=generator, device="cpu")
+
+
 def _by_columns(weight: torch.Tensor) -> torch.Tensor:
-    """Only a write through `.data`, or from outside PyTorch, gets past this."""
-    if not isinstance(weight, torch.nn.Parameter) or weight.stride(0) == 1:
+    """A fused optimizer, a write through `.data` and one in inference mode leave the version as it
+    was, so some elements are compared too."""
+    if not isinstance(weight, torch.nn.Parameter) or weight.stride(0) == 1 or not weight.numel():
         return weight
-    source = weight.data_ptr(), weight.shape, 0 if weight.is_inference() else weight._version
+    version = 0 if weight.is_inference() else weight._version
+    sample = weight.detach().take(_sampled_places(weight.numel()))
+    source = weight.data_ptr(), weight.shape, version, sample.view(torch.uint8).numpy().tobytes()
     known = _copies.get(weight)
     if known is None or known[0] != source:
         known = _copies[weight] = source, weight.detach().T.contiguous().T

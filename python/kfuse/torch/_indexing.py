@@ -51,7 +51,7 @@ def take_slice(_call: Call, x: T, dim: int = 0, start: T = None, end: T = None, 
     return x[along(x, dim, slice(start, end, step))]
 
 
-@rule("split_with_sizes", is_view=True)
+@rule("split_with_sizes unsafe_split_with_sizes", is_view=True)
 def split_with_sizes(_call: Call, x: T, sizes: Sequence[T], dim: int = 0) -> T:
     parts, start = [], 0
     for size in sizes:
@@ -60,7 +60,7 @@ def split_with_sizes(_call: Call, x: T, sizes: Sequence[T], dim: int = 0) -> T:
     return parts
 
 
-@rule("split.Tensor", is_view=True)
+@rule("split.Tensor unsafe_split.Tensor", is_view=True)
 def split(call: Call, x: T, size: T, dim: int = 0) -> T:
     return {i: x[along(x, dim, slice(i * size, (i + 1) * size))] for i in call.wanted}
 

@@ -81,7 +81,9 @@ def _apply(rule: Rule, node: fx.Node, wanted: set[int], args: Any, kwargs: Any) 
     first = tensors_of(value_of(node))[0]
     operands = tensors_of(list(fx.node.map_arg(node.args, value_of)))
     shapes = [[n if isinstance(n, int) else str(n) for n in x.shape] for x in operands]
-    call = Call(to_dtype(first.dtype), wanted, _host.engine(), shapes, memory_order(first))
+    call = Call(
+        to_dtype(first.dtype), wanted, _host.engine(), shapes, memory_order(first), first.is_cpu
+    )
     is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
     if is_pointwise and not any(isinstance(x, kf.Tensor) for x in kwargs.values()):
         return call.in_memory_order(lambda *turned: rule.lower(call, *turned, **kwargs), *args)
@@ -104,9 +106,6 @@ def _fit(result: kf.Tensor, like: Any) -> kf.Tensor:
     return result if result.dtype == dtype else kf.astype(result, dtype)
 
 
-DTYPES = ("bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64")
-
-
 def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
     results = tensors_of(value_of(node))
     tensors = results + [x for arg in node.all_input_nodes for x in tensors_of(value_of(arg))]
@@ -117,8 +116,8 @@ def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
     if len({x.device for x in tensors}) > 1:
         raise UnsupportedError("its tensors are on several devices")
     for x in tensors:
-        if to_dtype(x.dtype).name not in DTYPES:
-            raise UnsupportedError(f"{x.dtype} is not supported by the rules")
+        if "complex" in to_dtype(x.dtype).name:
+            raise UnsupportedError("a tensor is complex")
         if x.device.type not in ("cpu", "cuda") or x.layout != torch.strided or x.is_neg():
             raise UnsupportedError("a tensor is not plain memory on the CPU or CUDA")
     for rule in rules if results[0].device.type != "cpu" else []:

@@ -61,11 +61,12 @@ def _make_runner(
 
     def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
         context = find_context()
-        results = run(context, arguments)
-        if checks:
-            with context:
-                _raise_bad_index(engine)
-        return results
+        try:
+            return run(context, arguments)
+        finally:
+            if checks:
+                with context:
+                    _raise_bad_index(engine)
 
     ops = [node for node in nodes if not is_item(node) and not is_view(node)]
     _report.add_piece(kfuse_program, ops, call)
@@ -122,7 +123,7 @@ class _Partitioner:
             if why is None:
                 self.join(node, only_views)
                 return
-            if not only_views and tensors_of(value_of(node)):
+            if tensors_of(value_of(node)):
                 self.report.left[str(node.target), why] += 1
         must_wait = (
             needs_group or (is_aten and node.target._schema.is_mutable) or node.op == "output"

@@ -1,6 +1,7 @@
 """Rules for elementwise ops and their gradients."""
 
 import math
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,11 @@ import torch._inductor.inductor_prims  # Its fma is in Dynamo's traces of optimi
 
 import kfuse as kf
 from kfuse._arrays import to_dtype
-from kfuse.torch._rules import Call, UnsupportedError, cast, is_float, rule
+from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, is_float, rule
 
 T = Any  # A tensor, or in places a number or a Size.
+
+THROUGH_INT32 = (kf.int8, kf.int16, kf.uint16, kf.int32)
 
 
 def direct(names: str, op: Callable[..., kf.Tensor]) -> None:
@@ -50,7 +53,7 @@ def predicate(names: str, op: Callable[..., kf.Tensor]) -> None:
 
     def lower(call: Call, a: T, b: T) -> kf.Tensor:
         dtype = _common_dtype(a, b)
-        if dtype in (kf.uint8, kf.int32) and not isinstance(b, kf.Tensor):
+        if "int" in dtype.name and dtype != kf.int64 and not isinstance(b, kf.Tensor):
             b = kf.full((), b, dtype=kf.int64, engine=call.engine)
         return op(cast(a, dtype), cast(b, dtype))
 
@@ -99,15 +102,23 @@ direct("clamp_max clamp_max.Tensor", kf.minimum)
 direct("pow.Tensor_Tensor pow.Scalar", kf.pow)
 
 
+def _rounded(call: Call, x: T) -> T:
+    """On the CPU, some of PyTorch's kernels first round a number to the result's 16 bits."""
+    if not call.is_on_cpu or call.dtype not in HALVES or isinstance(x, kf.Tensor):
+        return x
+    return kf.astype(kf.full((), x, dtype=kf.float32, engine=call.engine), call.dtype)
+
+
 def _scaled_sum(op: Callable[..., kf.Tensor]) -> Callable[..., kf.Tensor]:
     def lower(call: Call, a: T, b: T, alpha: T = 1) -> kf.Tensor:
         plain = not any(isinstance(x, kf.Size) for x in (a, b, alpha)) and alpha == 1
+        a, b = _rounded(call, a), _rounded(call, b)
         a, b = (cast(x, call.dtype if plain else call.wide) for x in (a, b))
         if plain:
             return op(a, b)
         if {type(b), type(alpha)} == {float, kf.Size}:
             raise UnsupportedError("it scales a size by a float")
-        return op(a, b * cast(alpha, call.wide))
+        return op(a, b * cast(_rounded(call, alpha), call.wide))
 
     return lower
 
@@ -142,7 +153,8 @@ def power(call: Call, x: T, exponent: T) -> T:
     special = {0.5: kf.sqrt, -0.5: kf.rsqrt, -1: kf.reciprocal}
     if not isinstance(exponent, kf.Size) and exponent in special and is_float(call.dtype):
         return special[exponent](cast(x, call.dtype))
-    return kf.pow(cast(x, call.dtype), cast(exponent, call.dtype))
+    is_exact = isinstance(exponent, int) and abs(exponent) <= 256
+    return kf.pow(cast(x, call.dtype), exponent if is_exact else _rounded(call, exponent))
 
 
 @rule("where.self")
@@ -161,9 +173,16 @@ def masked_fill(call: Call, x: T, mask: T, value: T) -> T:
 def convert(call: Call, x: T, *_dtype: T, **options: T) -> T:
     if options.get("pin_memory"):
         raise UnsupportedError("it pins memory")
-    if is_float(x.dtype) and call.dtype == kf.uint8:
-        return kf.astype(x, kf.int64)  # PyTorch wraps here.
-    return kf.astype(x, call.dtype)
+    if not is_float(x.dtype) or "int" not in call.dtype.name or call.dtype == kf.uint64:
+        return kf.astype(x, call.dtype)
+    # PyTorch goes through one of these, and then wraps.
+    bits, through = (32, kf.int32) if call.dtype in THROUGH_INT32 else (64, kf.int64)
+    whole = kf.astype(x, through)
+    if not call.is_on_cpu or platform.machine() != "x86_64":
+        return whole
+    # There, NaN and what is too large give the least integer, which is no valid index.
+    wide = cast(x, kf.float32) if x.dtype in HALVES else x
+    return kf.where(wide < 2.0 ** (bits - 1), whole, -(2 ** (bits - 1)))
 
 
 @rule("copy")

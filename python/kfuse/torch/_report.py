@@ -25,7 +25,7 @@ class Piece:
 
 @dataclass
 class Report:
-    """Counts of the nodes in all compiled graphs. Views move no data, and are left out."""
+    """Counts of the nodes in all compiled graphs. A view counts only if it ends a program."""
 
     programs: int = 0
     lowered: Counter[str] = field(default_factory=Counter)

@@ -25,6 +25,7 @@ class Call:
     # Of the operands that are tensors. An extent that varies is the text of its formula.
     traced_shapes: list[list[int | str]]
     order: list[int] | None  # Of the first result's axes in memory, unless it is their own.
+    is_on_cpu: bool
 
     @property
     def wide(self) -> kf.DType:

@@ -49,6 +49,14 @@ def index_copy(_call: Call, x: T, dim: int, index: T, source: T) -> T:
     return kf.index_put(x, kf.reshape(no_negatives(index), -1), source, dim)
 
 
+@rule("index_fill.int_Scalar index_fill.int_Tensor", checks_indices=True)
+def index_fill(call: Call, x: T, dim: int, index: T, value: T) -> T:
+    """PyTorch spells it with index_copy, which would refuse a negative index."""
+    line = kf.reshape(x, 1) if x.ndim == 0 else x
+    filled = kf.index_put(line, kf.reshape(index, -1), cast(_number_for(x, value), call.dtype), dim)
+    return kf.reshape(filled, x.shape)
+
+
 @rule("index_put _unsafe_index_put", checks_indices=True)
 def index_put(_call: Call, x: T, indices: Sequence[T], values: T, accumulate: bool = False) -> T:
     axis, index = one_index(indices)

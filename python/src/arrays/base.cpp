@@ -229,7 +229,8 @@ bool Base::poke(const View& view, Scalar value) {
   if (!patches_.empty() || is_foreign_ || CaptureScope::active != nullptr) return false;
   std::byte* address = address_of(&view);
   if (address == nullptr) return false;
-  const auto [has_copies, has_readers, is_alias, shares_memory] = kfuse::detail::sharing_of(value_);
+  const auto [has_copies, has_readers, is_alias, shares_memory, is_hosts] =
+      kfuse::detail::sharing_of(value_);
   if (has_copies || has_readers || is_alias || shares_memory ||
       !store_number(dtype, address, value))
     return false;

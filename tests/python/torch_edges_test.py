@@ -1,0 +1,109 @@
+"""Corners in which torch.compile(backend="kfuse") must give eager mode's value, or its error."""
+
+import math
+
+import pytest
+from conftest import TORCH_DEVICE
+from torch_support import compiled, fresh_compiler, torch  # noqa: F401
+
+import kfuse.torch
+
+pytestmark = pytest.mark.skipif(TORCH_DEVICE != "cpu", reason="they are the CPU kernels' corners")
+
+HALVES = [torch.bfloat16, torch.float16]
+SMALL_INTEGERS = [torch.int8, torch.int16, torch.uint8]
+attend = torch.nn.functional.scaled_dot_product_attention
+
+
+def assert_as_eager(function, *arguments, **options):
+    exact = {"rtol": 0, "atol": 0, "equal_nan": True}
+    torch.testing.assert_close(
+        compiled(function)(*arguments), function(*arguments), **exact | options
+    )
+    assert not kfuse.torch.report().left
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_many_additions_to_one_place_are_rounded_once(dtype):
+    def sums(total, index, ones):
+        return total.index_add(0, index, ones), total.scatter_add(0, index, ones)
+
+    index, ones = torch.zeros(3072, dtype=torch.long), torch.ones(3072, dtype=dtype)
+    for result in compiled(sums)(torch.zeros(2, dtype=dtype), index, ones):
+        assert result.tolist() == [3072, 0]
+    x = torch.zeros(2, dtype=dtype, requires_grad=True)
+    compiled(lambda x: x.gather(0, index) + x.index_select(0, index))(x).backward(ones)
+    assert x.grad.tolist() == [6144, 0]
+
+
+def test_index_fill_counts_from_the_end():
+    def fill(x, index):
+        return (x + 1).index_fill(1, index, 7), x.index_fill(0, index, torch.tensor(2.5))
+
+    assert_as_eager(fill, torch.randn(3, 4), torch.tensor([-1, 0]))
+    with pytest.raises(IndexError):
+        compiled(fill)(torch.randn(3, 4), torch.tensor([-5, 0]))
+
+
+@pytest.mark.parametrize(("trains", "dynamic"), [(False, False), (False, True), (True, False)])
+def test_causal_attention_ignores_a_caches_unused_tail(trains, dynamic):
+    q, k, v = (torch.randn(2, 3, n, 16, requires_grad=trains) for n in (64, 100, 100))
+    expected = attend(q, k[:, :, :64], v[:, :, :64], is_causal=True)
+    k.data[:, :, 64:] = v.data[:, :, 64:] = math.nan
+    result = compiled(lambda *x: attend(*x, is_causal=True), dynamic=dynamic)(q, k, v)
+    torch.testing.assert_close(result, expected)
+    if trains:
+        gradients = [torch.autograd.grad(y.square().sum(), (q, k, v)) for y in (result, expected)]
+        torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_a_number_beside_a_16_bit_float_is_rounded_as_in_eager_mode(dtype):
+    def each(x):
+        return x - 0.1, 0.1 - x, x + 1001, x * 0.1, x / 0.3, x.abs() ** 1.7, x - 0.1 == 0
+
+    assert_as_eager(each, torch.cat([torch.tensor([0.1]), torch.randn(255)]).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, *SMALL_INTEGERS], ids=str)
+def test_casts_out_of_range_are_eager_modes(dtype):
+    values = [math.nan, math.inf, -math.inf, 1e30, -1e30, 3e9, 70000.5, 300, -200, -1.5, 0.9]
+    assert_as_eager(lambda x: x.to(dtype), torch.tensor(values))
+
+
+def test_nan_is_no_index():
+    with pytest.raises(IndexError):
+        compiled(lambda table, x: table[x.long()])(torch.arange(4.0), torch.tensor([math.nan]))
+
+
+@pytest.mark.parametrize("dtype", SMALL_INTEGERS, ids=str)
+def test_small_integers_stay_in_one_program(dtype):
+    def layer(x, weight, scale):
+        return x @ (weight.float() * scale).T, (weight + weight).sum(0), weight > 300
+
+    weight = torch.randint(0, 100, (24, 16), dtype=dtype)
+    assert_as_eager(layer, torch.randn(1, 16), weight, torch.rand(24, 1), rtol=1e-4, atol=1e-3)
+    assert kfuse.torch.report().programs == 1
+
+
+def test_an_lstm_cell_is_one_program():
+    with torch.no_grad():
+        cell, x = torch.nn.LSTMCell(8, 8), torch.randn(4, 8)
+        torch.testing.assert_close(compiled(lambda x: cell(x * 2))(x), cell(x * 2))
+    assert (kfuse.torch.report().programs, kfuse.torch.report().left) == (1, {})
+
+
+def test_a_view_that_ends_a_program_is_in_the_report():
+    compiled(lambda x: (x + 1).diagonal() * 2)(torch.randn(4, 4))
+    report = kfuse.torch.report()
+    assert (report.programs, [op for op, _ in report.left]) == (2, ["aten.diagonal.default"])
+
+
+def test_frozen_weights_follow_writes_that_leave_the_version_alone():
+    weight, x = torch.nn.Parameter(torch.randn(16, 24)), torch.randn(4, 16)
+    frozen = compiled(lambda x: (x @ weight).relu(), options={"freeze": True})
+    weight.grad = torch.randn_like(weight)
+    for change in (lambda: None, torch.optim.Adam([weight], fused=True).step, weight.data.neg_):
+        change()
+        with torch.no_grad():
+            torch.testing.assert_close(frozen(x), (x @ weight).relu())
