@@ -66,7 +66,8 @@ TEST_P(OnEveryBackend, AScatterKeepsItsOrderAndComputesItsValuesAsItGoes) {
         const Tensor x = i.random(target, dtype);
         return Tensors{op(x + 1, chosen, i.random(each.shape, dtype) * 3, each.axis)};
       };
-      EXPECT_EQ(check(program, {}, true).kernel_launches, 2) << explain(program);
+      const bool rounds_sums = dtype == DType::bfloat16 && (op == scatter_add || op == index_add);
+      EXPECT_EQ(check(program, {}, true).kernel_launches, rounds_sums ? 3 : 2) << explain(program);
     }
   }
 }
