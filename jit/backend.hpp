@@ -4,6 +4,7 @@
 
 #include "ir/kernel.hpp"
 #include "ir/layout.hpp"
+#include "jit/failure.hpp"
 #include "jit/stopwatch.hpp"
 
 #include <kfuse/launch_record.hpp>
@@ -31,8 +32,7 @@ class Buffer {
   std::size_t bytes;  ///< What destroying it frees.
   bool borrowed = false;
   bool read_only = false;
-  /// The bad index that its contents rest on, if any. It is set before anything can read them.
-  ir::IndexFault failure;
+  Failure failure;  ///< Of its contents. It is set before anything can read them.
   /// Of borrowed memory: called after this is destroyed, once no queued work reads the memory.
   std::function<void()> release;
 };
@@ -166,6 +166,12 @@ class Queue {
   /// else may be using the queue.
   virtual void set_stream(void* /*stream*/) {}
   virtual void wait() {}
+  /// The same, but it calls no host code, and during a capture does nothing.
+  virtual void drain() {}
+  /// Where the kernels that are queued from now on report a bad index. They stay open for as long
+  /// as the result is held. Null during a capture, whose kernels only `fault` can speak for.
+  [[nodiscard]] virtual std::shared_ptr<const Failure> open_checks() { return nullptr; }
+  [[nodiscard]] virtual bool has_captured_checks() { return false; }
   /// Waits for any kernel that checks indices, and gives what they have found since it was cleared.
   [[nodiscard]] virtual ir::IndexFault fault(bool /*clear*/) { return {}; }
   /// Forgets any fault without waiting, if those kernels have finished. Returns whether they had.

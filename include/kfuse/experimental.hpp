@@ -29,12 +29,13 @@ struct Op {
   std::int64_t integer = 0;  ///< ...and of any other.
 };
 
-/// One fused group. The buffers are in the CPU's memory, and are good for this call only.
+/// One fused group. The buffers are in the CPU's memory, and last for this call, or while held.
 struct OpList {
   std::span<const Op> ops;
   std::span<const MemoryView> inputs;   ///< One for each op named "input", in order. Strided.
   std::span<const int> results;         ///< The op whose value belongs in each output.
   std::span<const MemoryView> outputs;  ///< Contiguous.
+  Hold hold = nullptr;
 };
 
 struct MemoryUse {

@@ -9,6 +9,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 
@@ -83,11 +84,15 @@ struct MemoryView {
   }
 };
 
+/// Gives what keeps a call's memory alive after it. Count through the inputs and then the outputs.
+using Hold = std::function<std::shared_ptr<const void>(std::size_t position)>;
+
 /// What an external op's function is given. It reads `inputs` and fills `outputs`.
 struct ExternalCall {
   std::span<const MemoryView> inputs;
   std::span<const MemoryView> outputs;  ///< Always contiguous.
   void* stream = nullptr;               ///< The CUstream to queue work on; null is the default one.
+  Hold hold = nullptr;
 };
 
 /// An op that stays with the host, such as a matmul: a name and one function per device.

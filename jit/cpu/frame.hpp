@@ -35,6 +35,7 @@ enum : std::uint8_t {
   totals,  ///< For each chunk, one slot of `total_bytes` per reduction, or per column sum.
   total_bytes,
   fault,  ///< An ir::IndexFault.
+  stop,   ///< A Stop.
   count
 };
 }  // namespace word

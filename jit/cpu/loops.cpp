@@ -104,6 +104,7 @@ void Loops::fill_frame(std::int64_t* frame, ir::IndexFault& fault) const {
   frame[word::slot_bytes] = slot_bytes_;
   frame[word::total_bytes] = total_bytes_;
   frame[word::fault] = address_of(&fault);
+  frame[word::stop] = address_of(&stop_);
   std::ranges::copy(arguments_->params, frame + layout.param(0));
   for (std::size_t fold = 0; fold < geometry_.folds.size(); ++fold) {
     frame[FrameLayout::fold_extent(fold)] = arguments_->domain[geometry_.folds[fold]].extent;
@@ -121,7 +122,8 @@ void Loops::fill_frame(std::int64_t* frame, ir::IndexFault& fault) const {
 }
 
 void Loops::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
-  is_interrupted_ = is_interrupted;
+  stop_.is_interrupted = is_interrupted;
+  stop_.has_come.store(false, std::memory_order_relaxed);
   for (std::size_t start = 0; start < frames_.size(); start += frame_words_) {
     fill_frame(&frames_[start], fault);
   }
@@ -163,7 +165,7 @@ void Loops::run_round(std::int64_t phase_begin, std::int64_t phase_end, std::int
   const std::int64_t count = stride == 1 ? geometry_.tile_count() : geometry_.tile_count() / stride;
   // A combining step, which visits one tile per output, is too small to share.
   const int workers = stride == 1 ? workers_ : 1;
-  share_out(threads_, workers, count, geometry_.work, is_interrupted_,
+  share_out(threads_, workers, count, geometry_.work, stop_.is_interrupted,
             [&](int worker, Tiles& tiles) {
               alignas(cache_line) std::array<std::byte, stack_scratch_bytes> on_stack;
               const std::byte* scratch =
@@ -173,8 +175,11 @@ void Loops::run_round(std::int64_t phase_begin, std::int64_t phase_end, std::int
               frame[word::totals] = address_of(scratch) + code_->scratch.slots * slot_bytes_;
               frame[word::phase_begin] = phase_begin;
               frame[word::phase_end] = phase_end;
-              tiles.take([&](std::int64_t i) { run_tile(i * stride, frame); });
+              tiles.take([&](std::int64_t i) {
+                if (!stop_.has_come) run_tile(i * stride, frame);
+              });
             });
+  if (stop_.has_come) throw Interrupted();
 }
 
 void Loops::run_tile(std::int64_t tile, std::int64_t* frame) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "jit/cpu/runner.hpp"
+#include "jit/cpu/stop.hpp"
 
 namespace kfuse::jit::cpu {
 
@@ -38,7 +39,7 @@ class Loops final : public Runner {
   Geometry geometry_;
 
   const LoadedCode* code_ = nullptr;
-  bool (*is_interrupted_)() = nullptr;
+  Stop stop_;
   int workers_ = 1;
   std::int64_t slot_bytes_ = 0;
   std::int64_t total_bytes_ = 0;

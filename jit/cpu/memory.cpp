@@ -99,6 +99,7 @@ std::byte* Memory::take(std::size_t bytes) {
       trim();
       data = system_allocate(class_bytes(size_class));
     }
+    has_run_out_ = data == nullptr;
   }
   if (data == nullptr)
     ir::fail(ErrorCode::out_of_memory, "allocate: no memory for {} bytes", bytes);
@@ -109,7 +110,7 @@ void Memory::give_back(std::byte* data, std::size_t bytes) noexcept {
   if (host_.allocate) return host_.deallocate(data, bytes);
   const std::size_t size_class = class_of(bytes);
   const std::size_t size = class_bytes(size_class);
-  if (size > max_idle_bytes_) return system_free(data, size);
+  if (size > max_idle_bytes_ || has_run_out_) return system_free(data, size);
   // The block that was just in use is likelier to be wanted again than those that it pushes out.
   for (;; shrink_to(max_idle_bytes_ - size)) {
     const std::lock_guard lock(mutex_);

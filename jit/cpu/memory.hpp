@@ -6,6 +6,7 @@
 #include <kfuse/host.hpp>
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -44,6 +45,8 @@ class Memory {
 
   Allocator host_;
   std::size_t max_idle_bytes_;
+  // Then what the failed work gives back is the system's, until some allocation succeeds.
+  std::atomic<bool> has_run_out_ = false;
   mutable cache::ForkSafeMutex mutex_;
   std::size_t idle_bytes_ = 0;
   std::array<Idle*, 256> idle_{};  // By size class.

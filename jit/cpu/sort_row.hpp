@@ -1,5 +1,7 @@
 #pragma once
 
+#include "jit/cpu/stop.hpp"
+
 #include <cstddef>
 #include <cstdint>
 
@@ -7,9 +9,9 @@ namespace kfuse::jit::cpu {
 
 /// Writes the positions of the `count` least of `length` keys, in order, with ties as they lie.
 /// `items` has room for twice the keys' bytes, and `stride` is in bytes. Generated code calls it.
-/// Returns `count`.
+/// Returns `count`, or 0 if it has been stopped.
 template <class Key>
 std::int64_t sort_row(std::int64_t count, std::int64_t length, const Key* keys, void* items,
-                      std::byte* out, std::int64_t stride) noexcept;
+                      std::byte* out, std::int64_t stride, Stop* stop) noexcept;
 
 }  // namespace kfuse::jit::cpu

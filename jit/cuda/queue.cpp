@@ -21,6 +21,10 @@ thread_local OpenStep open_step;
 
 }  // namespace
 
+CudaQueue::~CudaQueue() {
+  if (checks_ && Driver::is_usable()) checks_->close();
+}
+
 Graph* CudaQueue::graph() {
   if (open_step.queue == this) return open_step.graph;
   // The default stream cannot be captured.
@@ -127,6 +131,7 @@ void CudaQueue::wait_for_stream() {
   device.gpu.driver.check(device.gpu.driver.stream_wait(stream()), "waiting for its work");
   const std::lock_guard lock(fault_mutex_);
   checks_finished_ = std::max(checks_finished_, checks);
+  if (checks_) take_report(false);
 }
 
 void CudaQueue::wait() {
@@ -145,10 +150,11 @@ std::byte* CudaQueue::fault_address() {
   const std::lock_guard lock(fault_mutex_);
   const Driver& driver = device.gpu.driver;
   const Gpu::Relaxed relaxed(device.gpu);
-  if (fault_ == nullptr) {
+  if (report_ == nullptr) {
     void* memory = nullptr;
-    driver.check(driver.host_allocate(&memory, sizeof *fault_, mapped_to_the_device), "allocating");
-    fault_ = {
+    driver.check(driver.host_allocate(&memory, sizeof *report_, mapped_to_the_device),
+                 "allocating");
+    report_ = {
         new (memory) ir::IndexFault, [&shared = device](ir::IndexFault* fault) {
           shared.own_clean_ups.add(nullptr, [&gpu = shared.gpu, fault] {
             gpu.clean_up([&] { gpu.driver.check(gpu.driver.host_free(fault), "freeing memory"); });
@@ -156,32 +162,70 @@ std::byte* CudaQueue::fault_address() {
         }};
   }
   std::byte* address = nullptr;
-  driver.check(driver.host_address(&address, fault_.get(), 0), "allocating");
+  driver.check(driver.host_address(&address, report_.get(), 0), "allocating");
   return fault_address_ = address;
 }
 
 void CudaQueue::note_checks() {
   ++checks_queued_;
-  if (Graph* capturing = graph()) capturing->hold(fault_);
+  if (Graph* capturing = graph()) capturing->hold(report_);
+}
+
+void CudaQueue::drain() {
+  if (!is_capturing()) wait_for_stream();
+}
+
+std::shared_ptr<const Failure> CudaQueue::open_checks() {
+  if (is_capturing()) return nullptr;
+  fault_address();
+  std::unique_lock lock(fault_mutex_);
+  // What has failed already should not take the next kernels with it.
+  if (report_->raised != 0) {
+    lock.unlock();
+    wait_for_stream();
+    lock.lock();
+    take_report(false);
+  }
+  if (!checks_) {
+    checks_ = std::make_shared<Checks>(report_.get());
+    open_ = std::make_shared<const Failure>(checks_);
+  }
+  return open_;
+}
+
+bool CudaQueue::has_captured_checks() {
+  const std::lock_guard lock(fault_mutex_);
+  return report_.use_count() > 1;
+}
+
+ir::IndexFault CudaQueue::take_report(bool clear) {
+  ir::IndexFault found = *report_;
+  if (open_.use_count() <= 1 && checks_finished_ >= checks_queued_) {
+    found = checks_ ? checks_->close() : std::exchange(*report_, {});
+    checks_ = nullptr;
+    open_ = nullptr;
+  }
+  if (unreported_.raised == 0) unreported_ = found;
+  return clear ? std::exchange(unreported_, {}) : unreported_;
 }
 
 ir::IndexFault CudaQueue::fault(bool clear) {
   if (checks_queued_ == 0 || !Driver::is_usable()) return {};
   std::unique_lock lock(fault_mutex_);
   // A graph may have been launched at any time.
-  if (checks_finished_ < checks_queued_ || fault_.use_count() > 1) {
+  if (checks_finished_ < checks_queued_ || report_.use_count() > 1) {
     lock.unlock();
     if (is_capturing()) return {};
     wait_for_stream();
     lock.lock();
   }
-  return clear && fault_->raised != 0 ? std::exchange(*fault_, {}) : *fault_;
+  return take_report(clear);
 }
 
 bool CudaQueue::try_clear_fault() {
   if (checks_queued_ == 0 || !Driver::is_usable()) return true;
   const std::lock_guard lock(fault_mutex_);
-  if (fault_.use_count() > 1) return false;
+  if (report_.use_count() > 1) return false;
   if (checks_finished_ < checks_queued_) {
     const Gpu::Relaxed relaxed(device.gpu);
     if (capture_state(device.gpu, stream()) ||
@@ -189,7 +233,7 @@ bool CudaQueue::try_clear_fault() {
       return false;
   }
   checks_finished_ = checks_queued_;
-  *fault_ = {};
+  take_report(true);
   return true;
 }
 

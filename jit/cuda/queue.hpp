@@ -11,6 +11,9 @@ class CudaQueue final : public Queue {
  public:
   explicit CudaQueue(DeviceState& shared)
       : device(shared), stream_(device.streams.default_stream) {}
+  CudaQueue(const CudaQueue&) = delete;
+  CudaQueue& operator=(const CudaQueue&) = delete;
+  ~CudaQueue() override;
 
   std::shared_ptr<Buffer> allocate(std::size_t bytes) override;
   std::shared_ptr<Buffer> borrow(std::byte* data, const ir::Region& region) override;
@@ -32,6 +35,9 @@ class CudaQueue final : public Queue {
   void host_will_write(const ir::Region& region) override;
   void set_stream(void* stream) override;
   void wait() override;
+  void drain() override;
+  std::shared_ptr<const Failure> open_checks() override;
+  bool has_captured_checks() override;
   ir::IndexFault fault(bool clear) override;
   bool try_clear_fault() override;
 
@@ -52,10 +58,15 @@ class CudaQueue final : public Queue {
   [[nodiscard]] Graph* graph();
   void will(Use use, const std::shared_ptr<Buffer>& buffer);
   void wait_for_stream();
+  /// Hold `fault_mutex_`. Gives what has been found since it was last cleared.
+  ir::IndexFault take_report(bool clear);
 
   SharedStream stream_;
   std::mutex fault_mutex_;
-  std::shared_ptr<ir::IndexFault> fault_;  // Graphs share it.
+  std::shared_ptr<ir::IndexFault> report_;  // Graphs share it.
+  std::shared_ptr<Checks> checks_;          // Of the kernels that write to that now.
+  std::shared_ptr<const Failure> open_;     // The same, and shared by those who are queueing more.
+  ir::IndexFault unreported_;
   std::atomic<std::byte*> fault_address_ = nullptr;
   std::atomic<std::uint64_t> checks_queued_ = 0;
   std::uint64_t checks_finished_ = 0;

@@ -14,6 +14,7 @@ from kfuse._core import (
     _Array,
     _ArrayProgram,
     _Dispatcher,
+    _empty,
     _find_unwritable,
     _is_capturing,
     _is_update_of,
@@ -98,12 +99,19 @@ class _Capture:
 
     def run(self, leaves: list[Any]) -> Any:
         tensors, sizes = self._split(leaves)
-        if self.reused:
-            # One that is read-only, or shares memory with another, gives way to a copy.
-            for i in _find_unwritable([tensors[i] for i in self.reused]):
-                x = tensors[self.reused[i]]
-                tensors[self.reused[i]] = astype(x, x.dtype)
+        if not self.reused:
+            return self._rebuild(self.program.run(tensors, sizes))
+        spent = [tensors[i] for i in self.reused]
+        # One that is read-only, or shares memory with another, gives way to a copy.
+        for i in _find_unwritable(spent):
+            tensors[self.reused[i]] = astype(spent[i], spent[i].dtype)
         results = self.program.run(tensors, sizes)
+        for i, x in zip(self.reused, spent, strict=True):
+            if tensors[i] is x:
+                _empty(x)
+        return self._rebuild(results)
+
+    def _rebuild(self, results: list[Tensor]) -> Any:
         return results[0] if self.results is ... else rebuild(self.results, iter(results))
 
 
@@ -207,7 +215,7 @@ def compile(function: Any = None, /, *, donate: str | Iterable[str] = ()) -> Any
 
     Arguments are new if a tensor's shape or dtype is, or a plain number. The result's `captures`
     says why each capture was made. `donate` names parameters whose tensors' memory may be
-    overwritten by results: use the results afterwards, and not those tensors.
+    overwritten by results: use the results afterwards. A tensor that was overwritten raises.
     """
     names = (donate,) if isinstance(donate, str) else tuple(donate)
     if function is None:

@@ -12,14 +12,14 @@ from kfuse._error import Error
 from kfuse._sources import Shape
 
 Layout = Literal["contiguous", "strided"]
-Memory = tuple[int, DType, tuple[int, ...], tuple[int, ...]]
+Memory = tuple[int, DType, tuple[int, ...], tuple[int, ...], object]  # The last is its owner.
 
 
 class _Lent:
-    """Memory that is good for one call. bfloat16 appears as its bits, in uint16."""
+    """Keeps its memory alive. bfloat16 appears as its bits, in uint16."""
 
     def __init__(self, protocol: str, memory: Memory, read_only: bool, **more: Any) -> None:
-        address, dtype, shape, strides = memory
+        address, dtype, shape, strides, self.owner = memory
         element = np.dtype("uint16" if dtype == DType.bfloat16 else dtype.name)
         interface = {
             "version": 3,
@@ -53,13 +53,16 @@ def call(
 
     `outputs` gives each result's shape and dtype. cpu(inputs, outputs) gets NumPy arrays, and fills
     the outputs. cuda(inputs, outputs, stream) gets objects with __cuda_array_interface__, and
-    queues its work on the stream. Neither may keep them. An input is copied only if it lacks its
-    layout: "contiguous", or "strided" for any.
+    queues its work on the stream. An input is copied only if it lacks its layout: "contiguous", or
+    "strided" for any.
     """
 
     def on_cpu(ins: list[Memory], outs: list[Memory], _stream: int) -> None:
         assert cpu is not None
-        cpu(arrays_on(ins, True), arrays_on(outs, False))
+        results = arrays_on(outs, False)
+        cpu(arrays_on(ins, True), list(results))
+        for result in results:  # It is a tensor's value from now on.
+            result.flags.writeable = False
 
     def on_cuda(ins: list[Memory], outs: list[Memory], stream: int) -> None:
         assert cuda is not None

@@ -61,7 +61,10 @@ def rows(x: Tensor) -> Iterator[Tensor]:
 
 def describe(x: Tensor) -> str:
     """It evaluates nothing, so that looking at a tensor does not change what is fused."""
-    shape = [extent.example if isinstance(extent, Size) else extent for extent in x.shape]
+    try:
+        shape = [extent.example if isinstance(extent, Size) else extent for extent in x.shape]
+    except Error:
+        return "<Tensor that was donated>"
     head = f"{x.dtype.name}{shape} on {x.device}"
     return f"<Tensor {head}\n{x._text()}>" if x.is_evaluated else f"<Tensor {head}, not evaluated>"
 

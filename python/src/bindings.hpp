@@ -88,7 +88,7 @@ std::string device_name(nb::handle device);
 DType to_dtype(nb::handle object);
 nb::tuple to_tuple(const Dims& dims);
 /// Each as (address, dtype, shape, strides).
-nb::list describe(std::span<const MemoryView> views);
+nb::list describe(std::span<const MemoryView> views, const Hold& hold, std::size_t first);
 /// As in "Type(field=value, ...)", without the fields that are None.
 nb::str fields_text(nb::handle self);
 

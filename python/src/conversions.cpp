@@ -205,11 +205,14 @@ Index to_index(const Tensor& x, nb::handle key) {
   return index;
 }
 
-nb::list describe(std::span<const MemoryView> views) {
+nb::list describe(std::span<const MemoryView> views, const Hold& hold, std::size_t first) {
+  using Held = std::shared_ptr<const void>;
   nb::list described;
   for (const MemoryView& view : views) {
+    const nb::capsule owner(new Held(hold(first++)),
+                            [](void* held) noexcept { delete static_cast<Held*>(held); });
     described.append(nb::make_tuple(reinterpret_cast<std::uintptr_t>(view.data), view.dtype,
-                                    to_tuple(view.shape), to_tuple(view.strides)));
+                                    to_tuple(view.shape), to_tuple(view.strides), owner));
   }
   return described;
 }

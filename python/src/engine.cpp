@@ -207,7 +207,8 @@ std::function<void(const ExternalCall&)> external_function(
   if (!function) return nullptr;
   return [held = shareable(*function)](const ExternalCall& call) {
     const WithGil locked;
-    (*held)(describe(call.inputs), describe(call.outputs), number_of(call.stream));
+    (*held)(describe(call.inputs, call.hold, 0),
+            describe(call.outputs, call.hold, call.inputs.size()), number_of(call.stream));
   };
 }
 

@@ -46,6 +46,7 @@ void bind_program(nb::module_& module) {
       .def("record", replay(&Program::record))
       .def("run", replay(&Program::run))
       .def("has_overwritten_constant", kfuse::detail::has_overwritten_constant);
+  module.def("_empty", [](Tensor& x) { x = {}; });
   module.def("_is_capturing", kfuse::detail::is_capturing);
   module.def("_is_update_of", kfuse::detail::is_update_of);
   module.def("_find_unwritable", kfuse::detail::find_unwritable);

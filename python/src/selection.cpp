@@ -54,8 +54,9 @@ void add_executor(const Engine& engine, const std::string& name, int version,
                                    nb::tuple(nb::cast(op.operands)), to_tuple(op.axes),
                                    to_tuple(op.starts), to_tuple(op.steps), value_of(op)));
     }
-    (*held)(listed, describe(work.inputs), std::vector(work.results.begin(), work.results.end()),
-            describe(work.outputs));
+    (*held)(listed, describe(work.inputs, work.hold, 0),
+            std::vector(work.results.begin(), work.results.end()),
+            describe(work.outputs, work.hold, work.inputs.size()));
   };
   if (memory) {
     executor.memory = [held = shareable(*memory)] {

@@ -90,6 +90,7 @@ struct Attention {
   bool is_causal;
   double scale;
   DType dtype;
+  std::optional<Tensor> not_finite = {};  ///< What `set_aside` has for each query.
 
   [[nodiscard]] Tensor positions(std::int64_t begin, std::int64_t end) const {
     runtime::ContextState& context = runtime::context_beside(attention_name, q);
@@ -128,8 +129,29 @@ struct Attention {
     if (keys > 0 && (mask || (is_causal && earlier + begin < 0)))
       weights = where(max(scores, -1, KeepDims::yes) == -HUGE_VAL, 0.0, std::move(weights));
     scores = {};
-    return converted(matmul(std::move(weights), converted(part_from_end(v, 2, 0, keys), wide)),
-                     dtype);
+    Tensor mixed = matmul(std::move(weights), converted(part_from_end(v, 2, 0, keys), wide));
+    if (not_finite) mixed = std::move(mixed) + part_from_end(*not_finite, 2, begin, end);
+    return converted(std::move(mixed), dtype);
+  }
+
+  /// A weight of zero hides no NaN or infinity. So those in the values that some queries do not
+  /// see go round the product, to the queries that do.
+  void set_aside() {
+    const std::int64_t queries = from_end(q.shape(), 2);
+    const std::int64_t keys = from_end(k.shape(), 2);
+    if (!is_causal || std::min(queries, keys) < 2) return;
+    const std::int64_t first = std::max<std::int64_t>(keys - queries, 0);
+    const Tensor last = converted(part_from_end(v, 2, first, keys), ir::compute_type(dtype));
+    not_finite = cumulative_sum(where(isfinite(last), 0.0, last), -2);
+    if (queries > keys) {
+      Shape blind = last.shape();
+      blind[blind.size() - 2] = queries - keys;
+      not_finite =
+          concat({broadcast_to(astype(positions(0, 1), last.dtype()), blind), *not_finite}, -2);
+    }
+    Tensor stays = isfinite(v);
+    if (first > 0) stays = std::move(stays) | expand_dims(positions(0, keys) < first, 1);
+    v = where(std::move(stays), v, 0.0);
   }
 
   [[nodiscard]] Tensor whole() const {
@@ -175,10 +197,13 @@ Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causa
   const DType dtype = ir::promote(q.dtype(), ir::promote(k.dtype(), v.dtype()));
   const double factor = scale.value_or(
       1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape().back(), 1))));
-  const Attention operands{std::move(q),          std::move(k), std::move(v), std::move(mask),
-                           causal == Causal::yes, factor,       dtype};
+  Attention operands{std::move(q),          std::move(k), std::move(v), std::move(mask),
+                     causal == Causal::yes, factor,       dtype};
   // Running only the first of its ops would store the scores.
-  return runtime::record_together(context, [&] { return reshape(operands.whole(), shape); });
+  return runtime::record_together(context, [&] {
+    operands.set_aside();
+    return reshape(operands.whole(), shape);
+  });
 }
 
 }  // namespace kfuse

@@ -41,6 +41,12 @@ struct Binding {
   bool keep = false;                            ///< Whether that must outlast its last reader.
   bool recomputed = false;                      ///< The stats have counted its op already.
   profiling::LabelPath label = nullptr;
+  /// What its memory belongs to in a replay, or while it is staged on another device.
+  const std::shared_ptr<jit::Buffer>* block = nullptr;
+
+  [[nodiscard]] const std::shared_ptr<jit::Buffer>& owner() const {
+    return block != nullptr ? *block : given != nullptr ? *given : made;
+  }
 };
 
 struct BoundGraph {
@@ -52,12 +58,13 @@ struct BoundGraph {
   profiling::LabelPath outer_label;  ///< That a replay runs under, around those of the bindings.
 
   std::size_t steps_done = 0;
-  ir::IndexFault fault;  ///< The first that its kernels have met.
-  /// By node: the bad index that it rests on. Empty while there is none.
-  std::vector<ir::IndexFault> failures;
+  ir::IndexFault fault;                ///< The first that its kernels have met.
+  std::vector<jit::Failure> failures;  ///< By node. Empty while none is possible.
 
-  /// Notes that, if `why` is one.
-  void fail(ir::NodeId id, const ir::IndexFault& why);
+  void note(const ir::IndexFault& met) {
+    if (fault.raised == 0) fault = met;
+  }
+  void fail(ir::NodeId id, const jit::Failure& why);
 };
 
 [[noreturn]] void raise(const ir::IndexFault& fault);

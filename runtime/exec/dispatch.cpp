@@ -37,11 +37,17 @@ void Executor::run_on_executor(const Task& task, const Place& place, const StepO
         std::llround(work.estimated_flops_per_byte.value_or(0) * sample.weight);
     add_caption(sample, bound_, plan_);
   };
+  const auto hold_at = [&](std::size_t position) {
+    const std::size_t inputs = list.inputs.size();
+    const ir::NodeId id =
+        position < inputs ? list.inputs[position].memory : task.step.outputs.at(position - inputs);
+    return hold(bound_.bindings[id].owner());
+  };
   profiling::Instruments::Probe probe(engine_.instruments, nullptr, std::cref(describe_run));
   jit::call_host(ErrorCode::callback_failed, place.name, [&] {
     const std::span all(views);
-    place.executor->run(
-        {list.ops, all.first(list.inputs.size()), list.results, all.subspan(list.inputs.size())});
+    place.executor->run({list.ops, all.first(list.inputs.size()), list.results,
+                         all.subspan(list.inputs.size()), std::cref(hold_at)});
   });
   probe.finish();
   engine_.stats.add(&FusionStatsSnapshot::kernel_launches);

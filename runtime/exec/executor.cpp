@@ -88,6 +88,15 @@ void Executor::launch(const fusion::KernelPlan& kernel, jit::Launch& prepared) {
   ++counted_.kernel_launches;
 }
 
+std::shared_ptr<const void> Executor::hold(std::shared_ptr<jit::Buffer> buffer) const {
+  const void* address = buffer.get();
+  return {address, [engine = engine_.keep_alive(), &backend = site_.backend,
+                    held = std::move(buffer)](const void*) mutable {
+            if (held.use_count() == 1) backend.take_back(std::move(held));
+            held.reset();  // Before the engine.
+          }};
+}
+
 void Executor::run_external(const fusion::Step& step) {
   const NodeId id = step.group.members[0];
   const External& call = *bound_.bindings[id].external;
@@ -113,16 +122,26 @@ void Executor::run_external(const fusion::Step& step) {
     outputs[static_cast<std::size_t>(graph_.operation(result).bits)].data =
         bound_.addresses[result];
   }
-  std::vector<Storage> discarded;  // For results that nobody wants any more.
-  for (MemoryView& output : outputs) {
-    if (output.data == nullptr)
-      output.data =
-          discarded.emplace_back(allocate(queue_, output.shape, output.dtype)).placement.data;
+  std::map<std::size_t, Storage> discarded;  // For results that nobody wants any more.
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].data != nullptr) continue;
+    discarded[i] = allocate(queue_, outputs[i].shape, outputs[i].dtype);
+    outputs[i].data = discarded[i].placement.data;
   }
+  const auto hold_at = [&](std::size_t position) {
+    if (position < input_count)
+      return hold(bound_.bindings[plan_.sources[graph_.structure.operands(id)[position]]].owner());
+    for (const NodeId result : step.outputs) {
+      if (std::cmp_equal(graph_.operation(result).bits, position - input_count))
+        return hold(bound_.bindings[result].owner());
+    }
+    return hold(discarded.at(position - input_count).buffer);
+  };
   engine_.stats.add(std::exchange(counted_, {}));  // The host may look at them.
   const auto run = [&](void* stream) {
     jit::call_host(ErrorCode::callback_failed, call.op.name, [&] {
-      function_for(call.op, site_.device)({std::span(views).first(input_count), outputs, stream});
+      function_for(call.op, site_.device)(
+          {std::span(views).first(input_count), outputs, stream, std::cref(hold_at)});
     });
   };
   const auto describe_call = [&](profiling::Sample& sample) {
@@ -133,7 +152,8 @@ void Executor::run_external(const fusion::Step& step) {
 }
 
 void Executor::run_here(const fusion::Step& step) {
-  if (step.kind == Kind::external && failure_among(step.reads).raised == 0) run_external(step);
+  if (step.kind == Kind::external && failure_among(step.reads).found().raised == 0)
+    run_external(step);
   for (std::size_t i = 0; i < step.kernels.size(); ++i) {
     const fusion::KernelPlan& kernel = step.kernels[i];
     jit::Launch& prepared = prepare(bound_.steps_done, i);
@@ -195,7 +215,8 @@ void Executor::run_batch(Launches::Stretch& stretch) {
 }
 
 void Executor::finish(const fusion::Step& step) {
-  if (latest_fault_.raised != 0 || !bound_.failures.empty()) pass_on_failures(step);
+  if (latest_fault_.raised != 0 || queued_checks_ || !bound_.failures.empty())
+    pass_on_failures(step);
   const std::size_t index = bound_.steps_done++;
   for (const NodeId id : step.last_reads) {
     Binding& binding = bound_.bindings[id];
@@ -213,10 +234,11 @@ void Executor::finish(const fusion::Step& step) {
 void Executor::run_next(bool chooses) {
   latest_fault_ = {};
   // A listener times each kernel, and the selector may move any.
-  if (queue_.is_asynchronous() && !engine_.instruments.are_on() && !engine_.selector.is_on() &&
-      bound_.failures.empty()) {
+  if (queue_.is_asynchronous() && !engine_.instruments.are_on() && !engine_.selector.is_on()) {
     Launches::Stretch* stretch = launches_.hot_stretch(bound_.steps_done);
-    if (stretch != nullptr && !queue_.is_capturing()) return run_batch(*stretch);
+    if (stretch != nullptr && !queue_.is_capturing() &&
+        (!stretch->writes || bound_.failures.empty()))
+      return run_batch(*stretch);
   }
   const fusion::Step& step = plan_.steps[bound_.steps_done];
   if (step.kind == Kind::write)
@@ -235,6 +257,7 @@ void Executor::run(std::size_t end) {
   const HostTime time(engine_, HostTime::launching);
   const auto is_interrupted = engine_.interpreter_lock.is_interrupted;
   const bool is_asynchronous = queue_.is_asynchronous();
+  if (is_asynchronous) open_checks();
   while (bound_.steps_done < end) {
     if (bound_.steps_done > 0 && is_interrupted != nullptr && is_interrupted())
       throw jit::Interrupted();

@@ -52,6 +52,7 @@ class Executor {
   void launch(const fusion::KernelPlan& kernel, jit::Launch& prepared);
   void describe(profiling::Sample& sample, const fusion::KernelPlan& kernel) const;
   void instrument(RecordKind kind, const auto& describe, const auto& work);
+  [[nodiscard]] std::shared_ptr<const void> hold(std::shared_ptr<jit::Buffer> buffer) const;
   void run_external(const fusion::Step& step);
   void run_here(const fusion::Step& step);
   std::span<jit::Launch* const> prepare_all(std::span<const fusion::Step> steps,
@@ -72,7 +73,8 @@ class Executor {
   std::string compile(const Job& job);
 
   // In failures.cpp.
-  [[nodiscard]] ir::IndexFault failure_among(std::span<const ir::NodeId> nodes) const;
+  [[nodiscard]] jit::Failure failure_among(std::span<const ir::NodeId> nodes) const;
+  void open_checks();
   void pass_on_failures(const fusion::Step& step);
   /// Throws if a write would rest on a bad index. Takes the launches that check out of `loaded`.
   void check_writes(std::span<const fusion::Step> steps, std::vector<jit::Launch*>& loaded);
@@ -96,6 +98,7 @@ class Executor {
   const Observer& observer_;
   FusionStatsSnapshot counted_;  // Other threads share the counters, so these are added at the end.
   ir::IndexFault latest_fault_;  // Of the step or the pipeline that is running.
+  std::shared_ptr<const jit::Failure> queued_checks_;  // In its place, on an asynchronous queue.
   std::size_t end_ = 0;
   std::size_t looked_ahead_ = 0;        // The first step that `make_ahead` has not seen.
   std::map<std::string, Ready> ready_;  // What it made, until its first launch.

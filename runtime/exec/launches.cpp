@@ -19,19 +19,21 @@ Launches::Launches(const fusion::Plan& plan, const BoundGraph& bound) {
     first_slots_.push_back(std::exchange(count, count + step.kernels.size()));
     counts.push_back(count_step(bound, plan, step, true));
   }
-  // The host has to look at what checks the writes' indices before it queues them.
-  const bool checks_writes = std::ranges::any_of(plan.steps, [](const fusion::Step& step) {
-    return !step.kernels.empty() && step.kernels.back().only_checks;
+  // The host has to look at what checks indices before it queues any write.
+  const bool checks = std::ranges::any_of(plan.steps, [](const fusion::Step& step) {
+    return std::ranges::any_of(step.kernels, [](auto& each) { return each.kernel.has_checks; });
   });
   const auto can_batch = [&](const fusion::Step& step) {
     return step.kind == fusion::Step::Kind::kernels ||
-           (step.kind == fusion::Step::Kind::write && !checks_writes);
+           (step.kind == fusion::Step::Kind::write && !checks);
   };
   for (std::size_t first = 0, end = 0; first < plan.steps.size(); first = ++end) {
     std::size_t kernels = 0;
     for (; end < plan.steps.size() && can_batch(plan.steps[end]); ++end)
       kernels += plan.steps[end].kernels.size();
-    if (kernels >= least_batched_kernels) stretches_[first].steps = end - first;
+    if (kernels < least_batched_kernels) continue;
+    stretches_[first].steps = end - first;
+    stretches_[first].writes = plan.steps[end - 1].kind == fusion::Step::Kind::write;
   }
 }
 

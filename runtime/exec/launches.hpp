@@ -23,6 +23,7 @@ class Launches {
   /// Steps in a row that call no host code, with enough kernels to be worth queueing as one.
   struct Stretch {
     std::size_t steps = 0;
+    bool writes = false;
     int runs = 0;
     std::unique_ptr<jit::Batch> batch = nullptr;
   };

@@ -23,7 +23,11 @@ class Services {
  public:
   Services(const FusionConfig& config, Environment variables, EngineOptions options,
            std::unique_ptr<jit::Backend> cpu);
+  Services(const Services&) = delete;
+  Services& operator=(const Services&) = delete;
+  virtual ~Services() = default;
 
+  [[nodiscard]] virtual std::shared_ptr<const void> keep_alive() = 0;
   [[nodiscard]] FusionConfig config() const;
   void set_config(FusionConfig config);
   [[nodiscard]] std::uint64_t config_version() const {

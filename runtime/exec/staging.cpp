@@ -30,11 +30,17 @@ Staging::Staging(SpareQueues& queues, const Site& home, Device device, BoundGrap
   for (const ir::NodeId id : step.reads) mirror(id, true);
   input_count_ = mirrors_.size();
   for (const ir::NodeId id : step.outputs) mirror(id, false);
-  for (Mirror& each : mirrors_) std::swap(each.address, bound_.addresses[each.id]);
+  for (Mirror& each : mirrors_) {
+    std::swap(each.address, bound_.addresses[each.id]);
+    each.block = std::exchange(bound_.bindings[each.id].block, &each.buffer);
+  }
 }
 
 Staging::~Staging() {
-  for (const Mirror& each : mirrors_) bound_.addresses[each.id] = each.address;
+  for (const Mirror& each : mirrors_) {
+    bound_.addresses[each.id] = each.address;
+    bound_.bindings[each.id].block = each.block;
+  }
 }
 
 ir::IndexFault Staging::copy_back() {

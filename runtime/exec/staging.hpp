@@ -27,6 +27,7 @@ class Staging {
     std::shared_ptr<jit::Buffer> buffer;
     std::byte* address;  ///< Of element 0: at home, once the graph has the other.
     std::size_t bytes;
+    const std::shared_ptr<jit::Buffer>* block = nullptr;
   };
 
   void copy(const Site& to, std::byte* destination, const Site& from, const std::byte* source,

@@ -117,14 +117,22 @@ void raise_index_fault(ContextState& context) {
 }
 
 void raise_if_failed(ContextState& reader, Node& node) {
-  const jit::Buffer* buffer = node.current()->storage.buffer.get();
-  const bool has_failed = buffer != nullptr && buffer->failure.raised != 0;
-  // A GPU says only that some kernel of the context has met a bad index.
-  if (reader.queue->is_asynchronous()) raise_index_fault(reader);
-  if (!has_failed) return;
+  const std::shared_ptr<jit::Buffer>& buffer = node.current()->storage.buffer;
+  ir::IndexFault fault;
+  if (buffer && buffer->failure.is_possible()) {
+    reader.queue->will_read(buffer);
+    reader.queue->drain();
+    fault = buffer->failure.found();
+  }
+  if (fault.raised == 0) {
+    // No result knows of the kernels that a host's graph launches.
+    if (reader.queue->has_captured_checks()) raise_index_fault(reader);
+    return;
+  }
+  std::ignore = reader.queue->fault(true);
   const std::lock_guard lock(reader.mutex);
   reader.fault = {};
-  raise(buffer->failure);
+  raise(fault);
 }
 
 }  // namespace kfuse::runtime

@@ -10,13 +10,15 @@
 namespace kfuse::runtime {
 
 /// All that an Engine shares between threads.
-class EngineState : public Services, public std::enable_shared_from_this<EngineState> {
+class EngineState final : public Services, public std::enable_shared_from_this<EngineState> {
  public:
   EngineState(const FusionConfig& config, Environment variables, EngineOptions options,
               std::unique_ptr<jit::Backend> cpu);
   EngineState(const EngineState&) = delete;
   EngineState& operator=(const EngineState&) = delete;
-  ~EngineState();
+  ~EngineState() override;
+
+  std::shared_ptr<const void> keep_alive() override { return shared_from_this(); }
 
   /// A context with nothing pending, whose `owners` is 1.
   ContextState& acquire_context(Device device, Purpose purpose, void* stream = nullptr);

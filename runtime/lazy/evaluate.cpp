@@ -117,16 +117,6 @@ class Evaluation {
 
   [[nodiscard]] bool is_put_off() const { return is_put_off_; }
 
-  /// On a GPU, waits for the kernels that ran if any of them checks indices.
-  [[nodiscard]] ir::IndexFault queued_fault() const {
-    const auto checks = [](const fusion::Step& step) {
-      return std::ranges::any_of(step.kernels,
-                                 [](const auto& each) { return each.kernel.has_checks; });
-    };
-    return plan_ && std::ranges::any_of(plan_->steps, checks) ? context_.queue->fault(false)
-                                                              : ir::IndexFault{};
-  }
-
  private:
   [[nodiscard]] BoundGraph& bound() const { return space_->subgraph.bound; }
   [[nodiscard]] const ir::Structure& graph() const { return bound().graph.structure; }
@@ -302,11 +292,8 @@ void evaluate(ContextState& context, std::span<const Target> targets, bool pinne
 void evaluate_for(ContextState& user, ContextState& context, std::span<const Target> targets,
                   const Observer& observer) {
   ir::IndexFault fault;
-  run_through_interrupts(context.engine, [&] {
-    Evaluation evaluation(context, targets, false);
-    fault = evaluation.run(-1, observer);
-    if (fault.raised == 0 && &user != &context) fault = evaluation.queued_fault();
-  });
+  run_through_interrupts(context.engine,
+                         [&] { fault = Evaluation(context, targets, false).run(-1, observer); });
   if (fault.raised != 0) {
     const std::lock_guard lock(user.mutex);
     if (user.fault.raised == 0) user.fault = fault;

@@ -14,7 +14,8 @@ struct Handles {
   static Node& node(std::string_view op, const Tensor& tensor) {
     if (tensor.node_ == nullptr) {
       ir::fail(ErrorCode::invalid_argument,
-               "{}: the tensor holds nothing. It was moved from, or never assigned.", op);
+               "{}: the tensor holds nothing. It was donated or moved from, or never assigned.",
+               op);
     }
     return *tensor.node_;
   }

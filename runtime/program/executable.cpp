@@ -40,7 +40,7 @@ void Executable::place_blocks() {
   failures_.clear();
   for (const Node* argument : arguments) {
     const jit::Buffer* buffer = argument->storage.buffer.get();
-    if (buffer != nullptr && buffer->failure.raised != 0)
+    if (buffer != nullptr && buffer->failure.is_possible())
       failures_[starts_.size()] = buffer->failure;
     starts_.push_back(argument->storage.placement.data);
   }
@@ -55,9 +55,9 @@ void Executable::place_blocks() {
 
 void Executable::note_failures(const Trace::Segment& segment) {
   for (const auto& [id, location] : segment.locations) {
-    const ir::IndexFault& failure = segment.bound.failures[id];
-    if (failure.raised == 0) continue;
-    failures_.try_emplace(location.block, failure);
+    const jit::Failure& failure = segment.bound.failures[id];
+    if (!failure.is_possible()) continue;
+    failures_[location.block].add(failure);
     if (buffers_[location.block]) buffers_[location.block]->failure = failure;
   }
 }
@@ -69,8 +69,11 @@ void Executable::run_segment(Trace::Segment& segment) {
     if (const auto found = failures_.find(location.block); found != failures_.end())
       bound.fail(id, found->second);
     bound.addresses[id] = starts_[location.block] + location.offset;
-    if (location.block < arguments.size())
+    if (location.block < arguments.size()) {
       bound.bindings[id].given = &arguments[location.block]->storage.buffer;
+    } else {
+      bound.bindings[id].block = buffers_[location.block] ? &buffers_[location.block] : &arena_;
+    }
   }
   bound.outer_label = profiling::LabelScope::current();
   bound.steps_done = 0;
@@ -109,7 +112,9 @@ Tensor Executable::make_result(const Trace::Result& result, std::uint64_t first_
 void Executable::release() noexcept {
   for (std::shared_ptr<jit::Buffer>& buffer : buffers_) buffer.reset();
   // On a GPU the pool knows when it is free, and whether a CUDA graph refers to it.
-  if (trace.arena_bytes > kept_arena_bytes || context_.queue->is_asynchronous()) arena_.reset();
+  const bool is_held = arena_.use_count() > 1;
+  if (trace.arena_bytes > kept_arena_bytes || context_.queue->is_asynchronous() || is_held)
+    arena_.reset();
 }
 
 std::vector<Tensor> Executable::run(const std::function<const Tensor&(std::size_t)>& handles) {

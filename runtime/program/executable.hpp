@@ -23,7 +23,7 @@ struct Trace {
   /// A block that the program makes.
   struct Block {
     std::size_t bytes;
-    std::optional<std::size_t> arena_offset;  ///< None if a result lies in it.
+    std::optional<std::size_t> arena_offset;  ///< None if it may outlive the run.
   };
   /// One evaluation. There are several if the program writes, or fusion is off.
   struct Segment {
@@ -87,8 +87,8 @@ class Executable {
 
   ContextState& context_;
   std::vector<std::byte*> starts_;                     // By block.
-  std::vector<std::shared_ptr<jit::Buffer>> buffers_;  // Of the blocks that results lie in.
-  std::map<std::size_t, ir::IndexFault> failures_;     // Of the blocks that rest on a bad index.
+  std::vector<std::shared_ptr<jit::Buffer>> buffers_;  // Of the blocks outside the arena.
+  std::map<std::size_t, jit::Failure> failures_;       // By block, if one is possible.
   std::shared_ptr<jit::Buffer> arena_;
   std::vector<const Node*> spared_;
   std::vector<std::uint64_t> lineages_;

@@ -60,6 +60,13 @@ class Recorder final : public Tracer {
       for (const NodeId id : step.reads) {
         if (bound.addresses[id] != nullptr) use(id);
       }
+      if (step.kind == fusion::Step::Kind::external) {
+        for (const auto* ids : {&step.reads, &step.outputs}) {
+          for (const NodeId id : *ids) {
+            if (bound.addresses[id] != nullptr) block_at(bound.addresses[id]).outlives_run = true;
+          }
+        }
+      }
       for (const NodeId id : step.group.members) {
         if (graph[id].op != ir::Op::write) continue;
         const NodeId to = graph.operands(id)[1];
@@ -109,7 +116,7 @@ class Recorder final : public Tracer {
     std::size_t lead;                   ///< From there to what its offsets count from.
     std::optional<std::size_t> number;  ///< Only an argument has one from the start.
     Lifetime lifetime;
-    bool outlives_run = false;
+    bool outlives_run = false;  ///< It may: a result lies in it, or an external op can hold it.
   };
   struct Pending {
     std::shared_ptr<const fusion::Plan> plan;

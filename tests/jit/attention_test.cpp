@@ -60,6 +60,24 @@ TEST_P(OnEveryBackend, AttentionIsRightForEveryTail) {
   }
 }
 
+TEST_F(OnTheHost, NaNAndInfinityInALaterKeyOrValueReachNoEarlierQuery) {
+  for (const auto& [queries, keys] : {std::pair(8, 8), {300, 300}, {5, 40}, {40, 5}}) {
+    Tensors qkv = {in.random({4, queries, 8}), in.random({2, keys, 8}), in.random({2, keys, 8})};
+    qkv[1] = slice_update(qkv[1], {{}, {keys - 1, keys}}, NAN);
+    qkv[2] = slice_update(qkv[2], {{}, {keys - 2, keys - 1}, {0, 4}}, NAN);
+    qkv[2] = slice_update(qkv[2], {{}, {keys - 3, keys - 2}, {3, 6}}, -inf);
+    std::vector<double> expected = attended(qkv, {}, true);
+    // The last query's total is NaN, which `attended` takes for seeing nothing.
+    for (std::size_t i = 0; i < expected.size(); ++i)
+      expected[i] = std::cmp_equal(i / 8 % static_cast<std::size_t>(queries), queries - 1)
+                        ? NAN
+                        : expected[i];
+    EXPECT_THAT(numbers(attention(qkv[0], qkv[1], qkv[2], std::nullopt, Causal::yes)),
+                testing::Pointwise(testing::NanSensitiveDoubleNear(1e-5), expected))
+        << queries << " on " << keys;
+  }
+}
+
 TEST_P(OnEveryBackend, AQueryThatSeesNothingGivesZeros) {
   const Tensors qkv = {in.random({4, 50, 8}), in.random({2, 60, 8}), in.random({2, 60, 8})};
   const Tensor seen = (in.random({4, 1, 60}) > 0) & (in.random({50, 1}) > -1);

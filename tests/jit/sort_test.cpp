@@ -47,6 +47,16 @@ TEST_P(OnEveryBackend, TheTopOfARowThatOnlyRisesIsItsEnd) {
   EXPECT_THAT(numbers(top.indices), ElementsAre(70'000, 69'999));
 }
 
+TEST_F(OnTheHost, ARowOfMillionsIsSortedStably) {
+  constexpr std::int64_t length = 4'500'000;
+  for (const auto& [dtype, values] : {std::pair(DType::int32, 1000), {DType::int64, 1}}) {
+    const Tensor keys = astype(engine.arange(length) * 7 % values, dtype);
+    const Tensor order = argsort(keys);
+    const Tensor ranks = astype(take(keys, order), DType::int64) * length + order;
+    EXPECT_TRUE(all(slice(ranks, {{1, length}}) > slice(ranks, {{0, -1}})).item<bool>());
+  }
+}
+
 TEST_P(OnEveryBackend, ASortOfAReshapedViewOrIntoItsOwnOperandIsRight) {
   check([](Inputs& i) {
     return Tensors{argsort(reshape(permute_dims(i.random({5, 30}), {1, 0}), {-1}))};

@@ -99,6 +99,43 @@ def test_a_donated_cache_is_updated_in_place_at_any_position():
     assert len(append.captures) == 1
 
 
+def test_a_tensor_that_has_given_up_its_memory_raises():
+    step = kf.compile(lambda x, y: (x + y,), donate=("x", "y"))
+    for _ in range(3):
+        x, y = tensor([1, 2]), tensor([3, 4])
+        doubled, head = x * 2, x[:1]
+        assert step(x, y)[0].tolist() == [4, 6]
+        for use in (x.tolist, x.numpy, x.copy, x.__neg__):
+            with pytest.raises(kf.Error, match="donated"):
+                use()
+        assert "donated" in repr(x)
+        assert (y.tolist(), doubled.tolist(), head.tolist()) == ([3, 4], [2, 4], [1])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, kf.compile], ids=["recorded", "replayed"])
+def test_the_arrays_that_an_external_function_keeps_own_their_memory(wrap):
+    kept = []
+
+    def double(inputs, outputs):
+        kept.append((inputs[0][1:], outputs[0], outputs[1]))
+        outputs[0][:], outputs[1][:] = inputs[0] * 2, 7
+
+    @wrap
+    def function(x):
+        y = kf.call("double", [x + 1], [(x.shape, x.dtype)] * 2, cpu=double)[0]
+        return kf.sum(kf.sort(kf.sort(y * 3)[::-1] + 1))
+
+    for size in (4, 1 << 18):
+        engine = kf.Engine()
+        for n in range(4):
+            assert function(kf.full((size,), float(n), engine=engine).copy()).item() > 0
+        engine.trim()
+        del engine
+    for n, arrays in enumerate(kept):
+        assert [set(x.tolist()) for x in arrays] == [{n % 4 + 1}, {n % 4 * 2 + 2}, {7}]
+        assert not arrays[1].flags.writeable
+
+
 @pytest.mark.parametrize(
     ("function", "expected"),
     [

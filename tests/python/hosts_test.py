@@ -136,9 +136,9 @@ INTERRUPTED = """
     def slow(rows):
         return kf.sum((kf.arange(rows)[:, None] ^ kf.arange(1 << 20)) & 1, axis=1)
 
-    def press_soon(handler):  # A process that runs in the background starts with none.
+    def press_soon(handler, seconds=0.2):  # A process in the background starts with none.
         signal.signal(signal.SIGINT, handler)
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
 """
 
 
@@ -152,6 +152,33 @@ def test_ctrl_c_stops_a_kernel_that_would_take_hours():
     assert slow(3).tolist() == [1 << 19] * 3
     """
     run_python(INTERRUPTED + code)
+
+
+def test_ctrl_c_stops_the_sort_of_one_long_row():
+    code = """
+    x = kf.random_uniform([1, 0], (1 << 25,))
+    kf.eval(x, kf.argsort(x[: 1 << 20]))
+    y = kf.argsort(x)
+    with pytest.raises(KeyboardInterrupt):
+        press_soon(signal.default_int_handler, 0.03)
+        kf.eval(y)
+    assert not y.is_evaluated
+    """
+    run_python(INTERRUPTED + code)
+
+
+def test_running_out_of_memory_is_a_memory_error_and_leaves_none_idle():
+    code = """
+    import kfuse as kf, pytest
+
+    spent = kf.cumulative_sum(kf.arange(float(1 << 20)))
+    with pytest.raises(MemoryError) as raised:
+        kf.eval(kf.broadcast_to(spent[::-1], (1 << 30, 1 << 20)) + 1)
+    assert isinstance(raised.value, kf.Error)
+    del spent, raised
+    assert kf.stats().pool_bytes == 0
+    """
+    run_python(code)
 
 
 def test_a_handler_of_ctrl_c_may_read_what_was_being_computed_and_return():

@@ -19,7 +19,7 @@ from jobs import Job
 from steps import STEPS, Host, UnavailableError
 
 # The two after the minus depend on timing, and the tests share the GPU with the other steps.
-TESTS = "*/cuda:*OnTheGpu*:Devices.AStaticTensor*-*AddUpToItsWallTime*:*ThreefoldSlowdown*"
+TESTS = "*cuda:*OnTheGpu*:Devices.AStaticTensor*-*AddUpToItsWallTime*:*ThreefoldSlowdown*"
 # One of each schedule, and the edges. The rest would take too long under the sanitizer.
 SANITIZED = (
     "*.SoftmaxIsRight*/cuda:*.TransposedOperands*/cuda:*.NoLengthReads*/cuda:*.AnEmbedding*/cuda:"

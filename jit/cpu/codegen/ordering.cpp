@@ -8,6 +8,8 @@
 
 namespace kfuse::jit::cpu {
 
+using ir::ValueId;
+
 int order_for_registers(const ir::Kernel& kernel, std::vector<ValueId>& values) {
   ir::Dependencies items;
   for (const ValueId id : values) {

@@ -70,7 +70,8 @@ void emit_sort(Body& body, const Scope& row) {
       },
       [&] {
         builder.call(is_wide ? "kfuse_sort_wide_row" : "kfuse_sort_row",
-                     std::array{count, length, body.sort_keys, items, out.base, out.stride});
+                     std::array{count, length, body.sort_keys, items, out.base, out.stride,
+                                body[word::stop]});
         return Vals{};
       });
 }

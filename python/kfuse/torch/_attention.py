@@ -84,7 +84,10 @@ def attention(
     if queries[-2] != keys[-2]:
         k, v, attn_mask = _seen(q, is_causal, k, v, attn_mask)
     if 1 not in call.wanted:
-        if is_causal and queries[-2] != keys[-2]:
+        lengths = queries[-2], keys[-2]
+        are_fixed = all(isinstance(n, int) for n in lengths)
+        is_square = lengths[0] == lengths[1] or (are_fixed and lengths[0] < lengths[1])
+        if is_causal and not is_square:
             is_causal, later = False, _later_keys(call, q, k)
             attn_mask = ~later if attn_mask is None else kf.where(later, -math.inf, attn_mask)
         return kf.attention(q, k, v, mask=attn_mask, causal=is_causal, scale=scale), None
