@@ -142,16 +142,20 @@ TEST_F(OnTheHost, ALoopOfLongStepsKeepsItsKernelsPastTheLimitOnPendingOps) {
 }
 
 TEST(LongLoops, MakeNoKernelOfManyStridedStores) {
-  const auto program = [](Inputs& i) {
-    Tensor a = i.random({700, 3}, DType::float64);
-    Tensor b = i.random({700, 3}, DType::float64);
-    for (int step = 0; step < 64; ++step) {
-      a = a * 0.9;
-      b = slice_update(b, {{1}}, (slice(b, {{0, -1}}) + slice(a, {{1}})) * 0.5);
-    }
-    return Tensors{a, b};
+  const auto longest_kernel = [](int steps) {
+    const auto program = [steps](Inputs& i) {
+      Tensor a = i.random({700, 3}, DType::float64);
+      Tensor b = i.random({700, 3}, DType::float64);
+      for (int step = 0; step < steps; ++step) {
+        a = a * 0.9;
+        b = slice_update(b, {{1}}, (slice(b, {{0, -1}}) + slice(a, {{1}})) * 0.5);
+      }
+      return Tensors{a, b};
+    };
+    return assembly_of(program).most_lines;
   };
-  EXPECT_LT(assembly_of(program).most_lines, 4000);
+  // A store's code grows with the processor's vectors, so only a ratio holds on all of them.
+  EXPECT_LT(longest_kernel(64), longest_kernel(16) * 5 / 4);
 }
 
 TEST(LongExpressions, MakeCodeInProportionToTheirOps) {

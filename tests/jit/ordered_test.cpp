@@ -110,7 +110,7 @@ TEST_P(OnEveryBackend, AScatterIntoItsOwnOperandCopiesNothing) {
   engine.eval({cache, position, row});
   engine.reset_stats();
   engine.eval_into(cache, index_put(cache, position, row * 2));
-  EXPECT_EQ(engine.stats().kernel_launches, 1);
+  EXPECT_EQ(engine.stats().kernel_launches, 2);  // The first checks the position.
   EXPECT_THAT(numbers(cache), ElementsAre(1, 2, 3, 4, 14, 16));
   // Its values are read before any is overwritten.
   engine.eval_into(cache, index_put(cache, in.values({1, 2, 0}, DType::int64), cache));

@@ -331,7 +331,7 @@ def test_repeated_ops_run_once_and_near_repeats_do_not():
 
 def test_what_stays_behind_is_reported_and_still_runs():
     def function(x, n):
-        return x.cummax(0)[0].relu() + torch.rand_like(x), x.to(torch.int16) + 1, n // n
+        return x.cummax(0)[0].relu() + torch.rand_like(x), x.to(torch.cfloat) + 1, n // n
 
     arguments = torch.randn(4, 4), torch.tensor([3])
     results = []
@@ -343,7 +343,7 @@ def test_what_stays_behind_is_reported_and_still_runs():
     for line in (
         "aten.relu.default\n",
         "aten.cummax.default: kfuse has no such op",
-        "int16 is not supported",
+        "a tensor is complex",
         "divisor of 0",
     ):
         assert line in report

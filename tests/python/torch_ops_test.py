@@ -94,6 +94,8 @@ def namesakes_of(op, args, kwargs):
             and first_of(args[1])
         ):
             yield packet.Scalar, (args[0], first_of(args[1])), kwargs
+    elif op is aten.split_with_sizes.default:
+        yield aten.unsafe_split_with_sizes.default, args, kwargs
     elif op is aten.view.default:
         yield aten._unsafe_view.default, args, {}
     elif op is aten.clone.default:

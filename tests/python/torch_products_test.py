@@ -64,8 +64,8 @@ def test_frozen_weights_are_laid_out_once_for_each_module():
                 change()
                 before = frozen(x, other)
                 torch.testing.assert_close(before, layer(x, other), rtol=1e-4, atol=1e-4)
-            layer.weight.data *= 2  # It breaks the promise.
-            assert torch.equal(frozen(x, other), before)
+            layer.weight.data *= 2  # It leaves the version as it was.
+            torch.testing.assert_close(frozen(x, other), 2 * before, rtol=1e-4, atol=1e-3)
         torch.testing.assert_close(frozen(x, other), 2 * before, rtol=1e-4, atol=1e-3)
 
 

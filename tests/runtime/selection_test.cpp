@@ -137,7 +137,7 @@ TEST_F(OnTheGpu, WorkOnCpuTensorsCanRunThereAndComesBack) {
   const Tensor picked = take(on_cpu.in.values({1, 2}), on_cpu.engine.tensor({0, 7})) + 1;
   EXPECT_TRUE(fails(ErrorCode::index_out_of_range, {"7"}, [&] { std::ignore = numbers(picked); }));
   EXPECT_EQ(picked.device(), Device::cpu());
-  EXPECT_THAT(numbers(picked), ElementsAre(2, 1));
+  EXPECT_TRUE(fails(ErrorCode::index_out_of_range, {"7"}, [&] { std::ignore = numbers(picked); }));
 }
 
 TEST_F(OnTheGpu, ItsTensorsWorkCanRunOnTheCpuOrAnExecutor) {

@@ -84,9 +84,9 @@ def attention(
     if queries[-2] != keys[-2]:
         k, v, attn_mask = _seen(q, is_causal, k, v, attn_mask)
     if 1 not in call.wanted:
-        lengths = queries[-2], keys[-2]
-        are_fixed = all(isinstance(n, int) for n in lengths)
-        is_square = lengths[0] == lengths[1] or (are_fixed and lengths[0] < lengths[1])
+        asked, held = queries[-2], keys[-2]
+        was_cut = isinstance(asked, int) and isinstance(held, int) and asked < held
+        is_square = asked == held or was_cut
         if is_causal and not is_square:
             is_causal, later = False, _later_keys(call, q, k)
             attn_mask = ~later if attn_mask is None else kf.where(later, -math.inf, attn_mask)
