@@ -107,6 +107,11 @@ class Attempt {
     return std::nullopt;
   }
 
+  [[nodiscard]] bool has_computed(NodeId id) const {
+    const auto found = emitter_.emitted.lower_bound({id});
+    return found != emitter_.emitted.end() && found->first.node == id;
+  }
+
   /// Fills the memory of `output`, which is the scatter or its write, with the first operand.
   std::optional<Obstacle> lower_before_scatter(NodeId scatter, NodeId output, Lowered& result) {
     const std::optional<Indices> indices = domain_.add_axes(sizes(), graph_[scatter].shape());
@@ -297,6 +302,38 @@ std::variant<Lowered, Obstacle> lower_placing(const Analysis& analysis,
   return result;
 }
 
+/// A kernel for each operand of the concat, which computes it straight into its window.
+std::variant<Lowered, Obstacle> lower_in_pieces(const Analysis& analysis,
+                                                std::span<const NodeId> members, int most_cost) {
+  const NodeId concat = members.back();
+  const std::span others = members.first(members.size() - 1);
+  Lowered result{.outputs = {concat}};
+  std::vector<bool> is_computed(others.size());
+  for (std::size_t place = 0; place < analysis.graph[concat].operand_count; ++place) {
+    const auto one = [&](Attempt& attempt) {
+      const std::optional<Obstacle> obstacle = attempt.lower_piece(concat, place, result);
+      for (std::size_t i = 0; !obstacle && i < others.size(); ++i) {
+        if (!attempt.has_computed(others[i])) continue;
+        if (is_computed[i]) result.estimate.repeated_cost += ir::cost_of(analysis.graph[others[i]]);
+        is_computed[i] = true;
+      }
+      return obstacle;
+    };
+    if (const auto obstacle = with_splits(analysis, others, most_cost, one)) return *obstacle;
+  }
+  return result;
+}
+
+/// Under masks, every point of a concat pays for the ops of all its operands.
+bool may_gain_from_pieces(const Analysis& analysis, std::span<const NodeId> members,
+                          const Estimate& masked) {
+  const ir::Structure& graph = analysis.graph;
+  const ir::Node& last = graph[members.back()];
+  return last.op == Op::concat && last.large && masked.repeated_cost > ir::cost_of_storing &&
+         ends_in(analysis, members, members.back()) &&
+         std::ranges::none_of(members, [&](NodeId id) { return ir::reduces(graph[id].op); });
+}
+
 }  // namespace
 
 std::variant<Lowered, Obstacle> lower(const Analysis& analysis, std::span<const NodeId> members,
@@ -304,19 +341,15 @@ std::variant<Lowered, Obstacle> lower(const Analysis& analysis, std::span<const 
   const auto placing =
       std::ranges::find_if(members, [&](NodeId id) { return ir::places(analysis.graph[id].op); });
   if (placing != members.end()) return lower_placing(analysis, members, most_cost, *placing);
+  if (is_wide_concat(analysis.graph[members.front()]))
+    return lower_in_pieces(analysis, members.first(1), most_cost);
   Lowered result;
-  const NodeId first = members.front();
-  const ir::Node& node = analysis.graph[first];
-  if (!is_wide_concat(node)) {
-    const auto whole = [&](Attempt& attempt) { return attempt.lower_group(result); };
-    if (const auto obstacle = with_splits(analysis, members, most_cost, whole)) return *obstacle;
-    return result;
-  }
-  result.outputs = {first};
-  for (std::size_t place = 0; place < node.operand_count; ++place) {
-    const auto one = [&](Attempt& attempt) { return attempt.lower_piece(first, place, result); };
-    if (const auto obstacle = with_splits(analysis, {}, most_cost, one)) return *obstacle;
-  }
+  const auto whole = [&](Attempt& attempt) { return attempt.lower_group(result); };
+  if (const auto obstacle = with_splits(analysis, members, most_cost, whole)) return *obstacle;
+  if (!may_gain_from_pieces(analysis, members, result.estimate)) return result;
+  auto pieces = lower_in_pieces(analysis, members, most_cost);
+  const auto* cut = std::get_if<Lowered>(&pieces);
+  if (cut != nullptr && cut->estimate.repeated_cost < result.estimate.repeated_cost) return pieces;
   return result;
 }
 

@@ -20,7 +20,7 @@ struct Analysis {
 };
 
 struct Lowered {
-  /// One kernel, or one per piece of a wide concat, or a scatter after any copy that it needs.
+  /// One kernel, or one per piece of a concat, or a scatter after any copy that it needs.
   std::vector<KernelPlan> kernels;
   std::vector<ir::NodeId> outputs;
   /// Whether a write lands on something that the kernel reads at another point.

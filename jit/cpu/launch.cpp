@@ -55,14 +55,13 @@ void CpuLaunch::run_in_any_order(Threads& threads, std::span<Launch* const> load
       small_work += std::min(at(i).runner_->work(), work_per_thread);
     }
   }
-  std::atomic<std::size_t> next = 0;
-  const auto take_some = [&](int /*worker*/) {
-    for (std::size_t i = next++; i < loaded.size(); i = next++) {
-      if (at(i).workers_ == 1) at(i).run(fault);
-    }
-  };
   const int workers = threads.count_for(small_work / work_per_thread, std::ssize(loaded));
-  workers == 1 ? take_some(0) : threads.run(workers, std::cref(take_some));
+  share_out(threads, workers, std::ssize(loaded), 0, nullptr, [&](int worker, Tiles& launches) {
+    launches.take(worker, [&](std::int64_t i) {
+      CpuLaunch& launch = at(static_cast<std::size_t>(i));
+      if (launch.workers_ == 1) launch.run(fault);
+    });
+  });
 }
 
 }  // namespace kfuse::jit::cpu

@@ -6,6 +6,7 @@
 #include "jit/cpu/threads.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 
 namespace kfuse::jit::cpu {
@@ -13,31 +14,54 @@ namespace kfuse::jit::cpu {
 /// A thread is woken for this much work or more: about 6 microseconds on an AMD EPYC (Zen 3).
 inline constexpr std::int64_t work_per_thread = 1 << 18;
 
-/// Numbered tiles, of which each worker takes some at a time until none is left.
+/// Numbered tiles. Each worker starts on a share of its own, so that from one launch to the next a
+/// core goes over the memory that its cache holds. It then helps with the others' shares.
 class Tiles {
  public:
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only the shares in use are set.
   Tiles(std::int64_t first, std::int64_t end, int workers)
-      : next_(first), end_(end), parts_(workers == 1 ? 1 : workers * parts_of_a_share) {}
+      : count_(std::min(workers, most_shares)) {
+    for (int i = 0; i < count_; ++i) {
+      Share& share = shares_[static_cast<std::size_t>(i)];
+      share.next = first + (end - first) * i / count_;
+      share.end = first + (end - first) * (i + 1) / count_;
+    }
+  }
 
-  void take(const auto& run_tile) {
-    for (std::int64_t end = 0; end < end_;) {
-      std::int64_t begin = next_.load(std::memory_order_relaxed);
+  void take(int worker, const auto& run_tile) {
+    if (count_ == 1) {
+      for (std::int64_t i = shares_[0].next; i < shares_[0].end; ++i) run_tile(i);
+      return;
+    }
+    for (int turn = 0; turn < count_; ++turn)
+      take(shares_[static_cast<std::size_t>((worker + turn) % count_)], run_tile);
+  }
+
+ private:
+  struct alignas(64) Share {
+    std::int64_t next;
+    std::int64_t end;
+  };
+
+  static constexpr int most_shares = 64;
+  // A thread takes one part in this many of what is left of a share. So the pieces shrink to single
+  // tiles, and the threads finish together even if one starts late or is interrupted.
+  static constexpr std::int64_t parts_of_a_share = 4;
+
+  static void take(Share& share, const auto& run_tile) {
+    const std::atomic_ref next(share.next);
+    for (std::int64_t end = 0; end < share.end;) {
+      std::int64_t begin = next.load(std::memory_order_relaxed);
       do {
-        if (begin == end_) return;
-        end = begin + std::max<std::int64_t>((end_ - begin) / parts_, 1);
-      } while (!next_.compare_exchange_weak(begin, end, std::memory_order_relaxed));
+        if (begin == share.end) return;
+        end = begin + std::max<std::int64_t>((share.end - begin) / parts_of_a_share, 1);
+      } while (!next.compare_exchange_weak(begin, end, std::memory_order_relaxed));
       for (std::int64_t i = begin; i < end; ++i) run_tile(i);
     }
   }
 
- private:
-  // A thread takes one part in this many of its share of what is left. So the pieces shrink to
-  // single tiles, and the threads finish together even if one starts late or is interrupted.
-  static constexpr std::int64_t parts_of_a_share = 3;
-
-  std::atomic<std::int64_t> next_;
-  std::int64_t end_;
-  std::int64_t parts_;
+  int count_;
+  std::array<Share, most_shares> shares_;
 };
 
 /// Calls `body(worker, tiles)` on each worker. Long work goes in rounds, between which it may be

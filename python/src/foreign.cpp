@@ -11,8 +11,6 @@
 namespace kfuse::python {
 namespace {
 
-using Tensors = std::vector<Tensor>;
-
 /// Finds where PyTorch's tensors lie.
 class Reader {
  public:
@@ -34,9 +32,10 @@ class Reader {
 
   /// Whatever was traced, a gradient can arrive as zeros with no memory, or with its sign in a
   /// flag. Such a tensor is read from a clone, which `copies` keeps until the call is over.
-  [[nodiscard]] MemoryView read(nb::handle x, std::vector<nb::object>& copies) const {
+  [[nodiscard]] MemoryView read(nb::handle x, bool is_plain,
+                                std::vector<nb::object>& copies) const {
     const MemoryView view = look_at(x);
-    if (view.data != nullptr && !nb::cast<bool>(x.attr(is_neg_)())) return view;
+    if (view.data != nullptr && (is_plain || !nb::cast<bool>(x.attr(is_neg_)()))) return view;
     return look_at(copies.emplace_back(x.attr("clone")()));
   }
 
@@ -47,14 +46,14 @@ class Reader {
 
 class ForeignCall {
  public:
-  /// There is a dtype for each argument that is a tensor, and none for a size. Result `i` is
-  /// written to the foreign tensor `allocate(*layout_of(i, shape))`.
-  ForeignCall(const Engine& engine, const Program& program,
-              std::vector<std::optional<DType>> dtypes, const std::optional<nb::capsule>& exchange,
+  /// There is a dtype for each argument that is a tensor, and none for a size. Those that PyTorch
+  /// has checked `are_plain`. Result `i` is written to `allocate(*layout_of(i, shape))`.
+  ForeignCall(const Program& program, std::vector<std::optional<DType>> dtypes,
+              std::vector<bool> are_plain, const std::optional<nb::capsule>& exchange,
               Function allocate, Function layout_of)
-      : engine_(engine),
-        program_(program),
+      : program_(program),
         dtypes_(std::move(dtypes)),
+        are_plain_(std::move(are_plain)),
         reader_(exchange),
         allocate_(std::move(allocate)),
         layout_of_(std::move(layout_of)) {}
@@ -62,24 +61,25 @@ class ForeignCall {
   nb::list run(const HeldContext& context, const nb::tuple& arguments) {
     const auto start = std::chrono::steady_clock::now();
     const Context::Scope scope(*context.value);
-    Tensors inputs;
+    std::vector<MemoryView> inputs;
     inputs.reserve(arguments.size());
     Program::Sizes sizes;
     std::vector<nb::object> copies;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (const std::optional<DType>& dtype = dtypes_.at(i)) {
-        inputs.push_back(borrow(reader_.read(arguments[i], copies), *dtype));
+        inputs.push_back(reader_.read(arguments[i], are_plain_.at(i), copies));
+        check(inputs.back(), *dtype);
       } else {
         sizes.push_back(to_size(arguments[i]));
       }
     }
     nb::list results;
-    const auto make_destination = [&](std::size_t i, const Shape& shape, DType dtype) {
+    const auto make_place = [&](std::size_t i, const Shape& shape, DType /*dtype*/) {
       const nb::object result = make_result(i, shape);
       i < results.size() ? void(results[i] = result) : results.append(result);
-      return borrow(reader_.look_at(result), dtype);
+      return reader_.look_at(result);
     };
-    kfuse::detail::run_into(program_, std::move(inputs), sizes, std::cref(make_destination));
+    kfuse::detail::run_into(program_, inputs, sizes, std::cref(make_place));
     ++calls;
     latest_seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -102,9 +102,8 @@ class ForeignCall {
     return result;
   }
 
-  /// For one call. PyTorch's allocator is in order with the stream, so nothing need hold it.
-  [[nodiscard]] Tensor borrow(const MemoryView& view, DType traced) const {
-    if (view.dtype == traced) return engine_.borrow(view.data, traced, view.shape, view.strides);
+  static void check(const MemoryView& view, DType traced) {
+    if (view.dtype == traced) return;
     const nb::str message =
         nb::str(
             "an op gave a tensor of torch.{}, but was traced as giving torch.{}. If it is a custom "
@@ -113,9 +112,9 @@ class ForeignCall {
     throw Error(ErrorCode::invalid_argument, message.c_str());
   }
 
-  Engine engine_;
   Program program_;
   std::vector<std::optional<DType>> dtypes_;
+  std::vector<bool> are_plain_;
   Reader reader_;
   Function allocate_;
   Function layout_of_;
@@ -126,9 +125,9 @@ class ForeignCall {
 
 void bind_foreign(nb::module_& module) {
   nb::class_<ForeignCall>(module, "_ForeignCall")
-      .def(nb::init<const Engine&, const Program&, std::vector<std::optional<DType>>,
+      .def(nb::init<const Program&, std::vector<std::optional<DType>>, std::vector<bool>,
                     const std::optional<nb::capsule>&, Function, Function>(),
-           "engine"_a, "program"_a, "dtypes"_a, "exchange"_a.none(), "allocate"_a, "layout_of"_a)
+           "program"_a, "dtypes"_a, "are_plain"_a, "exchange"_a.none(), "allocate"_a, "layout_of"_a)
       .def_ro("calls", &ForeignCall::calls)
       .def_ro("latest_seconds", &ForeignCall::latest_seconds)
       .def("run", &ForeignCall::run);

@@ -88,10 +88,25 @@ Program::Tensors Program::run(Tensors inputs, const Sizes& sizes) const {
   return runtime::run_program(*tape_, std::move(inputs), sizes, nullptr);
 }
 
-void detail::run_into(const Program& program, std::vector<Tensor> inputs,
-                      std::span<const Size> sizes, const MakeDestination& make_destination) {
-  check_inputs(Handles::tape(program), inputs, sizes);
-  runtime::run_program(Handles::tape(program), std::move(inputs), sizes, &make_destination);
+void detail::run_into(const Program& program, std::span<const MemoryView> inputs,
+                      std::span<const Size> sizes, const MakePlace& make_place) {
+  const runtime::Tape& tape = Handles::tape(program);
+  const auto is_as_captured = [](const MemoryView& view, const runtime::Tape::Input& input) {
+    return view.dtype == input.dtype && view.shape.size() == input.rank;
+  };
+  if (std::ranges::equal(inputs, tape.inputs, is_as_captured) && sizes.size() == tape.size_count &&
+      runtime::replay_on_views(tape, inputs, sizes, make_place))
+    return;
+  const auto borrow = [&](const MemoryView& view) {
+    return tape.engine.borrow(view.data, view.dtype, view.shape, view.strides);
+  };
+  std::vector<Tensor> tensors(inputs.size());
+  std::ranges::transform(inputs, tensors.begin(), borrow);
+  check_inputs(tape, tensors, sizes);
+  const runtime::MakeDestination into = [&](std::size_t i, const Shape& shape, DType dtype) {
+    return borrow(make_place(i, shape, dtype));
+  };
+  runtime::run_program(tape, std::move(tensors), sizes, &into);
 }
 
 bool detail::has_overwritten_constant(const Program& program) {

@@ -11,22 +11,29 @@ constexpr std::size_t kept_arena_bytes = 64 << 10;
 
 }  // namespace
 
+void Executable::find_overwritten(const std::function<std::byte*(std::size_t)>& start_of) {
+  regions.clear();
+  for (const Trace::Window& window : trace.overwritten) {
+    if (!window.location) continue;
+    regions.add({window.operation.shape,
+                 window.operation.dtype,
+                 {start_of(window.location->block) + window.location->offset, window.strides}},
+                0);
+  }
+  regions.sort();
+}
+
 void Executable::settle() {
   if (trace.overwritten.empty()) return;
-  regions.clear();
+  find_overwritten([&](std::size_t i) { return arguments[i]->storage.placement.data; });
   spared_.clear();
   lineages_.clear();
   for (const Trace::Window& window : trace.overwritten) {
     if (!window.location) continue;
     const Node& input = *arguments[window.location->block];
-    regions.add({window.operation.shape,
-                 window.operation.dtype,
-                 {input.storage.placement.data + window.location->offset, window.strides}},
-                0);
     spared_.push_back(&input);
     std::ranges::copy(input.aliasing.lineage(), std::back_inserter(lineages_));
   }
-  regions.sort();
   std::ranges::sort(spared_);
   std::ranges::sort(lineages_);
   runtime::settle(context_.engine, regions, {nullptr, spared_, lineages_});
@@ -35,20 +42,12 @@ void Executable::settle() {
 void Executable::place_blocks() {
   jit::Queue& queue = *context_.queue;
   if (!arena_ && trace.arena_bytes > 0) arena_ = queue.allocate(trace.arena_bytes);
-  starts_.clear();
   buffers_.resize(trace.argument_count + trace.blocks.size());
-  failures_.clear();
-  for (const Node* argument : arguments) {
-    const jit::Buffer* buffer = argument->storage.buffer.get();
-    if (buffer != nullptr && buffer->failure.is_possible())
-      failures_[starts_.size()] = buffer->failure;
-    starts_.push_back(argument->storage.placement.data);
-  }
   for (const Trace::Block& block : trace.blocks) {
     if (block.arena_offset) {
-      starts_.push_back(arena_->data + *block.arena_offset);
+      starts.push_back(arena_->data + *block.arena_offset);
     } else {
-      starts_.push_back((buffers_[starts_.size()] = queue.allocate(block.bytes))->data);
+      starts.push_back((buffers_[starts.size()] = queue.allocate(block.bytes))->data);
     }
   }
 }
@@ -68,9 +67,10 @@ void Executable::run_segment(Trace::Segment& segment) {
   for (const auto& [id, location] : segment.locations) {
     if (const auto found = failures_.find(location.block); found != failures_.end())
       bound.fail(id, found->second);
-    bound.addresses[id] = starts_[location.block] + location.offset;
-    if (location.block < arguments.size()) {
-      bound.bindings[id].given = &arguments[location.block]->storage.buffer;
+    bound.addresses[id] = starts[location.block] + location.offset;
+    if (location.block < trace.argument_count) {
+      bound.bindings[id].given =
+          arguments.empty() ? nullptr : &arguments[location.block]->storage.buffer;
     } else {
       bound.bindings[id].block = buffers_[location.block] ? &buffers_[location.block] : &arena_;
     }
@@ -95,7 +95,7 @@ Tensor Executable::make_result(const Trace::Result& result, std::uint64_t first_
   if (const std::optional<Trace::Location>& location = result.window.location) {
     storage.buffer = argument != nullptr ? arguments[location->block]->storage.buffer
                                          : buffers_[location->block];
-    storage.placement.data = starts_[location->block] + location->offset;
+    storage.placement.data = starts[location->block] + location->offset;
   }
   Tensor tensor;
   std::vector<Node*> no_edges;
@@ -117,9 +117,9 @@ void Executable::release() noexcept {
     arena_.reset();
 }
 
-std::vector<Tensor> Executable::run(const std::function<const Tensor&(std::size_t)>& handles) {
-  const auto finish = [](Executable* self) { self->release(); };
-  const std::unique_ptr<Executable, decltype(finish)> running(this, finish);
+void Executable::Release::operator()(Executable* self) const noexcept { self->release(); }
+
+void Executable::run_segments() {
   context_.queue->collect();
   place_blocks();
   context_.engine.stats.add(trace.recorded);
@@ -131,6 +131,26 @@ std::vector<Tensor> Executable::run(const std::function<const Tensor&(std::size_
       throw;
     }
   }
+}
+
+void Executable::run_at_starts() {
+  if (!trace.overwritten.empty()) runtime::settle(context_.engine, regions, {});
+  const std::unique_ptr<Executable, Release> running(this);
+  failures_.clear();
+  run_segments();
+}
+
+std::vector<Tensor> Executable::run(const std::function<const Tensor&(std::size_t)>& handles) {
+  const std::unique_ptr<Executable, Release> running(this);
+  starts.clear();
+  failures_.clear();
+  for (const Node* argument : arguments) {
+    const jit::Buffer* buffer = argument->storage.buffer.get();
+    if (buffer != nullptr && buffer->failure.is_possible())
+      failures_[starts.size()] = buffer->failure;
+    starts.push_back(argument->storage.placement.data);
+  }
+  run_segments();
   std::uint64_t first_serial = 0;
   if (trace.serial_count > 0) {
     const std::lock_guard lock(context_.mutex);

@@ -67,6 +67,10 @@ class Executable {
   /// Hold a Reading of `arguments`. `handles` gives the inputs and constants as the caller has
   /// them.
   std::vector<Tensor> run(const std::function<const Tensor&(std::size_t)>& handles);
+  /// Sets `regions` to what a run will overwrite, given where each argument starts.
+  void find_overwritten(const std::function<std::byte*(std::size_t)>& start_of);
+  /// Settles `regions` and runs, with no `arguments` but their `starts`, into destinations.
+  void run_at_starts();
   /// Roughly, with the code and the memory that it keeps.
   [[nodiscard]] std::size_t bytes() const;
 
@@ -76,8 +80,16 @@ class Executable {
   std::vector<Node*> arguments;      ///< Of the run that has it. Each is in memory.
   std::vector<Tensor> destinations;  ///< Likewise, so that they live.
   ir::RegionSet regions;             ///< Working space.
+  std::vector<std::byte*> starts;    ///< By block.
+  /// Of the inputs, if those are known to lie apart there, and `regions` is what they overwrite.
+  std::vector<std::byte*> known_starts;
 
  private:
+  struct Release {
+    void operator()(Executable* self) const noexcept;
+  };
+
+  void run_segments();
   void place_blocks();
   void note_failures(const Trace::Segment& segment);
   void run_segment(Trace::Segment& segment);
@@ -86,7 +98,6 @@ class Executable {
   void release() noexcept;
 
   ContextState& context_;
-  std::vector<std::byte*> starts_;                     // By block.
   std::vector<std::shared_ptr<jit::Buffer>> buffers_;  // Of the blocks outside the arena.
   std::map<std::size_t, jit::Failure> failures_;       // By block, if one is possible.
   std::shared_ptr<jit::Buffer> arena_;

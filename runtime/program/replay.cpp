@@ -4,15 +4,12 @@
 #include "runtime/lazy/current_context.hpp"
 #include "runtime/lazy/evaluate.hpp"
 #include "runtime/lazy/reading.hpp"
+#include "runtime/program/guards.hpp"
 #include "runtime/program/tracing.hpp"
-
-#include <bit>
-#include <cstring>
 
 namespace kfuse::runtime {
 namespace {
 
-constexpr std::size_t recent_count = 512;
 constexpr std::size_t max_seen_guards = 4096;
 
 struct Unclaim {
@@ -22,71 +19,68 @@ struct Unclaim {
   }
 };
 
-std::uintptr_t address_of(const Node& node) {
-  return reinterpret_cast<std::uintptr_t>(node.storage.placement.data);
+using Claim = std::unique_ptr<Executable, Unclaim>;
+
+/// Null if it is running on another thread that has its context, or has called the host.
+Claim claim(Executable& executable) {
+  return Claim(executable.is_busy.exchange(true, std::memory_order_acquire) ? nullptr
+                                                                            : &executable);
+}
+
+ArgumentLayout layout_of(const Node& node) {
+  return {node.operation.shape, node.storage.placement.strides, node.storage.placement.data};
 }
 
 /// One call. Its arguments are the inputs and then the constants.
 class Replay {
  public:
   Replay(const Tape& tape, std::span<const Tensor> inputs, std::span<const Size> sizes,
-         const detail::MakeDestination* into)
+         const MakeDestination* into)
       : tape_(tape),
         inputs_(inputs),
         sizes_(sizes),
         into_(into),
         engine_(Handles::state(tape.engine)),
         context_(inputs.empty() ? current_context(engine_) : context_beside("Program", inputs[0])),
-        alignments_{context_.backend.alignment(false), context_.backend.alignment(true)} {}
+        guards_(tape, context_, sizes, into != nullptr) {}
 
   /// Nothing, with nothing written, if it has to be left to the tape.
   std::optional<std::vector<Tensor>> run() {
     if (!put_arguments_in_memory() || !can_write_in_place()) return std::nullopt;
     const HostTime time(engine_, HostTime::launching);
-    std::uint64_t hash = 0;
-    for_each_guard(
-        [&](std::size_t i) { return current(i); },
-        [&](std::uint64_t word) { hash = (std::rotl(hash, 23) ^ word) * 0x9e3779b97f4a7c15; });
-    recent_place_ = (hash >> 32) % recent_count;
-    std::shared_ptr<Executable> executable = find_recent();
+    const auto layout = [&](std::size_t i) { return layout_of(*current(i)); };
+    const std::uint64_t hash = guards_.hash(layout);
+    std::shared_ptr<Executable> executable = guards_.find_recent(hash);
     bool is_new = false;
-    if (!executable || !meets(*executable, [&](std::size_t i) { return current(i); })) {
-      std::string key;
-      for_each_guard([&](std::size_t i) { return current(i); },
-                     [&](std::uint64_t word) {
-                       key.append(reinterpret_cast<const char*>(&word), sizeof word);
-                     });
+    if (!executable || !guards_.are_those_of(*executable, layout)) {
+      std::string key = guards_.key(layout);
       executable = std::const_pointer_cast<Executable>(engine_.executables.find(key));
       is_new = !executable;
       if (is_new && !is_worth_tracing(hash)) return std::nullopt;
       if (is_new) {
         executable = std::make_shared<Executable>(context_, std::move(key));
       } else {
-        remember(executable);
+        guards_.remember(hash, executable);
       }
     }
-    // It may be running on another thread that has this context, or have called the host.
-    if (executable->is_busy.exchange(true, std::memory_order_acquire)) return std::nullopt;
-    const std::unique_ptr<Executable, Unclaim> claim(executable.get());
+    const Claim claimed = claim(*executable);
+    if (!claimed) return std::nullopt;
     std::optional<std::vector<Tensor>> results = run_claimed(*executable, is_new);
     if (results && is_new) {
       engine_.fit_executables();
       engine_.executables.insert(executable->guards, executable);
-      remember(executable);
+      guards_.remember(hash, executable);
     }
     return results;
   }
 
  private:
-  [[nodiscard]] std::size_t count() const { return inputs_.size() + tape_.constants.size(); }
+  [[nodiscard]] std::size_t count() const { return guards_.count(); }
   [[nodiscard]] const Tensor& handle(std::size_t i) const {
     return i < inputs_.size() ? inputs_[i] : tape_.constants[i - inputs_.size()];
   }
   [[nodiscard]] Node* current(std::size_t i) const {
     return Handles::node("Program", handle(i)).current();
-  }
-  [[nodiscard]] bool is_written(std::size_t i) const {
-    return tape_.writes_anywhere || (i < inputs_.size() && tape_.inputs[i].is_written);
   }
 
   /// A lazy argument is fused with the program the first time. If it comes again, it is evaluated.
@@ -108,7 +102,7 @@ class Replay {
   /// A trace takes each input that it writes to be plain memory.
   [[nodiscard]] bool can_write_in_place() const {
     for (std::size_t i = 0; i < count(); ++i) {
-      if (!is_written(i)) continue;
+      if (!guards_.is_written(i)) continue;
       const Node& node = Handles::node("Program", handle(i));
       const Node& memory = *current(i);
       if (node.aliasing.is_detached() || (&node != &memory && node.aliasing.has_base()) ||
@@ -116,63 +110,6 @@ class Replay {
         return false;
     }
     return true;
-  }
-
-  /// It also takes no other argument to share that memory.
-  [[nodiscard]] bool written_inputs_are_apart(Executable& executable) const {
-    ir::RegionSet& written = executable.regions;
-    written.clear();
-    for (std::uint32_t i = 0; i < count(); ++i) {
-      if (is_written(i)) written.add(executable.arguments[i]->region(), i);
-    }
-    if (written.empty()) return true;
-    written.sort();
-    bool are_apart = true;
-    for (std::size_t i = 0; i < count(); ++i) {
-      written.for_each_overlap(
-          executable.arguments[i]->region(),
-          [&](const ir::Region&, std::uint32_t other) { are_apart &= other == i; });
-    }
-    return are_apart;
-  }
-
-  /// All that an executable depends on, as words.
-  void for_each_guard(const auto& argument, const auto& visit) const {
-    visit(tape_.id);
-    visit(reinterpret_cast<std::uintptr_t>(&context_));
-    visit(2 * engine_.config_version() + (into_ != nullptr ? 1 : 0));
-    for (const Size& size : sizes_) visit(static_cast<std::uint64_t>(size.example()));
-    for (std::size_t i = 0; i < count(); ++i) {
-      const Node& node = *argument(i);
-      for (const std::int64_t extent : node.operation.shape)
-        visit(static_cast<std::uint64_t>(extent));
-      for (const std::int64_t stride : node.storage.placement.strides)
-        visit(static_cast<std::uint64_t>(stride));
-      visit(address_of(node) & (alignments_[is_written(i) ? 1 : 0] - 1));
-    }
-  }
-
-  [[nodiscard]] bool meets(const Executable& executable, const auto& argument) const {
-    std::string_view rest = executable.guards;
-    bool is_equal = true;
-    for_each_guard(argument, [&](std::uint64_t word) {
-      is_equal = is_equal && rest.size() >= sizeof word &&
-                 std::memcmp(rest.data(), &word, sizeof word) == 0;
-      if (is_equal) rest.remove_prefix(sizeof word);
-    });
-    return is_equal;
-  }
-
-  [[nodiscard]] std::shared_ptr<Executable> find_recent() const {
-    const std::lock_guard lock(context_.mutex);
-    return context_.recent_executables.empty() ? nullptr
-                                               : context_.recent_executables[recent_place_].lock();
-  }
-
-  void remember(const std::shared_ptr<Executable>& executable) const {
-    const std::lock_guard lock(context_.mutex);
-    context_.recent_executables.resize(recent_count);
-    context_.recent_executables[recent_place_] = executable;
   }
 
   /// Sizes that never come again, as a sequence's length, would only pay for tracing and fill the
@@ -191,8 +128,7 @@ class Replay {
       const Tensor& made = executable.destinations.emplace_back(
           (*into_)(executable.destinations.size(), like.operation.shape, like.operation.dtype));
       Node& node = Handles::node("Program", made, context_);
-      if (node.storage.placement.strides != like.strides || address_of(node) % alignments_[1] != 0)
-        return false;
+      if (!guards_.can_deliver(like, layout_of(node))) return false;
       executable.arguments.push_back(&node);
     }
     return true;
@@ -203,8 +139,12 @@ class Replay {
     std::vector<Node*>& arguments = executable.arguments;
     arguments.clear();
     for (std::size_t i = 0; i < count(); ++i) arguments.push_back(current(i));
-    if (!meets(executable, [&](std::size_t i) { return arguments[i]; })) return std::nullopt;
-    if (!written_inputs_are_apart(executable)) return std::nullopt;
+    executable.known_starts.clear();
+    const auto layout = [&](std::size_t i) { return layout_of(*arguments[i]); };
+    const auto region = [&](std::size_t i) { return arguments[i]->region(); };
+    if (!guards_.are_those_of(executable, layout) ||
+        !guards_.are_written_apart(executable.regions, region))
+      return std::nullopt;
     if (is_new) make_trace(tape_, context_, arguments, sizes_, into_, executable.trace);
     if (!make_destinations(executable)) return std::nullopt;
 
@@ -220,22 +160,65 @@ class Replay {
   const Tape& tape_;
   std::span<const Tensor> inputs_;
   std::span<const Size> sizes_;
-  const detail::MakeDestination* into_;
+  const MakeDestination* into_;
   EngineState& engine_;
   ContextState& context_;
-  std::array<std::size_t, 2> alignments_;  // For reading, and for writing.
-  std::size_t recent_place_ = 0;
+  Guards guards_;
 };
 
 }  // namespace
 
 std::vector<Tensor> run_program(const Tape& tape, std::vector<Tensor> inputs,
-                                std::span<const Size> sizes, const detail::MakeDestination* into) {
+                                std::span<const Size> sizes, const MakeDestination* into) {
   if (std::optional<std::vector<Tensor>> results = Replay(tape, inputs, sizes, into).run()) {
     Handles::state(tape.engine).instruments.follow_up();
     return std::move(*results);
   }
   return tape.run({std::move(inputs), {sizes.begin(), sizes.end()}, tape.constants}, into);
+}
+
+bool replay_on_views(const Tape& tape, std::span<const MemoryView> inputs,
+                     std::span<const Size> sizes, const detail::MakePlace& make_place) {
+  EngineState& engine = Handles::state(tape.engine);
+  ContextState& context = current_context(engine);
+  // A GPU's queue has to be told of each input, to keep other streams in order.
+  if (!tape.constants.empty() || context.queue->is_asynchronous()) return false;
+  {
+    const HostTime time(engine, HostTime::launching);
+    const Guards guards(tape, context, sizes, true);
+    const auto layout = [&](std::size_t i) {
+      return ArgumentLayout{inputs[i].shape, inputs[i].strides, inputs[i].data};
+    };
+    const std::shared_ptr<Executable> executable = guards.find_recent(guards.hash(layout));
+    if (!executable || !guards.are_those_of(*executable, layout)) return false;
+    const Claim claimed = claim(*executable);
+    if (!claimed) return false;
+
+    const auto start_of = [](const MemoryView& view) { return static_cast<std::byte*>(view.data); };
+    if (!std::ranges::equal(executable->known_starts, inputs, {}, {}, start_of)) {
+      const auto region = [&](std::size_t i) {
+        return ir::Region(inputs[i].shape, inputs[i].dtype,
+                          {start_of(inputs[i]), inputs[i].strides});
+      };
+      executable->known_starts.clear();
+      if (!guards.are_written_apart(executable->regions, region)) return false;
+      std::ranges::transform(inputs, std::back_inserter(executable->known_starts), start_of);
+      executable->find_overwritten([&](std::size_t i) { return start_of(inputs[i]); });
+    }
+    executable->arguments.clear();
+    executable->starts = executable->known_starts;
+    for (const Trace::Window& like : executable->trace.destinations) {
+      const MemoryView made = make_place(executable->starts.size() - inputs.size(),
+                                         like.operation.shape, like.operation.dtype);
+      if (!guards.can_deliver(like, {made.shape, made.strides, made.data})) return false;
+      executable->starts.push_back(start_of(made));
+    }
+    const Yielding yielding(engine);
+    engine.stats.add(&FusionStatsSnapshot::replays);
+    executable->run_at_starts();
+  }
+  engine.instruments.follow_up();
+  return true;
 }
 
 }  // namespace kfuse::runtime

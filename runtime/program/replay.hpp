@@ -8,6 +8,11 @@ namespace kfuse::runtime {
 
 /// The inputs have been checked against the tape. See `Tape::run` for `into`.
 std::vector<Tensor> run_program(const Tape& tape, std::vector<Tensor> inputs,
-                                std::span<const Size> sizes, const detail::MakeDestination* into);
+                                std::span<const Size> sizes, const MakeDestination* into);
+
+/// The same for memory that no tensor stands for, which spares making one of each input and result.
+/// Returns false, with nothing written, unless a recent executable serves.
+bool replay_on_views(const Tape& tape, std::span<const MemoryView> inputs,
+                     std::span<const Size> sizes, const detail::MakePlace& make_place);
 
 }  // namespace kfuse::runtime

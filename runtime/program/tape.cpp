@@ -38,7 +38,7 @@ std::vector<Tensor> Tape::play(Frame frame) const {
   return results(frame);
 }
 
-std::vector<Tensor> Tape::run(Frame frame, const detail::MakeDestination* into) const {
+std::vector<Tensor> Tape::run(Frame frame, const MakeDestination* into) const {
   std::vector<Tensor> values = play(std::move(frame));
   std::vector<Tensor> destinations;
   for (std::size_t i = 0; into != nullptr && i < values.size(); ++i)

@@ -13,6 +13,9 @@
 
 namespace kfuse::runtime {
 
+/// Makes the tensor that result `index` is written to.
+using MakeDestination = std::function<Tensor(std::size_t index, const Shape& shape, DType dtype)>;
+
 /// The values of one playing.
 struct Frame {
   std::vector<Tensor> tensors;
@@ -54,7 +57,7 @@ struct Tape {
   [[nodiscard]] std::vector<Tensor> play(Frame frame) const;
   /// The same, and evaluates them: into what `into` makes, if that is given, and then gives
   /// nothing.
-  [[nodiscard]] std::vector<Tensor> run(Frame frame, const detail::MakeDestination* into) const;
+  [[nodiscard]] std::vector<Tensor> run(Frame frame, const MakeDestination* into) const;
 
   const std::uint64_t id;  ///< Never reused. Its executables' keys start with it.
   const Engine engine;

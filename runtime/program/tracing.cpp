@@ -190,14 +190,14 @@ class Recorder final : public Tracer {
 }  // namespace
 
 void make_trace(const Tape& tape, ContextState& context, std::span<Node* const> arguments,
-                std::span<const Size> sizes, const detail::MakeDestination* into, Trace& trace) {
+                std::span<const Size> sizes, const MakeDestination* into, Trace& trace) {
   const Context apart = new_context(context.engine, context.device, Purpose::trace);
   Recorder recorder(Handles::state(apart), trace);
   std::vector<Tensor> stand_ins;
   for (const Node* argument : arguments) stand_ins.push_back(recorder.stand_in_for(*argument));
   const auto inputs = std::span(stand_ins).first(tape.inputs.size());
   const Context home = share_context(context);
-  const detail::MakeDestination into_stand_in = [&](std::size_t i, const Shape& shape,
+  const MakeDestination into_stand_in = [&](std::size_t i, const Shape& shape,
                                                     DType dtype) {
     const Context::Scope scope(home);
     const Tensor real = (*into)(i, shape, dtype);

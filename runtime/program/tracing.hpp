@@ -12,6 +12,6 @@ namespace kfuse::runtime {
 
 /// `arguments` are the inputs and the constants, in memory on the context's device.
 void make_trace(const Tape& tape, ContextState& context, std::span<Node* const> arguments,
-                std::span<const Size> sizes, const detail::MakeDestination* into, Trace& trace);
+                std::span<const Size> sizes, const MakeDestination* into, Trace& trace);
 
 }  // namespace kfuse::runtime

@@ -32,13 +32,13 @@ KFUSE_API Engine engine_of(std::shared_ptr<runtime::EngineState> state);
 KFUSE_API Engine engine_of(const Context& context);
 
 /// Makes the place for result `index`: memory that nothing else uses.
-using MakeDestination = std::function<Tensor(std::size_t index, const Shape& shape, DType dtype)>;
+using MakePlace = std::function<MemoryView(std::size_t index, const Shape& shape, DType dtype)>;
 
-/// Runs a program, with its results written where the caller wants them. A place may be asked for
-/// again, and then the last one counts. The interpreter's lock is held for that, and not for the
-/// kernels.
-KFUSE_API void run_into(const Program& program, std::vector<Tensor> inputs,
-                        std::span<const Size> sizes, const MakeDestination& make_destination);
+/// Runs a program in this thread's context, on memory that is lent for the call, with its results
+/// written where the caller wants them. A place may be asked for again, and then the last one
+/// counts. The interpreter's lock is held for that, and not for the kernels.
+KFUSE_API void run_into(const Program& program, std::span<const MemoryView> inputs,
+                        std::span<const Size> sizes, const MakePlace& make_place);
 /// Whether a tensor that it closed over has been written since, so that it has only the old value.
 KFUSE_API bool has_overwritten_constant(const Program& program);
 /// Whether `value` is `base` after one or more `slice_update`s, none of which has run.

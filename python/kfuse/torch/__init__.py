@@ -23,9 +23,8 @@ from kfuse.torch._values import storages_of
 __all__ = ["Piece", "Report", "backend", "report", "reset_report"]
 
 
-def _compile(module: fx.GraphModule, saved: set[StorageWeakRef]) -> Callable[[list[Any]], Any]:
+def _compile(fused: fx.GraphModule) -> Callable[[list[Any]], Any]:
     """The result empties its list of arguments, so that each is freed after its last use."""
-    fused = fuse(module, saved)
     call_directly(fused.graph)
     fused.graph.set_codegen(fx.graph._BoxedCodeGen())
     fused.recompile()
@@ -42,17 +41,17 @@ class _Compilers:
         self.saved: set[StorageWeakRef] = set()
 
     def inference(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
-        run = _compile(module, set())
+        run = _compile(fuse(module, is_guarded=True))
         return with_frozen_weights(module.graph, run) if self.freezes else run
 
     def forward(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
         results = module.graph.output_node().all_input_nodes
         given = module.graph.find_nodes(op="placeholder")
         self.saved = set().union(*map(storages_of, results)).difference(*map(storages_of, given))
-        return _compile(module, set())
+        return _compile(fuse(module, is_guarded=True))
 
     def backward(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
-        return _compile(module, self.saved)
+        return _compile(fuse(module, self.saved))
 
 
 def backend(

@@ -117,6 +117,8 @@ def _describe(node: fx.Node, position: int) -> tuple[Any, ...]:
 def decomposed(node: fx.Node) -> fx.Graph:
     """A graph with a placeholder for each input of the node, and the same results."""
     results = tensors_of(value_of(node))
+    if getattr(getattr(node.target, "overloadpacket", None), "__name__", "") in KEPT_WHOLE.split():
+        raise UnsupportedError("its own kernel beats any spelling of it, or rounds otherwise")
     if node.target not in decompositions() or not results:
         raise UnsupportedError("kfuse has no such op")
     inputs = node.all_input_nodes

@@ -13,14 +13,15 @@ from kfuse.torch import (
     _indexing,
     _pointwise,
     _products,
+    _random,
     _reductions,
     _scatters,
     _windows,
 )
 from kfuse.torch._decompose import SIZE_OPS, decomposed
-from kfuse.torch._rules import RULES, Call, Rule, UnsupportedError
+from kfuse.torch._rules import HALVES, RULES, Call, Rule, UnsupportedError
 from kfuse.torch._values import (
-    WRITE,
+    WRITES,
     hint,
     is_item,
     may_overlap_itself,
@@ -30,13 +31,15 @@ from kfuse.torch._values import (
     value_of,
 )
 
+aten = torch.ops.aten
+
 # Importing them fills RULES.
 RULE_MODULES = (_attention, _indexing, _pointwise, _products, _reductions, _scatters, _windows)
 
 
 def rule_for(node: fx.Node) -> Rule | None:
     """For a write, it gives the value that is written."""
-    op = torch.ops.aten.copy.default if node.target is WRITE else node.target
+    op = WRITES.get(node.target, node.target)
     return RULES.get(op) if node.op == "call_function" else None
 
 
@@ -106,6 +109,12 @@ def _fit(result: kf.Tensor, like: Any) -> kf.Tensor:
     return result if result.dtype == dtype else kf.astype(result, dtype)
 
 
+def _adds_in_place(node: fx.Node) -> bool:
+    if node.target is aten.index_put_.default:
+        return any(node.args[3:]) or bool(node.kwargs.get("accumulate"))
+    return node.target in (aten.index_add_.default, aten.scatter_add_.default)
+
+
 def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
     results = tensors_of(value_of(node))
     tensors = results + [x for arg in node.all_input_nodes for x in tensors_of(value_of(arg))]
@@ -127,9 +136,11 @@ def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
             raise UnsupportedError("on a GPU its own kernel is cuBLAS's")
         if rule.is_ordered:
             raise UnsupportedError("on a GPU its own kernel is more parallel")
-    if node.target is WRITE:
+    if node.target in WRITES:
         if may_overlap_itself(results[0]):
             raise UnsupportedError("its destination's elements may share an address")
+        if _adds_in_place(node) and to_dtype(results[0].dtype) in HALVES:
+            raise UnsupportedError("summing in float32 would take a copy of its whole destination")
     elif not ((own := rule_for(node)) and own.is_view):
         for x in results:
             stride_maker(x)
@@ -143,6 +154,8 @@ def obstacle(node: fx.Node) -> str | None:
         lower(node, dict(zip(inputs, values, strict=True)))
         return []
 
+    if node.target in _random.KEYED and tensors_of(value_of(node))[0].is_floating_point():
+        return 'it draws eager mode\'s random numbers, which options={"fuse_random": True} gives up'
     try:
         _check_tensors(node, rules_in(node))
         kf.Program(attempt, *map(example_for, inputs), engine=_host.engine())

@@ -18,7 +18,7 @@ from kfuse.torch._nodes import rule_for, rules_in
 from kfuse.torch._prologues import gather_prologues
 from kfuse.torch._repeats import merge_repeats
 from kfuse.torch._values import (
-    WRITE,
+    WRITES,
     is_item,
     is_view,
     storages_of,
@@ -33,13 +33,13 @@ def _checks_indices(node: fx.Node) -> bool:
 
 
 def _make_runner(
-    nodes: list[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node]
+    nodes: list[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node], is_guarded: bool
 ) -> Callable[..., Any]:
     def record(*arguments: Any) -> list[kf.Tensor]:
         values = dict(zip(inputs, arguments, strict=True))
         for node in nodes:
             values[node] = _nodes.lower(node, values)
-        writes = [node for node in nodes if node.target is WRITE]
+        writes = [node for node in nodes if node.target in WRITES]
         kf.eval_into([(values[node.all_input_nodes[0]], values[node]) for node in writes])
         return [values[node] for node in outputs]
 
@@ -47,6 +47,7 @@ def _make_runner(
     program = kf.Program(record, *map(_nodes.example_for, inputs), engine=engine)
     given = [value_of(node) for node in inputs]
     dtypes = [to_dtype(x.dtype) if isinstance(x, torch.Tensor) else None for x in given]
+    are_plain = [is_guarded and node.op == "placeholder" for node in inputs]
     layouts = [(value_of(node).dtype, stride_maker(value_of(node))) for node in outputs]
     device = value_of(nodes[-1]).device
     checks = any(map(_checks_indices, nodes))
@@ -56,7 +57,7 @@ def _make_runner(
         return shape, strides(shape), dtype
 
     find_context, allocate = _host.context_finder(device), _host.allocator(device)
-    call = _ForeignCall(engine, program._program, dtypes, _host.EXCHANGE, allocate, layout_of)
+    call = _ForeignCall(program._program, dtypes, are_plain, _host.EXCHANGE, allocate, layout_of)
     run = call.run
 
     def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
@@ -93,8 +94,9 @@ class _Partitioner:
     A group's writes happen together, after its reads, so it ends before anything looks at one.
     """
 
-    def __init__(self, liveness: Liveness) -> None:
+    def __init__(self, liveness: Liveness, is_guarded: bool) -> None:
         self.liveness = liveness
+        self.is_guarded = is_guarded
         self.graph = fx.Graph()
         self.report = _report.Report()
         self.copies: dict[fx.Node, fx.Node] = {}
@@ -107,7 +109,7 @@ class _Partitioner:
         if any(not self.written.isdisjoint(storages_of(each)) for each in node.all_input_nodes):
             return True
         # A bad index must be raised before anything is written.
-        return node.target is WRITE and (self.checks_indices or node.args[0] in self.group)
+        return node.target in WRITES and (self.checks_indices or node.args[0] in self.group)
 
     def add(self, node: fx.Node) -> None:
         if self.must_follow_group(node):
@@ -143,7 +145,7 @@ class _Partitioner:
         self.device = device
         self.group[node] = only_views
         self.checks_indices |= _checks_indices(node)
-        if node.target is WRITE:
+        if node.target in WRITES:
             self.written.update(storages_of(node.all_input_nodes[0]))
         if not only_views:
             self.report.lowered[str(node.target)] += 1
@@ -157,7 +159,7 @@ class _Partitioner:
         for node in reversed(group):
             if any(user not in group or (group[user] and user in outside) for user in node.users):
                 outside.add(node)
-            is_result = node.target is WRITE or (node in outside and not group[node])
+            is_result = node.target in WRITES or (node in outside and not group[node])
             if is_result or not inside.isdisjoint(node.users):
                 inside.add(node)
         nodes = [node for node in group if node in inside]
@@ -166,7 +168,7 @@ class _Partitioner:
             inputs = list(
                 {a: None for node in nodes for a in node.all_input_nodes if a not in group}
             )
-            runner = _make_runner(nodes, inputs, outputs)
+            runner = _make_runner(nodes, inputs, outputs, self.is_guarded)
             call = self.graph.call_function(runner, tuple(self.copies[node] for node in inputs))
             call.meta["kfuse_program"] = True
             for i, node in enumerate(outputs):
@@ -178,8 +180,11 @@ class _Partitioner:
                 self.copy(node)
 
 
-def fuse(module: fx.GraphModule, saved: Container[StorageWeakRef] = ()) -> fx.GraphModule:
-    """`saved` has the memory of the arguments that nothing else holds."""
+def fuse(
+    module: fx.GraphModule, saved: Container[StorageWeakRef] = (), is_guarded: bool = False
+) -> fx.GraphModule:
+    """`saved` has the memory of the arguments that nothing else holds. `is_guarded` says that
+    PyTorch checks each argument to be like the traced one, which it does not do for gradients."""
     # These were checked while tracing, and would make PyTorch want their tensors.
     check = torch.ops.aten._assert_tensor_metadata.default
     for node in module.graph.find_nodes(op="call_function", target=check):
@@ -188,7 +193,7 @@ def fuse(module: fx.GraphModule, saved: Container[StorageWeakRef] = ()) -> fx.Gr
     merge_repeats(module.graph)
     gather_prologues(module.graph)
     liveness = Liveness(module.graph, saved)
-    partitioner = _Partitioner(liveness)
+    partitioner = _Partitioner(liveness, is_guarded)
     for node in module.graph.nodes:
         partitioner.add(node)
         liveness.add(node, partitioner.group)

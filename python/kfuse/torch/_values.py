@@ -10,7 +10,21 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from kfuse.torch._rules import UnsupportedError
 
-WRITE = torch.ops.aten.copy_.default
+aten = torch.ops.aten
+
+WRITE = aten.copy_.default
+# Each gives its first operand with some elements changed, and its twin changes them in place.
+INDEXED_UPDATES = {
+    aten.index_put.default: aten.index_put_.default,
+    aten.index_copy.default: aten.index_copy_.default,
+    aten.index_add.default: aten.index_add_.default,
+    aten.index_fill.int_Scalar: aten.index_fill_.int_Scalar,
+    aten.scatter.src: aten.scatter_.src,
+    aten.scatter.value: aten.scatter_.value,
+    aten.scatter_add.default: aten.scatter_add_.default,
+}
+# From each op that overwrites its first operand to the one that gives the new value.
+WRITES = {WRITE: aten.copy.default} | {twin: op for op, twin in INDEXED_UPDATES.items()}
 
 
 def value_of(node: fx.Node) -> Any:
