@@ -53,6 +53,13 @@ def main() -> None:
         7,
     )
     fit(
+        "sine_fit",
+        lambda u: (np.sinc(np.sqrt(u) / np.pi) - 1) / u,
+        lambda u: u / np.sinc(np.sqrt(u) / np.pi),
+        (0, (np.pi / 2 * 1.03) ** 2),
+        3,
+    )
+    fit(
         "erf_fit",
         lambda u: special.erf(np.sqrt(u)) / np.sqrt(u) - 1,
         lambda u: np.sqrt(u) / special.erf(np.sqrt(u)),

@@ -56,8 +56,8 @@ void CpuLaunch::run_in_any_order(Threads& threads, std::span<Launch* const> load
     }
   }
   const int workers = threads.count_for(small_work / work_per_thread, std::ssize(loaded));
-  share_out(threads, workers, std::ssize(loaded), 0, nullptr, [&](int worker, Tiles& launches) {
-    launches.take(worker, [&](std::int64_t i) {
+  share_out(threads, workers, std::ssize(loaded), 0, nullptr, [&](int, Tiles& launches) {
+    launches.take([&](std::int64_t i) {
       CpuLaunch& launch = at(static_cast<std::size_t>(i));
       if (launch.workers_ == 1) launch.run(fault);
     });

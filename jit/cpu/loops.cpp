@@ -175,7 +175,7 @@ void Loops::run_round(std::int64_t phase_begin, std::int64_t phase_end, std::int
               frame[word::totals] = address_of(scratch) + code_->scratch.slots * slot_bytes_;
               frame[word::phase_begin] = phase_begin;
               frame[word::phase_end] = phase_end;
-              tiles.take(worker, [&](std::int64_t i) {
+              tiles.take([&](std::int64_t i) {
                 if (!stop_.has_come) run_tile(i * stride, frame);
               });
             });

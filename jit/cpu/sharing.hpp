@@ -14,7 +14,7 @@ namespace kfuse::jit::cpu {
 /// A thread is woken for this much work or more: about 6 microseconds on an AMD EPYC (Zen 3).
 inline constexpr std::int64_t work_per_thread = 1 << 18;
 
-/// Numbered tiles. Each worker starts on a share of its own, so that from one launch to the next a
+/// Numbered tiles. Each thread starts on the share that it had last time, so that from one launch to the next a
 /// core goes over the memory that its cache holds. It then helps with the others' shares.
 class Tiles {
  public:
@@ -22,31 +22,36 @@ class Tiles {
   Tiles(std::int64_t first, std::int64_t end, int workers)
       : count_(std::min(workers, most_shares)) {
     for (int i = 0; i < count_; ++i) {
-      Share& share = shares_[static_cast<std::size_t>(i)];
-      share.next = first + (end - first) * i / count_;
-      share.end = first + (end - first) * (i + 1) / count_;
+      at(i) = {first + (end - first) * i / count_, first + (end - first) * (i + 1) / count_, false};
     }
   }
 
-  void take(int worker, const auto& run_tile) {
+  void take(const auto& run_tile) {
     if (count_ == 1) {
       for (std::int64_t i = shares_[0].next; i < shares_[0].end; ++i) run_tile(i);
       return;
     }
-    for (int turn = 0; turn < count_; ++turn)
-      take(shares_[static_cast<std::size_t>((worker + turn) % count_)], run_tile);
+    for (int tried = 0; tried < count_; ++tried, home = (home + 1) % count_) {
+      if (!std::atomic_ref(at(home).is_claimed).exchange(true, std::memory_order_relaxed)) break;
+    }
+    for (int turn = 0, first = home; turn < count_; ++turn) take(at(first + turn), run_tile);
   }
 
  private:
   struct alignas(64) Share {
     std::int64_t next;
     std::int64_t end;
+    bool is_claimed;
   };
 
   static constexpr int most_shares = 64;
   // A thread takes one part in this many of what is left of a share. So the pieces shrink to single
   // tiles, and the threads finish together even if one starts late or is interrupted.
   static constexpr std::int64_t parts_of_a_share = 4;
+
+  static inline thread_local int home = 0;
+
+  Share& at(int i) { return shares_[static_cast<std::size_t>(i % count_)]; }
 
   static void take(Share& share, const auto& run_tile) {
     const std::atomic_ref next(share.next);

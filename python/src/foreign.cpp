@@ -86,6 +86,12 @@ class ForeignCall {
     return results;
   }
 
+  /// Throws if a run in the context has met a bad index.
+  static void check_indices(const HeldContext& context) {
+    const Context::Scope scope(*context.value);
+    kfuse::detail::engine_of(*context.value).synchronize();
+  }
+
   std::int64_t calls = 0;
   double latest_seconds = 0;
 
@@ -130,6 +136,7 @@ void bind_foreign(nb::module_& module) {
            "program"_a, "dtypes"_a, "are_plain"_a, "exchange"_a.none(), "allocate"_a, "layout_of"_a)
       .def_ro("calls", &ForeignCall::calls)
       .def_ro("latest_seconds", &ForeignCall::latest_seconds)
+      .def_static("check_indices", &ForeignCall::check_indices, Unlocked())
       .def("run", &ForeignCall::run);
 }
 

@@ -302,6 +302,10 @@ Val Body::emit(ValueId id, const Scope& scope, const Lanes& lanes) {
   };
   const auto along = [&] { return stream(instruction.slot, scope); };
   const DType dtype = instruction.dtype;
+  if (const auto chosen = scope.chosen_loads.find(id); chosen != scope.chosen_loads.end()) {
+    const Stream from{chosen->second.base, {}, Walk::contiguous};
+    return from_memory(emit_load(from, memory_kind(dtype), lanes, {}, chosen->second.guard), dtype);
+  }
   switch (instruction.op) {
     case Op::index: return emit_index(along(), lanes);
     case Op::load:

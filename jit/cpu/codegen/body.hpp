@@ -14,6 +14,12 @@
 
 namespace kfuse::jit::cpu {
 
+/// See choices.hpp.
+struct ChosenLoad {
+  Val base;
+  Val guard;
+};
+
 /// The values at hand somewhere in the nest. An inner scope starts as a copy of the outer one.
 ///
 /// Every value is a vector, even one that is the same in all lanes, so that an op gives the same
@@ -22,6 +28,7 @@ struct Scope {
   ir::ValueSet known;
   Vals values;
   Vals bases;  ///< For each access, at lane position 0.
+  std::map<ir::ValueId, ChosenLoad> chosen_loads = {};
 
   Val operator[](ir::ValueId id) const { return values[static_cast<std::size_t>(id)]; }
   void set(ir::ValueId id, Val value) {

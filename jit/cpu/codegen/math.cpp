@@ -22,6 +22,8 @@ constexpr std::array quick_exp_fit = {0.9999997, 0.49999148, 0.16667648, 0.04189
 // (log(1 + r) - r) / r^2, for 1 + r between sqrt(1/2) and sqrt(2).
 constexpr std::array log_fit = {-0.4999999,  0.33333945, -0.25001773, 0.19962235,
                                 -0.16570395, 0.149165,   -0.14307174, 0.08737681};
+// (sin(r) / r - 1) / r^2 in r^2, for |r| up to a little over pi / 2.
+constexpr std::array sine_fit = {-0.16666658, 0.008333025, -0.00019806203, 2.5977383e-06};
 // erf(x) / x - 1 in x^2, for |x| <= 1.
 constexpr std::array erf_fit = {0.12837917,  -0.37612626,   0.11283579,  -0.026853347,
                                 0.005187162, -0.0007997853, 7.806903e-05};
@@ -101,23 +103,24 @@ Val one_plus_exp(Val x, Accuracy accuracy) {
   return (is_double(x) ? exp(x) : exp_in_range(at_most(at_least(x, -80), 89), accuracy)) + 1;
 }
 
-/// A float32 is taken to float64, where two steps remove the multiple of pi from any likely x. So
-/// the time does not jump with the size of x, as SLEEF's does from 125.
+/// Three FMAs remove the multiple of pi from any likely float32. So the time does not jump with its
+/// size, as SLEEF's does from 125.
 Val sine_or_cosine(Val x, bool is_cosine) {
   const auto from_library = [&] { return library(is_cosine ? "cos" : "sin", {x}); };
   if (is_double(x) || !x.builder->target.has_fma()) return from_library();
-  constexpr double pi_low = 1.2246467991473532e-16;  // What the nearest float64 lacks.
-  constexpr double shifter = 0x1.8p52;
-  constexpr std::array series = {1.0,          -1.0 / 6,        1.0 / 120,       -1.0 / 5040,
-                                 1.0 / 362880, -1.0 / 39916800, 1.0 / 6227020800};
-  const Val wide = convert(x, Kind::f64);
-  const Val shifted = is_cosine ? fma(wide, std::numbers::inv_pi, 0.5) + shifter
-                                : fma(wide, std::numbers::inv_pi, shifter);
+  constexpr std::array pi_parts = {0x1.921fb6p1, -0x1.777a5cp-24, -0x1.ee59dap-49};
+  constexpr double shifter = 0x1.8p23;
+  const Val shifted = is_cosine ? fma(x, std::numbers::inv_pi, 0.5) + shifter
+                                : fma(x, std::numbers::inv_pi, shifter);
   const Val n = is_cosine ? shifted - shifter - 0.5 : shifted - shifter;
-  const Val r = fma(n, -pi_low, fma(n, -std::numbers::pi, wide));
-  const Val bits = to_bits(r * polynomial(r * r, series)) ^ (to_bits(shifted) << 63);
-  const Val result = convert(from_bits(bits, Kind::f64), Kind::f32);
-  const Val is_huge = abs(x) > 0x1p40;
+  Val r = x;
+  for (const double part : pi_parts) r = fma(n, -part, r);
+  const Val square = r * r;
+  const Val size = at_most(abs(fma(r * square, polynomial(square, sine_fit), r)), 1);
+  // The later parts of pi would turn a negative zero positive.
+  const Val sign = to_bits(is_cosine ? r : select(equal(x, 0), x, r)) ^ (to_bits(shifted) << 31);
+  const Val result = copysign(size, from_bits(sign, Kind::f32));
+  const Val is_huge = abs(x) > 0x1p20;
   return x.builder->branch(
       any_lane(is_huge), [&] { return Vals{select(is_huge, from_library(), result)}; },
       [&] { return Vals{result}; })[0];

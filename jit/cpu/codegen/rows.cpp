@@ -1,6 +1,7 @@
 // The nests whose lane dimension is reduced, or that reduce nothing.
 
 #include "ir/types.hpp"
+#include "jit/cpu/codegen/choices.hpp"
 #include "jit/cpu/codegen/nests.hpp"
 #include "jit/cpu/codegen/sort.hpp"
 
@@ -52,6 +53,7 @@ Vals emit_pass(Body& body, const ir::Sweep& sweep, Scope scope, const Extras& ex
   Builder& builder = body.builder;
   for (const auto& [id, slot] : extras.restores) scope.known.add(id);
   body.hoist(sweep.roots, body.uniform, scope);
+  if (body.schedule.nest == Nest::pointwise) choose_loads(body, sweep.roots, scope);
   const unsigned unroll = body.unroll_for(sweep, scope.known);
   const auto for_each_reduction = [&](Vals values, const auto& change) {
     for (std::size_t i = 0; i < values.size(); ++i)

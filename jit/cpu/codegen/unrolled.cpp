@@ -19,13 +19,27 @@ Val cycled(Val x, unsigned count, unsigned lanes) {
   return x.builder->shuffle(x, x, lanes, [&](unsigned i) { return i % count; });
 }
 
+/// Whether the runs of all the lanes can move as one long vector.
+bool moves_whole(const Stream& stream, const Lanes& lanes) {
+  return stream.walk == Walk::interleaved &&
+         (!lanes.mask || stream.base.builder->target.has_fast_masks());
+}
+
+/// Of that vector, or null if all its lanes exist.
+Val mask_of_runs(const Lanes& lanes, unsigned run) {
+  if (!lanes.mask) return {};
+  Builder& builder = *lanes.mask.builder;
+  return builder.iota({Kind::i32, run * lanes.width}) <
+         builder.splat(convert(lanes.count * run, Kind::i32), run * lanes.width);
+}
+
 /// A vector for each of the `run` elements that lie together in every lane.
 Vals load_runs(const Stream& stream, Kind kind, const Lanes& lanes, unsigned run) {
   Builder& builder = *stream.base.builder;
   Vals folds;
-  if (stream.walk == Walk::interleaved && !lanes.mask) {
+  if (moves_whole(stream, lanes)) {
     const Val all =
-        builder.load({kind, run * lanes.width}, stream.base + lanes.first * stream.stride);
+        builder.load({kind, run * lanes.width}, stream.base + lanes.first * stream.stride, mask_of_runs(lanes, run));
     for (unsigned fold = 0; fold < run; ++fold)
       folds.push_back(
           builder.shuffle(all, all, lanes.width, [&](unsigned i) { return i * run + fold; }));
@@ -47,11 +61,11 @@ Vals load_runs(const Stream& stream, Kind kind, const Lanes& lanes, unsigned run
 void store_runs(const Stream& stream, Vals folds, const Lanes& lanes) {
   Builder& builder = *stream.base.builder;
   const auto run = static_cast<unsigned>(folds.size());
-  if (stream.walk == Walk::interleaved && !lanes.mask) {
+  if (moves_whole(stream, lanes)) {
     const auto pair = [&](unsigned i) { return joined(folds[i % run], folds[(i + 1) % run]); };
     const auto from = [&](unsigned i) { return i % run * lanes.width + i / run; };
     return builder.store(builder.shuffle(pair(0), pair(2), run * lanes.width, from),
-                         stream.base + lanes.first * stream.stride);
+                         stream.base + lanes.first * stream.stride, mask_of_runs(lanes, run));
   }
   const Vals addresses = lane_addresses(stream, lanes);
   const std::int64_t size = folds[0].type.element_bytes();

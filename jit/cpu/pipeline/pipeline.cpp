@@ -104,7 +104,7 @@ void CpuPipeline::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
     return;
   }
   share_out(threads_, workers_, cut_.count, work_, is_interrupted, [&](int worker, Tiles& blocks) {
-    blocks.take(worker, [&](std::int64_t block) {
+    blocks.take([&](std::int64_t block) {
       for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
         Part& part = parts_[static_cast<std::size_t>(worker) * stages_.size() + stage];
         aim(part, stage, worker, block);

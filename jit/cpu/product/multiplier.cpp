@@ -80,7 +80,7 @@ void Multiplier::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
               Worker worker(*kernel_, *arguments_, tiling_, workspace_, function_,
                             scratch_->data + number * workspace_.size, fault);
               if (is_packed_) worker.assume_packed();
-              tasks.take(number, [&](std::int64_t task) { worker.run_task(task); });
+              tasks.take([&](std::int64_t task) { worker.run_task(task); });
             });
   is_packed_ = tiling_.is_in_parts && tiling_.kept_columns == tiling_.column_count();
 }

@@ -23,9 +23,10 @@ from kfuse.torch._values import storages_of
 __all__ = ["Piece", "Report", "backend", "report", "reset_report"]
 
 
-def _compile(fused: fx.GraphModule) -> Callable[[list[Any]], Any]:
+def _compile(module: fx.GraphModule, saved: set[StorageWeakRef], is_guarded: bool) -> Callable[[list[Any]], Any]:
     """The result empties its list of arguments, so that each is freed after its last use."""
-    call_directly(fused.graph)
+    fused = fuse(module, saved, is_guarded)
+    call_directly(fused.graph, is_guarded)
     fused.graph.set_codegen(fx.graph._BoxedCodeGen())
     fused.recompile()
     run: Any = partial(fused.forward)
@@ -41,17 +42,17 @@ class _Compilers:
         self.saved: set[StorageWeakRef] = set()
 
     def inference(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
-        run = _compile(fuse(module, is_guarded=True))
+        run = _compile(module, set(), is_guarded=True)
         return with_frozen_weights(module.graph, run) if self.freezes else run
 
     def forward(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
         results = module.graph.output_node().all_input_nodes
         given = module.graph.find_nodes(op="placeholder")
         self.saved = set().union(*map(storages_of, results)).difference(*map(storages_of, given))
-        return _compile(fuse(module, is_guarded=True))
+        return _compile(module, set(), is_guarded=True)
 
     def backward(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
-        return _compile(fuse(module, self.saved))
+        return _compile(module, self.saved, is_guarded=False)
 
 
 def backend(

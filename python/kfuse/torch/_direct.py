@@ -77,7 +77,21 @@ def _slice_instead_of_splitting(graph: fx.Graph) -> None:
             graph.erase_node(split)
 
 
-def _merge_views(graph: fx.Graph) -> None:
+def _view_of(graph: fx.Graph, base: fx.Node, chain: list[fx.Node], is_guarded: bool) -> fx.Node:
+    x, view = value_of(base), value_of(chain[-1])
+    offset = view.storage_offset() - x.storage_offset()
+    is_fixed = all(isinstance(n, int) for n in (*x.stride(), *view.stride(), offset))
+    if not (is_guarded and is_fixed and base.op == "placeholder" and x.numel()):
+        return graph.call_function(_in_one_step(chain), (base,))
+    reinterpret, layout = guards._reinterpret_tensor, (tuple(view.shape), view.stride(), offset)
+
+    def fixed_view(argument: torch.Tensor) -> Any:
+        return reinterpret(argument, *layout)
+
+    return graph.call_function(fixed_view, (base,))
+
+
+def _merge_views(graph: fx.Graph, is_guarded: bool) -> None:
     """Each chain of views becomes one change of strides, which bypasses the dispatcher."""
     for node in reversed([n for n in graph.nodes if _is_plain_view(n) and is_only_read(n)]):
         if node.users:
@@ -85,13 +99,14 @@ def _merge_views(graph: fx.Graph) -> None:
             while _is_plain_view(base := chain[0].all_input_nodes[0]):
                 chain.insert(0, base)
             with graph.inserting_before(node):
-                node.replace_all_uses_with(graph.call_function(_in_one_step(chain), (base,)))
+                node.replace_all_uses_with(_view_of(graph, base, chain, is_guarded))
         graph.erase_node(node)
 
 
-def call_directly(graph: fx.Graph) -> None:
+def call_directly(graph: fx.Graph, is_guarded: bool) -> None:
+    """`is_guarded` says that the graph's arguments are sure to lie as the traced ones did."""
     _slice_instead_of_splitting(graph)
-    _merge_views(graph)
+    _merge_views(graph, is_guarded)
     for op, method in METHODS.items():
         for node in graph.find_nodes(op="call_function", target=op):
             with graph.inserting_before(node):

@@ -58,7 +58,7 @@ def _make_runner(
 
     find_context, allocate = _host.context_finder(device), _host.allocator(device)
     call = _ForeignCall(program._program, dtypes, are_plain, _host.EXCHANGE, allocate, layout_of)
-    run = call.run
+    run, check_indices = call.run, call.check_indices
 
     def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
         context = find_context()
@@ -66,21 +66,11 @@ def _make_runner(
             return run(context, arguments)
         finally:
             if checks:
-                with context:
-                    _raise_bad_index(engine)
+                check_indices(context)
 
     ops = [node for node in nodes if not is_item(node) and not is_view(node)]
     _report.add_piece(kfuse_program, ops, call)
     return kfuse_program
-
-
-def _raise_bad_index(engine: kf.Engine) -> None:
-    try:
-        engine.synchronize()
-    except kf.Error as error:
-        if error.code == "index_out_of_range":
-            raise IndexError("index out of range in self") from error
-        raise
 
 
 class _Partitioner:
