@@ -7,10 +7,22 @@
 #include "runtime/program/guards.hpp"
 #include "runtime/program/tracing.hpp"
 
+#include <malloc.h>
+
 namespace kfuse::runtime {
 namespace {
 
 constexpr std::size_t max_seen_guards = 4096;
+constexpr std::uint64_t most_vain_traces = 8;
+
+/// What is kept for each new size is small, and malloc puts it between the host's tensors. The
+/// holes that those leave then never join, and lengths that grow fit in none of them. So their
+/// pages go back to the system.
+void release_holes_now_and_then() {
+  constexpr std::uint64_t new_sizes_between = 64;
+  static std::atomic<std::uint64_t> new_sizes = 0;
+  if (++new_sizes % new_sizes_between == 0) malloc_trim(0);
+}
 
 struct Unclaim {
   void operator()(Executable* executable) const noexcept {
@@ -25,6 +37,11 @@ using Claim = std::unique_ptr<Executable, Unclaim>;
 Claim claim(Executable& executable) {
   return Claim(executable.is_busy.exchange(true, std::memory_order_acquire) ? nullptr
                                                                             : &executable);
+}
+
+void count_replay(const Tape& tape, EngineState& engine) {
+  engine.stats.add(&FusionStatsSnapshot::replays);
+  if (tape.traces_since_replay.load(std::memory_order_relaxed) != 0) tape.traces_since_replay = 0;
 }
 
 ArgumentLayout layout_of(const Node& node) {
@@ -117,9 +134,17 @@ class Replay {
   [[nodiscard]] bool is_worth_tracing(std::uint64_t hash) const {
     if (!engine_.config().cache_enabled) return false;
     const bool is_first = !tape_.has_run.exchange(true);
+    if (!is_first) release_holes_now_and_then();
+    // If twice running has not led to a third time of late, it waits for the third.
+    if (tape_.latest_sighting.exchange(hash) == hash && tape_.traces_since_replay >= most_vain_traces) {
+      tape_.latest_sighting = 0;
+      return false;
+    }
     const std::lock_guard lock(context_.mutex);
     if (context_.seen_guards.size() == max_seen_guards) context_.seen_guards.clear();
-    return !context_.seen_guards.insert(hash).second || is_first;
+    if (context_.seen_guards.insert(hash).second && !is_first) return false;
+    ++tape_.traces_since_replay;
+    return true;
   }
 
   /// Returns whether they lie as the traced ones did.
@@ -153,7 +178,7 @@ class Replay {
     const Reading reading({arguments.data(), count()});
     if (std::ranges::any_of(arguments, [](const Node* node) { return node->moved_to != nullptr; }))
       return std::nullopt;
-    if (!is_new) engine_.stats.add(&FusionStatsSnapshot::replays);
+    if (!is_new) count_replay(tape_, engine_);
     return executable.run([this](std::size_t i) -> const Tensor& { return handle(i); });
   }
 
@@ -214,7 +239,7 @@ bool replay_on_views(const Tape& tape, std::span<const MemoryView> inputs,
       executable->starts.push_back(start_of(made));
     }
     const Yielding yielding(engine);
-    engine.stats.add(&FusionStatsSnapshot::replays);
+    count_replay(tape, engine);
     executable->run_at_starts();
   }
   engine.instruments.follow_up();

@@ -69,6 +69,8 @@ struct Tape {
   std::function<std::vector<Tensor>(const Frame&)> results;
 
   mutable std::atomic<bool> has_run = false;
+  mutable std::atomic<std::uint64_t> latest_sighting = 0;  ///< Guards that had no executable.
+  mutable std::atomic<std::uint64_t> traces_since_replay = 0;
 };
 
 }  // namespace kfuse::runtime

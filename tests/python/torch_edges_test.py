@@ -1,12 +1,15 @@
 """Corners in which torch.compile(backend="kfuse") must give eager mode's value, or its error."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 from conftest import TORCH_DEVICE
 from torch_support import compiled, fresh_compiler, torch  # noqa: F401
 
 import kfuse.torch
+from kfuse.torch._partition import fuse
 
 pytestmark = pytest.mark.skipif(TORCH_DEVICE != "cpu", reason="they are the CPU kernels' corners")
 
@@ -107,3 +110,75 @@ def test_frozen_weights_follow_writes_that_leave_the_version_alone():
         change()
         with torch.no_grad():
             torch.testing.assert_close(frozen(x), (x @ weight).relu())
+
+
+GROWING_LENGTHS = """
+import torch
+import kfuse.torch
+
+def resident_mib():
+    with open("/proc/self/statm") as figures:
+        return int(figures.read().split()[1]) // 256
+
+run = torch.compile(lambda x: (x * 2 + 1).softmax(-1), backend=kfuse.torch.backend, dynamic=True)
+for length in range(2, 4002):
+    x = torch.ones(length, 128)
+    for _ in range({calls}):
+        run(x)
+    if length == 100:
+        before = resident_mib()
+print(resident_mib() - before)
+"""
+
+
+@pytest.mark.parametrize(("calls", "most_mib"), [(2, 48), (3, 160)])
+def test_memory_is_flat_over_growing_lengths(calls, most_mib):
+    """With three calls each length has an executable, which the cache's bound allows."""
+    script = GROWING_LENGTHS.format(calls=calls)
+    run = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True)
+    assert int(run.stdout) < most_mib
+
+
+def test_dropout_is_reported_with_its_remedy():
+    compiled(lambda x: torch.dropout(x + 1, 0.5, True) * 2)(torch.randn(4, 4))
+    assert "fuse_random" in str(kfuse.torch.report())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda cache, at, rows: cache.index_copy_(0, at, rows),
+        lambda cache, at, rows: cache.index_put_((at,), rows),
+        lambda cache, at, rows: cache.index_fill_(0, at, 3),
+        lambda cache, at, rows: cache.index_add_(0, at, rows),
+        lambda cache, at, rows: cache.scatter_(0, at[:, None].expand_as(rows), rows),
+        lambda cache, at, rows: cache.scatter_add_(0, at[:, None].expand_as(rows), rows),
+    ],
+)
+def test_an_indexed_update_writes_in_place_or_not_at_all(update, dtype):
+    def step(cache, at, rows):
+        update(cache, at, rows + 1)
+        return cache.sum(1)
+
+    ours, theirs = (torch.arange(24).view(4, 6).to(dtype).T for _ in range(2))
+    rows, fused = torch.ones(2, 4, dtype=dtype), compiled(step)
+    for at in map(torch.tensor, ([1, 4], [5, 0], [2, 3])):
+        assert torch.equal(fused(ours, at, rows), step(theirs, at, rows))
+    with pytest.raises(IndexError if not kfuse.torch.report().left else (IndexError, RuntimeError)):
+        fused(ours, torch.tensor([6, 0]), rows)
+    assert torch.equal(ours, theirs)
+    assert dtype is torch.bfloat16 or not kfuse.torch.report().left
+
+
+def test_a_replay_sees_when_its_arguments_come_to_overlap():
+    def shift(to, source):
+        to.copy_(source + 1)
+
+    trace = torch.fx.experimental.proxy_tensor.make_fx(shift, tracing_mode="fake")
+    module = fuse(trace(torch.ones(64), torch.ones(64)))
+    for start in (128, 128, 128, 48, 128, 16):
+        ours, theirs = torch.arange(256.0), torch.arange(256.0)
+        module(ours[start : start + 64], ours[:64])
+        shift(theirs[start : start + 64], theirs[:64])
+        assert torch.equal(ours, theirs)
