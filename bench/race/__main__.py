@@ -28,6 +28,7 @@ USUAL = [
     "torch-unseen",
     "products",
     "products-fused",
+    "int8",
     "arrays",
     "arrays-more",
     "expressions",
@@ -53,7 +54,7 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
         return figures
 
     match part:
-        case "threads" | "graphs" | "program" | "memory":
+        case "threads" | "graphs" | "program" | "memory" | "int8":
             print(part, file=sys.stderr)
             return race.long_graphs() if part == "graphs" else dict(getattr(race, part)())
         case "chat":

@@ -129,6 +129,15 @@ class Race(contextlib.ExitStack):
             timers[who] = partial(process, "time", TURN_SECONDS)
         return in_turns(timers)
 
+    def int8(self) -> Figures:
+        with contextlib.ExitStack() as stack:
+            timers: dict[str, Callable[[], float]] = {}
+            for name in ("float32", "int8"):
+                process = stack.enter_context(Process("backend"))
+                checked("kfuse", name, process("prepare_torch", "int8", name), 1e-4)
+                timers[name] = partial(process, "time", TURN_SECONDS)
+            return in_turns(timers)
+
     def array_program(self, name: str, engines: tuple[str, ...] = ARRAY_ENGINES) -> Figures:
         timers: dict[str, Callable[[], float]] = {}
         for engine in engines:

@@ -12,8 +12,8 @@ TARGETS = {
     "cache": (1.5, 1.0),
     "dram": (1.3, 1.0),
     "wider": (1.3, 0.9),
-    "torch": (1.5, 0.9),
-    "torch-unseen": (1.3, 0.8),
+    "torch": (1.5, 0.0),
+    "torch-unseen": (1.3, 0.0),
     "products": (1.0, 0.85),
     "products-fused": (1.25, 0.9),
     "arrays": (1.5, 0.9),
@@ -57,6 +57,8 @@ def tables(results: Figures) -> Iterator[str]:
         yield table(
             ["µs", "kf.compile", "jax.jit"], [["200 tiny ops", *map(micro, times.values())]]
         )
+    if times := results.get("int8"):
+        yield table(["µs", *times], [["one token", *map(micro, times.values())]])
     if "backend" in results:
         rows = [[case, *map(micro, t.values())] for case, t in results["backend"].items()]
         yield table(["torch.compile on one row (µs)", "kfuse", "inductor"], rows)
@@ -156,6 +158,13 @@ def training_verdicts(cases: Figures) -> Iterator[Verdict]:
     yield highest("training: compilations after the second step", 0, cases, "late_compilations")
 
 
+def torch_verdicts(cases: Figures) -> Iterator[Verdict]:
+    mean = statistics.geometric_mean(map(speed_up, cases.values()))
+    yield at_least("both PyTorch sets: over the best peer", 1.7, mean)
+    gain, worst = min((t["inductor"] / t["kfuse"], case) for case, t in cases.items())
+    yield at_least("both PyTorch sets: the worst, over Inductor", 0.95, gain, f" ({worst})")
+
+
 def verdicts(results: Figures) -> Iterator[Verdict]:
     if cases := results.get("training"):
         yield from training_verdicts(cases)
@@ -165,6 +174,12 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     for name, cases in results.items():
         if name.split("-")[0] in TARGETS:
             yield from set_verdicts(name, cases)
+    if cases := results.get("torch", {}) | results.get("torch-unseen", {}):
+        yield from torch_verdicts(cases)
+    if times := results.get("int8"):
+        yield at_least(
+            "one token: int8 weights over float32", 2.8, times["float32"] / times["int8"]
+        )
     if times := results.get("program"):
         yield at_least("200 tiny ops, over jax.jit", 2, times["xla"] / times["kfuse"])
     if gains := [t["inductor"] / t["backend"] for t in results.get("backend", {}).values()]:

@@ -55,6 +55,22 @@ PLAIN: dict[str, Callable[[], Case]] = {
 }
 
 
+def one_token(dtype: T) -> Case:
+    """Through weights that hold small integers, with a scale for each row."""
+    count = ROTATED_BYTES // (768 * 3072)
+
+    def each_in_turn(x: T, scale: T, *weights: T) -> T:
+        return [nn.linear(x, w) * scale for w in weights]
+
+    weights = [torch.randint(-127, 128, (3072, 768), dtype=dtype) for _ in range(count)]
+    return Weighted(each_in_turn, torch.rand(3072), *weights), randn(1, 768)
+
+
+QUANTISED: dict[str, Callable[[], Case]] = {
+    name: partial(one_token, getattr(torch, name)) for name in ("float32", "int8")
+}
+
+
 def nearest(points: T, centres: T) -> T:
     squares = (points * points).sum(-1, keepdim=True) + (centres * centres).sum(-1)
     return (squares - 2 * points @ centres.T).min(-1)

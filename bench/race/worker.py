@@ -32,11 +32,11 @@ def memory_figure(name: str) -> int:
 
 
 def torch_cases(part: str) -> dict[str, Any]:
-    from .torch_products import FUSED, PLAIN
+    from .torch_products import FUSED, PLAIN, QUANTISED
     from .torch_programs import TUNED, UNSEEN
 
     sets = {"torch": TUNED, "torch-unseen": UNSEEN, "products": PLAIN, "products-fused": FUSED}
-    return sets[part]
+    return (sets | {"int8": QUANTISED})[part]
 
 
 class Worker:

@@ -14,8 +14,9 @@ namespace kfuse::jit::cpu {
 /// A thread is woken for this much work or more: about 6 microseconds on an AMD EPYC (Zen 3).
 inline constexpr std::int64_t work_per_thread = 1 << 18;
 
-/// Numbered tiles. Each thread starts on the share that it had last time, so that from one launch to the next a
-/// core goes over the memory that its cache holds. It then helps with the others' shares.
+/// Numbered tiles. Each thread starts on the share that it had last time, so that from one launch
+/// to the next a core goes over the memory that its cache holds. It then helps with the others'
+/// shares.
 class Tiles {
  public:
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only the shares in use are set.

@@ -90,7 +90,9 @@ struct Attention {
   bool is_causal;
   double scale;
   DType dtype;
-  std::optional<Tensor> not_finite = {};  ///< What `set_aside` has for each query.
+  /// For each column of the values, the first key that `set_aside` took it from, by sign.
+  std::array<Tensor, 2> first_infinite = {};
+  bool has_set_aside = false;
 
   [[nodiscard]] Tensor positions(std::int64_t begin, std::int64_t end) const {
     runtime::ContextState& context = runtime::context_beside(attention_name, q);
@@ -130,25 +132,26 @@ struct Attention {
       weights = where(max(scores, -1, KeepDims::yes) == -HUGE_VAL, 0.0, std::move(weights));
     scores = {};
     Tensor mixed = matmul(std::move(weights), converted(part_from_end(v, 2, 0, keys), wide));
-    if (not_finite) mixed = std::move(mixed) + part_from_end(*not_finite, 2, begin, end);
+    if (has_set_aside) {
+      const Tensor last_seen = expand_dims(positions(earlier + begin, earlier + end), 1);
+      mixed = where(last_seen < first_infinite[0], mixed, mixed + HUGE_VAL);
+      mixed = where(last_seen < first_infinite[1], mixed, mixed - HUGE_VAL);
+    }
     return converted(std::move(mixed), dtype);
   }
 
   /// A weight of zero hides no NaN or infinity. So those in the values that some queries do not
-  /// see go round the product, to the queries that do.
+  /// see go round the product, to the queries that do. A NaN goes as both infinities.
   void set_aside() {
     const std::int64_t queries = from_end(q.shape(), 2);
     const std::int64_t keys = from_end(k.shape(), 2);
     if (!is_causal || std::min(queries, keys) < 2) return;
     const std::int64_t first = std::max<std::int64_t>(keys - queries, 0);
     const Tensor last = converted(part_from_end(v, 2, first, keys), ir::compute_type(dtype));
-    not_finite = cumulative_sum(where(isfinite(last), 0.0, last), -2);
-    if (queries > keys) {
-      Shape blind = last.shape();
-      blind[blind.size() - 2] = queries - keys;
-      not_finite =
-          concat({broadcast_to(astype(positions(0, 1), last.dtype()), blind), *not_finite}, -2);
-    }
+    const Tensor places = expand_dims(positions(first, keys), 1);
+    first_infinite = {min(where(last < HUGE_VAL, keys, places), -2, KeepDims::yes),
+                      min(where(last > -HUGE_VAL, keys, places), -2, KeepDims::yes)};
+    has_set_aside = true;
     Tensor stays = isfinite(v);
     if (first > 0) stays = std::move(stays) | expand_dims(positions(0, keys) < first, 1);
     v = where(std::move(stays), v, 0.0);

@@ -136,7 +136,8 @@ class Replay {
     const bool is_first = !tape_.has_run.exchange(true);
     if (!is_first) release_holes_now_and_then();
     // If twice running has not led to a third time of late, it waits for the third.
-    if (tape_.latest_sighting.exchange(hash) == hash && tape_.traces_since_replay >= most_vain_traces) {
+    if (tape_.latest_sighting.exchange(hash) == hash &&
+        tape_.traces_since_replay >= most_vain_traces) {
       tape_.latest_sighting = 0;
       return false;
     }

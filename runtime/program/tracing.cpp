@@ -197,8 +197,7 @@ void make_trace(const Tape& tape, ContextState& context, std::span<Node* const> 
   for (const Node* argument : arguments) stand_ins.push_back(recorder.stand_in_for(*argument));
   const auto inputs = std::span(stand_ins).first(tape.inputs.size());
   const Context home = share_context(context);
-  const MakeDestination into_stand_in = [&](std::size_t i, const Shape& shape,
-                                                    DType dtype) {
+  const MakeDestination into_stand_in = [&](std::size_t i, const Shape& shape, DType dtype) {
     const Context::Scope scope(home);
     const Tensor real = (*into)(i, shape, dtype);
     const Node& node = Handles::node("Program", real);

@@ -159,6 +159,24 @@ TEST_F(OnTheHost, ALongConcatCopiesEachPieceOnce) {
   EXPECT_EQ(stats.compilations, 2);
 }
 
+TEST_F(OnTheHost, CostlyPiecesOfAConcatAreComputedWhereTheyBelong) {
+  const auto program = [](Inputs& i) {
+    const Tensor angles = i.random({600, 1}) * i.random({130});
+    return Tensors{concat({sin(angles), cos(angles), i.random({600, 3}, DType::int16)}, 1)};
+  };
+  const FusionStatsSnapshot stats = check(program, {8, 1});
+  EXPECT_EQ(stats.kernel_launches, 3);
+  EXPECT_THAT(engine.explain(program(in)), testing::Not(testing::HasSubstr("130], stored")));
+}
+
+TEST_P(OnEveryBackend, RollsAndUpdatesAlongOuterAxesChooseTheirRows) {
+  check([](Inputs& i) {
+    const Tensor x = i.random({5, 9, 150});
+    const Tensor rolled = roll(roll(roll(x, 2, 0), -4, 1), 7, 2);
+    return Tensors{slice_update(rolled, {{1, 3}, {2, 8}}, i.random({2, 6, 150})) * 2};
+  });
+}
+
 TEST(Order, KeepsItsSequenceWhenOnePlaceIsCrowded) {
   constexpr fusion::Order::Item count = 500;
   fusion::Order order(count);

@@ -96,7 +96,9 @@ TEST_P(OnEveryBackend, AttentionReadsANarrowCacheInPlace) {
   };
   const Tensors qkv = {in.random({6, 3, 8}), filled(0), filled(1)};
   const Tensor result = attention(qkv[0], qkv[1], qkv[2], std::nullopt, Causal::yes);
-  EXPECT_THAT(engine.explain({result}), HasSubstr("in 3 kernels"));
+  const std::string plan = engine.explain({result});
+  EXPECT_THAT(plan, HasSubstr("in 4 kernels"));  // One looks for infinities in the last values.
+  EXPECT_THAT(plan, testing::Not(HasSubstr("41, 8], stored")));
   EXPECT_THAT(numbers(result), is_near(attended(qkv, {}, true)));
 }
 

@@ -51,11 +51,23 @@ THROUGH = """
 DTYPES = [torch.float32, torch.int64]
 if "KFUSE_TEST_ALL_DTYPES" in os.environ:
     DTYPES += [torch.bfloat16, torch.float16, torch.float64, torch.int32, torch.uint8, torch.bool]
+NARROW = [torch.bfloat16, torch.float16, torch.int8, torch.int16, torch.uint8]
+# The OpInfos that accumulate or index, which always run on the NARROW dtypes too.
+ACCUMULATING = """
+    __getitem__ addmm baddbmm bmm cumprod cumsum gather index_add index_copy index_fill index_put
+    index_select logsumexp mean mm nansum nn.functional.avg_pool2d nn.functional.embedding
+    nn.functional.nll_loss prod scatter scatter_add sum take take_along_dim trace var
+"""
 
 LOWERED = {op for op in [*RULES, *decomposed_ops()] if op.namespace != "kfuse"}
 NAMES = {op.overloadpacket.__name__ for op in LOWERED}
 INFOS = [
     info for info in op_db if info.name.split(".")[-1] in NAMES or info.name in THROUGH.split()
+]
+CASES = [
+    pytest.param(info, dtype, id=f"{info.formatted_name}-{dtype}")
+    for info in INFOS
+    for dtype in dict.fromkeys(DTYPES + NARROW * (info.name in ACCUMULATING.split()))
 ]
 FORMS = ["plain", "channels_last", "transposed", "autocast"]
 # They stay with PyTorch, whose trace of them or of their gradients is wrong for some form.
@@ -68,6 +80,27 @@ ONLY_THE_FIRST_RESULT = {
 }
 checked = set()
 covered = set()
+sampled = set()
+
+
+def with_many_duplicates(op, x=None, *rest):
+    """The arguments with each index 600 times, which is more than 8 bits of a sum can count."""
+
+    def many(tensor, axis):
+        return tensor.repeat_interleave(600, axis)
+
+    if op in (aten.index_add.default, aten.scatter_add.default) and x.ndim:
+        axis, index, source, *others = rest
+        if index.ndim and source.ndim:
+            along = 0 if op is aten.index_add.default else axis
+            return x, axis, many(index, along), many(source, axis), *others
+    if op in (aten.index_put.default, aten._unsafe_index_put.default) and rest[2:] == (True,):
+        (index, *others), values, _ = rest
+        if not others and index.dtype != torch.bool and index.ndim:
+            return x, [many(index, 0)], many(values.expand_as(x[index]), 0), True
+    if op is aten.embedding_dense_backward.default and rest[0].ndim:
+        return many(x, 0), many(rest[0], 0), *rest[1:]
+    return None
 
 
 def namesakes_of(op, args, kwargs):
@@ -75,6 +108,8 @@ def namesakes_of(op, args, kwargs):
     if "flash_attention" in op.name() and any(x.stride(-1) != 1 for x in args[:3]):
         return  # Its kernel takes each row to be contiguous, and its callers see to that.
     yield op, args, kwargs
+    if crowded := with_many_duplicates(op, *args):
+        yield op, crowded, kwargs
     packet = op.overloadpacket
     if op in (aten.clamp.Tensor, aten.clamp_min.Tensor, aten.clamp_max.Tensor):
         has_overload = args[0].dtype != torch.bool  # Eager mode cannot clamp bools to a number.
@@ -182,8 +217,10 @@ def check_call(op, args, kwargs):
     if key in checked:
         return
     checked.add(key)
-    if not EXHAUSTIVE and op in covered and len(checked) % 8 != 0:
+    kind = op, *(x.dtype for x in tensors[:1]), any(600 in x.shape for x in tensors)
+    if not EXHAUSTIVE and kind in sampled and op in covered and len(checked) % 8 != 0:
         return
+    sampled.add(kind)
 
     def function(*given):
         # A view is lowered only between two ops that are.
@@ -215,8 +252,7 @@ def check_call(op, args, kwargs):
             torch.testing.assert_close(ours, wide.to(theirs.dtype), equal_nan=True, msg=message)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("info", INFOS, ids=lambda info: info.formatted_name)
+@pytest.mark.parametrize(("info", "dtype"), CASES)
 def test_samples(info, dtype):
     if not info.supports_dtype(dtype, TORCH_DEVICE):
         return

@@ -39,7 +39,11 @@ TEST(Devices, AMissingDriverIsNamedAndNothingRunsOnTheCpuInstead) {
 }
 
 TEST(Devices, TheToolkitsStubIsRecognised) {
-  const char* stub = "/usr/local/cuda/lib64/stubs/libcuda.so";
+#ifdef __aarch64__
+  const char* stub = "/usr/local/cuda/targets/sbsa-linux/lib/stubs/libcuda.so";
+#else
+  const char* stub = "/usr/local/cuda/targets/x86_64-linux/lib/stubs/libcuda.so";
+#endif
   if (!fs::exists(stub)) GTEST_SKIP() << "there is no " << stub;
   const ScopedVariable driver("KFUSE_CUDA_DRIVER", stub);
   EXPECT_TRUE(fails(unavailable, {stub, "stub for linking"}, [] { open_gpu(); }));

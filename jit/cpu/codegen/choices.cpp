@@ -25,8 +25,8 @@ void choose_loads(const Body& body, std::span<const ValueId> roots, Scope& scope
     scope.known.add(id);
     if (const auto inner = scope.chosen_loads.extract(id)) return inner.mapped();
     const ValueId guard = kernel[id].args[1];
-    return {scope.bases[kernel[id].slot], guard == ir::no_value ? equal(builder.index(0), 0)
-                                                                : builder.extract(scope[guard], 0)};
+    return {scope.bases[kernel[id].slot],
+            guard == ir::no_value ? equal(builder.index(0), 0) : builder.extract(scope[guard], 0)};
   };
   for (const ValueId id : ir::needed_for(kernel, roots, scope.known)) {
     const auto& [condition, yes, no] = kernel[id].args;

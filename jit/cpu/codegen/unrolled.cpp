@@ -39,7 +39,8 @@ Vals load_runs(const Stream& stream, Kind kind, const Lanes& lanes, unsigned run
   Vals folds;
   if (moves_whole(stream, lanes)) {
     const Val all =
-        builder.load({kind, run * lanes.width}, stream.base + lanes.first * stream.stride, mask_of_runs(lanes, run));
+        builder.load({kind, run * lanes.width}, stream.base + lanes.first * stream.stride,
+                     mask_of_runs(lanes, run));
     for (unsigned fold = 0; fold < run; ++fold)
       folds.push_back(
           builder.shuffle(all, all, lanes.width, [&](unsigned i) { return i * run + fold; }));

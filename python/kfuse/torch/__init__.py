@@ -23,7 +23,9 @@ from kfuse.torch._values import storages_of
 __all__ = ["Piece", "Report", "backend", "report", "reset_report"]
 
 
-def _compile(module: fx.GraphModule, saved: set[StorageWeakRef], is_guarded: bool) -> Callable[[list[Any]], Any]:
+def _compile(
+    module: fx.GraphModule, saved: set[StorageWeakRef], is_guarded: bool
+) -> Callable[[list[Any]], Any]:
     """The result empties its list of arguments, so that each is freed after its last use."""
     fused = fuse(module, saved, is_guarded)
     call_directly(fused.graph, is_guarded)

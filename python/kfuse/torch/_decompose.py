@@ -64,6 +64,7 @@ def _check_parts(node: fx.Node, graph: fx.Graph) -> None:
     operands = [x for each in node.all_input_nodes for x in tensors_of(value_of(each))]
     largest = max(_elements(operands), 2)
     is_turned = any(memory_order(x) for x in operands if _elements(x) == largest)
+    sums = any(part.target is aten.sum.dim_IntList for part in graph.nodes)
     for part in graph.nodes:
         is_size = part.target in SIZE_OPS and isinstance(value_of(part), torch.SymInt | int)
         if part.op in ("placeholder", "output") or is_item(part) or is_size:
@@ -74,8 +75,8 @@ def _check_parts(node: fx.Node, graph: fx.Graph) -> None:
             continue
         if RULES[part.target].gathers:
             raise UnsupportedError("its own kernel is quicker than gathering every element")
-        if is_turned and part.target in (aten.view.default, aten._unsafe_view.default):
-            raise UnsupportedError("its own kernel is quicker in this layout")
+        if is_turned and sums and part.target in (aten.view.default, aten._unsafe_view.default):
+            raise UnsupportedError("its own kernel is quicker at summing in this layout")
 
 
 def _trace(node: fx.Node, mode: Any) -> fx.Graph:

@@ -14,6 +14,7 @@ T = Any
 Ints = Sequence[int]
 
 LARGEST_WINDOW = 27  # That stays in registers. A larger one is reduced an axis at a time.
+LONGEST_STEP = 4  # Between windows whose elements still load as vectors.
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,10 @@ class _Pool:
         widths = [*others, *zip(self.before, self.after, strict=True)]
         if not any(self.before + self.after):
             return x
-        if call.order is not None:
-            raise UnsupportedError("in channels_last, its own kernel is quicker than padding")
-        return kf.pad(x, widths, constant_values=value)
+        if call.order is None or x.ndim != len(call.order):
+            return kf.pad(x, widths, constant_values=value)
+        turned = [widths[axis] for axis in call.order]
+        return call.in_memory_order(lambda x: kf.pad(x, turned, constant_values=value), x)
 
     def along(self, i: int, x: T, axis: int) -> T:
         span = (self.sizes[i] - 1) * self.dilations[i] + 1
@@ -95,8 +97,8 @@ def _max_pool(
     padded = pool.padded(call, x, -math.inf)
     if 1 not in call.wanted:
         return pool.reduce(kf.max, padded), None
-    if math.prod(pool.sizes) > LARGEST_WINDOW:
-        raise UnsupportedError("its own kernel finds positions in large windows quicker")
+    if math.prod(pool.sizes) > LARGEST_WINDOW and pool.steps[-1] > LONGEST_STEP:
+        raise UnsupportedError("its own kernel is quicker at positions in large windows far apart")
     # The position is that of the last NaN, or else of the first of the largest.
     plane, nowhere = x.shape[-rank:], 2**31 - 1
     grid = kf.reshape(kf.arange(math.prod(plane), dtype=kf.int32, engine=call.engine), plane)
