@@ -9,6 +9,7 @@
 
 #include <kfuse/launch_record.hpp>
 
+#include <atomic>
 #include <cstddef>
 #include <exception>
 #include <functional>
@@ -29,7 +30,8 @@ class Buffer {
   virtual ~Buffer() = default;
 
   std::byte* data;
-  std::size_t bytes;  ///< What destroying it frees.
+  std::size_t bytes;             ///< What destroying it frees.
+  std::atomic<int> exports = 0;  ///< How many arrays of the host show it.
   bool borrowed = false;
   bool read_only = false;
   Failure failure;  ///< Of its contents. It is set before anything can read them.

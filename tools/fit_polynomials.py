@@ -56,7 +56,14 @@ def main() -> None:
         "sine_fit",
         lambda u: (np.sinc(np.sqrt(u) / np.pi) - 1) / u,
         lambda u: u / np.sinc(np.sqrt(u) / np.pi),
-        (0, (np.pi / 2 * 1.03) ** 2),
+        (0, (np.pi / 4 * 1.06) ** 2),
+        2,
+    )
+    fit(
+        "cosine_fit",
+        lambda u: -(np.sinc(np.sqrt(u) / (2 * np.pi)) ** 2) / 2,
+        lambda u: u / np.cos(np.sqrt(u)),
+        (0, (np.pi / 4 * 1.06) ** 2),
         3,
     )
     fit(

@@ -17,6 +17,7 @@ from kfuse._core import (
     _empty,
     _find_unwritable,
     _is_capturing,
+    _is_exported,
     _is_update_of,
     _Program,
     astype,
@@ -60,8 +61,14 @@ class _Capture:
     """One function, for arguments of one description."""
 
     def __init__(
-        self, function: Callable[..., Any], donate: tuple[str, ...], call: Any, leaves: list[Any]
+        self,
+        function: Callable[..., Any],
+        donate: tuple[str, ...],
+        call: Any,
+        leaves: list[Any],
+        shared: tuple[int, ...],
     ) -> None:
+        """`shared` has the positions of the tensors that `+=` writes to."""
         self.has_sizes = any(type(leaf) is Size for leaf in leaves)
         self.results: Any = None
         self.reused: list[int] = []  # The positions of the tensors that results lie in.
@@ -87,12 +94,16 @@ class _Capture:
 
         tensors, sizes = self._split(leaves)
         engine = tensors[0].engine if tensors else default_engine()
-        self.program = _Program(engine, tensors, sizes, record, False)
+        self.program = _Program(engine, tensors, sizes, record, False, shared)
+        self.may_miss_writes = self.program.may_miss_writes
 
     def _split(self, leaves: list[Any]) -> tuple[list[Tensor], list[Any]]:
         if not self.has_sizes:
             return leaves, []
         return [x for x in leaves if type(x) is Tensor], [x for x in leaves if type(x) is Size]
+
+    def missed_writes(self, leaves: list[Any]) -> tuple[int, ...]:
+        return tuple(self.program.missed_writes(self._split(leaves)[0]))
 
     def is_stale(self) -> bool:
         return self.program.has_overwritten_constant()
@@ -102,8 +113,9 @@ class _Capture:
         if not self.reused:
             return self._rebuild(self.program.run(tensors, sizes))
         spent = [tensors[i] for i in self.reused]
-        # One that is read-only, or shares memory with another, gives way to a copy.
-        for i in _find_unwritable(spent):
+        # One that is read-only, or shares memory with a tensor or an array, gives way to a copy.
+        seen = (i for i, x in enumerate(spent) if _is_exported(x))
+        for i in {*_find_unwritable(spent), *seen}:
             tensors[self.reused[i]] = astype(spent[i], spent[i].dtype)
         results = self.program.run(tensors, sizes)
         for i, x in zip(self.reused, spent, strict=True):
@@ -164,20 +176,32 @@ class _Compiled(_Dispatcher):
         key = describe(args, leaves), describe(kwargs, leaves) if kwargs else None
         capture = self._known.get(key)
         if capture is None or capture.is_stale():
-            is_stale = capture is not None
-            if any(isinstance(leaf, _Array) for leaf in leaves):
-                capture = _ArrayCapture(self._function, (args, kwargs), leaves)
-            else:
-                capture = _Capture(self._function, self._donate, (args, kwargs), leaves)
-            self._say_why(args, kwargs, is_stale)
-            self._known[key] = capture
-            for oldest in list(self._known)[:-MOST_CAPTURES]:
-                self._known.pop(oldest, None)
-        if isinstance(capture, _ArrayCapture) and capture.is_flat:
-            self._remember(capture.program, capture.call[0], capture.results is ...)
+            capture = self._capture(key, (args, kwargs), leaves, ())
+        if isinstance(capture, _ArrayCapture):
+            if capture.is_flat:
+                self._remember(capture.program, capture.call[0], capture.results is ...)
+        elif capture.may_miss_writes and (shared := capture.missed_writes(leaves)):
+            capture = self._known.get((key, shared))
+            if capture is None or capture.is_stale():
+                capture = self._capture((key, shared), (args, kwargs), leaves, shared)
         return capture.run(leaves)
 
-    def _say_why(self, args: Any, kwargs: Any, is_stale: bool) -> None:
+    def _capture(
+        self, key: Any, call: Any, leaves: list[Any], shared: tuple[int, ...]
+    ) -> _Capture | _ArrayCapture:
+        capture: _Capture | _ArrayCapture
+        if any(isinstance(leaf, _Array) for leaf in leaves):
+            capture = _ArrayCapture(self._function, call, leaves)
+        else:
+            capture = _Capture(self._function, self._donate, call, leaves, shared)
+        self._say_why(call, key in self._known, bool(shared))
+        self._known[key] = capture
+        for oldest in list(self._known)[:-MOST_CAPTURES]:
+            self._known.pop(oldest, None)
+        return capture
+
+    def _say_why(self, call: Any, is_stale: bool, writes: bool) -> None:
+        args, kwargs = call
         parameters = inspect.signature(self._function).bind(*args, **kwargs).arguments
         now = {name: summary(value) for name, value in parameters.items()}
         before, self._last = self._last, now
@@ -185,6 +209,8 @@ class _Compiled(_Dispatcher):
             why = "it is the first call"
         elif is_stale:
             why = "a tensor that it closes over was overwritten. Pass that in as an argument"
+        elif writes:
+            why = "an argument that it updates with += or the like shares an array's memory"
         else:
             changes = [
                 f"{name} is {now.get(name, 'not given')}, and was {before.get(name, 'not given')}"

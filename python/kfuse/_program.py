@@ -39,7 +39,7 @@ class Program:
                 self._pack = list
             return tensors_in("Program", results)
 
-        self._program = _Program(self._engine, *self._split(examples), record, True)
+        self._program = _Program(self._engine, *self._split(examples), record, True, [])
 
     def _split(self, arguments: tuple[Any, ...]) -> tuple[list[Tensor], list[Any]]:
         if len(arguments) != len(self._takes_size):

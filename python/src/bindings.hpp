@@ -103,6 +103,9 @@ Index to_index(const Tensor& x, nb::handle key);
 /// Whether this thread is inside a Program's function, where extents may vary.
 extern thread_local bool shapes_are_sizes;
 
+/// Whether `x += y` or the like writes to the memory of `x`. A capture takes note of the question.
+bool is_updated_in_place(const Tensor& x);
+
 /// A reference that any thread may let go of, with or without the GIL.
 std::shared_ptr<nb::object> shareable(nb::handle object);
 

@@ -4,19 +4,50 @@
 
 #include <kfuse/detail/python.hpp>
 
+#include <set>
+
 namespace kfuse::python {
 namespace {
 
-Program capture(const Engine& engine, const Program::Tensors& examples,
-                const std::vector<SizeLike>& sizes, const Function& function, bool shapes_vary) {
+using Positions = std::set<std::size_t>;
+
+/// What the capture that is running knows about `+=` on its inputs.
+struct Updates {
+  const Program::Tensors& inputs;
+  const Positions& shared;  ///< They stand for arrays' memory, so it writes to them.
+  Positions& taken_as_values;
+};
+thread_local const Updates* updates = nullptr;
+
+struct Captured : Program {
+  Positions taken_as_values;
+
+  /// The positions of the inputs that it would have to write to, and does not.
+  [[nodiscard]] std::vector<std::size_t> missed_writes(const Tensors& inputs) const {
+    std::vector<std::size_t> missed;
+    std::ranges::copy_if(taken_as_values, std::back_inserter(missed), [&](std::size_t i) {
+      return i < inputs.size() && is_updated_in_place(inputs[i]);
+    });
+    return missed;
+  }
+};
+
+Captured capture(const Engine& engine, const Program::Tensors& examples,
+                 const std::vector<SizeLike>& sizes, const Function& function, bool shapes_vary,
+                 const Positions& shared) {
+  Positions taken_as_values;
   const auto record = [&](const Program::Tensors& inputs, const Program::Sizes& arguments) {
-    const auto restore = [outer = std::exchange(shapes_are_sizes, shapes_vary)](bool* flag) {
+    const Updates own{inputs, shared, taken_as_values};
+    const auto restore = [outer = std::exchange(shapes_are_sizes, shapes_vary),
+                          outer_updates = std::exchange(updates, &own)](bool* flag) {
       *flag = outer;
+      updates = outer_updates;
     };
     const std::unique_ptr<bool, decltype(restore)> inside(&shapes_are_sizes, restore);
     return nb::cast<Program::Tensors>(function(inputs, arguments));
   };
-  return {engine, examples, to_shape(nb::cast(sizes)), record};
+  const Program program(engine, examples, to_shape(nb::cast(sizes)), record);
+  return {program, std::move(taken_as_values)};
 }
 
 /// Equal for two tensors if they have one engine, device, dtype and shape.
@@ -31,18 +62,38 @@ nb::bytes signature_of(const Tensor& x) {
 
 }  // namespace
 
+bool is_updated_in_place(const Tensor& x) {
+  for (std::size_t i = 0; updates != nullptr && i < updates->inputs.size(); ++i) {
+    if (!kfuse::detail::is_part_of(x, updates->inputs[i])) continue;
+    if (updates->shared.contains(i)) return true;
+    updates->taken_as_values.insert(i);
+  }
+  return kfuse::detail::sharing_of(x).is_hosts;
+}
+
 void bind_program(nb::module_& module) {
   const auto replay = [](auto method) {
-    return [method](const Program& self, Program::Tensors inputs, const ShapeLike& sizes) {
+    return [method](const Captured& self, Program::Tensors inputs, const ShapeLike& sizes) {
+      if (!self.missed_writes(inputs).empty()) {
+        throw Error(ErrorCode::invalid_argument,
+                    "Program: its function has += or the like on an input, which now shares an "
+                    "array's memory. Use eval_into to write to that, or x = x + y to leave it.");
+      }
       return unlocked(method, self, std::move(inputs), to_shape(sizes));
     };
   };
-  nb::class_<Program>(module, "_Program")
+  const nb::class_<Program> base(module, "_AnyProgram");
+  nb::class_<Captured, Program>(module, "_Program")
       .def("__init__",
-           [](Program* self, const Engine& engine, const Program::Tensors& examples,
-              const std::vector<SizeLike>& sizes, const Function& function, bool shapes_vary) {
-             new (self) Program(capture(engine, examples, sizes, function, shapes_vary));
+           [](Captured* self, const Engine& engine, const Program::Tensors& examples,
+              const std::vector<SizeLike>& sizes, const Function& function, bool shapes_vary,
+              const std::vector<std::size_t>& shared) {
+             new (self) Captured(capture(engine, examples, sizes, function, shapes_vary,
+                                         {shared.begin(), shared.end()}));
            })
+      .def_prop_ro("may_miss_writes",
+                   [](const Captured& self) { return !self.taken_as_values.empty(); })
+      .def("missed_writes", &Captured::missed_writes)
       .def("record", replay(&Program::record))
       .def("run", replay(&Program::run))
       .def("has_overwritten_constant", kfuse::detail::has_overwritten_constant);
@@ -50,6 +101,8 @@ void bind_program(nb::module_& module) {
   module.def("_is_capturing", kfuse::detail::is_capturing);
   module.def("_is_update_of", kfuse::detail::is_update_of);
   module.def("_find_unwritable", kfuse::detail::find_unwritable);
+  module.def("_is_exported",
+             [](const Tensor& x) { return kfuse::detail::sharing_of(x).is_exported; });
   module.def("_signature_of", signature_of);
 }
 

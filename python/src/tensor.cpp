@@ -117,10 +117,23 @@ auto in_python(const char* name) {
 /// The result of `x += y` or the like. A tensor is a value, unless it shares the host's memory.
 nb::typed<nb::object, Tensor> updated(nb::handle self, Tensor value) {
   auto& x = nb::cast<Tensor&>(self);
-  if (!kfuse::detail::sharing_of(x).is_hosts) return nb::cast(std::move(value));
+  if (!is_updated_in_place(x)) return nb::cast(std::move(value));
   const Engine engine = x.engine();
   unlocked([&] { engine.eval_into(x, std::move(value)); });
   return nb::borrow(self);
+}
+
+void set_item(nb::handle self, const Anything& key, const OperandLike& value) {
+  const auto& x = nb::cast<const Tensor&>(self);
+  if (!is_updated_in_place(x)) {
+    throw nb::type_error(
+        "a tensor that shares no array's memory does not support item assignment. Use "
+        "kf.slice_update(x, key, value).");
+  }
+  Tensor window = get_item(x, key);
+  const Engine engine = x.engine();
+  Tensor filled = slice_update(window, std::vector<Slice>{}, to_operand(value, {self}));
+  unlocked([&] { engine.eval_into(window, std::move(filled)); });
 }
 
 void bind_operators(nb::class_<Tensor>& tensor) {
@@ -177,10 +190,11 @@ void bind_operators(nb::class_<Tensor>& tensor) {
       },
       nb::is_operator());
   tensor.def("__neg__", [](const Tensor& x) { return negative(x); })
-      .def("__pos__", [](const Tensor& x) { return x; })
+      .def("__pos__", [](const Tensor& x) { return kfuse::detail::record_copy(x); })
       .def("__abs__", [](const Tensor& x) { return abs(x); })
       .def("__invert__", [](const Tensor& x) { return bitwise_invert(x); })
-      .def("__getitem__", get_item, "key"_a.none(), "A view, by integers, slices, None and ...");
+      .def("__getitem__", get_item, "key"_a.none(), "A view, by integers, slices, None and ...")
+      .def("__setitem__", set_item, "key"_a.none(), "value"_a, "Only for shared writable memory.");
   tensor.attr("__hash__") = nb::none();
   const auto operators = [] { return nb::module_::import_("kfuse._operators"); };
   tensor.def("__array_ufunc__", [=](nb::handle self, nb::handle ufunc, nb::handle method,

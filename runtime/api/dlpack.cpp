@@ -143,6 +143,7 @@ struct Export {
         view(tensor.memory()),
         buffer(Handles::node("to_dlpack", tensor).current()->storage.buffer) {
     const Device device = tensor.device();
+    if (buffer) ++buffer->exports;
     managed.owner = this;
     managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->owner); };
     managed.array = {view.data,
@@ -158,7 +159,9 @@ struct Export {
   Export(const Export&) = delete;
   Export& operator=(const Export&) = delete;
   ~Export() {
-    if (buffer) backend.take_back(std::move(buffer));
+    if (!buffer) return;
+    --buffer->exports;
+    backend.take_back(std::move(buffer));
   }
 
   [[nodiscard]] bool is_read_only() const { return buffer && buffer->read_only; }

@@ -125,6 +125,14 @@ bool detail::is_update_of(const Tensor& value, const Tensor& base) {
   return false;
 }
 
+bool detail::is_part_of(const Tensor& part, const Tensor& whole) {
+  const runtime::Node* node = &Handles::node("compile", part);
+  const std::lock_guard lock(node->context->mutex);
+  while (!node->in_memory() && ir::is_view(node->operation.op) && node->aliasing.has_base())
+    node = node->operands[0];
+  return node == &Handles::node("compile", whole);
+}
+
 std::vector<std::size_t> detail::find_unwritable(const std::vector<Tensor>& tensors) {
   return runtime::find_unwritable(tensors);
 }

@@ -90,8 +90,10 @@ void Executor::launch(const fusion::KernelPlan& kernel, jit::Launch& prepared) {
 
 std::shared_ptr<const void> Executor::hold(std::shared_ptr<jit::Buffer> buffer) const {
   const void* address = buffer.get();
+  if (buffer) ++buffer->exports;
   return {address, [engine = engine_.keep_alive(), &backend = site_.backend,
                     held = std::move(buffer)](const void*) mutable {
+            if (held) --held->exports;
             if (held.use_count() == 1) backend.take_back(std::move(held));
             held.reset();  // Before the engine.
           }};

@@ -16,7 +16,7 @@ TEST_F(OnTheHost, WhatIsCostlyIsNotRepeated) {
   expect_cut("under a window",
              [](Inputs& i) { return Tensors{sum(sliding_window(exp(i.random({40000})), 3), -1)}; });
   expect_cut("under a mask", [](Inputs& i) {
-    return Tensors{concat({exp(i.random({20000})), i.random({20000})})};
+    return Tensors{concat({exp(i.random({20000})), i.random({20000})}) + 1};
   });
   expect_cut("at shifted indices", [](Inputs& i) {
     const Tensor e = exp(i.random({40000}));

@@ -203,6 +203,12 @@ TEST_P(OnEveryBackend, Float64ExpIsWithinTwoUlpsFromUnderflowToOverflow) {
   check([&](Inputs& i) { return Tensors{exp(i.values(values, DType::float64))}; }, {2});
 }
 
+TEST_F(OnTheHost, SinesAndCosinesOfRightAnglesReachOneExactly) {
+  const Tensor angles = in.values({0, 1e-5, M_PI, -2 * M_PI}, DType::float32);
+  EXPECT_THAT(numbers(cos(angles)), testing::ElementsAre(1, 1, -1, 1));
+  EXPECT_THAT(numbers(sin(angles + M_PI / 2)), testing::ElementsAre(1, 1, -1, 1));
+}
+
 TEST_P(OnEveryBackend, TheQuickPowersKeepTheSpecialValuesAndAccuracyOfPow) {
   for (const DType dtype : {DType::float32, DType::float64, DType::float16}) {
     check(

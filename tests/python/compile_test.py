@@ -255,3 +255,43 @@ def test_it_fuses_by_cost_unless_a_limit_has_been_set(config, launches):
     engine = kf.Engine(kf.FusionConfig(**config))
     assert chain(kf.asarray([0.0], engine=engine)).tolist() == [100]
     assert engine.stats().kernel_launches == launches
+
+
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[1:]])
+def test_an_update_of_shared_memory_is_written_as_it_is_without_compiling(part):
+    def step(x):
+        view = x[part]
+        view += 1
+        x *= 2
+        return x + 1
+
+    compiled, ours, theirs = kf.compile(step), np.zeros(3), np.zeros(3)
+    for _ in range(3):
+        assert compiled(kf.from_dlpack(ours)).tolist() == step(kf.from_dlpack(theirs)).tolist()
+        assert ours.tolist() == theirs.tolist()
+    value = kf.asarray([1.0, 1, 1], dtype=kf.float64)
+    assert (compiled(value).tolist(), value.tolist()) == ([3, 3, 3], [1, 1, 1])
+    assert len(compiled.captures) == 2
+    with pytest.raises(kf.Error, match="eval_into"):
+        kf.Program(step, value)(kf.from_dlpack(ours))
+
+
+def test_shared_memory_takes_items_and_its_positive_is_a_copy():
+    array = np.zeros(4, np.float32)
+    x = kf.from_dlpack(array)
+    x[1:] += 1
+    x[0] = 5
+    copy = +x
+    copy += 1
+    assert (array.tolist(), copy.tolist()) == ([5, 1, 1, 1], [6, 2, 2, 2])
+    with pytest.raises(TypeError, match="slice_update"):
+        copy[0] = 1
+
+
+def test_donating_spares_the_arrays_that_show_the_tensor():
+    step = kf.compile(lambda count: count + 1, donate="count")
+    count, history = kf.asarray([0.0]), []
+    for _ in range(4):
+        count = step(count)
+        history.append(count.numpy())
+    assert np.concatenate(history).tolist() == [1, 2, 3, 4]

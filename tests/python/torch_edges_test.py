@@ -182,3 +182,27 @@ def test_a_replay_sees_when_its_arguments_come_to_overlap():
         module(ours[start : start + 64], ours[:64])
         shift(theirs[start : start + 64], theirs[:64])
         assert torch.equal(ours, theirs)
+
+
+@pytest.mark.parametrize("starts", [(None, 0, 1, 2, None), (1, None, 0, 1, 4), (4, 2, 0, None)])
+def test_written_arguments_may_overlap_in_some_calls_only(starts):
+    def step(x, y):
+        x.add_(1)
+        return y * 2
+
+    def call(function, start):
+        memory = torch.arange(8.0)
+        other = torch.full((4,), 7.0)[1:3] if start is None else memory[start : start + 2]
+        return function(memory[:2], other), memory
+
+    fused = compiled(step)
+    for start in starts:
+        torch.testing.assert_close(call(fused, start), call(step, start))
+
+
+def test_dropout_of_whole_channels_is_fused_on_request():
+    drop = compiled(lambda x: torch.nn.functional.dropout2d(x, 0.25), options={"fuse_random": True})
+    kept = drop(torch.ones(64, 64, 2, 2)).flatten(2) != 0
+    assert torch.equal(kept.all(2), kept.any(2))
+    assert 0.7 < kept.float().mean() < 0.8
+    assert not any("bernoulli" in op for op, _ in kfuse.torch.report().left)

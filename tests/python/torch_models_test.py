@@ -291,7 +291,7 @@ def test_a_chain_of_views_is_one_step_for_any_offset_and_layout():
         return (x[1:, ::2].t().unsqueeze(0).expand(2, -1, -1).cumsum(2), x[2].view(2, 3).t())
 
     graph = torch.fx.experimental.proxy_tensor.make_fx(function)(torch.zeros(5, 6))
-    kfuse.torch._direct.call_directly(graph.graph)
+    kfuse.torch._direct.call_directly(graph.graph, is_guarded=False)
     graph.recompile()
     assert graph.code.count("_views(") == 1 and "expand" not in graph.code
     numbers = torch.arange(60.0)

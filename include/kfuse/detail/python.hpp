@@ -43,6 +43,8 @@ KFUSE_API void run_into(const Program& program, std::span<const MemoryView> inpu
 KFUSE_API bool has_overwritten_constant(const Program& program);
 /// Whether `value` is `base` after one or more `slice_update`s, none of which has run.
 KFUSE_API bool is_update_of(const Tensor& value, const Tensor& base);
+/// Whether `part` is `whole`, which is no view, or a view of it.
+KFUSE_API bool is_part_of(const Tensor& part, const Tensor& whole);
 /// The positions of those that `eval_into` might refuse as destinations beside the others.
 KFUSE_API std::vector<std::size_t> find_unwritable(const std::vector<Tensor>& tensors);
 /// Whether this thread is inside the function of a Program.
@@ -55,6 +57,7 @@ struct Sharing {
   bool is_alias;       ///< It is a view, or lies in memory that is not its to write.
   bool shares_memory;  ///< With other tensors that are evaluated.
   bool is_hosts;       ///< It is writable memory that the host has lent, or a view of that.
+  bool is_exported;    ///< An array of the host shows its memory.
 };
 KFUSE_API Sharing sharing_of(const Tensor& tensor);
 /// A copy that is an op. Once that has run, it no longer keeps what `x` is a view of alive.

@@ -22,8 +22,9 @@ constexpr std::array quick_exp_fit = {0.9999997, 0.49999148, 0.16667648, 0.04189
 // (log(1 + r) - r) / r^2, for 1 + r between sqrt(1/2) and sqrt(2).
 constexpr std::array log_fit = {-0.4999999,  0.33333945, -0.25001773, 0.19962235,
                                 -0.16570395, 0.149165,   -0.14307174, 0.08737681};
-// (sin(r) / r - 1) / r^2 in r^2, for |r| up to a little over pi / 2.
-constexpr std::array sine_fit = {-0.16666658, 0.008333025, -0.00019806203, 2.5977383e-06};
+// (sin(r) / r - 1) / r^2 and (cos(r) - 1) / r^2 in r^2, for |r| up to a little over pi / 4.
+constexpr std::array sine_fit = {-0.1666665, 0.008331838, -0.00019473334};
+constexpr std::array cosine_fit = {-0.5, 0.041666638, -0.0013886946, 2.4391418e-05};
 // erf(x) / x - 1 in x^2, for |x| <= 1.
 constexpr std::array erf_fit = {0.12837917,  -0.37612626,   0.11283579,  -0.026853347,
                                 0.005187162, -0.0007997853, 7.806903e-05};
@@ -103,23 +104,24 @@ Val one_plus_exp(Val x, Accuracy accuracy) {
   return (is_double(x) ? exp(x) : exp_in_range(at_most(at_least(x, -80), 89), accuracy)) + 1;
 }
 
-/// Three FMAs remove the multiple of pi from any likely float32. So the time does not jump with its
-/// size, as SLEEF's does from 125.
+/// Three FMAs remove the multiple of pi / 2 from any likely float32. So the time does not jump with
+/// its size, as SLEEF's does from 125.
 Val sine_or_cosine(Val x, bool is_cosine) {
   const auto from_library = [&] { return library(is_cosine ? "cos" : "sin", {x}); };
   if (is_double(x) || !x.builder->target.has_fma()) return from_library();
-  constexpr std::array pi_parts = {0x1.921fb6p1, -0x1.777a5cp-24, -0x1.ee59dap-49};
+  constexpr std::array half_pi_parts = {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50};
   constexpr double shifter = 0x1.8p23;
-  const Val shifted = is_cosine ? fma(x, std::numbers::inv_pi, 0.5) + shifter
-                                : fma(x, std::numbers::inv_pi, shifter);
-  const Val n = is_cosine ? shifted - shifter - 0.5 : shifted - shifter;
+  const Val shifted = fma(x, 2 * std::numbers::inv_pi, shifter);
+  const Val n = shifted - shifter;
   Val r = x;
-  for (const double part : pi_parts) r = fma(n, -part, r);
+  for (const double part : half_pi_parts) r = fma(n, -part, r);
   const Val square = r * r;
-  const Val size = at_most(abs(fma(r * square, polynomial(square, sine_fit), r)), 1);
-  // The later parts of pi would turn a negative zero positive.
-  const Val sign = to_bits(is_cosine ? r : select(equal(x, 0), x, r)) ^ (to_bits(shifted) << 31);
-  const Val result = copysign(size, from_bits(sign, Kind::f32));
+  const Val quadrant = to_bits(shifted) + (is_cosine ? 1 : 0);
+  const Val unsigned_result =
+      select(equal(quadrant & 1, 0), fma(r * square, polynomial(square, sine_fit), r),
+             fma(square, polynomial(square, cosine_fit), 1));
+  Val result = from_bits(to_bits(unsigned_result) ^ ((quadrant & 2) << 30), Kind::f32);
+  if (!is_cosine) result = select(equal(x, 0), x, result);  // The FMAs lose a zero's sign.
   const Val is_huge = abs(x) > 0x1p20;
   return x.builder->branch(
       any_lane(is_huge), [&] { return Vals{select(is_huge, from_library(), result)}; },

@@ -10,6 +10,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import detect_fake_mode
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from kfuse.torch._aliases import with_aliases_checked
 from kfuse.torch._direct import call_directly
 from kfuse.torch._foreach import PER_TENSOR
 from kfuse.torch._freezing import with_frozen_weights
@@ -82,6 +83,7 @@ def backend(
         decompositions=PER_TENSOR | (KEYED if fuses_random else {}),
         keep_inference_input_mutations=True,
     )
+    checked = with_aliases_checked(module, examples)
     with following_kernels(detect_fake_mode(examples)), whole_upsampling(examples):
         compiled: Callable[..., Any] = compile_graphs(module, examples)
-    return compiled
+    return checked(compiled)

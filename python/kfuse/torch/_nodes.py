@@ -156,6 +156,8 @@ def obstacle(node: fx.Node) -> str | None:
 
     if node.target in _random.KEYED and tensors_of(value_of(node))[0].is_floating_point():
         return 'it draws eager mode\'s random numbers, which options={"fuse_random": True} gives up'
+    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and not rule_for(node):
+        return "it draws from PyTorch's generator, as fuse_random's keys do too"
     try:
         _check_tensors(node, rules_in(node))
         kf.Program(attempt, *map(example_for, inputs), engine=_host.engine())

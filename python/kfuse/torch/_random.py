@@ -56,10 +56,17 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> T:
     return x * kept * (1 / (1 - p)), kept
 
 
+def _bernoulli(x: torch.Tensor, p: float, *, generator: T = None) -> T:
+    if generator is not None or not x.is_floating_point():
+        return NotImplemented
+    return (_like(is_normal=False)(x, dtype=torch.float32) < p).to(x.dtype)
+
+
 KEYED: dict[Any, Callable[..., Any]] = {
     aten.rand.default: _source(is_normal=False),
     aten.randn.default: _source(is_normal=True),
     aten.rand_like.default: _like(is_normal=False),
     aten.randn_like.default: _like(is_normal=True),
     aten.native_dropout.default: _dropout,
+    aten.bernoulli.p: _bernoulli,
 }

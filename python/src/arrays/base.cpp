@@ -229,7 +229,7 @@ bool Base::poke(const View& view, Scalar value) {
   if (!patches_.empty() || is_foreign_ || CaptureScope::active != nullptr) return false;
   std::byte* address = address_of(&view);
   if (address == nullptr) return false;
-  const auto [has_copies, has_readers, is_alias, shares_memory, is_hosts] =
+  const auto [has_copies, has_readers, is_alias, shares_memory, is_hosts, is_exported] =
       kfuse::detail::sharing_of(value_);
   if (has_copies || has_readers || is_alias || shares_memory ||
       !store_number(dtype, address, value))
