@@ -31,7 +31,7 @@ Failure::Failure(const ir::IndexFault& fault)
     : Failure(fault.raised != 0 ? std::make_shared<const Checks>(fault) : nullptr) {}
 
 Failure::Failure(std::shared_ptr<const Checks> checks)
-    : checks_(checks ? std::make_shared<const List>(1, std::move(checks)) : nullptr) {}
+    : checks_(checks ? std::make_shared<const List>(List{std::move(checks)}) : nullptr) {}
 
 bool Failure::is_any_left() const { return std::ranges::any_of(*checks_, may_fail); }
 

@@ -61,11 +61,8 @@ class Recorder final : public Tracer {
         if (bound.addresses[id] != nullptr) use(id);
       }
       if (step.kind == fusion::Step::Kind::external) {
-        for (const auto* ids : {&step.reads, &step.outputs}) {
-          for (const NodeId id : *ids) {
-            if (bound.addresses[id] != nullptr) block_at(bound.addresses[id]).outlives_run = true;
-          }
-        }
+        let_outlive_run(bound, step.reads);
+        let_outlive_run(bound, step.outputs);
       }
       for (const NodeId id : step.group.members) {
         if (graph[id].op != ir::Op::write) continue;
@@ -136,6 +133,12 @@ class Recorder final : public Tracer {
   Block& block_at(const std::byte* address) {
     return *std::prev(std::ranges::upper_bound(blocks_, reinterpret_cast<std::uintptr_t>(address),
                                                {}, &Block::begin));
+  }
+
+  void let_outlive_run(const BoundGraph& bound, std::span<const NodeId> ids) {
+    for (const NodeId id : ids) {
+      if (bound.addresses[id] != nullptr) block_at(bound.addresses[id]).outlives_run = true;
+    }
   }
 
   std::optional<Trace::Location> locate(const std::byte* address) {
