@@ -42,7 +42,9 @@ add_executable(kfuse_exit_tests survival/exit_test.cpp)
 target_include_directories(kfuse_exit_tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kfuse_exit_tests PRIVATE kfuse::kfuse GTest::gtest_main)
 target_compile_options(kfuse_exit_tests PRIVATE -O0)
-add_test(NAME Exit COMMAND kfuse_exit_tests)
+# A new process has kfuse's threads, and a forked one has none. Under QEMU only forking works.
+add_test(NAME Exit COMMAND kfuse_exit_tests
+  --gtest_death_test_style=$<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,fast,threadsafe>)
 
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 set(python ${Python3_EXECUTABLE} -B)

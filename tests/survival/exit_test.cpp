@@ -24,7 +24,6 @@ namespace {
 }
 
 TEST(Exit, WorkMayBePending) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(exit_with_work_pending(false), testing::ExitedWithCode(0), "^$");
   EXPECT_EXIT(exit_with_work_pending(true), testing::ExitedWithCode(0), "^$");
 }
@@ -45,7 +44,6 @@ TEST(Exit, WorkMayBePending) {
 }
 
 TEST(Exit, AnotherThreadMayBeCompilingAndLaunching) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
   // A slow handler of the host's, which runs after those that were registered later.
   const auto linger = [] { std::this_thread::sleep_for(std::chrono::milliseconds(40)); };
   for (int i = 0; i < 6; ++i) {
