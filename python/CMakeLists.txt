@@ -1,4 +1,5 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+  ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -8,8 +9,11 @@ get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 # A wheel that is built on Python 3.12 or later keeps to the stable ABI, and serves all of those.
-nanobind_add_module(_core STABLE_ABI NB_DOMAIN kfuse NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+nanobind_add_module(_core STABLE_ABI NB_DOMAIN kfuse NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
 kfuse_unite(_core)
+# It alone defines the tables of NumPy's C API.
+set_source_files_properties(src/arrays/numpy.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(_core SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_compile_options(_core PRIVATE ${warnings})
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
 # Without NDEBUG, nanobind checks for the GIL at every change of a reference count.

@@ -47,6 +47,11 @@ def is_torch_tensor(obj: Any) -> bool:
     return "torch" in sys.modules and isinstance(obj, sys.modules["torch"].Tensor)
 
 
+def _is_numpys(obj: Any) -> bool:
+    """`isinstance` would take in kfuse.array_api's arrays, which may be on a GPU."""
+    return issubclass(type(obj), np.ndarray)
+
+
 def _refuse_masked(caller: str, arrays: list[Any]) -> None:
     """NumPy drops the mask when it converts or exports such an array."""
     if any(isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x) for x in arrays):
@@ -131,7 +136,7 @@ def asarray(
         tensor = obj if device is None else obj.to_device(device)
         if copy is not False:  # Unless it must be made now, the copy is lazy.
             tensor = tensor.copy() if copy else astype(tensor, tensor.dtype)
-    elif copy is False or (hasattr(obj, "__dlpack__") and not isinstance(obj, np.ndarray)):
+    elif copy is False or (hasattr(obj, "__dlpack__") and not _is_numpys(obj)):
         # PyTorch will not export what needs a gradient, and a copy of the values is all this is.
         source = obj.detach() if getattr(obj, "requires_grad", False) and copy is not False else obj
         tensor = from_dlpack(source, device=device, copy=copy is not False, engine=engine)
@@ -232,7 +237,7 @@ def settle(x: Any, /) -> None:
         x.engine._settle(x)
         return
     for engine in Engine._all():
-        if isinstance(x, np.ndarray):
+        if _is_numpys(x):
             low, high = byte_bounds(x)
             engine._settle_bytes(low, high - low)
         else:

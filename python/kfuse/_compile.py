@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 from kfuse._core import (
     Size,
     Tensor,
-    _Array,
+    _array_as_given,
     _ArrayProgram,
     _Dispatcher,
     _empty,
@@ -24,7 +24,7 @@ from kfuse._core import (
 )
 from kfuse._engine import default_engine, eval_into
 from kfuse._error import Error
-from kfuse._trees import describe, rebuild, summary
+from kfuse._trees import describe, is_array, rebuild, summary, with_scalars_as_arrays
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -128,7 +128,7 @@ class _Capture:
 
 
 class _ArrayCapture:
-    """The same for kfuse.array_api's arrays. What the function writes to them is written."""
+    """The same for arrays, NumPy's or kfuse.array_api's. What it writes to them is written."""
 
     def __init__(self, function: Callable[..., Any], call: Any, leaves: list[Any]) -> None:
         self.function = function
@@ -153,8 +153,9 @@ class _ArrayCapture:
 
     def run(self, leaves: list[Any]) -> Any:
         results = self.program.run(leaves)
-        if results is None:  # An argument that it writes is seen under another name too.
-            args, kwargs = rebuild(self.call, iter(leaves))
+        # An argument that it writes is seen under another name too, or `errstate` is to raise.
+        if results is None:
+            args, kwargs = rebuild(self.call, map(_array_as_given, leaves))
             return self.function(*args, **kwargs)
         return results[0] if self.results is ... else rebuild(self.results, iter(results))
 
@@ -167,6 +168,7 @@ class _Compiled(_Dispatcher):
         self._function, self._donate = function, donate
         self._known: dict[Any, _Capture | _ArrayCapture] = {}
         self._last: dict[str, str] | None = None
+        self._takes_scalars = True
         self._count = itertools.count(1)
 
     def _call(self, args: Any, kwargs: Any) -> Any:
@@ -175,6 +177,19 @@ class _Compiled(_Dispatcher):
         leaves: list[Any] = []
         key = describe(args, leaves), describe(kwargs, leaves) if kwargs else None
         capture = self._known.get(key)
+        if capture is None and self._takes_scalars and any(map(is_array, leaves)):
+            # Such a scalar is usually a result, as of `x.sum()`, and so is new in each call.
+            given, named = with_scalars_as_arrays((args, kwargs))
+            more: list[Any] = []
+            other = describe(given, more), describe(named, more) if named else None
+            if len(more) > len(leaves):
+                capture = self._known.get(other)
+                try:
+                    if capture is None or capture.is_stale():
+                        capture = self._capture(other, (given, named), more, ())
+                    leaves = more
+                except Error:  # The function needs their values.
+                    capture, self._takes_scalars = None, False
         if capture is None or capture.is_stale():
             capture = self._capture(key, (args, kwargs), leaves, ())
         if isinstance(capture, _ArrayCapture):
@@ -190,7 +205,7 @@ class _Compiled(_Dispatcher):
         self, key: Any, call: Any, leaves: list[Any], shared: tuple[int, ...]
     ) -> _Capture | _ArrayCapture:
         capture: _Capture | _ArrayCapture
-        if any(isinstance(leaf, _Array) for leaf in leaves):
+        if any(map(is_array, leaves)):
             capture = _ArrayCapture(self._function, call, leaves)
         else:
             capture = _Capture(self._function, self._donate, call, leaves, shared)

@@ -1,16 +1,22 @@
 """Takes the tensors out of nested lists, tuples and dicts, and puts others in their places."""
 
 import enum
+import importlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from kfuse._core import Device, Size, Tensor, _Array, _signature_of, _signature_of_array
+from kfuse._core import Device, Size, Tensor, _scalar_as_array, _signature_of, _signature_of_array
 from kfuse._error import Error
 
 DEEPEST = 64  # A list may hold itself.
 FIXED = (int, str, bytes, type(None), enum.Enum, Device, np.dtype)
+
+
+def is_array(item: Any) -> bool:
+    """One of NumPy's own, or of kfuse.array_api's."""
+    return getattr(item, "__class__", None) is np.ndarray
 
 
 def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
@@ -19,9 +25,10 @@ def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
     if kind is Tensor:
         leaves.append(item)
         return _signature_of(item)
-    if isinstance(item, _Array):
+    if is_array(item):
+        importlib.import_module("kfuse.array_api")
         leaves.append(item)
-        return _Array, _signature_of_array(item)
+        return np.ndarray, _signature_of_array(item)
     if depth == DEEPEST:
         raise Error(f"compile: lists, tuples and dicts may be nested {DEEPEST} deep at most")
     if isinstance(item, tuple | list):
@@ -40,15 +47,26 @@ def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
     if isinstance(item, FIXED):
         return kind, item
     raise Error(
-        f"compile: it takes and returns tensors, numbers, strings, and lists, tuples and dicts of "
-        f"them, and met a {kind.__name__}. Convert an array with asarray, and pass an object's "
-        f"tensors themselves."
+        f"compile: it takes and returns tensors, plain arrays, numbers, strings, and lists, tuples "
+        f"and dicts of them, and met a {kind.__name__}. Convert another kind of array with "
+        f"asarray, and pass an object's tensors themselves."
     )
+
+
+def with_scalars_as_arrays(item: Any) -> Any:
+    """Each of NumPy's scalars in some nested lists, tuples and dicts is made an array with no axes."""
+    if isinstance(item, tuple | list):
+        return getattr(item, "_make", type(item))([with_scalars_as_arrays(x) for x in item])
+    if isinstance(item, dict):
+        made = item.copy()
+        made.update({name: with_scalars_as_arrays(x) for name, x in item.items()})
+        return made
+    return _scalar_as_array(item)
 
 
 def rebuild(like: Any, leaves: Iterator[Any]) -> Any:
     """The same nesting, with the next of `leaves` for each tensor, array, Size or Ellipsis."""
-    if like is ... or isinstance(like, Tensor | _Array | Size):
+    if like is ... or isinstance(like, Tensor | Size) or is_array(like):
         return next(leaves)
     if isinstance(like, tuple | list):
         items = [rebuild(each, leaves) for each in like]
@@ -63,7 +81,7 @@ def rebuild(like: Any, leaves: Iterator[Any]) -> Any:
 
 def summary(item: Any) -> str:
     """Its shapes and dtypes, or its value."""
-    if isinstance(item, Tensor | _Array):
+    if isinstance(item, Tensor) or is_array(item):
         return f"{item.dtype.name}{list(item.shape)}" + f" on {item.device}" * (
             str(item.device) != "cpu"
         )

@@ -35,13 +35,12 @@ void bind_selection(nb::module_& module);
 void bind_foreign(nb::module_& module);
 void bind_arrays(nb::module_& module);
 
-/// Sets Python's error.
-void raise_in_python(const Error& error);
-/// Whether this thread is inside a call of kfuse.array_api.
-extern thread_local bool raises_numpy_errors;
-/// The value of the base of one of its arrays. With `evaluates`, all that was written to it is
-/// there.
-std::optional<Tensor> tensor_of_array(nb::handle object, bool evaluates);
+/// Sets Python's error. With `is_numpys_too` it is also of the type that NumPy would raise.
+void raise_in_python(const Error& error, bool is_numpys_too = false);
+/// Whether it is one of kfuse.array_api's.
+bool is_array(nb::handle object);
+/// What such an array has yet to compute, if anything.
+Tensor pending_value_of(nb::handle object, bool evaluates);
 
 inline std::uintptr_t number_of(const void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);

@@ -216,7 +216,12 @@ std::function<void(const ExternalCall&)> external_function(
 void for_each_tensor(std::string_view caller, nb::handle item, const auto& visit, int depth = 0) {
   constexpr int deepest = 64;  // A list may hold itself.
   if (nb::isinstance<Tensor>(item)) return visit(item);
-  if (const auto tensor = tensor_of_array(item, caller == "eval")) return visit(nb::cast(*tensor));
+  if (is_array(item)) {
+    const Tensor value = pending_value_of(item, caller == "eval");
+    return value.defined() ? visit(nb::cast(value)) : void();
+  }
+  // What kfuse.array_api computes at once may be NumPy's own.
+  if (nb::hasattr(item, "__array_namespace__") && nb::hasattr(item, "__array_struct__")) return;
   if (depth == deepest || (!nb::isinstance<nb::list>(item) && !nb::isinstance<nb::tuple>(item))) {
     throw Error(ErrorCode::invalid_argument, std::string(caller) +
                                                  ": it takes tensors, and was given " +

@@ -16,10 +16,8 @@ static_assert(code_names.size() == static_cast<std::size_t>(ErrorCode::internal)
 
 }  // namespace
 
-thread_local bool raises_numpy_errors = false;
-
-void raise_in_python(const Error& error) {
-  const bool is_pythons_too = raises_numpy_errors || error.code() == ErrorCode::out_of_memory ||
+void raise_in_python(const Error& error, bool is_numpys_too) {
+  const bool is_pythons_too = is_numpys_too || error.code() == ErrorCode::out_of_memory ||
                               error.code() == ErrorCode::index_out_of_range;
   const nb::object type =
       nb::module_::import_("kfuse._error").attr(is_pythons_too ? "like_numpys" : "Error");

@@ -113,18 +113,4 @@ Tensor Tensor::to_device(Device device) const {
   return runtime::record_input(there, input, std::move(storage));
 }
 
-detail::Sharing detail::sharing_of(const Tensor& tensor) {
-  const Node& node = Handles::node("sharing", tensor);
-  const std::lock_guard lock(node.context->mutex);
-  return {node.handles() > 1,
-          node.edges() > 0,
-          node.aliasing.has_base() || !node.aliasing.is_owner() ||
-              (node.storage.buffer && node.storage.buffer->read_only),
-          node.storage.buffer.use_count() > 1,
-          node.in_memory() && node.storage.buffer && node.storage.buffer->borrowed &&
-              !node.storage.buffer->read_only && !node.aliasing.is_guest() &&
-              (node.operation.op == ir::Op::input || node.aliasing.is_view()),
-          node.storage.buffer && node.storage.buffer->exports > 0};
-}
-
 }  // namespace kfuse

@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -24,7 +25,7 @@ if "KFUSE_STAND_IN" in os.environ and TORCH_DEVICE == "cpu":
 def need(module):
     """A framework, which CI must have and others may lack."""
     if "CI" in os.environ:
-        return __import__(module)
+        return importlib.import_module(module)
     return pytest.importorskip(module, reason=f"{module} is not installed: ./run frameworks")
 
 

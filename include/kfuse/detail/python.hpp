@@ -60,6 +60,13 @@ struct Sharing {
   bool is_exported;    ///< An array of the host shows its memory.
 };
 KFUSE_API Sharing sharing_of(const Tensor& tensor);
+/// A tensor on any part of the memory of an evaluated one, which it keeps alive. Like borrowed
+/// memory, it shows whatever is written there.
+KFUSE_API Tensor on_memory_of(const Tensor& owner, const MemoryView& view);
+/// Whether they are the same few ops on the same memory.
+KFUSE_API bool are_surely_equal(const Tensor& a, const Tensor& b);
+/// Whether a value rests on memory that overlaps the evaluated destination and is not just that.
+KFUSE_API bool reads_shifted(const Tensor& value, const Tensor& destination);
 /// A copy that is an op. Once that has run, it no longer keeps what `x` is a view of alive.
 KFUSE_API Tensor record_copy(Tensor x);
 

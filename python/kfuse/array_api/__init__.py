@@ -10,36 +10,34 @@ from typing import Any
 
 import numpy
 
-from kfuse.array_api import _methods, _searching, fft, linalg, random  # noqa: F401
+from kfuse.array_api import _statistics, _ufuncs, fft, linalg, random  # noqa: F401
 from kfuse.array_api._array import VERSIONS as _VERSIONS
 from kfuse.array_api._array import ndarray
 from kfuse.array_api._creation import finfo, from_dlpack, iinfo
-from kfuse.array_api._fallback import borrowed as _borrowed
-from kfuse.array_api._fallback import fallbacks
 from kfuse.array_api._info import __array_namespace_info__
-from kfuse.array_api._ufuncs import ufunc_for as _ufunc_for
+from kfuse.array_api._searching import argsort, sort, unique_values
+from kfuse.array_api._standing import borrowed as _borrowed
+from kfuse.array_api._standing import fallbacks
+
+from kfuse.array_api._methods import add_methods as _add_methods  # isort: skip
 
 __array_api_version__ = _VERSIONS[-1]
 __version__ = numpy.__version__  # A script asks for it to learn what it may call.
 broadcast_shapes, isdtype = numpy.broadcast_shapes, numpy.isdtype
 
-__all__ = ["__array_api_version__", "__array_namespace_info__", "fallbacks", "fft", "finfo"]
-__all__ += ["from_dlpack", "iinfo", "linalg", "ndarray", "random"]
+__all__ = ["__array_api_version__", "__array_namespace_info__", "argsort", "fallbacks", "fft"]
+__all__ += ["finfo", "from_dlpack", "iinfo", "linalg", "ndarray", "random", "sort", "unique_values"]
 __all__ += [
     name for name in numpy.__all__ if name in vars(numpy) and name not in __all__ and name[0] != "_"
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """Each function is filed under the one of NumPy's that it stands for."""
-    found = _borrowed(name)
-    theirs = getattr(numpy, name)
-    globals()[name] = _ufunc_for(theirs) if isinstance(theirs, numpy.ufunc) else found
-    return globals()[name]
+    return globals().setdefault(name, _borrowed(name))
 
 
 def __dir__() -> list[str]:
     return __all__
 
 
-_methods.add_methods()
+_add_methods()

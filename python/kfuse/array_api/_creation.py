@@ -7,200 +7,225 @@ import numpy as np
 
 from kfuse import _arrays, _core
 from kfuse._arrays import making_on
-from kfuse._core import _apply
-from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError, engine, ndarray
+from kfuse._core import Tensor, _apply
+from kfuse._core import _Shortcut as Shortcut
+from kfuse.array_api._array import Array, UnsupportedError, engine, ndarray
 from kfuse.array_api._convert import (
     array_from,
     cast,
+    copy_of,
     device_of,
     engine_dtype,
-    from_tensor,
+    in_order,
+    memory_order,
+    moved,
     operands,
-    placed,
+    values_from,
 )
-from kfuse.array_api._fallback import mirror
+from kfuse.array_api._shapes import as_tuple, ask, broadcast_arrays, broadcast_to
+from kfuse.array_api._standing import When, mirror
 
-FEW = 64  # So many elements are quicker copied in than filled by a kernel.
-
-
-@mirror
-def asarray(
-    obj: Any, /, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
-) -> Array:
-    """An array as it is, and a copy of anything else. copy=False shares memory, or fails."""
-    if copy is not False:
-        x = placed(array_from(obj, dtype), device)
-        if x._is_scalar and x is not obj:
-            return x[...]
-        return x._copy() if copy and x is obj else x
-    try:
-        x = obj if type(obj) is ndarray else from_dlpack(_exporter(obj), copy=False)
-    except BufferError as error:
-        raise ValueError(f"asarray: {error}") from error
-    if (dtype is not None and x.dtype != dtype) or (device is not None and x.device != device):
-        raise ValueError("asarray: another dtype or device takes a copy, and copy is False")
-    return x
+DLPACK_CPU = 1
 
 
-def _exporter(obj: Any) -> Any:
-    exporter = obj if hasattr(obj, "__dlpack__") else np.asarray(obj, copy=False)
-    if isinstance(exporter, np.ndarray):
-        engine_dtype(exporter.dtype)
-    return exporter
+def _layout(x: Array, order: Any) -> list[int]:
+    """The order of memory that a copy has."""
+    axes = list(range(x.ndim))
+    if order not in ("K", "A", "C", "F", None):
+        raise UnsupportedError
+    flags = x.flags
+    if order == "C" or (order != "F" and flags.c_contiguous):
+        return axes
+    return axes[::-1] if order == "F" or flags.f_contiguous else axes if order == "A" else memory_order(x)
 
 
-@mirror
+def _converted(obj: Any, dtype: Any, order: Any, copy: bool | None) -> Array:
+    if type(obj) in (list, tuple):
+        if not _core._is_remote(obj) or copy is False:
+            raise UnsupportedError
+        x, copy = values_from(obj, dtype), None
+    elif type(obj) is ndarray:
+        x = obj
+    elif isinstance(obj, Tensor) or (not isinstance(obj, np.ndarray) and _is_on_a_gpu(obj)):
+        x = from_dlpack(obj, copy=copy is not False)
+        copy = None if copy else copy
+    else:
+        raise UnsupportedError
+    fits = (dtype is None or x.dtype == dtype) and (
+        order in (None, "K", "A") or (order in ("C", "F") and x.flags[order])
+    )
+    if fits and not copy:
+        return x[...] if _core._is_scalar(x) else x
+    if copy is False or x.ndim == 0 and not _core._is_remote(x):
+        raise UnsupportedError
+    wanted = x.dtype if dtype is None else np.dtype(dtype)
+    made = in_order(x, _layout(x, order), lambda y: copy_of(y) if y.dtype == wanted else cast(y, wanted))
+    _core._set_scalar(made, False)
+    return made
+
+
+def _is_on_a_gpu(obj: Any) -> bool:
+    return hasattr(obj, "__dlpack_device__") and obj.__dlpack_device__()[0] != DLPACK_CPU
+
+
+def converter(*names: str, shortcut: Shortcut = Shortcut.none) -> Any:
+    return mirror(When.pending, *names, lays_out=False, shortcut=shortcut, tally="")
+
+
+@converter("asarray", "asanyarray", shortcut=Shortcut.asarray)
+def asarray(obj: Any, /, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Array:
+    return _converted(obj, dtype, order, copy)
+
+
+@converter(shortcut=Shortcut.array)
 def array(
-    obj: Any, /, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
+    obj: Any, /, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
 ) -> Array:
-    x = array_from(obj, dtype) if copy and type(obj) is list else asarray(obj, dtype, copy=copy)
-    if type(x) is not ndarray:
-        raise UnsupportedError
-    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim or x._is_scalar else x
+    x = _converted(obj, dtype, order, copy)
+    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
 
 
-@mirror
-def asanyarray(a: Any, dtype: Any = None) -> Array:
-    if isinstance(a, np.ndarray) and type(a) is not np.ndarray:
-        raise UnsupportedError
-    return array_from(a, dtype)
-
-
-@mirror
+@converter()
 def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
-    x = array(a, dtype, copy=None, ndmin=1)
-    return x if x.flags.c_contiguous else x.copy()
+    x = _converted(a, dtype, "C", None)
+    return x if x.ndim > 0 else x[None]
 
 
-@mirror
-def copy(a: Array, order: Any = None) -> Array:
-    return array_from(a)._copy()
+@converter(shortcut=Shortcut.copy)
+def copy(a: Array, order: Any = "K") -> Array:
+    return _converted(a, None, order, True)
+
+
+@mirror(lays_out=False)
+def astype(x: Array, dtype: Any, /, *, copy: bool = True) -> Array:
+    return as_type(x, dtype, copy=copy)
+
+
+def as_type(
+    x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Array:
+    if type(x) is not ndarray or not np.can_cast(x.dtype, dtype, casting):
+        raise UnsupportedError
+    made = _converted(x, np.dtype(dtype), order, bool(copy) or None)
+    _core._set_scalar(made, _core._is_scalar(x))
+    return made
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
-    """An array on the memory of any that speaks DLPack. Call `kf.settle(x)` before changing `x`."""
-    if type(x) is not ndarray:
-        tensor = _arrays.from_dlpack(x, device=device, copy=copy, engine=engine)
-        return from_tensor(tensor, is_foreign=not copy)
-    if device is None or x.device == device:
-        return x._copy() if copy else x[...]
+    """An array on the memory of any that speaks DLPack."""
+    if type(x) is ndarray:
+        made = x[...]
+    elif isinstance(x, Tensor) or _is_on_a_gpu(x):
+        tensor = _arrays.from_dlpack(x, copy=copy, engine=engine)
+        if tensor.device == "cpu" and not copy:
+            made = _core._adopt(np.from_dlpack(tensor))
+        else:
+            made, copy = _core._from_tensor(tensor, not copy), None
+    else:
+        made = _core._adopt(np.from_dlpack(x))
+    if device is None or made.device == device:
+        return made.copy("K") if copy else made
     if copy is False:
-        raise BufferError(f"from_dlpack: moving from {x.device} to {device} takes a copy")
-    return x.to_device(device)
+        raise BufferError(f"from_dlpack: moving from {made.device} to {device} takes a copy")
+    return moved(made, device)
 
 
-@mirror
-def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
-    given = array_from(x)
-    result = placed(cast(given, dtype), device)
-    if result._is_scalar and not given._is_scalar:
-        return result[...]
-    return result._copy() if copy and result is x else result
-
-
-@mirror
-def full(
-    shape: Any, fill_value: Any, dtype: Any = None, order: Any = None, *, device: Any = None
-) -> Array:
-    extents = tuple(shape) if np.iterable(shape) else (shape,)
-    if len(extents) > MOST_AXES:
+def _filled(shape: Any, value: Any, dtype: Any, order: Any, device: Any) -> Array:
+    extents = as_tuple(shape)
+    if order not in ("C", None):
         raise UnsupportedError
-    value = array_from(fill_value, dtype)
-    if not value._is_number:
-        return placed(value, device)._broadcast(extents)._copy()
+    if np.ndim(value) > 0 or _core._is_remote(value):
+        return moved(copy_of(broadcast_to(array_from(value, dtype), extents)), device)
+    one = np.full((), value, dtype)
     with making_on(engine, device):
-        made = _apply(engine._full, extents, value.item(), engine_dtype(value.dtype))
-    return made if extents else made[...]
+        return _core._from_tensor(engine._full(extents, one.item(), engine_dtype(one.dtype)))
 
 
-def _filled(name: str, value: bool) -> Any:
-    def like(
-        x: Array, /, dtype: Any = None, order: Any = None, *, shape: Any = None, device: Any = None
-    ) -> Array:
-        return full_like(x, value, dtype, shape=shape, device=device)
-
-    def new(shape: Any, dtype: Any = None, order: Any = None, *, device: Any = None) -> Array:
-        if type(shape) is int and 0 < shape <= FEW and dtype is None and device is None:
-            return _core._from_buffer(
-                np.ones(shape) if value else np.zeros(shape), _core.DType.float64
-            )
-        engine_dtype(dtype)
-        return full(shape, value, np.dtype(dtype), device=device)
-
-    new.__name__ = new.__qualname__ = name
-    like.__name__ = like.__qualname__ = f"{name}_like"
-    return mirror(new), mirror(like)
+@mirror(When.extents, lays_out=False, reads=2)
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
+) -> Array:
+    return _filled(shape, fill_value, dtype, order, device)
 
 
-zeros, zeros_like = _filled("zeros", False)
-ones, ones_like = _filled("ones", True)
-empty, empty_like = _filled("empty", False)
+def _filled_like(x: Array, value: Any, dtype: Any, order: Any, shape: Any, device: Any) -> Array:
+    x = array_from(x)
+    dtype, device = x.dtype if dtype is None else dtype, device or device_of([x])
+    if shape is not None or np.ndim(value) > 0:
+        if _layout(x, order) != list(range(x.ndim)):
+            raise UnsupportedError
+        return _filled(x.shape if shape is None else shape, value, dtype, "C", device)
+    return in_order(x, _layout(x, order), lambda y: _filled(y.shape, value, dtype, "C", device))
 
 
-@mirror
+@mirror(lays_out=False, reads=2)
 def full_like(
     x: Array,
     /,
     fill_value: Any,
     dtype: Any = None,
-    order: Any = None,
+    order: Any = "K",
     *,
     shape: Any = None,
     device: Any = None,
 ) -> Array:
-    x = array_from(x)
-    dtype = engine_dtype(x.dtype if dtype is None else dtype).name
-    extents = x.shape if shape is None else shape
-    return full(extents, fill_value, dtype, device=device or device_of([x]))
+    return _filled_like(x, fill_value, dtype, order, shape, device)
 
 
-@mirror
+def _fillers(name: str, value: bool) -> Any:
+    def new(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Array:
+        return _filled(shape, value, np.dtype(dtype), order, device)
+
+    def like(
+        x: Array, /, dtype: Any = None, order: Any = "K", *, shape: Any = None, device: Any = None
+    ) -> Array:
+        if name == "empty" and device is None and not _core._is_remote(x):
+            return _core._adopt(ask(np.empty_like, array_from(x), dtype, order, shape=shape))
+        return _filled_like(x, value, dtype, order, shape, device)
+
+    # NumPy's zeros take no memory until they are written.
+    when = (When.extents, When.large) if value else (When.remote, When.large)
+    when = (When.remote, When.pending) if name == "empty" else when
+    return (
+        mirror(when[0], name, lays_out=False, tally="")(new),
+        mirror(when[1], f"{name}_like", lays_out=False, tally="")(like),
+    )
+
+
+zeros, zeros_like = _fillers("zeros", False)
+ones, ones_like = _fillers("ones", True)
+empty, empty_like = _fillers("empty", False)
+
+
+@mirror(When.extents, tally="")
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
 ) -> Array:
-    """Of integers it takes no memory. Any other is NumPy's."""
     ends = (0, start, step) if stop is None else (start, stop, step)
-    are_small = all(type(each) is int and abs(each) < 2**62 for each in ends)
-    if not are_small or not step or np.dtype(dtype or int).kind not in "iu":
+    wanted = np.dtype(np.int64 if dtype is None else dtype)
+    if not all(type(each) is int and abs(each) < 2**30 for each in ends) or not step:
+        raise UnsupportedError
+    if wanted not in (np.int64, np.int32, np.float64):
         raise UnsupportedError
     with making_on(engine, device):
-        return cast(_apply(engine._arange, *ends, None), dtype or np.int64)
-
-
-@mirror
-def linspace(
-    start: Any,
-    stop: Any,
-    /,
-    num: int = 50,
-    endpoint: bool = True,
-    *,
-    dtype: Any = None,
-    device: Any = None,
-) -> Array:
-    raise UnsupportedError
+        return _core._from_tensor(_core._cast(engine._arange(*ends, None), engine_dtype(wanted)))
 
 
 def _offsets(rows: int, columns: int, k: int, device: Any) -> tuple[Array, Array]:
     """They are equal on diagonal `k`."""
     if min(rows, columns) < 0:
-        raise ValueError(f"a matrix cannot have {rows} rows and {columns} columns")
+        raise ValueError("negative dimensions are not allowed")
     k = max(-rows, min(operator.index(k), columns))
     down = arange(k, k + operator.index(rows), device=device)
     return down[:, None], arange(operator.index(columns), device=device)
 
 
-@mirror
+@mirror(When.remote)
 def eye(
-    n_rows: int, n_cols: Any = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
+    n_rows: int, n_cols: Any = None, /, k: int = 0, dtype: Any = float, *, device: Any = None
 ) -> Array:
     down, across = _offsets(n_rows, n_rows if n_cols is None else n_cols, k, device)
     return cast(down == across, np.dtype(dtype))
-
-
-@mirror
-def identity(n: int, dtype: Any = None) -> Array:
-    return eye(n, dtype=dtype)
 
 
 def _triangle(x: Array, k: int, keeps: Any) -> Array:
@@ -211,87 +236,65 @@ def _triangle(x: Array, k: int, keeps: Any) -> Array:
     return _apply(_core.where, kept, x, False)
 
 
-@mirror
+@mirror()
 def tril(x: Array, /, k: int = 0) -> Array:
     return _triangle(x, k, operator.ge)
 
 
-@mirror
+@mirror()
 def triu(x: Array, /, k: int = 0) -> Array:
     return _triangle(x, k, operator.le)
 
 
-@mirror
-def meshgrid(
-    *arrays: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy"
-) -> tuple[Array, ...]:
-    if indexing not in ("xy", "ij") or len(arrays) > MOST_AXES:
+@mirror(When.product, reads=8, lays_out=False)
+def meshgrid(*arrays: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij") or sparse:
         raise UnsupportedError
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     pairs = zip(operands(*arrays), axes, strict=True)
-    grids = [
-        x._reshape([x.size if i == axis else 1 for i in range(len(axes))]) for x, axis in pairs
-    ]
-    shape = np.broadcast_shapes(*(x.shape for x in grids))
-    grids = grids if sparse else [x._broadcast(shape) for x in grids]
-    return tuple(x._copy() if copy else x for x in grids)
+    grids = [x.reshape([-1 if i == axis else 1 for i in range(len(axes))]) for x, axis in pairs]
+    return tuple(copy_of(x) if copy else x for x in broadcast_arrays(*grids))
 
 
 def dtype_in(x: Any) -> Any:
-    return x.dtype if type(x) is ndarray else x
+    return x.dtype if isinstance(x, np.ndarray | np.generic) else x
 
 
-@mirror
+@mirror(When.pending, reads=64, tally="")
 def result_type(*arrays_and_dtypes: Any) -> Any:
     return np.result_type(*map(dtype_in, arrays_and_dtypes))
 
 
-@mirror
+@mirror(When.pending, tally="")
 def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:
     return np.can_cast(dtype_in(from_), to, casting)
 
 
 class FloatInfo:
-    """NumPy's finfo, with Python's floats as the standard asks."""
+    """NumPy's finfo, with figures that are Python's floats too, as the standard asks."""
 
     def __init__(self, info: Any) -> None:
         self._info = info
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(object.__getattribute__(self, "_info"), name)
-        return value.item() if isinstance(value, np.floating) else value
+        return float(value) if isinstance(value, np.float32) else value
 
     def __repr__(self) -> str:
         return repr(self._info)
 
+    def __str__(self) -> str:
+        return str(self._info)
 
-def finfo(type: Any, /) -> Any:
+
+def finfo(dtype: Any, /) -> Any:
     """The limits of a float dtype."""
-    return FloatInfo(np.finfo(dtype_in(type)))
+    info = np.finfo(dtype_in(dtype))
+    return FloatInfo(info) if info.dtype == np.float32 else info
 
 
-def iinfo(type: Any, /) -> Any:
+def iinfo(dtype: Any, /) -> Any:
     """The limits of an integer dtype."""
-    return np.iinfo(dtype_in(type))
-
-
-def _about(name: str) -> Any:
-    """NumPy answers from an array that has the shape and the dtype, and no memory."""
-
-    def stand_in(x: Any) -> Any:
-        if type(x) is not ndarray:
-            return x
-        return x.dtype.type(0) if x._is_scalar else np.broadcast_to(x.dtype.type(0), x.shape)
-
-    def answer(*args: Any) -> Any:
-        return getattr(np, name)(*map(stand_in, args))
-
-    answer.__name__ = answer.__qualname__ = name
-    return mirror(answer)
-
-
-shape, ndim, size, isscalar, iscomplexobj, isrealobj = map(
-    _about, ("shape", "ndim", "size", "isscalar", "iscomplexobj", "isrealobj")
-)
+    return np.iinfo(dtype_in(dtype))

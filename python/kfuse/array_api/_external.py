@@ -1,14 +1,13 @@
-"""NumPy's functions as external ops: the profiler sees them, and `kf.compile` replays them."""
+"""NumPy's functions as external ops, so that `kf.compile` can replay them."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from kfuse import _core
-from kfuse._error import Error
 from kfuse._external import call
-from kfuse.array_api._array import Array
-from kfuse.array_api._convert import device_of, engine_dtype, placed
-from kfuse.array_api._fallback import timed
+from kfuse.array_api._array import Array, UnsupportedError
+from kfuse.array_api._convert import engine_dtype
 
 Result = tuple[Sequence[int], Any]  # A shape and a dtype.
 
@@ -19,29 +18,24 @@ def external(
     inputs: Sequence[Array],
     results: Sequence[Result],
     *,
-    can_fail: bool = False,
     fills: bool = False,
 ) -> list[Array]:
-    """One that can fail runs at once, so that its error is raised where the caller expects it.
-
-    With `fills`, the function takes its result's memory as `out`.
-    """
+    """With `fills`, the function takes its result's memory as `out`."""
 
     def on_cpu(arrays: list[Any], outs: list[Any]) -> None:
+        start = time.perf_counter()
         if fills:
-            timed(name, function, *arrays, out=outs[0])
-            return
-        values = timed(name, function, *arrays)
-        for out, value in zip(outs, values if isinstance(values, tuple) else [values], strict=True):
-            out[...] = value
+            function(*arrays, out=outs[0])
+        else:
+            values = function(*arrays)
+            for out, x in zip(outs, values if isinstance(values, tuple) else [values], strict=True):
+                out[...] = x
+        _core._count(name, time.perf_counter() - start)
 
-    tensors = [x.to_device("cpu")._tensor() for x in inputs]
+    if not _core._is_capturing():
+        raise UnsupportedError
     outputs = [(shape, engine_dtype(dtype)) for shape, dtype in results]
-    made = call(name, tensors, outputs, cpu=on_cpu, layout="strided")
-    if can_fail and not _core._is_capturing():
-        try:
-            _core.eval(made)
-        except Error as error:
-            made.clear()  # Or the traceback would keep the op pending.
-            raise error.__cause__ or error from None
-    return [placed(_core._apply(lambda x: x, each), device_of(inputs)) for each in made]
+    made: list[Array] = _core._apply(
+        lambda tensors: call(name, tensors, outputs, cpu=on_cpu, layout="strided"), list(inputs)
+    )
+    return made

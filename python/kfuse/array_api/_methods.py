@@ -1,215 +1,234 @@
-"""Gives the array NumPy's methods, and has it answer NumPy's protocols."""
+"""Gives the array NumPy's methods, and has it answer the protocols of NumPy and the standard."""
 
 import functools
+import operator
+import sys
 from typing import Any
 
 import numpy as np
 
-from kfuse.array_api import _creation, _picking, _products, _shapes, _ufuncs
-from kfuse.array_api._array import Array, ndarray
-from kfuse.array_api._convert import values_from
-from kfuse.array_api._fallback import OURS, in_numpy
+from kfuse import _core
+from kfuse._core import _Shortcut as Shortcut
+from kfuse.array_api import _creation, _hooks, _products, _shapes
+from kfuse.array_api._array import VERSIONS, Array, UnsupportedError, ndarray
+from kfuse.array_api._convert import copy_of, moved
+from kfuse.array_api._shapes import ask, viewing
+from kfuse.array_api._standing import OURS, Function, When, attempt, stand_for
 
 # fmt: off
 LIKE_FUNCTIONS = (
-    "all", "any", "argmax", "argmin", "argsort", "clip", "copy", "cumprod", "cumsum", "diagonal",
-    "dot", "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "searchsorted",
-    "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
+    "all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum", "dot", "max", "mean",
+    "min", "prod", "ravel", "repeat", "round", "searchsorted", "std", "sum", "take", "trace", "var",
+)
+VIEWS = ("diagonal", "squeeze", "swapaxes", "transpose", "view")
+READERS = (
+    "__bool__", "__complex__", "__contains__", "__float__", "__format__", "__index__", "__int__",
+    "__repr__", "__sizeof__", "__str__", "item", "nonzero", "tobytes", "tofile", "tolist",
 )
 # fmt: on
-IN_NUMPY = (
-    "argpartition",
-    "byteswap",
-    "choose",
-    "compress",
-    "partition",
-    "put",
-    "tobytes",
-    "tofile",
-)
+# What has no meaning for ours, or is Python's own.
+LEFT_OUT = {"__array_finalize__", "__setstate__", "__getattribute__", "__doc__", "__hash__"}
+
+_construct = stand_for(np.ndarray, "ndarray", tally="")
 
 
-def _is_known(kind: type) -> bool:
-    """Any other library's array has to wrap ours, and so gets the call."""
-    return kind is ndarray or issubclass(kind, np.ndarray)
+def _method(name: str, record: Function | None = None, theirs: Any = None, **options: Any) -> Any:
+    theirs = theirs or getattr(np.ndarray, name)
+    return stand_for(theirs, f"ndarray.{name}", record, binds=True, **{"tally": ""} | options)
 
 
-def _in_numpy(name: str) -> Any:
-    theirs = getattr(np.ndarray, name)
-
-    def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
-        return in_numpy(
-            f"ndarray.{name}", theirs, self[...] if self._is_scalar else self, *args, **kwargs
-        )
-
-    return functools.update_wrapper(method, theirs, ("__name__", "__doc__"), ())
+def _recorded(name: str, function: Function, when: When, theirs: Any = None, **options: Any) -> Any:
+    record = attempt(function, theirs or getattr(np.ndarray, name), lays_out=False)
+    return _method(name, record, theirs, when=when, **{"reads": 1} | options)
 
 
-def _part(read: Any) -> property:
-    def write(self: Array, value: Any) -> None:
-        read(self)[...] = value
+def _exported(name: str, *, pins: bool) -> property:
+    """With `pins` it gives out an address, which nothing says when the taker has done with."""
 
-    return property(read, write)
+    def get(self: Array) -> Any:
+        if self.device != "cpu":
+            raise AttributeError(f"an array on {self.device} has no {name}")
+        return getattr(_core._export(self, pins), name)
 
-
-class Flat:
-    """As `numpy.flatiter`, for reading and writing by position."""
-
-    def __init__(self, array: Array) -> None:
-        self.base = array
-
-    def __len__(self) -> int:
-        return int(self.base.size)
-
-    def __iter__(self) -> Any:
-        return iter(self.base._reshape(-1))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.base._reshape(-1).__array__(dtype, copy)
-
-    def __getitem__(self, key: Any) -> Array:
-        return self.base._reshape(-1)[key]._copy()
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        flat = self.base._reshape(-1)
-        flat[key] = value
-        if flat._base_id != self.base._base_id:
-            self.base[...] = flat._reshape(self.base.shape)
+    return property(get)
 
 
 class Flags:
-    """Those that NumPy's array would have."""
+    """As NumPy's."""
+
+    __slots__ = ("_array",)
+    _array: Array
 
     def __init__(self, array: Array) -> None:
-        view = np.lib.stride_tricks.as_strided
-        one = np.empty(1, array.dtype)
-        stand_in = view(one, array.shape, array.strides, writeable=not array._is_read_only)
-        vars(self).update(_array=array, _theirs=stand_in.flags)
+        object.__setattr__(self, "_array", array)
+
+    def _theirs(self) -> Any:
+        return _core._view(operator.attrgetter("flags"), self._array)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._theirs, name)
+        return _core._owns_data(self._array) if name == "owndata" else getattr(self._theirs(), name)
 
     def __getitem__(self, name: str) -> Any:
-        return self._theirs[name]
+        return self.owndata if name in ("O", "OWNDATA") else self._theirs()[name]
 
     def __setitem__(self, name: str, value: bool) -> None:
-        if name.upper() not in ("WRITEABLE", "W"):
+        if name not in ("writeable", "WRITEABLE", "W"):
             raise ValueError(f"the flag {name} cannot be set")
         self._array.setflags(write=value)
-        vars(self).update(vars(self._array.flags))
 
     __setattr__ = __setitem__
 
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
     def __repr__(self) -> str:
-        return repr(self._theirs)
+        return repr(self._theirs()).replace("OWNDATA : False", f"OWNDATA : {self.owndata}")
 
 
 class Methods:
-    T = property(_shapes.permute_dims)
-    mT = property(_shapes.matrix_transpose)
-    real, imag = _part(_ufuncs.real), _part(_ufuncs.imag)
-    flat, flags = property(Flat), property(Flags)
-    _get_picked, _set_picked = _picking.get_picked, _picking.set_picked
-    _from_other = staticmethod(values_from)
+    __array_priority__ = 0.0
+    flags, mT = property(Flags), property(OURS[np.matrix_transpose])
 
-    def __setattr__(self: Array, name: str, value: Any) -> None:
-        if name == "shape" and not self._is_scalar:
-            self._take_view(_shapes.reshape(self, value, copy=False))
-        elif name == "flat":
-            self[...] = in_numpy("resize", np.resize, value, self.shape)
-        else:
-            object.__setattr__(self, name, value)
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return _construct(*args, **kwargs) if cls is ndarray else np.ndarray.__new__(cls, *args, **kwargs)  # type: ignore[type-var]
 
-    def setflags(self: Array, write: bool | None = None) -> None:
-        if write and self._is_read_only:
-            raise ValueError("a read-only array stays so. Write to its copy().")
-        if write is not None and not write and not self._is_scalar:
-            self._take_view(self._read_only())
+    def __class_getitem__(cls, item: Any) -> Any:
+        return np.ndarray[item]
 
-    def is_integer(self: Array) -> bool:
-        return float(self).is_integer()
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *VERSIONS):
+            raise ValueError(f"the array API's version {api_version!r} is not one of {VERSIONS}")
+        return sys.modules["kfuse.array_api"]
 
-    def __array_ufunc__(self: Array, theirs: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        outs = kwargs.get("out", ())
-        for x in args + outs:
-            if type(x) is not ndarray and hasattr(x, "__array_ufunc__") and not _is_known(type(x)):
-                return NotImplemented
-        ours = _ufuncs.ufunc_for(theirs)
-        if len(outs) == 1:
-            (kwargs["out"],) = outs
-        return (ours if method == "__call__" else getattr(ours, method))(*args, **kwargs)
+    def __array__(self: Array, dtype: Any = None, copy: bool | None = None) -> Any:
+        if self.device == "cpu":
+            return np.array(_core._export(self), dtype, copy=copy)
+        if copy is False:
+            raise ValueError(f"an array on {self.device} cannot be NumPy's without a copy")
+        theirs = np.array(moved(self, "cpu"), dtype)
+        theirs.flags.writeable = bool(copy)  # A write to it would be lost.
+        return theirs
 
-    def __array_function__(self: Array, theirs: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
-        if not all(map(_is_known, kinds)):
-            return NotImplemented
-        if theirs in OURS:
-            return OURS[theirs](*args, **kwargs)
-        name = f"{theirs.__module__}.{theirs.__name__}".removeprefix("numpy.")
-        # Not through the protocol again: an array may lie where it is not looked for.
-        return in_numpy(name, getattr(theirs, "_implementation", theirs), *args, **kwargs)
+    def __dlpack__(
+        self: Array,
+        /,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        exporter = _core._export(self) if self.device == "cpu" else _core._tensor_of(self, True)
+        return exporter.__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
+
+    def __dlpack_device__(self: Array, /) -> tuple[int, int]:
+        return 1 if self.device == "cpu" else 2, self.device.index
+
+    def to_device(self: Array, device: Any, /, *, stream: Any = None) -> Array:
+        """A copy on another device, or on its own this array."""
+        if stream is not None:
+            raise ValueError("to_device: it takes no stream")
+        return moved(self, _core.Device(device))
 
     def __reduce__(self: Array) -> Any:
-        return functools.partial(_creation.asarray, device=str(self.device)), (self._numpy(),)
+        return functools.partial(_creation.array, device=str(self.device)), (np.asarray(self),)
 
-    def __pos__(self: Array) -> Array:
-        return OURS[np.positive](self)
+    def __reduce_ex__(self, _protocol: Any) -> Any:
+        return self.__reduce__()
 
-    def __matmul__(self: Array, other: Any) -> Any:
-        return _products.matmul(self, other) if _ufuncs.is_operand(other) else NotImplemented
+    def __copy__(self: Array) -> Array:
+        return self.copy("K")
 
-    def __rmatmul__(self: Array, other: Any) -> Any:
-        return _products.matmul(other, self) if _ufuncs.is_operand(other) else NotImplemented
+    def __deepcopy__(self: Array, _memo: Any) -> Array:
+        return self.copy("K")
 
-    def __imatmul__(self: Array, other: Any) -> Any:
-        return _products.matmul(self, other, out=self)  # type: ignore[call-arg]
+    def setflags(self: Array, write: Any = None, align: Any = None, uic: Any = None) -> None:
+        ask(np.ndarray.setflags, self, None, align, uic)
+        if write is None:
+            return
+        base = self.base if write and not self.flags.writeable else None
+        if base is not None and not (base.flags.writeable if isinstance(base, np.ndarray) else not memoryview(base).readonly):
+            raise ValueError("cannot set WRITEABLE flag to True of this array")
+        _core._set_writable(self, bool(write))
 
-    def __divmod__(self: Array, other: Any) -> Any:
-        return self // other, self % other
+    def resize(self: Array, *shape: Any, refcheck: bool = True) -> None:
+        resized = np.array(self, order="K")
+        resized.resize(*shape, refcheck=False)
+        if resized.size == self.size and self.flags.forc:
+            _core._become(self, _core._view(np.ndarray.reshape, self.ravel("K"), resized.shape, order="C" if resized.flags.c_contiguous else "F"))
+        elif not (self.flags.owndata and self.flags.forc and _core._replace_memory(self, resized)):
+            raise ValueError("cannot resize an array that references or is referenced by another")
 
-    def __rdivmod__(self: Array, other: Any) -> Any:
-        return other // self, other % self
 
-    def astype(
-        self: Array,
-        dtype: Any,
-        order: Any = "K",
-        casting: Any = "unsafe",
-        subok: bool = True,
-        copy: bool = True,
-    ) -> Array:
-        if not np.can_cast(self.dtype, dtype, casting):
-            raise TypeError(f"astype: {self.dtype} to {np.dtype(dtype)} is no {casting} cast")
-        return _creation.astype(self, dtype, copy=copy)
+def _reshape(x: Array, /, *shape: Any, order: Any = "C", copy: bool | None = None) -> Array:
+    if not shape:
+        raise UnsupportedError
+    return _shapes.reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
-    def reshape(self: Array, *shape: Any, **options: Any) -> Array:
-        return _shapes.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
 
-    def transpose(self: Array, *axes: Any) -> Array:
-        return _shapes.permute_dims(self, axes[0] if len(axes) == 1 else axes or None)
+def _copy(x: Array, /, order: Any = "C") -> Array:
+    made = _creation.copy(x, order or "C")
+    _core._set_scalar(made, _core._is_scalar(x))
+    return made
 
-    def flatten(self: Array, order: Any = "C") -> Array:
-        return _shapes.ravel(self, order)._copy()
 
-    def conjugate(self: Array) -> Array:
-        return OURS[np.conj](self) if self.dtype.kind == "c" else self
+def _flatten(x: Array, /, order: Any = "C") -> Array:
+    return copy_of(x.ravel(order))
 
-    conj = conjugate
 
-    def view(self: Array, *args: Any, **kwargs: Any) -> Array:
-        if args or kwargs:
-            return in_numpy("ndarray.view", np.ndarray.view, self[...], *args, **kwargs)
-        return self[...]
+def _conjugate(x: Array, /) -> Array:
+    return OURS[np.conjugate](x) if x.dtype.kind == "c" else x
 
-    def fill(self: Array, value: Any) -> None:
-        self[...] = value
 
-    def sort(self: Array, axis: int = -1, *args: Any, **kwargs: Any) -> None:
-        self[...] = OURS[np.sort](self, axis, *args, **kwargs)
+def _fill(x: Array, value: Any, /) -> None:
+    if np.ndim(value) > 0:
+        raise UnsupportedError
+    x[...] = value
+
+
+def _sort(x: Array, /, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+    x[...] = OURS[np.sort](x, operator.index(axis), kind, stable=stable)
+
+
+def _multiply_in_place(x: Array, other: Any, /) -> Array:
+    return _products.matmul(x, other, out=x)
+
+
+def _members() -> dict[str, Any]:
+    writer = {"reads": 0, "writes_first": True}
+    members = {name: _method(name, reads=1) for name in READERS}
+    for name in LIKE_FUNCTIONS:
+        ours = OURS[getattr(np, name)]
+        members[name] = _method(name, ours._record, **{"tally": name} | ours._options)
+    for name in VIEWS:
+        record = viewing(getattr(np.ndarray, name))
+        shortcut = getattr(Shortcut, name, Shortcut.none)
+        members[name] = _method(name, record, when=When.pending, reads=1, shortcut=shortcut)
+    for name in ("conj", "conjugate"):
+        members[name] = _recorded(name, _conjugate, When.large)
+    for name in ("ctypes", "__array_interface__", "__array_struct__", "data", "flat"):
+        members[name] = _exported(name, pins=name not in ("data", "flat"))
+    pair = {"when": When.pending, "reads": 2}
+    members |= {
+        "astype": _recorded("astype", _creation.as_type, When.large),
+        "copy": _recorded("copy", _copy, When.pending, shortcut=Shortcut.copy),
+        "fill": _recorded("fill", _fill, When.pending, **writer),
+        "flatten": _recorded("flatten", _flatten, When.pending),
+        "reshape": _recorded("reshape", _reshape, When.pending, shortcut=Shortcut.reshape),
+        "sort": _recorded("sort", _sort, When.remote, **writer),
+        "__pos__": _recorded("__pos__", OURS[np.positive].__call__, When.pending),
+        "__divmod__": _recorded("__divmod__", lambda a, b: (a // b, a % b), **pair),
+        "__rdivmod__": _recorded("__rdivmod__", lambda b, a: (a // b, a % b), **pair),
+        "__imatmul__": _recorded("__imatmul__", _multiply_in_place, When.remote, **writer),
+    }
+    own = vars(Methods).items()
+    return members | {k: v for k, v in own if k not in ("__dict__", "__weakref__", "__module__", "__doc__")}
 
 
 def add_methods() -> None:
-    members = {name: each for name, each in vars(Methods).items() if name not in vars(ndarray)}
-    members |= {name: OURS[getattr(np, name)] for name in LIKE_FUNCTIONS}
-    members |= {name: _in_numpy(name) for name in IN_NUMPY}
-    for name in members.keys() - {"__dict__", "__weakref__"}:
-        setattr(ndarray, name, members[name])
+    for name, member in _members().items():
+        setattr(ndarray, name, member)
+    for name in vars(np.ndarray).keys() - vars(ndarray).keys() - LEFT_OUT:
+        setattr(ndarray, name, _method(name, tally=f"ndarray.{name}", counts_all=True))

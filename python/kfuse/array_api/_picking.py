@@ -1,7 +1,6 @@
 """Indexing by arrays of integers, and by masks."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from kfuse import _core
 from kfuse._core import _apply
 from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError, ndarray
-from kfuse.array_api._convert import array_from, cast, operands, placed, values_from
-from kfuse.array_api._fallback import in_numpy, mirror
-from kfuse.array_api._shapes import along
+from kfuse.array_api._convert import array_from, cast, operands, values_from
+from kfuse.array_api._standing import When, borrowed, is_row_major, mirror
+from kfuse.array_api._shapes import broadcast_to
 
-# Indices that have yet to be computed, or more than this, are checked by the kernel that uses them.
-MOST_CHECKED = 1 << 12
 
 
 def _is_basic(item: Any) -> bool:
@@ -27,7 +24,7 @@ def _is_integer(item: Any) -> bool:
     return isinstance(item, int | np.integer) and not isinstance(item, bool)
 
 
-def _to_index(item: Any, device: Any) -> Array:
+def _to_index(item: Any) -> Array:
     try:
         index = values_from(item)
         if index.size == 0 and isinstance(item, list | tuple):
@@ -38,23 +35,20 @@ def _to_index(item: Any, device: Any) -> Array:
         raise IndexError(
             "an index is made of integers, slices, None, ... and arrays of integers or bools"
         )
-    return index if index._is_number else placed(index, device)
+    return index
 
 
 def _moved(x: Array, axes: Sequence[int], position: int) -> Array:
     others = [axis for axis in range(x.ndim) if axis not in axes]
-    return x._permute([*others[:position], *axes, *others[position:]])
+    return x.transpose([*others[:position], *axes, *others[position:]])
 
 
 def checked(index: Array, extent: int) -> Array:
-    if index.size == 0:
-        return index
-    is_at_hand = index._is_number or (index.device == "cpu" and index._tensor().is_evaluated)
-    if extent == 0 or (is_at_hand and index.size <= MOST_CHECKED and not _core._is_capturing()):
-        values = index._numpy()
-        for end in (int(values.min()), int(values.max())):
-            if not -extent <= end < extent:
-                raise IndexError(f"index {end} is out of range for an axis of extent {extent}")
+    """One that is remote is checked by the kernel that uses it."""
+    if index.size > 0 and (extent == 0 or not _core._is_remote(index)):
+        for end in _core._in_numpy(lambda x: (x.min(), x.max()), (index,), {}, 1):
+            if not -extent <= int(end) < extent:
+                raise IndexError(f"index {end} is out of bounds for an axis with size {extent}")
     return index
 
 
@@ -63,7 +57,7 @@ class Picking:
 
     def __init__(self, x: Array, key: Any) -> None:
         given = key if isinstance(key, tuple) else (key,)
-        items = [i if _is_basic(i) or _is_integer(i) else _to_index(i, x.device) for i in given]
+        items = [i if _is_basic(i) or _is_integer(i) else _to_index(i) for i in given]
         places = [place for place, item in enumerate(items) if not _is_basic(item)]
         # If not, what they pick comes first in the result.
         self.are_adjacent = not places or places[-1] - places[0] == len(places) - 1
@@ -109,11 +103,12 @@ class Picking:
         moved = _moved(self.view, self.axes, position)
         extents = [self.view.shape[axis] for axis in self.axes]
         shape = moved.shape
-        flat = moved._reshape(
+        flat = moved.reshape(
             (*shape[:position], math.prod(extents), *shape[position + len(extents) :])
         )
+        nonzero = borrowed("nonzero")
         if self.is_one_mask:
-            return moved, flat, nonzero(self.arrays[0]._reshape(-1))[0]
+            return moved, flat, nonzero(self.arrays[0].reshape(-1))[0]
         indices = [
             index
             for each in self.arrays
@@ -139,29 +134,34 @@ def _linear(indices: list[Array], extents: list[int]) -> Array:
     total: Array = 0
     is_good: Array = True
     for given, extent in zip(indices, extents, strict=True):
-        index = cast(given, np.int64)
+        index = array_from(given, np.int64)
         is_good = is_good & (index >= -extent) & (index < extent)
-        total = total * extent + _apply(_core.where, index < 0, index + extent, index)
-    return _apply(_core.where, is_good, total, math.prod(extents))
+        total = total * extent + index + (index < 0) * extent
+    return array_from(borrowed("where")(is_good, total, math.prod(extents)))
 
 
 def _take(x: Array, indices: Array, axis: int) -> Array:
     if x.ndim - 1 + indices.ndim > MOST_AXES:
         raise UnsupportedError
-    if indices.size * 4 < x.shape[axis]:
-        x = _core._from_tensor(x._tensor(in_place=True))
     return _apply(_core.take, x, indices, axis)
 
 
 def get_picked(x: Array, key: Any) -> Array:
+    if not _core._is_remote([x, key]):  # The key is one large array.
+        is_plain = key.dtype.kind in "iu" and x.size and is_row_major(x) and is_row_major(key)
+        return take(x, key, 0) if is_plain and x.ndim > 0 else NotImplemented
     picking = Picking(x, key)
-    if picking.is_one_mask and x.device == "cpu":  # That takes one pass, and no indices.
-        return in_numpy("x[mask]", operator.getitem, x, key)
-    _, flat, indices = picking.flattened(picking.position)
+    if not picking.arrays:
+        return NotImplemented
+    _, flat, indices = picking.flattened(0)
     try:
-        return _take(flat, indices, picking.position)
+        picked = _take(flat, indices, 0)
     except UnsupportedError:
-        return in_numpy("x[indices]", operator.getitem, x, key)
+        return NotImplemented
+    if picking.position == 0:
+        return picked
+    # As in NumPy, what is picked varies slowest in memory.
+    return _moved(picked, range(indices.ndim), picking.position)
 
 
 def _put(picking: Picking, values: Array, adds: bool) -> None:
@@ -171,24 +171,22 @@ def _put(picking: Picking, values: Array, adds: bool) -> None:
     while values.ndim > len(shape) and values.shape[0] == 1:
         values = values[0, ...]
     if values.ndim > 0:
-        values = _moved(values._broadcast(shape), range(at, at + indices.ndim), 0)
-    flat._put(indices, values, adds)
-    if flat._base_id != moved._base_id:
-        moved[...] = flat._reshape(moved.shape)
-
-
-def _values_for(x: Array, value: Any) -> Array:
-    values = values_from(value, x.dtype)
-    return values if values._is_number else placed(values, x.device)
+        values = _moved(broadcast_to(values, shape), range(at, at + indices.ndim), 0)
+    if flat.size == 0 or indices.size == 0:
+        return
+    result = _apply(_core.index_add if adds else _core.index_put, flat, indices, values, 0)
+    moved[...] = result.reshape(moved.shape)
 
 
 def set_picked(x: Array, key: Any, value: Any) -> None:
-    if x._is_scalar:  # A view of it would be a copy.
+    if _core._is_scalar(x):  # A view of it would be a copy.
         whole = x[...]
         whole[key] = value
         x[...] = whole
         return
-    picking, values = Picking(x, key), _values_for(x, value)
+    picking, values = Picking(x, key), values_from(value, x.dtype)
+    if not picking.arrays:
+        raise IndexError(f"the index {key!r} does not fit shape {x.shape}")
     after = picking.view.ndim - 1 - picking.axes[-1]
     if picking.is_one_mask and values.ndim <= (after if picking.are_adjacent else 0):
         if picking.arrays[0].size > 0:
@@ -198,33 +196,28 @@ def set_picked(x: Array, key: Any, value: Any) -> None:
         _put(picking, values, False)
 
 
-def add_at(x: Array, key: Any, value: Any) -> bool:
-    """Returns whether it could."""
+def add_at(x: Array, key: Any, value: Any) -> None:
     picking = Picking(x, key)
-    if picking.arrays:
-        _put(picking, _values_for(x, value), True)
-    return bool(picking.arrays)
+    if not picking.arrays:
+        raise UnsupportedError
+    _put(picking, values_from(value, x.dtype), True)
 
 
-@mirror
-def nonzero(x: Array, /) -> tuple[Array, ...]:
-    raise UnsupportedError
-
-
-@mirror
+@mirror(reads=2, lays_out=False)
 def take(x: Array, indices: Array, /, axis: int | None = None) -> Array:
     x = array_from(x)
-    x, axis = (x._reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
-    index = _to_index(indices, x.device)
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    index = _to_index(indices)
     if index.dtype.kind == "b":
         raise UnsupportedError
-    if x.size == 0 and x.shape[axis] > 0:
-        return x[along(axis, index)]
+    # A few elements of what is in memory are quicker picked at once.
+    if not _core._is_remote([x, index]) and (x.size == 0 or index.size * 4 < x.shape[axis]):
+        raise UnsupportedError
     return _take(x, checked(index, x.shape[axis]), axis)
 
 
-@mirror
+@mirror(When.remote, reads=2)
 def take_along_axis(x: Array, indices: Array, /, axis: int | None = -1) -> Array:
     x, index = operands(x, indices)
-    x, axis = (x._reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
     return _apply(_core.take_along_axis, x, checked(index, x.shape[axis]), axis)

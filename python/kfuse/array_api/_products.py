@@ -9,23 +9,20 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from kfuse import _core
 from kfuse._core import _apply
+from kfuse._core import _Shortcut as Shortcut
 from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError
 from kfuse.array_api._convert import array_from, cast, operands, promoted
-from kfuse.array_api._fallback import mirror
+from kfuse.array_api._standing import When, is_row_major, laid_out, mirror
 from kfuse.array_api._shapes import diagonal, moveaxis, stack
 
 Labelled = tuple[Array, str]  # With a letter for each axis.
 
 
-def _conjugate(x: Array) -> Array:
-    return _apply(_core.conj, x) if x.dtype.kind == "c" else x
-
-
 def _total(x: Array, axes: Any) -> Array:
-    return cast(_apply(_core.sum, x, axes), x.dtype)
+    return cast(_apply(_core.sum, array_from(x), axes), x.dtype)
 
 
-@mirror
+@mirror(reads=2, shortcut=Shortcut.matmul)
 def matmul(x1: Array, x2: Array, /) -> Array:
     a, b = promoted(*operands(x1, x2))
     if a.dtype.kind == "b":
@@ -33,15 +30,15 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     return _apply(_core.matmul, a, b)
 
 
-@mirror
+@mirror(reads=2)
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     a, b = (moveaxis(x, axis, -1) for x in operands(x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: vectors of {a.shape[-1]} and {b.shape[-1]} do not fit")
-    return _total(_conjugate(a) * b, -1)
+    return _total(a.conj() * b, -1)
 
 
-@mirror
+@mirror(reads=2)
 def tensordot(x1: Array, x2: Array, /, axes: Any = 2) -> Array:
     a, b = operands(x1, x2)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
@@ -54,39 +51,41 @@ def tensordot(x1: Array, x2: Array, /, axes: Any = 2) -> Array:
     if len(rows + columns) > MOST_AXES:
         raise UnsupportedError
     m, k, n = map(math.prod, (rows, inner, columns))
-    return _shaped(matmul(a._reshape((m, k)), b._reshape((k, n))), rows + columns)
+    return _shaped(matmul(a.reshape((m, k)), b.reshape((k, n))), rows + columns)
 
 
 def _shaped(x: Array, shape: Any) -> Array:
-    return x._reshape(shape) if shape else x._reshape(())[()]
+    return x.reshape(shape) if shape else x.reshape(())[()]
 
 
-@mirror
+@mirror(reads=2, shortcut=Shortcut.dot, lays_out=False)
 def dot(a: Array, b: Array) -> Array:
     a, b = operands(a, b)
     if a.ndim == 0 or b.ndim == 0:
         return a * b
+    if not _core._is_remote([a, b]) and max(a.ndim, b.ndim) > 2 and not is_row_major(a):
+        raise UnsupportedError
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
-@mirror
+@mirror(reads=2)
 def inner(a: Array, b: Array, /) -> Array:
     a, b = operands(a, b)
     return a * b if a.ndim == 0 or b.ndim == 0 else tensordot(a, b, (-1, -1))
 
 
-@mirror
+@mirror(reads=2)
 def vdot(a: Array, b: Array, /) -> Array:
-    return vecdot(*(x._reshape(-1) for x in operands(a, b)))
+    return vecdot(*(x.reshape(-1) for x in operands(a, b)))
 
 
-@mirror
+@mirror(When.product, reads=2)
 def outer(a: Array, b: Array) -> Array:
     a, b = operands(a, b)
-    return a._reshape((a.size, 1)) * b._reshape(-1)
+    return a.reshape((a.size, 1)) * b.reshape(-1)
 
 
-@mirror
+@mirror(reads=2)
 def cross(a: Array, b: Array, *, axis: int = -1) -> Array:
     a, b = (moveaxis(x, axis, -1) for x in operands(a, b))
     if a.shape[-1] != 3 or b.shape[-1] != 3:
@@ -123,7 +122,7 @@ def _reduced(x: Array, labels: str, wanted: str) -> Labelled:
 def _spread(term: Labelled, order: str) -> Array:
     """With those axes, of which any that it lacks has extent 1."""
     x, labels = term
-    x = x._permute([labels.index(c) for c in order if c in labels])
+    x = array_from(x).transpose([labels.index(c) for c in order if c in labels])
     return x[(*(slice(None) if c in labels else None for c in order), ...)]
 
 
@@ -142,21 +141,25 @@ def _contracted(left: Labelled, right: Labelled, wanted: str) -> Labelled:
         product = _spread(left, kept + depth) * _spread(right, kept + depth)
         return _reduced(product, kept + depth, kept)
     down, across = a.shape[len(batch) : len(batch + rows)], b.shape[len(batch + depth) :]
-    a = a._reshape((*a.shape[: len(batch)], math.prod(down), math.prod(inner)))
-    b = b._reshape((*b.shape[: len(batch)], math.prod(inner), math.prod(across)))
+    a = a.reshape((*a.shape[: len(batch)], math.prod(down), math.prod(inner)))
+    b = b.reshape((*b.shape[: len(batch)], math.prod(inner), math.prod(across)))
     product = matmul(a, b)
-    return product._reshape((*product.shape[:-2], *down, *across)), kept
+    return product.reshape((*product.shape[:-2], *down, *across)), kept
 
 
-@mirror
+@mirror(reads=32, lays_out=False)
 def einsum(subscripts: Any, /, *given: Array, dtype: Any = None, optimize: Any = False) -> Array:
     """Its operands are always multiplied two at a time, in a cheap order."""
     if not isinstance(subscripts, str):
         raise UnsupportedError
-    arrays = promoted(*(array_from(x, dtype) for x in operands(*given)))
+    arrays = promoted(*operands(*given))
+    if dtype is not None and dtype != arrays[0].dtype:
+        raise UnsupportedError
     stand_ins = [np.broadcast_to(0.0, x.shape) for x in arrays]
     (_, *path), _ = np.einsum_path(subscripts, *stand_ins, optimize=("greedy", 2**62))
     terms, result = _parse(subscripts, arrays)
+    if len(terms) == 1 and result and set(terms[0][1]) <= set(result):
+        return _core._view(lambda phantom: np.einsum(subscripts, phantom), arrays[0])
     for places in path:
         chosen = [terms.pop(place) for place in sorted(places, reverse=True)]
         term = chosen.pop()
@@ -165,4 +168,6 @@ def einsum(subscripts: Any, /, *given: Array, dtype: Any = None, optimize: Any =
             term = _contracted(term, other, result + "".join(each for _, each in terms + chosen))
         terms.append(term)
     x, labels = _reduced(*terms[0], result)
-    return _spread((x, labels), result) if result else x[()]
+    if not result:
+        return x[()]
+    return laid_out(_spread((x, labels), result), np.einsum, (subscripts, *arrays), {})

@@ -1,7 +1,9 @@
-"""Views, and the functions that only move elements."""
+"""Views, and the functions that only move elements.
 
-import itertools
-import math
+NumPy works out a view of an array that is pending from a phantom, which has its strides and none
+of its values.
+"""
+
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +13,51 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kfuse import _core
 from kfuse._core import _apply
-from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError, ndarray
-from kfuse.array_api._convert import array_from, cast, joined, operands, promoted
-from kfuse.array_api._fallback import mirror
+from kfuse._core import _Shortcut as Shortcut
+from kfuse.array_api._array import Array, UnsupportedError, ndarray
+from kfuse.array_api._convert import array_from, copy_of, operands, promoted
+from kfuse.array_api._standing import OURS, Function, When, mirror, stand_for
+
+# fmt: off
+# These make views of their first argument, or only ask what it is like.
+VIEWS = (
+    "array_split", "broadcast_to", "diagonal", "dsplit", "expand_dims", "flip", "fliplr", "flipud",
+    "hsplit", "iscomplexobj", "isfortran", "isrealobj", "isscalar",
+    "lib.stride_tricks.sliding_window_view", "linalg.diagonal", "linalg.matrix_transpose",
+    "matrix_transpose", "moveaxis", "ndim", "real", "rollaxis", "rot90", "shape", "size", "split",
+    "squeeze", "swapaxes", "transpose", "unstack", "vsplit",
+)
+# fmt: on
+# Each part is a branch in the kernel.
+MOST_JOINED = 16
+
+
+def ask(question: Function, x: Array, /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy's own answer for the phantom."""
+    return _core._view(lambda phantom: {0: question(phantom, *args, **kwargs)}, x)[0]
+
+
+def viewing(theirs: Function) -> Function:
+    def record(x: Array = None, /, *args: Any, **kwargs: Any) -> Any:
+        if type(x) is not ndarray:
+            return NotImplemented
+        # NumPy would hand the call back, with the phantom in it.
+        others = [np.asarray(each) if type(each) is ndarray else each for each in args]
+        named = {k: np.asarray(v) if type(v) is ndarray else v for k, v in kwargs.items()}
+        return _core._view(theirs, x, *others, **named)
+
+    return record
+
+
+for _path in VIEWS:
+    _theirs = operator.attrgetter(_path)(np)
+    OURS[_theirs] = stand_for(_theirs, _path, viewing(_theirs), when=When.pending, reads=1, tally="")
+
+broadcast_to, diagonal, moveaxis = OURS[np.broadcast_to], OURS[np.diagonal], OURS[np.moveaxis]
+
+
+def view(*names: str, **options: Any) -> Function:
+    return mirror(When.pending, *names, lays_out=False, tally="", **options)
 
 
 def along(axis: int, key: Any) -> tuple[Any, ...]:
@@ -25,312 +69,161 @@ def as_tuple(numbers: Any) -> tuple[int, ...]:
     return tuple(map(operator.index, numbers if np.iterable(numbers) else [numbers]))
 
 
-def with_room(x: Array, more_axes: int) -> Array:
-    x = array_from(x)
-    if x.ndim + more_axes > MOST_AXES:
-        raise UnsupportedError
-    return x
-
-
-@mirror
+@view()
 def reshape(x: Array, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
-    x, extents = array_from(x), as_tuple(shape)
-    if order == "F":
-        return reshape(x.T, extents[::-1], copy=copy).T
-    if order not in ("C", None) or len(extents) > MOST_AXES:
+    if type(x) is not ndarray or order not in ("C", "F", None):
         raise UnsupportedError
-    result = x._reshape(extents)
-    if copy is False and result._base_id != x._base_id and not x._is_scalar:
-        raise ValueError(f"reshape: making shape {x.shape} into {extents} takes a copy")
-    return result._copy() if copy else result
-
-
-@mirror
-def ravel(a: Array, order: Any = "C") -> Array:
-    flat = reshape(a, -1, "C" if order == "K" else order)
-    return flat if flat._strides == (1,) or flat.size < 2 else flat._copy()
-
-
-@mirror
-def permute_dims(x: Array, /, axes: Any = None) -> Array:
-    x = array_from(x)
-    order = range(x.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
-    if len(order) != x.ndim:
-        raise ValueError(f"permute_dims: axes {axes} must name each axis of shape {x.shape}")
-    return x._permute(order)
-
-
-@mirror
-def moveaxis(x: Array, source: Any, destination: Any, /) -> Array:
-    x = array_from(x)
-    moved, places = (normalize_axis_tuple(each, x.ndim) for each in (source, destination))
-    order = [axis for axis in range(x.ndim) if axis not in moved]
-    for place, axis in sorted(zip(places, moved, strict=True)):
-        order.insert(place, axis)
-    return x._permute(order)
-
-
-@mirror
-def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
-    a = array_from(a)
-    first, second = (normalize_axis_index(each, a.ndim) for each in (axis1, axis2))
-    return a._permute([{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
-
-
-@mirror
-def matrix_transpose(x: Array, /) -> Array:
-    return swapaxes(x, -1, -2)
-
-
-@mirror
-def expand_dims(x: Array, /, axis: Any = 0) -> Array:
-    count = len(as_tuple(axis))
-    x = with_room(x, count)
-    new = normalize_axis_tuple(axis, x.ndim + count)
-    return x[(*(None if i in new else slice(None) for i in range(x.ndim + count)), ...)]
-
-
-@mirror
-def squeeze(x: Array, /, axis: Any = None) -> Array:
-    x = array_from(x)
-    ones = [i for i, extent in enumerate(x.shape) if extent == 1]
-    gone = ones if axis is None else normalize_axis_tuple(axis, x.ndim)
-    if not set(gone) <= set(ones):
-        raise ValueError(f"squeeze: axis {axis} of shape {x.shape} does not have extent 1")
-    return x._permute([i for i in range(x.ndim) if i not in gone])
-
-
-@mirror
-def flip(x: Array, /, axis: Any = None) -> Array:
-    x = array_from(x)
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    return x[(*(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim)), ...)]
-
-
-@mirror
-def fliplr(m: Array) -> Array:
-    return flip(m, 1)
-
-
-@mirror
-def flipud(m: Array) -> Array:
-    return flip(m, 0)
-
-
-@mirror
-def broadcast_to(x: Array, /, shape: Any) -> Array:
     extents = as_tuple(shape)
-    if len(extents) > MOST_AXES:
+    if not copy:
+        try:
+            return _core._view(np.ndarray.reshape, x, extents, order=order, copy=False)
+        except ValueError:
+            if copy is False:
+                raise
+    dense = copy_of(x.T).T if order == "F" else copy_of(x)
+    return _core._view(np.ndarray.reshape, dense, extents, order=order, copy=False)
+
+
+@view(shortcut=Shortcut.ravel)
+def ravel(a: Array, order: Any = "C") -> Array:
+    x = array_from(a)
+    is_c, is_f = x.flags.c_contiguous, x.flags.f_contiguous
+    if order == "F" or (order in ("A", "K") and is_f):
+        x, is_c = x.T, is_f
+    elif order not in ("C", "A", None) and not (order == "K" and is_c):
         raise UnsupportedError
-    return array_from(x)._broadcast(extents)
+    return (x if is_c else copy_of(x)).reshape(-1)
 
 
-@mirror
+@view()
+def imag(x: Array, /) -> Array:
+    return x.imag
+
+
+@view(reads=64)
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     given = operands(*arrays)
     shape = np.broadcast_shapes(*(x.shape for x in given))
-    return tuple(x if x.shape == shape else x._broadcast(shape) for x in given)
+    like = np.broadcast_to(False, shape)
+    return tuple(_core._view(lambda phantom: np.broadcast_arrays(phantom, like)[0], x) for x in given)
 
 
-def _at_least(rank: int) -> Any:
-    def widen(x: Array) -> Array:
-        if x.ndim >= rank:
-            return x
-        return x._reshape(
-            (1, *x.shape, 1)[-3:] if rank == 3 and x.ndim else (1, 1, 1, *x.shape)[-rank:]
-        )
-
+def _at_least(theirs: Function) -> Any:
     def at_least(*arrays: Array) -> Any:
-        results = tuple(map(widen, operands(*arrays)))
+        results = tuple(_core._view(theirs, x) for x in operands(*arrays))
         return results[0] if len(results) == 1 else results
 
-    at_least.__name__ = at_least.__qualname__ = f"atleast_{rank}d"
-    return mirror(at_least)
+    return view(theirs.__name__, reads=64)(at_least)
 
 
-atleast_1d, atleast_2d, atleast_3d = map(_at_least, (1, 2, 3))
+atleast_1d, atleast_2d, atleast_3d = map(_at_least, (np.atleast_1d, np.atleast_2d, np.atleast_3d))
 
 
-@mirror
-def concat(arrays: Sequence[Array], /, axis: int | None = 0, *, dtype: Any = None) -> Array:
-    parts = promoted(*operands(*arrays))
-    if not parts:
+@view()
+def diag(v: Array, k: int = 0) -> Array:
+    if array_from(v).ndim != 2:
         raise UnsupportedError
-    result = joined([x._reshape(-1) for x in parts] if axis is None else parts, axis or 0)
-    return result if dtype is None else cast(result, dtype)
+    return diagonal(v, k)
 
 
-@mirror
-def stack(arrays: Sequence[Array], /, axis: int = 0, *, dtype: Any = None) -> Array:
-    parts = [with_room(x, 1) for x in operands(*arrays)]
+def _sharing(theirs: Function) -> Any:
+    def shares(a: Array, b: Array, /) -> bool:
+        if not (type(a) is type(b) is ndarray and _core._have_one_storage(a, b)):
+            return False  # One of them is pending, and so nothing else has its memory.
+        return bool(ask(lambda first: ask(theirs, b, first), a))
+
+    return view(theirs.__name__, reads=2)(shares)
+
+
+shares_memory, may_share_memory = map(_sharing, (np.shares_memory, np.may_share_memory))
+
+
+@mirror(When.pending, "concatenate")
+def concat(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
+    if type(arrays) not in (list, tuple, ndarray) or len(arrays) == 0:
+        raise UnsupportedError
+    if len(arrays) > MOST_JOINED and not any(map(_core._is_remote, arrays)):
+        raise UnsupportedError
+    parts = promoted(*operands(*arrays))
+    return _apply(_core.concat, [x.reshape(-1) for x in parts] if axis is None else parts, axis or 0)
+
+
+@mirror(When.pending)
+def stack(arrays: Sequence[Array], /, axis: int = 0) -> Array:
+    parts = operands(*arrays)
     if len({x.shape for x in parts}) != 1:
-        raise ValueError("stack: it takes one or more arrays of one shape")
+        raise ValueError("all input arrays must have the same shape")
     key = along(normalize_axis_index(axis, parts[0].ndim + 1), None)
-    return concat([x[key] for x in parts], axis, dtype=dtype)
+    return concat([x[key] for x in parts], axis)
 
 
-@mirror
+@mirror(When.pending)
 def vstack(tup: Sequence[Array]) -> Array:
-    return concat([atleast_2d(x) for x in tup])
+    return concat([atleast_2d(x) for x in operands(*tup)])
 
 
-@mirror
+@mirror(When.pending)
 def hstack(tup: Sequence[Array]) -> Array:
-    parts = [atleast_1d(x) for x in tup]
+    parts = [atleast_1d(x) for x in operands(*tup)]
     return concat(parts, 1 if parts and parts[0].ndim > 1 else 0)
 
 
-@mirror
+@mirror(When.pending)
 def column_stack(tup: Sequence[Array]) -> Array:
-    return concat([x if x.ndim > 1 else x._reshape((x.size, 1)) for x in operands(*tup)], 1)
+    return concat([x if x.ndim > 1 else x.reshape(x.size, 1) for x in operands(*tup)], 1)
 
 
-@mirror
-def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
-    moved = moveaxis(x, axis, 0)
-    return tuple(moved[i] for i in range(len(moved)))
-
-
-@mirror
-def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    x = array_from(ary)
-    axis = normalize_axis_index(axis, x.ndim)
-    if np.iterable(indices_or_sections):
-        cuts = [0, *as_tuple(indices_or_sections), x.shape[axis]]
-    elif (count := int(indices_or_sections)) > 0:
-        each, longer = divmod(x.shape[axis], count)
-        cuts = [i * each + min(i, longer) for i in range(count + 1)]
-    else:
-        raise UnsupportedError
-    return [x[along(axis, slice(*ends))] for ends in itertools.pairwise(cuts)]
-
-
-@mirror
-def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    parts = array_split(ary, indices_or_sections, axis)
-    if not np.iterable(indices_or_sections) and parts[0].shape != parts[-1].shape:
-        raise ValueError(f"split: axis {axis} does not make {indices_or_sections} equal parts")
-    return parts
-
-
-def _split_along(name: str, axis: int) -> None:
-    def split_along(ary: Array, indices_or_sections: Any) -> list[Array]:
-        x = array_from(ary)
-        if x.ndim < max(2, axis + 1):
-            raise UnsupportedError
-        return split(x, indices_or_sections, axis)
-
-    mirror(split_along, name)
-
-
-for _axis, _name in enumerate(("vsplit", "hsplit", "dsplit")):
-    _split_along(_name, _axis)
-
-
-@mirror
-def rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
-    x = array_from(m)[...]
-    first, second = normalize_axis_tuple(axes, x.ndim)
-    for _ in range(k % 4):
-        x = swapaxes(flip(x, second), first, second)
-    return x
-
-
-@mirror
+@mirror()
 def roll(x: Array, /, shift: Any, axis: Any = None) -> Array:
     x, shifts = array_from(x), as_tuple(shift)
     if axis is None:
-        return roll(x._reshape(-1), sum(shifts), 0)._reshape(x.shape)
+        return roll(x.reshape(-1), sum(shifts), 0).reshape(x.shape)
     axes = normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     return _apply(_core.roll, x, shifts, axes * len(shifts) if len(axes) == 1 else axes)
 
 
-@mirror
+@mirror(When.pending)
 def repeat(x: Array, repeats: Any, /, axis: int | None = None) -> Array:
-    if np.ndim(repeats) > 0 and type(repeats) is ndarray and repeats.dtype == np.uint64:
-        return repeat(x, cast(repeats, np.int64), axis)
     if np.ndim(repeats) > 0:
         raise UnsupportedError
-    return _apply(_core.repeat, with_room(x, 1), operator.index(repeats), axis)
+    return _apply(_core.repeat, array_from(x), operator.index(repeats), axis)
 
 
-@mirror
+@mirror(When.pending)
 def tile(x: Array, repetitions: Any, /) -> Array:
-    counts = as_tuple(repetitions)
-    if len(counts) >= MOST_AXES:
+    x, counts = array_from(x), as_tuple(repetitions)
+    if x.ndim == 0 and not counts:
         raise UnsupportedError
-    return _apply(_core.tile, with_room(x, 1), counts)
+    return _apply(_core.tile, x, counts)
 
 
-@mirror
-def pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Array:
+@mirror()
+def pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
     x, widths = array_from(array), np.asarray(pad_width)
-    copies = mode in ("edge", "reflect", "symmetric", "wrap")
-    if widths.dtype.kind != "i" or x.size == 0 or np.ndim(constant_values) > 0:
+    value = options.pop("constant_values", 0) if mode == "constant" else 0
+    if widths.dtype.kind != "i" or x.size == 0 or x.ndim == 0 or np.ndim(value) > 0 or options:
         raise UnsupportedError
     widths = np.broadcast_to(widths, (x.ndim, 2))
+    copies = mode in ("edge", "reflect", "symmetric", "wrap")
     if mode != "constant" and not (copies and (x.shape > widths.T).all()):
         raise UnsupportedError
-    value = np.asarray(constant_values).astype(x.dtype).item()
-    return _apply(_core.pad, x, widths, mode, constant_values=value)
+    edge = np.pad(np.zeros(0, x.dtype), (1, 0), constant_values=value).item()
+    return _apply(_core.pad, x, widths, mode, constant_values=edge)
 
 
-@mirror
-def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    x = moveaxis(a, (axis1, axis2), (-2, -1))
-    *batch, rows, columns = x.shape
-    count = max(0, min(rows, columns, rows + offset, columns - offset))
-    first = max(offset, -offset * columns)
-    flat = x._reshape((*batch, rows * columns))
-    return flat[..., first :: columns + 1][..., :count]._read_only()
-
-
-@mirror
-def diag(v: Array, k: int = 0) -> Array:
-    x = array_from(v)
-    if x.ndim != 2:
-        raise UnsupportedError
-    return diagonal(x, k)
-
-
-@mirror
+@mirror(When.remote, reads=0, writes_first=True)
 def fill_diagonal(a: Array, val: Any) -> None:
-    if type(a) is not ndarray or a.ndim != 2 or np.ndim(val) > 0 or not a.flags.c_contiguous:
+    if type(a) is not ndarray or a.ndim != 2 or np.ndim(val) > 0:
         raise UnsupportedError
-    a._reshape(-1)[:: a.shape[1] + 1][: min(a.shape)] = val
+    _core._view(lambda phantom: np.einsum("ii->i", phantom), a[: a.shape[1], : len(a)])[...] = val
 
 
-@mirror
+@mirror(When.pending, reads=0, writes_first=True)
 def copyto(dst: Array, src: Any) -> None:
     if type(dst) is not ndarray:
         raise UnsupportedError
-    dst._take_result(promoted(dst[..., None][..., :0], src)[1])
-
-
-def _sharing(name: str) -> Any:
-    """A copy lies on its source's memory until one of them is written."""
-
-    def shares(a: Array, b: Array, /) -> bool:
-        if type(a) is type(b) is ndarray and a._base_id != b._base_id:
-            return False
+    weak = type(src) in (bool, int, float, complex)
+    given = np.result_type(dst.dtype, src) if weak else array_from(src).dtype
+    if not np.can_cast(given, dst.dtype, "same_kind"):
         raise UnsupportedError
-
-    shares.__name__ = shares.__qualname__ = name
-    return mirror(shares)
-
-
-shares_memory, may_share_memory = map(_sharing, ("shares_memory", "may_share_memory"))
-
-
-def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
-    sizes = as_tuple(window_shape)
-    x = with_room(x, len(sizes))
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
-    if math.prod(sizes) == 0:
-        raise UnsupportedError
-    for size, each in zip(sizes, axes, strict=True):
-        x = _apply(_core.sliding_window, x, size, each)
-    return x._read_only()
-
-
-mirror(sliding_window_view, "lib.stride_tricks.sliding_window_view")
+    dst[...] = src

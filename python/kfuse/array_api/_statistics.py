@@ -12,8 +12,8 @@ from kfuse._core import _apply
 from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import array_from, cast, inexact, operands, real_only
 from kfuse.array_api._creation import full
-from kfuse.array_api._fallback import mirror
-from kfuse.array_api._shapes import along, concat, diagonal
+from kfuse.array_api._standing import OURS, When, mirror
+from kfuse.array_api._shapes import along, broadcast_to, concat, diagonal
 from kfuse.array_api._ufuncs import where
 
 WIDENED = {"b": np.dtype(np.int64), "i": np.dtype(np.int64), "u": np.dtype(np.uint64)}
@@ -25,40 +25,78 @@ def _accumulated(op: Any, x: Array, axis: Any, dtype: Any, **keywords: Any) -> A
     return cast(_apply(op, x, axis, **keywords), wanted)
 
 
-@mirror
+def _of_selection(x: Array, axis: Any, keepdims: bool) -> Any:
+    """The values and the mask of `x[mask]`, if it is pending and is all to be reduced."""
+    return _core._selected(x) if axis is None and not keepdims else None
+
+
+@mirror()
 def sum(x: Array, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    if parts := _of_selection(x, axis, keepdims):
+        x = where(parts[1], parts[0], False)
     return _accumulated(_core.sum, x, axis, dtype, keepdims=bool(keepdims))
 
 
-@mirror
+@mirror()
 def prod(x: Array, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     x = real_only(array_from(x, dtype))
     return _accumulated(_core.prod, x, axis, dtype, keepdims=bool(keepdims))
 
 
-def _plain(name: str, prepare: Any) -> Any:
-    op = getattr(_core, name)
+def _plain(when: When, name: str, *others: str) -> Any:
+    op, is_logical = getattr(_core, name), name in ("any", "all")
 
     def reduce(x: Array, /, axis: Any = None, *, keepdims: bool = False) -> Array:
-        return _apply(op, prepare(x), axis, keepdims=bool(keepdims))
+        x = array_from(x) if is_logical else real_only(x)
+        parts = None if name.startswith("arg") else _of_selection(x, axis, keepdims)
+        if not parts:
+            return _apply(op, x, axis, keepdims=bool(keepdims))
+        idle = name == "all" if is_logical else _limits(x.dtype)[name == "min"]
+        result = _apply(op, where(parts[1], parts[0], idle))
+        # NumPy raises if nothing is selected.
+        if not (is_logical or _core._is_remote(result)) and result == idle:
+            raise UnsupportedError
+        return result
 
-    reduce.__name__ = reduce.__qualname__ = name
-    return mirror(reduce)
+    return mirror(when, name, *others)(reduce)
 
 
-max, min, argmax, argmin = (_plain(name, real_only) for name in ("max", "min", "argmax", "argmin"))
-any, all = (_plain(name, array_from) for name in ("any", "all"))
-mirror(max.__wrapped__, "amax")
-mirror(min.__wrapped__, "amin")
+def _limits(dtype: Any) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
 
 
-@mirror
+max, min = _plain(When.large, "max", "amax"), _plain(When.large, "min", "amin")
+argmax, argmin = _plain(When.large, "argmax"), _plain(When.large, "argmin")
+# On what is in memory, NumPy stops at the first element that decides.
+any, all = _plain(When.pending, "any"), _plain(When.pending, "all")
+
+
+def _averaged(x: Array, dtype: Any) -> Array:
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise UnsupportedError
+    return inexact(array_from(x, dtype))
+
+
+@mirror()
 def mean(x: Array, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    result = _apply(_core.mean, inexact(array_from(x, dtype)), axis, keepdims=bool(keepdims))
-    return result if dtype is None else cast(result, dtype)
+    parts = _of_selection(x, axis, keepdims)
+    if not parts or x.dtype == np.float16 or dtype is not None:
+        return _apply(_core.mean, _averaged(x, dtype), axis, keepdims=bool(keepdims))
+
+    def average(values: _core.Tensor, mask: _core.Tensor) -> _core.Tensor:
+        count = _core.astype(_core.sum(mask), values.dtype)
+        return _core.sum(_core.where(mask, values, 0)) / count
+
+    result = _apply(average, inexact(parts[0]), parts[1])
+    # NumPy warns if nothing is selected.
+    if not _core._is_remote(result) and result != result:
+        raise UnsupportedError
+    return result
 
 
-@mirror
+@mirror()
 def var(
     x: Array,
     /,
@@ -69,7 +107,9 @@ def var(
     correction: float = 0.0,
     keepdims: bool = False,
 ) -> Array:
-    x = inexact(array_from(x, dtype))
+    if ddof and correction:
+        raise UnsupportedError
+    x = _averaged(x, dtype)
     options = {"correction": float(ddof or correction), "keepdims": bool(keepdims)}
     if x.dtype.kind == "c":
         return _apply(_core.var, x.real, axis, **options) + _apply(
@@ -78,7 +118,7 @@ def var(
     return _apply(_core.var, x, axis, **options)
 
 
-@mirror
+@mirror()
 def std(
     x: Array,
     /,
@@ -89,20 +129,23 @@ def std(
     correction: float = 0.0,
     keepdims: bool = False,
 ) -> Array:
-    return _apply(_core.sqrt, var(x, axis, dtype, ddof=ddof or correction, keepdims=keepdims))
+    if ddof and correction:
+        raise UnsupportedError
+    return OURS[np.sqrt](var(array_from(x), axis, dtype, ddof=ddof or correction, keepdims=keepdims))
 
 
-@mirror
+@mirror(When.pending)
 def count_nonzero(x: Array, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     return sum(array_from(x, np.bool_), axis, keepdims=keepdims)
 
 
-@mirror
+@mirror()
 def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    a = array_from(a)
     return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
 
 
-@mirror
+@mirror(When.remote)
 def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
     return sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
@@ -112,14 +155,16 @@ def _without_nans(x: Array, instead: float) -> Array:
     return where(x == x, x, instead) if x.dtype.kind == "f" else x
 
 
-@mirror
+@mirror()
 def nansum(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     return sum(_without_nans(a, 0), axis, dtype, keepdims=keepdims)
 
 
-@mirror
+@mirror()
 def nanmean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    x = inexact(array_from(a, dtype))
+    x = _averaged(a, dtype)
+    if x.dtype == np.float16:
+        raise UnsupportedError
     total = nansum(x, axis, keepdims=keepdims)
     return cast(total / sum(x == x, axis, keepdims=keepdims), x.dtype)
 
@@ -130,10 +175,10 @@ def _skipping(name: str, reduce: Any, worst: float) -> Any:
         best = reduce(_without_nans(x, worst), axis, keepdims=keepdims)
         if x.dtype.kind != "f":
             return best
-        return where(any(x == x, axis, keepdims=keepdims), best, math.nan)
+        result = where(any(x == x, axis, keepdims=keepdims), best, math.nan)
+        return result if result.ndim > 0 else result[()]
 
-    extreme.__name__ = extreme.__qualname__ = name
-    return mirror(extreme)
+    return mirror(When.large, name)(extreme)
 
 
 nanmax, nanmin = _skipping("nanmax", max, -math.inf), _skipping("nanmin", min, math.inf)
@@ -148,14 +193,14 @@ def _scan(op: Any, x: Array, axis: int | None, dtype: Any, initial: int | None) 
     return concat([full(shape, initial, result.dtype, device=result.device), result], place)
 
 
-@mirror
+@mirror()
 def cumulative_sum(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     return _scan(_core.cumulative_sum, x, axis, dtype, 0 if include_initial else None)
 
 
-@mirror
+@mirror()
 def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
@@ -163,19 +208,19 @@ def cumulative_prod(
     return _scan(_core.cumulative_prod, x, axis, dtype, 1 if include_initial else None)
 
 
-@mirror
+@mirror()
 def cumsum(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
-    return cumulative_sum(array_from(a)._reshape(-1) if axis is None else a, axis=axis, dtype=dtype)
+    x = array_from(a)
+    return cumulative_sum(x.reshape(-1) if axis is None else x, axis=axis, dtype=dtype)
 
 
-@mirror
+@mirror()
 def cumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
-    return cumulative_prod(
-        array_from(a)._reshape(-1) if axis is None else a, axis=axis, dtype=dtype
-    )
+    x = array_from(a)
+    return cumulative_prod(x.reshape(-1) if axis is None else x, axis=axis, dtype=dtype)
 
 
-@mirror
+@mirror()
 def diff(x: Array, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     if n < 1:
         raise UnsupportedError
@@ -184,7 +229,7 @@ def diff(x: Array, /, n: int = 1, axis: int = -1, prepend: Any = None, append: A
     edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     parts = operands(*(part for part in (prepend, x, append) if part is not None))
     if len(parts) > 1:
-        x = concat([part if part.ndim else part._broadcast(edge) for part in parts], axis)
+        x = concat([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
     for _ in range(builtins.min(n, builtins.max(x.shape[axis], 1))):
         later, earlier = x[along(axis, slice(1, None))], x[along(axis, slice(-1))]
         x = later != earlier if x.dtype.kind == "b" else later - earlier

@@ -1,10 +1,7 @@
 """The elementwise functions. Their usual calls are native, and the rest come here."""
 
-import inspect
+import functools
 import math
-import numbers
-import operator
-import pkgutil
 from typing import Any
 
 import numpy as np
@@ -13,14 +10,12 @@ from kfuse import _core
 from kfuse._core import _apply
 from kfuse.array_api import _picking
 from kfuse.array_api._array import DTYPES, Array, UnsupportedError, ndarray
-from kfuse.array_api._convert import WEAK, array_from, cast, device_of, placed, promoted, real_only
-from kfuse.array_api._fallback import OURS, in_numpy, mirror, without_idle, write_out
+from kfuse.array_api._convert import WEAK, array_from, copy_of, operands, promoted, real_only
+from kfuse.array_api._standing import OURS, Function, When, attempt, mirror, stand_for
 
 REDUCTIONS = {"add": np.sum, "multiply": np.prod, "maximum": np.max, "minimum": np.min}
 REDUCTIONS |= {"logical_and": np.all, "logical_or": np.any}
 SCANS = {"add": np.cumsum, "multiply": np.cumprod}
-EQUALITIES = {"equal": operator.eq, "not_equal": operator.ne}
-OPERANDS = (list, tuple, range, np.ndarray, np.generic, numbers.Number)
 
 # fmt: off
 # The engine has these under the standard's names.
@@ -37,137 +32,16 @@ NATIVE = (
 # fmt: on
 
 
-def is_operand(x: Any) -> bool:
-    """Whether an operator takes it. Another library's array gets its own turn."""
-    is_plain = isinstance(x, OPERANDS) and getattr(x, "__array_priority__", 0) <= 0
-    return is_plain or type(x) is ndarray
+@mirror(reads=3)
+def where(condition: Array, x1: Any, x2: Any, /) -> Any:
+    if any(type(x) is int for x in (x1, x2)):  # One that does not fit wraps.
+        dtype = np.result_type(*(x if type(x) in WEAK else array_from(x).dtype for x in (x1, x2)))
+        x1, x2 = (np.asarray(x).astype(dtype) if type(x) is int else x for x in (x1, x2))
+    result = _apply(_core.where, array_from(condition, np.bool_), *promoted(x1, x2))
+    return result if result.ndim > 0 or type(result) is ndarray else array_from(result)
 
 
-def _repeats(items: Any, count: Any) -> bool:
-    """As in `[0] * x.max()`, which is Python's to do."""
-    is_scalar = type(count) is ndarray and count._is_scalar
-    return is_scalar and count.dtype.kind in "iu" and isinstance(items, list | tuple)
-
-
-class ufunc(_core._Elementwise):
-    """Stands for one of NumPy's. It is an engine's op, a formula in those, or NumPy's own."""
-
-    __module__ = "kfuse.array_api"
-
-    def __init__(self, theirs: Any, op: str = "", formula: Any = None) -> None:
-        super().__init__(op)
-        self._numpy, self._has_op, self._formula = theirs, bool(op), formula
-        self.__name__, self.__doc__ = theirs.__name__, theirs.__doc__
-        names = ["x"] if theirs.nin == 1 else [f"x{i + 1}" for i in range(theirs.nin)]
-        kinds = inspect.Parameter
-        inputs = [kinds(name, kinds.POSITIONAL_ONLY) for name in names]
-        out = kinds("out", kinds.POSITIONAL_OR_KEYWORD, default=None)
-        self.__signature__ = inspect.Signature([*inputs, out, kinds("kwargs", kinds.VAR_KEYWORD)])
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._numpy, name)
-
-    def __repr__(self) -> str:
-        return f"<kfuse ufunc {self.__name__!r}>"
-
-    def __reduce__(self) -> Any:
-        return pkgutil.resolve_name, (f"kfuse.array_api:{self.__name__}",)
-
-    def _resolve(self, *kinds: Any) -> Any:
-        """The dtype that it computes these in, and that of its result."""
-        try:
-            first, *others, result = self._numpy.resolve_dtypes((*kinds, None))
-        except TypeError:
-            return None  # NumPy's own call has the better message.
-        if any(other != first for other in others) or not {first, result} <= DTYPES.keys():
-            return None
-        return DTYPES[first], DTYPES[result]
-
-    def _in_numpy(self, *args: Any, **kwargs: Any) -> Any:
-        return in_numpy(self.__name__, self._numpy, *args, **kwargs)
-
-    def _operate(self, a: Any, b: Any) -> Any:
-        if self.__name__ in EQUALITIES and any(x is None or type(x) is str for x in (a, b)):
-            return in_numpy(self.__name__, EQUALITIES[self.__name__], a, b)
-        if self.__name__ == "multiply" and (_repeats(a, b) or _repeats(b, a)):
-            return NotImplemented
-        return self._call(a, b) if is_operand(a) and is_operand(b) else NotImplemented
-
-    def _compute(self, inputs: Any) -> Array:
-        device = device_of(inputs)
-        given = [
-            x if type(x) in (*WEAK, ndarray) else placed(array_from(x), device) for x in inputs
-        ]
-        if self._has_op:
-            return self(*given)
-        kinds = [type(x) if type(x) in WEAK[1:] else array_from(x).dtype for x in given]
-        dtypes = self._formula and self._resolve(*kinds)
-        if not dtypes or all(type(x) in WEAK for x in given):
-            raise UnsupportedError
-        return self._formula(*(array_from(x, dtypes[0].name) for x in given))
-
-    def _call(self, *args: Any, **kwargs: Any) -> Any:
-        inputs, outs = args[: self.nin], args[self.nin :]
-        kwargs = without_idle(kwargs | ({"out": outs} if outs else {}))
-        out = kwargs.get("out")
-        out = out[0] if isinstance(out, tuple) else out
-        allowed = {"out"} if out is None else {"out", "where"}
-        if len(inputs) == self.nin and self.nout == 1 and kwargs.keys() <= allowed:
-            try:
-                result = self._compute(inputs)
-                if "where" in kwargs:
-                    result = where(kwargs["where"], result, out)
-                return result if out is None else write_out(out, array_from(result))
-            except UnsupportedError:
-                pass
-        return self._in_numpy(*inputs, **kwargs)
-
-    def _method(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        return in_numpy(f"{self.__name__}.{name}", getattr(self._numpy, name), *args, **kwargs)
-
-    def reduce(self, array: Array, axis: Any = 0, *args: Any, **kwargs: Any) -> Any:
-        if self.__name__ not in REDUCTIONS or args:
-            return self._method("reduce", array, axis, *args, **kwargs)
-        return OURS[REDUCTIONS[self.__name__]](array, axis, **kwargs)
-
-    def accumulate(self, array: Array, axis: int = 0, *args: Any, **kwargs: Any) -> Any:
-        if self.__name__ not in SCANS:
-            return self._method("accumulate", array, axis, *args, **kwargs)
-        return OURS[SCANS[self.__name__]](array, axis, *args, **kwargs)
-
-    def reduceat(self, *args: Any, **kwargs: Any) -> Any:
-        return self._method("reduceat", *args, **kwargs)
-
-    def outer(self, a: Array, b: Array, /, **kwargs: Any) -> Any:
-        return self(array_from(a)[(..., *[None] * np.ndim(b))], array_from(b), **kwargs)
-
-    def at(self, a: Array, indices: Any, /, *b: Array) -> None:
-        adds = self.__name__ == "add" and type(a) is ndarray and a.dtype.kind != "b" and len(b) == 1
-        if not (adds and promoted(a, b[0])[0] is a and _picking.add_at(a, indices, b[0])):
-            self._method("at", a, indices, *b)
-
-
-def ufunc_for(theirs: Any) -> ufunc:
-    if theirs not in OURS:
-        OURS[theirs] = ufunc(theirs)
-    found: ufunc = OURS[theirs]
-    return found
-
-
-@mirror
-def where(condition: Array, x1: Any = None, x2: Any = None, /) -> Any:
-    if x1 is None or x2 is None:
-        raise UnsupportedError
-    x1, x2 = promoted(x1, x2)
-    test = cast(array_from(condition), np.bool_)
-    if device := device_of([test, x1, x2]):
-        test, x1, x2 = (x if x._is_number else placed(x, device) for x in (test, x1, x2))
-    return _apply(_core.where, test, x1, x2)
-
-
-@mirror
+@mirror()
 def clip(
     x: Array, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None
 ) -> Array:
@@ -176,62 +50,55 @@ def clip(
     if x.dtype.kind in "iu":  # A bound beyond the dtype's range is none.
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+    bounds = [each if type(each) in WEAK else array_from(each) for each in (low, high) if each is not None]
+    x = array_from(x, np.result_type(x.dtype, *(y if type(y) in WEAK else y.dtype for y in bounds)))
     x = x if low is None else OURS[np.maximum](x, low)
     x = x if high is None else OURS[np.minimum](x, high)
-    return x._copy() if x is given else x
+    return +x if x is given else x
 
 
-@mirror
+@mirror(When.large, "round", "around")
 def round(x: Array, /, decimals: int = 0) -> Array:
-    if isinstance(x, numbers.Number):
-        return np.round(x, decimals)  # type: ignore[call-overload]
     x = array_from(x)
     if x.dtype.kind == "b" or (x.dtype.kind in "iu" and decimals < 0):
         raise UnsupportedError
+    if x.dtype.kind in "iu":
+        return +x
     return _apply(_core.round, x, decimals) if decimals else _apply(_core.round, x)
 
 
-@mirror
-def real(x: Array, /) -> Array:
-    x = array_from(x)
-    return x._part(False) if x.dtype.kind == "c" else x
-
-
-@mirror
-def imag(x: Array, /) -> Array:
-    x = array_from(x)
-    return x._part(True) if x.dtype.kind == "c" else OURS[np.zeros_like](x)._read_only()
-
-
-@mirror
+@mirror()
 def angle(z: Array) -> Array:
-    return OURS[np.atan2](imag(z), real(z))
+    z = array_from(z)
+    return OURS[np.atan2](z.imag if z.dtype.kind == "c" else 0, z.real)
 
 
-@mirror
+@mirror(reads=2)
 def isclose(
     a: Array, b: Array, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> Array:
-    x, y, _ = promoted(a, b, 1.0)
+    x = a if type(a) in WEAK else array_from(a)
+    y = b if type(b) in WEAK else promoted(b, 1.0)[0]
     close = ((abs(x - y) <= abs(y) * rtol + atol) & OURS[np.isfinite](y)) | (x == y)
     return close | ((x != x) & (y != y)) if equal_nan else close
 
 
-@mirror
+@mirror(reads=2)
 def allclose(
     a: Array, b: Array, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> bool:
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
-@mirror
+@mirror(reads=0)
 def nan_to_num(x: Array, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
     x = real_only(x)
     if x.dtype.kind != "f":
-        return x._copy()
-    most = float(np.finfo(x.dtype).max)
-    x = where(x == math.inf, most if posinf is None else posinf, where(x != x, nan, x))
-    return where(x == -math.inf, -most if neginf is None else neginf, x)
+        return x.copy("K")
+    most = np.finfo(x.dtype).max
+    instead = (nan, most if posinf is None else posinf, -most if neginf is None else neginf)
+    for_nan, high, low = (np.asarray(each).astype(x.dtype, casting="same_kind") for each in instead)
+    return where(x != x, for_nan, where(x == math.inf, high, where(x == -math.inf, low, x)))
 
 
 def _fmod(a: Array, b: Array) -> Array:
@@ -241,7 +108,7 @@ def _fmod(a: Array, b: Array) -> Array:
 
 
 FORMULAS = {
-    "positive": lambda x: x._copy(),
+    "positive": lambda x: copy_of(x) if x.ndim else _apply(lambda same: same, x),
     "rint": round,
     "fabs": abs,
     "fmod": _fmod,
@@ -254,7 +121,80 @@ FORMULAS = {
     **dict.fromkeys(("degrees", "rad2deg"), lambda x: x * (180 / math.pi)),
 }
 
-OURS.update({getattr(np, op): ufunc(getattr(np, op), op) for op in NATIVE})
-OURS.update(
-    {getattr(np, name): ufunc(getattr(np, name), "", how) for name, how in FORMULAS.items()}
-)
+
+def _call(theirs: Any, formula: Function | None, /, *args: Any, **kwargs: Any) -> Array:
+    """A formula, or an op with `where`."""
+    inputs, outs = args[: theirs.nin], args[theirs.nin :] or kwargs.pop("out", ())
+    (out,) = (outs or (None,)) if isinstance(outs, tuple) else (outs,)
+    mask = kwargs.pop("where", True)
+    if kwargs or (formula is None and mask is True) or (out is None and mask is not True):
+        raise UnsupportedError
+    given = [x if type(x) in WEAK[1:] else array_from(x) for x in inputs]
+    kinds = (type(x) if type(x) in WEAK else x.dtype for x in given)
+    *dtypes, _ = theirs.resolve_dtypes((*kinds, None))
+    if mask is not True and not (type(out) is ndarray and _core._is_remote([out, mask, given])):
+        raise UnsupportedError  # It would write the other elements too.
+    if len(set(dtypes)) > 1 or dtypes[0] not in DTYPES:
+        raise UnsupportedError
+    result = (formula or OURS[theirs])(*(array_from(x, dtypes[0]) for x in given))
+    if out is None:
+        return result[()] if result.ndim == 0 else result
+    if type(out) is not ndarray or result.dtype != out.dtype or result.ndim > out.ndim:
+        raise UnsupportedError
+    out[...] = result if mask is True else where(mask, result, out)
+    return out
+
+
+def _recorder(theirs: Any, formula: Function | None) -> Function:
+    call = functools.partial(_call, theirs, formula)
+    plain = attempt(lambda *args: call(*args), theirs)
+    other = attempt(lambda *args, out=(), **more: call(*args, out=out, **more), theirs, lays_out=False)
+    return lambda *args, **more: (other if more or len(args) > theirs.nin else plain)(*args, **more)
+
+
+def _methods(theirs: Any) -> dict[str, Any]:
+    name = theirs.__name__
+
+    def reduce(array: Array, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False) -> Any:
+        options = {} if dtype is None else {"dtype": dtype}
+        return OURS[REDUCTIONS[name]](array_from(array), axis, keepdims=keepdims, **options)
+
+    def accumulate(array: Array, axis: int = 0, dtype: Any = None) -> Any:
+        return OURS[SCANS[name]](array_from(array), axis + 0, dtype)
+
+    def outer(a: Array, b: Array, /) -> Any:
+        a, b = operands(a, b)
+        return OURS[theirs](a[(..., *[None] * b.ndim)], b)
+
+    def at(a: Array, indices: Any, b: Array, /) -> None:
+        if type(a) is not ndarray or a.dtype.kind == "b" or promoted(a, b)[0] is not a:
+            raise UnsupportedError
+        _picking.add_at(a, indices, b)
+
+    ways: dict[str, tuple[Function, dict[str, Any]]] = {}
+    if name in REDUCTIONS:
+        ways["reduce"] = reduce, {"reads": 1}
+    if name in SCANS:
+        ways["accumulate"] = accumulate, {"reads": 1}
+    if theirs.nin == 2:
+        ways["outer"] = outer, {"when": When.product, "reads": 2}
+    if name == "add":
+        ways["at"] = at, {"when": When.remote, "writes_first": True}
+    methods = {method: getattr(theirs, method) for method in ways}
+    return {
+        method: stand_for(methods[method], f"{name}.{method}", attempt(way, methods[method]), **options)
+        for method, (way, options) in ways.items()
+    }
+
+
+def _add(name: str, op: str, formula: Function | None) -> None:
+    theirs = getattr(np, name)
+    ours = stand_for(theirs, theirs.__name__, _recorder(theirs, formula), reads=theirs.nin, op=op)
+    vars(ours).update(_methods(theirs))
+    OURS[theirs] = ours
+
+
+for _name in NATIVE:
+    _add(_name, _name, None)
+for _name, _formula in FORMULAS.items():
+    _add(_name, "", _formula)

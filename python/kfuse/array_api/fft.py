@@ -1,4 +1,4 @@
-"""Fourier transforms. They are NumPy's, as external ops that run when their results are needed."""
+"""Fourier transforms. They are NumPy's, and in a capture they are external ops."""
 
 import functools
 from typing import Any
@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from kfuse.array_api._array import Array, UnsupportedError
-from kfuse.array_api._convert import array_from, inexact
+from kfuse.array_api._convert import array_from, inexact, moved
 from kfuse.array_api._external import external
-from kfuse.array_api._fallback import borrowed, mirror
+from kfuse.array_api._standing import When, borrowed, mirror
 from kfuse.array_api._shapes import roll
 
 # fmt: off
@@ -60,8 +60,7 @@ def _along_one(name: str) -> Any:
     ) -> Array:
         return _transform(name, x, None if n is None else [n], axis, norm)
 
-    transform.__name__ = transform.__qualname__ = name
-    return mirror(transform)
+    return mirror(When.remote, f"fft.{name}", counts_all=True)(transform)
 
 
 def _along_several(name: str) -> Any:
@@ -70,8 +69,7 @@ def _along_several(name: str) -> Any:
     def transform(x: Array, /, s: Any = None, axes: Any = usual, norm: Any = "backward") -> Array:
         return _transform(name, x, None if s is None else list(s), axes, norm)
 
-    transform.__name__ = transform.__qualname__ = name
-    return mirror(transform)
+    return mirror(When.remote, f"fft.{name}", counts_all=True)(transform)
 
 
 fft, ifft, rfft, irfft, hfft, ihfft = map(
@@ -83,12 +81,12 @@ fft2, ifft2, rfft2, irfft2 = map(_along_several, ("fft2", "ifft2", "rfft2", "irf
 
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """As numpy.fft.fftfreq."""
-    return array_from(np.fft.fftfreq(n, float(d)), dtype).to_device(device or "cpu")
+    return moved(array_from(np.fft.fftfreq(n, d), dtype), device)
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """As numpy.fft.rfftfreq."""
-    return array_from(np.fft.rfftfreq(n, float(d)), dtype).to_device(device or "cpu")
+    return moved(array_from(np.fft.rfftfreq(n, d), dtype), device)
 
 
 def _shifted(x: Array, axes: Any, direction: int) -> Array:
@@ -97,11 +95,11 @@ def _shifted(x: Array, axes: Any, direction: int) -> Array:
     return roll(x, [direction * (x.shape[axis] // 2) for axis in chosen], chosen)
 
 
-@mirror
+@mirror(When.remote)
 def fftshift(x: Array, /, axes: Any = None) -> Array:
     return _shifted(x, axes, 1)
 
 
-@mirror
+@mirror(When.remote)
 def ifftshift(x: Array, /, axes: Any = None) -> Array:
     return _shifted(x, axes, -1)

@@ -1,4 +1,4 @@
-"""Linear algebra. Products and norms are fused, and factorisations are NumPy's, as external ops."""
+"""Linear algebra. Products and norms are fused, and factorisations are NumPy's."""
 
 import functools
 import math
@@ -9,12 +9,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
-from kfuse import _core
 from kfuse.array_api import _creation, _products, _shapes, _statistics
 from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import array_from, inexact, operands, promoted
 from kfuse.array_api._external import Result, external
-from kfuse.array_api._fallback import borrowed, mirror
+from kfuse.array_api._standing import When, borrowed, mirror
 
 # fmt: off
 __all__ = [
@@ -25,8 +24,7 @@ __all__ = [
 ]
 # fmt: on
 
-matmul = mirror(_products.matmul.__wrapped__, "linalg.matmul")  # type: ignore[attr-defined]
-vecdot = mirror(_products.vecdot.__wrapped__, "linalg.vecdot")  # type: ignore[attr-defined]
+factorisation = mirror(When.remote, counts_all=True)
 
 
 def __getattr__(name: str) -> Any:
@@ -49,49 +47,54 @@ class _Matrices:
 
     def run(self, name: str, *results: Result, **options: Any) -> list[Array]:
         function = functools.partial(getattr(np.linalg, name), **options)
-        return external(f"linalg.{name}", function, [self.x], results, can_fail=True)
+        return external(f"linalg.{name}", function, [self.x], results)
 
 
-@mirror
+@factorisation
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     m = _Matrices(x)
     return m.run("cholesky", m.like(m.rows, m.rows), upper=upper)[0]
 
 
-@mirror
+@factorisation
 def inv(x: Array, /) -> Array:
     m = _Matrices(x)
     return m.run("inv", m.like(m.rows, m.rows))[0]
 
 
-@mirror
+@factorisation
 def det(x: Array, /) -> Array:
     m = _Matrices(x)
     return m.run("det", m.like())[0]
 
 
-@mirror
+@factorisation
 def slogdet(x: Array, /) -> SlogdetResult:
     m = _Matrices(x)
     return SlogdetResult(*m.run("slogdet", m.like(), m.like(dtype=m.real)))
 
 
-@mirror
+def _complex(x: Array) -> _Matrices:
+    """For a real matrix, the dtype of NumPy's results depends on their values."""
+    if array_from(x).dtype.kind != "c":
+        raise UnsupportedError
+    return _Matrices(x)
+
+
+@factorisation
 def eig(x: Array, /) -> EigResult:
-    """The results are always complex, as the standard asks."""
-    m = _Matrices(x)
+    m = _complex(x)
     values, vectors = m.like(m.rows, dtype=m.complex), m.like(m.rows, m.rows, dtype=m.complex)
     return EigResult(*m.run("eig", values, vectors))
 
 
-@mirror
+@factorisation
 def eigvals(x: Array, /) -> Array:
-    """They are always complex, as the standard asks."""
-    m = _Matrices(x)
+    m = _complex(x)
     return m.run("eigvals", m.like(m.rows, dtype=m.complex))[0]
 
 
-@mirror
+@factorisation
 def eigh(x: Array, /, UPLO: str = "L") -> EighResult:
     m = _Matrices(x)
     return EighResult(
@@ -99,13 +102,13 @@ def eigh(x: Array, /, UPLO: str = "L") -> EighResult:
     )
 
 
-@mirror
+@factorisation
 def eigvalsh(x: Array, /, UPLO: str = "L") -> Array:
     m = _Matrices(x)
     return m.run("eigvalsh", m.like(m.rows, dtype=m.real), UPLO=UPLO)[0]
 
 
-@mirror
+@factorisation
 def qr(x: Array, /, mode: str = "reduced") -> QRResult:
     if mode not in ("reduced", "complete"):
         raise UnsupportedError
@@ -114,7 +117,7 @@ def qr(x: Array, /, mode: str = "reduced") -> QRResult:
     return QRResult(*m.run("qr", m.like(m.rows, inner), m.like(inner, m.columns), mode=mode))
 
 
-@mirror
+@factorisation
 def svd(x: Array, /, full_matrices: bool = True) -> SVDResult:
     m = _Matrices(x, square=False)
     left, right = (m.rows, m.columns) if full_matrices else (m.least, m.least)
@@ -122,7 +125,7 @@ def svd(x: Array, /, full_matrices: bool = True) -> SVDResult:
     return SVDResult(*m.run("svd", *results, full_matrices=full_matrices))
 
 
-@mirror
+@factorisation
 def svdvals(x: Array, /) -> Array:
     m = _Matrices(x, square=False)
     return m.run("svdvals", m.like(m.least, dtype=m.real))[0]
@@ -134,13 +137,13 @@ def _tolerance(rtol: Any) -> dict[str, Any]:
     return {} if rtol is None else {"rtol": rtol}
 
 
-@mirror
+@factorisation
 def pinv(x: Array, /, *, rtol: Any = None) -> Array:
     m = _Matrices(x, square=False)
     return m.run("pinv", m.like(m.columns, m.rows), **_tolerance(rtol))[0]
 
 
-@mirror
+@factorisation
 def matrix_rank(x: Array, /, *, rtol: Any = None) -> Array:
     m = _Matrices(x, square=False)
     if m.least == 0:
@@ -148,74 +151,73 @@ def matrix_rank(x: Array, /, *, rtol: Any = None) -> Array:
     return m.run("matrix_rank", m.like(dtype=np.int64), **_tolerance(rtol))[0]
 
 
-@mirror
+@mirror(When.remote, reads=2, counts_all=True)
 def solve(x1: Array, x2: Array, /) -> Array:
     a, b = promoted(*map(inexact, operands(x1, x2)))
     m = _Matrices(a)
     if b.ndim == 0 or b.shape[-min(b.ndim, 2)] != m.rows:
         raise UnsupportedError
     shape = (*np.broadcast_shapes(m.batch, b.shape[:-2]), *b.shape[-2:])
-    return external("linalg.solve", np.linalg.solve, [a, b], [(shape, a.dtype)], can_fail=True)[0]
+    return external("linalg.solve", np.linalg.solve, [a, b], [(shape, a.dtype)])[0]
 
 
-@mirror
+@mirror(When.remote)
 def matrix_power(x: Array, n: int, /) -> Array:
     x = array_from(x)
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise UnsupportedError
     if n == 0:
-        return (
-            _creation.eye(x.shape[-1], dtype=x.dtype, device=x.device)._broadcast(x.shape)._copy()
-        )
+        one = _creation.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+        return _shapes.broadcast_to(one, x.shape).copy()
     factor = inv(x) if n < 0 else x
-    result = factor._copy()
+    result = factor.copy()
     for digit in f"{abs(n):b}"[1:]:
         result = result @ result @ factor if digit == "1" else result @ result
     return result
 
 
-@mirror
+@mirror(When.remote)
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     if any(x.shape[axis] != 3 for x in operands(x1, x2)):
         raise UnsupportedError
     return _products.cross(x1, x2, axis=axis)
 
 
-@mirror
-def diagonal(x: Array, /, *, offset: int = 0) -> Array:
-    return _shapes.diagonal(x, offset, -2, -1)
+@mirror(reads=2)
+def matmul(x1: Array, x2: Array, /) -> Array:
+    return _products.matmul(x1, x2)
 
 
-@mirror
+@mirror(reads=2)
+def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+    return _products.vecdot(x1, x2, axis=axis)
+
+
+@mirror(When.remote)
 def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
     return _statistics.trace(x, offset, -2, -1, dtype)
 
 
-@mirror
-def matrix_transpose(x: Array, /) -> Array:
-    return _shapes.matrix_transpose(x)
-
-
-@mirror
+@mirror(reads=2)
 def outer(x1: Array, x2: Array, /) -> Array:
     if any(x.ndim != 1 for x in operands(x1, x2)):
         raise UnsupportedError
     return _products.outer(x1, x2)
 
 
-@mirror
+@mirror(reads=2)
 def tensordot(x1: Array, x2: Array, /, *, axes: Any = 2) -> Array:
     return _products.tensordot(x1, x2, axes)
 
 
-@mirror
+@mirror()
 def vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Array:
     x = inexact(x)
     if x.size == 0 or isinstance(ord, str):
         raise UnsupportedError
     if ord == 2:
         squares = x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
-        return _core._apply(_core.sqrt, _statistics.sum(squares, axis, keepdims=keepdims))
+        return borrowed("sqrt")(_statistics.sum(squares, axis, keepdims=keepdims))
     if math.isinf(ord):
         return (_statistics.max if ord > 0 else _statistics.min)(abs(x), axis, keepdims=keepdims)
     if ord == 0:
@@ -223,7 +225,7 @@ def vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: f
     return _statistics.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
-@mirror
+@mirror(When.remote)
 def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     x = inexact(x)
     if x.ndim < 2 or x.size == 0:
@@ -242,7 +244,7 @@ def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Arr
     return result[..., None, None] if keepdims else result
 
 
-@mirror
+@mirror()
 def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     x = inexact(x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
@@ -251,4 +253,4 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     if len(axes) != 2:
         raise UnsupportedError
     result = matrix_norm(_shapes.moveaxis(x, axes, (-2, -1)), ord=ord)
-    return _shapes.expand_dims(result, axes) if keepdims else result
+    return borrowed("expand_dims")(result, axes) if keepdims else result

@@ -1,193 +1,177 @@
-// The array's class: what it is made from, what it says of itself, and its ways out.
+// Making arrays, and their way to NumPy's and back.
 
 #include "python/src/arrays/array.hpp"
 
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/pair.h>
+#include "python/src/arrays/capture.hpp"
 
-namespace kfuse::python {
-namespace arrays {
+#include <sys/mman.h>
+
+#include <bit>
+
+namespace kfuse::python::arrays {
 namespace {
 
-Anything as_anything(nb::object object) { return nb::steal<Anything>(object.release()); }
+nb::object numpy_on(char* data, const Geometry& view, bool is_writable) {
+  PyArray_Descr* descr = facts_of(view.type).descr;
+  Py_INCREF(reinterpret_cast<PyObject*>(descr));
+  return checked(PyArray_NewFromDescr(&PyArray_Type, descr, static_cast<int>(view.shape.size()),
+                                      view.shape.begin(), view.strides.begin(), data,
+                                      is_writable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+}
 
-/// Calls one of the module's ops with tensors for the arrays, and gives an array for its tensor.
-Anything apply_op(nb::handle op, const nb::args& arguments, const nb::kwargs& keywords) {
-  const auto converted = [](nb::handle given) {
-    const Array* array = array_in(given);
-    return array != nullptr ? nb::cast(array->read()) : nb::borrow(given);
-  };
-  Device device = Device::cpu();
-  for (const nb::handle given : arguments) {
-    if (const Array* array = array_in(given); array != nullptr && device == Device::cpu())
-      device = array->base->device;
+bool shows(PyArrayObject* array, const char* data, const Geometry& view, bool is_writable) {
+  if (!is_numpys(reinterpret_cast<PyObject*>(array)) || PyArray_BYTES(array) != data ||
+      PyArray_DESCR(array) != facts_of(view.type).descr ||
+      PyArray_NDIM(array) != std::ssize(view.shape) ||
+      PyArray_CHKFLAGS(array, NPY_ARRAY_WRITEABLE) != is_writable)
+    return false;
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    if (PyArray_DIM(array, axis) != view.shape[axis] ||
+        PyArray_STRIDE(array, axis) != view.strides[axis])
+      return false;
   }
-  const MakingOn scope(device);
-  auto tensors = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(arguments.size())));
-  for (Py_ssize_t i = 0; const nb::handle given : arguments)
-    PyTuple_SetItem(tensors.ptr(), i++, converted(given).release().ptr());
-  const nb::object result = nb::steal(PyObject_Call(op.ptr(), tensors.ptr(), keywords.ptr()));
-  if (!result.is_valid()) throw nb::python_error();
-  return wrap_result(nb::cast<Tensor>(result));
+  return true;
 }
 
-/// Copies a contiguous NumPy array of that dtype.
-Anything from_buffer(nb::handle source, DType dtype) {
-  Py_buffer buffer{};
-  if (PyObject_GetBuffer(source.ptr(), &buffer, PyBUF_C_CONTIGUOUS) != 0) throw nb::python_error();
-  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> held(&buffer, PyBuffer_Release);
-  const Shape shape = std::span(buffer.shape, static_cast<std::size_t>(buffer.ndim));
-  return wrap({std::make_shared<Base>(numpy().engine.tensor(buffer.buf, dtype, shape))});
+/// It takes no memory. An earlier one is never unmapped, since a traceback may still show it.
+char* zeros_for(std::int64_t bytes) {
+  static void* zeros = nullptr;
+  static std::size_t length = 0;
+  if (std::cmp_less(bytes, length)) return static_cast<char*>(zeros);
+  const std::size_t wanted = std::bit_ceil(static_cast<std::size_t>(bytes) + (1 << 20));
+  void* mapped = mmap(nullptr, wanted, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  zeros = mapped;
+  length = wanted;
+  return static_cast<char*>(zeros);
 }
 
-Anything to_numpy(const Array& self) {
-  if (self.number().is_valid())
-    return as_anything(
-        nb::module_::import_("numpy").attr("broadcast_to")(self.number(), nb::tuple()));
-  auto held = std::make_unique<std::pair<Tensor, Tensor>>();
-  held->first = self.base->lend(self.view.get(), held->second);
-  const MemoryView memory = unlocked([&] {
-    held->first = held->first.to_device(Device::cpu());
-    return held->first.memory();
-  });
-  const nb::capsule owner(held.release(), [](void* pair) noexcept {
-    delete static_cast<std::pair<Tensor, Tensor>*>(pair);
-  });
-  const std::string_view name = name_of(memory.dtype);
-  using Code = nb::dlpack::dtype_code;
-  const Code code = name[0] == 'b'   ? Code::Bool
-                    : name[0] == 'u' ? Code::UInt
-                    : name[0] == 'i' ? Code::Int
-                    : name[0] == 'f' ? Code::Float
-                                     : Code::Complex;
-  const std::vector<std::size_t> shape(memory.shape.begin(), memory.shape.end());
-  const void* data = memory.data != nullptr ? memory.data : &numpy();  // It has no elements.
-  const nb::object made = nb::cast(nb::ndarray<nb::numpy, nb::ro>(
-      data, shape.size(), shape.data(), owner, memory.strides.begin(),
-      {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(memory.dtype)), 1}));
-  // Those come as NumPy's long long, which is another type than its int64, and prints so.
-  const bool is_long = memory.dtype == DType::int64 || memory.dtype == DType::uint64;
-  const nb::handle dtype = numpy().dtypes[static_cast<std::size_t>(memory.dtype)];
-  return as_anything(is_long ? made.attr("view")(dtype) : made);
-}
-
-/// The second tensor must be held for as long as the first one's memory is in use.
-std::pair<Tensor, Tensor> lend(const Array& self) {
-  Tensor keep;
-  const Tensor value = self.base->lend(self.view.get(), keep);
-  return {value, keep.defined() ? keep : value};
-}
-
-Anything copy_of(const Array& self) {
-  if (self.number().is_valid()) return wrap_number(self.number(), self.is_scalar);
-  return wrap(
-      {std::make_shared<Base>(self.base->snapshot(self.view.get())), nullptr, self.is_scalar});
-}
-
-Anything number_in(nb::handle self) { return as_anything(evaluate_number(self)); }
-Tensor read_array(const Array& self, bool in_place) {
-  return self.base->read(self.view.get(), in_place);
-}
-
-Anything shape_tuple(const Array& self) {
-  const Shape& shape = self.shape();
-  PyObject* tuple = PyTuple_New(std::ssize(shape));
-  for (Py_ssize_t axis = 0; axis < std::ssize(shape); ++axis)
-    PyTuple_SetItem(tuple, axis, PyLong_FromLongLong(shape[axis]));
-  return nb::steal<Anything>(tuple);
-}
+Array& inside(nb::handle made) { return *array_or_selection_in(made); }
 
 }  // namespace
 
-DType Array::dtype() const {
-  if (!view || view->part == Part::whole) return base->dtype;
-  return base->dtype == DType::complex64 ? DType::float32 : DType::float64;
+Array& expect_array(nb::handle object) {
+  if (Array* array = array_in(object)) return *array;
+  fail_with(PyExc_TypeError, std::string("this takes one of kfuse.array_api's arrays, and got a ") +
+                                 nb::type_name(object.type()).c_str());
 }
 
-Anything wrap(Array array) {
-  nb::object made = nb::inst_alloc(numpy().array_type);
-  new (nb::inst_ptr<Array>(made)) Array(std::move(array));
-  nb::inst_mark_ready(made);
-  return as_anything(std::move(made));
+nb::object new_array() {
+  void* memory = PyObject_Malloc(sizeof(Array));
+  if (memory == nullptr) throw std::bad_alloc();
+  return nb::steal(PyObject_Init(&(new (memory) Array)->head, shared->array_type));
 }
 
-Anything wrap_result(Tensor value) {
-  const bool is_scalar = value.ndim() == 0;
-  return wrap({std::make_shared<Base>(std::move(value)), nullptr, is_scalar});
+nb::object new_view(const Array& of, const Geometry& view) {
+  nb::object made = new_array();
+  Array& array = inside(made);
+  array.owner = of.owner;
+  array.owner->object().inc_ref();
+  ++array.storage().views;
+  array.is_writable = of.is_writable;
+  array.geometry = view;
+  return made;
 }
 
-Anything wrap_view(const Array& of, View view) {
-  // A view of a scalar is a new array.
-  const Array source = of.is_scalar ? *array_in(copy_of(of)) : of;
-  return wrap({source.base, std::make_shared<View>(std::move(view))});
+nb::object new_empty(const Shape& shape, Type type, const Dims* order) {
+  PyArray_Descr* descr = facts_of(type).descr;
+  Strides strides;
+  if (order != nullptr) {
+    const Shape arranged = Geometry::dense(shape, type).permuted(*order).shape;
+    strides = Geometry::dense(arranged, type).permuted(inverse_of(*order)).strides;
+  }
+  Py_INCREF(reinterpret_cast<PyObject*>(descr));
+  return adopt(as_numpy(checked(
+      PyArray_NewFromDescr(&PyArray_Type, descr, static_cast<int>(shape.size()), shape.begin(),
+                           order != nullptr ? strides.begin() : nullptr, nullptr, 0, nullptr))));
 }
 
-Anything wrap_number(nb::handle number, bool is_scalar) {
-  const std::optional<DType> dtype = dtype_of_number(number);
-  if (!dtype) fail_with(PyExc_TypeError, "kfuse has no dtype for this scalar");
-  return wrap({std::make_shared<Base>(nb::borrow(number), *dtype), nullptr, is_scalar});
+nb::object new_pending(Tensor value, int small_steps) {
+  nb::object made = new_array();
+  inside(made).geometry = Geometry::dense(value.shape(), type_of(value.dtype()));
+  inside(made).own.hold(std::move(value), small_steps);
+  return made;
 }
 
-nb::object evaluate_number(nb::handle self) {
-  const Array& array = *array_in(self);
-  if (size_of(array.shape()) != 1) return nb::handle(to_numpy(array)).attr("item")();  // It raises.
-  nb::object number = array.base->peek(array.view.get());
-  if (number.is_valid()) return number;
-  Tensor keep;
-  array.base->lend(nullptr, keep);
-  number = array.base->peek(array.view.get());
-  return number.is_valid() ? number : nb::handle(to_numpy(array)).attr("flat")[nb::int_(0)];
+bool can_adopt(PyArrayObject* array) {
+  PyArray_Descr* descr = PyArray_DESCR(array);
+  if (descr->type_num < 0 || descr->type_num >= no_type || std::cmp_greater(PyArray_NDIM(array), max_rank))
+    return false;
+  const TypeFacts& facts = facts_of(descr->type_num);
+  if (descr != facts.descr && (facts.descr == nullptr || !PyArray_ISNBO(descr->byteorder) ||
+                               PyDataType_METADATA(descr) != nullptr || PyDataType_HASFIELDS(descr)))
+    return false;
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    if ((PyArray_STRIDE(array, axis) & (facts.bytes - 1)) != 0) return false;
+  }
+  return PyArray_ISALIGNED(array);
 }
 
-}  // namespace arrays
-
-std::optional<Tensor> tensor_of_array(nb::handle object, bool evaluates) {
-  if (!nb::isinstance<arrays::Array>(object)) return std::nullopt;
-  arrays::Base& base = *nb::inst_ptr<arrays::Array>(object)->base;
-  return base.read(nullptr, evaluates);
+Geometry geometry_at(PyArrayObject* array, const char* origin) {
+  Geometry view{PyArray_TYPE(array), PyArray_BYTES(array) - origin};
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    view.shape.push_back(PyArray_DIM(array, axis));
+    view.strides.push_back(PyArray_STRIDE(array, axis));
+  }
+  return view;
 }
 
-void bind_arrays(nb::module_& module) {
-  using namespace arrays;
-  nb::class_<Array> array(module, "_Array", nb::is_weak_referenceable());
-  array.def_prop_ro("shape", shape_tuple, "Its extents.")
-      .def_prop_ro("ndim", [](const Array& self) { return self.shape().size(); })
-      .def_prop_ro("size", [](const Array& self) { return arrays::size_of(self.shape()); })
-      .def_prop_ro(
-          "dtype",
-          [](const Array& self) {
-            return nb::borrow<Anything>(numpy().dtypes[static_cast<std::size_t>(self.dtype())]);
-          })
-      .def_prop_ro("device", [](const Array& self) { return self.base->device; })
-      .def_ro("_is_scalar", &Array::is_scalar)
-      .def_prop_ro("_is_number", [](const Array& self) { return self.number().is_valid(); })
-      .def_prop_ro("_is_view", [](const Array& self) { return self.view != nullptr; })
-      .def_prop_ro("_is_read_only",
-                   [](const Array& self) { return self.view && self.view->is_read_only; })
-      .def_prop_ro("_base_id", [](const Array& self) { return python::number_of(self.base.get()); })
-      .def_prop_ro("_strides", [](const Array& self) { return to_tuple(self.as_view().strides()); })
-      .def_prop_ro("_first", [](const Array& self) { return self.as_view().first(); })
-      .def(
-          "_take_view", [](Array& self, const Array& other) { self.view = other.view; },
-          "The other array must have the same base.")
-      .def("_tensor", with_numpy_errors(read_array), "in_place"_a = false)
-      .def("_lend", with_numpy_errors(lend))
-      .def("_numpy", with_numpy_errors(to_numpy))
-      .def("_number", with_numpy_errors(number_in))
-      .def("_copy", with_numpy_errors(copy_of));
-  arrays::bind_indexing(array);
-  arrays::bind_elementwise(module, array);
-  bind_replay(module);
-  module.def("_set_up_arrays", set_up);
-  module.def("_apply", with_numpy_errors(apply_op), "op"_a, "arguments"_a, "keywords"_a);
-  module.def("_from_buffer", with_numpy_errors(from_buffer));
-  module.def("_from_number", wrap_number);
-  module.def(
-      "_from_tensor",
-      [](const Tensor& x, bool is_foreign) {
-        return wrap({std::make_shared<Base>(x, is_foreign)});
-      },
-      "x"_a, "is_foreign"_a = false);
+nb::object adopt(PyArrayObject* array) {
+  nb::object made = new_array();
+  Array& ours = inside(made);
+  ours.geometry.type = PyArray_TYPE(array);
+  ours.geometry.offset = ours.own.hold(array);
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    ours.geometry.shape.push_back(PyArray_DIM(array, axis));
+    ours.geometry.strides.push_back(PyArray_STRIDE(array, axis));
+  }
+  ours.is_writable = PyArray_ISWRITEABLE(array);
+  ours.owns_data = PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA);
+  return made;
 }
 
-}  // namespace kfuse::python
+void prepare(const Array& array, Access access) {
+  Storage& storage = array.storage();
+  if (access == Access::reads ? storage.is_readable() : storage.is_writable())
+    return access == Access::reads ? void() : storage.note_write();
+  if (storage.device() != Device::cpu() && !storage.is_captured()) {
+    fail_with(PyExc_BufferError, "an array on " + to_string(storage.device()) +
+                                     " has no memory that NumPy can reach. Use to_device(\"cpu\").");
+  }
+  if (access == Access::writes) refuse_if_closed_over(array);
+  access == Access::reads || storage.is_outside_capture() ? storage.compute() : storage.settle();
+  note_values_read(array);
+}
+
+nb::object to_numpy(const Array& of, const Geometry& view, Access access, bool is_new) {
+  prepare(of, access);
+  Storage& storage = of.storage();
+  const bool is_writable =
+      of.is_writable && (access == Access::reads || !storage.is_outside_capture());
+  PyArrayObject* root = storage.root();
+  nb::object base = nb::borrow(reinterpret_cast<PyObject*>(root));
+  char* data = storage.data() + view.offset;
+  if (!is_new && shows(root, data, view, is_writable)) return base;
+  nb::object made = numpy_on(data, view, is_writable);
+  if (PyArray_SetBaseObject(as_numpy(made), base.release().ptr()) < 0) throw nb::python_error();
+  return made;
+}
+
+nb::object phantom_of(const Array& array, const char*& origin) {
+  char* zeros = zeros_for(array.storage().bytes());
+  origin = zeros;
+  return numpy_on(zeros + array.geometry.offset, array.geometry, array.is_writable);
+}
+
+nb::object read_only_numpy(const Tensor& x) {
+  const MemoryView memory = x.memory();
+  return numpy_on(static_cast<char*>(memory.data), Geometry::of(memory), false);
+}
+
+nb::object scalar_at(const Array& array, std::int64_t offset) {
+  if (!array.storage().is_readable()) prepare(array, Access::reads);
+  return checked(PyArray_Scalar(array.storage().data() + offset,
+                                facts_of(array.geometry.type).descr, nullptr));
+}
+
+}  // namespace kfuse::python::arrays

@@ -1,61 +1,128 @@
 #pragma once
 
-// The native half of kfuse.array_api's array. What is rare, it leaves to the methods of its
-// subclass in Python, whose names start with an underscore.
+// kfuse.array_api's array: a geometry over a storage. It is no subclass of NumPy's, since compiled
+// code would then read its memory unasked. Python adds most of its methods.
 
-#include "python/src/arrays/base.hpp"
-#include "python/src/arrays/numpy.hpp"
+#include "python/src/arrays/storage.hpp"
 
 namespace kfuse::python::arrays {
 
-struct Array {
-  std::shared_ptr<Base> base;
-  std::shared_ptr<const View> view = nullptr;  ///< Null if it is the whole.
-  /// NumPy would have a scalar here. So it can be hashed, and `+=` makes a new one.
+/// `x[mask]`, or an elementwise function of such, before anything has needed its length. Both have
+/// the shape of `x`.
+struct Selection {
+  Tensor values;
+  Tensor mask;
+};
+
+struct ArrayHead {
+  PyObject head;
+  PyObject* weak_references = nullptr;
+};
+
+struct Array : ArrayHead {
+  [[nodiscard]] Storage& storage() const { return owner->own; }
+  [[nodiscard]] nb::handle object() const { return const_cast<PyObject*>(&head); }
+  [[nodiscard]] char* data() const { return storage().data() + geometry.offset; }
+
+  Array* owner = this;  ///< It holds a reference to any other.
+  bool is_writable = true;
+  bool owns_data = true;  ///< As NumPy would say, if it is the owner.
+  /// It is remote, and NumPy would have a scalar here. So `+=` makes a new one.
   bool is_scalar = false;
-
-  [[nodiscard]] const Shape& shape() const { return view ? view->shape : base->shape; }
-  [[nodiscard]] DType dtype() const;
-  [[nodiscard]] View as_view() const { return view ? *view : View(base->shape); }
-  [[nodiscard]] Tensor read() const { return base->read(view.get()); }
-  /// Its value, if that is a NumPy scalar and not yet a tensor. It then serves any device.
-  [[nodiscard]] nb::handle number() const {
-    return view ? nb::handle() : nb::handle(base->number());
-  }
+  Geometry geometry;  ///< Of a selection, only the type.
+  Storage own;
+  std::unique_ptr<Selection> selection;
 };
 
-/// While it lives, new tensors are made on the device.
-class MakingOn {
- public:
-  explicit MakingOn(Device device) {
-    if (device != Device::cpu()) scope_.emplace(numpy().engine.context(device));
-  }
+/// Null unless the object is one. It may be a selection.
+inline Array* array_or_selection_in(nb::handle object) {
+  return Py_TYPE(object.ptr()) == shared->array_type
+             ? static_cast<Array*>(reinterpret_cast<ArrayHead*>(object.ptr()))
+             : nullptr;
+}
 
- private:
-  std::optional<Context::Scope> scope_;
-};
+/// Gives a selection its elements.
+void resolve(Array& array);
 
 /// Null unless the object is one.
 inline Array* array_in(nb::handle object) {
-  return object.type().is(numpy().array_type) ? nb::inst_ptr<Array>(object) : nullptr;
+  Array* array = array_or_selection_in(object);
+  if (array != nullptr && array->selection) resolve(*array);
+  return array;
 }
 
-Anything wrap(Array array);
-/// A new array, which with no axes stands for a scalar.
-Anything wrap_result(Tensor value);
-Anything wrap_view(const Array& of, View view);
-/// From a NumPy scalar.
-Anything wrap_number(nb::handle number, bool is_scalar);
+/// The same, for what must be one.
+Array& expect_array(nb::handle object);
 
-/// Broadcasts and converts the value, which may be anything that `asarray` takes.
-void assign(const Array& to, nb::handle value);
-/// The same, for a tensor that has the array's shape and dtype.
-void assign(const Array& to, Tensor value);
-/// The only element, as a NumPy scalar.
-nb::object evaluate_number(nb::handle self);
+/// Its storage holds nothing yet.
+nb::object new_array();
+nb::object new_view(const Array& of, const Geometry& view);
+/// With memory that NumPy has allocated, and has not filled.
+nb::object new_empty(const Shape& shape, Type type, const Dims* order = nullptr);
+/// The value is `unshared`.
+nb::object new_pending(Tensor value, int small_steps = 0);
 
-void bind_indexing(nb::class_<Array>& array);
-void bind_elementwise(nb::module_& module, nb::class_<Array>& array);
+/// Whether one of NumPy's own has a dtype and a layout that the engine can read. Others stay NumPy's.
+bool can_adopt(PyArrayObject* array);
+/// Relative to `origin`.
+Geometry geometry_at(PyArrayObject* array, const char* origin);
+/// One of ours on the memory of one of NumPy's that can be adopted.
+nb::object adopt(PyArrayObject* array);
+
+enum class Access : std::uint8_t {
+  reads,
+  may_write,  ///< Nothing is known of what gets it.
+  writes,
+};
+
+/// Brings it into memory, for NumPy's code.
+void prepare(const Array& array, Access access);
+/// One of NumPy's that shows the view. With `is_new` it is never the root itself.
+nb::object to_numpy(const Array& of, const Geometry& view, Access access, bool is_new = false);
+/// The same view of memory that is all zeros, so that NumPy can work out other views from it.
+nb::object phantom_of(const Array& array, const char*& origin);
+/// On the memory of an evaluated tensor, which the caller holds.
+nb::object read_only_numpy(const Tensor& x);
+/// One element of the storage, as a NumPy scalar.
+nb::object scalar_at(const Array& array, std::int64_t offset);
+
+/// What the Python code that is running is like.
+enum class Caller : std::uint8_t {
+  plain,
+  compiled,    ///< It must be given NumPy's own arrays.
+  converting,  ///< That too, and it converts an array only if `isinstance` says that it has to.
+};
+Caller current_caller();
+inline bool caller_needs_numpys() { return current_caller() != Caller::plain; }
+/// With those for ours, also in lists and tuples. Null if it has none.
+nb::object as_numpys(nb::handle result);
+
+/// The body of a slot that gives an object.
+PyObject* answer(const auto& body) noexcept {
+  return guarded<PyObject*>(nullptr, [&] {
+    nb::object result = body();
+    const bool may_hold = array_or_selection_in(result) != nullptr ||
+                          PyType_FastSubclass(Py_TYPE(result.ptr()), Py_TPFLAGS_LIST_SUBCLASS | Py_TPFLAGS_TUPLE_SUBCLASS);
+    if (may_hold && caller_needs_numpys()) {
+      if (nb::object theirs = as_numpys(result); theirs.is_valid()) result = std::move(theirs);
+    }
+    return result.release().ptr();
+  });
+}
+
+using Slots = std::vector<PyType_Slot>;
+template <class F>
+PyType_Slot slot(int name, F* function) {
+  return {name, reinterpret_cast<void*>(function)};
+}
+
+void add_indexing(Slots& slots);
+void add_operators(Slots& slots);
+void add_attributes(Slots& slots);
 void bind_replay(nb::module_& module);
+PyObject* take_function(PyObject* self, PyObject* arguments) noexcept;
+/// `numpy_array op array` and the like come this way.
+PyObject* take_ufunc(PyObject* self, PyObject* const* arguments, Py_ssize_t count,
+                     PyObject* names) noexcept;
 
 }  // namespace kfuse::python::arrays

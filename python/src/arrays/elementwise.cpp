@@ -1,75 +1,105 @@
-// The elementwise functions and the operators. NumPy says which dtypes each computes in, once for
-// each pair of kinds of operand.
+#include "python/src/arrays/elementwise.hpp"
 
-#include "python/src/arrays/array.hpp"
+#include "python/src/arrays/loops.hpp"
+#include "python/src/arrays/recording.hpp"
 
 #include <kfuse/detail/op_lists.hpp>
+#include <kfuse/detail/python.hpp>
 
 #include <cmath>
 #include <map>
+#include <unordered_map>
 
 namespace kfuse::python::arrays {
+
+struct Elementwise {
+  struct Op {
+    Tensor (*unary)(Tensor) = nullptr;
+    Tensor (*binary)(Operand, Operand) = nullptr;
+  };
+  struct Loop {
+    int kinds = 0;
+    Type operands = no_type;  ///< It stays so unless they are all converted to one of ours.
+    Type result = no_type;
+    PyUFuncGenericFunction function = nullptr;
+    void* data = nullptr;
+  };
+
+  PyUFuncObject* ufunc;
+  Op op;
+  std::vector<Loop> loops = {};
+};
+
 namespace {
 
-// The kinds are the dtypes, and then Python's int, float and complex.
-constexpr std::size_t kind_count = dtype_count + 3;
+using Loop = Elementwise::Loop;
+
+// The kinds of operand are the types, and then these. Python's numbers are weak.
+enum Kind : std::uint8_t { weak_int = no_type + 1, weak_float, weak_complex, kind_count };
 // Each product is half a unit in the last place, as it is for an error in x itself.
 constexpr double most_multiplied_power = 16;
 
-struct Loop {
-  enum class State : std::uint8_t { unknown, native, in_python };
-
-  State state = State::unknown;
-  DType operands = DType::bool_;
-  DType result = DType::bool_;
-};
-
-struct Elementwise {
-  Tensor (*unary)(Tensor) = nullptr;
-  Tensor (*binary)(Operand, Operand) = nullptr;
-  nb::handle owner = {};  ///< Its ufunc in Python.
-  std::array<std::array<Loop, kind_count>, kind_count> loops = {};
-};
-
-Elementwise& elementwise_named(const std::string& name) {
-#define KFUSE_UNARY_ENTRY(op, ...) {#op, {.unary = op}},
-#define KFUSE_BINARY_ENTRY(op, ...) {#op, {.binary = op}},
-  static std::map<std::string, Elementwise> all = {KFUSE_UNARY_OPS(KFUSE_UNARY_ENTRY)
-                                                       KFUSE_BINARY_OPS(KFUSE_BINARY_ENTRY)};
-  return all.at(name);
-}
+auto& all_elementwise = *new std::unordered_map<PyObject*, Elementwise>;
 
 struct Given {
-  const Array* array = nullptr;  ///< Null for a number, and for an array whose number is known.
+  Array* array = nullptr;  ///< It may be a selection.
   nb::handle number;
-  std::size_t kind = kind_count;  ///< It stays so for anything else.
+  int kind = no_type;
+  nb::object made;  ///< Whichever of those was made for the call.
+  Element element;
 };
 
-bool is_complex(DType dtype) { return dtype == DType::complex64 || dtype == DType::complex128; }
-
-Given classify(nb::handle object) {
-  if (const Array* array = array_in(object)) {
-    const auto kind = static_cast<std::size_t>(array->dtype());
-    const nb::handle known = array->number();
-    return {known.is_valid() ? nullptr : array, known, kind};
+void classify(nb::handle object, Given& given) {
+  if ((given.array = array_or_selection_in(object)) != nullptr) {
+    given.kind = given.array->geometry.type;
+    return;
   }
-  if (PyFloat_CheckExact(object.ptr())) return {nullptr, object, dtype_count + 1};
-  if (PyLong_CheckExact(object.ptr())) return {nullptr, object, dtype_count};
-  if (PyComplex_CheckExact(object.ptr())) return {nullptr, object, dtype_count + 2};
-  const std::optional<DType> dtype = dtype_of_number(object);
-  return dtype ? Given{nullptr, object, static_cast<std::size_t>(*dtype)} : Given{};
+  given.number = object;
+  PyObject* x = object.ptr();
+  if (is_numpys(x) && can_adopt(as_numpy(x))) {
+    PyArrayObject* theirs = as_numpy(x);
+    given.made = PyArray_NDIM(theirs) > 0 ? adopt(theirs) : checked(PyArray_ToScalar(PyArray_DATA(theirs), theirs));
+    return classify(given.made, given);
+  }
+  given.kind = PyFloat_CheckExact(x)     ? weak_float
+               : PyLong_CheckExact(x)    ? weak_int
+               : PyComplex_CheckExact(x) ? weak_complex
+               : PyBool_Check(x)         ? Type{NPY_BOOL}
+                                         : type_of_scalar(x);
 }
 
-Loop resolve(const Elementwise& function, std::span<const Given> given) {
+Loop find_loop(const Elementwise& function, std::span<const Given> given) {
   nb::list kinds;
   for (const Given& each : given) {
     const std::array weak = {&PyLong_Type, &PyFloat_Type, &PyComplex_Type};
-    kinds.append(each.kind < dtype_count ? nb::handle(numpy().dtypes[each.kind])
-                                         : nb::handle(weak[each.kind - dtype_count]));
+    kinds.append(nb::handle(each.kind < no_type
+                     ? reinterpret_cast<PyObject*>(facts_of(each.kind).descr)
+                     : reinterpret_cast<PyObject*>(weak[static_cast<std::size_t>(each.kind - weak_int)])));
   }
-  const nb::object found = function.owner.attr("_resolve")(*kinds);
-  if (found.is_none()) return {Loop::State::in_python};
-  return {Loop::State::native, nb::cast<DType>(found[0]), nb::cast<DType>(found[1])};
+  const PyUFuncObject& ufunc = *function.ufunc;
+  const nb::object found =
+      hook("loop_types")(nb::handle(reinterpret_cast<PyObject*>(function.ufunc)), *kinds);
+  if (found.is_none()) return {};
+  Loop loop{0, nb::cast<Type>(found[0]), nb::cast<Type>(found[1])};
+  for (int i = 0; i < ufunc.ntypes && loop.function == nullptr; ++i) {
+    const std::span types(ufunc.types + std::ptrdiff_t{i} * ufunc.nargs, given.size() + 1);
+    if (types.front() != loop.operands || types[given.size() - 1] != loop.operands ||
+        types.back() != loop.result)
+      continue;
+    loop.function = ufunc.functions[i];
+    loop.data = ufunc.data != nullptr ? ufunc.data[i] : nullptr;
+  }
+  return loop;
+}
+
+Loop loop_for(Elementwise& function, std::span<const Given> given) {
+  const int kinds = given.front().kind * kind_count + given.back().kind;
+  for (const Loop& loop : function.loops) {
+    if (loop.kinds == kinds) return loop;
+  }
+  Loop loop = find_loop(function, given);
+  loop.kinds = kinds;
+  return function.loops.emplace_back(loop);
 }
 
 /// For a whole or half exponent: products, a root and a division are far quicker than a logarithm.
@@ -84,174 +114,306 @@ Tensor multiplied_out(const Tensor& x, double exponent) {
   return exponent < 0 ? reciprocal(result) : result;
 }
 
-bool is_multiplied_out(DType dtype, Scalar exponent) {
+/// Undefined where NumPy raises.
+Tensor power_of(Tensor x, Type type, Scalar exponent) {
+  if (PyTypeNum_ISINTEGER(type)) return exponent.real() < 0 ? Tensor() : pow(std::move(x), exponent);
+  if (exponent.imag() == 0 && exponent.real() == 0.5) return sqrt(std::move(x));
   const double size = std::abs(exponent.real());
-  const double steps = is_complex(dtype) ? size : 2 * size;
-  return (is_complex(dtype) || dtype == DType::float32 || dtype == DType::float64) &&
-         exponent.imag() == 0 && size >= 1 && size <= most_multiplied_power &&
-         steps == std::floor(steps);
+  const double steps = PyTypeNum_ISCOMPLEX(type) ? size : 2 * size;
+  const bool is_multiplied = type != NPY_HALF && exponent.imag() == 0 && size >= 1 &&
+                             size <= most_multiplied_power && steps == std::floor(steps);
+  return is_multiplied ? multiplied_out(x, exponent.real()) : pow(std::move(x), exponent);
 }
 
-/// Undefined if it has to be left to Python.
-Tensor record(Elementwise& function, std::span<const Given> given) {
-  Loop& loop = function.loops[given.front().kind][given.back().kind];
-  if (loop.state == Loop::State::unknown) loop = resolve(function, given);
-  if (loop.state != Loop::State::native) return {};
-  std::array<std::optional<Scalar>, 2> numbers;
-  std::array<Tensor, 2> tensors;
-  for (std::size_t i = 0; i < given.size(); ++i) {
-    if (given[i].array != nullptr) {
-      tensors[i] = given[i].array->read();
-      if (tensors[i].dtype() != loop.operands)
-        tensors[i] = astype(std::move(tensors[i]), loop.operands);
-    } else {
-      const std::optional<Scalar> number = number_of(given[i].number);
-      if (!number || !fits(loop.operands, *number)) return {};
-      numbers[i] = number;
+/// One call, with its operands sorted out.
+class Call {
+ public:
+  Call(Elementwise& function, std::span<Given> given, Array* out, const Loop& loop)
+      : function_(function), given_(given), out_(out), loop_(loop) {}
+
+  nb::object run() {
+    if (std::ranges::any_of(given_, is_selection) || (out_ != nullptr && out_->selection)) {
+      if (nb::object result = record_selected(); result.is_valid()) return result;
+      for (const Given& x : given_) x.array != nullptr ? void(array_in(x.array->object())) : void();
+      if (out_ != nullptr) array_in(out_->object());
+    }
+    if (!find_shape()) return {};
+    const bool is_small = count_of(shape_) < shared->least_recorded;
+    if (is_small && is_ready()) return run_at_once();
+    if (is_worth_recording()) return record();
+    if (!is_small || is_remote()) return {};
+    for_each_array([](const Array& x) { x.storage().compute(); });
+    if (out_ != nullptr && Captures::current() == 0) out_->storage().settle();
+    return is_ready() ? run_at_once() : nb::object();
+  }
+
+ private:
+  static bool is_selection(const Given& x) { return x.array != nullptr && x.array->selection; }
+
+  void for_each_array(const auto& visit) const {
+    for (const Given& x : given_) {
+      if (x.array != nullptr) visit(*x.array);
     }
   }
-  const auto operand = [&](std::size_t i) {
-    return numbers[i] ? Operand(*numbers[i]) : Operand(std::move(tensors[i]));
-  };
-  if (const auto& exponent = numbers[1]; function.binary == &kfuse::pow && exponent) {
-    if (is_multiplied_out(loop.operands, *exponent))
-      return multiplied_out(tensors[0], exponent->real());
-    if (exponent->real() < 0 && !fits(loop.operands, 0.5)) return {};  // NumPy refuses it.
+  [[nodiscard]] bool any_array(const auto& test) const {
+    return std::ranges::any_of(given_, [&](const Given& x) { return x.array != nullptr && test(*x.array); });
   }
-  try {
-    Tensor result = given.size() == 1 ? function.unary(std::move(tensors[0]))
-                                      : function.binary(operand(0), operand(1));
-    return result.dtype() == loop.result ? result : astype(std::move(result), loop.result);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::invalid_dtype) throw;
-    loop.state = Loop::State::in_python;
-    return {};
+  [[nodiscard]] bool is_remote() const {
+    return any_array([](const Array& x) { return x.storage().is_remote(); }) ||
+           (out_ != nullptr && out_->storage().is_remote());
   }
-}
+  [[nodiscard]] bool is_ready() const {
+    return !any_array([](const Array& x) { return !x.storage().is_readable(); }) &&
+           (out_ == nullptr || out_->storage().is_writable());
+  }
 
-/// `on_numbers` is Python's operator, if it is one: NumPy's scalars are quicker with that.
-template <std::size_t count>
-Anything compute(Elementwise& function, const std::array<nb::handle, count>& arguments,
-                 binaryfunc on_numbers = nullptr) {
-  const auto in_python = [&](const char* method, const auto& objects) {
-    return nb::borrow<Anything>(std::apply(function.owner.attr(method), objects));
-  };
-  std::array<Given, count> given;
-  std::ranges::transform(arguments, given.begin(), classify);
-  if (std::ranges::count(given, kind_count, &Given::kind) > 0)
-    return in_python(on_numbers != nullptr ? "_operate" : "_call", arguments);
-  // NumPy's functions of complex infinities are not all the standard's.
-  if (count == 1 && is_complex(static_cast<DType>(given[0].kind)))
-    given[0].array = array_in(arguments[0]);
-  if (std::ranges::any_of(given, &Given::array)) {
-    Tensor result = record(function, given);
-    return result.defined() ? wrap_result(std::move(result)) : in_python("_in_numpy", arguments);
+  bool find_shape() {
+    if (out_ != nullptr) shape_ = out_->geometry.shape;
+    bool fits = true;
+    for_each_array([&](const Array& x) {
+      if (shape_.empty()) shape_ = x.geometry.shape;
+      fits = fits && (shape_ == x.geometry.shape || broadcast_into(shape_, x.geometry.shape));
+    });
+    fits = fits && (out_ == nullptr || shape_ == out_->geometry.shape);
+    if (fits || !is_remote()) return fits;
+    std::string shapes;
+    for_each_array([&](const Array& x) { shapes += " " + to_string(x.geometry.shape); });
+    fail_with(PyExc_ValueError, "operands could not be broadcast together with shapes" + shapes +
+                                    (out_ != nullptr ? " " + to_string(out_->geometry.shape) : ""));
   }
-  std::array<nb::handle, count> numbers;
-  std::ranges::transform(given, numbers.begin(), &Given::number);
-  Anything result = on_numbers != nullptr
-                        ? nb::steal<Anything>(on_numbers(numbers[0].ptr(), numbers.back().ptr()))
-                        : in_python("_numpy", numbers);
-  if (!result.is_valid()) throw nb::python_error();
-  if (std::ranges::none_of(arguments, array_in)) return result;
-  return dtype_of_number(result) && !PyBool_Check(result.ptr()) ? wrap_number(result, true)
-                                                                : in_python("_in_numpy", arguments);
-}
 
-struct Handle {
-  Elementwise* function;  ///< Null if the engine has no such op.
+  /// Null for the usual one.
+  const Dims* find_order() {
+    const auto is_usual = [](const Geometry& x) {
+      std::int64_t last = INT64_MAX;
+      for (std::size_t axis = 0; axis < x.shape.size(); ++axis) {
+        const std::int64_t step = x.shape[axis] == 1 ? 0 : std::abs(x.strides[axis]);
+        if (step != 0 && std::exchange(last, step) < step) return false;
+      }
+      return true;
+    };
+    if (shape_.size() < 2 || (out_ != nullptr ? is_usual(out_->geometry)
+                                              : !any_array([&](const Array& x) { return !is_usual(x.geometry); })))
+      return nullptr;
+    std::vector<Geometry> views;
+    if (out_ != nullptr) {
+      views.push_back(out_->geometry);
+    } else {
+      for_each_array([&](const Array& x) { views.push_back(x.geometry.widened(shape_.size())); });
+    }
+    return &order_.emplace(memory_order(views));
+  }
+
+  nb::object run_at_once() {
+    if (loop_.function == nullptr || (out_ != nullptr && out_->geometry.type != loop_.result))
+      return {};
+    std::array<Strided, 3> operands;
+    for (std::size_t i = 0; Given& x : given_) {
+      if (x.array != nullptr && x.kind != loop_.operands) return {};
+      operands[i++] = x.array != nullptr ? Strided{x.array->data(), &x.array->geometry}
+                                         : Strided{x.element.bytes.data()};
+    }
+    const Dims* order = find_order();
+    Strided& written = operands[given_.size()];
+    Element only;
+    nb::object result;
+    if (out_ != nullptr) {
+      written = {out_->data(), &out_->geometry};
+      const auto spoils = [&](const Strided& read) { return may_spoil(written, read); };
+      if (std::ranges::any_of(std::span(operands).first(given_.size()), spoils) ||
+          out_->geometry.may_repeat())
+        return {};
+      out_->storage().note_write();
+      result = nb::borrow(out_->object());
+    } else if (shape_.empty()) {
+      written = {only.bytes.data()};
+    } else {
+      result = new_empty(shape_, loop_.result, order);
+      const Array& made = *array_or_selection_in(result);
+      written = {made.data(), &made.geometry};
+    }
+    with_float_errors(function_.ufunc->name, [&] {
+      run_loop(loop_.function, loop_.data, shape_, order, std::span(operands).first(given_.size() + 1));
+    });
+    if (result.is_valid()) return result;
+    return checked(PyArray_Scalar(only.bytes.data(), facts_of(loop_.result).descr, nullptr));
+  }
+
+  [[nodiscard]] bool has_op() const {
+    return function_.op.unary != nullptr || function_.op.binary != nullptr;
+  }
+
+  [[nodiscard]] bool is_worth_recording() const {
+    if (!has_op() || !any_array([](const Array&) { return true; })) return false;
+    if (is_remote()) return !must_run_in_numpy(true);
+    if (shape_.empty() || (out_ != nullptr && Captures::current() != 0)) return false;
+    const std::int64_t size = count_of(shape_);
+    std::int64_t least = shared->least_recorded;
+    if (any_array([](const Array& x) { return x.storage().stays_lazy(x.geometry); })) {
+      if (out_ == nullptr) least = 1;
+    } else if (any_array([&](const Array& x) { return x.storage().is_shared() && x.geometry.size() == size; }) ||
+               (out_ != nullptr && !out_->storage().may_defer(out_->geometry.permuted(memory_order({&out_->geometry, 1}))))) {
+      least *= unfused_factor;
+    }
+    return size >= least && !must_run_in_numpy(false);
+  }
+
+  /// Undefined if NumPy had better. `read` gives an array's tensor.
+  Tensor apply(const auto& read, bool is_remote) const {
+    const Elementwise::Op& op = function_.op;
+    const bool is_power = op.binary == &kfuse::pow;
+    // NumPy raises for a negative exponent, and leaves one over zero to the processor.
+    if (PyTypeNum_ISINTEGER(loop_.operands) && !is_remote &&
+        (op.unary == &kfuse::reciprocal || (is_power && given_[1].array != nullptr)))
+      return {};
+    std::array<Tensor, 2> tensors;
+    for (std::size_t i = 0; i < given_.size(); ++i) {
+      if (given_[i].array != nullptr) tensors[i] = cast(read(*given_[i].array), loop_.operands);
+    }
+    const auto number = [&](std::size_t i) { return to_engine_scalar(given_[i].element, loop_.operands); };
+    const auto operand = [&](std::size_t i) {
+      return tensors[i].defined() ? Operand(std::move(tensors[i])) : Operand(number(i));
+    };
+    try {
+      Tensor result = op.unary != nullptr                   ? op.unary(std::move(tensors[0]))
+                      : is_power && !tensors[1].defined() ? power_of(std::move(tensors[0]), loop_.operands, number(1))
+                                                          : op.binary(operand(0), operand(1));
+      return result.defined() ? cast(std::move(result), loop_.result) : result;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::invalid_dtype) throw;
+      return {};
+    }
+  }
+
+  [[nodiscard]] bool fits_out() const {
+    return out_ == nullptr || out_->geometry.type == loop_.result ||
+           PyArray_CanCastTypeTo(facts_of(loop_.result).descr, facts_of(out_->geometry.type).descr,
+                                 NPY_SAME_KIND_CASTING) != 0;
+  }
+
+  nb::object record() {
+    if (out_ != nullptr) {
+      if (!fits_out() || out_->geometry.may_repeat()) return {};
+      check_writable(*out_);
+    }
+    Device device = out_ != nullptr ? out_->storage().device() : Device::cpu();
+    for_each_array([&](const Array& x) {
+      if (device == Device::cpu()) device = x.storage().device();
+    });
+    if (out_ != nullptr && out_->storage().device() != device) return {};
+    const Dims* order = find_order();
+    const auto arranged = [&](const Geometry& view) {
+      return order != nullptr ? view.widened(shape_.size()).permuted(*order) : view;
+    };
+    Recording recording(device, count_of(shape_));
+    Tensor result = apply([&](const Array& x) { return recording.read(x, arranged(x.geometry)); }, is_remote());
+    if (!result.defined()) return {};
+    if (out_ == nullptr) return recording.finish(std::move(result), order);
+    const Geometry view = arranged(out_->geometry);
+    result = cast(std::move(result), view.type);
+    if (result.shape() != view.shape) result = broadcast_to(std::move(result), view.shape);
+    recording.write(*out_, view, std::move(result));
+    return nb::borrow(out_->object());
+  }
+
+  /// Selections by one mask, and numbers, give a selection by that mask.
+  nb::object record_selected() {
+    if (!has_op() || any_array([](const Array& x) { return !x.selection && !x.geometry.shape.empty(); }) ||
+        std::ranges::none_of(given_, is_selection) || !fits_out() ||
+        (out_ != nullptr && out_ != given_[0].array))
+      return {};
+    const Tensor mask = std::ranges::find_if(given_, is_selection)->array->selection->mask;
+    const bool is_remote = mask.device() != Device::cpu() || Captures::current() != 0;
+    const auto differs = [&](const Array& x) {
+      return x.selection && !kfuse::detail::are_surely_equal(x.selection->mask, mask);
+    };
+    if (any_array(differs) || must_run_in_numpy(is_remote) || (out_ != nullptr && !out_->selection)) return {};
+    // Another thread may resolve one while this lets go of the GIL.
+    std::array<Tensor, 2> selected;
+    for (std::size_t i = 0; i < given_.size(); ++i) {
+      if (is_selection(given_[i])) selected[i] = given_[i].array->selection->values;
+    }
+    Recording recording(mask.device());
+    const auto read = [&](const Array& x) {
+      const Tensor& values = selected[&x == given_[0].array ? 0 : 1];
+      return values.defined() ? values : recording.read(x);
+    };
+    Tensor result = apply(read, is_remote);
+    if (!result.defined() || recording.is_due()) return {};
+    if (out_ == nullptr) return new_selection(std::move(result), mask);
+    result = cast(std::move(result), out_->geometry.type);
+    if (!out_->selection) return {};
+    out_->selection->values = std::move(result);
+    return nb::borrow(out_->object());
+  }
+
+  Elementwise& function_;
+  std::span<Given> given_;
+  Array* out_;
+  const Loop& loop_;
+  Shape shape_;
+  std::optional<Dims> order_;
 };
 
-Anything call_function(nb::handle self, const nb::args& arguments, const nb::kwargs& keywords) {
-  Elementwise* function = nb::inst_ptr<Handle>(self)->function;
-  if (function != nullptr && keywords.empty()) {
-    if (function->unary != nullptr && arguments.size() == 1)
-      return compute<1>(*function, {arguments[0]});
-    if (function->binary != nullptr && arguments.size() == 2)
-      return compute<2>(*function, {arguments[0], arguments[1]});
+/// NumPy cannot convert a list for an operand that it cannot read.
+bool classify_lists(std::span<Given> given) {
+  const bool is_needed = std::ranges::any_of(given, [](const Given& x) {
+    return x.array != nullptr && !x.array->selection && x.array->storage().is_remote();
+  });
+  for (Given& x : given) {
+    if (x.kind != no_type) continue;
+    if (!is_needed || !(PyList_Check(x.number.ptr()) || PyTuple_Check(x.number.ptr()) || is_numpys(x.number))) return false;
+    x.made = hook("values_for")(x.number, nb::none());
+    classify(x.made, x);
   }
-  return nb::borrow<Anything>(self.attr("_call")(*arguments, **keywords));
-}
-
-Anything compute_pair(Elementwise* function, binaryfunc on_numbers, nb::handle a, nb::handle b) {
-  return compute<2>(*function, {a, b}, on_numbers);
-}
-
-Anything compute_one(Elementwise* function, nb::handle x) { return compute<1>(*function, {x}); }
-
-Anything compute_in_place(Elementwise* function, binaryfunc on_numbers, nb::handle self,
-                          nb::handle other) {
-  Anything result = compute<2>(*function, {self, other}, on_numbers);
-  const Array& to = *array_in(self);
-  if (to.is_scalar || result.is(nb::handle(Py_NotImplemented))) return result;
-  const Array* value = array_in(result);
-  if (value != nullptr && value->dtype() == to.dtype() && value->shape() == to.shape()) {
-    assign(to, result);
-  } else {
-    self.attr("_take_result")(result);
-  }
-  return nb::borrow<Anything>(self);
-}
-
-template <int comparison>
-PyObject* compare_numbers(PyObject* a, PyObject* b) {
-  return PyObject_RichCompare(a, b, comparison);
-}
-
-void bind_operators(nb::class_<Array>& array) {
-  const auto define = [&](const std::string& name, const char* op, binaryfunc on_numbers,
-                          auto method, bool is_reflected = false) {
-    array.def(
-        ("__" + name + "__").c_str(),
-        [=, function = &elementwise_named(op)](nb::handle self, const Anything& other) -> Anything {
-          const auto checked = with_numpy_errors(method);
-          return is_reflected ? checked(function, on_numbers, other, self)
-                              : checked(function, on_numbers, self, other);
-        },
-        nb::arg().none());
-  };
-  const auto arithmetic = [&](const std::string& name, const char* op, binaryfunc on_numbers) {
-    define(name, op, on_numbers, compute_pair);
-    define("r" + name, op, on_numbers, compute_pair, true);
-    define("i" + name, op, on_numbers, compute_in_place);
-  };
-  arithmetic("add", "add", PyNumber_Add);
-  arithmetic("sub", "subtract", PyNumber_Subtract);
-  arithmetic("mul", "multiply", PyNumber_Multiply);
-  arithmetic("truediv", "divide", PyNumber_TrueDivide);
-  arithmetic("floordiv", "floor_divide", PyNumber_FloorDivide);
-  arithmetic("mod", "remainder", PyNumber_Remainder);
-  arithmetic("pow", "pow", [](PyObject* a, PyObject* b) { return PyNumber_Power(a, b, Py_None); });
-  arithmetic("and", "bitwise_and", PyNumber_And);
-  arithmetic("or", "bitwise_or", PyNumber_Or);
-  arithmetic("xor", "bitwise_xor", PyNumber_Xor);
-  arithmetic("lshift", "bitwise_left_shift", PyNumber_Lshift);
-  arithmetic("rshift", "bitwise_right_shift", PyNumber_Rshift);
-  define("lt", "less", compare_numbers<Py_LT>, compute_pair);
-  define("le", "less_equal", compare_numbers<Py_LE>, compute_pair);
-  define("gt", "greater", compare_numbers<Py_GT>, compute_pair);
-  define("ge", "greater_equal", compare_numbers<Py_GE>, compute_pair);
-  define("eq", "equal", compare_numbers<Py_EQ>, compute_pair);
-  define("ne", "not_equal", compare_numbers<Py_NE>, compute_pair);
-  for (const auto& [name, op] : {std::pair("__neg__", "negative"), std::pair("__abs__", "abs"),
-                                 std::pair("__invert__", "bitwise_invert")}) {
-    array.def(name, [function = &elementwise_named(op)](nb::handle self) {
-      return with_numpy_errors(compute_one)(function, self);
-    });
-  }
+  return true;
 }
 
 }  // namespace
 
-void bind_elementwise(nb::module_& module, nb::class_<Array>& array) {
-  bind_operators(array);
-  nb::class_<Handle>(module, "_Elementwise")
-      .def("__init__",
-           [](nb::pointer_and_handle<Handle> self, const std::string& name) {
-             new (self.p) Handle{name.empty() ? nullptr : &elementwise_named(name)};
-             if (!name.empty()) self.p->function->owner = self.h.inc_ref();
-           })
-      .def("__call__", with_numpy_errors(call_function));
+Elementwise& make_elementwise(nb::handle ufunc, const std::string& op) {
+#define KFUSE_UNARY_ENTRY(name, ...) {#name, {.unary = name}},
+#define KFUSE_BINARY_ENTRY(name, ...) {#name, {.binary = name}},
+  static const std::map<std::string, Elementwise::Op> ops = {
+      {"", {}}, KFUSE_UNARY_OPS(KFUSE_UNARY_ENTRY) KFUSE_BINARY_OPS(KFUSE_BINARY_ENTRY)};
+  const Elementwise made{reinterpret_cast<PyUFuncObject*>(ufunc.ptr()), ops.at(op)};
+  return all_elementwise.emplace(ufunc.ptr(), made).first->second;
+}
+
+Elementwise* elementwise_for(nb::handle ufunc) {
+  const auto found = all_elementwise.find(ufunc.ptr());
+  return found != all_elementwise.end() ? &found->second : nullptr;
+}
+
+nb::object compute(Elementwise& function, std::span<PyObject* const> inputs, PyObject* out) {
+  std::array<Given, 2> both;
+  const std::span given = std::span(both).first(inputs.size());
+  bool is_plain = true;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    classify(inputs[i], given[i]);
+    is_plain &= given[i].kind != no_type;
+  }
+  if (!is_plain && !classify_lists(given)) return {};
+  Array* to = out != nullptr ? array_or_selection_in(out) : nullptr;
+  if (out != nullptr && (to == nullptr || !to->is_writable)) return {};
+  const Loop loop = loop_for(function, given);
+  if (loop.operands == no_type) return {};
+  for (Given& x : given) {
+    if (x.array == nullptr && !pack(x.number, loop.operands, x.element)) return {};
+  }
+  return Call(function, given, to, loop).run();
+}
+
+nb::object call_elementwise(Elementwise& function, const Arguments& arguments) {
+  const Py_ssize_t inputs = function.ufunc->nin;
+  const Py_ssize_t total = arguments.total();
+  if (arguments.count < inputs || total > inputs + 1 ||
+      (total > arguments.count && arguments.keyword("out") == nullptr))
+    return {};
+  PyObject* out = total > inputs ? arguments.items[inputs] : Py_None;
+  if (total > arguments.count && PyTuple_CheckExact(out) && Py_SIZE(out) == 1) out = PyTuple_GetItem(out, 0);
+  return compute(function, {arguments.items, static_cast<std::size_t>(inputs)},
+                 out == Py_None ? nullptr : out);
 }
 
 }  // namespace kfuse::python::arrays

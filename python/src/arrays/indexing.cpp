@@ -1,234 +1,247 @@
-// Views of an array, and writes through them.
+// `x[key]` and `x[key] = value`. A basic index only changes the geometry.
 
-#include "python/src/arrays/array.hpp"
+#include "python/src/arrays/function.hpp"
+#include "python/src/arrays/loops.hpp"
+#include "python/src/arrays/recording.hpp"
+#include "python/src/arrays/shortcuts.hpp"
+
+#include <cstring>
 
 namespace kfuse::python::arrays {
 namespace {
 
-struct Indexed {
-  View view;
-  bool is_element;
-};
-
-bool is_integer_dtype(DType dtype) { return name_of(dtype).find("int") != std::string_view::npos; }
-
-/// In a capture an array has no value, and has to pick as arrays of indices do.
-bool is_integer(nb::handle item) {
-  if (PyLong_Check(item.ptr())) return !PyBool_Check(item.ptr());
-  if (const Array* array = array_in(item)) {
-    return array->is_scalar && is_integer_dtype(array->dtype()) &&
-           (CaptureScope::active == nullptr || array->number().is_valid());
-  }
-  return PyIndex_Check(item.ptr()) != 0 && PySequence_Check(item.ptr()) == 0 &&
-         dtype_of_number(item) != DType::bool_;
+bool is_integer(PyObject* item) {
+  return PyLong_CheckExact(item) || (!PySlice_Check(item) && PyTypeNum_ISINTEGER(type_of_scalar(item)));
 }
 
-void pick(View& view, std::size_t axis, nb::handle item) {
-  const Py_ssize_t position = PyNumber_AsSsize_t(item.ptr(), PyExc_IndexError);
+[[noreturn]] void refuse_position(Py_ssize_t position, std::size_t axis, std::int64_t extent) {
+  fail_with(PyExc_IndexError, "index " + std::to_string(position) + " is out of bounds for axis " +
+                                  std::to_string(axis) + " with size " + std::to_string(extent));
+}
+
+std::int64_t offset_along(const Geometry& x, std::size_t axis, PyObject* item) {
+  const Py_ssize_t position = PyNumber_AsSsize_t(item, PyExc_IndexError);
   if (position == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-  const std::int64_t extent = view.shape[axis];
-  if (position < -extent || position >= extent) {
-    fail_with(PyExc_IndexError, "index " + std::to_string(position) + " is out of range for axis " +
-                                    std::to_string(axis) + ", of extent " + std::to_string(extent));
-  }
-  view.cut(axis, position < 0 ? position + extent : position, 1, 1);
+  const std::int64_t extent = x.shape[axis];
+  if (position < -extent || position >= extent) refuse_position(position, axis, extent);
+  return (position < 0 ? position + extent : position) * x.strides[axis];
 }
 
-void cut(View& view, std::size_t axis, nb::handle item) {
-  Py_ssize_t start = 0;
-  Py_ssize_t stop = 0;
-  Py_ssize_t step = 0;
-  if (PySlice_Unpack(item.ptr(), &start, &stop, &step) != 0) throw nb::python_error();
-  const Py_ssize_t count = PySlice_AdjustIndices(view.shape[axis], &start, &stop, step);
-  view.cut(axis, start, step, count);
-}
-
-/// Nothing unless the key is made of integers, slices, None and `...`.
-std::optional<Indexed> index_with(const Array& self, nb::handle key) {
-  const bool is_tuple = PyTuple_Check(key.ptr());
-  const Py_ssize_t count = is_tuple ? PyTuple_Size(key.ptr()) : 1;
-  const auto item_at = [&](Py_ssize_t i) {
-    return is_tuple ? PyTuple_GetItem(key.ptr(), i) : key.ptr();
-  };
-  const std::size_t rank = self.shape().size();
-  std::size_t named = 0;
-  std::size_t ellipses = 0;
-  for (Py_ssize_t i = 0; i < count; ++i) {
-    PyObject* item = item_at(i);
-    if (item == Py_None) continue;
-    if (item != Py_Ellipsis && !PySlice_Check(item) && !is_integer(item)) return std::nullopt;
-    ++(item == Py_Ellipsis ? ellipses : named);
-  }
-  if (ellipses > 1 || named > rank) {
-    fail_with(PyExc_IndexError, "the index " + std::string(nb::repr(key).c_str()) +
-                                    " does not fit shape " + to_string(self.shape()));
-  }
-  View view = self.as_view();
-  Dims order;
-  std::size_t axis = 0;
-  const auto keep = [&](std::size_t axes) {
-    for (; axes > 0; --axes) order.push_back(static_cast<std::int64_t>(axis++));
-  };
-  for (Py_ssize_t i = 0; i < count; ++i) {
-    PyObject* item = item_at(i);
-    if (item == Py_None) {
-      order.push_back(View::no_axis);
-    } else if (item == Py_Ellipsis) {
-      keep(rank - named);
-    } else if (PySlice_Check(item)) {
-      cut(view, axis, item);
-      keep(1);
-    } else {
-      pick(view, axis++, item);
+class Key {
+ public:
+  explicit Key(PyObject* key) {
+    const bool is_tuple = PyTuple_CheckExact(key);
+    count_ = is_tuple ? static_cast<std::size_t>(Py_SIZE(key)) : 1;
+    is_basic_ = count_ <= items_.size();
+    for (std::size_t i = 0; i < count_ && is_basic_; ++i) {
+      PyObject* item = items_[i] = is_tuple ? PyTuple_GetItem(key, static_cast<Py_ssize_t>(i)) : key;
+      if (item == Py_None) {
+        ++added_;
+      } else if (item == Py_Ellipsis) {
+        ++ellipses_;
+      } else if (is_integer(item)) {
+        ++integers_;
+      } else {
+        is_basic_ = PySlice_Check(item);
+      }
     }
   }
-  keep(rank - axis);
-  view.arrange(order);
-  return Indexed{std::move(view), order.empty() && ellipses == 0};
+
+  [[nodiscard]] bool is_element_of(const Geometry& x) const {
+    return is_basic_ && integers_ == count_ && count_ == x.shape.size();
+  }
+  /// Whether it is made of integers, slices, None and `...`, and leaves few enough axes.
+  [[nodiscard]] bool is_basic_for(const Geometry& x) const {
+    return is_basic_ && ellipses_ < 2 && x.shape.size() + added_ <= max_rank + integers_;
+  }
+
+  [[nodiscard]] std::int64_t offset_in(const Geometry& x) const {
+    std::int64_t offset = x.offset;
+    for (std::size_t axis = 0; axis < count_; ++axis) offset += offset_along(x, axis, items_[axis]);
+    return offset;
+  }
+
+  [[nodiscard]] Geometry view_of(const Geometry& x) const {
+    const std::size_t rank = x.shape.size();
+    const std::size_t named = count_ - added_ - ellipses_;
+    if (named > rank) {
+      fail_with(PyExc_IndexError, "too many indices for array: array is " + std::to_string(rank) +
+                                      "-dimensional, but " + std::to_string(named) + " were indexed");
+    }
+    Geometry view{x.type, x.offset};
+    std::size_t axis = 0;
+    const auto add = [&](std::int64_t extent, std::int64_t stride) {
+      view.shape.push_back(extent);
+      view.strides.push_back(stride);
+    };
+    const auto keep = [&](std::size_t axes) {
+      for (; axes > 0; --axes, ++axis) add(x.shape[axis], x.strides[axis]);
+    };
+    for (PyObject* item : std::span(items_).first(count_)) {
+      if (item == Py_None) {
+        add(1, 0);
+      } else if (item == Py_Ellipsis) {
+        keep(rank - named);
+      } else if (PySlice_Check(item)) {
+        Py_ssize_t start = 0;
+        Py_ssize_t stop = 0;
+        Py_ssize_t step = 0;
+        if (PySlice_Unpack(item, &start, &stop, &step) != 0) throw nb::python_error();
+        const Py_ssize_t extent = PySlice_AdjustIndices(x.shape[axis], &start, &stop, step);
+        if (extent > 0) view.offset += start * x.strides[axis];
+        add(extent, x.strides[axis++] * (extent > 1 ? step : 1));
+      } else {
+        view.offset += offset_along(x, axis++, item);
+      }
+    }
+    keep(rank - axis);
+    return view;
+  }
+
+ private:
+  std::array<PyObject*, 2 * max_rank + 1> items_;
+  std::size_t count_;
+  std::size_t integers_ = 0;
+  std::size_t added_ = 0;
+  std::size_t ellipses_ = 0;
+  bool is_basic_;
+};
+
+nb::object element_at(const Array& array, std::int64_t offset) {
+  if (!array.storage().is_remote()) return scalar_at(array, offset);
+  Recording recording(array.storage().device());
+  return recording.finish(recording.read(array, {array.geometry.type, offset}));
 }
 
-Anything get_item(nb::handle self, const Anything& key) {
-  const Array& array = *array_in(self);
-  std::optional<Indexed> indexed = index_with(array, key);
-  if (!indexed) return nb::borrow<Anything>(self.attr("_get_picked")(key));
-  if (!indexed->is_element) return wrap_view(array, std::move(indexed->view));
-  const nb::object number = array.base->peek(&indexed->view);
-  return number.is_valid() ? wrap_number(number, true)
-                           : wrap_result(array.base->snapshot(&indexed->view));
+bool needs_engine(const Array& array, nb::handle key, nb::handle value = Py_None) {
+  return array.storage().is_remote() ||
+         (Captures::current() != 0 && (has_remote(key) || has_remote(value)));
 }
 
-void set_item(nb::handle self, const Anything& key, const Anything& value) {
-  const Array& array = *array_in(self);
-  std::optional<Indexed> indexed = index_with(array, key);
-  if (!indexed) {
-    self.attr("_set_picked")(key, value);
+nb::object get_picked(const Array& array, nb::handle key) {
+  bool is_recorded = needs_engine(array, key);
+  if (const Array* index = array_in(key); index != nullptr && index->geometry.type == NPY_BOOL) {
+    if (nb::object selection = record_selection(array, *index); selection.is_valid()) return selection;
+  } else if (index != nullptr) {
+    is_recorded |= index->geometry.size() >= unfused_factor * shared->least_recorded;
+  }
+  if (is_recorded) {
+    nb::object result = hook("get_picked")(array.object(), key);
+    if (!result.is(nb::handle(Py_NotImplemented))) return result;
+  }
+  static const nb::handle theirs = operator_named("getitem");
+  return call_numpy(theirs, {.reads = 2}, array.object(), key);
+}
+
+PyObject* get_item(PyObject* self, PyObject* given) noexcept {
+  return answer([&] {
+    const Array& array = *array_in(self);
+    if (const Array* index = array_in(given)) {
+      nb::object picked = pick_at_once(array, *index);
+      return picked.is_valid() ? picked : get_picked(array, given);
+    }
+    const Key key(given);
+    if (key.is_element_of(array.geometry)) return element_at(array, key.offset_in(array.geometry));
+    if (!key.is_basic_for(array.geometry)) return get_picked(array, given);
+    const Geometry view = key.view_of(array.geometry);
+    // A view of a scalar is a new array.
+    return new_view(array.is_scalar ? *array_in(element_at(array, 0)) : array, view);
+  });
+}
+
+void set_picked(const Array& array, nb::handle key, nb::handle value) {
+  if (const Array* mask = array_in(key); mask != nullptr && record_masked_assignment(array, *mask, value))
+    return;
+  if (needs_engine(array, key, value)) {
+    check_writable(array);
+    hook("set_picked")(array.object(), key, value);
     return;
   }
+  static const nb::handle theirs = operator_named("setitem");
+  call_numpy(theirs, {.writes_first = true}, array.object(), key, value);
+}
+
+bool set_element(const Array& array, std::int64_t offset, nb::handle value) {
+  Element element;
+  Storage& storage = array.storage();
+  if (!array.is_writable || !is_number(value) || !pack(value, array.geometry.type, element) ||
+      !storage.is_writable())
+    return false;
+  storage.note_write();
+  const auto bytes = static_cast<std::size_t>(array.geometry.itemsize());
+  // The usual size takes no call.
+  bytes == 8 ? std::memcpy(storage.data() + offset, element.bytes.data(), 8)
+             : std::memcpy(storage.data() + offset, element.bytes.data(), bytes);
+  return true;
+}
+
+void assign(const Array& array, nb::handle given, nb::handle value) {
+  if (const Array* index = array_in(given))
+    return put_at_once(array, *index, value) ? void() : set_picked(array, given, value);
+  const Key key(given.ptr());
+  if (key.is_element_of(array.geometry) && set_element(array, key.offset_in(array.geometry), value))
+    return;
+  if (!key.is_basic_for(array.geometry)) return set_picked(array, given, value);
+  const Geometry view = key.view_of(array.geometry);
   // `x[key] += y` ends by assigning a view to itself.
   const Array* from = array_in(value);
-  if (from != nullptr && from->base == array.base && from->view && *from->view == indexed->view)
+  if (from != nullptr && from->owner == array.owner && from->geometry == view && array.is_writable)
     return;
-  assign({array.base, std::make_shared<View>(std::move(indexed->view))}, value);
+  // NumPy does not broadcast to an element.
+  const bool is_plain = from == nullptr || from->geometry.shape.empty() || !key.is_element_of(array.geometry);
+  if (is_plain && (assign_at_once(array, view, value) || record_assignment(array, view, value))) return;
+  static const nb::handle theirs = operator_named("setitem");
+  call_numpy(theirs, {.writes_first = true}, array.object(), given, value);
 }
 
-void check_writable(const Array& to) {
-  if (!to.view || !to.view->is_read_only) return;
-  fail_with(
-      PyExc_ValueError,
-      "the array is read-only: it is broadcast, or a view that NumPy made. Write to its copy().");
+int set_item(PyObject* self, PyObject* key, PyObject* value) noexcept {
+  return guarded(-1, [&] {
+    if (value == nullptr) fail_with(PyExc_ValueError, "cannot delete array elements");
+    assign(*array_in(self), key, value);
+    return 0;
+  });
 }
 
-Anything reshape_array(const Array& self, const AxesLike& extents) {
-  Shape shape = to_dims(extents);
-  const std::int64_t size = size_of(self.shape());
-  const auto unknown = std::ranges::find(shape, -1) - shape.begin();
-  double known = 1;
-  for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis)
-    known *= axis == unknown ? 1 : static_cast<double>(std::max<std::int64_t>(shape[axis], 0));
-  if (unknown < std::ssize(shape) && known >= 1 && known < 0x1p62)
-    shape[unknown] = size / static_cast<std::int64_t>(known);
-  if (known >= 0x1p62 || std::ranges::any_of(shape, [](std::int64_t n) { return n < 0; }) ||
-      size_of(shape) != size) {
-    throw Error(ErrorCode::invalid_shape, "reshape: the " + std::to_string(size) +
-                                              " elements of shape " + to_string(self.shape()) +
-                                              " do not make shape " + to_string(to_dims(extents)));
-  }
-  std::optional<View> view = self.as_view().reshaped(shape);
-  return view
-             ? wrap_view(self, std::move(*view))
-             : wrap({std::make_shared<Base>(reshape(self.base->snapshot(self.view.get()), shape))});
+Py_ssize_t length_of(PyObject* self) noexcept {
+  return guarded<Py_ssize_t>(-1, [&] {
+    const Shape& shape = array_in(self)->geometry.shape;
+    if (shape.empty()) fail_with(PyExc_TypeError, "len() of unsized object");
+    return shape[0];
+  });
 }
 
-/// The axes have been checked.
-Anything permute_array(const Array& self, const AxesLike& axes) {
-  View view = self.as_view();
-  view.arrange(to_dims(axes));
-  return wrap_view(self, std::move(view));
+PyObject* item_at(PyObject* self, Py_ssize_t position) noexcept {
+  const Py_ssize_t length = length_of(self);
+  if (length < 0) return nullptr;
+  // It ends every loop over an array, so it is not thrown.
+  if (position < 0 || position >= length) return PyErr_Format(PyExc_IndexError, "index out of bounds");
+  return answer([&] {
+    const Array& array = *array_in(self);
+    const Geometry& x = array.geometry;
+    const std::int64_t offset = x.offset + position * x.strides[0];
+    if (x.shape.size() == 1) return element_at(array, offset);
+    return new_view(array, {x.type, offset, x.shape | std::views::drop(1), x.strides | std::views::drop(1)});
+  });
 }
 
-Anything broadcast_array(const Array& self, const AxesLike& extents) {
-  const Shape shape = to_dims(extents);
-  broadcast_to(numpy().engine.full(self.shape(), false), shape);  // For its checks.
-  View view = self.as_view();
-  view.broadcast(shape);
-  return wrap_view(self, std::move(view));
+int set_item_at(PyObject* self, Py_ssize_t position, PyObject* value) noexcept {
+  const nb::object key = nb::steal(PyLong_FromSsize_t(position));
+  return key.is_valid() ? set_item(self, key.ptr(), value) : -1;
 }
 
-Anything part_of_array(const Array& self, bool is_imaginary) {
-  View view = self.as_view();
-  view.part = is_imaginary ? Part::imag : Part::real;
-  if (self.shape().empty() && self.is_scalar) return wrap_result(self.base->read(&view));
-  return wrap_view(self, std::move(view));
-}
-
-Anything read_only_view(const Array& self) {
-  View view = self.as_view();
-  view.is_read_only = true;
-  return wrap_view(self, std::move(view));
-}
-
-/// The indices pick along the first axis, and the values have the array's dtype.
-void put_values(const Array& self, const Array& indices, const Array& values, bool adds) {
-  check_writable(self);
-  const MakingOn scope(self.base->device);
-  if (self.view && self.view->part != Part::whole)
-    return assign(self,
-                  (adds ? index_add : index_put)(self.read(), indices.read(), values.read(), 0));
-  if (size_of(self.shape()) == 0 || size_of(indices.shape()) == 0) return;
-  Shape picked = indices.shape();
-  for (const std::int64_t extent : self.shape() | std::views::drop(1)) picked.push_back(extent);
-  self.base->write({self.as_view(), broadcast_to(values.read(), picked), indices.read(), adds});
+PyObject* iterate(PyObject* self) noexcept {
+  if (array_or_selection_in(self)->geometry.shape.empty())
+    return PyErr_Format(PyExc_TypeError, "iteration over a 0-d array");
+  return PySeqIter_New(self);
 }
 
 }  // namespace
 
-void assign(const Array& to, Tensor value) {
-  check_writable(to);
-  if (value.device() != to.base->device)
-    value = unlocked(&Tensor::to_device, value, to.base->device);
-  if (!to.view) return to.base->replace(std::move(value));
-  if (to.view->size() == 0) return;
-  View view = *to.view;
-  if (view.part != Part::whole) {
-    const bool is_real = std::exchange(view.part, Part::whole) == Part::real;
-    const Tensor old = to.base->read(&view);
-    value = is_real ? make_complex(value, imag(old)) : make_complex(real(old), value);
-  }
-  to.base->write({std::move(view), std::move(value)});
-}
-
-void assign(const Array& to, nb::handle value) {
-  check_writable(to);
-  const Array* from = array_in(value);
-  const Shape& shape = to.shape();
-  const nb::handle known = from != nullptr ? from->number() : value;
-  const std::optional<Scalar> number = known.is_valid() ? number_of(known) : std::nullopt;
-  if (number && fits(to.dtype(), *number)) {
-    if (to.view && to.view->size() == 1 && to.base->poke(*to.view, *number)) return;
-    const MakingOn scope(to.base->device);
-    return assign(to, numpy().engine.full(shape, *number, to.dtype()));
-  }
-  if (from == nullptr) {
-    const nb::object& dtype = numpy().dtypes[static_cast<std::size_t>(to.dtype())];
-    const nb::object array = numpy().array_type.attr("_from_other")(value, dtype);
-    return assign(to, array);
-  }
-  Tensor x = size_of(shape) == size_of(to.base->shape) ? from->base->snapshot(from->view.get())
-                                                       : from->read();
-  while (x.ndim() > shape.size() && x.shape()[0] == 1) x = squeeze(std::move(x), 0);
-  if (x.dtype() != to.dtype()) x = astype(std::move(x), to.dtype());
-  assign(to, x.shape() == shape ? std::move(x) : broadcast_to(std::move(x), shape));
-}
-
-void bind_indexing(nb::class_<Array>& array) {
-  array.def("__getitem__", with_numpy_errors(get_item), "key"_a.none())
-      .def("__setitem__", with_numpy_errors(set_item), "key"_a.none(), "value"_a.none())
-      .def("_reshape", with_numpy_errors(reshape_array))
-      .def("_permute", with_numpy_errors(permute_array))
-      .def("_broadcast", with_numpy_errors(broadcast_array))
-      .def("_part", with_numpy_errors(part_of_array))
-      .def("_read_only", with_numpy_errors(read_only_view))
-      .def("_put", with_numpy_errors(put_values));
+void add_indexing(Slots& slots) {
+  slots.insert(slots.end(), {slot(Py_mp_subscript, get_item), slot(Py_mp_ass_subscript, set_item),
+                             slot(Py_mp_length, length_of), slot(Py_sq_length, length_of),
+                             slot(Py_sq_item, item_at), slot(Py_sq_ass_item, set_item_at),
+                             slot(Py_tp_iter, iterate)});
 }
 
 }  // namespace kfuse::python::arrays

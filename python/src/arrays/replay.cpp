@@ -1,145 +1,263 @@
 // A compiled function of arrays. It is a program of tensors, whose last results are the new values
 // of the arguments that it writes.
 
-#include "python/src/arrays/array.hpp"
+#include "python/src/arrays/capture.hpp"
+#include "python/src/arrays/recording.hpp"
 
 #include <kfuse/detail/python.hpp>
 
 namespace kfuse::python::arrays {
 namespace {
 
-using Arrays = std::vector<const Array*>;
+/// One of ours for one of NumPy's arrays or scalars too. Null for anything else.
+nb::object as_ours(nb::handle given) {
+  if (array_in(given) != nullptr) return nb::borrow(given);
+  if (is_numpys(given)) return can_adopt(as_numpy(given)) ? adopt(as_numpy(given)) : nb::object();
+  if (type_of_scalar(given) == no_type) return {};
+  nb::object made = adopt(as_numpy(checked(PyArray_FromScalar(given.ptr(), nullptr))));
+  array_in(made)->is_scalar = true;
+  return made;
+}
 
-Arrays arrays_in(const nb::list& objects) {
-  Arrays arrays;
-  arrays.reserve(objects.size());
-  for (const nb::handle object : objects) {
-    arrays.push_back(array_in(object));
-    if (arrays.back() != nullptr) continue;
-    throw Error(ErrorCode::invalid_argument,
-                "compile: a function of kfuse.array_api's arrays cannot take or return a " +
-                    std::string(nb::type_name(object.type()).c_str()) +
-                    ". Convert it with asarray.");
+/// The way back, for a scalar.
+nb::object as_given(nb::handle x) {
+  const Array* array = array_in(x);
+  const bool was_scalar = array != nullptr && array->is_scalar && !array->storage().is_remote();
+  return was_scalar ? scalar_at(*array, 0) : nb::borrow(x);
+}
+
+nb::object as_ours_or_fail(nb::handle given) {
+  if (nb::object ours = as_ours(given); ours.is_valid()) return ours;
+  throw Error(ErrorCode::invalid_argument,
+              is_numpys(given) ? "compile: it takes and returns arrays of numbers, aligned and in "
+                                 "this machine's byte order, on 8 axes at most"
+                               : "compile: a function of arrays cannot take or return a " +
+                                     std::string(nb::type_name(given.type()).c_str()) +
+                                     ". Convert it with asarray.");
+}
+
+/// What one capture serves.
+struct Form {
+  explicit Form(const Array& x)
+      : shape(x.geometry.shape),
+        order(memory_order({&x.geometry, 1})),
+        type(x.geometry.type),
+        device(x.storage().device()),
+        is_scalar(x.is_scalar),
+        is_dense(x.geometry.permuted(order).is_dense()) {}
+
+  bool operator==(const Form&) const = default;
+
+  /// The array whose tensor, in the order of its memory, this is.
+  [[nodiscard]] nb::object make(Tensor value) const {
+    nb::object made = new_pending(std::move(value));
+    Array& array = *array_in(made);
+    if (shape.size() > 1) array.geometry = array.geometry.permuted(inverse_of(order));
+    array.geometry.type = type;
+    array.is_scalar = is_scalar;
+    return made;
   }
-  return arrays;
+
+  Shape shape;
+  Dims order;
+  Type type;
+  Device device;
+  bool is_scalar;
+  bool is_dense;
+};
+
+struct Leaves {
+  /// Returns false if it is no array.
+  bool add(nb::handle item) {
+    given.push_back(item);
+    ours.push_back(as_ours(item));
+    has_ours |= ours.back().is(item) && as_given(item).is(item);
+    return ours.back().is_valid();
+  }
+  const Array& operator[](std::size_t i) const { return *array_or_selection_in(ours[i]); }
+
+  std::vector<nb::handle> given;
+  std::vector<nb::object> ours;
+  bool has_ours = false;
+};
+
+Leaves leaves_of(const nb::list& items) {
+  Leaves leaves;
+  for (const nb::handle item : items) {
+    if (!leaves.add(item)) as_ours_or_fail(item);
+  }
+  return leaves;
+}
+
+bool overlap(const Storage& a, const Storage& b) {
+  if (&a == &b || a.data() == nullptr || b.data() == nullptr) return &a == &b;
+  return number_of(a.data()) < number_of(b.data() + b.bytes()) &&
+         number_of(b.data()) < number_of(a.data() + a.bytes());
+}
+
+void write_back(const Array& to, const Geometry& view, Tensor value) {
+  Storage& storage = to.storage();
+  if (storage.is_remote() || (storage.may_defer(view) && view.size() * view.itemsize() == storage.bytes())) {
+    std::ignore = unlocked(&Tensor::memory, value);  // It reports any bad index.
+    storage.write(view, std::move(value));
+    return;
+  }
+  const nb::object from = read_only_numpy(value);
+  const nb::object into = to_numpy(to, view, Access::writes);
+  if (or_wait_for_exit([&] { return PyArray_CopyInto(as_numpy(into), as_numpy(from)); }) < 0)
+    throw nb::python_error();
 }
 
 class ArrayProgram {
  public:
   /// `function` takes and returns a list of arrays.
   ArrayProgram(const nb::list& examples, const Function& function)
-      : program_(capture(arrays_in(examples), function)) {}
+      : program_(capture(leaves_of(examples), function)) {}
 
-  /// Whether an array that it closes over has been written since.
+  /// Whether something that it closes over has changed since.
   [[nodiscard]] bool is_stale() const {
-    for (const auto& [base, version] : guards_) {
-      // Or the program would apply its patches in every run.
-      is_stale_ |= base->version() != version || base->has_patches();
-      base->commit();
-    }
-    return is_stale_ || kfuse::detail::has_overwritten_constant(program_);
+    is_stale_ = is_stale_ || !std::ranges::all_of(guards_, &Guard::holds);
+    return is_stale_;
   }
 
-  [[nodiscard]] bool takes(const Arrays& arguments) const {
-    return std::ranges::equal(arguments, inputs_, [](const Array* x, const Input& input) {
-      return x != nullptr && x->shape() == input.shape && x->dtype() == input.dtype &&
-             x->base->device == input.device && x->is_scalar == input.is_scalar;
-    });
+  [[nodiscard]] bool takes(const Leaves& arguments) const {
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (Form(arguments[i]) != inputs_[i]) return false;
+    }
+    return true;
   }
 
-  /// A tuple. None if it writes an argument that shares a base with something else that it reads.
-  [[nodiscard]] Anything run(const Arrays& arguments) const {
-    for (const std::size_t i : written_) {
-      const auto is_same = [&](const Array* other) { return other->base == arguments[i]->base; };
-      if (std::ranges::count_if(arguments, is_same) > 1 ||
-          std::ranges::count(guards_, arguments[i]->base, &CaptureScope::Guard::first) > 0)
-        return nb::borrow<Anything>(Py_None);
-    }
+  /// A tuple. None if only the function itself will do.
+  [[nodiscard]] Anything run(const Leaves& arguments) const {
+    if (!can_replay(arguments)) return nb::borrow<Anything>(Py_None);
     Program::Tensors values = tensors_of(arguments);
     values = unlocked([&] {
-      if (!std::ranges::all_of(values, &Tensor::is_evaluated)) numpy().engine.eval(values);
-      return program_.run(std::move(values));
+      if (!std::ranges::all_of(values, &Tensor::is_evaluated)) engine().eval(values);
+      Program::Tensors results = program_.run(std::move(values));
+      for (Tensor& result : results) {
+        if (!is_unshared(result)) result = result.copy();
+      }
+      return results;
     });
     auto next = values.begin();
-    auto results = nb::steal<Anything>(PyTuple_New(std::ssize(results_)));
-    for (Py_ssize_t i = 0; const auto& [argument, is_scalar] : results_) {
-      nb::object result =
-          argument ? nb::find(arguments[*argument])
-                   : wrap({std::make_shared<Base>(std::move(*next++)), nullptr, is_scalar});
-      PyTuple_SetItem(results.ptr(), i++, result.release().ptr());
+    auto results = nb::steal<Anything>(checked(PyTuple_New(std::ssize(results_))).release());
+    for (Py_ssize_t i = 0; const Result& result : results_) {
+      nb::object made = result.argument ? part_of(arguments, *result.argument, result.view)
+                                        : new_result(result, std::move(*next++), arguments.has_ours);
+      PyTuple_SetItem(results.ptr(), i++, made.release().ptr());
     }
-    for (const std::size_t i : written_) assign(*arguments[i], std::move(*next++));
+    for (const std::size_t i : written_)
+      write_back(arguments[i], arguments[i].geometry.permuted(inputs_[i].order), std::move(*next++));
     return results;
   }
 
  private:
-  struct Input {
-    Shape shape;
-    DType dtype;
-    Device device;
-    bool is_scalar;
-  };
   struct Result {
-    std::optional<std::size_t> argument;  ///< That it is.
-    bool is_scalar;
+    Form form;
+    bool is_writable;
+    std::optional<std::size_t> argument = std::nullopt;  ///< That it is...
+    std::optional<Geometry> view = std::nullopt;         ///< ...or is this view of.
   };
 
-  static Program::Tensors tensors_of(const Arrays& arrays) {
+  [[nodiscard]] bool can_replay(const Leaves& arguments) const {
+    for (const std::size_t i : written_) {
+      const Storage& storage = arguments[i].storage();
+      if (!arguments[i].is_writable || arguments[i].geometry.may_repeat()) return false;
+      for (std::size_t other = 0; other < inputs_.size(); ++other) {
+        if (other != i && overlap(storage, arguments[other].storage())) return false;
+      }
+      if (std::ranges::any_of(guards_, [&](const Guard& x) { return overlap(storage, x.storage()); }))
+        return false;
+    }
+    return !acts_on_float_errors();
+  }
+
+  [[nodiscard]] Program::Tensors tensors_of(const Leaves& arguments) const {
     Program::Tensors tensors;
-    tensors.reserve(arrays.size());
-    for (const Array* array : arrays) tensors.push_back(array->base->read(array->view.get(), true));
+    tensors.reserve(inputs_.size());
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      const Array& x = arguments[i];
+      Tensor value = x.storage().read(x.geometry.shape.size() > 1 ? x.geometry.permuted(inputs_[i].order) : x.geometry);
+      // A scalar serves any device.
+      tensors.push_back(x.is_scalar && value.device() != device_ ? unlocked(&Tensor::to_device, value, device_) : std::move(value));
+    }
     return tensors;
   }
 
-  Program capture(const Arrays& examples, const Function& function) {
-    for (const Array* x : examples)
-      inputs_.push_back({x->shape(), x->dtype(), x->base->device, x->is_scalar});
+  static nb::object part_of(const Leaves& arguments, std::size_t i, std::optional<Geometry> view) {
+    if (!view) return as_given(arguments.given[i]);
+    view->offset += arguments[i].geometry.offset;
+    return arguments.has_ours ? new_view(arguments[i], *view)
+                              : to_numpy(arguments[i], *view, Access::may_write, true);
+  }
+
+  static nb::object new_result(const Result& result, Tensor value, bool is_ours) {
+    nb::object made = result.form.make(std::move(value));
+    Array& array = *array_in(made);
+    array.is_writable = result.is_writable;
+    if (array.storage().is_remote()) return made;
+    if (array.is_scalar) return scalar_at(array, 0);
+    array.storage().compute();
+    return is_ours ? made : to_numpy(array, array.geometry, Access::may_write);
+  }
+
+  void note_result(const Array& x, const nb::list& stand_ins, Program::Tensors& outputs) {
+    Result& result = results_.emplace_back(Form(x), x.is_writable);
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      const Array& argument = *array_in(stand_ins[i]);
+      if (x.owner != &argument || (x.is_scalar && &x != &argument)) continue;
+      // A view of an argument that has gaps is given as a copy, to which a write would be lost.
+      result.is_writable = false;
+      if (&x != &argument && !(inputs_[i].is_dense && x.is_writable)) break;
+      result.argument = i;
+      if (&x != &argument) result.view = x.geometry;
+      return;
+    }
+    outputs.push_back(Recording(x.storage().device()).read(x, x.geometry.permuted(result.form.order)));
+  }
+
+  Program capture(const Leaves& examples, const Function& function) {
+    for (std::size_t i = 0; i < examples.ours.size(); ++i) {
+      inputs_.emplace_back(examples[i]);
+      if (device_ == Device::cpu()) device_ = inputs_.back().device;
+    }
     const auto record = [&](const Program::Tensors& inputs) {
       CaptureScope scope;
       nb::list stand_ins;
-      for (std::size_t i = 0; i < inputs.size(); ++i)
-        stand_ins.append(
-            wrap({std::make_shared<Base>(inputs[i]), nullptr, examples[i]->is_scalar}));
-      const Arrays arguments = arrays_in(stand_ins);
-      const nb::list returned(function(stand_ins));
+      std::vector<std::uint64_t> versions;
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        stand_ins.append(inputs_[i].make(inputs[i]));
+        versions.push_back(array_in(stand_ins[i])->own.version());
+      }
       Program::Tensors outputs;
-      for (const Array* result : arrays_in(returned)) {
-        const auto place =
-            static_cast<std::size_t>(std::ranges::find(arguments, result) - arguments.begin());
-        results_.push_back(
-            {place < arguments.size() ? std::optional(place) : std::nullopt, result->is_scalar});
-        if (place == arguments.size()) outputs.push_back(result->read());
-      }
-      for (std::size_t i = 0; i < arguments.size(); ++i) {
-        if (arguments[i]->base->version() == 0) continue;
+      for (const nb::handle result : nb::list(function(stand_ins)))
+        note_result(*array_in(as_ours_or_fail(result)), stand_ins, outputs);
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        const Array& argument = *array_in(stand_ins[i]);
+        if (argument.own.version() == versions[i]) continue;
         written_.push_back(i);
-        outputs.push_back(arguments[i]->read());
+        outputs.push_back(argument.storage().read(Geometry::dense(inputs[i].shape(), inputs_[i].type)));
       }
-      guards_ = std::move(scope.guards);
+      guards_ = scope.take_guards();
       return outputs;
     };
-    return {numpy().engine, tensors_of(examples), record};
+    return {engine(), tensors_of(examples), record};
   }
 
-  std::vector<Input> inputs_;
+  std::vector<Form> inputs_;
+  Device device_ = Device::cpu();
   std::vector<Result> results_;
   std::vector<std::size_t> written_;
-  std::vector<CaptureScope::Guard> guards_;
+  mutable std::vector<Guard> guards_;
   mutable bool is_stale_ = false;
   Program program_;  // Last, since capturing it fills in the others.
 };
 
 /// Equal for two arrays if one capture serves both.
-nb::bytes signature_of_array(const Array& x) {
-  std::array<std::int64_t, 4 + max_rank> words = {
-      static_cast<std::int64_t>(x.base->device.kind), x.base->device.index,
-      static_cast<std::int64_t>(x.dtype()), x.is_scalar ? 1 : 0};
-  std::ranges::copy(x.shape(), words.begin() + 4);
-  return nb::bytes(words.data(), (4 + x.shape().size()) * sizeof words[0]);
-}
-
-Anything run_program(const ArrayProgram& self, const nb::list& arguments) {
-  return self.run(arrays_in(arguments));
+nb::tuple signature_of_array(const Anything& given) {
+  const Form x(*array_in(as_ours_or_fail(given)));
+  return nb::make_tuple(to_tuple(x.shape), to_tuple(x.order), x.type, static_cast<int>(x.device.kind),
+                        x.device.index, x.is_scalar, x.is_dense);
 }
 
 /// The base of a compiled function. A call that is like the last, with arguments and results that
@@ -150,46 +268,39 @@ struct Dispatcher {
   bool gives_one = false;
 };
 
-Anything try_replay(const Dispatcher* self, PyObject* arguments) {
+nb::object try_replay(const Dispatcher& self, PyObject* arguments) {
   const auto given = nb::borrow<nb::tuple>(arguments);
   // Another thread may remember another call while this one runs.
-  const Dispatcher last = *self;
+  const Dispatcher last = self;
   if (given.size() != last.arguments.size()) return {};
-  Arrays arrays;
-  arrays.reserve(given.size());
-  for (std::size_t i = 0; i < given.size(); ++i) {
-    PyObject* expected = PyTuple_GetItem(last.arguments.ptr(), static_cast<Py_ssize_t>(i));
-    PyObject* found = PyTuple_GetItem(given.ptr(), static_cast<Py_ssize_t>(i));
-    if (expected != Py_Ellipsis && expected != found) return {};
-    if (expected == Py_Ellipsis) arrays.push_back(array_in(found));
+  Leaves leaves;
+  leaves.given.reserve(given.size());
+  leaves.ours.reserve(given.size());
+  for (Py_ssize_t i = 0; i < std::ssize(given); ++i) {
+    PyObject* expected = PyTuple_GetItem(last.arguments.ptr(), i);
+    PyObject* found = PyTuple_GetItem(given.ptr(), i);
+    if (expected == Py_Ellipsis ? !leaves.add(found) : expected != found) return {};
   }
   const ArrayProgram& program = *nb::inst_ptr<ArrayProgram>(last.program);
-  if (!program.takes(arrays) || program.is_stale()) return {};
-  const Anything results = program.run(arrays);
+  if (!program.takes(leaves) || program.is_stale()) return {};
+  const Anything results = program.run(leaves);
   if (results.is_none()) return {};
-  return last.gives_one ? nb::borrow<Anything>(PyTuple_GetItem(results.ptr(), 0)) : results;
+  return nb::borrow(last.gives_one ? PyTuple_GetItem(results.ptr(), 0) : results.ptr());
 }
 
 /// The type's own slot. Through a method, a call would take a tenth longer.
 PyObject* dispatch(PyObject* self, PyObject* arguments, PyObject* keywords) noexcept {
-  try {
+  return guarded<PyObject*>(nullptr, [&] {
     const Dispatcher* dispatcher = nb::inst_ptr<Dispatcher>(self);
     const bool is_plain = keywords == nullptr || PyDict_Size(keywords) == 0;
     if (is_plain && nb::inst_ready(self) && dispatcher->program.is_valid() &&
         !kfuse::detail::is_capturing()) {
-      Anything result = with_numpy_errors(try_replay)(dispatcher, arguments);
-      if (result.is_valid()) return result.release().ptr();
+      if (nb::object result = try_replay(*dispatcher, arguments); result.is_valid())
+        return result.release().ptr();
     }
     const nb::dict named = is_plain ? nb::dict() : nb::borrow<nb::dict>(keywords);
     return nb::handle(self).attr("_call")(nb::handle(arguments), named).release().ptr();
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-  }
-  return nullptr;
+  });
 }
 
 }  // namespace
@@ -198,14 +309,19 @@ void bind_replay(nb::module_& module) {
   nb::class_<ArrayProgram>(module, "_ArrayProgram")
       .def(nb::init<const nb::list&, const Function&>())
       .def("is_stale", &ArrayProgram::is_stale)
-      .def("run", with_numpy_errors(run_program));
-  static const std::array slots = {PyType_Slot{Py_tp_call, reinterpret_cast<void*>(dispatch)},
-                                   PyType_Slot{0, nullptr}};
+      .def("run", [](const ArrayProgram& self, const nb::list& arguments) {
+        return self.run(leaves_of(arguments));
+      });
+  static const std::array slots = {slot(Py_tp_call, dispatch), PyType_Slot{}};
   nb::class_<Dispatcher>(module, "_Dispatcher", nb::type_slots(slots.data()))
       .def(nb::init())
       .def("_remember",
            [](Dispatcher& self, nb::handle_t<ArrayProgram> program, const nb::tuple& arguments,
               bool gives_one) { self = {nb::borrow(program), arguments, gives_one}; });
+  module.def("_scalar_as_array", [](const Anything& x) {
+    return nb::borrow<Anything>(type_of_scalar(x) != no_type ? as_ours(x) : nb::object(x));
+  }, nb::arg().none());
+  module.def("_array_as_given", [](const Anything& x) { return nb::borrow<Anything>(as_given(x)); });
   module.def("_signature_of_array", signature_of_array);
 }
 

@@ -1,0 +1,31 @@
+// A package with compiled parts believes `isinstance`, keeps what an array's methods give it, and
+// hands that to C as one of NumPy's. So that is what it gets. See `kind_of_caller` in _hooks.py.
+
+#include "python/src/arrays/function.hpp"
+
+namespace kfuse::python::arrays {
+
+Caller current_caller() {
+  static const nb::handle key = PyUnicode_InternFromString("__name__");
+  static const nb::handle known = checked(PyDict_New()).release();
+  static nb::handle last_name;
+  static Caller last = Caller::plain;
+  PyObject* globals = PyEval_GetGlobals();
+  const nb::handle module = globals != nullptr ? PyDict_GetItem(globals, key.ptr()) : nullptr;
+  if (module.is(last_name)) return last;
+  if (!module.is_valid() || !PyUnicode_CheckExact(module.ptr())) return Caller::plain;
+  nb::object name = nb::borrow(module);
+  if (PyDict_GetItem(known.ptr(), name.ptr()) == nullptr) known[name] = hook("kind_of_caller")(name);
+  last = nb::cast<Caller>(known[name]);
+  std::exchange(last_name, name.release()).dec_ref();
+  return last;
+}
+
+nb::object as_numpys(nb::handle result) {
+  if (is_sequence(result)) return map_items(result, as_numpys);
+  if (array_or_selection_in(result) == nullptr || has_remote(result)) return {};
+  const Array& array = *array_in(result);
+  return to_numpy(array, array.geometry, Access::may_write);
+}
+
+}  // namespace kfuse::python::arrays

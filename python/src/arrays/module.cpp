@@ -1,0 +1,150 @@
+// What the package's Python code has of the arrays. See python/kfuse/array_api.
+
+#include "python/src/arrays/capture.hpp"
+#include "python/src/arrays/function.hpp"
+#include "python/src/arrays/recording.hpp"
+
+namespace kfuse::python {
+namespace arrays {
+namespace {
+
+Anything as_anything(nb::object object) { return nb::steal<Anything>(object.release()); }
+
+Anything set_up(const Engine& engine, const Anything& metaclass) {
+  set_up_numpy(engine);
+  Slots slots;
+  add_attributes(slots);
+  add_indexing(slots);
+  add_operators(slots);
+  slots.emplace_back();
+  PyType_Spec spec{"kfuse.array_api.ndarray", sizeof(Array), 0,
+                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
+  nb::object type = checked(PyType_FromSpec(&spec));
+  // A spec can name a metaclass only from Python 3.12 on, and then none that has `__new__`.
+  Py_SET_TYPE(type.ptr(), reinterpret_cast<PyTypeObject*>(metaclass.inc_ref().ptr()));
+  shared->array_type = reinterpret_cast<PyTypeObject*>(type.inc_ref().ptr());
+  return as_anything(std::move(type));
+}
+
+Anything in_numpy(const Anything& function, const nb::tuple& arguments, const nb::dict& keywords,
+                  Py_ssize_t reads) {
+  std::vector<PyObject*> items;
+  for (const nb::handle item : arguments) items.push_back(item.ptr());
+  for (const auto [name, value] : keywords) items.push_back(value.ptr());
+  const nb::tuple names(keywords.keys());
+  const Arguments given{items.data(), std::ssize(arguments), names.empty() ? nullptr : names.ptr()};
+  return as_anything(call_numpy(function, given, {.reads = reads, .returns_given = true}));
+}
+
+Anything export_array(const Anything& x, bool pins) {
+  const Array& array = expect_array(x);
+  nb::object theirs = to_numpy(array, array.geometry, Access::may_write, true);
+  if (pins) array.storage().pin();
+  return as_anything(std::move(theirs));
+}
+
+/// The other is a view of it.
+void become(const Anything& x, const Anything& view) {
+  Array& array = expect_array(x);
+  const Array& other = expect_array(view);
+  if (array.owner != other.owner) fail_with(PyExc_ValueError, "an array cannot change its memory");
+  array.geometry = other.geometry;
+  array.is_writable = other.is_writable;
+}
+
+/// For `resize`. Returns false if anything else can see the old memory.
+bool replace_memory(const Anything& x, const Anything& theirs) {
+  Array& array = expect_array(x);
+  if (array.owner != &array || array.own.views > 0 || array.own.is_shared() || !is_numpys(theirs))
+    return false;
+  refuse_if_closed_over(array);
+  array.own.release();
+  array.geometry = geometry_at(as_numpy(theirs), PyArray_BYTES(as_numpy(theirs)));
+  array.geometry.offset = array.own.hold(as_numpy(theirs));
+  return true;
+}
+
+/// Its values and its mask, each of the shape that it was taken from. None for any other array.
+Anything parts_of_selection(const Anything& x) {
+  const Array* array = array_or_selection_in(x);
+  if (array == nullptr || !array->selection) return as_anything(nb::none());
+  const Selection selection = *array->selection;
+  return as_anything(nb::make_tuple(new_pending(unshared(selection.values)),
+                                    new_pending(unshared(selection.mask))));
+}
+
+Anything from_tensor(Tensor& x, bool is_foreign) {
+  if (!is_foreign) return as_anything(new_pending(unshared(std::move(x))));
+  nb::object made = new_array();
+  Array& array = *array_or_selection_in(made);
+  array.geometry = array.own.hold_foreign(x);
+  return as_anything(std::move(made));
+}
+
+/// With `is_written`, it is on the array's own memory, which an export of it then shares.
+Tensor tensor_of(const Anything& x, bool is_written) {
+  const Array& array = expect_array(x);
+  if (!is_written) return Recording(array.storage().device()).read(array);
+  array.storage().settle();
+  return array.storage().read(array.geometry);
+}
+
+}  // namespace
+}  // namespace arrays
+
+bool is_array(nb::handle object) {
+  return arrays::shared != nullptr && arrays::array_or_selection_in(object) != nullptr;
+}
+
+Tensor pending_value_of(nb::handle object, bool evaluates) {
+  using namespace arrays;
+  const Array& array = evaluates ? *array_in(object) : *array_or_selection_in(object);
+  return array.selection ? array.selection->values : array.storage().pending_value();
+}
+
+void bind_arrays(nb::module_& module) {
+  using namespace arrays;
+  bind_functions(module);
+  bind_replay(module);
+  nb::enum_<Caller>(module, "_Caller")
+      .value("plain", Caller::plain)
+      .value("compiled", Caller::compiled)
+      .value("converting", Caller::converting);
+  module.def("_set_up_arrays", set_up);
+  module.def("_is_array", [](const Anything& x) { return is_array(x); }, nb::arg().none());
+  module.def("_set_least_recorded",
+             [](std::int64_t count) { return std::exchange(shared->least_recorded, count); });
+  module.def("_apply", [](const Anything& op, const nb::args& arguments, const nb::kwargs& keywords) {
+    return as_anything(apply_op(op, arguments, keywords));
+  });
+  module.def("_cast", [](Tensor x, DType dtype) { return cast(std::move(x), type_of(dtype)); });
+  module.def("_casts_like_numpy",
+             [](DType from, DType to) { return casts_like_numpy(type_of(from), type_of(to)); });
+  module.def("_view", [](const Anything& function, const Anything& x, const nb::args& arguments,
+                         const nb::kwargs& keywords) {
+    return as_anything(call_for_views(function, expect_array(x), arguments, keywords));
+  });
+  module.def("_in_numpy", in_numpy);
+  module.def("_adopt", [](const Anything& theirs) {
+    return is_numpys(theirs) && can_adopt(as_numpy(theirs)) ? as_anything(adopt(as_numpy(theirs))) : theirs;
+  });
+  module.def("_export", export_array, "x"_a, "pins"_a = false);
+  module.def("_become", become);
+  module.def("_replace_memory", replace_memory);
+  module.def("_selected", parts_of_selection);
+  module.def("_from_tensor", from_tensor, "x"_a, "is_foreign"_a = false);
+  module.def("_tensor_of", tensor_of, "x"_a, "is_written"_a = false);
+  module.def("_is_remote", [](const Anything& x) { return has_remote(x); }, nb::arg().none());
+  module.def("_is_scalar", [](const Anything& x) { return expect_array(x).is_scalar; });
+  module.def("_set_scalar", [](const Anything& x, bool is_scalar) { expect_array(x).is_scalar = is_scalar; });
+  module.def("_set_writable", [](const Anything& x, bool is_writable) { expect_array(x).is_writable = is_writable; });
+  module.def("_owns_data", [](const Anything& x) {
+    const Array& array = expect_array(x);
+    return array.owner == &array && array.owns_data;
+  });
+  module.def("_have_one_storage", [](const Anything& a, const Anything& b) {
+    return expect_array(a).owner == expect_array(b).owner;
+  });
+}
+
+}  // namespace kfuse::python

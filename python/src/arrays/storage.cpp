@@ -1,0 +1,272 @@
+#include "python/src/arrays/storage.hpp"
+
+#include "python/src/arrays/strided.hpp"
+
+#include <kfuse/detail/python.hpp>
+
+namespace kfuse::python::arrays {
+namespace {
+
+// A pending read or write of a part passes over the whole, which may be this many times as large.
+constexpr std::int64_t most_overwork = 4;
+// A deferred write takes a second buffer. Past this size, that matters more than fusing does.
+constexpr std::int64_t most_doubled_bytes = 32 << 20;
+// Small results, such as the means of rows, stay lazy for the large op that will probably follow.
+constexpr int most_small_steps = 8;
+// A program is planned once, and up to this size a pass costs less than another launch.
+constexpr std::int64_t most_replayed_bytes = 32 << 10;
+
+char no_elements = 0;
+
+class Busy {
+ public:
+  explicit Busy(int& count) : count_(++count) {}
+  Busy(const Busy&) = delete;
+  Busy& operator=(const Busy&) = delete;
+  ~Busy() { --count_; }
+
+ private:
+  int& count_;
+};
+
+std::int64_t bytes_of(const Tensor& x) {
+  return x.size() * static_cast<std::int64_t>(size_of(x.dtype()));
+}
+
+}  // namespace
+
+bool is_unshared(const Tensor& x) {
+  const kfuse::detail::Sharing sharing = kfuse::detail::sharing_of(x);
+  return !sharing.has_copies && !sharing.is_alias && !sharing.shares_memory && !sharing.is_hosts;
+}
+
+Tensor unshared(Tensor x) {
+  if (is_unshared(x)) return x;
+  return kfuse::detail::record_copy(std::move(x));
+}
+
+std::int64_t Storage::hold(PyArrayObject* array) {
+  PyArrayObject* root = array;
+  while (!PyArray_CHKFLAGS(root, NPY_ARRAY_OWNDATA) && PyArray_BASE(root) != nullptr &&
+         PyArray_Check(PyArray_BASE(root)))
+    root = as_numpy(PyArray_BASE(root));
+  is_on_host_ = true;
+  data_ = PyArray_BYTES(root);
+  bytes_ = PyArray_ITEMSIZE(root);
+  if (PyArray_CHKFLAGS(root, NPY_ARRAY_OWNDATA)) {
+    for (int axis = 0; axis < PyArray_NDIM(root); ++axis) bytes_ *= PyArray_DIM(root, axis);
+  } else {
+    // It is a file's, or another library's.
+    root = array;
+    is_pinned_ = true;
+    const auto rank = static_cast<std::size_t>(PyArray_NDIM(array));
+    const auto [first, end] = Geometry{PyArray_TYPE(array), 0, std::span(PyArray_DIMS(array), rank),
+                                       std::span(PyArray_STRIDES(array), rank)}
+                                  .bounds();
+    data_ = PyArray_BYTES(array) + first;
+    bytes_ = end - first;
+  }
+  root_ = nb::borrow(reinterpret_cast<PyObject*>(root));
+  return PyArray_BYTES(array) - data_;
+}
+
+void Storage::release() {
+  root_.reset();
+  value_ = {};
+  data_ = nullptr;
+  is_on_host_ = is_read_ = is_borrowed_ = is_updated_ = false;
+  ++version_;
+}
+
+void Storage::hold(Tensor value, int small_steps) {
+  // They go last, since freeing them may let go of the GIL.
+  const std::pair old(std::move(root_), std::move(value_));
+  release();
+  value_ = std::move(value);
+  bytes_ = bytes_of(value_);
+  device_ = value_.device();
+  small_steps_ = small_steps;
+  is_captured_ = Captures::current() != 0;
+}
+
+Geometry Storage::hold_foreign(const Tensor& memory) {
+  const MemoryView there = memory.memory();
+  Geometry view = Geometry::of(there);
+  const auto [first, end] = view.bounds();
+  value_ = memory;
+  data_ = there.data != nullptr ? static_cast<char*>(there.data) + first : &no_elements;
+  bytes_ = end - first;
+  device_ = there.device;
+  is_pinned_ = true;
+  view.offset = -first;
+  return view;
+}
+
+bool Storage::is_shared() const {
+  if (is_pinned_ || busy_ > 0) return true;
+  if (!root_.is_valid())
+    return data_ != nullptr && !is_on_host_ && kfuse::detail::sharing_of(value_).is_exported;
+  return Py_REFCNT(root_.ptr()) > (is_borrowed_ ? 2 : 1);
+}
+
+void Storage::compute() {
+  while (data_ == nullptr) {
+    if (is_captured_) {
+      throw Error(ErrorCode::invalid_argument,
+                  "compile: the arrays of a function that is captured have no values, so it cannot "
+                  "test them or hand them to NumPy. Write a choice between values with where.");
+    }
+    const std::uint64_t version = version_;
+    Tensor value = value_;
+    if (!value.is_evaluated()) unlocked([&] { engine().eval(value); });
+    if (data_ != nullptr || version_ != version) continue;
+    // It has been assigned to another array, and was left in that one's memory.
+    const bool is_guest = kfuse::detail::sharing_of(value).is_alias;
+    if (is_guest) value = unlocked(&Tensor::copy, value);
+    void* data = device_ == Device::cpu() ? value.memory().data : unlocked(&Tensor::memory, value).data;
+    if (data_ != nullptr || version_ != version) continue;
+    std::swap(value_, value);
+    data_ = data != nullptr ? static_cast<char*>(data) : &no_elements;
+    is_on_host_ = device_ == Device::cpu();
+    is_read_ = true;
+    is_updated_ = false;
+  }
+}
+
+void Storage::settle() {
+  compute();
+  ++version_;
+  if (!is_read_) return;
+  const kfuse::detail::Sharing sharing = kfuse::detail::sharing_of(value_);
+  if (sharing.has_readers || sharing.shares_memory) {
+    const Busy busy(busy_);
+    const Tensor memory = value_;
+    unlocked([&] { engine().settle(memory); });
+  }
+  is_read_ = false;
+}
+
+PyArrayObject* Storage::root() {
+  if (root_.is_valid()) return as_numpy(root_);
+  const Shape shape = value_.shape();
+  PyArray_Descr* descr = facts_of(type_of(value_.dtype())).descr;
+  Py_INCREF(reinterpret_cast<PyObject*>(descr));
+  nb::object made =
+      checked(PyArray_NewFromDescr(&PyArray_Type, descr, static_cast<int>(shape.size()),
+                                   shape.begin(), nullptr, data_, NPY_ARRAY_WRITEABLE, nullptr));
+  nb::capsule owner(new Tensor(value_), [](void* x) noexcept { delete static_cast<Tensor*>(x); });
+  if (PyArray_SetBaseObject(as_numpy(made), owner.release().ptr()) < 0) throw nb::python_error();
+  root_ = std::move(made);
+  return as_numpy(root_);
+}
+
+bool Storage::is_whole(const Geometry& view) const {
+  return view.size() * view.itemsize() == bytes_ && view.is_dense();
+}
+
+bool Storage::covers_much(const Geometry& view) const {
+  // A part of a complex number takes the whole.
+  return view.without_repeats().size() * view.itemsize() * most_overwork >= bytes_;
+}
+
+bool Storage::stays_lazy(const Geometry& view) const {
+  if (!is_pending() || small_steps_ >= most_small_steps) return false;
+  if (is_whole(view) && view.dtype() == value_.dtype()) return true;
+  // The steps of a stencil would otherwise pile up, each computing the last one several times.
+  const bool has_all = view.without_repeats().size() == value_.size();
+  return (has_all || (!is_updated_ && covers_much(view))) && is_box_of(value_, view);
+}
+
+Tensor Storage::placed(const Geometry& view) {
+  if (!value_.defined()) {
+    value_ = engine().borrow(static_cast<void*>(data_), DType::uint8, {bytes_}, {},
+                             [root = shareable(root_)] {});
+    is_borrowed_ = true;
+  }
+  is_read_ = true;
+  const bool is_all = is_whole(view) && (is_on_host_ || !is_pinned_);
+  if (is_all && value_.dtype() == view.dtype() && value_.shape() == view.shape) return value_;
+  MemoryView memory{data_ + view.offset, view.dtype(), view.shape, view.strides};
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
+    memory.strides[axis] /= view.itemsize();
+  Tensor made = kfuse::detail::on_memory_of(value_, memory);
+  // So that the next read is the same tensor, and a kernel loads it once.
+  if (is_all) value_ = made;
+  return made;
+}
+
+Tensor Storage::read(const Geometry& view) {
+  if (is_captured_ || (Captures::current() == 0 && stays_lazy(view))) return read_view(value_, view);
+  compute();
+  return view.size() == 0 && value_.defined() ? read_view(value_, view) : placed(view);
+}
+
+bool Storage::may_defer(const Geometry& view) const {
+  if (is_anchored_ || is_shared() || !covers_much(view)) return false;
+  if (!is_whole(view)) return is_pending();
+  return is_pending() || bytes_ <= most_doubled_bytes || device_ != Device::cpu();
+}
+
+/// All of it, in the view's dtype unless it is pending. Undefined if there is no such thing.
+Tensor Storage::base_for(const Geometry& view) {
+  if (data_ == nullptr && (is_captured_ || is_pending())) return value_;
+  compute();
+  if (bytes_ % view.itemsize() != 0 || view.offset % view.itemsize() != 0) return {};
+  if (value_.defined() && value_.dtype() == view.dtype()) return value_;
+  return placed(Geometry::dense({bytes_ / view.itemsize()}, view.type));
+}
+
+bool Storage::defers(const Geometry& view, const Tensor& value, bool is_masked) {
+  if (is_anchored_ || is_shared() || !covers_much(view)) return false;
+  if (is_whole(view)) return is_masked || may_defer(view);
+  const Tensor base = base_for(view);
+  if (!base.defined() || !is_box_of(base, view, true)) return false;
+  // In place, a stencil would take a temporary and a second pass.
+  return data_ == nullptr || is_masked || kfuse::detail::reads_shifted(value, placed(view));
+}
+
+bool Storage::write(const Geometry& view, Tensor value, const Tensor& mask) {
+  if (view.size() == 0) return true;
+  const auto merged = [&] { return mask.defined() ? where(mask, value, read(view)) : value; };
+  if (Captures::current() != 0) return write_in_capture(view, merged()), true;
+  for (std::uint64_t version = version_; defers(view, value, mask.defined()); version = version_) {
+    const bool is_part = !is_whole(view);
+    Tensor next = merged();
+    if (is_part) next = update_view(base_for(view), view, std::move(next));
+    // The value has a handle here too, which is about to go.
+    const bool is_ours = !is_part && !mask.defined();
+    if (is_ours) value = {};
+    next = unshared(std::move(next));
+    if (version_ == version && !is_shared()) {
+      hold(std::move(next));
+      is_updated_ = is_part;
+      return true;
+    }
+    if (is_ours) value = std::move(next);
+  }
+  if (mask.defined() && device_ == Device::cpu()) return false;
+  compute();
+  if (mask.defined()) value = merged();
+  const Busy busy(busy_);
+  ++version_;
+  Tensor destination = slice(placed(view), {});
+  unlocked([&] { engine().eval_into(std::move(destination), std::move(value)); });
+  return true;
+}
+
+void Storage::write_in_capture(const Geometry& view, Tensor value) {
+  const bool is_part = !is_whole(view);
+  if (!is_part) return hold(unshared(std::move(value)));
+  Tensor base = base_for(view);
+  if (!is_captured_) hold(kfuse::detail::record_copy(base));
+  if (covers_much(view) || bytes_ <= most_replayed_bytes || view.dtype() != value_.dtype() ||
+      !is_box_of(value_, view))
+    return hold(unshared(update_view(value_, view, std::move(value))));
+  base = {};
+  // What a capture has in memory is a constant of its program.
+  value_ = value_.is_evaluated() ? kfuse::detail::record_copy(value_) : unshared(std::move(value_));
+  ++version_;
+  engine().eval_into(read_view(slice(value_, {}), view), std::move(value));
+}
+
+}  // namespace kfuse::python::arrays
