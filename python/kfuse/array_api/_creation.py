@@ -36,7 +36,11 @@ def _layout(x: Array, order: Any) -> list[int]:
     flags = x.flags
     if order == "C" or (order != "F" and flags.c_contiguous):
         return axes
-    return axes[::-1] if order == "F" or flags.f_contiguous else axes if order == "A" else memory_order(x)
+    if order == "F" or flags.f_contiguous:
+        return axes[::-1]
+    if order == "A" and not _core._is_remote(x):
+        raise UnsupportedError  # NumPy's functions differ on it.
+    return memory_order(x)
 
 
 def _converted(obj: Any, dtype: Any, order: Any, copy: bool | None) -> Array:
@@ -186,8 +190,9 @@ def _fillers(name: str, value: bool) -> Any:
     # NumPy's zeros take no memory until they are written.
     when = (When.extents, When.large) if value else (When.remote, When.large)
     when = (When.remote, When.pending) if name == "empty" else when
+    shortcut = Shortcut.none if value else Shortcut.zeros
     return (
-        mirror(when[0], name, lays_out=False, tally="")(new),
+        mirror(when[0], name, lays_out=False, tally="", shortcut=shortcut)(new),
         mirror(when[1], f"{name}_like", lays_out=False, tally="")(like),
     )
 
@@ -272,15 +277,24 @@ def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:
     return np.can_cast(dtype_in(from_), to, casting)
 
 
+class _Limit(np.float32):
+    """NumPy's scalar, which passes for the Python float that the standard asks for."""
+
+    __class__ = float  # type: ignore[assignment]
+
+    def __reduce__(self) -> Any:
+        return np.float32, (float(self),)
+
+
 class FloatInfo:
-    """NumPy's finfo, with figures that are Python's floats too, as the standard asks."""
+    """NumPy's finfo of float32."""
 
     def __init__(self, info: Any) -> None:
         self._info = info
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(object.__getattribute__(self, "_info"), name)
-        return float(value) if isinstance(value, np.float32) else value
+        return _Limit(value) if isinstance(value, np.float32) else value
 
     def __repr__(self) -> str:
         return repr(self._info)

@@ -12,6 +12,7 @@ import numpy as np
 from kfuse import _core
 from kfuse._core import Device
 from kfuse._core import _Caller as Caller
+from kfuse._error import Error, like_numpys
 from kfuse.array_api._array import DTYPES, Array, ndarray
 from kfuse.array_api._convert import device_of, moved
 from kfuse.array_api._convert import values_from as values_for
@@ -84,7 +85,10 @@ def off_device(function: Function, args: Any, kwargs: dict[str, Any], reads: int
 def on_device(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A call with `device`."""
     device = kwargs.pop("device")
-    device = None if device is None else Device(device)
+    try:
+        device = None if device is None else Device(device)
+    except Error as error:
+        raise like_numpys(str(error), error.code) from None
     record = function._record
     is_elsewhere = device not in (None, device_of(args) or "cpu")
     if is_elsewhere and getattr(record, "takes_device", False):
@@ -152,7 +156,7 @@ def kind_of_caller(module: str) -> Caller:
 
 
 def no_imaginary_part(x: Array) -> Array:
-    zeros = zeros_like(x)
+    zeros = zeros_like(x, order="A")
     zeros.setflags(write=False)
     return zeros
 

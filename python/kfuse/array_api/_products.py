@@ -12,7 +12,7 @@ from kfuse._core import _apply
 from kfuse._core import _Shortcut as Shortcut
 from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError
 from kfuse.array_api._convert import array_from, cast, operands, promoted
-from kfuse.array_api._standing import When, is_row_major, laid_out, mirror
+from kfuse.array_api._standing import When, laid_out, mirror
 from kfuse.array_api._shapes import diagonal, moveaxis, stack
 
 Labelled = tuple[Array, str]  # With a letter for each axis.
@@ -51,27 +51,25 @@ def tensordot(x1: Array, x2: Array, /, axes: Any = 2) -> Array:
     if len(rows + columns) > MOST_AXES:
         raise UnsupportedError
     m, k, n = map(math.prod, (rows, inner, columns))
-    return _shaped(matmul(a.reshape((m, k)), b.reshape((k, n))), rows + columns)
+    return matmul(a.reshape((m, k)), b.reshape((k, n))).reshape(rows + columns)
 
 
-def _shaped(x: Array, shape: Any) -> Array:
-    return x.reshape(shape) if shape else x.reshape(())[()]
+def _or_scalar(x: Array) -> Array:
+    return x if x.ndim > 0 else x[()]
 
 
-@mirror(reads=2, shortcut=Shortcut.dot, lays_out=False)
+@mirror(reads=2, shortcut=Shortcut.dot)
 def dot(a: Array, b: Array) -> Array:
     a, b = operands(a, b)
     if a.ndim == 0 or b.ndim == 0:
         return a * b
-    if not _core._is_remote([a, b]) and max(a.ndim, b.ndim) > 2 and not is_row_major(a):
-        raise UnsupportedError
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
 @mirror(reads=2)
 def inner(a: Array, b: Array, /) -> Array:
     a, b = operands(a, b)
-    return a * b if a.ndim == 0 or b.ndim == 0 else tensordot(a, b, (-1, -1))
+    return a * b if a.ndim == 0 or b.ndim == 0 else _or_scalar(tensordot(a, b, (-1, -1)))
 
 
 @mirror(reads=2)
@@ -169,5 +167,5 @@ def einsum(subscripts: Any, /, *given: Array, dtype: Any = None, optimize: Any =
         terms.append(term)
     x, labels = _reduced(*terms[0], result)
     if not result:
-        return x[()]
-    return laid_out(_spread((x, labels), result), np.einsum, (subscripts, *arrays), {})
+        return _or_scalar(x)
+    return laid_out(_spread((x, labels), result), np.einsum, (subscripts, *operands(*given)), {})

@@ -39,7 +39,8 @@ def ask(question: Function, x: Array, /, *args: Any, **kwargs: Any) -> Any:
 
 def viewing(theirs: Function) -> Function:
     def record(x: Array = None, /, *args: Any, **kwargs: Any) -> Any:
-        if type(x) is not ndarray:
+        given = (*args, *kwargs.values())
+        if type(x) is not ndarray or any(isinstance(k, type) and issubclass(k, ndarray) for k in given):
             return NotImplemented
         # NumPy would hand the call back, with the phantom in it.
         others = [np.asarray(each) if type(each) is ndarray else each for each in args]
@@ -87,12 +88,13 @@ def reshape(x: Array, /, shape: Any, order: Any = "C", *, copy: bool | None = No
 @view(shortcut=Shortcut.ravel)
 def ravel(a: Array, order: Any = "C") -> Array:
     x = array_from(a)
-    is_c, is_f = x.flags.c_contiguous, x.flags.f_contiguous
-    if order == "F" or (order in ("A", "K") and is_f):
-        x, is_c = x.T, is_f
-    elif order not in ("C", "A", None) and not (order == "K" and is_c):
+    if order == "K":
+        x = x.transpose(_core._iteration_order(x))
+    elif order == "F" or (order == "A" and x.flags.f_contiguous):
+        x = x.T
+    elif order not in ("C", "A", None):
         raise UnsupportedError
-    return (x if is_c else copy_of(x)).reshape(-1)
+    return (x if x.flags.c_contiguous else copy_of(x)).reshape(-1)
 
 
 @view()

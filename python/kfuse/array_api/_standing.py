@@ -81,7 +81,9 @@ def _miniature(item: Any) -> Any:
         return item
     shape = [min(extent, MINIATURE_EXTENT) for extent in item.shape]
     order = memory_order(item)
-    made = np.zeros([shape[axis] for axis in order], item.dtype).transpose(np.argsort(order))
+    gaps = 1 if item.flags.forc else 2
+    made = np.zeros([*(shape[axis] for axis in order), gaps], item.dtype)[..., 0]
+    made = made.transpose(np.argsort(order))
     strides = [own if step else 0 for own, step in zip(made.strides, item.strides, strict=True)]
     return np.lib.stride_tricks.as_strided(made, shape, strides)
 

@@ -19,8 +19,16 @@ from kfuse.array_api._ufuncs import where
 WIDENED = {"b": np.dtype(np.int64), "i": np.dtype(np.int64), "u": np.dtype(np.uint64)}
 
 
-def _accumulated(op: Any, x: Array, axis: Any, dtype: Any, **keywords: Any) -> Array:
+def _summable(x: Array, dtype: Any) -> Array:
+    """NumPy rounds a running float16 at each step, which changes far more than the last bits."""
     x = array_from(x, dtype)
+    if x.dtype == np.float16 and not _core._is_remote(x):
+        raise UnsupportedError
+    return x
+
+
+def _accumulated(op: Any, x: Array, axis: Any, dtype: Any, **keywords: Any) -> Array:
+    x = _summable(x, dtype)
     wanted = WIDENED.get(x.dtype.kind, x.dtype) if dtype is None else x.dtype
     return cast(_apply(op, x, axis, **keywords), wanted)
 
@@ -76,20 +84,20 @@ any, all = _plain(When.pending, "any"), _plain(When.pending, "all")
 def _averaged(x: Array, dtype: Any) -> Array:
     if dtype is not None and np.dtype(dtype).kind not in "fc":
         raise UnsupportedError
-    return inexact(array_from(x, dtype))
+    return inexact(_summable(x, dtype))
 
 
 @mirror()
 def mean(x: Array, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     parts = _of_selection(x, axis, keepdims)
-    if not parts or x.dtype == np.float16 or dtype is not None:
+    if not parts or dtype is not None:
         return _apply(_core.mean, _averaged(x, dtype), axis, keepdims=bool(keepdims))
 
     def average(values: _core.Tensor, mask: _core.Tensor) -> _core.Tensor:
         count = _core.astype(_core.sum(mask), values.dtype)
         return _core.sum(_core.where(mask, values, 0)) / count
 
-    result = _apply(average, inexact(parts[0]), parts[1])
+    result = _apply(average, _averaged(parts[0], None), parts[1])
     # NumPy warns if nothing is selected.
     if not _core._is_remote(result) and result != result:
         raise UnsupportedError
@@ -163,8 +171,6 @@ def nansum(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fa
 @mirror()
 def nanmean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     x = _averaged(a, dtype)
-    if x.dtype == np.float16:
-        raise UnsupportedError
     total = nansum(x, axis, keepdims=keepdims)
     return cast(total / sum(x == x, axis, keepdims=keepdims), x.dtype)
 
@@ -220,7 +226,7 @@ def cumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     return cumulative_prod(x.reshape(-1) if axis is None else x, axis=axis, dtype=dtype)
 
 
-@mirror()
+@mirror(lays_out=False)
 def diff(x: Array, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     if n < 1:
         raise UnsupportedError

@@ -94,6 +94,8 @@ enum class Caller : std::uint8_t {
 };
 Caller current_caller();
 inline bool caller_needs_numpys() { return current_caller() != Caller::plain; }
+/// Whether it is an `__array__` method, from which NumPy takes nothing but its own.
+bool is_in_array_method();
 /// With those for ours, also in lists and tuples. Null if it has none.
 nb::object as_numpys(nb::handle result);
 

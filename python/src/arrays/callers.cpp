@@ -11,7 +11,7 @@ Caller current_caller() {
   static nb::handle last_name;
   static Caller last = Caller::plain;
   PyObject* globals = PyEval_GetGlobals();
-  const nb::handle module = globals != nullptr ? PyDict_GetItem(globals, key.ptr()) : nullptr;
+  const nb::handle module = globals != nullptr ? PyDict_GetItemWithError(globals, key.ptr()) : nullptr;
   if (module.is(last_name)) return last;
   if (!module.is_valid() || !PyUnicode_CheckExact(module.ptr())) return Caller::plain;
   nb::object name = nb::borrow(module);
@@ -19,6 +19,19 @@ Caller current_caller() {
   last = nb::cast<Caller>(known[name]);
   std::exchange(last_name, name.release()).dec_ref();
   return last;
+}
+
+bool is_in_array_method() {
+  static const nb::handle name = PyUnicode_InternFromString("co_name");
+  static const nb::handle wanted = PyUnicode_InternFromString("__array__");
+  static nb::handle last_other;
+  PyFrameObject* frame = PyEval_GetFrame();
+  if (frame == nullptr) return false;
+  nb::object code = checked(PyFrame_GetCode(frame));
+  if (code.is(last_other)) return false;
+  if (nb::getattr(code, name).is(wanted)) return true;
+  std::exchange(last_other, code.release()).dec_ref();
+  return false;
 }
 
 nb::object as_numpys(nb::handle result) {

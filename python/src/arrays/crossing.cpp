@@ -35,8 +35,9 @@ struct Passed {
 nb::object view_from(PyArrayObject* result, const Passed& passed) {
   const std::int64_t bytes = passed.array().storage().bytes();
   const auto offset = static_cast<std::int64_t>(number_of(PyArray_DATA(result)) - number_of(passed.origin));
-  if (offset < 0 || offset > bytes) return {};
-  const Geometry view = geometry_at(result, passed.origin);
+  const bool is_inside = offset >= 0 && offset <= bytes;
+  if (!is_inside && PyArray_SIZE(result) > 0) return {};
+  const Geometry view = geometry_at(result, is_inside ? passed.origin : PyArray_BYTES(result));
   if (const auto [first, end] = view.bounds(); first < 0 || end > bytes) return {};
   nb::object made = new_view(passed.array(), view);
   array_or_selection_in(made)->is_writable = PyArray_ISWRITEABLE(result);

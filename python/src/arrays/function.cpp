@@ -173,7 +173,12 @@ nb::object call_standing(PyObject* self, const Arguments& arguments) {
 
 PyObject* vectorcall(PyObject* self, PyObject* const* items, std::size_t count,
                      PyObject* names) noexcept {
-  return answer([&] { return call_standing(self, {items, PyVectorcall_NARGS(count), names}); });
+  return answer([&] {
+    nb::object result = call_standing(self, {items, PyVectorcall_NARGS(count), names});
+    if (!converts(standing(self).shortcut) || !is_in_array_method()) return result;
+    const nb::object theirs = as_numpys(result);
+    return theirs.is_valid() ? theirs : result;
+  });
 }
 
 void free_function(PyObject* self) noexcept {
@@ -274,6 +279,7 @@ void bind_functions(nb::module_& module) {
       .value("reshape", Shortcut::reshape)
       .value("ravel", Shortcut::ravel)
       .value("transpose", Shortcut::transpose)
+      .value("zeros", Shortcut::zeros)
       .value("dot", Shortcut::dot)
       .value("matmul", Shortcut::matmul);
   module.def("_function", make_function, "theirs"_a, "record"_a.none() = nb::none(), nb::kw_only(),

@@ -142,6 +142,7 @@ void bind_arrays(nb::module_& module) {
     const Array& array = expect_array(x);
     return array.owner == &array && array.owns_data;
   });
+  module.def("_iteration_order", [](const Anything& x) { return to_tuple(memory_order({&expect_array(x).geometry, 1})); });
   module.def("_have_one_storage", [](const Anything& a, const Anything& b) {
     return expect_array(a).owner == expect_array(b).owner;
   });

@@ -8,7 +8,7 @@ namespace kfuse::python::arrays {
 namespace {
 
 // Past this, NumPy's fixed cost no longer shows.
-constexpr std::int64_t most_picked = 256;
+constexpr std::int64_t most_elements = 256;
 
 /// The offsets of the elements that a key picks.
 class Picks {
@@ -17,7 +17,7 @@ class Picks {
   bool find(const Array& x, const Array& key) {
     const Geometry& from = x.geometry;
     const Geometry& by = key.geometry;
-    if (from.shape.size() != 1 || by.shape.size() != 1 || by.shape[0] > std::min(most_picked, shared->least_recorded - 1) ||
+    if (from.shape.size() != 1 || by.shape.size() != 1 || by.shape[0] > std::min(most_elements, shared->least_recorded - 1) ||
         !x.storage().is_readable() || !key.storage().is_readable())
       return false;
     const char* item = key.data();
@@ -60,7 +60,7 @@ class Picks {
   }
 
  private:
-  std::array<std::int64_t, most_picked> offsets_;
+  std::array<std::int64_t, most_elements> offsets_;
   std::size_t count_ = 0;
 };
 
@@ -70,6 +70,15 @@ nb::object copy_of(const Array& x) {
     return {};
   nb::object made = new_empty(view.shape, view.type);
   std::memcpy(array_in(made)->data(), x.data(), static_cast<std::size_t>(view.size() * view.itemsize()));
+  return made;
+}
+
+nb::object zeros(PyObject* length) {
+  int overflow = 0;
+  const std::int64_t count = PyLong_CheckExact(length) ? PyLong_AsLongAndOverflow(length, &overflow) : 0;
+  if (count <= 0 || count > most_elements) return {};
+  nb::object made = new_empty({count}, NPY_DOUBLE);
+  std::memset(array_in(made)->data(), 0, static_cast<std::size_t>(count) * sizeof(double));
   return made;
 }
 
@@ -114,6 +123,8 @@ nb::object take_shortcut(Shortcut shortcut, const Arguments& arguments) {
     const char* name = shortcut == Shortcut::dot ? "dot" : "matmul";
     return items.size() == 2 ? multiply_vectors(name, items[0], items[1]) : nb::object();
   }
+  if (shortcut == Shortcut::zeros)
+    return items.size() == 1 ? zeros(items[0]) : nb::object();
   const Array* x = array_or_selection_in(items[0]);
   if (x == nullptr || x->selection || x->is_scalar) return {};
   if (shortcut == Shortcut::reshape) return reshaped(*x, items.subspan(1));

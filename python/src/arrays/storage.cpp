@@ -174,7 +174,7 @@ bool Storage::stays_lazy(const Geometry& view) const {
   if (is_whole(view) && view.dtype() == value_.dtype()) return true;
   // The steps of a stencil would otherwise pile up, each computing the last one several times.
   const bool has_all = view.without_repeats().size() == value_.size();
-  return (has_all || (!is_updated_ && covers_much(view))) && is_box_of(value_, view);
+  return (has_all || (!is_updated_ && covers_much(view))) && box_kind(value_, view);
 }
 
 Tensor Storage::placed(const Geometry& view) {
@@ -220,7 +220,7 @@ bool Storage::defers(const Geometry& view, const Tensor& value, bool is_masked) 
   if (is_anchored_ || is_shared() || !covers_much(view)) return false;
   if (is_whole(view)) return is_masked || may_defer(view);
   const Tensor base = base_for(view);
-  if (!base.defined() || !is_box_of(base, view, true)) return false;
+  if (!base.defined() || !box_kind(base, view).value_or(BoxKind{}).has_unit_steps) return false;
   // In place, a stencil would take a temporary and a second pass.
   return data_ == nullptr || is_masked || kfuse::detail::reads_shifted(value, placed(view));
 }
@@ -260,7 +260,7 @@ void Storage::write_in_capture(const Geometry& view, Tensor value) {
   Tensor base = base_for(view);
   if (!is_captured_) hold(kfuse::detail::record_copy(base));
   if (covers_much(view) || bytes_ <= most_replayed_bytes || view.dtype() != value_.dtype() ||
-      !is_box_of(value_, view))
+      !box_kind(value_, view).value_or(BoxKind{}).is_in_own_shape)
     return hold(unshared(update_view(value_, view, std::move(value))));
   base = {};
   // What a capture has in memory is a constant of its program.

@@ -118,10 +118,11 @@ Tensor positions_of(const Tensor& base, const Geometry& view) {
 
 }  // namespace
 
-bool is_box_of(const Tensor& base, const Geometry& view, bool needs_unit_steps) {
+std::optional<BoxKind> box_kind(const Tensor& base, const Geometry& view) {
   const std::optional<Geometry> whole = whole_elements(base, view.without_repeats());
   const std::optional<Box> box = whole && view.size() > 0 ? box_of(base, *whole) : std::nullopt;
-  return box && (!needs_unit_steps || box->has_unit_steps());
+  if (!box) return std::nullopt;
+  return BoxKind{box->has_unit_steps(), box->grid == base.shape()};
 }
 
 Tensor read_view(Tensor base, const Geometry& view) {
@@ -139,7 +140,7 @@ Tensor read_view(Tensor base, const Geometry& view) {
     if (box->is_permuted()) x = permute_dims(std::move(x), box->order);
     x = in_shape(std::move(x), whole.shape);
   } else {
-    x = take(base, positions_of(base, whole));
+    x = take(reshape(base, {-1}), positions_of(base, whole));
   }
   if (whole.dtype() != view.dtype()) x = (whole.offset == view.offset ? real : imag)(std::move(x));
   return whole.shape == view.shape ? x : broadcast_to(std::move(x), view.shape);

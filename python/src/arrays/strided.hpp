@@ -10,9 +10,14 @@
 
 namespace kfuse::python::arrays {
 
-/// Whether the view is a box in some reshaping of the base, and so no more than index arithmetic.
-/// Any other takes a gather or a scatter.
-bool is_box_of(const Tensor& base, const Geometry& view, bool needs_unit_steps = false);
+struct BoxKind {
+  bool has_unit_steps;
+  bool is_in_own_shape;
+};
+
+/// Nothing unless the view is a box in some reshaping of the base, and so no more than index
+/// arithmetic. Any other takes a gather or a scatter.
+std::optional<BoxKind> box_kind(const Tensor& base, const Geometry& view);
 
 /// The view has the base's dtype, or is its real or imaginary part.
 Tensor read_view(Tensor base, const Geometry& view);
