@@ -8,7 +8,7 @@ import array_api_strict as strict
 import hypothesis.extra.numpy as hnp
 import numpy as np
 import pytest
-from array_support import assert_same, examples
+from array_support import LARGE, assert_same, examples, recording_from
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -133,7 +133,10 @@ def operands():
 @pytest.mark.parametrize("line", EXPRESSIONS)
 def test_numpy_code_gives_numpys_results(line):
     ours = {name: xp.asarray(x) for name, x in operands().items()}
-    assert_same(eval(line, ours | {"np": xp}), eval(line, operands() | {"np": np}), 1e-12)
+    expected = eval(line, operands() | {"np": np})
+    assert_same(eval(line, ours | {"np": xp}), expected, 1e-12)
+    with recording_from(1):
+        assert_same(eval(line, ours | {"np": xp}), expected, 1e-12)
 
 
 def test_functions_that_write_their_arguments():
@@ -157,11 +160,11 @@ def test_functions_that_write_their_arguments():
 
 
 def test_numpys_own_functions_stay_lazy():
-    x = xp.asarray(np.ones((3, 4)))
+    x = xp.asarray(np.ones((LARGE, 4)))
     xp.fallbacks(reset=True)
-    y = np.sum(np.where(np.exp(x) > 0, np.concatenate([x[:1], x[1:]]), np.zeros_like(x)), axis=0)
+    y = np.sum(np.where(np.exp(x) > 0, np.roll(x, 1, 0), np.zeros_like(x)), axis=0)
     assert np.shape(y) == (4,) and kf.stats().kernel_launches == 0
-    assert_same(np.ones(4) + y, np.full(4, 4.0))
+    assert_same(np.ones(4) + y, np.full(4, LARGE + 1.0))
     assert kf.stats().kernel_launches == 1 and not xp.fallbacks()
 
 
@@ -206,11 +209,11 @@ def test_it_prints_as_numpy_does():
 
 def test_a_long_formula_is_one_kernel_unless_a_limit_is_set():
     def kernels():
-        y = x = xp.asarray(np.ones(8))
+        y = x = xp.asarray(np.ones(LARGE))
         for _ in range(50):
             y = y * x + 1
         kf.reset_stats()
-        assert y.tolist() == [51] * 8
+        assert y.tolist() == [51] * LARGE
         return kf.stats().kernel_launches
 
     assert kernels() == 1
@@ -232,6 +235,7 @@ def worst_float64_error(name):
     inputs = [x, x * rng.uniform(-2, 2, len(x))][: getattr(np, name).nin]
     exact = getattr(np, name)(*(each.astype(np.longdouble) for each in inputs))
     ours = np.asarray(getattr(xp, name)(*inputs))
+    assert kf.stats().kernel_launches == 1
     is_finite = np.isfinite(exact.astype(float))
     np.testing.assert_array_equal(ours[~is_finite], exact.astype(float)[~is_finite])
     return float(np.max((abs(ours - exact) / np.spacing(abs(exact).astype(float)))[is_finite]))
@@ -264,7 +268,9 @@ def test_complex_functions_have_cs_special_values_and_are_accurate_far_and_near(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         expected = getattr(np, name)(z)
-    ours = np.asarray(getattr(xp, name)(z))
+    with recording_from(1):
+        ours = np.asarray(getattr(xp, name)(xp.array(z)))
+    assert kf.stats().kernel_launches == 1
     # C leaves open the sign of a zero or an infinity that comes of no number, or of no angle.
     is_open = ~np.isfinite(z.imag) | np.isnan(z.real)
     size = np.nan_to_num(abs(expected), posinf=0)

@@ -19,6 +19,11 @@ X = DRAW((60, 5))
 Y = X @ DRAW(5) + 0.1 * DRAW(60)
 
 
+def without_scalars(result):
+    """Code that follows the standard gets arrays with no axes."""
+    return list(map(without_scalars, result)) if isinstance(result, tuple) else np.asarray(result)
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -56,7 +61,7 @@ def test_scipy(line):
     scipy = need("scipy")
     modules = {name: getattr(scipy, name) for name in re.findall(r"(?<![.\w])([a-z]+)\.", line)}
     ours = eval(line, modules | {"x": xp.asarray(X), "y": xp.asarray(Y)})
-    assert_same(ours, eval(line, modules | {"x": X, "y": Y}), 1e-10)
+    assert_same(ours, without_scalars(eval(line, modules | {"x": X, "y": Y})), 1e-10)
 
 
 @pytest.mark.parametrize(

@@ -231,7 +231,7 @@ def test_it_nests_and_runs_on_several_threads():
     ("call", "message"),
     [
         (lambda x: kf.compile(lambda x: x if x.item() > 0 else -x)(x), "no values.*with where"),
-        (lambda x: kf.compile(lambda x: x)(np.ones(2)), "ndarray.*asarray"),
+        (lambda x: kf.compile(lambda x: x)(np.ma.ones(2)), "MaskedArray.*asarray"),
         (lambda x: kf.compile(lambda x: object())(x), "met a object"),
         (lambda x: kf.compile(lambda x, n: n)(x, kf.Size(1)), "cannot return a Size"),
         (lambda x: kf.compile(lambda x: x, donate="y"), "'y', and the parameters are"),

@@ -73,7 +73,10 @@ def array_from(obj: Any, dtype: Any = None) -> Array:
     """The same, but not of an array with rules of its own: a mask, labels or units."""
     if type(obj) not in (ndarray, np.ndarray) and hasattr(obj, "__array_ufunc__"):
         raise UnsupportedError
-    return values_from(obj, dtype)
+    x = values_from(obj, dtype)
+    if dtype is None and type(obj) is np.ndarray and x.dtype != obj.dtype:
+        raise UnsupportedError  # A result may keep its byte order.
+    return x
 
 
 def operands(*objects: Any) -> list[Array]:

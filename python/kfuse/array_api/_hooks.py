@@ -53,10 +53,9 @@ def off_device(function: Function, args: Any, kwargs: dict[str, Any], reads: int
     def copy(item: Any, is_read: bool = False) -> Any:
         if type(item) is not ndarray or item.device == "cpu":
             return item
-        made = moved(item, "cpu")
-        if type(made) is ndarray:
-            made.setflags(write=item.flags.writeable)
-            copies.append((item, made, None if is_read else made.tobytes()))
+        made = moved(item[...], "cpu")
+        made.setflags(write=item.flags.writeable)
+        copies.append((item, made, None if is_read else made.tobytes()))
         return made
 
     def back(result: Any) -> Any:
@@ -146,8 +145,10 @@ def kind_of_caller(module: str) -> Caller:
     package = module.partition(".")[0]
     ours = sys.modules["kfuse.array_api"]
     members = list(getattr(sys.modules.get(module), "__dict__", {}).values())
-    follows_standard = package in ("scipy", "sklearn") and os.environ.get("SCIPY_ARRAY_API") == "1"
-    if package == "kfuse" or follows_standard or any(each is ours for each in members):
+    is_asked = package in ("scipy", "sklearn") and os.environ.get("SCIPY_ARRAY_API") == "1"
+    if is_asked or package in ("array_api_compat", "array_api_extra"):
+        return Caller.standard
+    if package == "kfuse" or any(each is ours for each in members):
         return Caller.plain
     parts = (x for name, x in list(sys.modules.items()) if name.startswith(f"{package}."))
     loaders = (getattr(x, "__dict__", {}).get("__loader__") for x in parts)

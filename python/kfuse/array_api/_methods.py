@@ -138,6 +138,11 @@ class Methods:
     def __reduce_ex__(self, _protocol: Any) -> Any:
         return self.__reduce__()
 
+    def __round__(self: Array, digits: int | None = None) -> Any:
+        if not _core._is_scalar(self):
+            raise TypeError("type numpy.ndarray doesn't define __round__ method")
+        return round(self.dtype.type(self.item()), digits)
+
     def __copy__(self: Array) -> Array:
         return self.copy("K")
 

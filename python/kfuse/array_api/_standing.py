@@ -4,9 +4,11 @@ That way is tried when its `When` holds, and hands NumPy whatever it cannot take
 last word on arguments and errors.
 """
 
+import contextlib
 import functools
 import inspect
 import operator
+import pkgutil
 import sys
 import types
 from collections.abc import Callable
@@ -137,11 +139,8 @@ def attempt(function: Function, theirs: Function, *, lays_out: bool = True) -> F
 def stand_for(theirs: Any, path: str, record: Function | None = None, **options: Any) -> Any:
     """`path` is where it lies in the namespace."""
     ours = _core._function(theirs, record, **{"tally": path} | options)
-    home, _, name = f"kfuse.array_api.{path}".rpartition(".")
-    vars(ours).update(__wrapped__=theirs, __name__=name, __doc__=theirs.__doc__, _record=record)
-    vars(ours).update(__module__=home, __qualname__=name)
-    if options.get("binds"):
-        vars(ours).update(__module__="kfuse.array_api", __qualname__=path)
+    vars(ours).update(__module__="kfuse.array_api", __qualname__=path, __doc__=theirs.__doc__)
+    vars(ours).update(__name__=path.rpartition(".")[2], __wrapped__=theirs, _record=record)
     return ours
 
 
@@ -210,13 +209,20 @@ def _give_functions_the_rest() -> None:
         path = f"{self.__name__}.{name}"
         return vars(self).setdefault(name, stand_for(found, path, counts_all=True) if is_method else found)
 
+    def reduce(self: Any) -> Any:
+        name = f"kfuse.array_api:{self.__qualname__}"
+        with contextlib.suppress(AttributeError):
+            if pkgutil.resolve_name(name) is self:
+                return pkgutil.resolve_name, (name,)
+        return operator.getitem, ([theirs(self)], 0)  # Such as a method of one generator.
+
     for binds in (False, True):
         kind = type(_core._function(len, binds=binds))
         members = {
             "__eq__": equals,
             "__hash__": lambda self: hash(theirs(self)),
             "__repr__": lambda self: repr(theirs(self)),
-            "__reduce__": lambda self: self.__qualname__,
+            "__reduce__": reduce,
             "__getattr__": get,
         }
         for name, member in members.items():

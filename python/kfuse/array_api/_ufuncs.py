@@ -1,6 +1,7 @@
 """The elementwise functions. Their usual calls are native, and the rest come here."""
 
 import functools
+import inspect
 import math
 from typing import Any
 
@@ -55,6 +56,10 @@ def clip(
     x = x if low is None else OURS[np.maximum](x, low)
     x = x if high is None else OURS[np.minimum](x, high)
     return +x if x is given else x
+
+
+# It takes the standard's names for the bounds too.
+clip.__signature__ = inspect.signature(lambda x, /, min=None, max=None, out=None, **kwargs: x)
 
 
 @mirror(When.large, "round", "around")

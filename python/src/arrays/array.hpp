@@ -86,32 +86,6 @@ nb::object read_only_numpy(const Tensor& x);
 /// One element of the storage, as a NumPy scalar.
 nb::object scalar_at(const Array& array, std::int64_t offset);
 
-/// What the Python code that is running is like.
-enum class Caller : std::uint8_t {
-  plain,
-  compiled,    ///< It must be given NumPy's own arrays.
-  converting,  ///< That too, and it converts an array only if `isinstance` says that it has to.
-};
-Caller current_caller();
-inline bool caller_needs_numpys() { return current_caller() != Caller::plain; }
-/// Whether it is an `__array__` method, from which NumPy takes nothing but its own.
-bool is_in_array_method();
-/// With those for ours, also in lists and tuples. Null if it has none.
-nb::object as_numpys(nb::handle result);
-
-/// The body of a slot that gives an object.
-PyObject* answer(const auto& body) noexcept {
-  return guarded<PyObject*>(nullptr, [&] {
-    nb::object result = body();
-    const bool may_hold = array_or_selection_in(result) != nullptr ||
-                          PyType_FastSubclass(Py_TYPE(result.ptr()), Py_TPFLAGS_LIST_SUBCLASS | Py_TPFLAGS_TUPLE_SUBCLASS);
-    if (may_hold && caller_needs_numpys()) {
-      if (nb::object theirs = as_numpys(result); theirs.is_valid()) result = std::move(theirs);
-    }
-    return result.release().ptr();
-  });
-}
-
 using Slots = std::vector<PyType_Slot>;
 template <class F>
 PyType_Slot slot(int name, F* function) {

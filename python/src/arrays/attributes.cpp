@@ -1,6 +1,6 @@
 // What an array says of itself without being computed, and the buffer protocol.
 
-#include "python/src/arrays/array.hpp"
+#include "python/src/arrays/callers.hpp"
 
 #include <structmember.h>
 
@@ -10,6 +10,12 @@ namespace {
 template <nb::object (*get)(const Array&), bool needs_length = true>
 PyObject* getter(PyObject* self, void* /*closure*/) noexcept {
   return answer([&] { return get(needs_length ? *array_in(self) : *array_or_selection_in(self)); });
+}
+
+/// For what holds no array.
+template <nb::object (*get)(const Array&)>
+PyObject* plain_getter(PyObject* self, void* /*closure*/) noexcept {
+  return guarded<PyObject*>(nullptr, [&] { return get(*array_in(self)).release().ptr(); });
 }
 
 nb::object tuple_of(const Dims& dims) {
@@ -84,6 +90,11 @@ int get_buffer(PyObject* self, Py_buffer* buffer, int flags) noexcept {
   return result;
 }
 
+Py_hash_t hash_of(PyObject* self) noexcept {
+  if (!array_or_selection_in(self)->is_scalar) return PyObject_HashNotImplemented(self);
+  return guarded<Py_hash_t>(-1, [&] { return nb::hash(nb::handle(self).attr("item")()); });
+}
+
 void free_array(PyObject* self) noexcept {
   Array& array = *array_or_selection_in(self);
   if (array.weak_references != nullptr) PyObject_ClearWeakRefs(self);
@@ -100,8 +111,8 @@ void free_array(PyObject* self) noexcept {
 
 void add_attributes(Slots& slots) {
   static std::array attributes = {
-      PyGetSetDef{"shape", getter<shape_of>},
-      PyGetSetDef{"strides", getter<strides_of>},
+      PyGetSetDef{"shape", plain_getter<shape_of>},
+      PyGetSetDef{"strides", plain_getter<strides_of>},
       PyGetSetDef{"ndim", getter<rank_of, false>},
       PyGetSetDef{"size", getter<elements_of>},
       PyGetSetDef{"itemsize", getter<itemsize_of, false>},
@@ -127,7 +138,7 @@ void add_attributes(Slots& slots) {
                {slot(Py_tp_getset, attributes.data()), slot(Py_tp_members, members.data()),
                 slot(Py_tp_methods, methods.data()), slot(Py_tp_setattro, set_attribute),
                 slot(Py_bf_getbuffer, get_buffer), slot(Py_tp_dealloc, free_array),
-                slot(Py_tp_hash, PyObject_HashNotImplemented)});
+                slot(Py_tp_hash, hash_of)});
 }
 
 }  // namespace kfuse::python::arrays

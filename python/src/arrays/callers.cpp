@@ -1,5 +1,4 @@
-// A package with compiled parts believes `isinstance`, keeps what an array's methods give it, and
-// hands that to C as one of NumPy's. So that is what it gets. See `kind_of_caller` in _hooks.py.
+#include "python/src/arrays/callers.hpp"
 
 #include "python/src/arrays/function.hpp"
 
@@ -17,6 +16,7 @@ Caller current_caller() {
   nb::object name = nb::borrow(module);
   if (PyDict_GetItem(known.ptr(), name.ptr()) == nullptr) known[name] = hook("kind_of_caller")(name);
   last = nb::cast<Caller>(known[name]);
+  has_met_standard_caller |= last == Caller::standard;
   std::exchange(last_name, name.release()).dec_ref();
   return last;
 }
@@ -39,6 +39,22 @@ nb::object as_numpys(nb::handle result) {
   if (array_or_selection_in(result) == nullptr || has_remote(result)) return {};
   const Array& array = *array_in(result);
   return to_numpy(array, array.geometry, Access::may_write);
+}
+
+nb::object as_array(nb::handle scalar) {
+  if (type_of_scalar(scalar) == no_type) return {};
+  nb::object made = adopt(as_numpy(checked(PyArray_FromScalar(scalar.ptr(), nullptr))));
+  array_in(made)->is_scalar = true;
+  return made;
+}
+
+void adapt_to_caller(nb::object& result) {
+  const Caller caller = current_caller();
+  if (caller == Caller::plain) return;
+  nb::object adapted = caller != Caller::standard ? as_numpys(result)
+                       : is_sequence(result)      ? map_items(result, as_array)
+                                                  : as_array(result);
+  if (adapted.is_valid()) result = std::move(adapted);
 }
 
 }  // namespace kfuse::python::arrays

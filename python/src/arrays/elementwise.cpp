@@ -138,6 +138,10 @@ class Call {
       if (out_ != nullptr) array_in(out_->object());
     }
     if (!find_shape()) return {};
+    // NumPy's has NaN for some infinities, where C and the standard have a value.
+    if (function_.op.unary == &kfuse::expm1 && PyTypeNum_ISCOMPLEX(loop_.operands) &&
+        given_[0].array != nullptr && !must_run_in_numpy(is_remote()))
+      return record();
     const bool is_small = count_of(shape_) < shared->least_recorded;
     if (is_small && is_ready()) return run_at_once();
     if (is_worth_recording()) return record();
@@ -266,6 +270,8 @@ class Call {
     if (PyTypeNum_ISINTEGER(loop_.operands) && !is_remote &&
         (op.unary == &kfuse::reciprocal || (is_power && given_[1].array != nullptr)))
       return {};
+    // It also has a direction for an infinity.
+    if (PyTypeNum_ISCOMPLEX(loop_.operands) && !is_remote && op.unary == &kfuse::sign) return {};
     std::array<Tensor, 2> tensors;
     for (std::size_t i = 0; i < given_.size(); ++i) {
       if (given_[i].array != nullptr) tensors[i] = cast(read(*given_[i].array), loop_.operands);

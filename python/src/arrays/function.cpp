@@ -1,5 +1,6 @@
 #include "python/src/arrays/function.hpp"
 
+#include "python/src/arrays/callers.hpp"
 #include "python/src/arrays/elementwise.hpp"
 #include "python/src/arrays/recording.hpp"
 #include "python/src/arrays/shortcuts.hpp"

@@ -1,5 +1,6 @@
 // `x[key]` and `x[key] = value`. A basic index only changes the geometry.
 
+#include "python/src/arrays/callers.hpp"
 #include "python/src/arrays/function.hpp"
 #include "python/src/arrays/loops.hpp"
 #include "python/src/arrays/recording.hpp"

@@ -1,5 +1,6 @@
 // What the package's Python code has of the arrays. See python/kfuse/array_api.
 
+#include "python/src/arrays/callers.hpp"
 #include "python/src/arrays/capture.hpp"
 #include "python/src/arrays/function.hpp"
 #include "python/src/arrays/recording.hpp"
@@ -20,6 +21,9 @@ Anything set_up(const Engine& engine, const Anything& metaclass) {
   PyType_Spec spec{"kfuse.array_api.ndarray", sizeof(Array), 0,
                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
   nb::object type = checked(PyType_FromSpec(&spec));
+  // Only what stands for a scalar can be hashed, so the class says that its instances cannot.
+  checked(PyObject_GenericGetDict(type.ptr(), nullptr))["__hash__"] = nb::none();
+  PyType_Modified(reinterpret_cast<PyTypeObject*>(type.ptr()));
   // A spec can name a metaclass only from Python 3.12 on, and then none that has `__new__`.
   Py_SET_TYPE(type.ptr(), reinterpret_cast<PyTypeObject*>(metaclass.inc_ref().ptr()));
   shared->array_type = reinterpret_cast<PyTypeObject*>(type.inc_ref().ptr());
@@ -109,7 +113,8 @@ void bind_arrays(nb::module_& module) {
   nb::enum_<Caller>(module, "_Caller")
       .value("plain", Caller::plain)
       .value("compiled", Caller::compiled)
-      .value("converting", Caller::converting);
+      .value("converting", Caller::converting)
+      .value("standard", Caller::standard);
   module.def("_set_up_arrays", set_up);
   module.def("_is_array", [](const Anything& x) { return is_array(x); }, nb::arg().none());
   module.def("_set_least_recorded",

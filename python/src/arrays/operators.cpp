@@ -1,5 +1,6 @@
 // The array's operators. What is not the usual case is whatever NumPy's operator does.
 
+#include "python/src/arrays/callers.hpp"
 #include "python/src/arrays/elementwise.hpp"
 #include "python/src/arrays/shortcuts.hpp"
 

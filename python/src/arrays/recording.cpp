@@ -1,5 +1,6 @@
 #include "python/src/arrays/recording.hpp"
 
+#include "python/src/arrays/callers.hpp"
 #include "python/src/arrays/capture.hpp"
 
 #include <kfuse/detail/python.hpp>

@@ -1,6 +1,7 @@
 // A compiled function of arrays. It is a program of tensors, whose last results are the new values
 // of the arguments that it writes.
 
+#include "python/src/arrays/callers.hpp"
 #include "python/src/arrays/capture.hpp"
 #include "python/src/arrays/recording.hpp"
 
@@ -13,10 +14,7 @@ namespace {
 nb::object as_ours(nb::handle given) {
   if (array_in(given) != nullptr) return nb::borrow(given);
   if (is_numpys(given)) return can_adopt(as_numpy(given)) ? adopt(as_numpy(given)) : nb::object();
-  if (type_of_scalar(given) == no_type) return {};
-  nb::object made = adopt(as_numpy(checked(PyArray_FromScalar(given.ptr(), nullptr))));
-  array_in(made)->is_scalar = true;
-  return made;
+  return as_array(given);
 }
 
 /// The way back, for a scalar.
@@ -319,7 +317,8 @@ void bind_replay(nb::module_& module) {
            [](Dispatcher& self, nb::handle_t<ArrayProgram> program, const nb::tuple& arguments,
               bool gives_one) { self = {nb::borrow(program), arguments, gives_one}; });
   module.def("_scalar_as_array", [](const Anything& x) {
-    return nb::borrow<Anything>(type_of_scalar(x) != no_type ? as_ours(x) : nb::object(x));
+    const nb::object made = as_array(x);
+    return made.is_valid() ? nb::borrow<Anything>(made) : x;
   }, nb::arg().none());
   module.def("_array_as_given", [](const Anything& x) { return nb::borrow<Anything>(as_given(x)); });
   module.def("_signature_of_array", signature_of_array);

@@ -93,7 +93,8 @@ Geometry Storage::hold_foreign(const Tensor& memory) {
   const MemoryView there = memory.memory();
   Geometry view = Geometry::of(there);
   const auto [first, end] = view.bounds();
-  value_ = memory;
+  // As a tensor of all its bytes, like any other.
+  value_ = kfuse::detail::on_memory_of(memory, {static_cast<char*>(there.data) + first, DType::uint8, {end - first}, {1}});
   data_ = there.data != nullptr ? static_cast<char*>(there.data) + first : &no_elements;
   bytes_ = end - first;
   device_ = there.device;
@@ -177,22 +178,26 @@ bool Storage::stays_lazy(const Geometry& view) const {
   return (has_all || (!is_updated_ && covers_much(view))) && box_kind(value_, view);
 }
 
-Tensor Storage::placed(const Geometry& view) {
+Tensor Storage::new_tensor_on(const Geometry& view) {
   if (!value_.defined()) {
     value_ = engine().borrow(static_cast<void*>(data_), DType::uint8, {bytes_}, {},
                              [root = shareable(root_)] {});
     is_borrowed_ = true;
   }
   is_read_ = true;
-  const bool is_all = is_whole(view) && (is_on_host_ || !is_pinned_);
-  if (is_all && value_.dtype() == view.dtype() && value_.shape() == view.shape) return value_;
   MemoryView memory{data_ + view.offset, view.dtype(), view.shape, view.strides};
   for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
     memory.strides[axis] /= view.itemsize();
-  Tensor made = kfuse::detail::on_memory_of(value_, memory);
-  // So that the next read is the same tensor, and a kernel loads it once.
-  if (is_all) value_ = made;
-  return made;
+  return kfuse::detail::on_memory_of(value_, memory);
+}
+
+Tensor Storage::placed(const Geometry& view) {
+  if (!is_whole(view)) return new_tensor_on(view);
+  // Reads of the whole are one tensor, so that a kernel loads it once.
+  if (!value_.defined() || value_.dtype() != view.dtype() || value_.shape() != view.shape)
+    value_ = new_tensor_on(view);
+  is_read_ = true;
+  return value_;
 }
 
 Tensor Storage::read(const Geometry& view) {
@@ -212,8 +217,8 @@ Tensor Storage::base_for(const Geometry& view) {
   if (data_ == nullptr && (is_captured_ || is_pending())) return value_;
   compute();
   if (bytes_ % view.itemsize() != 0 || view.offset % view.itemsize() != 0) return {};
-  if (value_.defined() && value_.dtype() == view.dtype()) return value_;
-  return placed(Geometry::dense({bytes_ / view.itemsize()}, view.type));
+  const bool fits = value_.defined() && value_.dtype() == view.dtype();
+  return placed(Geometry::dense(fits ? value_.shape() : Shape{bytes_ / view.itemsize()}, view.type));
 }
 
 bool Storage::defers(const Geometry& view, const Tensor& value, bool is_masked) {
@@ -249,7 +254,7 @@ bool Storage::write(const Geometry& view, Tensor value, const Tensor& mask) {
   if (mask.defined()) value = merged();
   const Busy busy(busy_);
   ++version_;
-  Tensor destination = slice(placed(view), {});
+  Tensor destination = new_tensor_on(view);
   unlocked([&] { engine().eval_into(std::move(destination), std::move(value)); });
   return true;
 }

@@ -97,6 +97,7 @@ class Storage {
  private:
   [[nodiscard]] bool is_whole(const Geometry& view) const;
   [[nodiscard]] bool covers_much(const Geometry& view) const;
+  Tensor new_tensor_on(const Geometry& view);
   Tensor placed(const Geometry& view);
   Tensor base_for(const Geometry& view);
   bool defers(const Geometry& view, const Tensor& value, bool is_masked);
