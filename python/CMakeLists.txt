@@ -9,7 +9,7 @@ get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 # A wheel that is built on Python 3.12 or later keeps to the stable ABI, and serves all of those.
-nanobind_add_module(_core STABLE_ABI NB_DOMAIN kfuse NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
+nanobind_add_module(_core STABLE_ABI NB_DOMAIN kfuse NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 kfuse_unite(_core)
 # It alone defines the tables of NumPy's C API.
 set_source_files_properties(src/arrays/numpy.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

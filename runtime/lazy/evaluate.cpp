@@ -301,16 +301,17 @@ void evaluate_for(ContextState& user, ContextState& context, std::span<const Tar
   context.engine.instruments.follow_up();
 }
 
-void run_pending(ContextState& context, std::int64_t remaining) {
+void run_pending(ContextState& context, std::int64_t remaining, std::int64_t spared) {
   for (bool is_due = true; is_due;) {
     Pins pins;
     std::vector<Target> targets;
     {
       const std::lock_guard lock(context.mutex);
-      if (context.pending_count <= remaining) return;
-      targets.reserve(static_cast<std::size_t>(context.pending_count));
+      std::int64_t left = context.pending_count - spared;
+      if (left <= remaining) return;
+      targets.reserve(static_cast<std::size_t>(left));
       context.pending.for_each([&](Node& node) {
-        if (pins.add(node)) targets.push_back({&node, Need::run});
+        if (left-- > 0 && pins.add(node)) targets.push_back({&node, Need::run});
       });
     }
     run_through_interrupts(context.engine, [&] {

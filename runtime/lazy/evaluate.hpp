@@ -30,8 +30,9 @@ inline void evaluate_for(ContextState& user, Node& node) {
   if (!node.in_memory()) evaluate_for(user, *node.context, {&target, 1});
 }
 
-/// Runs whole groups of pending ops, oldest first, until at most `remaining` are left.
-void run_pending(ContextState& context, std::int64_t remaining);
+/// Runs whole groups of pending ops, oldest first, until at most `remaining` are left. The
+/// `spared` newest ones do not run, and do not count.
+void run_pending(ContextState& context, std::int64_t remaining, std::int64_t spared = 0);
 
 /// Finds the targets' work, after waiting for any of it that another thread is evaluating. Returns
 /// whether it merged any repeats.

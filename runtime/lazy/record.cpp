@@ -49,6 +49,7 @@ void admit(ContextState& context, std::string_view op, std::span<const Tensor> o
 }
 
 void finish_last_step(ContextState& context, std::span<const Tensor> operands) {
+  std::int64_t of_next_step = 0;
   {
     const std::lock_guard lock(context.mutex);
     const auto is_updated = [](const Tensor& each) {
@@ -59,9 +60,14 @@ void finish_last_step(ContextState& context, std::span<const Tensor> operands) {
       return;
     // An optimizer's zeros are the loop's first state, though nothing may have been evaluated yet.
     context.first_new_serial = context.take_serials(0);
+    // What has been recorded since the last update is the next step's, as the scaling is in
+    // `0.1 * transpose(x) @ (x @ w)`. Running it now would store it.
+    context.pending.for_each([&](const Node& node) {
+      of_next_step = node.follows_costly || adds_to_state(node) ? 0 : of_next_step + 1;
+    });
   }
   const Yielding yielding(context.engine);
-  run_pending(context, 0);
+  run_pending(context, 0, of_next_step);
 }
 
 Node& add_node(ContextState& context, const ir::Operation& operation, std::span<Tensor> operands) {

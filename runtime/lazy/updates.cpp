@@ -40,13 +40,15 @@ bool follows_costly_op(const Node& node) {
          });
 }
 
+bool adds_to_state(const Node& node) { return adds_to_old_state(node, most_links); }
+
 bool is_updated_state(const Node& node) {
   const Node* base = &node;
   for (int links = 0; !base->in_memory() && ir::is_view(base->operation.op) && links < most_links;
        ++links)
     base = base->operands[0];
   return !base->in_memory() && base->pending && base->follows_costly && base->handles() > 0 &&
-         adds_to_old_state(*base, most_links);
+         adds_to_state(*base);
 }
 
 }  // namespace kfuse::runtime

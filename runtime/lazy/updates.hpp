@@ -15,6 +15,9 @@ bool takes_state(ir::Op op);
 /// For `Node::follows_costly`, once the node has its operands.
 bool follows_costly_op(const Node& node);
 
+/// Whether it is a tensor that the user has let go of, plus something.
+bool adds_to_state(const Node& node);
+
 /// Whether it, or what it is a view of, is a tensor that the user has let go of, plus something
 /// costly that has yet to run. Hold its context's mutex.
 bool is_updated_state(const Node& node);

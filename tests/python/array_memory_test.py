@@ -215,7 +215,9 @@ def test_nothing_leaks():
             x = xp.array(np.ones(size))
             y = x[1:] * 2
             x[x > 0] += 1
-            np.asarray(x)[0] = y.sum() + np.concatenate([x, y])[0] + xp.random.default_rng(0).random()
+            np.asarray(x)[0] = (
+                y.sum() + np.concatenate([x, y])[0] + xp.random.default_rng(0).random()
+            )
             with pytest.raises(ValueError):
                 x + y
 
@@ -232,7 +234,9 @@ def test_nothing_leaks():
 @sizes
 def test_a_scalar_is_numpys(size):
     x = xp.arange(size) * 1.0
-    assert [type(each) for each in (x.sum(), x[1], x @ x, x.argmax())] == [np.float64] * 3 + [np.int64]
+    assert [type(each) for each in (x.sum(), x[1], x @ x, x.argmax())] == [np.float64] * 3 + [
+        np.int64
+    ]
 
 
 @sizes
@@ -298,6 +302,18 @@ def test_generators_shuffle_rows():
             source.shuffle(rows)
             pickle.loads(pickle.dumps(source)).shuffle(items)
         return rows, *items
+
+    assert_same(script(xp), script(np))
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+def test_numpys_own_generators_lose_no_rows():
+    def script(library):
+        rows = library.arange(12).reshape(6, 2)
+        for source in (np.random.RandomState(1), np.random.default_rng(1)):
+            source.shuffle(rows)
+        rows[0][:] = 0
+        return rows
 
     assert_same(script(xp), script(np))
 

@@ -79,7 +79,9 @@ def drawn(line, seed):
 
         def make(library):
             x = library.array(values)
-            return (library.where(x == x, x, x) if is_pending else x).transpose(np.argsort(order))[::step]
+            return (library.where(x == x, x, x) if is_pending else x).transpose(np.argsort(order))[
+                ::step
+            ]
 
         return make
 
@@ -87,7 +89,9 @@ def drawn(line, seed):
     mask = np.array(draw.choices([True, False, draw.random() < 0.5], k=np.prod(shape)))
     others = {"c": draw.choice(NUMBERS), "d": draw.choice(DTYPES), "o": draw.choice("CFAK")}
     others["i"] = draw.choice([None, 0, 0, -1, 1])
-    return lambda lib: others | {"np": lib, "a": a(lib), "b": b(lib), "m": lib.array(mask.reshape(shape))}
+    return lambda lib: (
+        others | {"np": lib, "a": a(lib), "b": b(lib), "m": lib.array(mask.reshape(shape))}
+    )
 
 
 def outcome(line, names):
@@ -120,6 +124,10 @@ def test_a_recorded_call_gives_what_numpy_does(line):
             try:
                 compare(outcome(line, names(xp)), outcome(line, names(np)))
             except AssertionError as error:
-                error.add_note(repr({name: given[name] for name in "abcdimo" if re.search(rf"\b{name}\b", line)}))
+                error.add_note(
+                    repr(
+                        {name: given[name] for name in "abcdimo" if re.search(rf"\b{name}\b", line)}
+                    )
+                )
                 raise
     kf.synchronize()

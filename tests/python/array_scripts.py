@@ -164,4 +164,6 @@ class Script:
         return [names[name] for name in self.live]
 
     def __str__(self):
-        return "\n".join([f"# {self.first.dtype}, {self.first.shape}, {self.first.strides}", *self.lines])
+        return "\n".join(
+            [f"# {self.first.dtype}, {self.first.shape}, {self.first.strides}", *self.lines]
+        )

@@ -63,7 +63,9 @@ def _converted(obj: Any, dtype: Any, order: Any, copy: bool | None) -> Array:
     if copy is False or x.ndim == 0 and not _core._is_remote(x):
         raise UnsupportedError
     wanted = x.dtype if dtype is None else np.dtype(dtype)
-    made = in_order(x, _layout(x, order), lambda y: copy_of(y) if y.dtype == wanted else cast(y, wanted))
+    made = in_order(
+        x, _layout(x, order), lambda y: copy_of(y) if y.dtype == wanted else cast(y, wanted)
+    )
     _core._set_scalar(made, False)
     return made
 
@@ -100,7 +102,7 @@ def copy(a: Array, order: Any = "K") -> Array:
     return _converted(a, None, order, True)
 
 
-@mirror(lays_out=False)
+@mirror(When.huge, lays_out=False)
 def astype(x: Array, dtype: Any, /, *, copy: bool = True) -> Array:
     return as_type(x, dtype, copy=copy)
 

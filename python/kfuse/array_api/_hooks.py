@@ -23,8 +23,8 @@ from kfuse.array_api._standing import OURS, Function, stand_for
 
 __all__ = ["get_picked", "matmul", "set_picked", "values_for"]
 
-# They would keep one of our arrays as it is, inside a Series or an Index.
-CONVERTING = ("pandas.core.construction",)
+# The first would keep one of our arrays as it is, inside a Series or an Index.
+KNOWN_CALLERS = {"pandas.core.construction": Caller.converting, "abc": Caller.abstract}
 
 
 def loop_types(ufunc: Any, *kinds: Any) -> tuple[int, int] | None:
@@ -95,7 +95,11 @@ def on_device(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if made is not NotImplemented:
             return made
     made = function(*args, **kwargs)
-    if kwargs.get("copy") is False and function.__name__ != "astype" and device not in (None, made.device):
+    if (
+        kwargs.get("copy") is False
+        and function.__name__ != "astype"
+        and device not in (None, made.device)
+    ):
         raise ValueError(f"{function.__name__}: another device takes a copy, and copy is False")
     return moved(made, device)
 
@@ -111,7 +115,9 @@ def take_ufunc(theirs: Any, method: str, *args: Any, **kwargs: Any) -> Any:
             return NotImplemented
     if theirs not in OURS:
         return _core._in_numpy(getattr(theirs, method), args, kwargs, 0)
-    return (OURS[theirs] if method == "__call__" else getattr(OURS[theirs], method))(*args, **kwargs)
+    return (OURS[theirs] if method == "__call__" else getattr(OURS[theirs], method))(
+        *args, **kwargs
+    )
 
 
 def _hides_arrays(item: Any) -> bool:
@@ -140,8 +146,8 @@ def route_function(theirs: Any, kinds: Any, args: Any, kwargs: Any) -> Function 
 
 def kind_of_caller(module: str) -> Caller:
     """It needs NumPy's arrays if its package has compiled parts, and it has not asked for ours."""
-    if module in CONVERTING:
-        return Caller.converting
+    if module in KNOWN_CALLERS:
+        return KNOWN_CALLERS[module]
     package = module.partition(".")[0]
     ours = sys.modules["kfuse.array_api"]
     members = list(getattr(sys.modules.get(module), "__dict__", {}).values())

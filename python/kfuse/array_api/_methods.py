@@ -90,7 +90,11 @@ class Methods:
     flags, mT = property(Flags), property(OURS[np.matrix_transpose])
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return _construct(*args, **kwargs) if cls is ndarray else np.ndarray.__new__(cls, *args, **kwargs)  # type: ignore[type-var]
+        return (
+            _construct(*args, **kwargs)
+            if cls is ndarray
+            else np.ndarray.__new__(cls, *args, **kwargs)
+        )  # type: ignore[type-var]
 
     def __class_getitem__(cls, item: Any) -> Any:
         return np.ndarray[item]
@@ -154,7 +158,9 @@ class Methods:
         if write is None:
             return
         base = self.base if write and not self.flags.writeable else None
-        if base is not None and not (base.flags.writeable if isinstance(base, np.ndarray) else not memoryview(base).readonly):
+        if base is not None and not (
+            base.flags.writeable if isinstance(base, np.ndarray) else not memoryview(base).readonly
+        ):
             raise ValueError("cannot set WRITEABLE flag to True of this array")
         _core._set_writable(self, bool(write))
 
@@ -162,7 +168,15 @@ class Methods:
         resized = np.array(self, order="K")
         resized.resize(*shape, refcheck=False)
         if resized.size == self.size and self.flags.forc:
-            _core._become(self, _core._view(np.ndarray.reshape, self.ravel("K"), resized.shape, order="C" if resized.flags.c_contiguous else "F"))
+            _core._become(
+                self,
+                _core._view(
+                    np.ndarray.reshape,
+                    self.ravel("K"),
+                    resized.shape,
+                    order="C" if resized.flags.c_contiguous else "F",
+                ),
+            )
         elif not (self.flags.owndata and self.flags.forc and _core._replace_memory(self, resized)):
             raise ValueError("cannot resize an array that references or is referenced by another")
 
@@ -217,7 +231,7 @@ def _members() -> dict[str, Any]:
         members[name] = _exported(name, pins=name not in ("data", "flat"))
     pair = {"when": When.pending, "reads": 2}
     members |= {
-        "astype": _recorded("astype", _creation.as_type, When.large),
+        "astype": _recorded("astype", _creation.as_type, When.huge),
         "copy": _recorded("copy", _copy, When.pending, shortcut=Shortcut.copy),
         "fill": _recorded("fill", _fill, When.pending, **writer),
         "flatten": _recorded("flatten", _flatten, When.pending),
@@ -229,7 +243,9 @@ def _members() -> dict[str, Any]:
         "__imatmul__": _recorded("__imatmul__", _multiply_in_place, When.remote, **writer),
     }
     own = vars(Methods).items()
-    return members | {k: v for k, v in own if k not in ("__dict__", "__weakref__", "__module__", "__doc__")}
+    return members | {
+        k: v for k, v in own if k not in ("__dict__", "__weakref__", "__module__", "__doc__")
+    }
 
 
 def add_methods() -> None:

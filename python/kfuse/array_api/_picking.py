@@ -15,7 +15,6 @@ from kfuse.array_api._standing import When, borrowed, is_row_major, mirror
 from kfuse.array_api._shapes import broadcast_to
 
 
-
 def _is_basic(item: Any) -> bool:
     return item is None or item is ... or type(item) is slice
 

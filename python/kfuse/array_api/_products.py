@@ -16,15 +16,30 @@ from kfuse.array_api._standing import When, laid_out, mirror
 from kfuse.array_api._shapes import diagonal, moveaxis, stack
 
 Labelled = tuple[Array, str]  # With a letter for each axis.
+LEAST_COMPLEX_EXTENT = 16
 
 
 def _total(x: Array, axes: Any) -> Array:
     return cast(_apply(_core.sum, array_from(x), axes), x.dtype)
 
 
+def _leave_to_blas(a: Array, b: Array, is_thin: bool) -> None:
+    """It is quicker for a thin complex product, and for two vectors that leave nothing to fuse."""
+    if _core._is_remote([a, b]):
+        return
+    are_vectors = a.ndim == b.ndim == 1 and _core._is_in_memory(a) and _core._is_in_memory(b)
+    if are_vectors or (is_thin and "c" in (a.dtype.kind, b.dtype.kind)):
+        raise UnsupportedError
+
+
 @mirror(reads=2, shortcut=Shortcut.matmul)
 def matmul(x1: Array, x2: Array, /) -> Array:
     a, b = promoted(*operands(x1, x2))
+    _leave_to_blas(
+        a,
+        b,
+        min(a.shape[-2:] + b.shape[-2:], default=0) < LEAST_COMPLEX_EXTENT or 1 in (a.ndim, b.ndim),
+    )
     if a.dtype.kind == "b":
         return _apply(_core.matmul, cast(a, np.int64), cast(b, np.int64)) > 0
     return _apply(_core.matmul, a, b)
@@ -33,6 +48,7 @@ def matmul(x1: Array, x2: Array, /) -> Array:
 @mirror(reads=2)
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     a, b = (moveaxis(x, axis, -1) for x in operands(x1, x2))
+    _leave_to_blas(a, b, False)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: vectors of {a.shape[-1]} and {b.shape[-1]} do not fit")
     return _total(a.conj() * b, -1)

@@ -14,7 +14,9 @@ from kfuse.array_api._standing import When, borrowed, mirror
 
 
 def _ordering(name: str) -> Any:
-    def record(x: Array, /, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+    def record(
+        x: Array, /, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    ) -> Array:
         x = real_only(x)
         if order is not None or x.ndim == 0:
             raise UnsupportedError
@@ -32,7 +34,11 @@ def _ordering(name: str) -> Any:
         descending: bool = False,
     ) -> Array:
         if not descending:
-            return ascending(a, axis, kind, order) if stable is None else ascending(a, axis, kind, order, stable=stable)
+            return (
+                ascending(a, axis, kind, order)
+                if stable is None
+                else ascending(a, axis, kind, order, stable=stable)
+            )
         # Equal elements keep their order.
         flip, place = borrowed("flip"), axis or 0
         x = borrowed("ravel")(a) if axis is None else a

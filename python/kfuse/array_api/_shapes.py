@@ -40,7 +40,9 @@ def ask(question: Function, x: Array, /, *args: Any, **kwargs: Any) -> Any:
 def viewing(theirs: Function) -> Function:
     def record(x: Array = None, /, *args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
-        if type(x) is not ndarray or any(isinstance(k, type) and issubclass(k, ndarray) for k in given):
+        if type(x) is not ndarray or any(
+            isinstance(k, type) and issubclass(k, ndarray) for k in given
+        ):
             return NotImplemented
         # NumPy would hand the call back, with the phantom in it.
         others = [np.asarray(each) if type(each) is ndarray else each for each in args]
@@ -52,7 +54,9 @@ def viewing(theirs: Function) -> Function:
 
 for _path in VIEWS:
     _theirs = operator.attrgetter(_path)(np)
-    OURS[_theirs] = stand_for(_theirs, _path, viewing(_theirs), when=When.pending, reads=1, tally="")
+    OURS[_theirs] = stand_for(
+        _theirs, _path, viewing(_theirs), when=When.pending, reads=1, tally=""
+    )
 
 broadcast_to, diagonal, moveaxis = OURS[np.broadcast_to], OURS[np.diagonal], OURS[np.moveaxis]
 
@@ -107,7 +111,9 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     given = operands(*arrays)
     shape = np.broadcast_shapes(*(x.shape for x in given))
     like = np.broadcast_to(False, shape)
-    return tuple(_core._view(lambda phantom: np.broadcast_arrays(phantom, like)[0], x) for x in given)
+    return tuple(
+        _core._view(lambda phantom: np.broadcast_arrays(phantom, like)[0], x) for x in given
+    )
 
 
 def _at_least(theirs: Function) -> Any:
@@ -147,7 +153,9 @@ def concat(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
     if len(arrays) > MOST_JOINED and not any(map(_core._is_remote, arrays)):
         raise UnsupportedError
     parts = promoted(*operands(*arrays))
-    return _apply(_core.concat, [x.reshape(-1) for x in parts] if axis is None else parts, axis or 0)
+    return _apply(
+        _core.concat, [x.reshape(-1) for x in parts] if axis is None else parts, axis or 0
+    )
 
 
 @mirror(When.pending)

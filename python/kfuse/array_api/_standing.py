@@ -207,7 +207,9 @@ def _give_functions_the_rest() -> None:
         found = getattr(theirs(self), name)
         is_method = isinstance(found, types.BuiltinMethodType)
         path = f"{self.__name__}.{name}"
-        return vars(self).setdefault(name, stand_for(found, path, counts_all=True) if is_method else found)
+        return vars(self).setdefault(
+            name, stand_for(found, path, counts_all=True) if is_method else found
+        )
 
     def reduce(self: Any) -> Any:
         name = f"kfuse.array_api:{self.__qualname__}"

@@ -56,7 +56,10 @@ def _plain(when: When, name: str, *others: str) -> Any:
 
     def reduce(x: Array, /, axis: Any = None, *, keepdims: bool = False) -> Array:
         x = array_from(x) if is_logical else real_only(x)
-        parts = None if name.startswith("arg") else _of_selection(x, axis, keepdims)
+        finds = name.startswith("arg")
+        if finds and x.ndim == 1 and _core._is_in_memory(x):
+            raise UnsupportedError  # NumPy's is quicker.
+        parts = None if finds else _of_selection(x, axis, keepdims)
         if not parts:
             return _apply(op, x, axis, keepdims=bool(keepdims))
         idle = name == "all" if is_logical else _limits(x.dtype)[name == "min"]
@@ -75,8 +78,8 @@ def _limits(dtype: Any) -> tuple[Any, Any]:
     return (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
 
 
-max, min = _plain(When.large, "max", "amax"), _plain(When.large, "min", "amin")
-argmax, argmin = _plain(When.large, "argmax"), _plain(When.large, "argmin")
+max, min = _plain(When.reduction, "max", "amax"), _plain(When.reduction, "min", "amin")
+argmax, argmin = _plain(When.reduction, "argmax"), _plain(When.reduction, "argmin")
 # On what is in memory, NumPy stops at the first element that decides.
 any, all = _plain(When.pending, "any"), _plain(When.pending, "all")
 
@@ -139,7 +142,9 @@ def std(
 ) -> Array:
     if ddof and correction:
         raise UnsupportedError
-    return OURS[np.sqrt](var(array_from(x), axis, dtype, ddof=ddof or correction, keepdims=keepdims))
+    return OURS[np.sqrt](
+        var(array_from(x), axis, dtype, ddof=ddof or correction, keepdims=keepdims)
+    )
 
 
 @mirror(When.pending)
@@ -147,7 +152,7 @@ def count_nonzero(x: Array, /, axis: Any = None, *, keepdims: bool = False) -> A
     return sum(array_from(x, np.bool_), axis, keepdims=keepdims)
 
 
-@mirror()
+@mirror(When.reduction)
 def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     a = array_from(a)
     return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
@@ -184,7 +189,7 @@ def _skipping(name: str, reduce: Any, worst: float) -> Any:
         result = where(any(x == x, axis, keepdims=keepdims), best, math.nan)
         return result if result.ndim > 0 else result[()]
 
-    return mirror(When.large, name)(extreme)
+    return mirror(When.pending, name)(extreme)
 
 
 nanmax, nanmin = _skipping("nanmax", max, -math.inf), _skipping("nanmin", min, math.inf)
@@ -226,7 +231,7 @@ def cumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     return cumulative_prod(x.reshape(-1) if axis is None else x, axis=axis, dtype=dtype)
 
 
-@mirror(lays_out=False)
+@mirror(When.huge, lays_out=False)
 def diff(x: Array, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     if n < 1:
         raise UnsupportedError

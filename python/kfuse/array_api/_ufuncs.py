@@ -51,7 +51,9 @@ def clip(
     if x.dtype.kind in "iu":  # A bound beyond the dtype's range is none.
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
-    bounds = [each if type(each) in WEAK else array_from(each) for each in (low, high) if each is not None]
+    bounds = [
+        each if type(each) in WEAK else array_from(each) for each in (low, high) if each is not None
+    ]
     x = array_from(x, np.result_type(x.dtype, *(y if type(y) in WEAK else y.dtype for y in bounds)))
     x = x if low is None else OURS[np.maximum](x, low)
     x = x if high is None else OURS[np.minimum](x, high)
@@ -153,7 +155,9 @@ def _call(theirs: Any, formula: Function | None, /, *args: Any, **kwargs: Any) -
 def _recorder(theirs: Any, formula: Function | None) -> Function:
     call = functools.partial(_call, theirs, formula)
     plain = attempt(lambda *args: call(*args), theirs)
-    other = attempt(lambda *args, out=(), **more: call(*args, out=out, **more), theirs, lays_out=False)
+    other = attempt(
+        lambda *args, out=(), **more: call(*args, out=out, **more), theirs, lays_out=False
+    )
     return lambda *args, **more: (other if more or len(args) > theirs.nin else plain)(*args, **more)
 
 
@@ -187,14 +191,19 @@ def _methods(theirs: Any) -> dict[str, Any]:
         ways["at"] = at, {"when": When.remote, "writes_first": True}
     methods = {method: getattr(theirs, method) for method in ways}
     return {
-        method: stand_for(methods[method], f"{name}.{method}", attempt(way, methods[method]), **options)
+        method: stand_for(
+            methods[method], f"{name}.{method}", attempt(way, methods[method]), **options
+        )
         for method, (way, options) in ways.items()
     }
 
 
 def _add(name: str, op: str, formula: Function | None) -> None:
     theirs = getattr(np, name)
-    ours = stand_for(theirs, theirs.__name__, _recorder(theirs, formula), reads=theirs.nin, op=op)
+    # As a power, it takes three times as long as NumPy's.
+    when = When.remote if name == "exp2" else When.large
+    record = _recorder(theirs, formula)
+    ours = stand_for(theirs, theirs.__name__, record, when=when, reads=theirs.nin, op=op)
     vars(ours).update(_methods(theirs))
     OURS[theirs] = ours
 

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
+from kfuse import _core
 from kfuse.array_api import _creation, _products, _shapes, _statistics
 from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import array_from, inexact, operands, promoted
@@ -247,6 +248,8 @@ def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Arr
 @mirror()
 def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     x = inexact(x)
+    if ord is None and axis is None and _core._is_in_memory(x):
+        raise UnsupportedError  # It is one call of BLAS.
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) == 1 or (ord is None and (axis is None or len(axes) == 2)):
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)

@@ -95,11 +95,13 @@ nb::object new_pending(Tensor value, int small_steps) {
 
 bool can_adopt(PyArrayObject* array) {
   PyArray_Descr* descr = PyArray_DESCR(array);
-  if (descr->type_num < 0 || descr->type_num >= no_type || std::cmp_greater(PyArray_NDIM(array), max_rank))
+  if (descr->type_num < 0 || descr->type_num >= no_type ||
+      std::cmp_greater(PyArray_NDIM(array), max_rank))
     return false;
   const TypeFacts& facts = facts_of(descr->type_num);
-  if (descr != facts.descr && (facts.descr == nullptr || !PyArray_ISNBO(descr->byteorder) ||
-                               PyDataType_METADATA(descr) != nullptr || PyDataType_HASFIELDS(descr)))
+  if (descr != facts.descr &&
+      (facts.descr == nullptr || !PyArray_ISNBO(descr->byteorder) ||
+       PyDataType_METADATA(descr) != nullptr || PyDataType_HASFIELDS(descr)))
     return false;
   for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
     if ((PyArray_STRIDE(array, axis) & (facts.bytes - 1)) != 0) return false;
@@ -135,8 +137,9 @@ void prepare(const Array& array, Access access) {
   if (access == Access::reads ? storage.is_readable() : storage.is_writable())
     return access == Access::reads ? void() : storage.note_write();
   if (storage.device() != Device::cpu() && !storage.is_captured()) {
-    fail_with(PyExc_BufferError, "an array on " + to_string(storage.device()) +
-                                     " has no memory that NumPy can reach. Use to_device(\"cpu\").");
+    fail_with(PyExc_BufferError,
+              "an array on " + to_string(storage.device()) +
+                  " has no memory that NumPy can reach. Use to_device(\"cpu\").");
   }
   if (access == Access::writes) refuse_if_closed_over(array);
   access == Access::reads || storage.is_outside_capture() ? storage.compute() : storage.settle();

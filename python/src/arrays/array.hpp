@@ -62,7 +62,8 @@ nb::object new_empty(const Shape& shape, Type type, const Dims* order = nullptr)
 /// The value is `unshared`.
 nb::object new_pending(Tensor value, int small_steps = 0);
 
-/// Whether one of NumPy's own has a dtype and a layout that the engine can read. Others stay NumPy's.
+/// Whether one of NumPy's own has a dtype and a layout that the engine can read. Others stay
+/// NumPy's.
 bool can_adopt(PyArrayObject* array);
 /// Relative to `origin`.
 Geometry geometry_at(PyArrayObject* array, const char* origin);

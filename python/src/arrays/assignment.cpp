@@ -26,7 +26,8 @@ Tensor filled(const Array& like, const Shape& shape, nb::handle number) {
 Geometry narrowed(const Geometry& view, std::size_t rank) {
   Dims kept;
   for (std::int64_t axis = 0; axis < std::ssize(view.shape); ++axis) {
-    if (!kept.empty() || view.shape[axis] != 1 || std::cmp_less_equal(std::ssize(view.shape) - axis, rank))
+    if (!kept.empty() || view.shape[axis] != 1 ||
+        std::cmp_less_equal(std::ssize(view.shape) - axis, rank))
       kept.push_back(axis);
   }
   return view.permuted(kept);
@@ -76,8 +77,9 @@ bool record_assignment(const Array& to, const Geometry& view, nb::handle value) 
     const bool fuses = (from != nullptr && from->storage().stays_lazy(from->geometry)) ||
                        (storage.is_pending() && storage.may_defer(view));
     if (!fuses || view.may_repeat() || must_run_in_numpy(false)) return false;
-    if (from != nullptr ? !casts_like_numpy(from->geometry.type, view.type) || from->storage().is_remote()
-                        : !is_number(value))
+    if (from != nullptr
+            ? !casts_like_numpy(from->geometry.type, view.type) || from->storage().is_remote()
+            : !is_number(value))
       return false;
   }
   check_writable(to);

@@ -38,7 +38,9 @@ nb::object place_of(const Array& x) {
   return nb::cast(x.selection ? x.selection->values.device() : x.storage().device());
 }
 nb::object class_of(const Array& x) {
-  if (current_caller() == Caller::converting) return nb::borrow(x.object().type());
+  const Caller caller = current_caller();
+  if (caller == Caller::converting) return nb::borrow(x.object().type());
+  if (caller == Caller::abstract && x.geometry.shape.size() > 1) note_abstract_check(x);
   return nb::borrow(reinterpret_cast<PyObject*>(&PyArray_Type));
 }
 
@@ -80,7 +82,8 @@ int get_buffer(PyObject* self, Py_buffer* buffer, int flags) noexcept {
   buffer->obj = nullptr;
   const int result = guarded(-1, [&] {
     const Array& array = *array_in(self);
-    return PyObject_GetBuffer(to_numpy(array, array.geometry, Access::may_write, true).ptr(), buffer, flags);
+    return PyObject_GetBuffer(to_numpy(array, array.geometry, Access::may_write, true).ptr(),
+                              buffer, flags);
   });
   // NumPy clears any error, and tries another way.
   if (result < 0 && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) != 0) {
@@ -112,28 +115,22 @@ void free_array(PyObject* self) noexcept {
 void add_attributes(Slots& slots) {
   static std::array attributes = {
       PyGetSetDef{"shape", plain_getter<shape_of>},
-      PyGetSetDef{"strides", plain_getter<strides_of>},
-      PyGetSetDef{"ndim", getter<rank_of, false>},
-      PyGetSetDef{"size", getter<elements_of>},
-      PyGetSetDef{"itemsize", getter<itemsize_of, false>},
-      PyGetSetDef{"nbytes", getter<nbytes_of>},
-      PyGetSetDef{"dtype", getter<descr_of, false>},
-      PyGetSetDef{"device", getter<place_of, false>},
-      PyGetSetDef{"T", getter<transposed>},
-      PyGetSetDef{"real", getter<part_of<false>>},
-      PyGetSetDef{"imag", getter<part_of<true>>},
+      PyGetSetDef{"strides", plain_getter<strides_of>}, PyGetSetDef{"ndim", getter<rank_of, false>},
+      PyGetSetDef{"size", getter<elements_of>}, PyGetSetDef{"itemsize", getter<itemsize_of, false>},
+      PyGetSetDef{"nbytes", getter<nbytes_of>}, PyGetSetDef{"dtype", getter<descr_of, false>},
+      PyGetSetDef{"device", getter<place_of, false>}, PyGetSetDef{"T", getter<transposed>},
+      PyGetSetDef{"real", getter<part_of<false>>}, PyGetSetDef{"imag", getter<part_of<true>>},
       PyGetSetDef{"base", getter<base_of>},
       // `isinstance` goes by this too.
-      PyGetSetDef{"__class__", getter<class_of, false>},
-      PyGetSetDef{}};
+      PyGetSetDef{"__class__", getter<class_of, false>}, PyGetSetDef{}};
   static std::array members = {
       PyMemberDef{"__weaklistoffset__", T_PYSSIZET, offsetof(ArrayHead, weak_references), READONLY},
       PyMemberDef{}};
   static std::array methods = {
-      PyMethodDef{"__array_ufunc__", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(take_ufunc)),
+      PyMethodDef{"__array_ufunc__",
+                  reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(take_ufunc)),
                   METH_FASTCALL | METH_KEYWORDS},
-      PyMethodDef{"__array_function__", take_function, METH_VARARGS},
-      PyMethodDef{}};
+      PyMethodDef{"__array_function__", take_function, METH_VARARGS}, PyMethodDef{}};
   slots.insert(slots.end(),
                {slot(Py_tp_getset, attributes.data()), slot(Py_tp_members, members.data()),
                 slot(Py_tp_methods, methods.data()), slot(Py_tp_setattro, set_attribute),

@@ -4,17 +4,53 @@
 
 namespace kfuse::python::arrays {
 
+namespace {
+
+/// An array, and the call that a frame is making. The pointers are only compared.
+struct Asked {
+  const Array* array = nullptr;
+  const PyFrameObject* frame = nullptr;
+  long instruction = 0;
+
+  bool operator==(const Asked&) const = default;
+};
+thread_local Asked asked;
+bool was_ever_asked = false;
+
+Asked asked_in(PyFrameObject* frame, const Array& array) {
+  const nb::handle object = reinterpret_cast<PyObject*>(frame);
+  return {&array, frame, frame != nullptr ? nb::cast<long>(object.attr("f_lasti")) : 0};
+}
+
+}  // namespace
+
+void note_abstract_check(const Array& array) {
+  const nb::object outer =
+      nb::handle(reinterpret_cast<PyObject*>(PyEval_GetFrame())).attr("f_back");
+  if (outer.is_none()) return;
+  asked = asked_in(reinterpret_cast<PyFrameObject*>(outer.ptr()), array);
+  was_ever_asked = true;
+}
+
+bool takes_rows_for_values(const Array& array) {
+  if (!was_ever_asked || asked.array != &array) return false;
+  if (asked != asked_in(PyEval_GetFrame(), array)) asked = {};
+  return asked.array != nullptr;
+}
+
 Caller current_caller() {
   static const nb::handle key = PyUnicode_InternFromString("__name__");
   static const nb::handle known = checked(PyDict_New()).release();
   static nb::handle last_name;
   static Caller last = Caller::plain;
   PyObject* globals = PyEval_GetGlobals();
-  const nb::handle module = globals != nullptr ? PyDict_GetItemWithError(globals, key.ptr()) : nullptr;
+  const nb::handle module =
+      globals != nullptr ? PyDict_GetItemWithError(globals, key.ptr()) : nullptr;
   if (module.is(last_name)) return last;
   if (!module.is_valid() || !PyUnicode_CheckExact(module.ptr())) return Caller::plain;
   nb::object name = nb::borrow(module);
-  if (PyDict_GetItem(known.ptr(), name.ptr()) == nullptr) known[name] = hook("kind_of_caller")(name);
+  if (PyDict_GetItem(known.ptr(), name.ptr()) == nullptr)
+    known[name] = hook("kind_of_caller")(name);
   last = nb::cast<Caller>(known[name]);
   has_met_standard_caller |= last == Caller::standard;
   std::exchange(last_name, name.release()).dec_ref();
@@ -50,7 +86,7 @@ nb::object as_array(nb::handle scalar) {
 
 void adapt_to_caller(nb::object& result) {
   const Caller caller = current_caller();
-  if (caller == Caller::plain) return;
+  if (caller == Caller::plain || caller == Caller::abstract) return;
   nb::object adapted = caller != Caller::standard ? as_numpys(result)
                        : is_sequence(result)      ? map_items(result, as_array)
                                                   : as_array(result);

@@ -15,6 +15,8 @@ enum class Caller : std::uint8_t {
   converting,
   /// It follows the standard, where NumPy's scalars would be another library's arrays.
   standard,
+  /// It is `abc`, and asks on behalf of another. See `takes_rows_for_values`.
+  abstract,
 };
 
 /// Of the Python code that is running.
@@ -25,6 +27,12 @@ inline bool caller_needs_numpys() {
 }
 /// Whether that is an `__array__` method, from which NumPy takes nothing but its own.
 bool is_in_array_method();
+
+/// Compiled code, such as NumPy's `shuffle`, is not taken in by `isinstance`. It asks whether it
+/// has a Sequence instead, and then swaps items as it would a list's, which loses rows if they are
+/// views. So until the call in which that was asked is over, the array's rows are copies.
+void note_abstract_check(const Array& array);
+bool takes_rows_for_values(const Array& array);
 
 /// With NumPy's arrays for ours, also in lists and tuples. Null if it has none.
 nb::object as_numpys(nb::handle result);

@@ -22,7 +22,8 @@ bool Guard::holds() {
 }
 
 CaptureScope::CaptureScope()
-    : outer_(std::exchange(active, this)), outer_id_(std::exchange(Captures::here, ++captures_made)) {
+    : outer_(std::exchange(active, this)),
+      outer_id_(std::exchange(Captures::here, ++captures_made)) {
   ++Captures::running;
 }
 
@@ -34,7 +35,8 @@ CaptureScope::~CaptureScope() {
 
 Guard& CaptureScope::guard_for(const Array& array) {
   const nb::handle owner = array.owner->object();
-  const auto known = std::ranges::find_if(guards_, [&](const Guard& x) { return x.owner.is(owner); });
+  const auto known =
+      std::ranges::find_if(guards_, [&](const Guard& x) { return x.owner.is(owner); });
   array.storage().anchor();
   return known != guards_.end() ? *known : guards_.emplace_back(nb::borrow(owner));
 }
@@ -50,7 +52,8 @@ std::vector<Guard> CaptureScope::take_guards() {
 }
 
 void note_values_read(const Array& array) {
-  if (Captures::current() != 0 && (array.storage().is_outside_capture() || array.storage().is_shared()))
+  if (Captures::current() != 0 &&
+      (array.storage().is_outside_capture() || array.storage().is_shared()))
     CaptureScope::active->guard_for(array).took_values = true;
 }
 

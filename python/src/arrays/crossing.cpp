@@ -34,7 +34,8 @@ struct Passed {
 /// Null unless the result lies in that one's storage.
 nb::object view_from(PyArrayObject* result, const Passed& passed) {
   const std::int64_t bytes = passed.array().storage().bytes();
-  const auto offset = static_cast<std::int64_t>(number_of(PyArray_DATA(result)) - number_of(passed.origin));
+  const auto offset =
+      static_cast<std::int64_t>(number_of(PyArray_DATA(result)) - number_of(passed.origin));
   const bool is_inside = offset >= 0 && offset <= bytes;
   if (!is_inside && PyArray_SIZE(result) > 0) return {};
   const Geometry view = geometry_at(result, is_inside ? passed.origin : PyArray_BYTES(result));
@@ -55,7 +56,7 @@ class Crossing {
       if (storage.is_remote() && !storage.is_captured()) return has_remote = true, nb::object();
       nb::object theirs = to_numpy(*array, array->geometry, access);
       (count_ < few_.size() ? few_[count_] : more_.emplace_back()) = {nb::borrow(item), theirs,
-                                                                     storage.data()};
+                                                                      storage.data()};
       ++count_;
       return theirs;
     }
@@ -100,11 +101,11 @@ class Crossing {
   Passed& passed(std::size_t i) { return i < few_.size() ? few_[i] : more_[i - few_.size()]; }
 
   [[nodiscard]] bool was_given(nb::handle x) const {
-    return std::ranges::any_of(std::span(given_.items, static_cast<std::size_t>(given_.total())),
-                               [&](PyObject* item) {
-                                 return item == x.ptr() || (PyTuple_CheckExact(item) && Py_SIZE(item) == 1 &&
-                                                            PyTuple_GetItem(item, 0) == x.ptr());
-                               });
+    return std::ranges::any_of(
+        std::span(given_.items, static_cast<std::size_t>(given_.total())), [&](PyObject* item) {
+          return item == x.ptr() || (PyTuple_CheckExact(item) && Py_SIZE(item) == 1 &&
+                                     PyTuple_GetItem(item, 0) == x.ptr());
+        });
   }
 
   const Arguments& given_;
@@ -132,7 +133,8 @@ nb::tuple Arguments::positional() const {
 
 nb::dict Arguments::keywords() const {
   nb::dict made;
-  for (Py_ssize_t i = count; i < total(); ++i) made[PyTuple_GetItem(names, i - count)] = nb::handle(items[i]);
+  for (Py_ssize_t i = count; i < total(); ++i)
+    made[PyTuple_GetItem(names, i - count)] = nb::handle(items[i]);
   return made;
 }
 
@@ -145,14 +147,13 @@ nb::object call_numpy(nb::handle function, const Arguments& arguments, const Use
     Few<PyObject*> items(static_cast<std::size_t>(total));
     for (Py_ssize_t i = 0; i < total; ++i) {
       const Access access = i < std::min(use.reads, arguments.count) ? Access::reads
-                            : i == 0 && use.writes_first ? Access::writes
+                            : i == 0 && use.writes_first             ? Access::writes
                                                                      : Access::may_write;
       held.data()[i] = crossing.forth(arguments.items[i], access);
       items.data()[i] = held.data()[i].is_valid() ? held.data()[i].ptr() : arguments.items[i];
     }
     if (crossing.has_remote) {
-      return hook("off_device")(function, arguments.positional(),
-                                              arguments.keywords(), use.reads);
+      return hook("off_device")(function, arguments.positional(), arguments.keywords(), use.reads);
     }
     result = call_out([&] {
       return PyObject_Vectorcall(function.ptr(), items.data(),
@@ -173,7 +174,8 @@ nb::object call_for_views(nb::handle function, const Array& array, const nb::arg
     if (result.is(passed.theirs)) return passed.ours;
     const bool is_plain = is_numpys(result) && can_adopt(as_numpy(result));
     nb::object view = is_plain ? view_from(as_numpy(result), passed) : nb::object();
-    has_strayed |= !view.is_valid() && (PyArray_Check(result.ptr()) || PyArray_IsScalar(result.ptr(), Generic));
+    has_strayed |= !view.is_valid() &&
+                   (PyArray_Check(result.ptr()) || PyArray_IsScalar(result.ptr(), Generic));
     return view;
   };
   const nb::object result = function(passed.theirs, *arguments, **keywords);

@@ -58,7 +58,8 @@ void classify(nb::handle object, Given& given) {
   PyObject* x = object.ptr();
   if (is_numpys(x) && can_adopt(as_numpy(x))) {
     PyArrayObject* theirs = as_numpy(x);
-    given.made = PyArray_NDIM(theirs) > 0 ? adopt(theirs) : checked(PyArray_ToScalar(PyArray_DATA(theirs), theirs));
+    given.made = PyArray_NDIM(theirs) > 0 ? adopt(theirs)
+                                          : checked(PyArray_ToScalar(PyArray_DATA(theirs), theirs));
     return classify(given.made, given);
   }
   given.kind = PyFloat_CheckExact(x)     ? weak_float
@@ -72,9 +73,10 @@ Loop find_loop(const Elementwise& function, std::span<const Given> given) {
   nb::list kinds;
   for (const Given& each : given) {
     const std::array weak = {&PyLong_Type, &PyFloat_Type, &PyComplex_Type};
-    kinds.append(nb::handle(each.kind < no_type
-                     ? reinterpret_cast<PyObject*>(facts_of(each.kind).descr)
-                     : reinterpret_cast<PyObject*>(weak[static_cast<std::size_t>(each.kind - weak_int)])));
+    kinds.append(nb::handle(
+        each.kind < no_type
+            ? reinterpret_cast<PyObject*>(facts_of(each.kind).descr)
+            : reinterpret_cast<PyObject*>(weak[static_cast<std::size_t>(each.kind - weak_int)])));
   }
   const PyUFuncObject& ufunc = *function.ufunc;
   const nb::object found =
@@ -116,7 +118,8 @@ Tensor multiplied_out(const Tensor& x, double exponent) {
 
 /// Undefined where NumPy raises.
 Tensor power_of(Tensor x, Type type, Scalar exponent) {
-  if (PyTypeNum_ISINTEGER(type)) return exponent.real() < 0 ? Tensor() : pow(std::move(x), exponent);
+  if (PyTypeNum_ISINTEGER(type))
+    return exponent.real() < 0 ? Tensor() : pow(std::move(x), exponent);
   if (exponent.imag() == 0 && exponent.real() == 0.5) return sqrt(std::move(x));
   const double size = std::abs(exponent.real());
   const double steps = PyTypeNum_ISCOMPLEX(type) ? size : 2 * size;
@@ -160,7 +163,8 @@ class Call {
     }
   }
   [[nodiscard]] bool any_array(const auto& test) const {
-    return std::ranges::any_of(given_, [&](const Given& x) { return x.array != nullptr && test(*x.array); });
+    return std::ranges::any_of(
+        given_, [&](const Given& x) { return x.array != nullptr && test(*x.array); });
   }
   [[nodiscard]] bool is_remote() const {
     return any_array([](const Array& x) { return x.storage().is_remote(); }) ||
@@ -196,8 +200,9 @@ class Call {
       }
       return true;
     };
-    if (shape_.size() < 2 || (out_ != nullptr ? is_usual(out_->geometry)
-                                              : !any_array([&](const Array& x) { return !is_usual(x.geometry); })))
+    if (shape_.size() < 2 ||
+        (out_ != nullptr ? is_usual(out_->geometry)
+                         : !any_array([&](const Array& x) { return !is_usual(x.geometry); })))
       return nullptr;
     std::vector<Geometry> views;
     if (out_ != nullptr) {
@@ -212,7 +217,7 @@ class Call {
     if (loop_.function == nullptr || (out_ != nullptr && out_->geometry.type != loop_.result))
       return {};
     std::array<Strided, 3> operands;
-    for (std::size_t i = 0; Given& x : given_) {
+    for (std::size_t i = 0; Given & x : given_) {
       if (x.array != nullptr && x.kind != loop_.operands) return {};
       operands[i++] = x.array != nullptr ? Strided{x.array->data(), &x.array->geometry}
                                          : Strided{x.element.bytes.data()};
@@ -237,7 +242,8 @@ class Call {
       written = {made.data(), &made.geometry};
     }
     with_float_errors(function_.ufunc->name, [&] {
-      run_loop(loop_.function, loop_.data, shape_, order, std::span(operands).first(given_.size() + 1));
+      run_loop(loop_.function, loop_.data, shape_, order,
+               std::span(operands).first(given_.size() + 1));
     });
     if (result.is_valid()) return result;
     return checked(PyArray_Scalar(only.bytes.data(), facts_of(loop_.result).descr, nullptr));
@@ -252,14 +258,24 @@ class Call {
     if (is_remote()) return !must_run_in_numpy(true);
     if (shape_.empty() || (out_ != nullptr && Captures::current() != 0)) return false;
     const std::int64_t size = count_of(shape_);
-    std::int64_t least = shared->least_recorded;
-    if (any_array([](const Array& x) { return x.storage().stays_lazy(x.geometry); })) {
-      if (out_ == nullptr) least = 1;
-    } else if (any_array([&](const Array& x) { return x.storage().is_shared() && x.geometry.size() == size; }) ||
-               (out_ != nullptr && !out_->storage().may_defer(out_->geometry.permuted(memory_order({&out_->geometry, 1}))))) {
-      least *= unfused_factor;
-    }
-    return size >= least && !must_run_in_numpy(false);
+    if (any_array([](const Array& x) { return x.storage().stays_lazy(x.geometry); }))
+      return size >= (out_ != nullptr ? shared->least_recorded : 1) && !must_run_in_numpy(false);
+    // NumPy divides integers by one number with a multiplication.
+    if (function_.op.binary == &kfuse::floor_divide && PyTypeNum_ISINTEGER(loop_.operands) &&
+        given_[1].array == nullptr)
+      return false;
+    const auto is_due = [&](const Array& x) {
+      return x.storage().is_shared() && x.geometry.size() == size;
+    };
+    const bool runs_alone =
+        any_array(is_due) ||
+        (out_ != nullptr &&
+         !out_->storage().may_defer(out_->geometry.permuted(memory_order({&out_->geometry, 1}))));
+    // NumPy takes a vector at a time, so narrow elements count for less.
+    const std::int64_t doubles =
+        size * std::min<std::int64_t>(facts_of(loop_.operands).bytes, 8) / 8;
+    return doubles >= shared->least_recorded * (runs_alone ? unfused_factor : 1) &&
+           !must_run_in_numpy(false);
   }
 
   /// Undefined if NumPy had better. `read` gives an array's tensor.
@@ -276,14 +292,17 @@ class Call {
     for (std::size_t i = 0; i < given_.size(); ++i) {
       if (given_[i].array != nullptr) tensors[i] = cast(read(*given_[i].array), loop_.operands);
     }
-    const auto number = [&](std::size_t i) { return to_engine_scalar(given_[i].element, loop_.operands); };
+    const auto number = [&](std::size_t i) {
+      return to_engine_scalar(given_[i].element, loop_.operands);
+    };
     const auto operand = [&](std::size_t i) {
       return tensors[i].defined() ? Operand(std::move(tensors[i])) : Operand(number(i));
     };
     try {
-      Tensor result = op.unary != nullptr                   ? op.unary(std::move(tensors[0]))
-                      : is_power && !tensors[1].defined() ? power_of(std::move(tensors[0]), loop_.operands, number(1))
-                                                          : op.binary(operand(0), operand(1));
+      Tensor result = op.unary != nullptr ? op.unary(std::move(tensors[0]))
+                      : is_power && !tensors[1].defined()
+                          ? power_of(std::move(tensors[0]), loop_.operands, number(1))
+                          : op.binary(operand(0), operand(1));
       return result.defined() ? cast(std::move(result), loop_.result) : result;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::invalid_dtype) throw;
@@ -312,7 +331,8 @@ class Call {
       return order != nullptr ? view.widened(shape_.size()).permuted(*order) : view;
     };
     Recording recording(device, count_of(shape_));
-    Tensor result = apply([&](const Array& x) { return recording.read(x, arranged(x.geometry)); }, is_remote());
+    Tensor result =
+        apply([&](const Array& x) { return recording.read(x, arranged(x.geometry)); }, is_remote());
     if (!result.defined()) return {};
     if (out_ == nullptr) return recording.finish(std::move(result), order);
     const Geometry view = arranged(out_->geometry);
@@ -324,7 +344,8 @@ class Call {
 
   /// Selections by one mask, and numbers, give a selection by that mask.
   nb::object record_selected() {
-    if (!has_op() || any_array([](const Array& x) { return !x.selection && !x.geometry.shape.empty(); }) ||
+    if (!has_op() ||
+        any_array([](const Array& x) { return !x.selection && !x.geometry.shape.empty(); }) ||
         std::ranges::none_of(given_, is_selection) || !fits_out() ||
         (out_ != nullptr && out_ != given_[0].array))
       return {};
@@ -333,7 +354,8 @@ class Call {
     const auto differs = [&](const Array& x) {
       return x.selection && !kfuse::detail::are_surely_equal(x.selection->mask, mask);
     };
-    if (any_array(differs) || must_run_in_numpy(is_remote) || (out_ != nullptr && !out_->selection)) return {};
+    if (any_array(differs) || must_run_in_numpy(is_remote) || (out_ != nullptr && !out_->selection))
+      return {};
     // Another thread may resolve one while this lets go of the GIL.
     std::array<Tensor, 2> selected;
     for (std::size_t i = 0; i < given_.size(); ++i) {
@@ -368,7 +390,9 @@ bool classify_lists(std::span<Given> given) {
   });
   for (Given& x : given) {
     if (x.kind != no_type) continue;
-    if (!is_needed || !(PyList_Check(x.number.ptr()) || PyTuple_Check(x.number.ptr()) || is_numpys(x.number))) return false;
+    if (!is_needed ||
+        !(PyList_Check(x.number.ptr()) || PyTuple_Check(x.number.ptr()) || is_numpys(x.number)))
+      return false;
     x.made = hook("values_for")(x.number, nb::none());
     classify(x.made, x);
   }
@@ -417,7 +441,8 @@ nb::object call_elementwise(Elementwise& function, const Arguments& arguments) {
       (total > arguments.count && arguments.keyword("out") == nullptr))
     return {};
   PyObject* out = total > inputs ? arguments.items[inputs] : Py_None;
-  if (total > arguments.count && PyTuple_CheckExact(out) && Py_SIZE(out) == 1) out = PyTuple_GetItem(out, 0);
+  if (total > arguments.count && PyTuple_CheckExact(out) && Py_SIZE(out) == 1)
+    out = PyTuple_GetItem(out, 0);
   return compute(function, {arguments.items, static_cast<std::size_t>(inputs)},
                  out == Py_None ? nullptr : out);
 }

@@ -22,7 +22,9 @@ enum class When : std::uint8_t {
   capturing,  ///< That it is made in a capture.
   pending,    ///< An argument that is.
   large,      ///< That, or a large one.
-  product,    ///< That, or the product of their sizes.
+  huge,       ///< The same, for what NumPy does at the speed of memory.
+  reduction,  ///< As `large` if it has an axis, and otherwise as `huge`.
+  product,    ///< One that is pending, or the product of their sizes.
   extents,    ///< A large shape among the arguments.
 };
 
@@ -113,20 +115,21 @@ bool is_worth_recording(const Standing& function, const Arguments& arguments) {
   const auto least = static_cast<double>(shared->least_recorded);
   bool is_worth = false;
   switch (function.when) {
-    case When::pending:
-      return survey.is_pending;
+    case When::pending: return survey.is_pending;
     case When::large:
-      is_worth = survey.largest >= slowness * least;
+    case When::huge:
+    case When::reduction: {
+      const bool is_quick = function.when == When::huge ||
+                            (function.when == When::reduction && arguments.total() == 1);
+      is_worth = survey.largest >= (is_quick ? 4 : 1) * slowness * least;
       break;
-    case When::product:
-      is_worth = survey.product >= 2 * least;
-      break;
+    }
+    case When::product: is_worth = survey.product >= 2 * least; break;
     case When::extents:
       for (Py_ssize_t i = 0; i < std::min<Py_ssize_t>(arguments.count, 2); ++i)
         is_worth |= extent_of(arguments.items[i]) >= slowness * least;
       break;
-    default:
-      return false;
+    default: return false;
   }
   return (is_worth || survey.is_pending) && !must_run_in_numpy(false);
 }
@@ -150,8 +153,7 @@ nb::object call_natively(const Standing& function, const Arguments& arguments) {
 nb::object call_standing(PyObject* self, const Arguments& arguments) {
   const Standing& function = standing(self);
   if (arguments.names != nullptr && arguments.keyword("device") != nullptr) {
-    return hook("on_device")(nb::handle(self), arguments.positional(),
-                                           arguments.keywords());
+    return hook("on_device")(nb::handle(self), arguments.positional(), arguments.keywords());
   }
   if (nb::object result = call_natively(function, arguments); result.is_valid()) return result;
   const bool is_worth = function.record.is_valid() && is_worth_recording(function, arguments);
@@ -192,15 +194,19 @@ void free_function(PyObject* self) noexcept {
 
 PyObject* bind_method(PyObject* self, PyObject* array, PyObject* /*type*/) noexcept {
   return guarded<PyObject*>(nullptr, [&] {
-    static const nb::handle method = nb::object(nb::module_::import_("types").attr("MethodType")).release();
-    return array == nullptr || array == Py_None ? Py_NewRef(self) : method(nb::handle(self), nb::handle(array)).release().ptr();
+    static const nb::handle method =
+        nb::object(nb::module_::import_("types").attr("MethodType")).release();
+    return array == nullptr || array == Py_None
+               ? Py_NewRef(self)
+               : method(nb::handle(self), nb::handle(array)).release().ptr();
   });
 }
 
 /// `isinstance` goes by this too.
 PyObject* class_of_function(PyObject* self, void* /*closure*/) noexcept {
   const nb::handle theirs = standing(self).theirs.type();
-  return Py_NewRef(theirs.is(nb::handle(&PyUFunc_Type)) ? theirs.ptr() : nb::handle(self).type().ptr());
+  return Py_NewRef(theirs.is(nb::handle(&PyUFunc_Type)) ? theirs.ptr()
+                                                        : nb::handle(self).type().ptr());
 }
 
 PyTypeObject* make_function_type(bool binds) {
@@ -215,8 +221,8 @@ PyTypeObject* make_function_type(bool binds) {
                  slot(Py_tp_members, members.data()), slot(Py_tp_getset, attributes.data())};
   if (binds) slots.push_back(slot(Py_tp_descr_get, bind_method));
   slots.emplace_back();
-  const auto flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION |
-                     (binds ? Py_TPFLAGS_METHOD_DESCRIPTOR : 0);
+  const auto flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL |
+                     Py_TPFLAGS_DISALLOW_INSTANTIATION | (binds ? Py_TPFLAGS_METHOD_DESCRIPTOR : 0);
   PyType_Spec spec{binds ? "kfuse.array_api.method" : "kfuse.array_api.function", sizeof(Standing),
                    0, static_cast<unsigned>(flags), slots.data()};
   return reinterpret_cast<PyTypeObject*>(checked(PyType_FromSpec(&spec)).release().ptr());
@@ -270,6 +276,8 @@ void bind_functions(nb::module_& module) {
       .value("capturing", When::capturing)
       .value("pending", When::pending)
       .value("large", When::large)
+      .value("huge", When::huge)
+      .value("reduction", When::reduction)
       .value("product", When::product)
       .value("extents", When::extents);
   nb::enum_<Shortcut>(module, "_Shortcut")
@@ -287,8 +295,9 @@ void bind_functions(nb::module_& module) {
              "when"_a = When::large, "reads"_a = 0, "writes_first"_a = false,
              "changes_lists"_a = false, "shortcut"_a = Shortcut::none, "tally"_a = "",
              "counts_all"_a = false, "binds"_a = false, "op"_a = nb::none());
-  module.def("_numpys_function",
-             [](const Anything& function) { return nb::borrow<Anything>(standing(function.ptr()).theirs); });
+  module.def("_numpys_function", [](const Anything& function) {
+    return nb::borrow<Anything>(standing(function.ptr()).theirs);
+  });
   module.def("_tallies", take_tallies);
   module.def("_count", [](const std::string& name, double seconds) {
     ++tallies[name].calls;

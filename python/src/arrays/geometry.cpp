@@ -32,7 +32,8 @@ Geometry Geometry::dense(const Shape& shape, Type type) {
 
 Geometry Geometry::of(const MemoryView& memory) {
   Geometry view{type_of(memory.dtype), 0, memory.shape, memory.strides};
-  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) view.strides[axis] *= view.itemsize();
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
+    view.strides[axis] *= view.itemsize();
   return view;
 }
 

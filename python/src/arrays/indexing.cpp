@@ -12,7 +12,8 @@ namespace kfuse::python::arrays {
 namespace {
 
 bool is_integer(PyObject* item) {
-  return PyLong_CheckExact(item) || (!PySlice_Check(item) && PyTypeNum_ISINTEGER(type_of_scalar(item)));
+  return PyLong_CheckExact(item) ||
+         (!PySlice_Check(item) && PyTypeNum_ISINTEGER(type_of_scalar(item)));
 }
 
 [[noreturn]] void refuse_position(Py_ssize_t position, std::size_t axis, std::int64_t extent) {
@@ -35,7 +36,8 @@ class Key {
     count_ = is_tuple ? static_cast<std::size_t>(Py_SIZE(key)) : 1;
     is_basic_ = count_ <= items_.size();
     for (std::size_t i = 0; i < count_ && is_basic_; ++i) {
-      PyObject* item = items_[i] = is_tuple ? PyTuple_GetItem(key, static_cast<Py_ssize_t>(i)) : key;
+      PyObject* item = items_[i] =
+          is_tuple ? PyTuple_GetItem(key, static_cast<Py_ssize_t>(i)) : key;
       if (item == Py_None) {
         ++added_;
       } else if (item == Py_Ellipsis) {
@@ -67,7 +69,8 @@ class Key {
     const std::size_t named = count_ - added_ - ellipses_;
     if (named > rank) {
       fail_with(PyExc_IndexError, "too many indices for array: array is " + std::to_string(rank) +
-                                      "-dimensional, but " + std::to_string(named) + " were indexed");
+                                      "-dimensional, but " + std::to_string(named) +
+                                      " were indexed");
     }
     Geometry view{x.type, x.offset};
     std::size_t axis = 0;
@@ -114,6 +117,11 @@ nb::object element_at(const Array& array, std::int64_t offset) {
   return recording.finish(recording.read(array, {array.geometry.type, offset}));
 }
 
+nb::object copy_of_scalar(const Array& array) {
+  const nb::object element = element_at(array, array.geometry.offset);
+  return array_in(element) != nullptr ? element : as_array(element);
+}
+
 bool needs_engine(const Array& array, nb::handle key, nb::handle value = Py_None) {
   return array.storage().is_remote() ||
          (Captures::current() != 0 && (has_remote(key) || has_remote(value)));
@@ -122,7 +130,8 @@ bool needs_engine(const Array& array, nb::handle key, nb::handle value = Py_None
 nb::object get_picked(const Array& array, nb::handle key) {
   bool is_recorded = needs_engine(array, key);
   if (const Array* index = array_in(key); index != nullptr && index->geometry.type == NPY_BOOL) {
-    if (nb::object selection = record_selection(array, *index); selection.is_valid()) return selection;
+    if (nb::object selection = record_selection(array, *index); selection.is_valid())
+      return selection;
   } else if (index != nullptr) {
     is_recorded |= index->geometry.size() >= unfused_factor * shared->least_recorded;
   }
@@ -144,14 +153,18 @@ PyObject* get_item(PyObject* self, PyObject* given) noexcept {
     const Key key(given);
     if (key.is_element_of(array.geometry)) return element_at(array, key.offset_in(array.geometry));
     if (!key.is_basic_for(array.geometry)) return get_picked(array, given);
-    const Geometry view = key.view_of(array.geometry);
-    // A view of a scalar is a new array.
-    return new_view(array.is_scalar ? *array_in(element_at(array, 0)) : array, view);
+    if (array.is_scalar) {  // A view of a scalar is a new array.
+      const nb::object copy = copy_of_scalar(array);
+      return new_view(*array_in(copy), key.view_of(array_in(copy)->geometry));
+    }
+    nb::object made = new_view(array, key.view_of(array.geometry));
+    return takes_rows_for_values(array) ? nb::object(made.attr("copy")()) : made;
   });
 }
 
 void set_picked(const Array& array, nb::handle key, nb::handle value) {
-  if (const Array* mask = array_in(key); mask != nullptr && record_masked_assignment(array, *mask, value))
+  if (const Array* mask = array_in(key);
+      mask != nullptr && record_masked_assignment(array, *mask, value))
     return;
   if (needs_engine(array, key, value)) {
     check_writable(array);
@@ -189,8 +202,10 @@ void assign(const Array& array, nb::handle given, nb::handle value) {
   if (from != nullptr && from->owner == array.owner && from->geometry == view && array.is_writable)
     return;
   // NumPy does not broadcast to an element.
-  const bool is_plain = from == nullptr || from->geometry.shape.empty() || !key.is_element_of(array.geometry);
-  if (is_plain && (assign_at_once(array, view, value) || record_assignment(array, view, value))) return;
+  const bool is_plain =
+      from == nullptr || from->geometry.shape.empty() || !key.is_element_of(array.geometry);
+  if (is_plain && (assign_at_once(array, view, value) || record_assignment(array, view, value)))
+    return;
   static const nb::handle theirs = operator_named("setitem");
   call_numpy(theirs, {.writes_first = true}, array.object(), given, value);
 }
@@ -215,13 +230,15 @@ PyObject* item_at(PyObject* self, Py_ssize_t position) noexcept {
   const Py_ssize_t length = length_of(self);
   if (length < 0) return nullptr;
   // It ends every loop over an array, so it is not thrown.
-  if (position < 0 || position >= length) return PyErr_Format(PyExc_IndexError, "index out of bounds");
+  if (position < 0 || position >= length)
+    return PyErr_Format(PyExc_IndexError, "index out of bounds");
   return answer([&] {
     const Array& array = *array_in(self);
     const Geometry& x = array.geometry;
     const std::int64_t offset = x.offset + position * x.strides[0];
     if (x.shape.size() == 1) return element_at(array, offset);
-    return new_view(array, {x.type, offset, x.shape | std::views::drop(1), x.strides | std::views::drop(1)});
+    return new_view(
+        array, {x.type, offset, x.shape | std::views::drop(1), x.strides | std::views::drop(1)});
   });
 }
 

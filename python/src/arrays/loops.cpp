@@ -79,7 +79,8 @@ bool may_spoil(const Strided& written, const Strided& read) {
   if (read.view == nullptr) return false;
   const auto ends = [](const Strided& x) {
     const auto [first, end] = x.view->bounds();
-    return std::pair(number_of(x.data + first - x.view->offset), number_of(x.data + end - x.view->offset));
+    return std::pair(number_of(x.data + first - x.view->offset),
+                     number_of(x.data + end - x.view->offset));
   };
   const auto [first, end] = ends(written);
   const auto [other_first, other_end] = ends(read);

@@ -114,14 +114,16 @@ void bind_arrays(nb::module_& module) {
       .value("plain", Caller::plain)
       .value("compiled", Caller::compiled)
       .value("converting", Caller::converting)
-      .value("standard", Caller::standard);
+      .value("standard", Caller::standard)
+      .value("abstract", Caller::abstract);
   module.def("_set_up_arrays", set_up);
   module.def("_is_array", [](const Anything& x) { return is_array(x); }, nb::arg().none());
   module.def("_set_least_recorded",
              [](std::int64_t count) { return std::exchange(shared->least_recorded, count); });
-  module.def("_apply", [](const Anything& op, const nb::args& arguments, const nb::kwargs& keywords) {
-    return as_anything(apply_op(op, arguments, keywords));
-  });
+  module.def("_apply",
+             [](const Anything& op, const nb::args& arguments, const nb::kwargs& keywords) {
+               return as_anything(apply_op(op, arguments, keywords));
+             });
   module.def("_cast", [](Tensor x, DType dtype) { return cast(std::move(x), type_of(dtype)); });
   module.def("_casts_like_numpy",
              [](DType from, DType to) { return casts_like_numpy(type_of(from), type_of(to)); });
@@ -131,7 +133,8 @@ void bind_arrays(nb::module_& module) {
   });
   module.def("_in_numpy", in_numpy);
   module.def("_adopt", [](const Anything& theirs) {
-    return is_numpys(theirs) && can_adopt(as_numpy(theirs)) ? as_anything(adopt(as_numpy(theirs))) : theirs;
+    return is_numpys(theirs) && can_adopt(as_numpy(theirs)) ? as_anything(adopt(as_numpy(theirs)))
+                                                            : theirs;
   });
   module.def("_export", export_array, "x"_a, "pins"_a = false);
   module.def("_become", become);
@@ -140,14 +143,24 @@ void bind_arrays(nb::module_& module) {
   module.def("_from_tensor", from_tensor, "x"_a, "is_foreign"_a = false);
   module.def("_tensor_of", tensor_of, "x"_a, "is_written"_a = false);
   module.def("_is_remote", [](const Anything& x) { return has_remote(x); }, nb::arg().none());
+  module.def("_is_in_memory", [](const Anything& x) {
+    const Array* array = array_or_selection_in(x);
+    return array == nullptr ||
+           !(has_remote(x) || array->selection || array->storage().is_pending());
+  });
   module.def("_is_scalar", [](const Anything& x) { return expect_array(x).is_scalar; });
-  module.def("_set_scalar", [](const Anything& x, bool is_scalar) { expect_array(x).is_scalar = is_scalar; });
-  module.def("_set_writable", [](const Anything& x, bool is_writable) { expect_array(x).is_writable = is_writable; });
+  module.def("_set_scalar",
+             [](const Anything& x, bool is_scalar) { expect_array(x).is_scalar = is_scalar; });
+  module.def("_set_writable", [](const Anything& x, bool is_writable) {
+    expect_array(x).is_writable = is_writable;
+  });
   module.def("_owns_data", [](const Anything& x) {
     const Array& array = expect_array(x);
     return array.owner == &array && array.owns_data;
   });
-  module.def("_iteration_order", [](const Anything& x) { return to_tuple(memory_order({&expect_array(x).geometry, 1})); });
+  module.def("_iteration_order", [](const Anything& x) {
+    return to_tuple(memory_order({&expect_array(x).geometry, 1}));
+  });
   module.def("_have_one_storage", [](const Anything& a, const Anything& b) {
     return expect_array(a).owner == expect_array(b).owner;
   });

@@ -10,8 +10,9 @@ namespace {
 
 // The usual ones first.
 constexpr std::array<Type, 16> numeric_types = {
-    NPY_DOUBLE, NPY_LONG,   NPY_FLOAT, NPY_INT,  NPY_BOOL,     NPY_CDOUBLE,   NPY_UBYTE, NPY_CFLOAT,
-    NPY_SHORT,  NPY_USHORT, NPY_BYTE,  NPY_UINT, NPY_ULONG, NPY_HALF, NPY_LONGLONG, NPY_ULONGLONG};
+    NPY_DOUBLE, NPY_LONG,   NPY_FLOAT,    NPY_INT,      NPY_BOOL, NPY_CDOUBLE,
+    NPY_UBYTE,  NPY_CFLOAT, NPY_SHORT,    NPY_USHORT,   NPY_BYTE, NPY_UINT,
+    NPY_ULONG,  NPY_HALF,   NPY_LONGLONG, NPY_ULONGLONG};
 
 std::array<PyTypeObject*, numeric_types.size()> scalar_types = {};
 

@@ -43,7 +43,9 @@ void set_up_numpy(const Engine& engine);
 nb::object hook(const char* name);
 
 inline const Engine& engine() { return shared->engine; }
-inline const TypeFacts& facts_of(Type type) { return shared->types[static_cast<std::size_t>(type)]; }
+inline const TypeFacts& facts_of(Type type) {
+  return shared->types[static_cast<std::size_t>(type)];
+}
 Type type_of(DType dtype);
 inline bool is_real_float(Type type) { return PyTypeNum_ISFLOAT(type); }
 

@@ -50,7 +50,8 @@ nb::object compute_pair(PyObject* a, PyObject* b, PyObject* out) {
       const bool is_inexact = is_real_float(type) || PyTypeNum_ISCOMPLEX(type);
       if (is_inexact && PyFloat_CheckExact(b) && PyFloat_AsDouble(b) == 0.5)
         return compute(elementwise_named<"sqrt">(), {&a, 1}, out);
-      if (is_inexact && PyLong_CheckExact(b) && PyLong_AsLongAndOverflow(b, &overflow) == -1 && overflow == 0)
+      if (is_inexact && PyLong_CheckExact(b) && PyLong_AsLongAndOverflow(b, &overflow) == -1 &&
+          overflow == 0)
         return compute(elementwise_named<"reciprocal">(), {&a, 1}, out);
     }
   }
@@ -70,7 +71,9 @@ PyObject* in_place(PyObject* self, PyObject* other) noexcept {
   if (array_or_selection_in(self)->is_scalar) return Py_NewRef(Py_NotImplemented);
   return answer([&] {
     nb::object result = compute_pair<ufunc>(self, other, self);
-    return result.is_valid() ? result : call_numpy(python_operator<name>(), {.writes_first = true}, self, other);
+    return result.is_valid()
+               ? result
+               : call_numpy(python_operator<name>(), {.writes_first = true}, self, other);
   });
 }
 
@@ -93,9 +96,11 @@ PyObject* multiply_matrices(PyObject* a, PyObject* b) noexcept {
     const auto is_plain = [](PyObject* x) {
       return array_or_selection_in(x) != nullptr || is_numpys(x) || PyList_CheckExact(x);
     };
-    if (!is_plain(a) || !is_plain(b)) return call_numpy(python_operator<"matmul">(), reads_both, a, b);
+    if (!is_plain(a) || !is_plain(b))
+      return call_numpy(python_operator<"matmul">(), reads_both, a, b);
     static const nb::handle ours = nb::object(hook("matmul")).release();
-    return call_out([&] { return PyObject_Vectorcall(ours.ptr(), std::array{a, b}.data(), 2, nullptr); });
+    return call_out(
+        [&] { return PyObject_Vectorcall(ours.ptr(), std::array{a, b}.data(), 2, nullptr); });
   });
 }
 
@@ -123,12 +128,13 @@ PyObject* take_function(PyObject* /*self*/, PyObject* arguments) noexcept {
     if (function.is_none()) return nb::borrow(Py_NotImplemented);
     const nb::tuple positional(given[2]);
     const auto keywords = nb::cast<nb::dict>(given[3]);
-    return call_out([&] { return PyObject_Call(function.ptr(), positional.ptr(), keywords.ptr()); });
+    return call_out(
+        [&] { return PyObject_Call(function.ptr(), positional.ptr(), keywords.ptr()); });
   });
 }
 
 void add_operators(Slots& slots) {
-#define KFUSE_OPERATOR(slot_name, ufunc, name)                  \
+#define KFUSE_OPERATOR(slot_name, ufunc, name)                             \
   slots.push_back(slot(Py_nb_##slot_name, binary<ufunc, "__" name "__">)); \
   slots.push_back(slot(Py_nb_inplace_##slot_name, in_place<ufunc, "__i" name "__">))
   KFUSE_OPERATOR(add, "add", "add");
@@ -142,13 +148,13 @@ void add_operators(Slots& slots) {
   KFUSE_OPERATOR(xor, "bitwise_xor", "xor");
   KFUSE_OPERATOR(lshift, "left_shift", "lshift");
   KFUSE_OPERATOR(rshift, "right_shift", "rshift");
-  slots.insert(slots.end(), {slot(Py_nb_power, without_modulus<binary<"power", "pow">>),
-                             slot(Py_nb_inplace_power, without_modulus<in_place<"power", "ipow">>),
-                             slot(Py_nb_negative, unary<"negative", "neg">),
-                             slot(Py_nb_absolute, unary<"absolute", "abs">),
-                             slot(Py_nb_invert, unary<"invert", "invert">),
-                             slot(Py_nb_matrix_multiply, multiply_matrices),
-                             slot(Py_tp_richcompare, compare)});
+  slots.insert(slots.end(),
+               {slot(Py_nb_power, without_modulus<binary<"power", "pow">>),
+                slot(Py_nb_inplace_power, without_modulus<in_place<"power", "ipow">>),
+                slot(Py_nb_negative, unary<"negative", "neg">),
+                slot(Py_nb_absolute, unary<"absolute", "abs">),
+                slot(Py_nb_invert, unary<"invert", "invert">),
+                slot(Py_nb_matrix_multiply, multiply_matrices), slot(Py_tp_richcompare, compare)});
 }
 
 }  // namespace kfuse::python::arrays

@@ -129,7 +129,8 @@ nb::object apply_op(nb::handle op, const nb::args& arguments, const nb::kwargs& 
   nb::object result = [&] {
     nb::list tensors;
     for (const nb::handle given : arguments)
-      tensors.append(map_arrays(given, [&](const Array& x) { return nb::cast(recording.read(x)); }));
+      tensors.append(
+          map_arrays(given, [&](const Array& x) { return nb::cast(recording.read(x)); }));
     const MakingOn scope(device);
     return op(*tensors, **keywords);
   }();

@@ -95,7 +95,8 @@ bool overlap(const Storage& a, const Storage& b) {
 
 void write_back(const Array& to, const Geometry& view, Tensor value) {
   Storage& storage = to.storage();
-  if (storage.is_remote() || (storage.may_defer(view) && view.size() * view.itemsize() == storage.bytes())) {
+  if (storage.is_remote() ||
+      (storage.may_defer(view) && view.size() * view.itemsize() == storage.bytes())) {
     std::ignore = unlocked(&Tensor::memory, value);  // It reports any bad index.
     storage.write(view, std::move(value));
     return;
@@ -140,12 +141,14 @@ class ArrayProgram {
     auto next = values.begin();
     auto results = nb::steal<Anything>(checked(PyTuple_New(std::ssize(results_))).release());
     for (Py_ssize_t i = 0; const Result& result : results_) {
-      nb::object made = result.argument ? part_of(arguments, *result.argument, result.view)
-                                        : new_result(result, std::move(*next++), arguments.has_ours);
+      nb::object made = result.argument
+                            ? part_of(arguments, *result.argument, result.view)
+                            : new_result(result, std::move(*next++), arguments.has_ours);
       PyTuple_SetItem(results.ptr(), i++, made.release().ptr());
     }
     for (const std::size_t i : written_)
-      write_back(arguments[i], arguments[i].geometry.permuted(inputs_[i].order), std::move(*next++));
+      write_back(arguments[i], arguments[i].geometry.permuted(inputs_[i].order),
+                 std::move(*next++));
     return results;
   }
 
@@ -164,7 +167,8 @@ class ArrayProgram {
       for (std::size_t other = 0; other < inputs_.size(); ++other) {
         if (other != i && overlap(storage, arguments[other].storage())) return false;
       }
-      if (std::ranges::any_of(guards_, [&](const Guard& x) { return overlap(storage, x.storage()); }))
+      if (std::ranges::any_of(guards_,
+                              [&](const Guard& x) { return overlap(storage, x.storage()); }))
         return false;
     }
     return !acts_on_float_errors();
@@ -175,9 +179,12 @@ class ArrayProgram {
     tensors.reserve(inputs_.size());
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const Array& x = arguments[i];
-      Tensor value = x.storage().read(x.geometry.shape.size() > 1 ? x.geometry.permuted(inputs_[i].order) : x.geometry);
+      Tensor value = x.storage().read(
+          x.geometry.shape.size() > 1 ? x.geometry.permuted(inputs_[i].order) : x.geometry);
       // A scalar serves any device.
-      tensors.push_back(x.is_scalar && value.device() != device_ ? unlocked(&Tensor::to_device, value, device_) : std::move(value));
+      tensors.push_back(x.is_scalar && value.device() != device_
+                            ? unlocked(&Tensor::to_device, value, device_)
+                            : std::move(value));
     }
     return tensors;
   }
@@ -211,7 +218,8 @@ class ArrayProgram {
       if (&x != &argument) result.view = x.geometry;
       return;
     }
-    outputs.push_back(Recording(x.storage().device()).read(x, x.geometry.permuted(result.form.order)));
+    outputs.push_back(
+        Recording(x.storage().device()).read(x, x.geometry.permuted(result.form.order)));
   }
 
   Program capture(const Leaves& examples, const Function& function) {
@@ -234,7 +242,8 @@ class ArrayProgram {
         const Array& argument = *array_in(stand_ins[i]);
         if (argument.own.version() == versions[i]) continue;
         written_.push_back(i);
-        outputs.push_back(argument.storage().read(Geometry::dense(inputs[i].shape(), inputs_[i].type)));
+        outputs.push_back(
+            argument.storage().read(Geometry::dense(inputs[i].shape(), inputs_[i].type)));
       }
       guards_ = scope.take_guards();
       return outputs;
@@ -254,8 +263,8 @@ class ArrayProgram {
 /// Equal for two arrays if one capture serves both.
 nb::tuple signature_of_array(const Anything& given) {
   const Form x(*array_in(as_ours_or_fail(given)));
-  return nb::make_tuple(to_tuple(x.shape), to_tuple(x.order), x.type, static_cast<int>(x.device.kind),
-                        x.device.index, x.is_scalar, x.is_dense);
+  return nb::make_tuple(to_tuple(x.shape), to_tuple(x.order), x.type,
+                        static_cast<int>(x.device.kind), x.device.index, x.is_scalar, x.is_dense);
 }
 
 /// The base of a compiled function. A call that is like the last, with arguments and results that
@@ -316,11 +325,15 @@ void bind_replay(nb::module_& module) {
       .def("_remember",
            [](Dispatcher& self, nb::handle_t<ArrayProgram> program, const nb::tuple& arguments,
               bool gives_one) { self = {nb::borrow(program), arguments, gives_one}; });
-  module.def("_scalar_as_array", [](const Anything& x) {
-    const nb::object made = as_array(x);
-    return made.is_valid() ? nb::borrow<Anything>(made) : x;
-  }, nb::arg().none());
-  module.def("_array_as_given", [](const Anything& x) { return nb::borrow<Anything>(as_given(x)); });
+  module.def(
+      "_scalar_as_array",
+      [](const Anything& x) {
+        const nb::object made = as_array(x);
+        return made.is_valid() ? nb::borrow<Anything>(made) : x;
+      },
+      nb::arg().none());
+  module.def("_array_as_given",
+             [](const Anything& x) { return nb::borrow<Anything>(as_given(x)); });
   module.def("_signature_of_array", signature_of_array);
 }
 

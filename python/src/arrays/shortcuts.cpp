@@ -17,7 +17,8 @@ class Picks {
   bool find(const Array& x, const Array& key) {
     const Geometry& from = x.geometry;
     const Geometry& by = key.geometry;
-    if (from.shape.size() != 1 || by.shape.size() != 1 || by.shape[0] > std::min(most_elements, shared->least_recorded - 1) ||
+    if (from.shape.size() != 1 || by.shape.size() != 1 ||
+        by.shape[0] > std::min(most_elements, shared->least_recorded - 1) ||
         !x.storage().is_readable() || !key.storage().is_readable())
       return false;
     const char* item = key.data();
@@ -51,7 +52,8 @@ class Picks {
   void copy(const Array& x, char* run, std::int64_t step) const {
     const auto with_size = [&, data = x.data(), count = count_](auto bytes) {
       for (std::size_t i = 0; i < count; ++i, run += step)
-        puts ? std::memcpy(data + offsets_[i], run, bytes) : std::memcpy(run, data + offsets_[i], bytes);
+        puts ? std::memcpy(data + offsets_[i], run, bytes)
+             : std::memcpy(run, data + offsets_[i], bytes);
     };
     const auto bytes = static_cast<std::size_t>(x.geometry.itemsize());
     bytes == 8   ? with_size(std::integral_constant<std::size_t, 8>())
@@ -69,13 +71,15 @@ nb::object copy_of(const Array& x) {
   if (!x.storage().is_readable() || !view.is_dense() || view.size() >= shared->least_recorded)
     return {};
   nb::object made = new_empty(view.shape, view.type);
-  std::memcpy(array_in(made)->data(), x.data(), static_cast<std::size_t>(view.size() * view.itemsize()));
+  std::memcpy(array_in(made)->data(), x.data(),
+              static_cast<std::size_t>(view.size() * view.itemsize()));
   return made;
 }
 
 nb::object zeros(PyObject* length) {
   int overflow = 0;
-  const std::int64_t count = PyLong_CheckExact(length) ? PyLong_AsLongAndOverflow(length, &overflow) : 0;
+  const std::int64_t count =
+      PyLong_CheckExact(length) ? PyLong_AsLongAndOverflow(length, &overflow) : 0;
   if (count <= 0 || count > most_elements) return {};
   nb::object made = new_empty({count}, NPY_DOUBLE);
   std::memset(array_in(made)->data(), 0, static_cast<std::size_t>(count) * sizeof(double));
@@ -98,9 +102,11 @@ nb::object reshaped(const Array& x, std::span<PyObject* const> given) {
   std::int64_t left = x.geometry.size();
   std::optional<Py_ssize_t> unknown;
   for (Py_ssize_t axis = 0; axis < rank; ++axis) {
-    PyObject* item = is_tuple ? PyTuple_GetItem(given[0], axis) : given[static_cast<std::size_t>(axis)];
+    PyObject* item =
+        is_tuple ? PyTuple_GetItem(given[0], axis) : given[static_cast<std::size_t>(axis)];
     int overflow = 0;
-    const std::int64_t extent = PyLong_CheckExact(item) ? PyLong_AsLongAndOverflow(item, &overflow) : 0;
+    const std::int64_t extent =
+        PyLong_CheckExact(item) ? PyLong_AsLongAndOverflow(item, &overflow) : 0;
     if (extent == -1 && overflow == 0 && !unknown) {
       unknown = axis;
     } else if (extent > 0 && left % extent == 0) {
@@ -123,21 +129,16 @@ nb::object take_shortcut(Shortcut shortcut, const Arguments& arguments) {
     const char* name = shortcut == Shortcut::dot ? "dot" : "matmul";
     return items.size() == 2 ? multiply_vectors(name, items[0], items[1]) : nb::object();
   }
-  if (shortcut == Shortcut::zeros)
-    return items.size() == 1 ? zeros(items[0]) : nb::object();
+  if (shortcut == Shortcut::zeros) return items.size() == 1 ? zeros(items[0]) : nb::object();
   const Array* x = array_or_selection_in(items[0]);
   if (x == nullptr || x->selection || x->is_scalar) return {};
   if (shortcut == Shortcut::reshape) return reshaped(*x, items.subspan(1));
   if (items.size() > 1) return {};
   switch (shortcut) {
-    case Shortcut::asarray:
-      return nb::borrow(items[0]);
-    case Shortcut::ravel:
-      return with_shape(*x, {x->geometry.size()});
-    case Shortcut::transpose:
-      return new_view(*x, x->geometry.transposed());
-    default:
-      return copy_of(*x);
+    case Shortcut::asarray: return nb::borrow(items[0]);
+    case Shortcut::ravel: return with_shape(*x, {x->geometry.size()});
+    case Shortcut::transpose: return new_view(*x, x->geometry.transposed());
+    default: return copy_of(*x);
   }
 }
 
@@ -158,8 +159,8 @@ bool put_at_once(const Array& x, const Array& key, nb::handle value) {
   if (from != nullptr) {
     // Even the same elements would spoil it, since they go to other places.
     const Geometry unlike = x.geometry.widened(2);
-    if (from->selection || from->geometry.type != x.geometry.type || !from->storage().is_readable() ||
-        from->geometry.shape != Shape{picks.count()} ||
+    if (from->selection || from->geometry.type != x.geometry.type ||
+        !from->storage().is_readable() || from->geometry.shape != Shape{picks.count()} ||
         may_spoil({x.data(), &unlike}, {from->data(), &from->geometry}))
       return false;
   }

@@ -7,7 +7,18 @@
 
 namespace kfuse::python::arrays {
 
-enum class Shortcut : std::uint8_t { none, asarray, array, copy, reshape, ravel, transpose, zeros, dot, matmul };
+enum class Shortcut : std::uint8_t {
+  none,
+  asarray,
+  array,
+  copy,
+  reshape,
+  ravel,
+  transpose,
+  zeros,
+  dot,
+  matmul
+};
 
 nb::object take_shortcut(Shortcut shortcut, const Arguments& arguments);
 nb::object multiply_vectors(const char* name, nb::handle a, nb::handle b);

@@ -94,7 +94,8 @@ Geometry Storage::hold_foreign(const Tensor& memory) {
   Geometry view = Geometry::of(there);
   const auto [first, end] = view.bounds();
   // As a tensor of all its bytes, like any other.
-  value_ = kfuse::detail::on_memory_of(memory, {static_cast<char*>(there.data) + first, DType::uint8, {end - first}, {1}});
+  value_ = kfuse::detail::on_memory_of(
+      memory, {static_cast<char*>(there.data) + first, DType::uint8, {end - first}, {1}});
   data_ = there.data != nullptr ? static_cast<char*>(there.data) + first : &no_elements;
   bytes_ = end - first;
   device_ = there.device;
@@ -124,7 +125,8 @@ void Storage::compute() {
     // It has been assigned to another array, and was left in that one's memory.
     const bool is_guest = kfuse::detail::sharing_of(value).is_alias;
     if (is_guest) value = unlocked(&Tensor::copy, value);
-    void* data = device_ == Device::cpu() ? value.memory().data : unlocked(&Tensor::memory, value).data;
+    void* data =
+        device_ == Device::cpu() ? value.memory().data : unlocked(&Tensor::memory, value).data;
     if (data_ != nullptr || version_ != version) continue;
     std::swap(value_, value);
     data_ = data != nullptr ? static_cast<char*>(data) : &no_elements;
@@ -201,7 +203,8 @@ Tensor Storage::placed(const Geometry& view) {
 }
 
 Tensor Storage::read(const Geometry& view) {
-  if (is_captured_ || (Captures::current() == 0 && stays_lazy(view))) return read_view(value_, view);
+  if (is_captured_ || (Captures::current() == 0 && stays_lazy(view)))
+    return read_view(value_, view);
   compute();
   return view.size() == 0 && value_.defined() ? read_view(value_, view) : placed(view);
 }
@@ -218,7 +221,8 @@ Tensor Storage::base_for(const Geometry& view) {
   compute();
   if (bytes_ % view.itemsize() != 0 || view.offset % view.itemsize() != 0) return {};
   const bool fits = value_.defined() && value_.dtype() == view.dtype();
-  return placed(Geometry::dense(fits ? value_.shape() : Shape{bytes_ / view.itemsize()}, view.type));
+  return placed(
+      Geometry::dense(fits ? value_.shape() : Shape{bytes_ / view.itemsize()}, view.type));
 }
 
 bool Storage::defers(const Geometry& view, const Tensor& value, bool is_masked) {

@@ -29,12 +29,13 @@ Tensor in_shape(Tensor x, const Shape& shape) {
   return x.shape() == shape ? x : reshape(std::move(x), shape);
 }
 
-/// The same elements of the base's own type. Nothing unless the view shows those, or a part of each.
+/// The same elements of the base's own type. Nothing unless the view shows those, or a part of
+/// each.
 std::optional<Geometry> whole_elements(const Tensor& base, Geometry view) {
   const std::int64_t part = view.itemsize();
   const Type type = type_of(base.dtype());
-  const bool is_part = PyTypeNum_ISCOMPLEX(type) && is_real_float(view.type) &&
-                       2 * part == facts_of(type).bytes;
+  const bool is_part =
+      PyTypeNum_ISCOMPLEX(type) && is_real_float(view.type) && 2 * part == facts_of(type).bytes;
   if ((view.dtype() != base.dtype() && !is_part) || view.offset % part != 0) return std::nullopt;
   view.type = type;
   view.offset -= view.offset % view.itemsize();
