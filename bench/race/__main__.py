@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from . import report
-from .array_programs import SETS
+from .array_programs import SETS, STATEMENTS
 from .cliffs import CLIFFS
 from .measure import PEERS, Figures, Race
 from .workloads import CORE, WIDER
@@ -35,6 +35,7 @@ USUAL = [
     "training",
     "cliffs",
     "small-arrays",
+    "statements",
     "array-memory",
     "fusion",
     "first",
@@ -79,6 +80,8 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
         case "small-arrays":
             engines = "numpy", "kfuse", "compiled"
             return each(["loop"], partial(race.array_program, engines=engines))
+        case "statements":
+            return each(STATEMENTS, partial(race.array_program, engines=("numpy", "kfuse")))
         case "array-memory":
             return each(SETS["arrays"] | SETS["arrays-more"], race.array_memory)
         case "steps":

@@ -153,6 +153,20 @@ SETS = {
     "expressions": {name: Program(f, (LARGE,) * count) for name, (f, count) in EXPRESSIONS.items()},
 }
 PROGRAMS = {name: program for programs in SETS.values() for name, program in programs.items()}
+STATEMENTS = {
+    "element": "A[3, 4] += 0.5 * A[5, 6]",
+    "row": "A[3, :20] += 0.5 * A[5, :20]",
+    "formula": "A[3] = np.exp(-v * v) / (1 + v)",
+    "scalar_first": "A[3] = v[2] * v",
+    "gather": "A[3, 4] = v[k[2:4]] @ v[:2]",
+    "mask": "A[3][v > 0.5] = 0",
+    "matrix_vector": "A[3] = A[4:] @ v @ A[4:]",
+    "reduction": "A[3, 4] = v.max() - np.sum(v)",
+    "creation": "A[3] = np.concatenate([np.zeros(10), np.array(v[:10])])",
+    "mixed_types": "A[3] = np.where(k > 9, k * 0.5, v.astype(int))",
+}
+STATEMENT_NAMES = "A, v, k = np.ones((20, 20)), np.linspace(0, 1, 20), np.arange(20)"
+STATEMENT_LOOP = "for _ in range(1000): %s\n return A"
 NAMESPACES = {"numpy": "numpy", "kfuse": "kfuse.array_api", "xla": "jax.numpy"}
 
 
@@ -172,6 +186,18 @@ def bind(name: str, engine: str) -> tuple[Call, float]:
 
     result, exact = call(), program.function(np, *given)
     return call, float(np.abs(result - exact).max() / np.abs(exact).max())
+
+
+def bind_statement(name: str, engine: str) -> tuple[Call, float]:
+    """A thousand times, on 20 elements or on one."""
+
+    def prepare(xp: Any) -> Call:
+        names = {"np": xp}
+        exec(f"{STATEMENT_NAMES}\ndef run():\n {STATEMENT_LOOP % STATEMENTS[name]}", names)
+        return names["run"]  # type: ignore[no-any-return]
+
+    call = prepare(importlib.import_module(NAMESPACES[engine]))
+    return call, float(np.abs(np.asarray(call()) - prepare(np)()).max())
 
 
 def bind_loop(engine: str) -> tuple[Call, float]:

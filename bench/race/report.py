@@ -49,6 +49,7 @@ def tables(results: Figures) -> Iterator[str]:
             ]
             yield table([f"{name} (µs)", *engines, "speed-up"], rows)
     units = {"chat": ("ms a token", 1e3), "small-arrays": ("µs a step", 1e3)}
+    units["statements"] = "µs", 1e3
     for name, (unit, scale) in (units | dict.fromkeys(MEMORY, ("MB", 1e-6))).items():
         if cases := results.get(name):
             rows = [[case, *(f"{x * scale:.2f}" for x in f.values())] for case, f in cases.items()]
@@ -198,8 +199,11 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
         best = min(seconds for who, seconds in times.items() if who != "kfuse")
         yield at_least(f"chat, {phase}: over llama.cpp", 1.0, best / times["kfuse"])
     for times in results.get("small-arrays", {}).values():
-        yield at_most("ten elements: time over NumPy's", 2, times["kfuse"] / times["numpy"])
+        yield at_most("ten elements: time over NumPy's", 1.5, times["kfuse"] / times["numpy"])
         yield at_least("and with kf.compile, over NumPy", 3, times["numpy"] / times["compiled"])
+    if cases := results.get("statements"):
+        ratio, worst = max((f["kfuse"] / f["numpy"], case) for case, f in cases.items())
+        yield at_most("a small statement: time over NumPy's", 1.5, ratio, f" ({worst})")
     if peaks := results.get("array-memory"):
         ratio, worst = max((f["kfuse"] / max(f["numpy"], 1), case) for case, f in peaks.items())
         yield at_most("array programs: memory over NumPy's", 1, ratio, f" ({worst})")

@@ -95,10 +95,11 @@ class Worker:
         return list(torch_cases(part))
 
     def prepare_arrays(self, name: str, engine: str) -> dict[str, float]:
-        from .array_programs import bind, bind_loop
+        from .array_programs import STATEMENTS, bind, bind_loop, bind_statement
 
         self.calls = []
-        call, error = bind_loop(engine) if name == "loop" else bind(name, engine)
+        binder = bind_statement if name in STATEMENTS else bind
+        call, error = bind_loop(engine) if name == "loop" else binder(name, engine)
         self.calls = [call]
         return {"error": error}
 

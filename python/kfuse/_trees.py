@@ -54,7 +54,7 @@ def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
 
 
 def with_scalars_as_arrays(item: Any) -> Any:
-    """Each of NumPy's scalars in some nested lists, tuples and dicts is made an array with no axes."""
+    """Makes each of NumPy's scalars in some lists, tuples and dicts an array with no axes."""
     if isinstance(item, tuple | list):
         return getattr(item, "_make", type(item))([with_scalars_as_arrays(x) for x in item])
     if isinstance(item, dict):

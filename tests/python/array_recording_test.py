@@ -1,4 +1,4 @@
-"""Each way to record a function, against NumPy, on awkward arrays that are made to count as large."""
+"""Each way to record a function, against NumPy, on awkward arrays that count as large."""
 
 import random
 import re
@@ -38,12 +38,13 @@ np.concatenate([a, b], i); np.stack([a, b], i); np.vstack([a, b]); np.hstack([a,
 np.column_stack([a, b]); np.roll(a, 2, i); np.repeat(a, 2, i); np.tile(a, 2); np.triu(a, 1)
 np.tril(a); np.pad(a, 1); np.pad(a, 1, constant_values=c); np.pad(a, (0, 2), "edge")
 a @ b.T; a.T @ b; np.dot(a, b.T); np.inner(a, b); np.vdot(a, b); np.outer(a, b); np.vecdot(a, b)
-np.tensordot(a, b, (0, 0)); np.cross(a, b); np.einsum("...i,...i", a, b); np.einsum("ij,kj->ki", a, b)
+np.tensordot(a, b, (0, 0)); np.einsum("...i,...i", a, b); np.einsum("ij,kj->ki", a, b)
 np.einsum("i...->...", a); np.einsum("ij->ji", a); np.linalg.norm(a, axis=i); np.linalg.norm(a, 1)
 a.take(np.arange(40) % 2, i); a[np.arange(40) % 3 - 1]; a[np.arange(40)]; a[m]; a[m] * c; a[m].sum()
 a[m].mean(); a[m].max(); a[m].min(); a[m].all(); a[m] - b[m]; a[m].astype(d); np.diag(a)
 np.broadcast_arrays(a, b); np.atleast_3d(a); np.split(a, [1], i); np.moveaxis(a, i, 0); a.view(d)
-np.shares_memory(a, a[1:]); np.shares_memory(a, b); np.result_type(a, c); np.empty_like(a).strides
+np.cross(a, b); np.shares_memory(a, a[1:])
+np.shares_memory(a, b); np.result_type(a, c); np.empty_like(a).strides
 """
 WRITES = """
 a += b; a *= c; a **= 2; a /= b; a[...] = b; a[1:] = c; a[m] = c; a[m] = b[m]; a[m] += c; a.fill(c)

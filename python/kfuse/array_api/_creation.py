@@ -23,7 +23,7 @@ from kfuse.array_api._convert import (
     values_from,
 )
 from kfuse.array_api._shapes import as_tuple, ask, broadcast_arrays, broadcast_to
-from kfuse.array_api._standing import When, mirror
+from kfuse.array_api._standing import Function, When, mirror
 
 DLPACK_CPU = 1
 
@@ -60,7 +60,7 @@ def _converted(obj: Any, dtype: Any, order: Any, copy: bool | None) -> Array:
     )
     if fits and not copy:
         return x[...] if _core._is_scalar(x) else x
-    if copy is False or x.ndim == 0 and not _core._is_remote(x):
+    if copy is False or (x.ndim == 0 and not _core._is_remote(x)):
         raise UnsupportedError
     wanted = x.dtype if dtype is None else np.dtype(dtype)
     made = in_order(
@@ -74,7 +74,7 @@ def _is_on_a_gpu(obj: Any) -> bool:
     return hasattr(obj, "__dlpack_device__") and obj.__dlpack_device__()[0] != DLPACK_CPU
 
 
-def converter(*names: str, shortcut: Shortcut = Shortcut.none) -> Any:
+def converter(*names: str, shortcut: Shortcut = Shortcut.none) -> Function:
     return mirror(When.pending, *names, lays_out=False, shortcut=shortcut, tally="")
 
 
@@ -122,7 +122,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     if type(x) is ndarray:
         made = x[...]
     elif isinstance(x, Tensor) or _is_on_a_gpu(x):
-        tensor = _arrays.from_dlpack(x, copy=copy, engine=engine)
+        tensor: Any = _arrays.from_dlpack(x, copy=copy, engine=engine)
         if tensor.device == "cpu" and not copy:
             made = _core._adopt(np.from_dlpack(tensor))
         else:
@@ -215,7 +215,8 @@ def arange(
     if wanted not in (np.int64, np.int32, np.float64):
         raise UnsupportedError
     with making_on(engine, device):
-        return _core._from_tensor(_core._cast(engine._arange(*ends, None), engine_dtype(wanted)))
+        counted = engine._arange(ends[0], ends[1], step, None)
+        return _core._from_tensor(_core._cast(counted, engine_dtype(wanted)))
 
 
 def _offsets(rows: int, columns: int, k: int, device: Any) -> tuple[Array, Array]:

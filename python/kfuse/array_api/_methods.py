@@ -9,7 +9,7 @@ import numpy as np
 
 from kfuse import _core
 from kfuse._core import _Shortcut as Shortcut
-from kfuse.array_api import _creation, _hooks, _products, _shapes
+from kfuse.array_api import _creation, _products, _shapes
 from kfuse.array_api._array import VERSIONS, Array, UnsupportedError, ndarray
 from kfuse.array_api._convert import copy_of, moved
 from kfuse.array_api._shapes import ask, viewing
@@ -53,6 +53,10 @@ def _exported(name: str, *, pins: bool) -> property:
     return property(get)
 
 
+def _is_writable(base: Any) -> bool:
+    return base.flags.writeable if isinstance(base, np.ndarray) else not memoryview(base).readonly
+
+
 class Flags:
     """As NumPy's."""
 
@@ -89,12 +93,10 @@ class Methods:
     __array_priority__ = 0.0
     flags, mT = property(Flags), property(OURS[np.matrix_transpose])
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return (
-            _construct(*args, **kwargs)
-            if cls is ndarray
-            else np.ndarray.__new__(cls, *args, **kwargs)
-        )  # type: ignore[type-var]
+    def __new__(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        if cls is ndarray:
+            return _construct(*args, **kwargs)
+        return np.ndarray.__new__(cls, *args, **kwargs)
 
     def __class_getitem__(cls, item: Any) -> Any:
         return np.ndarray[item]
@@ -158,26 +160,18 @@ class Methods:
         if write is None:
             return
         base = self.base if write and not self.flags.writeable else None
-        if base is not None and not (
-            base.flags.writeable if isinstance(base, np.ndarray) else not memoryview(base).readonly
-        ):
+        if base is not None and not _is_writable(base):
             raise ValueError("cannot set WRITEABLE flag to True of this array")
         _core._set_writable(self, bool(write))
 
     def resize(self: Array, *shape: Any, refcheck: bool = True) -> None:
         resized = np.array(self, order="K")
         resized.resize(*shape, refcheck=False)
-        if resized.size == self.size and self.flags.forc:
-            _core._become(
-                self,
-                _core._view(
-                    np.ndarray.reshape,
-                    self.ravel("K"),
-                    resized.shape,
-                    order="C" if resized.flags.c_contiguous else "F",
-                ),
-            )
-        elif not (self.flags.owndata and self.flags.forc and _core._replace_memory(self, resized)):
+        flags = self.flags
+        if resized.size == self.size and flags.forc:
+            order = "C" if resized.flags.c_contiguous else "F"
+            _core._become(self, self.ravel("K").reshape(resized.shape, order=order))
+        elif not (flags.owndata and flags.forc and _core._replace_memory(self, resized)):
             raise ValueError("cannot resize an array that references or is referenced by another")
 
 
@@ -229,7 +223,7 @@ def _members() -> dict[str, Any]:
         members[name] = _recorded(name, _conjugate, When.large)
     for name in ("ctypes", "__array_interface__", "__array_struct__", "data", "flat"):
         members[name] = _exported(name, pins=name not in ("data", "flat"))
-    pair = {"when": When.pending, "reads": 2}
+    pair: dict[str, Any] = {"when": When.pending, "reads": 2}
     members |= {
         "astype": _recorded("astype", _creation.as_type, When.huge),
         "copy": _recorded("copy", _copy, When.pending, shortcut=Shortcut.copy),

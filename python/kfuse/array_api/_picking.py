@@ -11,8 +11,8 @@ from kfuse import _core
 from kfuse._core import _apply
 from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError, ndarray
 from kfuse.array_api._convert import array_from, cast, operands, values_from
-from kfuse.array_api._standing import When, borrowed, is_row_major, mirror
 from kfuse.array_api._shapes import broadcast_to
+from kfuse.array_api._standing import When, borrowed, is_row_major, mirror
 
 
 def _is_basic(item: Any) -> bool:

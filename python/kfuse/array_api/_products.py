@@ -12,8 +12,8 @@ from kfuse._core import _apply
 from kfuse._core import _Shortcut as Shortcut
 from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError
 from kfuse.array_api._convert import array_from, cast, operands, promoted
-from kfuse.array_api._standing import When, laid_out, mirror
 from kfuse.array_api._shapes import diagonal, moveaxis, stack
+from kfuse.array_api._standing import When, laid_out, mirror
 
 Labelled = tuple[Array, str]  # With a letter for each axis.
 LEAST_COMPLEX_EXTENT = 16

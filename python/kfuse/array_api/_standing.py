@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kfuse import _core
-from kfuse._core import _When as When
 from kfuse._error import LIKE_NUMPYS, Error, like_numpys
 from kfuse.array_api._array import Array, UnsupportedError, ndarray
 from kfuse.array_api._convert import arrays_in, in_order, memory_order
 
 Function = Callable[..., Any]
+When = _core._When
 
 OURS: dict[Any, Any] = {}  # By NumPy's function.
 # Values of NumPy's keywords that change nothing here.
@@ -103,7 +103,7 @@ def laid_out(result: Array, theirs: Function, args: Any, kwargs: dict[str, Any])
 
 
 def attempt(function: Function, theirs: Function, *, lays_out: bool = True) -> Function:
-    """Gives it `out` and NumPy's layout, and has it return NotImplemented where NumPy had better."""
+    """Gives it `out` and NumPy's layout. It returns NotImplemented where NumPy had better."""
     signature = inspect.signature(function)
     known = {name for name, x in signature.parameters.items() if x.kind != x.POSITIONAL_ONLY}
 
@@ -138,7 +138,8 @@ def attempt(function: Function, theirs: Function, *, lays_out: bool = True) -> F
 
 def stand_for(theirs: Any, path: str, record: Function | None = None, **options: Any) -> Any:
     """`path` is where it lies in the namespace."""
-    ours = _core._function(theirs, record, **{"tally": path} | options)
+    options.setdefault("tally", path)
+    ours = _core._function(theirs, record, **options)
     vars(ours).update(__module__="kfuse.array_api", __qualname__=path, __doc__=theirs.__doc__)
     vars(ours).update(__name__=path.rpartition(".")[2], __wrapped__=theirs, _record=record)
     return ours
@@ -195,7 +196,7 @@ def borrowed(path: str) -> Any:
 
 
 def _give_functions_the_rest() -> None:
-    """A function is its counterpart as far as that can be told, so tables keyed by those find it."""
+    """A function is equal to its counterpart, so tables that are keyed by those find it."""
     theirs = _core._numpys_function
 
     def equals(self: Any, other: Any) -> bool:

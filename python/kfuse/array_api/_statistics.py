@@ -12,8 +12,8 @@ from kfuse._core import _apply
 from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import array_from, cast, inexact, operands, real_only
 from kfuse.array_api._creation import full
-from kfuse.array_api._standing import OURS, When, mirror
 from kfuse.array_api._shapes import along, broadcast_to, concat, diagonal
+from kfuse.array_api._standing import OURS, When, mirror
 from kfuse.array_api._ufuncs import where
 
 WIDENED = {"b": np.dtype(np.int64), "i": np.dtype(np.int64), "u": np.dtype(np.uint64)}

@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import array_from, inexact, moved
 from kfuse.array_api._external import external
-from kfuse.array_api._standing import When, borrowed, mirror
 from kfuse.array_api._shapes import roll
+from kfuse.array_api._standing import When, borrowed, mirror
 
 # fmt: off
 __all__ = [

@@ -25,6 +25,7 @@ __all__ = [
 ]
 # fmt: on
 
+diagonal, matrix_transpose = borrowed("linalg.diagonal"), borrowed("linalg.matrix_transpose")
 factorisation = mirror(When.remote, counts_all=True)
 
 

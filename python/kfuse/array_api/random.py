@@ -20,7 +20,7 @@ def _drawing(theirs: Any, name: str) -> Any:
 
 
 class _Method:
-    """It is that of a plain twin: NumPy's methods call one another, and need its own arrays then."""
+    """That of a plain twin: NumPy's methods call one another, and need its own arrays then."""
 
     def __init__(self, theirs: Any) -> None:
         self._theirs = theirs

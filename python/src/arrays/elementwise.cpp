@@ -3,50 +3,18 @@
 #include "python/src/arrays/loops.hpp"
 #include "python/src/arrays/recording.hpp"
 
-#include <kfuse/detail/op_lists.hpp>
 #include <kfuse/detail/python.hpp>
-
-#include <cmath>
-#include <map>
-#include <unordered_map>
 
 namespace kfuse::python::arrays {
 
-struct Elementwise {
-  struct Op {
-    Tensor (*unary)(Tensor) = nullptr;
-    Tensor (*binary)(Operand, Operand) = nullptr;
-  };
-  struct Loop {
-    int kinds = 0;
-    Type operands = no_type;  ///< It stays so unless they are all converted to one of ours.
-    Type result = no_type;
-    PyUFuncGenericFunction function = nullptr;
-    void* data = nullptr;
-  };
-
-  PyUFuncObject* ufunc;
-  Op op;
-  std::vector<Loop> loops = {};
-};
-
 namespace {
-
-using Loop = Elementwise::Loop;
-
-// The kinds of operand are the types, and then these. Python's numbers are weak.
-enum Kind : std::uint8_t { weak_int = no_type + 1, weak_float, weak_complex, kind_count };
-// Each product is half a unit in the last place, as it is for an error in x itself.
-constexpr double most_multiplied_power = 16;
-
-auto& all_elementwise = *new std::unordered_map<PyObject*, Elementwise>;
 
 struct Given {
   Array* array = nullptr;  ///< It may be a selection.
   nb::handle number;
   int kind = no_type;
   nb::object made;  ///< Whichever of those was made for the call.
-  Element element;
+  Element element{};
 };
 
 void classify(nb::handle object, Given& given) {
@@ -69,69 +37,10 @@ void classify(nb::handle object, Given& given) {
                                          : type_of_scalar(x);
 }
 
-Loop find_loop(const Elementwise& function, std::span<const Given> given) {
-  nb::list kinds;
-  for (const Given& each : given) {
-    const std::array weak = {&PyLong_Type, &PyFloat_Type, &PyComplex_Type};
-    kinds.append(nb::handle(
-        each.kind < no_type
-            ? reinterpret_cast<PyObject*>(facts_of(each.kind).descr)
-            : reinterpret_cast<PyObject*>(weak[static_cast<std::size_t>(each.kind - weak_int)])));
-  }
-  const PyUFuncObject& ufunc = *function.ufunc;
-  const nb::object found =
-      hook("loop_types")(nb::handle(reinterpret_cast<PyObject*>(function.ufunc)), *kinds);
-  if (found.is_none()) return {};
-  Loop loop{0, nb::cast<Type>(found[0]), nb::cast<Type>(found[1])};
-  for (int i = 0; i < ufunc.ntypes && loop.function == nullptr; ++i) {
-    const std::span types(ufunc.types + std::ptrdiff_t{i} * ufunc.nargs, given.size() + 1);
-    if (types.front() != loop.operands || types[given.size() - 1] != loop.operands ||
-        types.back() != loop.result)
-      continue;
-    loop.function = ufunc.functions[i];
-    loop.data = ufunc.data != nullptr ? ufunc.data[i] : nullptr;
-  }
-  return loop;
-}
-
-Loop loop_for(Elementwise& function, std::span<const Given> given) {
-  const int kinds = given.front().kind * kind_count + given.back().kind;
-  for (const Loop& loop : function.loops) {
-    if (loop.kinds == kinds) return loop;
-  }
-  Loop loop = find_loop(function, given);
-  loop.kinds = kinds;
-  return function.loops.emplace_back(loop);
-}
-
-/// For a whole or half exponent: products, a root and a division are far quicker than a logarithm.
-Tensor multiplied_out(const Tensor& x, double exponent) {
-  const double size = std::abs(exponent);
-  Tensor result = size == std::floor(size) ? Tensor() : pow(x, 0.5);
-  Tensor factor = result.defined() ? abs(x) : x;
-  for (auto rest = static_cast<int>(size); rest > 0; rest /= 2) {
-    if (rest % 2 != 0) result = result.defined() ? result * factor : factor;
-    if (rest > 1) factor = square(factor);
-  }
-  return exponent < 0 ? reciprocal(result) : result;
-}
-
-/// Undefined where NumPy raises.
-Tensor power_of(Tensor x, Type type, Scalar exponent) {
-  if (PyTypeNum_ISINTEGER(type))
-    return exponent.real() < 0 ? Tensor() : pow(std::move(x), exponent);
-  if (exponent.imag() == 0 && exponent.real() == 0.5) return sqrt(std::move(x));
-  const double size = std::abs(exponent.real());
-  const double steps = PyTypeNum_ISCOMPLEX(type) ? size : 2 * size;
-  const bool is_multiplied = type != NPY_HALF && exponent.imag() == 0 && size >= 1 &&
-                             size <= most_multiplied_power && steps == std::floor(steps);
-  return is_multiplied ? multiplied_out(x, exponent.real()) : pow(std::move(x), exponent);
-}
-
 /// One call, with its operands sorted out.
 class Call {
  public:
-  Call(Elementwise& function, std::span<Given> given, Array* out, const Loop& loop)
+  Call(Ufunc& function, std::span<Given> given, Array* out, const Ufunc::Loop& loop)
       : function_(function), given_(given), out_(out), loop_(loop) {}
 
   nb::object run() {
@@ -142,7 +51,7 @@ class Call {
     }
     if (!find_shape()) return {};
     // NumPy's has NaN for some infinities, where C and the standard have a value.
-    if (function_.op.unary == &kfuse::expm1 && PyTypeNum_ISCOMPLEX(loop_.operands) &&
+    if (function_.is(&kfuse::expm1) && PyTypeNum_ISCOMPLEX(loop_.operands) &&
         given_[0].array != nullptr && !must_run_in_numpy(is_remote()))
       return record();
     const bool is_small = count_of(shape_) < shared->least_recorded;
@@ -241,7 +150,7 @@ class Call {
       const Array& made = *array_or_selection_in(result);
       written = {made.data(), &made.geometry};
     }
-    with_float_errors(function_.ufunc->name, [&] {
+    with_float_errors(function_.name(), [&] {
       run_loop(loop_.function, loop_.data, shape_, order,
                std::span(operands).first(given_.size() + 1));
     });
@@ -249,19 +158,15 @@ class Call {
     return checked(PyArray_Scalar(only.bytes.data(), facts_of(loop_.result).descr, nullptr));
   }
 
-  [[nodiscard]] bool has_op() const {
-    return function_.op.unary != nullptr || function_.op.binary != nullptr;
-  }
-
   [[nodiscard]] bool is_worth_recording() const {
-    if (!has_op() || !any_array([](const Array&) { return true; })) return false;
+    if (!function_.has_op() || !any_array([](const Array&) { return true; })) return false;
     if (is_remote()) return !must_run_in_numpy(true);
     if (shape_.empty() || (out_ != nullptr && Captures::current() != 0)) return false;
     const std::int64_t size = count_of(shape_);
     if (any_array([](const Array& x) { return x.storage().stays_lazy(x.geometry); }))
       return size >= (out_ != nullptr ? shared->least_recorded : 1) && !must_run_in_numpy(false);
     // NumPy divides integers by one number with a multiplication.
-    if (function_.op.binary == &kfuse::floor_divide && PyTypeNum_ISINTEGER(loop_.operands) &&
+    if (function_.is(&kfuse::floor_divide) && PyTypeNum_ISINTEGER(loop_.operands) &&
         given_[1].array == nullptr)
       return false;
     const auto is_due = [&](const Array& x) {
@@ -280,34 +185,13 @@ class Call {
 
   /// Undefined if NumPy had better. `read` gives an array's tensor.
   Tensor apply(const auto& read, bool is_remote) const {
-    const Elementwise::Op& op = function_.op;
-    const bool is_power = op.binary == &kfuse::pow;
-    // NumPy raises for a negative exponent, and leaves one over zero to the processor.
-    if (PyTypeNum_ISINTEGER(loop_.operands) && !is_remote &&
-        (op.unary == &kfuse::reciprocal || (is_power && given_[1].array != nullptr)))
-      return {};
-    // It also has a direction for an infinity.
-    if (PyTypeNum_ISCOMPLEX(loop_.operands) && !is_remote && op.unary == &kfuse::sign) return {};
-    std::array<Tensor, 2> tensors;
-    for (std::size_t i = 0; i < given_.size(); ++i) {
-      if (given_[i].array != nullptr) tensors[i] = cast(read(*given_[i].array), loop_.operands);
+    std::array<Ufunc::Input, 2> inputs;
+    for (std::size_t i = 0; const Given& x : given_) {
+      if (x.array == nullptr) inputs[i].number = to_engine_scalar(x.element, loop_.operands);
+      if (x.array != nullptr) inputs[i].tensor = cast(read(*x.array), loop_.operands);
+      ++i;
     }
-    const auto number = [&](std::size_t i) {
-      return to_engine_scalar(given_[i].element, loop_.operands);
-    };
-    const auto operand = [&](std::size_t i) {
-      return tensors[i].defined() ? Operand(std::move(tensors[i])) : Operand(number(i));
-    };
-    try {
-      Tensor result = op.unary != nullptr ? op.unary(std::move(tensors[0]))
-                      : is_power && !tensors[1].defined()
-                          ? power_of(std::move(tensors[0]), loop_.operands, number(1))
-                          : op.binary(operand(0), operand(1));
-      return result.defined() ? cast(std::move(result), loop_.result) : result;
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::invalid_dtype) throw;
-      return {};
-    }
+    return function_.record(loop_, std::move(inputs), is_remote);
   }
 
   [[nodiscard]] bool fits_out() const {
@@ -344,7 +228,7 @@ class Call {
 
   /// Selections by one mask, and numbers, give a selection by that mask.
   nb::object record_selected() {
-    if (!has_op() ||
+    if (!function_.has_op() ||
         any_array([](const Array& x) { return !x.selection && !x.geometry.shape.empty(); }) ||
         std::ranges::none_of(given_, is_selection) || !fits_out() ||
         (out_ != nullptr && out_ != given_[0].array))
@@ -375,10 +259,10 @@ class Call {
     return nb::borrow(out_->object());
   }
 
-  Elementwise& function_;
+  Ufunc& function_;
   std::span<Given> given_;
   Array* out_;
-  const Loop& loop_;
+  const Ufunc::Loop& loop_;
   Shape shape_;
   std::optional<Dims> order_;
 };
@@ -401,21 +285,7 @@ bool classify_lists(std::span<Given> given) {
 
 }  // namespace
 
-Elementwise& make_elementwise(nb::handle ufunc, const std::string& op) {
-#define KFUSE_UNARY_ENTRY(name, ...) {#name, {.unary = name}},
-#define KFUSE_BINARY_ENTRY(name, ...) {#name, {.binary = name}},
-  static const std::map<std::string, Elementwise::Op> ops = {
-      {"", {}}, KFUSE_UNARY_OPS(KFUSE_UNARY_ENTRY) KFUSE_BINARY_OPS(KFUSE_BINARY_ENTRY)};
-  const Elementwise made{reinterpret_cast<PyUFuncObject*>(ufunc.ptr()), ops.at(op)};
-  return all_elementwise.emplace(ufunc.ptr(), made).first->second;
-}
-
-Elementwise* elementwise_for(nb::handle ufunc) {
-  const auto found = all_elementwise.find(ufunc.ptr());
-  return found != all_elementwise.end() ? &found->second : nullptr;
-}
-
-nb::object compute(Elementwise& function, std::span<PyObject* const> inputs, PyObject* out) {
+nb::object compute(Ufunc& function, std::span<PyObject* const> inputs, PyObject* out) {
   std::array<Given, 2> both;
   const std::span given = std::span(both).first(inputs.size());
   bool is_plain = true;
@@ -426,7 +296,7 @@ nb::object compute(Elementwise& function, std::span<PyObject* const> inputs, PyO
   if (!is_plain && !classify_lists(given)) return {};
   Array* to = out != nullptr ? array_or_selection_in(out) : nullptr;
   if (out != nullptr && (to == nullptr || !to->is_writable)) return {};
-  const Loop loop = loop_for(function, given);
+  const Ufunc::Loop loop = function.loop_for(given.front().kind, given.back().kind);
   if (loop.operands == no_type) return {};
   for (Given& x : given) {
     if (x.array == nullptr && !pack(x.number, loop.operands, x.element)) return {};
@@ -434,8 +304,8 @@ nb::object compute(Elementwise& function, std::span<PyObject* const> inputs, PyO
   return Call(function, given, to, loop).run();
 }
 
-nb::object call_elementwise(Elementwise& function, const Arguments& arguments) {
-  const Py_ssize_t inputs = function.ufunc->nin;
+nb::object call_elementwise(Ufunc& function, const Arguments& arguments) {
+  const Py_ssize_t inputs = function.input_count();
   const Py_ssize_t total = arguments.total();
   if (arguments.count < inputs || total > inputs + 1 ||
       (total > arguments.count && arguments.keyword("out") == nullptr))

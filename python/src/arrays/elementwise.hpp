@@ -1,22 +1,15 @@
 #pragma once
 
-// NumPy's ufuncs of one or two operands. NumPy says which dtypes each computes in, once for each
-// pair of kinds of operand.
+// A call of a ufunc: it runs at once, is recorded, or is left to NumPy.
 
 #include "python/src/arrays/crossing.hpp"
+#include "python/src/arrays/ufunc.hpp"
 
 namespace kfuse::python::arrays {
 
-struct Elementwise;
-
-/// `op` names the engine's, if it has one.
-Elementwise& make_elementwise(nb::handle ufunc, const std::string& op);
-/// Null if there is none.
-Elementwise* elementwise_for(nb::handle ufunc);
-
-/// Runs it at once or records it, into `out` unless that is null. Null if NumPy had better.
-nb::object compute(Elementwise& function, std::span<PyObject* const> inputs, PyObject* out);
-/// The same, for a call of the ufunc.
-nb::object call_elementwise(Elementwise& function, const Arguments& arguments);
+/// Into `out`, unless that is null. Gives null if NumPy had better.
+nb::object compute(Ufunc& function, std::span<PyObject* const> inputs, PyObject* out);
+/// The same, for the arguments as the ufunc takes them.
+nb::object call_elementwise(Ufunc& function, const Arguments& arguments);
 
 }  // namespace kfuse::python::arrays

@@ -52,7 +52,7 @@ struct Standing : FunctionHead {
   Shortcut shortcut = Shortcut::none;
   Tally* tally = nullptr;
   bool counts_all = false;  ///< And not only what was worth recording.
-  Elementwise* elementwise = nullptr;
+  Ufunc* ufunc = nullptr;
 };
 
 // Methods bind, and functions do not.
@@ -136,7 +136,7 @@ bool is_worth_recording(const Standing& function, const Arguments& arguments) {
 
 /// Null unless it has a native way.
 nb::object call_natively(const Standing& function, const Arguments& arguments) {
-  if (function.elementwise != nullptr) return call_elementwise(*function.elementwise, arguments);
+  if (function.ufunc != nullptr) return call_elementwise(*function.ufunc, arguments);
   if (function.shortcut == Shortcut::none) return {};
   nb::object result = take_shortcut(function.shortcut, arguments);
   if (result.is_valid() || !converts(function.shortcut) || arguments.count == 0) return result;
@@ -244,7 +244,7 @@ Anything make_function(const Anything& theirs, const Anything& record, When when
   function->shortcut = shortcut;
   function->tally = tally.empty() ? nullptr : &tallies[tally];
   function->counts_all = counts_all;
-  if (op) function->elementwise = &make_elementwise(theirs, *op);
+  if (op) function->ufunc = &Ufunc::add(theirs, *op);
   return made;
 }
 

@@ -14,9 +14,9 @@ struct Name {
 };
 
 template <Name ufunc>
-Elementwise& elementwise_named() {
-  static Elementwise& found =
-      *elementwise_for(nb::object(nb::module_::import_("numpy").attr(ufunc.text.data())));
+Ufunc& ufunc_named() {
+  static Ufunc& found =
+      *Ufunc::find(nb::object(nb::module_::import_("numpy").attr(ufunc.text.data())));
   return found;
 }
 
@@ -31,7 +31,7 @@ constexpr Use reads_both{.reads = 2, .returns_given = true};
 template <Name ufunc, Name name>
 PyObject* unary(PyObject* x) noexcept {
   return answer([&] {
-    nb::object result = compute(elementwise_named<ufunc>(), {&x, 1}, nullptr);
+    nb::object result = compute(ufunc_named<ufunc>(), {&x, 1}, nullptr);
     return result.is_valid() ? result : call_numpy(python_operator<name>(), reads_both, x);
   });
 }
@@ -45,17 +45,17 @@ nb::object compute_pair(PyObject* a, PyObject* b, PyObject* out) {
     if (base != nullptr && (PyLong_CheckExact(b) || PyFloat_CheckExact(b))) {
       int overflow = 0;
       if (PyLong_CheckExact(b) && PyLong_AsLongAndOverflow(b, &overflow) == 2)
-        return compute(elementwise_named<"square">(), {&a, 1}, out);
+        return compute(ufunc_named<"square">(), {&a, 1}, out);
       const Type type = base->geometry.type;
       const bool is_inexact = is_real_float(type) || PyTypeNum_ISCOMPLEX(type);
       if (is_inexact && PyFloat_CheckExact(b) && PyFloat_AsDouble(b) == 0.5)
-        return compute(elementwise_named<"sqrt">(), {&a, 1}, out);
+        return compute(ufunc_named<"sqrt">(), {&a, 1}, out);
       if (is_inexact && PyLong_CheckExact(b) && PyLong_AsLongAndOverflow(b, &overflow) == -1 &&
           overflow == 0)
-        return compute(elementwise_named<"reciprocal">(), {&a, 1}, out);
+        return compute(ufunc_named<"reciprocal">(), {&a, 1}, out);
     }
   }
-  return compute(elementwise_named<ufunc>(), std::array{a, b}, out);
+  return compute(ufunc_named<ufunc>(), std::array{a, b}, out);
 }
 
 template <Name ufunc, Name name>
@@ -109,7 +109,7 @@ PyObject* multiply_matrices(PyObject* a, PyObject* b) noexcept {
 PyObject* take_ufunc(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t count,
                      PyObject* names) noexcept {
   return answer([&] {
-    Elementwise* function = count > 2 ? elementwise_for(arguments[0]) : nullptr;
+    Ufunc* function = count > 2 ? Ufunc::find(arguments[0]) : nullptr;
     if (function != nullptr && PyUnicode_Check(arguments[1]) &&
         PyUnicode_CompareWithASCIIString(arguments[1], "__call__") == 0) {
       nb::object result = call_elementwise(*function, {arguments + 2, count - 2, names});
