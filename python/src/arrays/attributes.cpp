@@ -48,7 +48,7 @@ nb::object transposed(const Array& x) { return new_view(x, x.geometry.transposed
 
 template <bool is_imaginary>
 nb::object part_of(const Array& x) {
-  if (!PyTypeNum_ISCOMPLEX(x.geometry.type))
+  if (x.geometry.type != NPY_CFLOAT && x.geometry.type != NPY_CDOUBLE)
     return is_imaginary ? hook("no_imaginary_part")(x.object()) : nb::borrow(x.object());
   Geometry part = x.geometry;
   part.type = x.geometry.type == NPY_CDOUBLE ? NPY_DOUBLE : NPY_FLOAT;
@@ -128,7 +128,7 @@ void add_attributes(Slots& slots) {
       PyMemberDef{}};
   static std::array methods = {
       PyMethodDef{"__array_ufunc__",
-                  reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(take_ufunc)),
+                  reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(take_ufunc)),
                   METH_FASTCALL | METH_KEYWORDS},
       PyMethodDef{"__array_function__", take_function, METH_VARARGS}, PyMethodDef{}};
   slots.insert(slots.end(),

@@ -18,7 +18,8 @@ struct Given {
 };
 
 void classify(nb::handle object, Given& given) {
-  if ((given.array = array_or_selection_in(object)) != nullptr) {
+  given.array = array_or_selection_in(object);
+  if (given.array != nullptr) {
     given.kind = given.array->geometry.type;
     return;
   }
@@ -184,7 +185,7 @@ class Call {
   }
 
   /// Undefined if NumPy had better. `read` gives an array's tensor.
-  Tensor apply(const auto& read, bool is_remote) const {
+  [[nodiscard]] Tensor apply(const auto& read, bool is_remote) const {
     std::array<Ufunc::Input, 2> inputs;
     for (std::size_t i = 0; const Given& x : given_) {
       if (x.array == nullptr) inputs[i].number = to_engine_scalar(x.element, loop_.operands);

@@ -146,7 +146,7 @@ nb::object call_natively(const Standing& function, const Arguments& arguments) {
       !nb::hasattr(first, "__dlpack__"))
     return {};
   // Another library's tensor may be on a GPU.
-  nb::object made = function.record(*arguments.positional(), **arguments.keywords());
+  const nb::object made = function.record(*arguments.positional(), **arguments.keywords());
   return made.is(nb::handle(Py_NotImplemented)) ? nb::object() : made;
 }
 

@@ -147,7 +147,7 @@ PyObject* get_item(PyObject* self, PyObject* given) noexcept {
   return answer([&] {
     const Array& array = *array_in(self);
     if (const Array* index = array_in(given)) {
-      nb::object picked = pick_at_once(array, *index);
+      const nb::object picked = pick_at_once(array, *index);
       return picked.is_valid() ? picked : get_picked(array, given);
     }
     const Key key(given);
@@ -157,7 +157,7 @@ PyObject* get_item(PyObject* self, PyObject* given) noexcept {
       const nb::object copy = copy_of_scalar(array);
       return new_view(*array_in(copy), key.view_of(array_in(copy)->geometry));
     }
-    nb::object made = new_view(array, key.view_of(array.geometry));
+    const nb::object made = new_view(array, key.view_of(array.geometry));
     return takes_rows_for_values(array) ? nb::object(made.attr("copy")()) : made;
   });
 }

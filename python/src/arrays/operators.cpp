@@ -31,7 +31,7 @@ constexpr Use reads_both{.reads = 2, .returns_given = true};
 template <Name ufunc, Name name>
 PyObject* unary(PyObject* x) noexcept {
   return answer([&] {
-    nb::object result = compute(ufunc_named<ufunc>(), {&x, 1}, nullptr);
+    const nb::object result = compute(ufunc_named<ufunc>(), {&x, 1}, nullptr);
     return result.is_valid() ? result : call_numpy(python_operator<name>(), reads_both, x);
   });
 }
@@ -61,7 +61,7 @@ nb::object compute_pair(PyObject* a, PyObject* b, PyObject* out) {
 template <Name ufunc, Name name>
 PyObject* binary(PyObject* a, PyObject* b) noexcept {
   return answer([&] {
-    nb::object result = compute_pair<ufunc>(a, b, nullptr);
+    const nb::object result = compute_pair<ufunc>(a, b, nullptr);
     return result.is_valid() ? result : call_numpy(python_operator<name>(), reads_both, a, b);
   });
 }
@@ -70,7 +70,7 @@ template <Name ufunc, Name name>
 PyObject* in_place(PyObject* self, PyObject* other) noexcept {
   if (array_or_selection_in(self)->is_scalar) return Py_NewRef(Py_NotImplemented);
   return answer([&] {
-    nb::object result = compute_pair<ufunc>(self, other, self);
+    const nb::object result = compute_pair<ufunc>(self, other, self);
     return result.is_valid()
                ? result
                : call_numpy(python_operator<name>(), {.writes_first = true}, self, other);

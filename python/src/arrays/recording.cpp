@@ -80,7 +80,7 @@ nb::object Recording::finish(Tensor result, const Dims* order) {
   const bool is_small = !has_read_much_ && result.size() < shared->least_recorded;
   result = unshared(std::move(result));
   if (is_due()) unlocked([&] { engine().eval(result); });
-  nb::object made = new_pending(std::move(result), is_small ? small_steps_ + 1 : 0);
+  const nb::object made = new_pending(std::move(result), is_small ? small_steps_ + 1 : 0);
   Array& array = *array_in(made);
   if (order != nullptr) array.geometry = array.geometry.permuted(inverse_of(*order));
   array.is_scalar = array.geometry.shape.empty();
@@ -98,7 +98,8 @@ void Recording::write(const Array& to, const Geometry& view, Tensor result) cons
 bool casts_like_numpy(Type from, Type to) {
   if (PyTypeNum_ISCOMPLEX(from)) return PyTypeNum_ISCOMPLEX(to) || to == NPY_BOOL;
   // For these, NumPy's answer out of range depends on whether an element is in a whole vector.
-  return !is_real_float(from) || !PyTypeNum_ISUNSIGNED(to) || facts_of(to).bytes < 4;
+  const bool is_wide_unsigned = PyTypeNum_ISUNSIGNED(to) && facts_of(to).bytes >= 4;
+  return !is_real_float(from) || !is_wide_unsigned;
 }
 
 Tensor cast(Tensor x, Type to) {
@@ -126,7 +127,7 @@ nb::object apply_op(nb::handle op, const nb::args& arguments, const nb::kwargs& 
     });
   }
   Recording recording(device);
-  nb::object result = [&] {
+  const nb::object result = [&] {
     nb::list tensors;
     for (const nb::handle given : arguments)
       tensors.append(

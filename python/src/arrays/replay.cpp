@@ -278,7 +278,7 @@ struct Dispatcher {
 nb::object try_replay(const Dispatcher& self, PyObject* arguments) {
   const auto given = nb::borrow<nb::tuple>(arguments);
   // Another thread may remember another call while this one runs.
-  const Dispatcher last = self;
+  const Dispatcher last = self;  // NOLINT(performance-unnecessary-copy-initialization)
   if (given.size() != last.arguments.size()) return {};
   Leaves leaves;
   leaves.given.reserve(given.size());
