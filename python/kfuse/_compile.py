@@ -153,7 +153,7 @@ class _ArrayCapture:
 
     def run(self, leaves: list[Any]) -> Any:
         results = self.program.run(leaves)
-        # An argument that it writes is seen under another name too, or `errstate` is to raise.
+        # Its arrays share memory in a way that a replay would lose, or `errstate` is to raise.
         if results is None:
             args, kwargs = rebuild(self.call, map(_array_as_given, leaves))
             return self.function(*args, **kwargs)

@@ -1,8 +1,10 @@
 """`kf.compile` on arrays, kfuse's and NumPy's own."""
 
+import functools
+
 import numpy as np
 import pytest
-from array_support import assert_same
+from array_support import LARGE, assert_same
 
 import kfuse as kf
 import kfuse.array_api as xp
@@ -116,3 +118,54 @@ def test_it_writes_its_own_arrays_and_leaves_its_arguments_copies(size):
         kept, before = ours.copy(), theirs.copy()
         expected = [work(np, np.array(table), theirs), theirs, before]
         assert_same([compiled(ours), ours, kept], expected, 1e-9)
+
+
+@libraries
+def test_arrays_share_memory_as_they_do_without_it(library):
+    def doubled(x):
+        flat = x.ravel()
+        flat *= 2
+        return flat.sum()
+
+    def twice(x):
+        y = x * 2
+        return y, y[:1], x[1:]
+
+    x = library.ones((4, 4))
+    for part in (x[:, :2], x[:2], x[:, :2]):
+        assert kf.compile(doubled)(part) in (16, 24)
+    assert x.sum() == 24
+    y, head, rest = kf.compile(twice)(x[:, 0])
+    head[0], rest[0] = 7, 8
+    assert (y[0], x[1, 0]) == (7, 8)
+
+
+def test_it_follows_whatever_kind_of_array_it_closes_over():
+    rate, row, wide = np.array(1.0), xp.ones(3), np.ones((2, LARGE))
+    source = xp.arange(LARGE) * 1.0
+    picked = source[source < 4]
+    function = kf.compile(lambda x: (x * rate + picked.sum() + (x[0] * wide[0])[0]) * row)
+    assert function(xp.ones(3)).tolist() == [8] * 3
+    rate[...], wide[0, 0] = 2, 3
+    picked *= 10
+    assert function(xp.ones(3)).tolist() == [65] * 3
+    row.shape = 3, 1
+    assert function(xp.ones(3)).shape == (3, 3)
+
+
+def test_it_refuses_to_change_numpys_array_that_it_closes_over():
+    count = np.ones(3)
+
+    def step(x):
+        result = x * count
+        count[:] += 1
+        return result
+
+    with pytest.raises(kf.Error, match="changes one of NumPy's"):
+        kf.compile(step)(np.ones(3))
+
+
+def test_a_constant_that_it_makes_can_be_kept():
+    ramp = functools.cache(lambda: xp.arange(LARGE) * 2.0)
+    function = kf.compile(lambda x: x.sum() + ramp())
+    assert [function(xp.ones(size))[1] for size in (1, 2)] == [3, 4] and ramp()[1] == 2

@@ -5,6 +5,7 @@ import pickle
 import threading
 import tracemalloc
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -126,6 +127,48 @@ def test_threads_lose_no_write_to_their_own_parts():
     for thread in threads:
         thread.join()
     assert x.sum() == 4 * 30 * (2 * LARGE + 1)
+
+
+def test_a_value_that_one_thread_assigns_is_not_changed_by_a_later_write():
+    source = xp.ones(100_000)
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(60):
+            out = xp.zeros((8, source.size))
+
+            def work(row, out=out):
+                value = xp.sqrt(source) * 2
+                out[(row, 0) if row % 2 else row] = 1 if row % 2 else value
+                return value
+
+            values = list(pool.map(work, range(8)))
+            out[:, 0] = -1
+            assert [value[0] for value in values] == [2] * 8
+
+
+def test_a_selection_does_not_see_another_threads_later_write():
+    for _ in range(5):
+        x = xp.array(np.ones(2_000_000))
+        picked, go = x[x > 0], threading.Event()
+        thread = threading.Thread(target=lambda x=x, go=go: (go.wait(), x.__setitem__(-1, -1)))
+        thread.start()
+        kf.explain(picked)
+        go.set()
+        assert picked[-1] == 1
+        thread.join()
+
+
+@pytest.mark.parametrize("line", ["x[x > 0.9999]", "t = a * 2; x[: a.size] = t; t"])
+def test_a_small_result_does_not_hold_a_large_array(line):
+    *statements, result = line.split("; ")
+    names, kept = {"a": xp.ones(20_000)}, []
+    tracemalloc.start()
+    for _ in range(40):
+        names["x"] = xp.random.default_rng(0).random(1_000_000)
+        exec("\n".join(statements), names)
+        kept.append(eval(result, names))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 8 * names["x"].nbytes
 
 
 def test_a_child_that_is_forked_while_a_thread_evaluates_can_use_the_array():

@@ -132,7 +132,7 @@ nb::object adopt(PyArrayObject* array) {
   return made;
 }
 
-void prepare(const Array& array, Access access) {
+void prepare(const Array& array, const Geometry& view, Access access) {
   Storage& storage = array.storage();
   if (access == Access::reads ? storage.is_readable() : storage.is_writable())
     return access == Access::reads ? void() : storage.note_write();
@@ -143,11 +143,11 @@ void prepare(const Array& array, Access access) {
   }
   if (access == Access::writes) refuse_if_closed_over(array);
   access == Access::reads || storage.is_outside_capture() ? storage.compute() : storage.settle();
-  note_values_read(array);
+  if (is_closed_over(array)) CaptureScope::active->note_read(array, view, false);
 }
 
 nb::object to_numpy(const Array& of, const Geometry& view, Access access, bool is_new) {
-  prepare(of, access);
+  prepare(of, view, access);
   Storage& storage = of.storage();
   const bool is_writable =
       of.is_writable && (access == Access::reads || !storage.is_outside_capture());
@@ -161,6 +161,7 @@ nb::object to_numpy(const Array& of, const Geometry& view, Access access, bool i
 }
 
 nb::object phantom_of(const Array& array, const char*& origin) {
+  array.storage().was_layout_seen = true;
   char* zeros = zeros_for(array.storage().bytes());
   origin = zeros;
   return numpy_on(zeros + array.geometry.offset, array.geometry, array.is_writable);
@@ -172,7 +173,7 @@ nb::object read_only_numpy(const Tensor& x) {
 }
 
 nb::object scalar_at(const Array& array, std::int64_t offset) {
-  if (!array.storage().is_readable()) prepare(array, Access::reads);
+  if (!array.storage().is_readable()) prepare(array, {array.geometry.type, offset}, Access::reads);
   return checked(PyArray_Scalar(array.storage().data() + offset,
                                 facts_of(array.geometry.type).descr, nullptr));
 }

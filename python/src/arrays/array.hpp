@@ -43,6 +43,7 @@ inline Array* array_or_selection_in(nb::handle object) {
 
 /// Gives a selection its elements.
 void resolve(Array& array);
+void forget_selection(Array& array);
 
 /// Null unless the object is one.
 inline Array* array_in(nb::handle object) {
@@ -51,7 +52,14 @@ inline Array* array_in(nb::handle object) {
   return array;
 }
 
-/// The same, for what must be one.
+/// The same, but a selection stays one, unless a capture closes over it.
+inline Array* operand_in(nb::handle object) {
+  Array* array = array_or_selection_in(object);
+  if (array != nullptr && array->selection && array->own.is_outside_capture()) resolve(*array);
+  return array;
+}
+
+/// As `array_in`, for what must be one.
 Array& expect_array(nb::handle object);
 
 /// Its storage holds nothing yet.
@@ -77,7 +85,7 @@ enum class Access : std::uint8_t {
 };
 
 /// Brings it into memory, for NumPy's code.
-void prepare(const Array& array, Access access);
+void prepare(const Array& array, const Geometry& view, Access access);
 /// One of NumPy's that shows the view. With `is_new` it is never the root itself.
 nb::object to_numpy(const Array& of, const Geometry& view, Access access, bool is_new = false);
 /// The same view of memory that is all zeros, so that NumPy can work out other views from it.

@@ -103,11 +103,14 @@ bool record_assignment(const Array& to, const Geometry& view, nb::handle value) 
   if (x.shape() != arranged.shape) x = broadcast_to(std::move(x), arranged.shape);
   if (x.device() != storage.device()) x = unlocked(&Tensor::to_device, x, storage.device());
   recording.write(to, arranged, std::move(x));
+  // The engine leaves the value in the memory that it was written to, which it would keep alive.
+  const bool outlasts = Py_REFCNT(value.ptr()) > 1 || from->owner != from;
+  if (outlasts && Captures::current() == 0 && !storage.covers_much(view)) from->storage().compute();
   return true;
 }
 
 bool record_masked_assignment(const Array& to, const Array& mask, nb::handle value) {
-  const Array* from = array_or_selection_in(value);
+  const Array* from = operand_in(value);
   const bool is_selected = from != nullptr && from->selection;
   if ((!is_selected && !is_number(value)) || !is_worth_masking(to, mask) ||
       to.geometry.may_repeat() || to.storage().device() != device_of(to, mask))
@@ -136,14 +139,6 @@ bool record_masked_assignment(const Array& to, const Array& mask, nb::handle val
   return to.storage().write(to.geometry.permuted(order), std::move(values), flags);
 }
 
-nb::object new_selection(Tensor values, Tensor mask) {
-  nb::object made = new_array();
-  Array& array = *array_or_selection_in(made);
-  array.geometry = Geometry::dense({0}, type_of(values.dtype()));
-  array.selection = std::make_unique<Selection>(std::move(values), std::move(mask));
-  return made;
-}
-
 nb::object record_selection(const Array& from, const Array& mask) {
   // In a capture, a mask that is known picks as indices do, and the result has a length.
   if (!is_worth_masking(from, mask) || (Captures::current() != 0 && !mask.storage().is_captured()))
@@ -152,34 +147,6 @@ nb::object record_selection(const Array& from, const Array& mask) {
   Tensor values = kept(recording.read(from));
   Tensor flags = kept(recording.read(mask));
   return recording.is_due() ? nb::object() : new_selection(std::move(values), std::move(flags));
-}
-
-void resolve(Array& array) {
-  const Selection selection = *array.selection;
-  if (Captures::current() != 0 && !selection.values.is_evaluated()) {
-    throw Error(ErrorCode::invalid_argument,
-                "compile: the length of x[mask] depends on values, which a capture does not have. "
-                "It can be reduced, or assigned through the same mask. Otherwise use where.");
-  }
-  const Device device = selection.values.device();
-  const auto [values, mask] = unlocked([&] {
-    engine().eval({selection.values, selection.mask});
-    return std::pair(selection.values.to_device(Device::cpu()),
-                     selection.mask.to_device(Device::cpu()));
-  });
-  const nb::object all = read_only_numpy(values);
-  const nb::object flags = read_only_numpy(mask);
-  const nb::object picked = call_out([&] { return PyObject_GetItem(all.ptr(), flags.ptr()); });
-  if (!array.selection) return;  // Another thread was quicker.
-  array.geometry = geometry_at(as_numpy(picked), PyArray_BYTES(as_numpy(picked)));
-  if (device == Device::cpu()) {
-    array.own.hold(as_numpy(picked));
-  } else {
-    const MakingOn scope(device);
-    array.own.hold(engine().tensor(PyArray_DATA(as_numpy(picked)), array.geometry.dtype(),
-                                   array.geometry.shape));
-  }
-  array.selection.reset();
 }
 
 }  // namespace kfuse::python::arrays

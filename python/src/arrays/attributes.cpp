@@ -62,7 +62,7 @@ nb::object base_of(const Array& x) {
   const Array& owner = *x.owner;
   if (owner.owns_data) return x.owner == &x ? nb::none() : nb::borrow(owner.object());
   // It was made as a view of one of NumPy's.
-  prepare(x, Access::may_write);
+  prepare(x, x.geometry, Access::may_write);
   PyArrayObject* root = x.storage().root();
   PyObject* base = PyArray_BASE(root);
   const bool is_foreign = base != nullptr && !PyCapsule_CheckExact(base);
@@ -101,6 +101,7 @@ Py_hash_t hash_of(PyObject* self) noexcept {
 void free_array(PyObject* self) noexcept {
   Array& array = *array_or_selection_in(self);
   if (array.weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  if (array.selection) forget_selection(array);
   if (array.owner != &array) {
     --array.storage().views;
     array.owner->object().dec_ref();

@@ -6,10 +6,10 @@ namespace kfuse::python::arrays {
 
 namespace {
 
-/// An array, and the call that a frame is making. The pointers are only compared.
+/// An array, which is only compared, and the place of a call in some code.
 struct Asked {
   const Array* array = nullptr;
-  const PyFrameObject* frame = nullptr;
+  PyObject* code = nullptr;
   long instruction = 0;
 
   bool operator==(const Asked&) const = default;
@@ -17,9 +17,8 @@ struct Asked {
 thread_local Asked asked;
 bool was_ever_asked = false;
 
-Asked asked_in(PyFrameObject* frame, const Array& array) {
-  const nb::handle object = reinterpret_cast<PyObject*>(frame);
-  return {&array, frame, frame != nullptr ? nb::cast<long>(object.attr("f_lasti")) : 0};
+Asked asked_in(nb::handle frame, const Array& array) {
+  return {&array, nb::object(frame.attr("f_code")).ptr(), nb::cast<long>(frame.attr("f_lasti"))};
 }
 
 }  // namespace
@@ -28,13 +27,17 @@ void note_abstract_check(const Array& array) {
   const nb::object outer =
       nb::handle(reinterpret_cast<PyObject*>(PyEval_GetFrame())).attr("f_back");
   if (outer.is_none()) return;
-  asked = asked_in(reinterpret_cast<PyFrameObject*>(outer.ptr()), array);
+  // The code is held, so that no other can come to lie where it does.
+  const Asked now = asked_in(outer, array);
+  Py_INCREF(now.code);
+  Py_XDECREF(std::exchange(asked, now).code);
   was_ever_asked = true;
 }
 
 bool takes_rows_for_values(const Array& array) {
   if (!was_ever_asked || asked.array != &array) return false;
-  if (asked != asked_in(PyEval_GetFrame(), array)) asked = {};
+  const nb::handle frame = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+  if (!frame.is_valid() || asked != asked_in(frame, array)) asked.array = nullptr;
   return asked.array != nullptr;
 }
 

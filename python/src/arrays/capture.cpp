@@ -5,19 +5,27 @@ namespace {
 
 std::uint64_t captures_made = 0;
 
-std::string_view contents_of(const Storage& storage) {
-  return {storage.data(), static_cast<std::size_t>(storage.bytes())};
+std::string_view contents_of(const Storage& storage, const Guard::Part& part) {
+  return {storage.data() + part.first, static_cast<std::size_t>(part.end - part.first)};
+}
+
+bool is_as_it_was_read(const Storage& storage, const Guard::Part& part) {
+  const std::string_view now = contents_of(storage, part);
+  return part.is_followed ? std::hash<std::string_view>{}(now) == part.hash : now == part.values;
 }
 
 }  // namespace
 
 bool Guard::holds() {
   const Storage& now = storage();
-  if (now.data() != data) return false;
-  if (!took_values || (now.version() == version && !now.is_shared())) return true;
-  if (now.is_remote() || contents_of(now) != values) return false;
+  if (now.data() != data || now.reshapes != reshapes) return false;
+  if (now.version() == version && !now.is_shared()) return true;
+  const auto has_changed = [&](const Part& x) {
+    return !x.is_followed && !is_as_it_was_read(now, x);
+  };
+  if (std::ranges::any_of(parts, has_changed)) return false;
   // An outsider may yet write to it, and let go, before the next look.
-  if (!now.is_shared()) version = now.version();
+  version = now.is_shared() ? std::nullopt : std::optional(now.version());
   return true;
 }
 
@@ -33,28 +41,54 @@ CaptureScope::~CaptureScope() {
   active = outer_;
 }
 
-Guard& CaptureScope::guard_for(const Array& array) {
-  const nb::handle owner = array.owner->object();
-  const auto known =
-      std::ranges::find_if(guards_, [&](const Guard& x) { return x.owner.is(owner); });
-  array.storage().anchor();
-  return known != guards_.end() ? *known : guards_.emplace_back(nb::borrow(owner));
+void CaptureScope::note_read(const Array& array, const Geometry& view, bool is_followed) {
+  Storage& storage = array.storage();
+  storage.anchor();
+  // One of NumPy's own has a new storage each time that it is used.
+  auto guard = std::ranges::find_if(guards_, [&](const Guard& x) {
+    const Storage& known = x.storage();
+    return &known == &storage ||
+           (!known.is_outside_capture() && !storage.is_outside_capture() &&
+            known.data() == storage.data() && known.bytes() == storage.bytes());
+  });
+  if (guard == guards_.end())
+    guard = guards_.insert(guard,
+                           {nb::borrow(array.owner->object()), storage.data(), storage.reshapes});
+  const auto [first, end] = view.bounds();
+  const auto has_it = [&](const Guard::Part& x) {
+    return x.is_followed == is_followed && x.first <= first && end <= x.end;
+  };
+  // Only an outsider could change what is followed while the capture lasts.
+  if (storage.is_remote() || (is_followed && !storage.is_shared()) || first == end ||
+      std::ranges::any_of(guard->parts, has_it))
+    return;
+  Guard::Part& part = guard->parts.emplace_back(first, end, is_followed);
+  const std::string_view contents = contents_of(storage, part);
+  is_followed ? void(part.hash = std::hash<std::string_view>{}(contents))
+              : void(part.values = contents);
 }
 
 std::vector<Guard> CaptureScope::take_guards() {
-  for (Guard& guard : guards_) {
-    const Storage& storage = guard.storage();
-    guard.data = storage.data();
-    guard.version = storage.version() - (storage.is_shared() && !storage.is_remote() ? 1 : 0);
-    if (guard.took_values && !storage.is_remote()) guard.values = contents_of(storage);
+  // What was the function's own is gone by now.
+  std::erase_if(guards_, [](const Guard& guard) {
+    return !guard.storage().is_outside_capture() && !guard.storage().is_shared() &&
+           std::ranges::none_of(guard.parts, &Guard::Part::is_followed);
+  });
+  for (const Guard& guard : guards_) {
+    for (const Guard::Part& part : guard.parts) {
+      if (guard.storage().data() == guard.data && is_as_it_was_read(guard.storage(), part))
+        continue;
+      throw Error(ErrorCode::invalid_argument,
+                  "compile: the function changes one of NumPy's own arrays that it has read, which "
+                  "a replay would not do. Pass that in as an argument.");
+    }
   }
   return std::move(guards_);
 }
 
-void note_values_read(const Array& array) {
-  if (Captures::current() != 0 &&
-      (array.storage().is_outside_capture() || array.storage().is_shared()))
-    CaptureScope::active->guard_for(array).took_values = true;
+bool is_closed_over(const Array& array) {
+  return Captures::current() != 0 &&
+         (array.storage().is_outside_capture() || array.storage().is_shared());
 }
 
 void refuse_if_closed_over(const Array& array) {

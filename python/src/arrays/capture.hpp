@@ -6,17 +6,25 @@
 
 namespace kfuse::python::arrays {
 
-/// A storage that a program rests on. Either its kernels read that where it lies, or the capture
-/// has taken values from it, and then they must still be there.
+/// A storage that a program rests on.
 struct Guard {
-  nb::object owner;
-  bool took_values = false;
-  const char* data = nullptr;
-  std::uint64_t version = 0;
-  std::string values = {};
+  struct Part {
+    std::int64_t first;
+    std::int64_t end;
+    /// The kernels read it where it lies. If not, the capture has taken these values from it.
+    bool is_followed;
+    std::string values = {};
+    std::size_t hash = 0;  ///< Of one that is followed, as it was first read.
+  };
 
   [[nodiscard]] Storage& storage() const { return array_or_selection_in(owner)->own; }
   [[nodiscard]] bool holds();
+
+  nb::object owner;
+  const char* data = nullptr;
+  std::uint64_t reshapes = 0;
+  std::optional<std::uint64_t> version = std::nullopt;  ///< At which it last had those values.
+  std::vector<Part> parts = {};
 };
 
 /// While it lives, this thread is inside such a function.
@@ -27,8 +35,9 @@ class CaptureScope {
   CaptureScope& operator=(const CaptureScope&) = delete;
   ~CaptureScope();
 
-  Guard& guard_for(const Array& array);
-  /// As things stand now.
+  /// The array is in memory.
+  void note_read(const Array& array, const Geometry& view, bool is_followed);
+  /// Throws if the function has changed what it read.
   std::vector<Guard> take_guards();
 
   static inline thread_local CaptureScope* active = nullptr;
@@ -39,8 +48,8 @@ class CaptureScope {
   std::vector<Guard> guards_;
 };
 
-/// Outside a capture, these two do nothing.
-void note_values_read(const Array& array);
+/// Whether this thread is in a capture, and the array may change between its replays.
+bool is_closed_over(const Array& array);
 void refuse_if_closed_over(const Array& array);
 
 }  // namespace kfuse::python::arrays

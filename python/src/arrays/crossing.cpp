@@ -91,7 +91,7 @@ class Crossing {
     for (std::size_t i = 0; i < count_; ++i) passed(i).theirs.reset();
     for (std::size_t i = 0; i < count_; ++i) {
       const Array& array = passed(i).array();
-      if (array.storage().is_shared()) prepare(array, Access::may_write);
+      if (array.storage().is_shared()) prepare(array, array.geometry, Access::may_write);
     }
   }
 

@@ -1,5 +1,6 @@
 #include "python/src/arrays/elementwise.hpp"
 
+#include "python/src/arrays/capture.hpp"
 #include "python/src/arrays/loops.hpp"
 #include "python/src/arrays/recording.hpp"
 
@@ -18,7 +19,7 @@ struct Given {
 };
 
 void classify(nb::handle object, Given& given) {
-  given.array = array_or_selection_in(object);
+  given.array = operand_in(object);
   if (given.array != nullptr) {
     given.kind = given.array->geometry.type;
     return;
@@ -27,8 +28,9 @@ void classify(nb::handle object, Given& given) {
   PyObject* x = object.ptr();
   if (is_numpys(x) && can_adopt(as_numpy(x))) {
     PyArrayObject* theirs = as_numpy(x);
-    given.made = PyArray_NDIM(theirs) > 0 ? adopt(theirs)
-                                          : checked(PyArray_ToScalar(PyArray_DATA(theirs), theirs));
+    given.made = PyArray_NDIM(theirs) > 0 || Captures::current() != 0
+                     ? adopt(theirs)
+                     : checked(PyArray_ToScalar(PyArray_DATA(theirs), theirs));
     return classify(given.made, given);
   }
   given.kind = PyFloat_CheckExact(x)     ? weak_float
@@ -162,7 +164,9 @@ class Call {
   [[nodiscard]] bool is_worth_recording() const {
     if (!function_.has_op() || !any_array([](const Array&) { return true; })) return false;
     if (is_remote()) return !must_run_in_numpy(true);
-    if (shape_.empty() || (out_ != nullptr && Captures::current() != 0)) return false;
+    if (shape_.empty()) return false;
+    // A constant that is made in a capture may outlive it.
+    if (Captures::current() != 0 && (out_ != nullptr || !any_array(is_closed_over))) return false;
     const std::int64_t size = count_of(shape_);
     if (any_array([](const Array& x) { return x.storage().stays_lazy(x.geometry); }))
       return size >= (out_ != nullptr ? shared->least_recorded : 1) && !must_run_in_numpy(false);
@@ -295,7 +299,7 @@ nb::object compute(Ufunc& function, std::span<PyObject* const> inputs, PyObject*
     is_plain &= given[i].kind != no_type;
   }
   if (!is_plain && !classify_lists(given)) return {};
-  Array* to = out != nullptr ? array_or_selection_in(out) : nullptr;
+  Array* to = out != nullptr ? operand_in(out) : nullptr;
   if (out != nullptr && (to == nullptr || !to->is_writable)) return {};
   const Ufunc::Loop loop = function.loop_for(given.front().kind, given.back().kind);
   if (loop.operands == no_type) return {};

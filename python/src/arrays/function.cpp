@@ -1,6 +1,7 @@
 #include "python/src/arrays/function.hpp"
 
 #include "python/src/arrays/callers.hpp"
+#include "python/src/arrays/capture.hpp"
 #include "python/src/arrays/elementwise.hpp"
 #include "python/src/arrays/recording.hpp"
 #include "python/src/arrays/shortcuts.hpp"
@@ -64,16 +65,18 @@ Standing& standing(PyObject* object) {
 
 struct Survey {
   void add(nb::handle item, int depth = 0) {
-    if (const Array* array = array_or_selection_in(item)) {
+    if (const Array* array = operand_in(item)) {
       if (const Selection* selection = array->selection.get()) {
         is_pending = true;
         is_remote |= selection->values.device() != Device::cpu() || Captures::current() != 0;
         return;
       }
       is_remote |= array->storage().is_remote();
+      may_change = may_change || is_closed_over(*array);
       is_pending = is_pending || array->storage().stays_lazy(array->geometry);
       add_size(array->geometry.size());
     } else if (is_numpys(item)) {
+      may_change = true;
       add_size(PyArray_SIZE(as_numpy(item)));
     } else if (depth < 2 && (PyTuple_CheckExact(item.ptr()) || PyList_CheckExact(item.ptr()))) {
       const auto item_at = PyList_CheckExact(item.ptr()) ? PyList_GetItem : PyTuple_GetItem;
@@ -90,6 +93,7 @@ struct Survey {
 
   bool is_remote = false;
   bool is_pending = false;
+  bool may_change = false;  ///< Between the replays of a capture.
   double largest = 0;
   double product = 1;
 };
@@ -112,6 +116,8 @@ bool is_worth_recording(const Standing& function, const Arguments& arguments) {
   Survey survey;
   for (Py_ssize_t i = 0, total = arguments.total(); i < total; ++i) survey.add(arguments.items[i]);
   if (survey.is_remote) return function.when == When::pending || !must_run_in_numpy(true);
+  // A constant that is made in a capture may outlive it.
+  if (Captures::current() != 0 && !survey.may_change) return false;
   const auto least = static_cast<double>(shared->least_recorded);
   bool is_worth = false;
   switch (function.when) {

@@ -52,6 +52,7 @@ void become(const Anything& x, const Anything& view) {
   Array& array = expect_array(x);
   const Array& other = expect_array(view);
   if (array.owner != other.owner) fail_with(PyExc_ValueError, "an array cannot change its memory");
+  ++array.storage().reshapes;
   array.geometry = other.geometry;
   array.is_writable = other.is_writable;
 }
@@ -59,7 +60,8 @@ void become(const Anything& x, const Anything& view) {
 /// For `resize`. Returns false if anything else can see the old memory.
 bool replace_memory(const Anything& x, const Anything& theirs) {
   Array& array = expect_array(x);
-  if (array.owner != &array || array.own.views > 0 || array.own.is_shared() || !is_numpys(theirs))
+  if (array.owner != &array || array.own.views > 0 || array.own.is_shared() ||
+      array.own.is_remote() || !is_numpys(theirs))
     return false;
   refuse_if_closed_over(array);
   array.own.release();
@@ -70,7 +72,7 @@ bool replace_memory(const Anything& x, const Anything& theirs) {
 
 /// Its values and its mask, each of the shape that it was taken from. None for any other array.
 Anything parts_of_selection(const Anything& x) {
-  const Array* array = array_or_selection_in(x);
+  const Array* array = operand_in(x);
   if (array == nullptr || !array->selection) return as_anything(nb::none());
   const Selection selection = *array->selection;
   return as_anything(nb::make_tuple(new_pending(unshared(selection.values)),

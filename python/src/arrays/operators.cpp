@@ -26,13 +26,21 @@ nb::handle python_operator() {
   return found;
 }
 
-constexpr Use reads_both{.reads = 2, .returns_given = true};
+bool is_plain(PyObject* x) {
+  return array_or_selection_in(x) != nullptr || is_numpys(x) || PyList_CheckExact(x);
+}
+
+/// Nothing is known of what another library's operator does.
+nb::object in_numpy(nb::handle operation, PyObject* a, PyObject* b) {
+  const bool only_reads = (is_plain(a) || is_number(a)) && (is_plain(b) || is_number(b));
+  return call_numpy(operation, {.reads = only_reads ? 2 : 0, .returns_given = true}, a, b);
+}
 
 template <Name ufunc, Name name>
 PyObject* unary(PyObject* x) noexcept {
   return answer([&] {
     const nb::object result = compute(ufunc_named<ufunc>(), {&x, 1}, nullptr);
-    return result.is_valid() ? result : call_numpy(python_operator<name>(), reads_both, x);
+    return result.is_valid() ? result : call_numpy(python_operator<name>(), {.reads = 1}, x);
   });
 }
 
@@ -62,7 +70,7 @@ template <Name ufunc, Name name>
 PyObject* binary(PyObject* a, PyObject* b) noexcept {
   return answer([&] {
     const nb::object result = compute_pair<ufunc>(a, b, nullptr);
-    return result.is_valid() ? result : call_numpy(python_operator<name>(), reads_both, a, b);
+    return result.is_valid() ? result : in_numpy(python_operator<name>(), a, b);
   });
 }
 
@@ -93,11 +101,8 @@ PyObject* compare(PyObject* a, PyObject* b, int comparison) noexcept {
 PyObject* multiply_matrices(PyObject* a, PyObject* b) noexcept {
   return answer([&] {
     if (nb::object result = multiply_vectors("matmul", a, b); result.is_valid()) return result;
-    const auto is_plain = [](PyObject* x) {
-      return array_or_selection_in(x) != nullptr || is_numpys(x) || PyList_CheckExact(x);
-    };
-    if (!is_plain(a) || !is_plain(b))
-      return call_numpy(python_operator<"matmul">(), reads_both, a, b);
+
+    if (!is_plain(a) || !is_plain(b)) return in_numpy(python_operator<"matmul">(), a, b);
     static const nb::handle ours = nb::object(hook("matmul")).release();
     return call_out(
         [&] { return PyObject_Vectorcall(ours.ptr(), std::array{a, b}.data(), 2, nullptr); });

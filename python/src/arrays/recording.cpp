@@ -38,7 +38,7 @@ Tensor Recording::copy_of(const Array& array, const Geometry& view) const {
     const nb::object strided = to_numpy(array, distinct, Access::reads);
     dense = call_out([&] { return PyArray_NewCopy(as_numpy(strided), NPY_CORDER); });
   } else {
-    prepare(array, Access::reads);
+    prepare(array, view, Access::reads);
   }
   const char* data =
       dense.is_valid() ? PyArray_BYTES(as_numpy(dense)) : array.storage().data() + view.offset;
@@ -52,7 +52,8 @@ Tensor Recording::read(const Array& array, const Geometry& view) {
   const std::int64_t elements = view.without_repeats().size();
   has_read_much_ |= elements >= shared->least_recorded;
   const bool is_captured = Captures::current() != 0;
-  const bool is_followed = storage.is_outside_capture() && !storage.is_shared();
+  const bool is_followed =
+      is_closed_over(array) && (!storage.is_shared() || elements >= shared->least_recorded);
   // A copy of something small spares the work that waits from a write to it.
   const bool is_copied =
       is_captured ? !is_followed
@@ -63,7 +64,8 @@ Tensor Recording::read(const Array& array, const Geometry& view) {
   const std::uint64_t version = storage.version();
   if (storage.is_pending()) small_steps_ = std::max(small_steps_, storage.small_steps());
   Tensor x = storage.read(view);
-  if (storage.is_outside_capture()) CaptureScope::active->guard_for(array);
+  if (!storage.is_captured() && is_closed_over(array))
+    CaptureScope::active->note_read(array, view, true);
   has_read_shared_ |= storage.is_shared();
   versions_.emplace_back(&storage, version);
   return x;

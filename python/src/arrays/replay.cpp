@@ -7,6 +7,8 @@
 
 #include <kfuse/detail/python.hpp>
 
+#include <set>
+
 namespace kfuse::python::arrays {
 namespace {
 
@@ -142,7 +144,7 @@ class ArrayProgram {
     auto results = nb::steal<Anything>(checked(PyTuple_New(std::ssize(results_))).release());
     for (Py_ssize_t i = 0; const Result& result : results_) {
       nb::object made = result.argument
-                            ? part_of(arguments, *result.argument, result.view)
+                            ? part_of(arguments, *result.argument, result)
                             : new_result(result, std::move(*next++), arguments.has_ours);
       PyTuple_SetItem(results.ptr(), i++, made.release().ptr());
     }
@@ -171,7 +173,7 @@ class ArrayProgram {
                               [&](const Guard& x) { return overlap(storage, x.storage()); }))
         return false;
     }
-    return !acts_on_float_errors();
+    return !has_aliases_ && !acts_on_float_errors();
   }
 
   [[nodiscard]] Program::Tensors tensors_of(const Leaves& arguments) const {
@@ -189,11 +191,14 @@ class ArrayProgram {
     return tensors;
   }
 
-  static nb::object part_of(const Leaves& arguments, std::size_t i, std::optional<Geometry> view) {
-    if (!view) return as_given(arguments.given[i]);
-    view->offset += arguments[i].geometry.offset;
-    return arguments.has_ours ? new_view(arguments[i], *view)
-                              : to_numpy(arguments[i], *view, Access::may_write, true);
+  static nb::object part_of(const Leaves& arguments, std::size_t i, const Result& result) {
+    if (!result.view) return as_given(arguments.given[i]);
+    Geometry view = *result.view;
+    view.offset += arguments[i].geometry.offset;
+    nb::object made = new_view(arguments[i], view);
+    Array& array = *array_in(made);
+    array.is_writable &= result.is_writable;
+    return arguments.has_ours ? made : to_numpy(array, view, Access::may_write, true);
   }
 
   static nb::object new_result(const Result& result, Tensor value, bool is_ours) {
@@ -211,13 +216,13 @@ class ArrayProgram {
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const Array& argument = *array_in(stand_ins[i]);
       if (x.owner != &argument || (x.is_scalar && &x != &argument)) continue;
-      // A view of an argument that has gaps is given as a copy, to which a write would be lost.
-      result.is_writable = false;
-      if (&x != &argument && !(inputs_[i].is_dense && x.is_writable)) break;
       result.argument = i;
-      if (&x != &argument) result.view = x.geometry;
+      if (&x == &argument) return;
+      result.view = x.geometry;
+      has_aliases_ |= !inputs_[i].is_dense;
       return;
     }
+    has_aliases_ |= x.storage().is_outside_capture();
     outputs.push_back(
         Recording(x.storage().device()).read(x, x.geometry.permuted(result.form.order)));
   }
@@ -236,12 +241,20 @@ class ArrayProgram {
         versions.push_back(array_in(stand_ins[i])->own.version());
       }
       Program::Tensors outputs;
-      for (const nb::handle result : nb::list(function(stand_ins)))
-        note_result(*array_in(as_ours_or_fail(result)), stand_ins, outputs);
+      std::set<const Array*> owners;
+      for (const nb::handle result : nb::list(function(stand_ins))) {
+        const nb::object ours = as_ours_or_fail(result);
+        const Array& x = *array_in(ours);
+        note_result(x, stand_ins, outputs);
+        has_aliases_ |= ours.is(result) && !x.is_scalar && !results_.back().argument &&
+                        !owners.insert(x.owner).second;
+      }
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         const Array& argument = *array_in(stand_ins[i]);
         if (argument.own.version() == versions[i]) continue;
         written_.push_back(i);
+        // A stand-in has no gaps, so its `ravel` is a view where the argument's would be a copy.
+        has_aliases_ |= !inputs_[i].is_dense && argument.own.was_layout_seen;
         outputs.push_back(
             argument.storage().read(Geometry::dense(inputs[i].shape(), inputs_[i].type)));
       }
@@ -256,6 +269,8 @@ class ArrayProgram {
   std::vector<Result> results_;
   std::vector<std::size_t> written_;
   mutable std::vector<Guard> guards_;
+  bool has_aliases_ =
+      false;  // Which arrays share memory matters, in a way that a replay would lose.
   mutable bool is_stale_ = false;
   Program program_;  // Last, since capturing it fills in the others.
 };

@@ -88,6 +88,7 @@ nb::object zeros(PyObject* length) {
 
 nb::object with_shape(const Array& x, const Shape& shape) {
   if (!x.geometry.is_dense() || x.geometry.size() == 0) return {};
+  x.storage().was_layout_seen = true;
   Geometry view = Geometry::dense(shape, x.geometry.type);
   view.offset = x.geometry.offset;
   return new_view(x, view);

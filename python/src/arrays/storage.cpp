@@ -138,7 +138,7 @@ void Storage::compute() {
 
 void Storage::settle() {
   compute();
-  ++version_;
+  const std::uint64_t version = ++version_;
   if (!is_read_) return;
   const kfuse::detail::Sharing sharing = kfuse::detail::sharing_of(value_);
   if (sharing.has_readers || sharing.shares_memory) {
@@ -146,7 +146,8 @@ void Storage::settle() {
     const Tensor memory = value_;
     unlocked([&] { engine().settle(memory); });
   }
-  is_read_ = false;
+  // A write that another thread is making, or has made since, leaves its value in this memory.
+  is_read_ = busy_ > 0 || version_ != version;
 }
 
 PyArrayObject* Storage::root() {
@@ -260,6 +261,7 @@ bool Storage::write(const Geometry& view, Tensor value, const Tensor& mask) {
   ++version_;
   Tensor destination = new_tensor_on(view);
   unlocked([&] { engine().eval_into(std::move(destination), std::move(value)); });
+  ++version_;
   return true;
 }
 

@@ -81,6 +81,7 @@ class Storage {
 
   /// The value that is yet to be computed, if there is one.
   [[nodiscard]] Tensor pending_value() const { return data_ == nullptr ? value_ : Tensor(); }
+  [[nodiscard]] bool covers_much(const Geometry& view) const;
   /// Whether reading the view is better fused than left until all of the storage is computed.
   [[nodiscard]] bool stays_lazy(const Geometry& view) const;
   /// On shared memory, the tensor shows what is written later.
@@ -92,11 +93,13 @@ class Storage {
   /// that would take writing the other elements in place too, it does nothing and returns false.
   bool write(const Geometry& view, Tensor value, const Tensor& mask = {});
 
-  int views = 0;  ///< The arrays that have it, besides its owner.
+  int views = 0;                 ///< The arrays that have it, besides its owner.
+  std::uint64_t reshapes = 0;    ///< Of its arrays, in place.
+  bool was_layout_seen = false;  ///< By something that may give a view or a copy.
 
  private:
   [[nodiscard]] bool is_whole(const Geometry& view) const;
-  [[nodiscard]] bool covers_much(const Geometry& view) const;
+
   Tensor new_tensor_on(const Geometry& view);
   Tensor placed(const Geometry& view);
   Tensor base_for(const Geometry& view);
