@@ -1,5 +1,6 @@
 """kfuse.array_api's functions, against NumPy's and array-api-strict's."""
 
+import importlib
 import itertools
 import operator
 import warnings
@@ -57,7 +58,9 @@ def test_elementwise_functions_have_numpys_dtypes_and_values(data, name):
     result = function(*ours)
     is_defined = np.isfinite(expected) & (name != "reciprocal" or first != 0)
     assert result.shape == expected.shape
-    assert_same(xp.where(is_defined, result, False), np.where(is_defined, expected, False))
+    assert_same(
+        xp.where(is_defined, xp.asarray(result), False), np.where(is_defined, expected, False)
+    )
 
 
 CALLS = {
@@ -181,6 +184,17 @@ def test_what_the_engine_cannot_hold_stays_numpys():
     for theirs in (np.array(["a"]), np.zeros((1,) * 9), np.ma.array([1, 2], mask=[0, 1])):
         assert isinstance(xp.asanyarray(theirs), type(theirs))
     assert (xp.ones(2) + np.ma.array([1, 2], mask=[0, 1])).tolist() == [2, None]
+
+
+def test_numpys_submodules_can_be_imported():
+    from kfuse.array_api.lib.stride_tricks import as_strided
+    from kfuse.array_api.polynomial.chebyshev import Chebyshev
+    from kfuse.array_api.typing import NDArray
+
+    assert Chebyshev is np.polynomial.Chebyshev and NDArray is np.typing.NDArray
+    assert_same(as_strided(xp.arange(3), (2,), (16,)), np.array([0, 2]))
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("kfuse.array_api.nothing")
 
 
 def test_errors_are_of_numpys_types():

@@ -1,6 +1,7 @@
 """The arrays' memory is NumPy's: to outsiders, to threads, and in what a write costs."""
 
 import gc
+import operator
 import pickle
 import threading
 import tracemalloc
@@ -367,6 +368,21 @@ def test_pickles():
     assert_same(x, np.array([1, 2j, 4j]))
     functions = (xp.sum, xp.add, xp.linalg.inv, xp.median, xp.add.reduce, xp.ndarray.sum, xp.sort)
     assert pickle.loads(pickle.dumps(functions)) == functions
+
+
+def test_joblib_maps_them_as_it_does_numpys(tmp_path):
+    joblib, path = need("joblib"), tmp_path / "saved"
+    joblib.dump(xp.zeros(1000), path)
+    mapped = xp.asarray(joblib.load(path, mmap_mode="r+"))
+    joblib.Parallel(2)(joblib.delayed(operator.setitem)(mapped, i, 1) for i in range(4))
+    mapped[9] = 7
+    assert joblib.load(path).sum() == 11
+
+
+def test_an_array_that_was_unpickled_is_lazy():
+    x = pickle.loads(pickle.dumps(xp.ones(LARGE), 4))
+    kf.reset_stats()
+    assert (x * 2 + 1)[0] == 3 and launches() == 1
 
 
 def test_on_a_gpu(gpu):

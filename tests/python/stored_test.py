@@ -100,8 +100,14 @@ def test_pickled_arrays_1():
     arrays = [unpickled("array_1.pickle"), *unpickled("arrays_1.pickle")]
     expected = [np.int16([[1, 2]]), np.array([0, 2j, 4j]), np.float32([[0, 2], [1, 3]])]
     for ours, theirs in zip(arrays, expected, strict=True):
-        assert isinstance(ours, xp.ndarray)
+        assert type(ours) is xp.ndarray
         np.testing.assert_array_equal(np.asarray(ours), theirs, strict=True)
+
+
+def test_pickled_arrays_2():
+    ours = unpickled("arrays_2.pickle")
+    assert type(ours) is xp.ndarray and ours.flags.f_contiguous
+    np.testing.assert_array_equal(np.asarray(ours), np.float32([[0, 2], [1, 3]]), strict=True)
 
 
 def test_pickled_stats_1():

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy
 
-from kfuse.array_api import _statistics, _ufuncs, fft, linalg, random  # noqa: F401
+from kfuse.array_api import _statistics, _submodules, _ufuncs, fft, linalg, random  # noqa: F401
 from kfuse.array_api._array import VERSIONS as _VERSIONS
 from kfuse.array_api._array import ndarray
 from kfuse.array_api._creation import finfo, from_dlpack, iinfo
@@ -27,9 +27,7 @@ broadcast_shapes, isdtype = numpy.broadcast_shapes, numpy.isdtype
 
 __all__ = ["__array_api_version__", "__array_namespace_info__", "argsort", "fallbacks", "fft"]
 __all__ += ["finfo", "from_dlpack", "iinfo", "linalg", "ndarray", "random", "sort", "unique_values"]
-__all__ += [
-    name for name in numpy.__all__ if name in vars(numpy) and name not in __all__ and name[0] != "_"
-]
+__all__ += [name for name in numpy.__all__ if name not in __all__ and name[0] != "_"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """New arrays, and dtypes."""
 
+import functools
 import operator
 from typing import Any
 
@@ -26,6 +27,7 @@ from kfuse.array_api._shapes import as_tuple, ask, broadcast_arrays, broadcast_t
 from kfuse.array_api._standing import Function, When, mirror
 
 DLPACK_CPU = 1
+creator = functools.partial(mirror, lays_out=False, creates=True, tally="")
 
 
 def _layout(x: Array, order: Any) -> list[int]:
@@ -75,7 +77,7 @@ def _is_on_a_gpu(obj: Any) -> bool:
 
 
 def converter(*names: str, shortcut: Shortcut = Shortcut.none) -> Function:
-    return mirror(When.pending, *names, lays_out=False, shortcut=shortcut, tally="")
+    return creator(When.pending, *names, shortcut=shortcut)
 
 
 @converter("asarray", "asanyarray", shortcut=Shortcut.asarray)
@@ -147,7 +149,7 @@ def _filled(shape: Any, value: Any, dtype: Any, order: Any, device: Any) -> Arra
         return _core._from_tensor(engine._full(extents, one.item(), engine_dtype(one.dtype)))
 
 
-@mirror(When.extents, lays_out=False, reads=2)
+@creator(When.extents, reads=2)
 def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
 ) -> Array:
@@ -164,7 +166,7 @@ def _filled_like(x: Array, value: Any, dtype: Any, order: Any, shape: Any, devic
     return in_order(x, _layout(x, order), lambda y: _filled(y.shape, value, dtype, "C", device))
 
 
-@mirror(lays_out=False, reads=2)
+@creator(When.large, reads=2)
 def full_like(
     x: Array,
     /,
@@ -194,8 +196,8 @@ def _fillers(name: str, value: bool) -> Any:
     when = (When.remote, When.pending) if name == "empty" else when
     shortcut = Shortcut.none if value else Shortcut.zeros
     return (
-        mirror(when[0], name, lays_out=False, tally="", shortcut=shortcut)(new),
-        mirror(when[1], f"{name}_like", lays_out=False, tally="")(like),
+        creator(when[0], name, shortcut=shortcut)(new),
+        creator(when[1], f"{name}_like")(like),
     )
 
 

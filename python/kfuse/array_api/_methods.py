@@ -29,7 +29,7 @@ READERS = (
 # What has no meaning for ours, or is Python's own.
 LEFT_OUT = {"__array_finalize__", "__setstate__", "__getattribute__", "__doc__", "__hash__"}
 
-_construct = stand_for(np.ndarray, "ndarray", tally="")
+_construct = stand_for(np.ndarray, "ndarray", creates=True, tally="")
 
 
 def _method(name: str, record: Function | None = None, theirs: Any = None, **options: Any) -> Any:
@@ -139,7 +139,9 @@ class Methods:
         return moved(self, _core.Device(device))
 
     def __reduce__(self: Array) -> Any:
-        return functools.partial(_creation.array, device=str(self.device)), (np.asarray(self),)
+        # A pickler such as joblib's sees one of NumPy's, and may give it back as a mapped file.
+        theirs = _core._export(self, is_new=False) if self.device == "cpu" else np.array(self)
+        return functools.partial(OURS[np.asanyarray], device=str(self.device)), (theirs,)
 
     def __reduce_ex__(self, _protocol: Any) -> Any:
         return self.__reduce__()

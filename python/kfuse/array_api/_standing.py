@@ -9,7 +9,6 @@ import functools
 import inspect
 import operator
 import pkgutil
-import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -102,6 +101,14 @@ def laid_out(result: Array, theirs: Function, args: Any, kwargs: dict[str, Any])
     return result if is_row_major(wanted) else in_order(result, order)
 
 
+def _takes(signature: inspect.Signature, args: Any, kwargs: dict[str, Any]) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
 def attempt(function: Function, theirs: Function, *, lays_out: bool = True) -> Function:
     """Gives it `out` and NumPy's layout. It returns NotImplemented where NumPy had better."""
     signature = inspect.signature(function)
@@ -120,7 +127,7 @@ def attempt(function: Function, theirs: Function, *, lays_out: bool = True) -> F
         except (*BAD_ARGUMENTS, Error) as error:
             if isinstance(error, Error) and not error.code.startswith("invalid"):
                 raise
-            if not _core._is_capturing():
+            if not _core._is_capturing() or not _takes(signature, args, keywords):
                 return NotImplemented
             # NumPy could only say that it has no values.
             if isinstance(error, Error) and error.code in LIKE_NUMPYS:
@@ -188,8 +195,9 @@ def borrowed(path: str) -> Any:
         return _Indexer(path, theirs)
     if path in ("lib", "lib.stride_tricks", "emath", "testing"):
         module = types.ModuleType(f"kfuse.array_api.{path}")
+        module.__path__ = []
         module.__getattr__ = lambda inner: borrowed(f"{path}.{inner}")  # type: ignore[method-assign]
-        return sys.modules.setdefault(module.__name__, module)
+        return module
     if not callable(theirs) or (isinstance(theirs, type) and name != "nditer"):
         return theirs
     return OURS.get(theirs) or stand_for(theirs, path, counts_all=True)

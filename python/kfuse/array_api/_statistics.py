@@ -65,7 +65,7 @@ def _plain(when: When, name: str, *others: str) -> Any:
         idle = name == "all" if is_logical else _limits(x.dtype)[name == "min"]
         result = _apply(op, where(parts[1], parts[0], idle))
         # NumPy raises if nothing is selected.
-        if not (is_logical or _core._is_remote(result)) and result == idle:
+        if not is_logical and (_core._is_capturing() or result == idle):
             raise UnsupportedError
         return result
 

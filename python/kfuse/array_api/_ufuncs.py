@@ -67,7 +67,11 @@ clip.__signature__ = inspect.signature(lambda x, /, min=None, max=None, out=None
 @mirror(When.large, "round", "around")
 def round(x: Array, /, decimals: int = 0) -> Array:
     x = array_from(x)
-    if x.dtype.kind == "b" or (x.dtype.kind in "iu" and decimals < 0):
+    if (
+        x.dtype.kind == "b"
+        or (x.dtype.kind in "iu" and decimals < 0)
+        or (decimals and x.dtype == "f2")
+    ):
         raise UnsupportedError
     if x.dtype.kind in "iu":
         return +x

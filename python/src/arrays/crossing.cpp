@@ -83,7 +83,7 @@ class Crossing {
     for (std::size_t i = 0; i < count_ && !PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA); ++i) {
       if (nb::object view = view_from(array, passed(i)); view.is_valid()) return view;
     }
-    return adopt(array);
+    return PyArray_NDIM(array) > 0 || count_ > 0 || use_.creates ? adopt(array) : nb::object();
   }
 
   /// Call it once nothing else of the call is held. Whatever NumPy has kept may be written later.

@@ -28,6 +28,9 @@ struct Use {
   bool changes_lists = false;
   /// One of NumPy's arrays that it was given and gives back stays NumPy's, as `out` does.
   bool returns_given = false;
+  /// If not, a result with no axes is ours only if an argument is. pandas takes NumPy's for
+  /// numbers.
+  bool creates = false;
 };
 
 /// A view of an argument comes back as a view of ours, and any other array as a new one.

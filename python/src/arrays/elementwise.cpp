@@ -53,9 +53,10 @@ class Call {
       if (out_ != nullptr) array_in(out_->object());
     }
     if (!find_shape()) return {};
-    // NumPy's has NaN for some infinities, where C and the standard have a value.
-    if (function_.is(&kfuse::expm1) && PyTypeNum_ISCOMPLEX(loop_.operands) &&
-        given_[0].array != nullptr && !must_run_in_numpy(is_remote()))
+    // At some infinities, NumPy's differ from what the standard asks.
+    if ((function_.is(&kfuse::expm1) || function_.is(&kfuse::tanh)) &&
+        PyTypeNum_ISCOMPLEX(loop_.operands) && given_[0].array != nullptr &&
+        !must_run_in_numpy(is_remote()))
       return record();
     const bool is_small = count_of(shape_) < shared->least_recorded;
     if (is_small && is_ready()) return run_at_once();

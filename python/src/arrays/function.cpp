@@ -235,7 +235,7 @@ PyTypeObject* make_function_type(bool binds) {
 }
 
 Anything make_function(const Anything& theirs, const Anything& record, When when, Py_ssize_t reads,
-                       bool writes_first, bool changes_lists, Shortcut shortcut,
+                       bool writes_first, bool changes_lists, bool creates, Shortcut shortcut,
                        const std::string& tally, bool counts_all, bool binds,
                        const std::optional<std::string>& op) {
   void* memory = PyObject_Malloc(sizeof(Standing));
@@ -246,7 +246,8 @@ Anything make_function(const Anything& theirs, const Anything& record, When when
   function->theirs = theirs;
   if (!record.is_none()) function->record = record;
   function->when = when;
-  function->use = {reads, writes_first, changes_lists, !converts(shortcut)};
+  function->use = {reads, writes_first, changes_lists, !converts(shortcut),
+                   creates || converts(shortcut)};
   function->shortcut = shortcut;
   function->tally = tally.empty() ? nullptr : &tallies[tally];
   function->counts_all = counts_all;
@@ -299,8 +300,8 @@ void bind_functions(nb::module_& module) {
       .value("matmul", Shortcut::matmul);
   module.def("_function", make_function, "theirs"_a, "record"_a.none() = nb::none(), nb::kw_only(),
              "when"_a = When::large, "reads"_a = 0, "writes_first"_a = false,
-             "changes_lists"_a = false, "shortcut"_a = Shortcut::none, "tally"_a = "",
-             "counts_all"_a = false, "binds"_a = false, "op"_a = nb::none());
+             "changes_lists"_a = false, "creates"_a = false, "shortcut"_a = Shortcut::none,
+             "tally"_a = "", "counts_all"_a = false, "binds"_a = false, "op"_a = nb::none());
   module.def("_numpys_function", [](const Anything& function) {
     return nb::borrow<Anything>(standing(function.ptr()).theirs);
   });

@@ -40,9 +40,9 @@ Anything in_numpy(const Anything& function, const nb::tuple& arguments, const nb
   return as_anything(call_numpy(function, given, {.reads = reads, .returns_given = true}));
 }
 
-Anything export_array(const Anything& x, bool pins) {
+Anything export_array(const Anything& x, bool pins, bool is_new) {
   const Array& array = expect_array(x);
-  nb::object theirs = to_numpy(array, array.geometry, Access::may_write, true);
+  nb::object theirs = to_numpy(array, array.geometry, Access::may_write, is_new);
   if (pins) array.storage().pin();
   return as_anything(std::move(theirs));
 }
@@ -138,7 +138,7 @@ void bind_arrays(nb::module_& module) {
     return is_numpys(theirs) && can_adopt(as_numpy(theirs)) ? as_anything(adopt(as_numpy(theirs)))
                                                             : theirs;
   });
-  module.def("_export", export_array, "x"_a, "pins"_a = false);
+  module.def("_export", export_array, "x"_a, "pins"_a = false, "is_new"_a = true);
   module.def("_become", become);
   module.def("_replace_memory", replace_memory);
   module.def("_selected", parts_of_selection);

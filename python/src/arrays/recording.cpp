@@ -107,7 +107,9 @@ bool casts_like_numpy(Type from, Type to) {
 Tensor cast(Tensor x, Type to) {
   const DType dtype = facts_of(to).dtype;
   if (x.dtype() == dtype) return x;
-  if (is_real_float(type_of(x.dtype())) && PyTypeNum_ISINTEGER(to) && dtype != DType::uint64) {
+  if (is_real_float(type_of(x.dtype())) && dtype == DType::uint64)
+    return where(less(x, 0), astype(astype(x, DType::int64), dtype), astype(x, dtype));
+  if (is_real_float(type_of(x.dtype())) && PyTypeNum_ISINTEGER(to)) {
     // NumPy leaves it to the processor, which converts to one of these. The rest wraps.
     const bool is_wide = dtype == DType::int64 || dtype == DType::uint32;
     Tensor whole = astype(x, is_wide ? DType::int64 : DType::int32);

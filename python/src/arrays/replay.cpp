@@ -251,6 +251,7 @@ class ArrayProgram {
       }
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         const Array& argument = *array_in(stand_ins[i]);
+        has_aliases_ |= argument.own.reshapes > 0;
         if (argument.own.version() == versions[i]) continue;
         written_.push_back(i);
         // A stand-in has no gaps, so its `ravel` is a view where the argument's would be a copy.

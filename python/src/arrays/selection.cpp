@@ -62,7 +62,7 @@ void resolve(Array& array) {
   if (std::ranges::count(waiting, &array) == 0) {
     throw Error(ErrorCode::invalid_argument,
                 "compile: the length of x[mask] depends on values, which a capture does not have. "
-                "It can be reduced, or assigned through the same mask. Otherwise use where.");
+                "Take its sum or its mean, assign it through the same mask, or use where.");
   }
   const Device device = selection.values.device();
   const auto [values, mask] = unlocked([&] {

@@ -53,7 +53,12 @@ std::int64_t Storage::hold(PyArrayObject* array) {
   is_on_host_ = true;
   data_ = PyArray_BYTES(root);
   bytes_ = PyArray_ITEMSIZE(root);
-  if (PyArray_CHKFLAGS(root, NPY_ARRAY_OWNDATA)) {
+  // An array that was unpickled lies on bytes, which nothing else can change.
+  const auto is_unpickled = [&] {
+    return PyArray_BASE(root) != nullptr && PyBytes_CheckExact(PyArray_BASE(root)) &&
+           PyArray_ISWRITEABLE(root) && PyArray_ISONESEGMENT(root);
+  };
+  if (PyArray_CHKFLAGS(root, NPY_ARRAY_OWNDATA) || is_unpickled()) {
     for (int axis = 0; axis < PyArray_NDIM(root); ++axis) bytes_ *= PyArray_DIM(root, axis);
   } else {
     // It is a file's, or another library's.
@@ -116,7 +121,8 @@ void Storage::compute() {
     if (is_captured_) {
       throw Error(ErrorCode::invalid_argument,
                   "compile: the arrays of a function that is captured have no values, so it cannot "
-                  "test them or hand them to NumPy. Write a choice between values with where.");
+                  "test them, or make a call that only NumPy can. Write a choice between values "
+                  "with where, and move such a call out of the function.");
     }
     const std::uint64_t version = version_;
     Tensor value = value_;
