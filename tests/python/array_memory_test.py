@@ -253,6 +253,14 @@ def test_a_loop_holds_two_of_its_states_and_not_those_that_it_has_copied_from():
     assert_same(xp.stack(rows), np.ones((12, 512)))
 
 
+def test_large_arrays_start_on_a_cache_line_and_can_grow():
+    made = [xp.zeros(LARGE), xp.array(np.ones(LARGE)), xp.random.default_rng(0).random(LARGE)]
+    assert [x.ctypes.data % 64 for x in made] == [0] * 3
+    # `fromiter` grows its result as it goes.
+    counted = np.arange(LARGE)
+    assert_same(xp.apply_along_axis(lambda x: np.fromiter(iter(x), int), 0, counted), counted)
+
+
 def test_nothing_leaks():
     def work():
         for size in (12, LARGE):

@@ -228,7 +228,7 @@ def _members() -> dict[str, Any]:
     pair: dict[str, Any] = {"when": When.pending, "reads": 2}
     members |= {
         "astype": _recorded("astype", _creation.as_type, When.huge),
-        "copy": _recorded("copy", _copy, When.pending, shortcut=Shortcut.copy),
+        "copy": _recorded("copy", _copy, When.pending, creates=True, shortcut=Shortcut.copy),
         "fill": _recorded("fill", _fill, When.pending, **writer),
         "flatten": _recorded("flatten", _flatten, When.pending),
         "reshape": _recorded("reshape", _reshape, When.pending, shortcut=Shortcut.reshape),

@@ -12,7 +12,7 @@ from kfuse._core import _apply
 from kfuse.array_api._array import MOST_AXES, Array, UnsupportedError, ndarray
 from kfuse.array_api._convert import array_from, cast, operands, values_from
 from kfuse.array_api._shapes import broadcast_to
-from kfuse.array_api._standing import When, borrowed, is_row_major, mirror
+from kfuse.array_api._standing import When, borrowed, mirror
 
 
 def _is_basic(item: Any) -> bool:
@@ -147,7 +147,7 @@ def _take(x: Array, indices: Array, axis: int) -> Array:
 
 def get_picked(x: Array, key: Any) -> Array:
     if not _core._is_remote([x, key]):  # The key is one large array.
-        is_plain = key.dtype.kind in "iu" and x.size and is_row_major(x) and is_row_major(key)
+        is_plain = key.dtype.kind in "iu" and x.size and _core._are_plainly_ordered([x, key])
         return take(x, key, 0) if is_plain and x.ndim > 0 else NotImplemented
     picking = Picking(x, key)
     if not picking.arrays:

@@ -18,7 +18,7 @@ import numpy as np
 from kfuse import _core
 from kfuse._error import LIKE_NUMPYS, Error, like_numpys
 from kfuse.array_api._array import Array, UnsupportedError, ndarray
-from kfuse.array_api._convert import arrays_in, in_order, memory_order
+from kfuse.array_api._convert import in_order, memory_order
 
 Function = Callable[..., Any]
 When = _core._When
@@ -69,12 +69,6 @@ def without_idle(keywords: dict[str, Any], known: Any = ()) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if not is_idle(name, value)}
 
 
-def is_row_major(x: Array) -> bool:
-    """Gaps apart."""
-    steps = [abs(step) for step, extent in zip(x.strides, x.shape, strict=True) if extent > 1]
-    return len(steps) < 2 or (steps[-1] > 0 and steps == sorted(steps, reverse=True))
-
-
 def _miniature(item: Any) -> Any:
     if type(item) in (list, tuple):
         return type(item)(map(_miniature, item))
@@ -91,14 +85,14 @@ def _miniature(item: Any) -> Any:
 
 def laid_out(result: Array, theirs: Function, args: Any, kwargs: dict[str, Any]) -> Array:
     """In the order of memory that NumPy's result has. Miniatures of the arguments show which."""
-    given = [*args, *kwargs.values()]
     order = list(range(result.ndim))
-    if str in map(type, given) or not all(map(is_row_major, arrays_in(given))):
+    if not _core._are_plainly_ordered([args, *kwargs.values()]):
         with np.errstate(all="ignore"):
             small = theirs(*_miniature(args), **{k: _miniature(v) for k, v in kwargs.items()})
         order = memory_order(small)
-    wanted = result.transpose(order)
-    return result if is_row_major(wanted) else in_order(result, order)
+    return (
+        result if _core._are_plainly_ordered(result.transpose(order)) else in_order(result, order)
+    )
 
 
 def _takes(signature: inspect.Signature, args: Any, kwargs: dict[str, Any]) -> bool:
@@ -120,8 +114,10 @@ def attempt(function: Function, theirs: Function, *, lays_out: bool = True) -> F
         try:
             result = function(*args, **keywords)
             if out is None:
-                is_laid_out = not lays_out or type(result) is not ndarray or result.ndim < 2
-                return result if is_laid_out else laid_out(result, theirs, args, keywords)
+                is_free = not lays_out or type(result) is not ndarray or result.ndim < 2
+                if is_free or _core._are_plainly_ordered((result, args, *keywords.values())):
+                    return result
+                return laid_out(result, theirs, args, keywords)
         except UnsupportedError:
             return NotImplemented
         except (*BAD_ARGUMENTS, Error) as error:

@@ -105,17 +105,9 @@ class Call {
 
   /// Null for the usual one.
   const Dims* find_order() {
-    const auto is_usual = [](const Geometry& x) {
-      std::int64_t last = INT64_MAX;
-      for (std::size_t axis = 0; axis < x.shape.size(); ++axis) {
-        const std::int64_t step = x.shape[axis] == 1 ? 0 : std::abs(x.strides[axis]);
-        if (step != 0 && std::exchange(last, step) < step) return false;
-      }
-      return true;
-    };
     if (shape_.size() < 2 ||
-        (out_ != nullptr ? is_usual(out_->geometry)
-                         : !any_array([&](const Array& x) { return !is_usual(x.geometry); })))
+        (out_ != nullptr ? out_->geometry.is_row_major()
+                         : !any_array([](const Array& x) { return !x.geometry.is_row_major(); })))
       return nullptr;
     std::vector<Geometry> views;
     if (out_ != nullptr) {

@@ -1,5 +1,6 @@
 #include "python/src/arrays/function.hpp"
 
+#include "python/src/arrays/aligned.hpp"
 #include "python/src/arrays/callers.hpp"
 #include "python/src/arrays/capture.hpp"
 #include "python/src/arrays/elementwise.hpp"
@@ -111,6 +112,18 @@ double extent_of(PyObject* item) {
   return product;
 }
 
+/// Going by the sizes and the shapes that it is given.
+bool may_make_much(const Arguments& arguments) {
+  const auto is_large = [](PyObject* item) {
+    const Array* array = array_or_selection_in(item);
+    const double size = array != nullptr  ? static_cast<double>(array->geometry.size())
+                        : is_numpys(item) ? static_cast<double>(PyArray_SIZE(as_numpy(item)))
+                                          : extent_of(item);
+    return size >= static_cast<double>(shared->least_recorded);
+  };
+  return std::any_of(arguments.items, arguments.items + arguments.total(), is_large);
+}
+
 bool is_worth_recording(const Standing& function, const Arguments& arguments) {
   if (function.when == When::capturing) return Captures::current() != 0;
   Survey survey;
@@ -170,6 +183,8 @@ nb::object call_standing(PyObject* self, const Arguments& arguments) {
     });
     if (!result.is(nb::handle(Py_NotImplemented))) return result;
   }
+  std::optional<AllocatingAligned> aligned;
+  if ((function.use.creates || function.counts_all) && may_make_much(arguments)) aligned.emplace();
   if (function.tally == nullptr || !(is_worth || function.counts_all))
     return call_numpy(function.theirs, arguments, function.use);
   const auto start = std::chrono::steady_clock::now();

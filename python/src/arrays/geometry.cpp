@@ -45,6 +45,15 @@ bool Geometry::is_dense() const {
   return true;
 }
 
+bool Geometry::is_row_major() const {
+  std::int64_t last = INT64_MAX;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::int64_t step = shape[axis] == 1 ? 0 : std::abs(strides[axis]);
+    if (step != 0 && std::exchange(last, step) < step) return false;
+  }
+  return true;
+}
+
 std::pair<std::int64_t, std::int64_t> Geometry::bounds() const {
   std::pair ends(offset, offset + itemsize());
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {

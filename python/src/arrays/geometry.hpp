@@ -23,6 +23,8 @@ struct Geometry {
   [[nodiscard]] std::int64_t itemsize() const { return facts_of(type).bytes; }
   [[nodiscard]] DType dtype() const { return facts_of(type).dtype; }
   [[nodiscard]] bool is_dense() const;
+  /// Gaps, repeats and reversals apart.
+  [[nodiscard]] bool is_row_major() const;
   /// The first byte that it shows, and the one after the last.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> bounds() const;
   /// Whether two of its elements may be the same memory.

@@ -79,6 +79,19 @@ Anything parts_of_selection(const Anything& x) {
                                     new_pending(unshared(selection.mask))));
 }
 
+/// Whether each array in some lists and tuples is in row-major order, gaps apart, and there is no
+/// string that might ask for another.
+bool are_plainly_ordered(nb::handle item) {
+  if (PyList_CheckExact(item.ptr()) || PyTuple_CheckExact(item.ptr()))
+    return std::all_of(item.begin(), item.end(), are_plainly_ordered);
+  const Array* array = array_in(item);
+  if (array == nullptr)
+    return !PyUnicode_Check(item.ptr()) &&
+           (!is_numpys(item) || PyArray_IS_C_CONTIGUOUS(as_numpy(item)));
+  const Geometry& view = array->geometry;
+  return view.is_row_major() && (view.shape.size() < 2 || view == view.without_repeats());
+}
+
 Anything from_tensor(Tensor& x, bool is_foreign) {
   if (!is_foreign) return as_anything(new_pending(unshared(std::move(x))));
   nb::object made = new_array();
@@ -140,6 +153,7 @@ void bind_arrays(nb::module_& module) {
   });
   module.def("_export", export_array, "x"_a, "pins"_a = false, "is_new"_a = true);
   module.def("_become", become);
+  module.def("_are_plainly_ordered", [](const Anything& x) { return are_plainly_ordered(x); });
   module.def("_replace_memory", replace_memory);
   module.def("_selected", parts_of_selection);
   module.def("_from_tensor", from_tensor, "x"_a, "is_foreign"_a = false);

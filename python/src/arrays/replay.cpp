@@ -44,7 +44,7 @@ struct Form {
         type(x.geometry.type),
         device(x.storage().device()),
         is_scalar(x.is_scalar),
-        is_dense(x.geometry.permuted(order).is_dense()) {}
+        is_dense(x.geometry.is_dense() || x.geometry.permuted(order).is_dense()) {}
 
   bool operator==(const Form&) const = default;
 
@@ -206,8 +206,8 @@ class ArrayProgram {
     Array& array = *array_in(made);
     array.is_writable = result.is_writable;
     if (array.storage().is_remote()) return made;
+    array.storage().take_computed();
     if (array.is_scalar) return scalar_at(array, 0);
-    array.storage().compute();
     return is_ours ? made : to_numpy(array, array.geometry, Access::may_write);
   }
 

@@ -135,11 +135,17 @@ void Storage::compute() {
         device_ == Device::cpu() ? value.memory().data : unlocked(&Tensor::memory, value).data;
     if (data_ != nullptr || version_ != version) continue;
     std::swap(value_, value);
-    data_ = data != nullptr ? static_cast<char*>(data) : &no_elements;
-    is_on_host_ = device_ == Device::cpu();
-    is_read_ = true;
-    is_updated_ = false;
+    take_address(data);
   }
+}
+
+void Storage::take_computed() { take_address(value_.memory().data); }
+
+void Storage::take_address(void* data) {
+  data_ = data != nullptr ? static_cast<char*>(data) : &no_elements;
+  is_on_host_ = device_ == Device::cpu();
+  is_read_ = true;
+  is_updated_ = false;
 }
 
 void Storage::settle() {

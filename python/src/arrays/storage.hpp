@@ -72,6 +72,8 @@ class Storage {
   /// These two may let go of the GIL, but the state that they reach holds when they return.
   void compute();
   void settle();
+  /// As `compute`, for a value on the CPU that is known to be evaluated and `unshared`.
+  void take_computed();
   /// The NumPy array, once it is in memory on the CPU.
   PyArrayObject* root();
   /// An address has been given out, so it stays shared.
@@ -100,6 +102,7 @@ class Storage {
  private:
   [[nodiscard]] bool is_whole(const Geometry& view) const;
 
+  void take_address(void* data);
   Tensor new_tensor_on(const Geometry& view);
   Tensor placed(const Geometry& view);
   Tensor base_for(const Geometry& view);
