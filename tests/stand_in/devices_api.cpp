@@ -50,7 +50,7 @@ int attribute_of(const Card& card, CUdevice_attribute attribute) {
 }
 
 /// By the toolkit's calculator, and not by kfuse's.
-int blocks_per_sm(const Card& card, const HostKernel& kernel, int threads) {
+int blocks_per_sm(const Card& card, const LoadedKernel& kernel, int threads) {
   cudaOccDeviceProp device;
   device.computeMajor = card.major;
   device.computeMinor = card.minor;
@@ -63,7 +63,7 @@ int blocks_per_sm(const Card& card, const HostKernel& kernel, int threads) {
   device.sharedMemPerMultiprocessor = static_cast<std::size_t>(card.shared_bytes_per_sm);
   device.reservedSharedMemPerBlock = static_cast<std::size_t>(card.reserved_shared_bytes);
   cudaOccFuncAttributes attributes;
-  attributes.maxThreadsPerBlock = kernel.max_threads;
+  attributes.maxThreadsPerBlock = kernel.program.max_threads;
   attributes.numRegs = kernel.registers;
   attributes.sharedSizeBytes = static_cast<std::size_t>(kernel.shared_bytes);
   const cudaOccDeviceState state;
@@ -90,23 +90,24 @@ std::function<void()> kfuse::stand_in::kernel_work(Machine& machine,
   auto [function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, parameters,
         extra, library_kernel, context] = launch;
   CUmodule module = machine.own(reinterpret_cast<CUmodule>(function));
-  const HostKernel& kernel = *module->kernel;
+  const LoadedKernel& kernel = *module->kernel;
   const Card& card = card_of(module->context->device);
   require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && shared_bytes == 0 &&
               extra == nullptr && library_kernel == nullptr && context == nullptr,
           CUDA_ERROR_NOT_SUPPORTED, "the stand-in runs one dimension, with static shared memory");
   require(grid_x >= 1 && grid_x <= INT32_MAX && block_x >= 1 && block_x <= 1024,
           CUDA_ERROR_INVALID_VALUE, "the grid or the block is past the launch limits");
-  require(grid_x % kernel.cluster == 0 && kernel.cluster <= 8, CUDA_ERROR_INVALID_CLUSTER_SIZE,
+  require(grid_x % kernel.program.cluster == 0 && kernel.program.cluster <= 8,
+          CUDA_ERROR_INVALID_CLUSTER_SIZE,
           "the grid is not made of clusters that every card can run");
   const int resident = blocks_per_sm(card, kernel, static_cast<int>(block_x));
-  require(resident > 0 && std::cmp_less_equal(block_x, kernel.max_threads),
+  require(resident > 0 && std::cmp_less_equal(block_x, kernel.program.max_threads),
           CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "the block is too large for this kernel");
   const auto* bytes = static_cast<const std::byte*>(parameters[0]);
   const Grid grid{&kernel,
                   grid_x,
                   block_x,
-                  {bytes, bytes + kernel.parameter_bytes},
+                  {bytes, bytes + kernel.program.parameter_bytes},
                   module->context->device,
                   static_cast<unsigned>(card.sm_count),
                   static_cast<unsigned>(resident)};
@@ -222,7 +223,7 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return call(__func__, [&](Machine& machine) {
-    const HostKernel& kernel = host_kernel_for(image);
+    const LoadedKernel& kernel = kernel_in(image);
     const Card& card = card_of(machine.current()->device);
     require(kernel.architecture == 10 * card.major + card.minor, CUDA_ERROR_NO_BINARY_FOR_GPU,
             "the cubin is for another architecture");
@@ -233,7 +234,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   return call(__func__, [&](Machine& machine) {
-    require(machine.own(module)->kernel->name == name, CUDA_ERROR_NOT_FOUND, "no such function");
+    require(machine.own(module)->kernel->program.name == name, CUDA_ERROR_NOT_FOUND,
+            "no such function");
     *function = reinterpret_cast<CUfunction>(module);
   });
 }

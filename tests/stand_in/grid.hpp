@@ -8,7 +8,7 @@
 namespace kfuse::stand_in {
 
 struct Grid {
-  const HostKernel* kernel = nullptr;
+  const LoadedKernel* kernel = nullptr;
   unsigned blocks = 0;
   unsigned threads = 0;
   std::vector<std::byte> parameters;

@@ -75,7 +75,7 @@ struct CUevent_st {
 
 struct CUmod_st {
   CUcontext context = nullptr;
-  const kfuse::stand_in::HostKernel* kernel = nullptr;
+  const kfuse::stand_in::LoadedKernel* kernel = nullptr;
   bool destroyed = false;
 };
 

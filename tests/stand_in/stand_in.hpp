@@ -1,12 +1,12 @@
 #pragma once
 
-// A CUDA driver for tests, which needs no GPU. It runs each kernel's source on the CPU, one fiber
-// per thread, and sees every access that it makes. Work runs as late as it may, so that a missing
-// wait shows. It cannot judge the inline PTX, the GPU's own math functions, races between blocks,
-// or speed.
+// A CUDA driver for tests, which needs no GPU. It interprets the PTX that NVRTC made for each
+// kernel, and sees every access. Work runs as late as it may, so that a missing wait shows. It
+// cannot judge ptxas, the bits of approximate instructions, blocks that run at the same time, or
+// speed.
 //
 // The library is a driver, a cuBLASLt and an NVRTC: it passes compilations on to the real one, and
-// notes which source each cubin came from. Device 0 is an sm_90 with 4 SMs, and device 1 an sm_75
+// notes which PTX each cubin came from. Device 0 is an sm_90 with 4 SMs, and device 1 an sm_75
 // with 2.
 
 #include <cstdint>

@@ -14,8 +14,7 @@ using i64 = long long;
 
 namespace kf {
 
-// All inline PTX is in here. A host compiler that runs this source supplies the first two groups.
-#ifdef __CUDA_ARCH__
+// All inline PTX is in here.
 KFUSE_INLINE float from_float16(u16 bits) {
   float x;
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
@@ -31,7 +30,6 @@ KFUSE_INLINE u32 sm_id() {
   asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
   return id;
 }
-#endif
 #if __CUDA_ARCH__ >= 900
 KFUSE_INLINE void cluster_barrier() {
   asm volatile("barrier.cluster.arrive.aligned;\n\tbarrier.cluster.wait.aligned;" ::: "memory");

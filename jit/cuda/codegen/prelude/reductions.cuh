@@ -160,7 +160,7 @@ template <class Op, int slots, class T> KFUSE_INLINE T block_total(T x, u32 acro
 
 // Over the first `threads` of each block of a cluster. Each warp tells every block its total. The
 // first barrier also shows that they have all started, and after the second any of them may end.
-#if __CUDA_ARCH__ >= 900 || !defined(__CUDA_ARCH__)
+#if __CUDA_ARCH__ >= 900
 template <class Op, int blocks, class T> KFUSE_INLINE T cluster_total(T x, u32 threads) {
   __shared__ T partial[32 * blocks];
   const u32 lane = threadIdx.x % 32, place = (blockIdx.x % blocks * threads + threadIdx.x) / 32;
