@@ -32,7 +32,7 @@ list(FILTER sources EXCLUDE REGEX "/ir/interpreter[^/]*$")
 add_library(kfuse_objects OBJECT ${sources})
 # Generated CUDA kernels start with this text.
 set(prelude "")
-foreach(part IN ITEMS elementwise reductions memory)
+foreach(part IN ITEMS elementwise reductions scans sorts memory)
   set(prelude_file ${PROJECT_SOURCE_DIR}/jit/cuda/codegen/prelude/${part}.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_file})
   file(READ ${prelude_file} text)

@@ -83,27 +83,6 @@ std::vector<const Step*> find_hazards(const ir::Structure& graph, const std::vec
   return hazards;
 }
 
-bool are_writes_independent(const ir::Structure& graph, const std::vector<Step>& steps) {
-  const auto writes =
-      std::ranges::subrange(std::ranges::find(steps, Step::Kind::write, &Step::kind), steps.end());
-  std::vector<int> readers(graph.size());
-  for (const Step& step : writes) {
-    for (const NodeId id : step.reads) ++readers[id];
-  }
-  return std::ranges::all_of(writes, [&](const Step& step) {
-    const auto is_read_by_another = [&](NodeId id) {
-      return readers[id] > (std::ranges::binary_search(step.reads, id) ? 1 : 0);
-    };
-    const auto spoils_a_read = [&](NodeId id) {
-      return std::ranges::any_of(
-          std::ranges::equal_range(graph.overlaps, id, {}, &ir::Overlap::write), is_read_by_another,
-          &ir::Overlap::input);
-    };
-    return step.kernels.size() == 1 && std::ranges::none_of(step.outputs, is_read_by_another) &&
-           std::ranges::none_of(step.group.members, spoils_a_read);
-  });
-}
-
 void mark_last_reads(const ir::Structure& graph, Plan& plan) {
   std::vector<std::size_t> last = last_readers(plan.steps, graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -14,6 +14,5 @@ std::vector<Step> in_order(std::vector<Step> steps, std::size_t node_count);
 std::vector<const Step*> find_hazards(const ir::Structure& graph, const std::vector<Step>& steps);
 
 void mark_last_reads(const ir::Structure& graph, Plan& plan);
-bool are_writes_independent(const ir::Structure& graph, const std::vector<Step>& steps);
 
 }  // namespace kfuse::fusion

@@ -4,6 +4,7 @@
 #include "fusion/lower/pruning.hpp"
 #include "fusion/ordering.hpp"
 #include "fusion/pipelines.hpp"
+#include "fusion/waves.hpp"
 #include "fusion/work.hpp"
 #include "ir/fail.hpp"
 #include "ir/products.hpp"
@@ -159,8 +160,8 @@ Next stage_hazardous_writes(Draft& draft) {
 
 Next form_pipelines(Draft& draft) {
   if (!draft.config.enabled || !draft.config.detect_advanced_patterns) return Next::go_on;
-  return stage_writes(draft,
-                      find_pipelines(draft.analysis, draft.plan.steps, draft.config.fuse_by_cost));
+  const bool joins_pieces = draft.config.fuse_by_cost && draft.graph.costs().pieces_take_turns;
+  return stage_writes(draft, find_pipelines(draft.analysis, draft.plan.steps, joins_pieces));
 }
 
 /// Gives each write that checks indices a kernel that only does that, so that a bad one can stop
@@ -183,13 +184,18 @@ Next contract_products(Draft& draft) {
   return Next::go_on;
 }
 
+/// Finds the steps that can run side by side. See waves.hpp.
+Next form_waves(Draft& draft) {
+  find_waves(draft.graph, draft.plan.steps);
+  return Next::go_on;
+}
+
 /// Adds what running and explaining the plan need to know.
 Next annotate(Draft& draft) {
   Plan& plan = draft.plan;
   plan.boundaries = std::move(draft.grouping.boundaries);
   for (const NodeRole& role : draft.analysis.roles) plan.sources.push_back(role.source);
   mark_last_reads(draft.graph, plan);
-  plan.writes_are_independent = are_writes_independent(draft.graph, plan.steps);
   for (Step& step : plan.steps) {
     for (KernelPlan& kernel : step.kernels) {
       label(kernel, draft.graph, step.group);
@@ -211,6 +217,7 @@ constexpr std::array passes = {
     form_pipelines,          //
     contract_products,       //
     add_write_checks,        //
+    form_waves,              //
     annotate,
 };
 

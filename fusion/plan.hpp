@@ -45,12 +45,13 @@ struct Step {
   std::vector<ir::NodeId> reads;             ///< Nodes whose memory it reads.
   std::vector<ir::NodeId> last_reads;        ///< What no later step reads, nor any result lies in.
   std::shared_ptr<const Pipeline> pipeline;  ///< That starts with it.
+  /// So many steps from this one on have one kernel each, and can run in any order.
+  std::size_t wave = 1;
 };
 
 struct Plan {
   /// Oldest first, except that those which write in place come last.
   std::vector<Step> steps;
-  bool writes_are_independent = false;  ///< Their kernels can run in any order.
   std::vector<Boundary> boundaries;
   /// For each node, the one whose memory it is read from (see NodeRole::source).
   std::vector<ir::NodeId> sources;

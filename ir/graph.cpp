@@ -5,17 +5,13 @@
 namespace kfuse::ir {
 namespace {
 
-// About 10 microseconds of one transcendental function, or ten launches.
-constexpr std::int64_t large_elements = 1 << 15;
-// Under masks, which a stencil of stencils multiplies, far fewer take as long as a launch.
-constexpr std::int64_t large_masked_elements = 1 << 10;
-constexpr std::int64_t least_expanded_elements = 1 << 10;
+// On any device, since a reduction of more may take several launches.
+constexpr std::int64_t large_reduction = 1 << 15;
+constexpr std::int64_t many_rows = 128;
 
 bool has_bits(Op op) { return op == Op::full || op == Op::external_result; }
 
-void describe_rows(const Shape& shape, Node& reduction) {
-  constexpr std::int64_t few_columns = 32;
-  constexpr std::int64_t many_rows = 128;
+void describe_rows(const Shape& shape, const Costs& costs, Node& reduction) {
   std::int64_t length = 1;
   std::int64_t columns = 1;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -25,26 +21,29 @@ void describe_rows(const Shape& shape, Node& reduction) {
       columns *= shape[axis];
     }
   }
-  const bool is_large = element_count(shape) >= large_elements;
+  const bool is_large = element_count(shape) >= large_reduction;
   reduction.large = is_large;
-  reduction.rereads =
-      columns > 1 || length > longest_resident_row || (is_large && length < shortest_resident_row);
-  reduction.narrow = is_large && columns > 1 && columns < few_columns;
-  reduction.tall = is_large && reduction.op == Op::sum && length >= many_rows &&
+  reduction.rereads = columns > 1 || length > costs.longest_resident_row ||
+                      (is_large && length < costs.shortest_resident_row);
+  reduction.narrow = is_large && columns > 1 && columns < costs.few_columns;
+  reduction.tall = is_large && reduction.op == Op::sum &&
+                   length >= std::max(many_rows, columns / costs.most_columns_per_row) &&
                    columns == shape.back() && length * columns == element_count(shape) &&
-                   reduction.axes[shape.size() - 1] == 0 && columns >= shortest_resident_row &&
-                   columns <= longest_resident_row;
+                   reduction.axes[shape.size() - 1] == 0 &&
+                   columns >= costs.shortest_resident_row && columns <= costs.longest_resident_row;
 }
 
 }  // namespace
 
 void Structure::append_key(std::string& key) const {
+  key += static_cast<char>(device);
   append_bytes(key, nodes);
   append_bytes(key, edges);
   append_bytes(key, overlaps);
 }
 
-void Graph::clear() {
+void Graph::clear(Device::Kind device) {
+  structure.device = device;
   structure.nodes.clear();
   structure.edges.clear();
   structure.overlaps.clear();
@@ -71,20 +70,22 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   node.dtype = operation.dtype;
   node.operand_dtype = operation.operand_dtype;
   node.axes = operation.axes;
-  node.large = element_count(operation.shape) >= large_elements;
+  const Costs& costs = structure.costs();
+  node.large = element_count(operation.shape) >= costs.large_elements;
   if (node.op == Op::matmul) {
-    node.large |= element_count(operation.shape) >= large_elements / shape(operands[0]).back();
+    node.large |=
+        element_count(operation.shape) >= costs.large_elements / shape(operands[0]).back();
     node.expands = element_count(operation.shape) >=
                    std::max(element_count(shape(operands[0])) + element_count(shape(operands[1])),
-                            least_expanded_elements);
+                            costs.least_expanded_elements);
   } else if (reduces(node.op)) {
-    describe_rows(shape(operands[0]), node);
+    describe_rows(shape(operands[0]), costs, node);
   }
   if (node.op == Op::slice_update || node.op == Op::concat)
-    node.large = element_count(operation.shape) >= large_masked_elements;
+    node.large = element_count(operation.shape) >= costs.large_masked_elements;
   if (node.op == Op::slice_update)
     node.covers = 2 * element_count(shape(operands[1])) >= element_count(operation.shape);
-  if (places(node.op)) node.large |= element_count(shape(operands.back())) >= large_elements;
+  if (places(node.op)) node.large |= element_count(shape(operands.back())) >= costs.large_elements;
   for (const std::int64_t extent : operation.shape) {
     node.extents[node.rank++] = extents_.number(extent);
   }

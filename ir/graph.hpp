@@ -3,6 +3,7 @@
 // The pending work as a value, in two halves. The Structure holds no size, stride or scalar, and is
 // all that the planner is shown, so a plan is right for every Graph with the same Structure.
 
+#include "ir/costs.hpp"
 #include "ir/layout.hpp"
 #include "ir/numbering.hpp"
 #include "ir/operation.hpp"
@@ -19,10 +20,6 @@ namespace kfuse::ir {
 
 using NodeId = std::uint32_t;
 inline constexpr NodeId no_node = UINT32_MAX;
-
-/// The rows that a back end is expected to read once, however many passes it makes over them.
-inline constexpr std::int64_t shortest_resident_row = 20;
-inline constexpr std::int64_t longest_resident_row = 1 << 16;
 
 /// Stands for an extent. Equal extents share one, and no extent is 0: empty work is never recorded.
 using Symbol = std::uint32_t;
@@ -58,10 +55,6 @@ struct Node {
 };
 static_assert(sizeof(Node) == 60, "a Node is compared as bytes, so it must have no padding");
 
-/// Storing a value and loading it again takes about as long as this many vector instructions while
-/// it stays in the cache (AMD EPYC, Zen 3), and longer if it does not.
-inline constexpr int cost_of_storing = 8;
-
 /// In vector instructions per element, roughly.
 inline int cost_of(const Node& node) {
   const int cost = info(node.op == Op::pow && node.axes[2] != any_power ? Op::rsqrt : node.op).cost;
@@ -79,7 +72,9 @@ struct Structure {
   std::vector<Node> nodes;  ///< Operands come before their users.
   std::vector<NodeId> edges;
   std::vector<Overlap> overlaps;
+  Device::Kind device = Device::Kind::cpu;  ///< That it is planned for.
 
+  [[nodiscard]] const Costs& costs() const { return costs_of(device); }
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes.size()); }
   const Node& operator[](NodeId id) const { return nodes[id]; }
   [[nodiscard]] std::span<const NodeId> operands(NodeId id) const {
@@ -94,7 +89,7 @@ class Graph {
   Graph() { clear(); }
 
   /// Empties the graph, and keeps its capacity.
-  void clear();
+  void clear(Device::Kind device = Device::Kind::cpu);
   NodeId add_input(const Operation& operation, const Strides& strides);
   NodeId add(const Operation& operation, std::span<const NodeId> operands);
 

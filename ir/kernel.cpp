@@ -74,4 +74,10 @@ void Arguments::simplify(const Kernel& kernel) {
   domain.resize(kept);
 }
 
+void Arguments::drop(std::size_t dimension) {
+  const auto place = static_cast<std::ptrdiff_t>(dimension);
+  domain.erase(domain.begin() + place);
+  for (IndexMap& map : maps) std::shift_left(map.strides.begin() + place, map.strides.end(), 1);
+}
+
 }  // namespace kfuse::ir

@@ -5,6 +5,7 @@
 // stride or scalar, and no loops.
 
 #include "ir/op.hpp"
+#include "ir/tuning.hpp"
 
 #include <kfuse/dtype.hpp>
 
@@ -80,6 +81,7 @@ struct Kernel {
   /// What its code is called, for the tools that list it. An identifier.
   std::string symbol;
   bool is_pipelined = false;  ///< What it stores should stay in the cache.
+  bool has_twins = false;     ///< Many like it run side by side, and could share a launch.
 
   // These follow from the accesses and the body.
   std::size_t param_count = 0;
@@ -91,6 +93,7 @@ struct Kernel {
   bool is_ordered = false;     ///< The points along the reduced dimensions must be taken in order.
   std::size_t pass_count = 1;  ///< See `find_sweeps`.
   std::size_t online_pass_count = 1;  ///< See `fold_online`.
+  std::size_t split_pass_count = 1;   ///< See `with_scan_totals`.
   bool ends_with_row_work = false;    ///< Whether anything is left to do after the last pass.
   /// The most 32-bit words per point that a pass has from earlier ones. See `find_kept`.
   std::int64_t kept_words = 0;
@@ -125,10 +128,13 @@ struct Arguments {
   std::vector<Dimension> domain;
   std::vector<IndexMap> maps;  ///< One per Access.
   std::vector<std::int64_t> params;
+  Tuning tuning = {};
 
   /// Orders the dimensions from the largest memory stride to the smallest, and joins neighbours
   /// that every map walks as one. Reduced dimensions stay apart from the others.
   void simplify(const Kernel& kernel);
+  /// Leaves only position 0 of a dimension.
+  void drop(std::size_t dimension);
 };
 
 /// An access of one kernel of a pipeline.

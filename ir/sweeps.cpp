@@ -68,6 +68,31 @@ Sweeps find_sweeps(const Kernel& kernel) {
   return sweeps;
 }
 
+std::vector<Sweep> with_scan_totals(const Kernel& kernel, const Sweeps& sweeps) {
+  std::vector<Sweep> passes;
+  ValueSet totalled(kernel);
+  const auto wanting_totals = [&](std::span<const ValueId> roots) {
+    std::vector<ValueId> scans = needed_for(kernel, roots, sweeps.per_row);
+    std::erase_if(scans,
+                  [&](ValueId id) { return !is_running(kernel[id].op) || totalled.has(id); });
+    return scans;
+  };
+  for (const Sweep& pass : sweeps.passes) {
+    for (std::vector<ValueId> scans; !(scans = wanting_totals(pass.roots)).empty();) {
+      std::erase_if(scans, [&](ValueId id) {
+        return !wanting_totals(std::span(kernel[id].args).first(1)).empty();
+      });
+      Sweep& totals = passes.emplace_back(Sweep{.reductions = scans});
+      for (const ValueId id : scans) {
+        totals.roots.push_back(kernel[id].args[0]);
+        totalled.add(id);
+      }
+    }
+    passes.push_back(pass);
+  }
+  return passes;
+}
+
 std::vector<std::vector<ValueId>> find_kept(const Kernel& kernel, const Sweeps& sweeps) {
   std::vector<std::vector<ValueId>> kept(sweeps.passes.size());
   for (const Life& life : find_lives(kernel, sweeps)) {
@@ -91,6 +116,8 @@ void summarise_passes(Kernel& kernel) {
   kernel.is_ordered =
       kernel.has_reduction && (kernel.has_scatter || kernel.has_sort ||
                                std::ranges::any_of(kernel.body, is_running, &Instruction::op));
+  kernel.split_pass_count =
+      kernel.is_ordered ? with_scan_totals(kernel, sweeps).size() : kernel.pass_count;
   std::vector<std::int64_t> held(kernel.pass_count, 0);
   std::vector<std::int64_t> kept(kernel.pass_count, 0);
   for (const Life& life : find_lives(kernel, sweeps)) {

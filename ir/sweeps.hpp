@@ -39,6 +39,10 @@ struct Sweeps {
 
 Sweeps find_sweeps(const Kernel& kernel);
 
+/// The passes for a back end that cuts scans into parts. Before a scan is first used, a further one
+/// has it among its reductions, and finds each part's total.
+std::vector<Sweep> with_scan_totals(const Kernel& kernel, const Sweeps& sweeps);
+
 /// For each pass, the values of each point that it is the first to need and that a later one needs.
 std::vector<std::vector<ValueId>> find_kept(const Kernel& kernel, const Sweeps& sweeps);
 

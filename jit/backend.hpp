@@ -52,9 +52,9 @@ using Listings = std::vector<std::pair<std::string, std::string>>;
 /// Thrown by work that has been asked to stop. What it had written is to be thrown away.
 struct Interrupted : std::exception {};
 
-/// One launch on its way through `schedule`, `load`, `run` and `clear`. The last three can be
-/// repeated. Everything but a fault of the device fails before `run`. The object is reused, so that
-/// a warm launch allocates nothing.
+/// One launch on its way through `schedule`, `load`, `reserve`, `run` and `clear`. All but the
+/// first can be repeated. Everything but a fault of the device fails before `run`. The object is
+/// reused, so that a warm launch allocates nothing.
 class Launch {
  public:
   virtual ~Launch() = default;
@@ -69,8 +69,10 @@ class Launch {
   [[nodiscard]] virtual std::string compile(Listings* listings) const = 0;
   [[nodiscard]] virtual std::shared_ptr<const Code> link(std::string_view binary) const = 0;
 
-  /// Takes the code for this key, and gets whatever scratch memory it needs.
+  /// Takes the code for this key. On the CPU it reserves too.
   virtual void load(std::shared_ptr<const Code> code) = 0;
+  /// Gets whatever scratch memory it needs. A Batch or a Pipeline has its own instead.
+  virtual void reserve() {}
   /// After `load`: fills in the grid, the threads and whatever else this device has of those.
   virtual void report_shape(LaunchRecord& record) const = 0;
   /// An asynchronous queue reports through `Queue::fault` instead of `fault`.
@@ -80,14 +82,6 @@ class Launch {
 
   /// If it is set, a long `run` on the CPU asks it now and then whether to throw Interrupted.
   bool (*is_interrupted)() = nullptr;
-};
-
-/// Launches that run again and again in one order, and that their device can queue as one.
-class Batch {
- public:
-  virtual ~Batch() = default;
-  /// In place of `run` on each. They are the same ones each time, and only their addresses change.
-  virtual void run(std::span<Launch* const> loaded) = 0;
 };
 
 /// Memory that one kernel of a pipeline stores, and later ones load.
@@ -104,6 +98,24 @@ class Pipeline {
   virtual void report_shape(LaunchRecord& record) const = 0;
   /// In place of `run` on each, with the same results. See `Launch::is_interrupted`.
   virtual void run(ir::IndexFault& fault, bool (*is_interrupted)()) = 0;
+};
+
+/// The code for a part of a pipeline's stage, which has been scheduled otherwise than the whole.
+using FindCode = std::function<std::shared_ptr<const Code>(std::size_t stage, Launch& part,
+                                                           ir::Arguments& arguments)>;
+
+/// Work that runs again and again in one order, and that its device can queue as one.
+class Batch {
+ public:
+  /// A pipeline, or else launches that may run in any order.
+  struct Turn {
+    std::span<Launch* const> loaded;
+    std::unique_ptr<Pipeline> pipeline;
+  };
+
+  virtual ~Batch() = default;
+  /// In place of `run` on each. They are the same ones each time, and only their addresses change.
+  virtual void run(std::span<const Turn> turns) = 0;
 };
 
 /// One context's way to a device. Its work happens in order. Thread-safe.
@@ -130,14 +142,10 @@ class Queue {
   }
   [[nodiscard]] virtual std::unique_ptr<Launch> make_launch() = 0;
   /// In place of `run` on each, when none touches what another writes and none can be interrupted.
-  virtual void run_in_any_order(std::span<Launch* const> loaded, ir::IndexFault& fault) {
-    for (Launch* launch : loaded) launch->run(fault);
-  }
-  [[nodiscard]] virtual bool runs_pipelines() const { return false; }
-  [[nodiscard]] virtual std::unique_ptr<Pipeline> make_pipeline(std::span<Launch* const> /*loaded*/,
-                                                                std::span<const Link> /*links*/) {
-    return nullptr;
-  }
+  virtual void run_in_any_order(std::span<Launch* const> loaded, ir::IndexFault& fault) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Pipeline> make_pipeline(std::span<Launch* const> loaded,
+                                                                std::vector<Link> links,
+                                                                const FindCode& find_code) = 0;
   /// Calls the host's code, ready for it to queue work of its own on the stream that it is given.
   virtual void call_with_stream(const std::function<void(void* stream)>& function) {
     function(nullptr);
@@ -200,6 +208,8 @@ class Backend {
   [[nodiscard]] virtual std::size_t alignment(bool written) const = 0;
   /// All that its code depends on, besides the build and a launch's key.
   [[nodiscard]] virtual std::string target_name() const = 0;
+  /// All else that its speed depends on, as far as kfuse knows.
+  [[nodiscard]] virtual std::string capacity() const = 0;
   /// Calls `work`, which does not throw, on one to `most` of the device's host threads.
   virtual void run_on_threads(int /*most*/, const std::function<void()>& work) { work(); }
   [[nodiscard]] virtual std::size_t pool_bytes() const = 0;

@@ -1,7 +1,7 @@
 // Measures the float32 functions against libm's float64 ones, and prints the manual's table. It
 // fails if one is outside its documented bound.
 //
-// usage: kfuse_ulp_sweep [STRIDE [FUNCTION...]]
+// usage: kfuse_ulp_sweep [--cuda] [STRIDE [FUNCTION...]]
 // It tries every STRIDEth bit pattern. The default, 1, is all of them.
 
 #include <kfuse/kfuse.hpp>
@@ -106,8 +106,8 @@ Worst sweep(const kfuse::Engine& engine, const Function& function, std::uint64_t
   return worst;
 }
 
-bool print_table(std::uint64_t stride, std::span<char* const> names) {
-  const kfuse::Engine engine({}, {.threads = 1});
+bool print_table(kfuse::Device device, std::uint64_t stride, std::span<char* const> names) {
+  const kfuse::Engine engine({}, {.threads = 1, .device = device});
   const std::uint64_t threads = std::max(std::thread::hardware_concurrency(), 1U);
   bool within_bounds = true;
   fmt::print("| Function | Largest error (ULP) | At | Bound |\n|---|---|---|---|\n");
@@ -134,11 +134,17 @@ bool print_table(std::uint64_t stride, std::span<char* const> names) {
 
 int main(int argc, char** argv) {
   try {
-    const std::int64_t stride = argc > 1 ? std::strtoll(argv[1], nullptr, 10) : 1;
+    std::span rest(argv + 1, argv + argc);
+    const bool on_gpu = !rest.empty() && std::string_view(rest[0]) == "--cuda";
+    rest = rest.subspan(on_gpu ? 1 : 0);
+    const std::int64_t stride = rest.empty() ? 1 : std::strtoll(rest[0], nullptr, 10);
     if (stride < 1 || stride > UINT32_MAX)
       throw std::invalid_argument("the stride must be a number from 1 to 2^32 - 1");
-    const std::span names(argv + std::min(argc, 2), argv + argc);
-    return print_table(static_cast<std::uint64_t>(stride), names) ? 0 : 1;
+    const kfuse::Device device = on_gpu ? kfuse::Device::cuda() : kfuse::Device::cpu();
+    return print_table(device, static_cast<std::uint64_t>(stride),
+                       rest.subspan(rest.empty() ? 0 : 1))
+               ? 0
+               : 1;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "kfuse_ulp_sweep: %s\n", error.what());
     return 2;

@@ -18,8 +18,7 @@ using Verdict = std::optional<Refusal>;
 constexpr std::size_t siblings_tried = 4;
 
 // Costs are in vector instructions per point.
-// A softmax by itself repeats 18. On small tensors only the time to compile the repeats matters.
-constexpr int most_rereading_cost = 26;
+// On small tensors only the time to compile the repeats matters.
 constexpr int most_small_rereading_cost = 256;
 // With `fuse_by_cost`. A processor prefetches about this many streams.
 constexpr std::size_t most_kernel_reads = 32;
@@ -41,6 +40,7 @@ class Grouper {
           const std::vector<bool>& alone)
       : trials_(trials),
         graph_(analysis.graph),
+        costs_(graph_.costs()),
         roles_(analysis.roles),
         has_reshapes_(!analysis.factorings.empty()),
         config_(config),
@@ -174,13 +174,13 @@ class Grouper {
     const auto wastes = [&](int Estimate::* cost, int most) {
       return merged.*cost > most && merged.*cost > apart(cost);
     };
-    if (large && wastes(&Estimate::repeated_cost, ir::cost_of_storing))
-      return Refusal::costly_broadcast;
+    if (large && wastes(&Estimate::repeated_cost, costs_.storing)) return Refusal::costly_broadcast;
     if (config_.fuse_by_cost && merged.stores > most_indexed_stores &&
         merged.stores + 1 >= apart(&Estimate::stores))
       return Refusal::full_kernel;
-    if (wastes(&Estimate::copied_cost, ir::cost_of_storing)) return Refusal::recompute;
-    if (wastes(&Estimate::rereading_cost, large ? most_rereading_cost : most_small_rereading_cost))
+    if (wastes(&Estimate::copied_cost, costs_.storing)) return Refusal::recompute;
+    if (wastes(&Estimate::rereading_cost,
+               large ? costs_.most_rereading : most_small_rereading_cost))
       return Refusal::costly_passes;
     if (tie != Tie::siblings) return std::nullopt;
     return merged.full_loads < apart(&Estimate::full_loads) ? Verdict{} : Refusal::no_saving;
@@ -268,11 +268,22 @@ class Grouper {
     tallies_[match.ops[0]].patterns = {match.name};
   }
 
+  [[nodiscard]] bool widens_a_factor(NodeId id) const {
+    return graph_[id].op == Op::astype &&
+           size_of(graph_[graph_.operands(id)[0]].dtype) < size_of(graph_[id].dtype) &&
+           roles_[id].users.size() == 1 && graph_[roles_[id].users[0]].op == Op::matmul;
+  }
+
   /// Whether an edge is merged only after the others. If a broadcast has to be cut somewhere, it
   /// should be where the value is small. And ops between an expanding product and a reduction cost
   /// less in the reduction's pass than in an epilogue, as that does than a prologue. The
   /// readers of a stencil's operand join one another first: one that joined it would be stored too.
   [[nodiscard]] bool should_wait(NodeId source, NodeId user) const {
+    // A library takes narrow factors as they are, and its result is best left to the next kernel.
+    if (!costs_.products_take_ops) {
+      if (graph_[source].op == Op::matmul || widens_a_factor(user)) return true;
+      if (widens_a_factor(source)) return false;
+    }
     return graph_[source].expands || is_shifted_[source] || graph_[user].op == Op::matmul ||
            (graph_[user].large && long_axes(graph_[source]) < long_axes(graph_[user]));
   }
@@ -334,6 +345,7 @@ class Grouper {
 
   Trials& trials_;
   const ir::Structure& graph_;
+  const ir::Costs& costs_;
   const Roles& roles_;
   const bool has_reshapes_;
   const FusionConfig& config_;

@@ -6,12 +6,6 @@
 #include <utility>
 
 namespace kfuse::fusion {
-namespace {
-
-// A mask along a window's two dimensions is worked out at every point, and makes its load a gather.
-constexpr int masked_window_cost = 32;
-
-}  // namespace
 
 std::vector<ir::NodeId> resting_on_reductions(const ir::Structure& graph, const Roles& roles,
                                               std::span<const ir::NodeId> members) {
@@ -57,7 +51,7 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
                                       !std::ranges::binary_search(resting, request.node));
     if (is_again) estimate.copied_cost += ir::cost_of(node);
     if (is_windowed && ir::kind_of(node.op) == ir::OpKind::indexing) {
-      estimate.repeated_cost += masked_window_cost;
+      estimate.repeated_cost += graph.costs().masked_window;
     } else if (is_again || is_windowed || is_spread ||
                (masks_much && std::ranges::any_of(request.indices, &Index::guarded))) {
       estimate.repeated_cost += ir::cost_of(node);

@@ -329,7 +329,7 @@ bool may_gain_from_pieces(const Analysis& analysis, std::span<const NodeId> memb
                           const Estimate& masked) {
   const ir::Structure& graph = analysis.graph;
   const ir::Node& last = graph[members.back()];
-  return last.op == Op::concat && last.large && masked.repeated_cost > ir::cost_of_storing &&
+  return last.op == Op::concat && last.large && masked.repeated_cost > graph.costs().storing &&
          ends_in(analysis, members, members.back()) &&
          std::ranges::none_of(members, [&](NodeId id) { return ir::reduces(graph[id].op); });
 }

@@ -8,6 +8,7 @@
 #include <kfuse/selection.hpp>
 #include <kfuse/stats.hpp>
 #include <kfuse/tensor.hpp>
+#include <kfuse/tuning.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -209,6 +210,11 @@ class KFUSE_API Engine {
   [[nodiscard]] std::string explain_dot(std::initializer_list<Assignment> assignments) const {
     return explain_dot(list(assignments));
   }
+
+  /// Calls `workload` once. Before each kernel that it runs on this thread, a few schedules are
+  /// timed, and the engine keeps to the best for those shapes. That can change the order of a sum.
+  TuningReport tune(
+      const std::function<void()>& workload) const;  // NOLINT(modernize-use-nodiscard)
 
   /// The config in force: `KFUSE_FUSION=0` turns `enabled` off in any that is given.
   [[nodiscard]] FusionConfig config() const;

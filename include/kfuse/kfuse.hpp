@@ -22,3 +22,4 @@
 #include <kfuse/shape.hpp>
 #include <kfuse/stats.hpp>
 #include <kfuse/tensor.hpp>
+#include <kfuse/tuning.hpp>

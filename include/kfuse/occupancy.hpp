@@ -27,7 +27,7 @@ struct KFUSE_API DeviceProperties {
   int shared_bytes_per_sm = 0;
   int reserved_shared_bytes_per_block = 0;  ///< What the system takes for each block.
 
-  /// A typical card of an architecture: "sm_75", 80, 86, 89, 90, 100 or 120. Among cards of one
+  /// A typical card of an architecture: any from "sm_30" to "sm_121". Among cards of one
   /// architecture only `sm_count` differs.
   [[nodiscard]] static DeviceProperties of(std::string_view architecture);
 };

@@ -40,10 +40,10 @@ class CpuQueue final : public Queue {
   void run_in_any_order(std::span<Launch* const> loaded, ir::IndexFault& fault) override {
     CpuLaunch::run_in_any_order(threads_, loaded, fault);
   }
-  [[nodiscard]] bool runs_pipelines() const override { return true; }
-  std::unique_ptr<Pipeline> make_pipeline(std::span<Launch* const> loaded,
-                                          std::span<const Link> links) override {
-    return std::make_unique<CpuPipeline>(compiler_.target(), memory_, threads_, loaded, links);
+  std::unique_ptr<Pipeline> make_pipeline(std::span<Launch* const> loaded, std::vector<Link> links,
+                                          const FindCode& /*find_code*/) override {
+    return std::make_unique<CpuPipeline>(compiler_.target(), memory_, threads_, loaded,
+                                         std::move(links));
   }
 
  private:
@@ -73,6 +73,9 @@ class CpuBackend final : public Backend {
       choose_schedule(kernel, arguments, target, schedule, geometry);
       return std::vector{"schedule: " + describe(schedule, geometry)};
     };
+  }
+  [[nodiscard]] std::string capacity() const override {
+    return fmt::format("{} threads", threads_.count());
   }
   [[nodiscard]] std::size_t alignment(bool written) const override {
     return written ? Memory::alignment : 1;

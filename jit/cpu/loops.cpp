@@ -45,7 +45,8 @@ ScratchNeeds Loops::emit(Builder& builder) const {
 
 int Loops::load(const LoadedCode& code) {
   code_ = &code;
-  workers_ = threads_.count_for(geometry_.work / work_per_thread, geometry_.tile_count());
+  workers_ =
+      threads_.count_for(shares_of(geometry_.work, arguments_->tuning), geometry_.tile_count());
 
   const ScratchNeeds& needs = code_->scratch;
   const std::int64_t lanes = geometry_.lane_blocks.longest() + 16;

@@ -10,15 +10,16 @@
 namespace kfuse::jit::cpu {
 namespace {
 
+using ir::Knob;
 using ir::Op;
 
 // Tuned on two cores of an AMD EPYC (Zen 3, AVX2; 32 KiB L1, 512 KiB L2, 32 MiB L3).
 constexpr std::int64_t tile_points = 1 << 14;  // Hides the cost of starting a tile.
 constexpr std::int64_t max_resident_lanes =
-    ir::longest_resident_row;  // A row and its temporaries fit in L2.
+    ir::cpu_costs.longest_resident_row;  // A row and its temporaries fit in L2.
 constexpr std::int64_t shortest_parallel_lane = 4;
 // Each row ends in a sum across its lanes.
-constexpr std::int64_t shortest_reduced_lane = ir::shortest_resident_row;
+constexpr std::int64_t shortest_reduced_lane = ir::cpu_costs.shortest_resident_row;
 // Each count of folds is a kernel of its own, whose compiling only a large launch repays.
 constexpr std::int64_t least_unrolled_points = 1 << 16;
 constexpr std::int64_t least_points_for_longer_rows = 1 << 18;
@@ -45,6 +46,7 @@ constexpr std::int64_t most_column_sum_rows = 128;  // They are summed in their 
 // A server's last cache is shared with many cores that do other work, and a small one is no help.
 constexpr std::int64_t least_cache_bytes = 8 << 20;
 constexpr std::int64_t most_cache_bytes = 48 << 20;
+constexpr std::int64_t least_bypassed_bytes = 1 << 20;
 // Not tuned: these fix the order of summation, so they must not follow the machine's core count.
 constexpr std::int64_t split_tasks = 128;
 constexpr std::int64_t widest_vector_bytes = 64;
@@ -59,6 +61,7 @@ class Scheduler {
         cache_bytes_(std::clamp(target.cache_bytes, least_cache_bytes, most_cache_bytes)),
         domain_(arguments.domain),
         maps_(arguments.maps),
+        tuning_(arguments.tuning),
         schedule_(schedule),
         geometry_(geometry) {}
 
@@ -127,12 +130,13 @@ class Scheduler {
     const bool is_wanted = kernel_.has_reduction && !last.reduced
                                ? std::ranges::count(domain_, true, &ir::Dimension::reduced) > 1
                                : last.extent < shortest_whole_lane();
-    if (!is_wanted || folds > std::max(most_unrolled_window, last.reduced ? last.extent : 0) ||
+    if (folds > std::max(most_unrolled_window, last.reduced ? last.extent : 0) ||
         folds * kernel_.cost * registers_per_value() > most_unrolled_cost)
       return no_dimension;
     for (std::size_t d = domain_.size(); d-- > 0;) {
       const bool is_last_fold = !kernel_.has_reduction && d + 1 == domain_.size();
-      if (!domain_[d].reduced && !is_last_fold && extent(d) >= shortest_unrolled_lane) return d;
+      if (!domain_[d].reduced && !is_last_fold && extent(d) >= shortest_unrolled_lane)
+        return folds <= UINT8_MAX && tuning_.decided(Knob::unrolling, is_wanted) ? d : no_dimension;
     }
     return no_dimension;
   }
@@ -150,7 +154,9 @@ class Scheduler {
     // Gathering costs less than it would to wait on a long chain.
     if (!kernel_.has_reduction && kernel_.cost > long_chain_cost * std::ssize(maps_))
       shortest = 4 * width_;
-    if (extent(innermost) >= shortest) return innermost;
+    const bool is_long = extent(innermost) >= shortest;
+    const bool is_in_doubt = domain_.size() > 1 && extent(innermost) < 8 * most_lanes;
+    if (is_in_doubt ? tuning_.decided(Knob::lane, is_long) : is_long) return innermost;
     for (std::size_t d = innermost; d-- > 0;) {
       if (kernel_.is_ordered && domain_[d].reduced) continue;
       if (extent(d) >= std::max(most_lanes, shortest)) return d;
@@ -236,23 +242,30 @@ class Scheduler {
     }
   }
 
+  /// It is never tuned to less than two of the widest vectors.
+  [[nodiscard]] std::int64_t tuned(Knob knob, std::int64_t usual) const {
+    return std::max(tuning_.scaled(knob, usual), std::min(usual, 2 * most_lanes));
+  }
+
   void cut_whole_rows(std::int64_t points_per_row) {
-    geometry_.row_blocks = {rows_,
-                            points_per_row >= tile_points ? 1 : tile_points / points_per_row};
+    geometry_.row_blocks = {
+        rows_, std::max<std::int64_t>(tuned(Knob::rows, tile_points) / points_per_row, 1)};
   }
 
   void cut_pointwise() {
     schedule_.nest = Nest::pointwise;
     if (schedule_.transposes()) {
       geometry_.row_blocks = {
-          rows_, points_ <= cache_bytes_ / 8 ? transposed_rows_in_cache : transposed_rows_in_dram,
+          rows_,
+          tuned(Knob::rows,
+                points_ <= cache_bytes_ / 8 ? transposed_rows_in_cache : transposed_rows_in_dram),
           most_lanes};
-      geometry_.lane_blocks = {lanes_, transposed_lanes, most_lanes};
+      geometry_.lane_blocks = {lanes_, tuned(Knob::tile, transposed_lanes), most_lanes};
       return;
     }
     // With short rows turned into lanes, each row of a tile revisits the memory of the last.
     const bool interleaved = geometry_.row != no_dimension && geometry_.row > geometry_.lane;
-    geometry_.lane_blocks = {lanes_, interleaved ? column_lanes : tile_points};
+    geometry_.lane_blocks = {lanes_, tuned(Knob::tile, interleaved ? column_lanes : tile_points)};
     cut_whole_rows(geometry_.lane_blocks.length(0));
   }
 
@@ -264,7 +277,8 @@ class Scheduler {
 
   /// Into how many chunks to cut each reduction when there are `outputs` separate ones.
   [[nodiscard]] std::int64_t chunks_for(std::int64_t outputs) const {
-    return std::max<std::int64_t>(1, std::min(split_tasks, points_ / tile_points) / outputs);
+    return std::max<std::int64_t>(
+        1, std::min(tuning_.scaled(Knob::splits, split_tasks), points_ / tile_points) / outputs);
   }
 
   void cut_rows() {
@@ -293,8 +307,9 @@ class Scheduler {
     // What cannot be split along the folds is shared out along the lanes.
     const std::int64_t share = round_up(
         ceil_div(lanes_ * rows_ * geometry_.batch_count, ordered_tasks), widest_vector_bytes);
-    geometry_.lane_blocks = {lanes_,
-                             kernel_.is_ordered ? std::min(share, column_lanes) : column_lanes};
+    geometry_.lane_blocks = {
+        lanes_,
+        tuned(Knob::tile, kernel_.is_ordered ? std::min(share, column_lanes) : column_lanes)};
     const std::int64_t width = geometry_.lane_blocks.length(0);
     geometry_.folds_per_flush = std::clamp<std::int64_t>(4096 / width, 4, 64);
     cut_whole_rows(width * folds_);
@@ -328,7 +343,8 @@ class Scheduler {
       if (std::ranges::count_if(maps_, same_start) > 1 && maps_[access].base != 0) return false;
       bytes += std::min(points_, bypass_cache_bytes) * unit(access);
     }
-    return bytes >= bypass_cache_bytes;
+    return bytes > least_bypassed_bytes &&
+           tuning_.decided(Knob::streaming, bytes >= bypass_cache_bytes);
   }
 
   const ir::Kernel& kernel_;
@@ -336,6 +352,7 @@ class Scheduler {
   const std::int64_t cache_bytes_;
   const std::vector<ir::Dimension>& domain_;
   const std::vector<ir::IndexMap>& maps_;
+  const ir::Tuning& tuning_;
   Schedule& schedule_;
   Geometry& geometry_;
   bool is_unrolled_ = false;

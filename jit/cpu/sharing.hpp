@@ -14,6 +14,14 @@ namespace kfuse::jit::cpu {
 /// A thread is woken for this much work or more: about 6 microseconds on an AMD EPYC (Zen 3).
 inline constexpr std::int64_t work_per_thread = 1 << 18;
 
+/// How many threads the work is worth.
+inline std::int64_t shares_of(std::int64_t work, const ir::Tuning& tuning) {
+  const std::int64_t shares = work / work_per_thread;
+  if (shares == 0 && 16 * work < work_per_thread) return 0;
+  return tuning.decided(ir::Knob::threads, shares > 1) ? std::max<std::int64_t>(shares, 2)
+                                                       : std::min<std::int64_t>(shares, 1);
+}
+
 /// Numbered tiles. Each thread starts on the share that it had last time, so that from one launch
 /// to the next a core goes over the memory that its cache holds. It then helps with the others'
 /// shares.

@@ -24,8 +24,14 @@ class CudaBackend final : public Backend {
   [[nodiscard]] std::string target_name() const override {
     return fmt::format("sm_{} {}", device_.target.device.architecture, device_.target.nvrtc.name());
   }
+  [[nodiscard]] std::string capacity() const override {
+    return fmt::format("{} with {} SMs", device_.gpu.properties.name,
+                       device_.gpu.properties.sm_count);
+  }
   [[nodiscard]] std::size_t alignment(bool /*written*/) const override { return vector_bytes; }
-  [[nodiscard]] std::size_t pool_bytes() const override { return device_.memory.idle_bytes(); }
+  [[nodiscard]] std::size_t pool_bytes() const override {
+    return device_.memory.idle_bytes() + device_.exports.bytes();
+  }
   void trim() override {
     device_.graphs.collect();
     device_.exports.collect(device_.streams.default_stream);
@@ -74,7 +80,8 @@ kfuse::cuda::CompiledKernel inspect(const ir::Kernel& kernel, const ir::Argument
   choose_schedule(kernel, arguments, target, schedule, geometry);
   kfuse::cuda::CompiledKernel compiled = compile_kernel(kernel, schedule, target);
   compiled.schedule = describe(schedule, geometry);
-  kfuse::cuda::LaunchRequest request = request_for(schedule, geometry, 0);
+  kfuse::cuda::LaunchRequest request =
+      request_for(schedule, geometry.phases[geometry.largest_phase()]);
   request.name = compiled.schedule;
   request.kernel = compiled.resources;
   compiled.launch = target.optimizer.optimize(request);
@@ -88,16 +95,17 @@ std::vector<kfuse::cuda::CompiledKernel> inspect_all(const ir::Kernel& kernel,
   if (!recipe) return {inspect(kernel, arguments, target)};
   std::vector<kfuse::cuda::CompiledKernel> all;
   all.reserve(recipe->kernels.size());
-  for (const Recipe::Pointwise& each : recipe->kernels)
+  for (const Recipe::Launch& each : recipe->kernels)
     all.push_back(inspect(each.kernel, each.arguments, target));
+  if (recipe->terms.empty()) all[0].schedule += ", with all its few rows at once";
   return all;
 }
 
 Describe describer(const Target& target) {
   return [target](const ir::Kernel& kernel, const ir::Arguments& arguments) {
-    if (const std::unique_ptr<Recipe> recipe = make_recipe(kernel, arguments))
-      return std::vector{"schedule: " + recipe->describe()};
-    const kfuse::cuda::CompiledKernel compiled = inspect(kernel, arguments, target);
+    const std::unique_ptr<Recipe> recipe = make_recipe(kernel, arguments);
+    if (recipe && !recipe->terms.empty()) return std::vector{"schedule: " + recipe->describe()};
+    const kfuse::cuda::CompiledKernel compiled = inspect_all(kernel, arguments, target)[0];
     const kfuse::cuda::LaunchConfig& launch = compiled.launch;
     return std::vector{
         "schedule: " + compiled.schedule,

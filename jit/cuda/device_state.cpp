@@ -39,9 +39,11 @@ Closing& closing() {
 DeviceState::DeviceState(const Driver& driver, int index, const EngineOptions& options,
                          const std::filesystem::path& nvrtc, const std::filesystem::path& cublaslt)
     : gpu(driver, index),
-      target(gpu.properties, options.cuda.heuristics, Nvrtc::load(nvrtc, driver.major_version)),
+      target(gpu.properties, options.cuda.heuristics, Nvrtc::load(nvrtc, driver.major_version),
+             gpu.has_clusters),
       blas(gpu, cublaslt),
-      memory(gpu, streams, releases, options.cuda.allocator, options.pool_max_bytes) {}
+      memory(gpu, streams, releases, options.cuda.allocator, options.pool_max_bytes),
+      exports(gpu, streams, options.pool_max_bytes) {}
 
 // Graphs, exports and releases have buffers and frees, which need `memory`.
 DeviceState::~DeviceState() {

@@ -33,7 +33,7 @@ struct DeviceState {
   Retirement own_clean_ups{gpu, streams};
   Retirement releases{gpu, streams};  ///< The host's callbacks, which an eviction must not run.
   Memory memory;
-  Exports exports{gpu, streams};
+  Exports exports;
   Timing timing{gpu};
   std::atomic<double> copy_bytes_per_second = 0;  ///< 0 until it has been measured.
 

@@ -15,7 +15,7 @@ void CudaLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& argumen
   arguments_ = &arguments;
   choose_schedule(kernel, arguments, queue_.device.target, schedule_, geometry_);
   fill_parameters(kernel, arguments, schedule_, geometry_, words_);
-  if (8 * words_.size() <= max_parameter_bytes) return;
+  if (8 * (words_.size() + 1) <= max_parameter_bytes) return;
   ir::fail(ErrorCode::compilation_failed,
            "a kernel with {} operands of {} axes needs {} bytes of arguments, and CUDA allows {}. "
            "Lower max_fusion_ops.",
@@ -49,39 +49,51 @@ std::shared_ptr<const Code> CudaLaunch::link(std::string_view binary) const {
 
 void CudaLaunch::load(std::shared_ptr<const Code> code) {
   module_ = std::static_pointer_cast<const Module>(std::move(code));
-  choices_[0] = module_->choose(request_for(schedule_, geometry_, 0));
-  if (kernel_->has_checks)
-    words_[word::fault] = reinterpret_cast<std::intptr_t>(queue_.fault_address());
-  phases_ = geometry_.sweeps + (schedule_.split && kernel_->ends_with_row_work ? 1 : 0);
-  if (schedule_.split)
-    choices_[1] = module_->choose(request_for(schedule_, geometry_, geometry_.sweeps));
-  const std::size_t bytes = partial_bytes(*kernel_, schedule_, geometry_);
-  if (bytes == 0) return;
-  partials_ = queue_.allocate(bytes);
-  words_[word::partials] = reinterpret_cast<std::intptr_t>(partials_->data);
+  choices_.clear();
+  for (const Phase& phase : geometry_.phases)
+    choices_.push_back(module_->choose(request_for(schedule_, phase)));
+  fault_ = kernel_->has_checks ? queue_.fault_address() : nullptr;
 }
 
-void CudaLaunch::set_phase(std::size_t phase) {
+std::size_t CudaLaunch::scratch_bytes() const {
+  return partial_bytes(*kernel_, schedule_, geometry_);
+}
+
+void CudaLaunch::set_phase(std::size_t phase, std::byte* scratch) {
+  words_[word::fault] = reinterpret_cast<std::intptr_t>(fault_);
+  // A graph's node is updated if any word changes.
+  words_[word::partials] =
+      geometry_.phases.size() > 1 ? reinterpret_cast<std::intptr_t>(scratch) : 0;
   words_[word::phase] = static_cast<std::int64_t>(phase);
-  words_[word::work] = geometry_.work(phase);
+  words_[word::work] = geometry_.phases[phase].work;
 }
 
-void CudaLaunch::run_phase(const Module& module, std::size_t phase, BlockSearch::Choice choice) {
-  set_phase(phase);
-  module.launch(choice, queue_.stream(), words_);
-  if (kernel_->has_checks) queue_.note_checks();
+void CudaLaunch::emit(std::byte* scratch, Sink& sink) {
+  if (schedule_.has_twins) return emit_twins(std::array{this}, sink);
+  for (std::size_t phase = 0; phase < choices_.size(); ++phase) {
+    set_phase(phase, scratch);
+    sink.launch(module_, choices_[phase], words_, kernel_->has_checks);
+  }
 }
 
-void CudaLaunch::run(ir::IndexFault& /*fault*/) {
-  const Gpu::Current current(queue_.device.gpu);
-  queue_.will_need(module_);
-  for (std::size_t phase = 0; phase < phases_; ++phase)
-    run_phase(*module_, phase, choice_for(phase));
-}
-
-void CudaLaunch::clear() noexcept {
-  module_.reset();
-  partials_.reset();
+void CudaLaunch::emit_twins(std::span<CudaLaunch* const> twins, Sink& sink) {
+  CudaLaunch& first = *twins[0];
+  const std::size_t each = first.words_.size();
+  const std::size_t room = twins_in_a_launch(each);
+  for (std::size_t done = 0; done < twins.size(); done += room) {
+    const std::span some = twins.subspan(done, std::min(room, twins.size() - done));
+    Phase all{0};
+    for (const CudaLaunch* twin : some) all.work += twin->geometry_.items;
+    BlockSearch::Choice choice = first.module_->choose(request_for(first.schedule_, all));
+    const std::int64_t per_block = ceil_div(all.work, std::exchange(choice.grid, 0));
+    first.table_.assign(room * (each + 1), INT64_MAX);
+    for (std::size_t i = 0; i < some.size(); ++i) {
+      some[i]->set_phase(0, nullptr);
+      first.table_[i] = choice.grid += ceil_div(some[i]->geometry_.items, per_block);
+      std::ranges::copy(some[i]->words_, &first.table_[room + i * each]);
+    }
+    sink.launch(first.module_, choice, first.table_, first.kernel_->has_checks);
+  }
 }
 
 }  // namespace kfuse::jit::cuda

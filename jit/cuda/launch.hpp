@@ -1,43 +1,39 @@
 #pragma once
 
-#include "jit/cuda/module.hpp"
+#include "jit/cuda/work.hpp"
 
 namespace kfuse::jit::cuda {
 
-/// Of one generated kernel.
-class CudaLaunch final : public Launch {
+/// Of one generated kernel. The functions that a Launch has too do as they do there.
+class CudaLaunch final : public Work {
  public:
   explicit CudaLaunch(CudaQueue& queue) : queue_(queue) {}
 
-  void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) override;
-  void rebase() override;
-  void append_key(std::string& key) const override;
-  [[nodiscard]] std::string compile(Listings* listings) const override;
-  [[nodiscard]] std::shared_ptr<const Code> link(std::string_view binary) const override;
-  void load(std::shared_ptr<const Code> code) override;
-  void report_shape(LaunchRecord& record) const override;
-  void run(ir::IndexFault& fault) override;
-  void clear() noexcept override;
+  void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments);
+  void rebase();
+  void append_key(std::string& key) const;
+  [[nodiscard]] std::string compile(Listings* listings) const;
+  [[nodiscard]] std::shared_ptr<const Code> link(std::string_view binary) const;
+  void load(std::shared_ptr<const Code> code);
+  void report_shape(LaunchRecord& record) const;
+  void clear() noexcept { module_.reset(); }
+
+  [[nodiscard]] std::size_t scratch_bytes() const override;
+  void emit(std::byte* scratch, Sink& sink) override;
+
+  /// Null unless it can share a launch. Then it can with any that gives the same.
+  [[nodiscard]] const Module* twin_code() const {
+    return schedule_.has_twins ? module_.get() : nullptr;
+  }
+  /// In as few launches as can hold them.
+  static void emit_twins(std::span<CudaLaunch* const> twins, Sink& sink);
 
   /// See `cuda::measure`.
   [[nodiscard]] kfuse::cuda::CompiledKernel measure(std::int64_t bytes_moved);
 
-  /// After `load`: calls `visit(module, choice, words)` for each launch that `run` would queue.
-  void for_each_phase(const auto& visit) {
-    for (std::size_t phase = 0; phase < phases_; ++phase) {
-      set_phase(phase);
-      visit(module_, choice_for(phase), words_);
-    }
-  }
-  [[nodiscard]] bool has_checks() const { return kernel_->has_checks; }
-
  private:
-  void set_phase(std::size_t phase);
-  void run_phase(const Module& module, std::size_t phase, BlockSearch::Choice choice);
-  [[nodiscard]] BlockSearch::Choice choice_for(std::size_t phase) const {
-    return choices_[phase < geometry_.sweeps ? 0 : 1];
-  }
-  [[nodiscard]] double measure_occupancy();
+  void set_phase(std::size_t phase, std::byte* scratch);
+  [[nodiscard]] double measure_occupancy(std::byte* scratch);
 
   CudaQueue& queue_;
   const ir::Kernel* kernel_ = nullptr;
@@ -46,10 +42,10 @@ class CudaLaunch final : public Launch {
   Geometry geometry_;
 
   std::shared_ptr<const Module> module_;
-  std::shared_ptr<Buffer> partials_;  // Only if there are several phases.
+  std::byte* fault_ = nullptr;
   std::vector<std::int64_t> words_;
-  std::size_t phases_ = 1;
-  std::array<BlockSearch::Choice, 2> choices_;  // For the sweeps, and for a split's last launch.
+  std::vector<BlockSearch::Choice> choices_;  // By phase.
+  std::vector<std::int64_t> table_;           // Of twins, if it is their first.
 };
 
 }  // namespace kfuse::jit::cuda

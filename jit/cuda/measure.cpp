@@ -42,7 +42,7 @@ double copy_bytes_per_second(CudaQueue& queue) {
   return device.copy_bytes_per_second = static_cast<double>(2 * bytes) / seconds;
 }
 
-std::int64_t bytes_of(const Recipe::Pointwise& piece) {
+std::int64_t bytes_of(const Recipe::Launch& piece) {
   std::int64_t total = 0;
   for (std::size_t i = 0; const ir::Access& access : piece.kernel.accesses) {
     auto bytes = static_cast<std::int64_t>(access.op == ir::Op::index ? 0 : size_of(access.dtype));
@@ -100,7 +100,7 @@ DevicePeak measure_peak(DeviceState& device) {
 
 void CudaLaunch::report_shape(LaunchRecord& record) const {
   const kfuse::cuda::DeviceProperties& device = queue_.device.target.device;
-  const auto [block, grid] = choices_[0];
+  const auto [block, grid] = choices_[geometry_.largest_phase()];
   const Residency resident = residency(device, module_->resources(), block);
   const double room = static_cast<double>(resident.blocks) * device.sm_count;
   record.grid = grid;
@@ -122,23 +122,26 @@ void Residence::add_launch(std::vector<WarpSpan> spans) {
   }
 }
 
-double CudaLaunch::measure_occupancy() {
+double CudaLaunch::measure_occupancy(std::byte* scratch) {
   const Target& target = queue_.device.target;
   Schedule instrumented = schedule_;
   instrumented.instrumented = true;
+  instrumented.has_twins = false;
   const kfuse::cuda::CompiledKernel compiled = compile_kernel(*kernel_, instrumented, target);
   const Module module(queue_.device, compiled, kernel_->symbol);
   Residence residence;
-  for (std::size_t phase = 0; phase < phases_; ++phase) {
+  for (std::size_t phase = 0; phase < choices_.size(); ++phase) {
     // The plain build's launch, unless reading the clock took registers, and it no longer fits.
-    BlockSearch::Choice choice = choice_for(phase);
+    BlockSearch::Choice choice = choices_[phase];
     if (residency(target.device, compiled.resources, choice.block).blocks <
         residency(target.device, module_->resources(), choice.block).blocks)
-      choice = module.choose(request_for(schedule_, geometry_, phase));
+      choice = module.choose(request_for(schedule_, geometry_.phases[phase]));
     std::vector<WarpSpan> spans(static_cast<std::size_t>(choice.grid * choice.block / warp_size));
     const std::shared_ptr<Buffer> recorded = queue_.allocate(spans.size() * sizeof(WarpSpan));
     words_[word::spans] = reinterpret_cast<std::intptr_t>(recorded->data);
-    run_phase(module, phase, choice);
+    set_phase(phase, scratch);
+    module.launch(choice, queue_.stream(), words_);
+    if (kernel_->has_checks) queue_.note_checks();
     queue_.copy_to_host(spans.data(), recorded->data, recorded->bytes);
     residence.add_launch(std::move(spans));
   }
@@ -150,22 +153,29 @@ kfuse::cuda::CompiledKernel CudaLaunch::measure(std::int64_t bytes_moved) {
   const Gpu::Relaxed relaxed(queue_.device.gpu);
   kfuse::cuda::CompiledKernel compiled = inspect(*kernel_, *arguments_, queue_.device.target);
   kfuse::cuda::Measurement& measured = compiled.measured.emplace();
-  measured.achieved_occupancy = measure_occupancy();
-  ir::IndexFault unused;
-  measured.seconds = seconds_for(queue_, [&] { run(unused); });
+  const std::shared_ptr<Buffer> scratch =
+      queue_.allocate(std::max<std::size_t>(scratch_bytes(), 1));
+  measured.achieved_occupancy = measure_occupancy(scratch->data);
+  StreamSink sink(queue_);
+  measured.seconds = seconds_for(queue_, [&] { emit(scratch->data, sink); });
   measured.gb_per_second = static_cast<double>(bytes_moved) / measured.seconds / 1e9;
   measured.bandwidth_share = measured.gb_per_second * 1e9 / copy_bytes_per_second(queue_);
   return compiled;
 }
 
-std::vector<kfuse::cuda::CompiledKernel> measure(Launch& loaded, std::int64_t bytes_moved) {
-  auto& step = static_cast<StepLaunch&>(loaded);
+std::vector<kfuse::cuda::CompiledKernel> StepLaunch::measure(std::int64_t bytes_moved) {
+  if (recipe_) recipe_->bind(*arguments_, scratch_ ? scratch_->data : nullptr);
   std::vector<kfuse::cuda::CompiledKernel> all;
-  all.reserve(step.count());
-  for (std::size_t i = 0; i < step.count(); ++i)
-    all.push_back(step.at(i).measure(step.recipe() != nullptr ? bytes_of(step.recipe()->kernels[i])
-                                                              : bytes_moved));
+  all.reserve(count());
+  for (std::size_t i = 0; i < count(); ++i) {
+    launches_[i].rebase();
+    all.push_back(launches_[i].measure(recipe_ ? bytes_of(recipe_->kernels[i]) : bytes_moved));
+  }
   return all;
+}
+
+std::vector<kfuse::cuda::CompiledKernel> measure(Launch& loaded, std::int64_t bytes_moved) {
+  return static_cast<StepLaunch&>(loaded).measure(bytes_moved);
 }
 
 }  // namespace kfuse::jit::cuda

@@ -1,7 +1,7 @@
 #include "jit/cuda/queue.hpp"
 
 #include "jit/cuda/batch.hpp"
-#include "jit/cuda/step_launch.hpp"
+#include "jit/cuda/pipeline.hpp"
 
 #include <new>
 #include <utility>
@@ -59,7 +59,7 @@ void CudaQueue::will_need(const std::shared_ptr<const void>& object) {
 
 void CudaQueue::collect() noexcept {
   device.graphs.collect();
-  device.exports.collect(stream_);
+  device.exports.collect_if_many(stream_);
 }
 
 std::shared_ptr<Buffer> CudaQueue::allocate(std::size_t bytes) {
@@ -89,6 +89,17 @@ void CudaQueue::copy_out(void* destination, const std::byte* source, std::size_t
 
 std::unique_ptr<Launch> CudaQueue::make_launch() { return std::make_unique<StepLaunch>(*this); }
 
+void CudaQueue::run_in_any_order(std::span<Launch* const> loaded, ir::IndexFault& /*fault*/) {
+  StreamSink sink(*this);
+  StepLaunch::emit_in_any_order(loaded, nullptr, sink);
+}
+
+std::unique_ptr<Pipeline> CudaQueue::make_pipeline(std::span<Launch* const> loaded,
+                                                   std::vector<Link> links,
+                                                   const FindCode& find_code) {
+  return std::make_unique<CudaPipeline>(*this, loaded, std::move(links), find_code);
+}
+
 std::unique_ptr<Batch> CudaQueue::make_batch() { return std::make_unique<CudaBatch>(*this); }
 
 void CudaQueue::call_with_stream(const std::function<void(void*)>& function) {
@@ -116,10 +127,11 @@ void CudaQueue::set_stream(void* stream) {
   gpu.driver.check(gpu.driver.stream_context(stream, &context), "asking about the host's stream");
   // CU_STREAM_PER_THREAD, which names another stream on each thread.
   const bool per_thread = reinterpret_cast<std::uintptr_t>(stream) == 2;
-  if (per_thread || context != gpu.context()) {
+  if (per_thread || (context != gpu.context() && !gpu.has_green_stream(stream))) {
     ir::fail(ErrorCode::invalid_argument, "make_context: the stream {}",
              per_thread ? "is the per-thread one, and a context can be used from any thread"
-                        : fmt::format("is not of cuda:{}'s primary context", gpu.index));
+                        : fmt::format("is not of cuda:{}'s primary context, or of a green one",
+                                      gpu.index));
   }
   stream_ = device.streams.attach(stream);
 }

@@ -20,6 +20,9 @@ class CudaQueue final : public Queue {
   void copy_in(std::byte* destination, const void* source, std::size_t bytes) override;
   void copy_out(void* destination, const std::byte* source, std::size_t bytes) override;
   std::unique_ptr<Launch> make_launch() override;
+  void run_in_any_order(std::span<Launch* const> loaded, ir::IndexFault& fault) override;
+  std::unique_ptr<Pipeline> make_pipeline(std::span<Launch* const> loaded, std::vector<Link> links,
+                                          const FindCode& find_code) override;
   void call_with_stream(const std::function<void(void*)>& function) override;
   std::shared_ptr<Stopwatch> start_stopwatch(const Clock& clock) override {
     return device.timing.start(stream(), clock);

@@ -20,7 +20,8 @@ struct Modules final : Code {
 bool StepLaunch::choose_algorithms() {
   choices_.clear();
   for (const Recipe::Term& term : recipe_->terms) {
-    std::optional<Blas::Choice> choice = queue_.device.blas.choose(term.gemm, vector_bytes);
+    std::optional<Blas::Choice> choice = queue_.device.blas.choose(
+        term.gemm, vector_bytes, arguments_->tuning.skipped(ir::Knob::algorithm));
     if (!choice) return false;
     choices_.push_back(std::move(*choice));
   }
@@ -28,7 +29,9 @@ bool StepLaunch::choose_algorithms() {
 }
 
 void StepLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) {
+  kernel_ = &kernel;
   arguments_ = &arguments;
+  parts.clear();
   recipe_ = make_recipe(kernel, arguments);
   if (!recipe_) return launches_[0].schedule(kernel, arguments);
   if (!choose_algorithms()) {
@@ -79,42 +82,77 @@ std::shared_ptr<const Code> StepLaunch::link(std::string_view binary) const {
 }
 
 void StepLaunch::load(std::shared_ptr<const Code> code) {
-  if (!recipe_) return launches_[0].load(std::move(code));
-  std::size_t workspace_bytes = 0;
-  for (const Blas::Choice& choice : choices_)
-    workspace_bytes = std::max(workspace_bytes, choice.heuristic.workspace_bytes);
-  const auto own_bytes = static_cast<std::size_t>(recipe_->scratch_bytes);
-  workspace_ = nullptr;
-  if (workspace_bytes > 0) {
-    scratch_ = queue_.allocate(own_bytes + lt::workspace_alignment + workspace_bytes);
-    workspace_ = scratch_->data + own_bytes;
-    workspace_ += -reinterpret_cast<std::uintptr_t>(workspace_) % lt::workspace_alignment;
-  } else if (own_bytes > 0) {
-    scratch_ = queue_.allocate(own_bytes);
+  for (std::size_t i = 0; i < count(); ++i)
+    launches_[i].load(recipe_ ? static_cast<const Modules&>(*code).all[i] : code);
+  code_ = std::move(code);
+}
+
+/// The recipe's own comes first, and then what one kernel or one call needs at a time.
+std::size_t StepLaunch::scratch_bytes() const {
+  if (!recipe_) return launches_[0].scratch_bytes();
+  std::size_t most = 0;
+  for (std::size_t i = 0; i < count(); ++i) most = std::max(most, launches_[i].scratch_bytes());
+  for (const Blas::Choice& choice : choices_) {
+    if (const std::size_t bytes = choice.heuristic.workspace_bytes)
+      most = std::max(most, bytes + lt::workspace_alignment);
   }
-  recipe_->bind(*arguments_, scratch_ ? scratch_->data : nullptr);
-  for (std::size_t i = 0; i < count(); ++i) {
-    launches_[i].rebase();
-    launches_[i].load(static_cast<const Modules&>(*code).all[i]);
-  }
+  return static_cast<std::size_t>(recipe_->scratch_bytes) + most;
+}
+
+void StepLaunch::reserve() {
+  if (const std::size_t bytes = scratch_bytes()) scratch_ = queue_.allocate(bytes);
 }
 
 void StepLaunch::report_shape(LaunchRecord& record) const {
-  if (!recipe_) launches_[0].report_shape(record);
+  if (!recipe_ || recipe_->terms.empty()) launches_[0].report_shape(record);
 }
 
-void StepLaunch::run(ir::IndexFault& fault) {
-  if (!recipe_) return launches_[0].run(fault);
-  const Gpu::Current current(queue_.device.gpu);
-  for (std::size_t i = 0; i < recipe_->factor_count; ++i) launches_[i].run(fault);
-  queue_.will_need(nullptr);
-  for (std::size_t i = 0; i < choices_.size(); ++i)
-    queue_.device.blas.multiply(recipe_->terms[i].gemm, choices_[i], workspace_, queue_.stream());
-  if (recipe_->factor_count < count()) launches_[recipe_->factor_count].run(fault);
+void StepLaunch::emit(std::byte* scratch, Sink& sink) {
+  if (!recipe_) return launches_[0].emit(scratch, sink);
+  recipe_->bind(*arguments_, scratch);
+  std::byte* rest = scratch + recipe_->scratch_bytes;
+  const auto emit_kernels = [&](std::size_t first, std::size_t end) {
+    for (std::size_t i = first; i < end; ++i) {
+      launches_[i].rebase();
+      launches_[i].emit(rest, sink);
+    }
+  };
+  emit_kernels(0, recipe_->factor_count);
+  for (std::size_t i = 0; i < choices_.size(); ++i) {
+    const std::size_t gap = -reinterpret_cast<std::uintptr_t>(rest) % lt::workspace_alignment;
+    sink.multiply(recipe_->terms[i].gemm, choices_[i],
+                  choices_[i].heuristic.workspace_bytes > 0 ? rest + gap : nullptr);
+  }
+  emit_kernels(recipe_->factor_count, count());
+}
+
+void StepLaunch::emit_in_any_order(std::span<Launch* const> loaded, std::byte* scratch,
+                                   Sink& sink) {
+  std::vector<std::vector<CudaLaunch*>> families;
+  for (Launch* launch : loaded) {
+    auto& step = static_cast<StepLaunch&>(*launch);
+    const Module* code = step.recipe_ ? nullptr : step.launches_[0].twin_code();
+    if (code == nullptr) {
+      step.emit(step.scratch_ ? step.scratch_->data : scratch, sink);
+      continue;
+    }
+    const auto family =
+        std::ranges::find(families, code, [](auto& each) { return each[0]->twin_code(); });
+    (family != families.end() ? *family : families.emplace_back())
+        .push_back(&step.launches_.front());
+  }
+  for (const std::vector<CudaLaunch*>& twins : families) CudaLaunch::emit_twins(twins, sink);
+}
+
+void StepLaunch::run(ir::IndexFault& /*fault*/) {
+  StreamSink sink(queue_);
+  emit(scratch_ ? scratch_->data : nullptr, sink);
 }
 
 void StepLaunch::clear() noexcept {
   for (CudaLaunch& launch : launches_) launch.clear();
+  for (const std::shared_ptr<Part>& part : parts) part->launch.clear();
+  code_.reset();
   scratch_.reset();
 }
 

@@ -197,10 +197,13 @@ def _share(x: Any, copy: bool | None, engine: Engine) -> Tensor:
     kind, index = x.__dlpack_device__()
     # The array API writes the default stream as 1.
     options = {"stream": engine.context(f"cuda:{index}").stream or 1} if kind in DLPACK_CUDA else {}
-    try:
-        capsule = x.__dlpack__(max_version=(1, 0), **options)
-    except TypeError:  # It is older than DLPack 1.0.
-        capsule = x.__dlpack__(**options)
+    # PyTorch exports only from the current GPU.
+    is_torchs = is_torch_tensor(x) and kind in DLPACK_CUDA and x.is_cuda
+    with sys.modules["torch"].cuda.device(index) if is_torchs else contextlib.nullcontext():
+        try:
+            capsule = x.__dlpack__(max_version=(1, 0), **options)
+        except TypeError:  # It is older than DLPack 1.0.
+            capsule = x.__dlpack__(**options)
     library = type(x).__module__.partition(".")[0]
     return engine._take_capsule(capsule, read_only=library in IMMUTABLE_LIBRARIES)
 

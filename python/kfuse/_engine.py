@@ -15,6 +15,8 @@ from kfuse._core import (
     Monitor,
     Profiler,
     Tensor,
+    TuningReport,
+    _tune,
     tensors_in,
 )
 from kfuse._error import Error
@@ -102,6 +104,20 @@ def synchronize() -> None:
     default_engine().synchronize()
     if "arrays" in _engines:
         _engines["arrays"].synchronize()
+
+
+def tune(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> TuningReport:
+    """Calls the function once, and times a few schedules for each kernel that it runs.
+
+    The best are used from then on, for those shapes. That can change the order of a sum.
+    """
+
+    def workload() -> None:
+        _held = function(*args, **kwargs)
+        synchronize()
+
+    synchronize()
+    return _tune(workload)
 
 
 def _pairs(

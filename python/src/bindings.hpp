@@ -32,6 +32,7 @@ void bind_windows_and_scatters(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_profiling(nb::module_& module);
 void bind_selection(nb::module_& module);
+void bind_tuning(nb::module_& module);
 void bind_foreign(nb::module_& module);
 void bind_arrays(nb::module_& module);
 

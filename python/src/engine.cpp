@@ -301,6 +301,17 @@ void bind_engine(nb::module_& module) {
       .def("stats", &Engine::stats, "A snapshot of the counters.")
       .def("reset_stats", &Engine::reset_stats, "Zeroes the counters.")
       .def("trim", &Engine::trim, Unlocked(), "Returns the pools' idle memory to the system.")
+      .def(
+          "tune",
+          [](const Engine& self, const nb::callable& function, const nb::args& args,
+             const nb::kwargs& kwargs) {
+            nb::object result;  // Its pending ops run only if it is held.
+            return unlocked(&Engine::tune, self, [&] {
+              const WithGil gil;
+              result = function(*args, **kwargs);
+            });
+          },
+          "function"_a, "args"_a, "kwargs"_a, "As kfuse.tune, for this engine alone.")
       .def("synchronize", &Engine::synchronize, Unlocked(),
            "Runs this thread's pending ops, waits for them, and reports any bad index.")
       .def(

@@ -228,6 +228,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_values(module);
   bind_tensor(module);
   bind_cuda(module);
+  bind_tuning(module);
   bind_engine(module);
   bind_selection(module);
   bind_program(module);

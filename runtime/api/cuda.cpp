@@ -42,7 +42,8 @@ std::vector<CompiledKernel> compile(const std::vector<Tensor>& tensors,
   const runtime::EngineState& engine = engine_of("compile", tensors);
   const jit::cuda::Target target = target_for(engine, device);
   std::vector<CompiledKernel> kernels;
-  for (const runtime::Snapshot& snapshot : runtime::snapshots(engine, "compile", tensors)) {
+  for (const runtime::Snapshot& snapshot :
+       runtime::snapshots(engine, "compile", tensors, Device::Kind::cuda)) {
     const fusion::Plan plan = fusion::make_plan(snapshot.graph.structure, engine.config());
     for (const fusion::Step& step : plan.steps) {
       for (const fusion::KernelPlan& kernel : step.kernels) {

@@ -7,30 +7,33 @@
 namespace kfuse::runtime {
 
 std::vector<Snapshot> snapshots(const EngineState& engine, std::string_view op,
-                                std::span<const Tensor> tensors) {
+                                std::span<const Tensor> tensors,
+                                std::optional<Device::Kind> planned_for) {
   std::vector<Snapshot> all;
   for_each_context(engine, op, tensors,
                    [&](ContextState& context, std::span<const Target> targets) {
                      Subgraph subgraph;
                      std::unique_lock<std::mutex> lock(context.mutex);
                      find_when_free(context, lock, subgraph, targets, context.config().enabled);
-                     subgraph.extract(context, targets, false);
+                     subgraph.extract(context, targets, false, planned_for);
                      all.push_back(snapshot(subgraph.bound, context.site()));
+                     if (!planned_for) all.back().tunings = &engine.tunings;
                    });
   return all;
 }
 
 std::string explain(const EngineState& engine, std::span<const Tensor> tensors,
-                    std::string (*format)(const Report&), const jit::Describe& describe) {
-  std::vector<Snapshot> all = snapshots(engine, "explain", tensors);
+                    std::string (*format)(const Report&), const jit::Describe& on_a_gpu) {
+  std::vector<Snapshot> all = snapshots(
+      engine, "explain", tensors, on_a_gpu ? std::optional(Device::Kind::cuda) : std::nullopt);
   if (all.empty()) all.emplace_back();
   std::string text;
   for (Snapshot& each : all) {
     const fusion::Plan plan = fusion::make_plan(each.graph.structure, engine.config());
     const jit::Describe chosen =
-        describe || each.backend == nullptr ? describe : each.backend->describer();
+        on_a_gpu || each.backend == nullptr ? on_a_gpu : each.backend->describer();
     text +=
-        format(make_report(chosen, std::move(each), plan, describe ? nullptr : &engine.selector));
+        format(make_report(chosen, std::move(each), plan, on_a_gpu ? nullptr : &engine.selector));
   }
   return text;
 }

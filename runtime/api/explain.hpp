@@ -9,11 +9,12 @@ namespace kfuse::runtime {
 
 /// What evaluating the tensors would take from each context.
 std::vector<Snapshot> snapshots(const EngineState& engine, std::string_view op,
-                                std::span<const Tensor> tensors);
+                                std::span<const Tensor> tensors,
+                                std::optional<Device::Kind> planned_for = std::nullopt);
 
-/// Without `describe`, each kernel is described for the device that it would run on.
+/// Without `on_a_gpu`, each kernel is described for the device that it would run on.
 std::string explain(const EngineState& engine, std::span<const Tensor> tensors,
-                    std::string (*format)(const Report&), const jit::Describe& describe = nullptr);
+                    std::string (*format)(const Report&), const jit::Describe& on_a_gpu = nullptr);
 /// The same for an `eval_into`.
 std::string explain(EngineState& engine, std::span<const Assignment> assignments,
                     std::string (*format)(const Report&));

@@ -131,7 +131,11 @@ struct Attention {
     if (keys > 0 && (mask || (is_causal && earlier + begin < 0)))
       weights = where(max(scores, -1, KeepDims::yes) == -HUGE_VAL, 0.0, std::move(weights));
     scores = {};
-    Tensor mixed = matmul(std::move(weights), converted(part_from_end(v, 2, 0, keys), wide));
+    // A GPU's tensor cores take 16 bits, so there the weights are rounded, as in any fused
+    // attention.
+    const DType mixing = q.device().kind == Device::Kind::cuda ? dtype : wide;
+    Tensor mixed = matmul(converted(std::move(weights), mixing),
+                          converted(part_from_end(v, 2, 0, keys), mixing));
     if (has_set_aside) {
       const Tensor last_seen = expand_dims(positions(earlier + begin, earlier + end), 1);
       mixed = where(last_seen < first_infinite[0], mixed, mixed + HUGE_VAL);

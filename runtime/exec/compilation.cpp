@@ -27,14 +27,14 @@ std::string Executor::compile(const Job& job) {
   std::string binary;
   instrument(
       RecordKind::compilation, [&](profiling::Sample& sample) { describe(sample, job.kernel); },
-      [&] { binary = job.slot.launch->compile(dump_dir.empty() ? nullptr : &listings); });
+      [&] { binary = job.launch.compile(dump_dir.empty() ? nullptr : &listings); });
   if (tracking) {
     const std::chrono::nanoseconds taken = Steady::now() - start;
     engine_.stats.add(&Stats::compilations);
     engine_.stats.add(&Stats::compile_nanoseconds, static_cast<std::uint64_t>(taken.count()));
   }
   if (!dump_dir.empty()) {
-    const auto lines = site_.backend.describer()(job.kernel.kernel, job.slot.arguments);
+    const auto lines = site_.backend.describer()(job.kernel.kernel, job.arguments);
     listings.emplace_back(
         "txt", fmt::format("{}\n{}", fmt::join(lines, "\n"), job.kernel.kernel.to_string()));
     dump(dump_dir, "kernel", job.key, listings);
@@ -44,7 +44,7 @@ std::string Executor::compile(const Job& job) {
 
 std::shared_ptr<const jit::Code> Executor::make_code(const Job& job) {
   engine_.stats.add(&Stats::cache_misses);
-  const jit::Launch& launch = *job.slot.launch;
+  const jit::Launch& launch = job.launch;
   if (!engine_.disk.is_on() || jit::build_id().empty() || !engine_.config().cache_enabled)
     return launch.link(compile(job));
   // Loaded code belongs to one device, and a binary serves all that are like it.
@@ -73,10 +73,15 @@ std::shared_ptr<const jit::Code> Executor::find_or_make(const Job& job) {
 }
 
 void Executor::schedule(const Job& job) {
-  fusion::bind(job.kernel, graph_, bound_.addresses, launches_.sizes, job.slot.arguments);
-  job.slot.launch->schedule(job.kernel.kernel, job.slot.arguments);
+  fusion::bind(job.kernel, graph_, bound_.addresses, launches_.sizes, job.arguments);
+  engine_.tunings.apply(site_.device, job.kernel, job.arguments);
+  job.launch.schedule(job.kernel.kernel, job.arguments);
+  make_key(job);
+}
+
+void Executor::make_key(const Job& job) const {
   job.key = job.kernel.key;
-  job.slot.launch->append_key(job.key);
+  job.launch.append_key(job.key);
   job.key.append(reinterpret_cast<const char*>(&site_.device.index), sizeof(Device::index));
 }
 
@@ -89,7 +94,7 @@ void Executor::make_ahead() {
     const fusion::Step& step = plan_.steps[looked_ahead_];
     for (const fusion::KernelPlan& kernel : step.kernels) {
       auto& [slot, key] = owned.emplace_back(Launches::Slot{queue_.make_launch(), {}}, "");
-      const Job job{kernel, slot, key};
+      const Job job{kernel, *slot.launch, slot.arguments, key};
       try {
         schedule(job);
       } catch (const Error&) {
@@ -137,14 +142,16 @@ jit::Launch& Executor::prepare(std::size_t step, std::size_t index) {
     const ir::NodeId memory = kernel.maps[map].memory;
     return memory == ir::no_node ? 0 : reinterpret_cast<std::intptr_t>(bound_.addresses[memory]);
   };
-  if (slot.code) {
+  if (tuning_ != nullptr) {
+    tune(*tuning_, plan_.steps[step], kernel);
+  } else if (slot.code) {
     for (std::size_t i = 0; i < maps.size(); ++i) maps[i].base = start_of(i) + slot.offsets[i];
     slot.launch->rebase();
     slot.launch->load(slot.code);
     ++counted_.cache_hits;
     return *slot.launch;
   }
-  const Job job{kernel, slot, launches_.key};
+  const Job job{kernel, *slot.launch, slot.arguments, launches_.key};
   schedule(job);
   std::shared_ptr<const jit::Code> code = code_for(job);
   if (launches_.are_kept()) {

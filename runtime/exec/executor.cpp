@@ -159,6 +159,7 @@ void Executor::run_here(const fusion::Step& step) {
   for (std::size_t i = 0; i < step.kernels.size(); ++i) {
     const fusion::KernelPlan& kernel = step.kernels[i];
     jit::Launch& prepared = prepare(bound_.steps_done, i);
+    prepared.reserve();
     if (observer_) observer_(bound_, step, kernel, prepared);
     prepared.is_interrupted = engine_.interpreter_lock.is_interrupted;
     launch(kernel, prepared);
@@ -166,11 +167,12 @@ void Executor::run_here(const fusion::Step& step) {
 }
 
 /// For the steps that come next.
-std::span<jit::Launch* const> Executor::prepare_all(std::span<const fusion::Step> steps,
-                                                    const fusion::Pipeline* pipeline) {
+std::span<jit::Launch* const> Executor::prepare_all(std::span<const fusion::Step> steps) {
   std::vector<jit::Launch*>& loaded = launches_.loaded;
   loaded.clear();
+  const fusion::Pipeline* pipeline = nullptr;
   for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i].pipeline) pipeline = steps[i].pipeline.get();
     allocate_outputs(steps[i], pipeline);
     for (std::size_t kernel = 0; kernel < steps[i].kernels.size(); ++kernel)
       loaded.push_back(&prepare(bound_.steps_done + i, kernel));
@@ -179,26 +181,41 @@ std::span<jit::Launch* const> Executor::prepare_all(std::span<const fusion::Step
   return loaded;
 }
 
+/// Runs the next step, or the wave that it starts. Returns how many of the launches that took.
+std::size_t Executor::run_wave(std::span<jit::Launch* const> loaded) {
+  const fusion::Step& first = plan_.steps[bound_.steps_done];
+  const std::span steps(&first, first.wave);
+  // A listener times each kernel.
+  if (steps.size() > 1 && !engine_.instruments.are_on()) {
+    queue_.run_in_any_order(loaded.first(steps.size()), latest_fault_);
+    for (jit::Launch* each : loaded.first(steps.size())) each->clear();
+    counted_.kernel_launches += steps.size();
+    for (const fusion::Step& step : steps) finish(step);
+    return steps.size();
+  }
+  std::size_t count = 0;
+  for (const fusion::Step& step : steps) {
+    for (const fusion::KernelPlan& kernel : step.kernels) {
+      if (!kernel.only_checks) launch(kernel, *loaded[count++]);
+    }
+    finish(step);
+  }
+  return count;
+}
+
 /// Makes every write ready before any runs, so that a failure leaves all destinations as they were.
 void Executor::run_writes(std::span<const fusion::Step> steps) {
   prepare_all(steps);
   std::vector<jit::Launch*>& loaded = launches_.loaded;
-  for (jit::Launch* each : loaded) each->is_interrupted = nullptr;
+  for (jit::Launch* each : loaded) {
+    each->reserve();
+    each->is_interrupted = nullptr;
+  }
   check_writes(steps, loaded);
   order_writes(steps);
-  // A listener times each kernel.
-  if (plan_.writes_are_independent && loaded.size() > 1 && !engine_.instruments.are_on()) {
-    queue_.run_in_any_order(loaded, latest_fault_);
-    for (jit::Launch* each : loaded) each->clear();
-    counted_.kernel_launches += loaded.size();
-    for (const fusion::Step& step : steps) finish(step);
-  } else {
-    for (auto next = loaded.begin(); const fusion::Step& step : steps) {
-      for (const fusion::KernelPlan& kernel : step.kernels) {
-        if (!kernel.only_checks) launch(kernel, **next++);
-      }
-      finish(step);
-    }
+  for (std::span<jit::Launch* const> rest = loaded; bound_.steps_done < plan_.steps.size();) {
+    const std::size_t kernels = run_wave(rest);
+    rest = rest.subspan(kernels);
   }
   // Another stream may have fallen in behind this one just before the writes were queued.
   order_writes(steps);
@@ -208,8 +225,26 @@ void Executor::run_batch(Launches::Stretch& stretch) {
   const auto steps = std::span(plan_.steps).subspan(bound_.steps_done, stretch.steps);
   const std::span loaded = prepare_all(steps);
   if (!stretch.batch) stretch.batch = queue_.make_batch();
+  std::vector<jit::Batch::Turn> turns;
+  turns.reserve(loaded.size());
+  for (std::size_t i = 0, done = 0; done < loaded.size();) {
+    const fusion::Step& step = steps[i];
+    if (step.wave > 1) {
+      turns.push_back({loaded.subspan(done, step.wave)});
+      done += step.wave;
+      i += step.wave;
+    } else if (step.pipeline) {
+      const std::size_t count = step.pipeline->steps;
+      turns.push_back({{}, make_pipeline(steps.subspan(i, count), loaded.subspan(done, count))});
+      done += count;
+      i += count;
+    } else {
+      for (const std::size_t end = done + steps[i++].kernels.size(); done < end; ++done)
+        turns.push_back({loaded.subspan(done, 1)});
+    }
+  }
   order_writes(steps);
-  stretch.batch->run(loaded);
+  stretch.batch->run(turns);
   for (jit::Launch* launch : loaded) launch->clear();
   counted_.kernel_launches += loaded.size();
   for (const fusion::Step& step : steps) finish(step);
@@ -232,11 +267,12 @@ void Executor::finish(const fusion::Step& step) {
   counts.add_to(counted_);
 }
 
-/// One step, or all the writes, or a batch, or a pipeline.
+/// One step, or all the writes, or a batch, a pipeline or a wave.
 void Executor::run_next(bool chooses) {
   latest_fault_ = {};
-  // A listener times each kernel, and the selector may move any.
-  if (queue_.is_asynchronous() && !engine_.instruments.are_on() && !engine_.selector.is_on()) {
+  // A listener times each kernel, the selector may move any, and the tuner needs its inputs.
+  if (queue_.is_asynchronous() && !engine_.instruments.are_on() && !engine_.selector.is_on() &&
+      tuning_ == nullptr) {
     Launches::Stretch* stretch = launches_.hot_stretch(bound_.steps_done);
     if (stretch != nullptr && !queue_.is_capturing() &&
         (!stretch->writes || bound_.failures.empty()))
@@ -246,8 +282,11 @@ void Executor::run_next(bool chooses) {
   if (step.kind == Kind::write)
     return run_writes(std::span(plan_.steps).subspan(bound_.steps_done));
   const bool is_whole_pipeline = step.pipeline && bound_.steps_done + step.pipeline->steps <= end_;
-  if (is_whole_pipeline && queue_.runs_pipelines() && !chooses && !observer_)
-    return run_pipeline(*step.pipeline);
+  if (is_whole_pipeline && !chooses && !observer_) return run_pipeline(*step.pipeline);
+  if (step.wave > 1 && bound_.steps_done + step.wave <= end_ && !chooses && !observer_) {
+    run_wave(prepare_all(std::span(&step, step.wave)));  // None has scratch memory to reserve.
+    return;
+  }
   allocate_outputs(step);
   order_reads(step);
   chooses ? run_where_chosen(step) : run_here(step);

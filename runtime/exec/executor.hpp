@@ -38,7 +38,8 @@ class Executor {
   /// A kernel on its way to having code.
   struct Job {
     const fusion::KernelPlan& kernel;
-    Launches::Slot& slot;
+    jit::Launch& launch;
+    ir::Arguments& arguments;
     std::string& key;
   };
   struct Ready {
@@ -55,8 +56,8 @@ class Executor {
   [[nodiscard]] std::shared_ptr<const void> hold(std::shared_ptr<jit::Buffer> buffer) const;
   void run_external(const fusion::Step& step);
   void run_here(const fusion::Step& step);
-  std::span<jit::Launch* const> prepare_all(std::span<const fusion::Step> steps,
-                                            const fusion::Pipeline* pipeline = nullptr);
+  std::span<jit::Launch* const> prepare_all(std::span<const fusion::Step> steps);
+  std::size_t run_wave(std::span<jit::Launch* const> loaded);
   void run_writes(std::span<const fusion::Step> steps);
   void run_batch(Launches::Stretch& stretch);
   void run_next(bool chooses);
@@ -65,12 +66,16 @@ class Executor {
   // In compilation.cpp.
   jit::Launch& prepare(std::size_t step, std::size_t index);
   void schedule(const Job& job);
+  void make_key(const Job& job) const;
   std::shared_ptr<const jit::Code> code_for(const Job& job);
   /// Gets the code that the next steps lack, on all the CPU's threads.
   void make_ahead();
   std::shared_ptr<const jit::Code> find_or_make(const Job& job);
   std::shared_ptr<const jit::Code> make_code(const Job& job);
   std::string compile(const Job& job);
+
+  // In tuning.cpp.
+  void tune(TuningScope& scope, const fusion::Step& step, const fusion::KernelPlan& kernel);
 
   // In failures.cpp.
   [[nodiscard]] jit::Failure failure_among(std::span<const ir::NodeId> nodes) const;
@@ -80,6 +85,9 @@ class Executor {
   void check_writes(std::span<const fusion::Step> steps, std::vector<jit::Launch*>& loaded);
 
   // In pipelining.cpp.
+  std::unique_ptr<jit::Pipeline> make_pipeline(std::span<const fusion::Step> stages,
+                                               std::span<jit::Launch* const> loaded);
+  [[nodiscard]] std::vector<jit::Link> links_of(const fusion::Pipeline& pipeline) const;
   void run_pipeline(const fusion::Pipeline& pipeline);
   void describe(profiling::Sample& sample, std::span<const fusion::Step> stages,
                 std::span<const jit::Link> links) const;
@@ -96,6 +104,7 @@ class Executor {
   const ir::Graph& graph_;
   Launches& launches_;
   const Observer& observer_;
+  TuningScope* tuning_ = TuningScope::of(engine_);
   FusionStatsSnapshot counted_;  // Other threads share the counters, so these are added at the end.
   ir::IndexFault latest_fault_;  // Of the step or the pipeline that is running.
   std::shared_ptr<const jit::Failure> queued_checks_;  // In its place, on an asynchronous queue.

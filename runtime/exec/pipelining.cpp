@@ -29,16 +29,31 @@ void Executor::describe(profiling::Sample& sample, std::span<const fusion::Step>
   record.estimated_flops = static_cast<std::int64_t>(std::min(flops, 0x1p62));
 }
 
-void Executor::run_pipeline(const fusion::Pipeline& pipeline) {
-  const auto stages = std::span(plan_.steps).subspan(bound_.steps_done, pipeline.steps);
-  const std::span loaded = prepare_all(stages, &pipeline);
+std::vector<jit::Link> Executor::links_of(const fusion::Pipeline& pipeline) const {
   std::vector<jit::Link> links;
   links.reserve(pipeline.links.size());
   for (const fusion::Pipeline::Link& link : pipeline.links)
     links.push_back({bound_.addresses[link.memory], graph_.bytes(link.memory), link.uses});
-  const std::unique_ptr<jit::Pipeline> blocks = queue_.make_pipeline(loaded, links);
+  return links;
+}
+
+std::unique_ptr<jit::Pipeline> Executor::make_pipeline(std::span<const fusion::Step> stages,
+                                                       std::span<jit::Launch* const> loaded) {
+  const auto find_code = [&](std::size_t stage, jit::Launch& part, ir::Arguments& arguments) {
+    const Job job{stages[stage].kernels[0], part, arguments, launches_.key};
+    make_key(job);
+    const HostTime compiling(engine_, HostTime::counted_elsewhere);
+    return find_or_make(job);
+  };
+  return queue_.make_pipeline(loaded, links_of(*stages[0].pipeline), std::cref(find_code));
+}
+
+void Executor::run_pipeline(const fusion::Pipeline& pipeline) {
+  const auto stages = std::span(plan_.steps).subspan(bound_.steps_done, pipeline.steps);
+  const std::span loaded = prepare_all(stages);
+  const std::unique_ptr<jit::Pipeline> blocks = make_pipeline(stages, loaded);
   const auto describe_all = [&](profiling::Sample& sample) {
-    describe(sample, stages, links);
+    describe(sample, stages, links_of(pipeline));
     add_caption(sample, bound_, plan_, &pipeline);
     blocks->report_shape(sample.record);
   };

@@ -116,6 +116,7 @@ ir::Arguments Snapshot::bind(const fusion::KernelPlan& kernel) const {
   std::vector<std::int64_t> sizes;
   ir::Arguments arguments;
   fusion::bind(kernel, graph, addresses, sizes, arguments);
+  if (tunings != nullptr) tunings->apply(device, kernel, arguments);
   return arguments;
 }
 

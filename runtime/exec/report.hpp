@@ -5,6 +5,7 @@
 #include "fusion/plan.hpp"
 #include "jit/backend.hpp"
 #include "runtime/exec/bound_graph.hpp"
+#include "runtime/exec/tunings.hpp"
 #include "runtime/selection/task.hpp"
 #include "runtime/system/spare_queues.hpp"
 
@@ -22,6 +23,7 @@ struct Snapshot {
   jit::Backend* backend = nullptr;    ///< Of its device. Null if it is empty.
   Device device = {};
   std::map<ir::NodeId, ExternalFacts> calls = {};
+  const Tunings* tunings = nullptr;  ///< If it is shown as its engine would run it.
 
   [[nodiscard]] ir::Arguments bind(const fusion::KernelPlan& kernel) const;
   [[nodiscard]] Task task(const fusion::Plan& plan, const fusion::Step& step) const;

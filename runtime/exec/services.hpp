@@ -4,6 +4,7 @@
 #include "cache/lru_cache.hpp"
 #include "fusion/plan.hpp"
 #include "fusion/stats.hpp"
+#include "runtime/exec/tunings.hpp"
 #include "runtime/profiling/instruments.hpp"
 #include "runtime/selection/selector.hpp"
 #include "runtime/system/devices.hpp"
@@ -47,6 +48,7 @@ class Services {
   /// pin.
   cache::LruCache<Executable> executables;
   const cache::DiskStore disk{environment.cache_dir, environment.cache_dir_max_bytes};
+  Tunings tunings;
   fusion::FusionStats stats;
   detail::InterpreterLock interpreter_lock;
   SpareQueues spare_queues{devices};

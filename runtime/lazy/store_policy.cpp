@@ -9,7 +9,7 @@ using ir::NodeId;
 using ir::Op;
 
 // A value that the user holds is read again about one time in four.
-constexpr int most_deferred_cost = 4 * ir::cost_of_storing;
+constexpr int most_deferred_cost = 4 * ir::cpu_costs.storing;
 // Filling this much takes about as long as compiling a kernel.
 constexpr std::int64_t most_filled_bytes = 32 << 20;
 
@@ -156,7 +156,7 @@ void StorePolicy::store_costly_to_defer(ir::Graph& graph, std::span<const Entry>
     // One that is being computed a second time will probably be wanted a third. One that follows a
     // product is probably on a tape.
     const bool is_likely = entry.node->has_run || entry.node->follows_costly;
-    const bool pays = debt.cost > (is_likely ? ir::cost_of_storing : most_deferred_cost) ||
+    const bool pays = debt.cost > (is_likely ? ir::cpu_costs.storing : most_deferred_cost) ||
                       (is_next_state && !entry.node->has_run);
     node.stored = computes(node) && entry.held && (pays || debt.bytes >= graph.bytes(id));
     if (node.stored) debt = {};

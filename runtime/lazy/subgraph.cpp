@@ -101,9 +101,10 @@ void Subgraph::bind() {
   }
 }
 
-void Subgraph::extract(const ContextState& context, std::span<const Target> targets, bool pinned) {
+void Subgraph::extract(const ContextState& context, std::span<const Target> targets, bool pinned,
+                       std::optional<Device::Kind> planned_for) {
   ir::Graph& graph = bound.graph;
-  graph.clear();
+  graph.clear(planned_for.value_or(context.device.kind));
   entries.clear();
   inputs_.clear();
   input_ids_.clear();

@@ -37,7 +37,8 @@ class Subgraph {
   /// Optional. If it returns true, what was found is out of date: clear, and find again.
   bool merge_repeats() { return repeats_.merge(lazy_); }
   /// `pinned` says that each target has one reference that is only there for this evaluation.
-  void extract(const ContextState& context, std::span<const Target> targets, bool pinned);
+  void extract(const ContextState& context, std::span<const Target> targets, bool pinned,
+               std::optional<Device::Kind> planned_for = std::nullopt);
 
   /// Hold no mutex.
   void clear() noexcept {

@@ -44,11 +44,11 @@ class Recorder final : public Tracer {
     const auto use = [&](NodeId id) { block_at(bound.addresses[id]).lifetime.last_step = steps_; };
     const fusion::Pipeline* pipeline = nullptr;
     for (std::size_t left = 0; const fusion::Step& step : plan->steps) {
-      // A pipeline's steps all run at once.
+      // A pipeline's steps all run at once, as do a wave's.
       if (left == 0) {
         ++steps_;
-        pipeline = context_.queue->runs_pipelines() ? step.pipeline.get() : nullptr;
-        left = pipeline != nullptr ? pipeline->steps : 1;
+        pipeline = step.pipeline.get();
+        left = pipeline != nullptr ? pipeline->steps : step.wave;
       }
       --left;
       for (const NodeId id : step.outputs) {

@@ -186,14 +186,14 @@ TEST_F(OnTheStandIn, CardsThatAreAlikeShareTheirKernelsOnDisk) {
     return rank.stats().compilations;
   };
   EXPECT_EQ(compilations_on(0), 3);
-  driver->set_twins(true);
+  driver->set_second_card(stand_in::SecondCard::twin);
   EXPECT_EQ(compilations_on(1), 0);
   const Engine both = make_engine(Machine::cuda);
   for (const int index : {0, 1}) {
     const Context::Scope scope(both.context(Device::cuda(index)));
     EXPECT_TRUE(computes(both));
   }
-  driver->set_twins(false);
+  driver->set_second_card(stand_in::SecondCard::sm_75);
   EXPECT_EQ(compilations_on(1), 3);
 }
 

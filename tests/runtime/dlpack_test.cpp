@@ -95,13 +95,29 @@ TEST_F(OnTheStandIn, ExportsThatComeBackDoNotPileUpOrSpoilACapture) {
     exported->deleter(exported);
     engine.eval(x + 1);
   });
-  const Engine pooled = make_engine(Machine::cuda);
-  const std::int64_t before = driver->census().allocations;
+  std::ignore = driver->take_peak_bytes();
+  constexpr std::size_t bound = 4000;
+  const Engine pooled = make_engine(Machine::cuda, {}, {.pool_max_bytes = bound});
   for (int i = 0; i < 20; ++i) {
-    exported = to_legacy_dlpack(pooled.full({2}, i));
+    exported = to_legacy_dlpack(pooled.full({250}, i));
     exported->deleter(exported);
   }
-  EXPECT_EQ(driver->census().allocations, before + 1);
+  EXPECT_LE(driver->take_peak_bytes(), 2 * bound);
+  pooled.trim();
+  EXPECT_EQ(pooled.stats().pool_bytes, 0);
+}
+
+TEST_F(OnTheStandIn, AnExportThatComesBackSparesACaptureThatKfuseHasNotBeenToldOf) {
+  const CudaHost host;
+  void* stream = host.make_stream();
+  const Tensor x = in.values({1, 2});
+  DLManagedTensor* exported = to_legacy_dlpack(x + 1);
+  const HostGraph graph(stream, [&] {
+    exported->deleter(exported);
+    EXPECT_THAT(numbers(x + 2), ElementsAre(3, 4));
+    engine.synchronize();
+  });
+  host.destroy_stream(stream);
 }
 
 TEST_F(OnTheHost, ReadOnlyMemoryStaysSoThroughDlpack) {

@@ -164,7 +164,7 @@ int cublasLtMatmulAlgoGetHeuristic(CUcontext handle, const Descriptor* operation
                                    const Descriptor* wishes, int /*wanted*/, Heuristic* result,
                                    int* count) {
   // Its bfloat16 needs sm_80.
-  const bool is_old = handle->device == 1 && !Machine::get().twins;
+  const bool is_old = handle->device == 1 && Machine::get().second_card == SecondCard::sm_75;
   if (a->type != b->type || (d->type != a->type && (d->type != real32 || a->type == real64)) ||
       (a->type == real64) != (operation->type == real64) || (a->type == brain && is_old))
     return unsupported;
@@ -202,6 +202,7 @@ int cublasLtMatmul(CUcontext handle, const Descriptor* operation, const std::byt
     ++machine.counts.products;
     machine.enqueue(machine.stream(stream), {[=, &machine, device = handle->device] {
                       for (const Operand& operand : operands) operand.check(machine, device);
+                      if (machine.only_counts(device)) return;
                       const Descriptor& result = operands[2].layout;
                       if (bias != nullptr)
                         machine.memory.check(

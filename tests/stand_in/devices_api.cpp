@@ -19,19 +19,29 @@ struct Card {
   int blocks_per_sm;
   int shared_bytes_per_sm;
   int reserved_shared_bytes;
+  bool has_pools;
+  bool has_clusters;
 };
 
-constexpr std::array<Card, 2> cards = {{{"stand-in sm_90", 9, 0, 4, 2048, 32, 228 << 10, 1024},
-                                        {"stand-in sm_75", 7, 5, 2, 1024, 16, 64 << 10, 0}}};
+// By SecondCard.
+constexpr std::array<Card, 4> cards = {
+    {{"stand-in sm_75", 7, 5, 2, 1024, 16, 64 << 10, 0, true, false},
+     {"stand-in sm_90", 9, 0, 4, 2048, 32, 228 << 10, 1024, true, true},
+     {"bare stand-in", 9, 0, 4, 2048, 32, 228 << 10, 1024, false, false},
+     {"counting stand-in", 9, 0, 132, 2048, 32, 228 << 10, 1024, true, true}}};
+constexpr int device_count = 2;
 
 thread_local std::string error_text;
 
 std::size_t index_of(CUdevice device) {
-  require(device >= 0 && device < std::ssize(cards), CUDA_ERROR_INVALID_DEVICE, "no such device");
+  require(device >= 0 && device < device_count, CUDA_ERROR_INVALID_DEVICE, "no such device");
   return static_cast<std::size_t>(device);
 }
 
-const Card& card_of(CUdevice device) { return cards[Machine::get().twins ? 0 : index_of(device)]; }
+const Card& card_of(CUdevice device) {
+  return cards[static_cast<std::size_t>(index_of(device) == 0 ? SecondCard::twin
+                                                              : Machine::get().second_card)];
+}
 
 int attribute_of(const Card& card, CUdevice_attribute attribute) {
   switch (attribute) {
@@ -44,7 +54,9 @@ int attribute_of(const Card& card, CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return 65536;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return card.shared_bytes_per_sm;
     case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: return card.reserved_shared_bytes;
-    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return 1 << 20;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return card.sm_count > 4 ? 50 << 20 : 1 << 20;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return card.has_pools ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: return card.has_clusters ? 1 : 0;
     default: throw Fault(CUDA_ERROR_INVALID_VALUE, "the stand-in does not know that attribute");
   }
 }
@@ -97,7 +109,8 @@ std::function<void()> kfuse::stand_in::kernel_work(Machine& machine,
           CUDA_ERROR_NOT_SUPPORTED, "the stand-in runs one dimension, with static shared memory");
   require(grid_x >= 1 && grid_x <= INT32_MAX && block_x >= 1 && block_x <= 1024,
           CUDA_ERROR_INVALID_VALUE, "the grid or the block is past the launch limits");
-  require(grid_x % kernel.program.cluster == 0 && kernel.program.cluster <= 8,
+  require(grid_x % kernel.program.cluster == 0 &&
+              kernel.program.cluster <= (card.has_clusters ? 8U : 1U),
           CUDA_ERROR_INVALID_CLUSTER_SIZE,
           "the grid is not made of clusters that every card can run");
   const int resident = blocks_per_sm(card, kernel, static_cast<int>(block_x));
@@ -113,7 +126,8 @@ std::function<void()> kfuse::stand_in::kernel_work(Machine& machine,
                   static_cast<unsigned>(resident)};
   return [&machine, module, grid] {
     require(!module->destroyed, CUDA_ERROR_LAUNCH_FAILED, "a kernel was unloaded before it ran");
-    run(grid, machine.memory);
+    machine.only_counts(grid.device) ? machine.grids.push_back(grid.blocks)
+                                     : run(grid, machine.memory);
   };
 }
 
@@ -138,7 +152,7 @@ CUresult cuDriverGetVersion(int* version) {
 }
 
 CUresult cuDeviceGetCount(int* count) {
-  return call(__func__, [&](Machine&) { *count = cards.size(); });
+  return call(__func__, [&](Machine&) { *count = device_count; });
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
@@ -219,6 +233,10 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
   return call(__func__, [&](Machine&) { *context = Machine::context_stack.top(); });
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return call(__func__, [&](Machine& machine) { *device = machine.current()->device; });
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {

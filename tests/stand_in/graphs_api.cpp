@@ -26,6 +26,33 @@ bool is_joined(const CUgraph_st& graph, CUstream lane) {
          });
 }
 
+CUgraphNode add_to_chain(Machine& machine, CUgraph graph, const CUgraphNode* before,
+                         std::size_t count, std::function<void()> work, CUfunction function) {
+  const std::size_t place = live(graph)->chain.size();
+  require(count == 0 ? place == 0
+                     : count == 1 && before[0]->graph == graph && before[0]->place + 1 == place,
+          CUDA_ERROR_NOT_SUPPORTED, "the stand-in builds only chains");
+  graph->chain.push_back(std::move(work));
+  return &machine.nodes.emplace_back(graph, place, function);
+}
+
+void update_chain(Machine& machine, CUgraphExec executable, CUgraphNode node,
+                  std::function<void()> work, CUfunction function) {
+  require(live(graph_of(executable))->source == live(node->graph) && node->function == function,
+          CUDA_ERROR_INVALID_VALUE, "the node is of another graph, or another kernel");
+  graph_of(executable)->chain[node->place] = std::move(work);
+  ++machine.counts.node_updates;
+}
+
+/// A copy of what was captured.
+std::function<void()> work_of(CUgraph child) {
+  require(live(child)->lanes.size() == 1, CUDA_ERROR_NOT_SUPPORTED,
+          "the stand-in takes only a child that was captured on one stream");
+  return [queued = child->lanes.begin()->second->queued] {
+    for (const CUstream_st::Work& work : queued) work.action();
+  };
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -89,23 +116,29 @@ CUresult cuGraphCreate(CUgraph* graph, unsigned /*flags*/) {
 CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
                               std::size_t count, const CUDA_KERNEL_NODE_PARAMS* launch) {
   return call(__func__, [&](Machine& machine) {
-    const std::size_t place = live(graph)->chain.size();
-    require(count == 0 ? place == 0
-                       : count == 1 && before[0]->graph == graph && before[0]->place + 1 == place,
-            CUDA_ERROR_NOT_SUPPORTED, "the stand-in builds only chains");
-    graph->chain.push_back(kernel_work(machine, *launch));
-    *node = &machine.nodes.emplace_back(graph, place, launch->func);
+    *node =
+        add_to_chain(machine, graph, before, count, kernel_work(machine, *launch), launch->func);
+  });
+}
+
+CUresult cuGraphAddChildGraphNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
+                                  std::size_t count, CUgraph child) {
+  return call(__func__, [&](Machine& machine) {
+    *node = add_to_chain(machine, graph, before, count, work_of(child), nullptr);
   });
 }
 
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
                                         const CUDA_KERNEL_NODE_PARAMS* launch) {
   return call(__func__, [&](Machine& machine) {
-    require(
-        live(graph_of(executable))->source == live(node->graph) && node->function == launch->func,
-        CUDA_ERROR_INVALID_VALUE, "the node is of another graph, or another kernel");
-    graph_of(executable)->chain[node->place] = kernel_work(machine, *launch);
-    ++machine.counts.node_updates;
+    update_chain(machine, executable, node, kernel_work(machine, *launch), launch->func);
+  });
+}
+
+CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                            CUgraph child) {
+  return call(__func__, [&](Machine& machine) {
+    update_chain(machine, executable, node, work_of(child), nullptr);
   });
 }
 

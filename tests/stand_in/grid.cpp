@@ -52,6 +52,7 @@ struct SharedMemory {
   std::vector<std::byte> bytes;
   std::vector<Shadow> shadows;
   unsigned epoch = 1;
+  std::array<unsigned, 32> released{};  ///< By warp: the cluster's epoch when it last did.
 };
 
 /// What the blocks that run side by side have in common. Without clusters, that is one block.
@@ -140,6 +141,10 @@ class RunningWarp final : public ptx::Warp {
     return cycles_per_block * (wave_ + (before >> lane & 1));
   }
 
+  void release() override {
+    cluster_.blocks[rank].released[first_thread_ / warp_size] = cluster_.epoch;
+  }
+
  private:
   /// Lanes that have parted go on from the earliest place, so that they meet again.
   Stop run_to_a_stop() {
@@ -208,6 +213,11 @@ class RunningWarp final : public ptx::Warp {
     const Touch now{rank, first_thread_ + lane, cluster_.blocks[rank].epoch, cluster_.epoch};
     for (Shadow& shadow : std::span(shared.shadows).subspan(offset, bytes))
       shadow.touch(now, writes);
+    const Touch& last = shared.shadows[offset].write;
+    require(last.block == rank ||
+                cluster_.blocks[last.block].released[last.thread / warp_size] >= last.cluster_epoch,
+            kernel_bug,
+            "another block's write to shared memory was read, and had not been released");
     return &shared.bytes[offset];
   }
 
@@ -236,6 +246,7 @@ void run_cluster(Cluster& cluster, std::span<RunningWarp> warps, unsigned first_
   for (RunningWarp& warp : warps) warp.start(first_block + warp.rank);
   for (SharedMemory& shared : cluster.blocks) {
     shared.bytes.resize(cluster.program.shared_bytes());
+    shared.released = {};
     shared.shadows.assign(shared.bytes.size(), {});
   }
   for (cluster.epoch = 1;; ++cluster.epoch) {

@@ -178,6 +178,11 @@ bool Machine::take_failure(const std::string& function) {
   return failing_.erase(function) > 0;
 }
 
+void Machine::make_green(void* stream) {
+  auto* handle = static_cast<CUstream>(stream);
+  handle->green = &green_contexts.emplace_back(handle->context->device, 1);
+}
+
 void Machine::fail_next(const std::string& function, int result) {
   const std::lock_guard lock(mutex_);
   failing_[function] = result;

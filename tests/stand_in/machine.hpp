@@ -30,12 +30,13 @@ struct CUstream_st {
   bool destroyed = false;
   bool blocking = false;  ///< It is implicitly ordered with the default stream.
   CUgraph capture = nullptr;
+  CUcontext green = nullptr;  ///< What the host is told is its context, if that is a green one.
 };
 
 struct CUgraphNode_st {
   CUgraph graph = nullptr;
   std::size_t place = 0;
-  CUfunction function = nullptr;
+  CUfunction function = nullptr;  ///< Null for a child graph.
 };
 
 /// A graph, or an executable one. Each stream of its capture has a lane, whose work never runs: a
@@ -140,11 +141,18 @@ class Machine final : public Controls {
   Traffic traffic(const void* address) override;
   Census census() override;
   void fail_next(const std::string& function, int result) override;
-  void set_twins(bool alike) override { twins = alike; }
+  void set_second_card(SecondCard card) override { second_card = card; }
+  std::vector<std::int64_t> take_grids() override { return std::exchange(grids, {}); }
+  std::int64_t take_peak_bytes() override { return std::exchange(peak_bytes, 0); }
+  void make_green(void* stream) override;
+  [[nodiscard]] bool only_counts(int device) const {
+    return device == 1 && second_card == SecondCard::counting;
+  }
 
   static thread_local ContextStack context_stack;
   static thread_local CUstreamCaptureMode capture_mode;
   std::array<CUctx_st, 2> contexts;
+  std::deque<CUctx_st> green_contexts;
   std::deque<CUstream_st> streams;
   std::deque<CUgraph_st> graphs;
   std::deque<CUgraphNode_st> nodes;
@@ -159,7 +167,9 @@ class Machine final : public Controls {
   bool take_failure(const std::string& function);
 
   bool initialised = false;
-  bool twins = false;
+  SecondCard second_card = SecondCard::sm_75;
+  std::vector<std::int64_t> grids;
+  std::int64_t peak_bytes = 0;
   std::string last_complaint;
 
  private:

@@ -34,7 +34,16 @@ struct Census {
   std::int64_t chains = 0;  ///< Graphs that were built node by node, and their instances.
   std::int64_t chain_launches = 0;
   std::int64_t node_updates = 0;
+  std::int64_t trims = 0;
   std::int64_t products = 0;  ///< Calls of cublasLtMatmul.
+};
+
+/// What device 1 is.
+enum class SecondCard : std::uint8_t {
+  sm_75,
+  twin,      ///< Of device 0.
+  bare,      ///< The same, with no memory pools and no clusters.
+  counting,  ///< As large as an H100. It checks launches, but runs nothing.
 };
 
 /// What a test can ask of it, beyond the driver API.
@@ -47,8 +56,14 @@ class Controls {
   virtual Census census() = 0;
   /// Makes the next call of a function, such as "cuLaunchKernel", fail.
   virtual void fail_next(const std::string& function, int result) = 0;
-  /// Makes device 1 another card like device 0, or puts it back. It must not be open.
-  virtual void set_twins(bool alike) = 0;
+  /// Device 1 must not be open.
+  virtual void set_second_card(SecondCard card) = 0;
+  /// Of the kernels that the counting card has been given since the last call.
+  virtual std::vector<std::int64_t> take_grids() = 0;
+  /// The most that any pool has had in use since the last call.
+  virtual std::int64_t take_peak_bytes() = 0;
+  /// Makes the stream one of a green context.
+  virtual void make_green(void* stream) = 0;
 
  protected:
   ~Controls() = default;

@@ -71,8 +71,13 @@ CUresult cuStreamDestroy(CUstream stream) {
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   return call(__func__, [&](Machine& machine) {
     *context = stream == nullptr || stream == CU_STREAM_PER_THREAD ? machine.current()
+               : stream->green != nullptr                          ? stream->green
                                                                    : stream->context;  // NOLINT
   });
+}
+
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx* context) {
+  return call(__func__, [&](Machine&) { *context = reinterpret_cast<CUgreenCtx>(stream->green); });
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
@@ -182,6 +187,8 @@ CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
     require(std::memcmp(properties, &expected, sizeof expected) == 0,
             CUDA_ERROR_INVALID_VALUE,  // NOLINT
             "the pool is not a plain one on the current device");
+    require(machine.current()->device == 0 || machine.second_card != SecondCard::bare,
+            CUDA_ERROR_NOT_SUPPORTED, "the device has no pools");
     *pool = &machine.pools.emplace_back(machine.current());
     ++machine.current()->others;
   });
@@ -212,7 +219,8 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 }
 
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, std::size_t keep) {
-  return call(__func__, [&](Machine&) {
+  return call(__func__, [&](Machine& machine) {
+    ++machine.counts.trims;
     pool->reserved = std::max(live(pool)->used, std::min<std::uint64_t>(pool->reserved, keep));
   });
 }
@@ -226,6 +234,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, std::size_t bytes, CUmemo
     Allocation& allocation = machine.memory.allocate(bytes, pool->context->device);
     machine.pool_of[&allocation] = pool;
     pool->reserved = std::max(pool->reserved, pool->used += bytes);
+    machine.peak_bytes = std::max(machine.peak_bytes, static_cast<std::int64_t>(pool->used));
     machine.enqueue(stream, {[&allocation] { Memory::make_live(allocation); }});
     *address = address_of(allocation);
     return CUDA_SUCCESS;

@@ -31,6 +31,9 @@ KFUSE_API std::shared_ptr<runtime::EngineState> state_of(const Engine& engine);
 KFUSE_API Engine engine_of(std::shared_ptr<runtime::EngineState> state);
 KFUSE_API Engine engine_of(const Context& context);
 
+/// `Engine::tune` for whichever engines the workload uses. It leaves pending work alone.
+KFUSE_API TuningReport tune_every_engine(const std::function<void()>& workload);
+
 /// Makes the place for result `index`: memory that nothing else uses.
 using MakePlace = std::function<MemoryView(std::size_t index, const Shape& shape, DType dtype)>;
 

@@ -5,14 +5,14 @@
 namespace kfuse::jit::cpu {
 
 CpuPipeline::CpuPipeline(const Target& target, Memory& memory, Threads& threads,
-                         std::span<Launch* const> loaded, std::span<const Link> links)
-    : threads_(threads), links_(links) {
+                         std::span<Launch* const> loaded, std::vector<Link> links)
+    : threads_(threads), links_(std::move(links)) {
   for (const Launch* launch : loaded) {
     stages_.push_back(static_cast<const CpuLaunch*>(launch));
     work_ += std::min(stages_.back()->runner().work(), INT64_MAX - work_);
   }
   workers_ = threads.count_for(work_ / work_per_thread, INT64_MAX);
-  cut_ = choose_cut(stages_, links, target, workers_);
+  cut_ = choose_cut(stages_, links_, target, workers_);
   threads_used_ = workers_ = static_cast<int>(std::min<std::int64_t>(workers_, cut_.count));
   lay_out_temporaries();
   scratch_ =
@@ -64,25 +64,12 @@ void CpuPipeline::lay_out_temporaries() {
 
 void CpuPipeline::aim(Part& part, std::size_t stage, int worker, std::int64_t block) const {
   const ir::Arguments& whole = stages_[stage]->arguments();
-  std::array<std::int64_t, ir::max_dimensions> firsts{};
-  std::int64_t rest = block / cut_.last.count;
-  for (std::size_t axis = cut_.axes.size(); axis-- > 0;) {
-    const auto [d, step] = cut_.axes[axis].stages[stage];
-    if (axis + 1 == cut_.axes.size()) {
-      firsts[d] = block % cut_.last.count * cut_.last.size * step;
-      part.arguments.domain[d].extent = cut_.last.length(block % cut_.last.count) * step;
-    } else {
-      firsts[d] +=
-          std::exchange(rest, rest / cut_.axes[axis].extent) % cut_.axes[axis].extent * step;
-      if (d != cut_.axes.back().stages[stage].dimension) part.arguments.domain[d].extent = 1;
-    }
-  }
-  for (std::size_t access = 0; access < whole.maps.size(); ++access) {
-    std::int64_t base = whole.maps[access].base;
-    for (std::size_t d = 0; d < whole.domain.size(); ++d)
-      base += firsts[d] * whole.maps[access].strides[d];
-    part.has_moved[access] = std::exchange(part.arguments.maps[access].base, base) != base;
-  }
+  std::vector<ir::IndexMap>& maps = part.arguments.maps;
+  part.old_bases.resize(maps.size());
+  std::ranges::transform(maps, part.old_bases.begin(), &ir::IndexMap::base);
+  cut_.aim(stage, whole, block, part.arguments);
+  for (std::size_t access = 0; access < maps.size(); ++access)
+    part.has_moved[access] = maps[access].base != part.old_bases[access];
   for (std::size_t i = 0; i < links_.size(); ++i) {
     for (const ir::Use use : links_[i].uses) {
       if (use.stage != stage || links_[i].start != nullptr) continue;

@@ -11,7 +11,7 @@ namespace kfuse::jit::cpu {
 class CpuPipeline final : public Pipeline {
  public:
   CpuPipeline(const Target& target, Memory& memory, Threads& threads,
-              std::span<Launch* const> loaded, std::span<const Link> links);
+              std::span<Launch* const> loaded, std::vector<Link> links);
 
   void report_shape(LaunchRecord& record) const override;
   void run(ir::IndexFault& fault, bool (*is_interrupted)()) override;
@@ -21,6 +21,7 @@ class CpuPipeline final : public Pipeline {
   struct Part {
     ir::Arguments arguments;
     std::vector<bool> has_moved = std::vector<bool>(arguments.maps.size());
+    std::vector<std::int64_t> old_bases = {};
     std::unique_ptr<Runner> runner = nullptr;
   };
 
@@ -31,7 +32,7 @@ class CpuPipeline final : public Pipeline {
   Threads& threads_;
   Threads alone_{1, {}};
   std::vector<const CpuLaunch*> stages_;
-  std::span<const Link> links_;
+  std::vector<Link> links_;
   std::int64_t work_ = 0;
   Cut cut_;
   int workers_ = 1;

@@ -37,8 +37,8 @@ std::int64_t Multiplier::work() const {
 
 int Multiplier::load(const LoadedCode& code) {
   function_ = code.function;
-  workers_ = threads_.count_for(work() / work_per_thread, INT64_MAX);
-  tiling_.cut_for(workers_, target_);
+  workers_ = threads_.count_for(shares_of(work(), arguments_->tuning), INT64_MAX);
+  tiling_.cut_for(workers_, target_, arguments_->tuning);
   workers_ = static_cast<int>(std::min<std::int64_t>(workers_, tiling_.task_count()));
   workspace_ = {*kernel_->products, tiling_};
   scratch_ = memory_.allocate(static_cast<std::size_t>(workers_ * workspace_.size));

@@ -51,7 +51,7 @@ class Tiler {
     for (std::size_t i = 0; i < products_.factors.size(); ++i) describe_factor(i);
     const double as_it_is = cost();
     tiling_.swap_sides();
-    if (as_it_is <= cost()) tiling_.swap_sides();
+    if (arguments_.tuning.decided(ir::Knob::sides, as_it_is <= cost())) tiling_.swap_sides();
     tiling_.turns_sums = is_stored_along_rows();
     tiling_.takes_dots = 2 * tiling_.lanes.extent <= tiling_.tile.width &&
                          tiling_.depth.extent >= least_dot_vectors * tiling_.tile.width &&
@@ -129,6 +129,8 @@ class Tiler {
         tiling_.lanes.extent <= few_lanes ? few_lanes_depth_bytes : depth_bytes;
     std::int64_t most = bytes / tiling_.tile.element_bytes;
     if (tiling_.streams_lanes() && tiling_.rows.extent <= few_rows) most = few_rows_depth;
+    if (tiling_.depth.extent > few_rows_depth)
+      most = arguments_.tuning.scaled(ir::Knob::depth, most);
     const bool is_plain = !products_.may_contract && ir::is_float(products_.dtype);
     if (is_plain) most = std::min(most, most_plain_terms);
     tiling_.depth_blocks = even_blocks(tiling_.depth.extent, most, 16);
@@ -142,7 +144,7 @@ class Tiler {
 
 }  // namespace
 
-void Tiling::cut_for(int workers, const Target& target) {
+void Tiling::cut_for(int workers, const Target& target, const ir::Tuning& tuning) {
   is_one_strip = rows.extent <= MicroTile::rows;
   const std::int64_t lane_bytes = depth_blocks.length(0) * tile.element_bytes;
   // The panels take three eighths of the core's cache, and what is fetched ahead may take as much.
@@ -150,11 +152,13 @@ void Tiling::cut_for(int workers, const Target& target) {
       std::min(target.core_cache_bytes * 3 / 8 / lane_bytes, std::int64_t{384});
   const bool wants_long_runs = streams_lanes() && rows.extent <= few_rows;
   if (wants_long_runs) most_lanes = few_rows_lane_bytes / tile.element_bytes;
+  most_lanes = tuning.scaled(ir::Knob::tile, most_lanes);
   const std::int64_t shares = workers == 1 || wants_long_runs ? 1 : tasks_per_worker;
   const std::int64_t wanted = ceil_div(workers * shares, batch.extent);
   // Each task then packs its own panels, so as few as possible should have the same.
   const bool by_lanes = streams_lanes() || batch.extent >= wanted;
-  row_blocks = even_blocks(rows.extent, by_lanes ? most_rows : shared_rows, row_step);
+  row_blocks = even_blocks(
+      rows.extent, tuning.scaled(ir::Knob::rows, by_lanes ? most_rows : shared_rows), row_step);
   if (by_lanes)
     most_lanes =
         std::min(most_lanes, std::max(lanes.extent * row_blocks.count / wanted, 4 * tile.width));

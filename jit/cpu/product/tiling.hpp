@@ -65,7 +65,7 @@ struct Tiling : ir::ProductAxes {
   [[nodiscard]] std::int64_t task_count() const { return column_count() * row_blocks.count; }
   /// Whether the larger side, which is taken to come from memory, is the lanes.
   [[nodiscard]] bool streams_lanes() const { return lanes.extent > rows.extent; }
-  void cut_for(int workers, const Target& target);
+  void cut_for(int workers, const Target& target, const ir::Tuning& tuning);
 };
 
 /// False if the ordinary loops suit it better, as they do a matrix and a vector.

@@ -162,11 +162,8 @@ void Body::emit_scatter(const ir::Instruction& instruction, const Scope& scope) 
     out.line("auto& element = a.base{}[{} + {}];", instruction.slot, offset(instruction.slot, true),
              scope[instruction.args[1]]);
     std::string value = scope[instruction.args[0]];
-    if (instruction.op == Op::scatter_add) {
-      const auto [sum, unrounded] =
-          elementwise(Op::add, dtype, dtype, {from_memory("element", dtype), value});
-      value = unrounded ? fmt::format("kf::round_to_{}({})", name_of(dtype), sum) : sum;
-    }
+    if (instruction.op == Op::scatter_add)
+      value = sum_of(from_memory("element", dtype), value, dtype);
     out.line("element = {};", to_memory(value, dtype));
   });
 }
@@ -179,8 +176,6 @@ void Body::emit(ValueId id, Scope& scope) const {
     out.line("{} = {};", element_of(instruction), to_memory(scope[args[0]], instruction.dtype));
   } else if (ir::scatters(instruction.op)) {
     emit_scatter(instruction, scope);
-  } else if (instruction.op == Op::argsort) {
-    out.line("runs[item] = {{{}, int(i{})}};", scope[args[0]], schedule.lane());
   } else if (instruction.op == Op::column_sum) {
     out.line("auto& sum{0} = team_sums{0}[i{1} + e];", instruction.slot, schedule.lane());
     out.line("sum{0} = (row_in_turn == 0 ? 0 : sum{0}) + {1};", instruction.slot, scope[args[0]]);

@@ -10,14 +10,14 @@ namespace {
 
 std::string slices_of(const Body& body, std::size_t place) {
   return fmt::format(
-      "reinterpret_cast<double*>(a.partials) + {} * (a.teams + u64({})) * a.extent{}", place,
-      column_sum_slices, body.schedule.lane());
+      "reinterpret_cast<double*>(a.partials) + {} * (a.teams + u64(a.slices)) * a.extent{}", place,
+      body.schedule.lane());
 }
 
 std::string teams_of(const Body& body, std::size_t place) {
   const DType dtype = body.kernel.accesses[body.kernel.column_sums[place]].dtype;
-  return fmt::format("reinterpret_cast<{}*>({} + u64({}) * a.extent{})", register_type(dtype),
-                     slices_of(body, place), column_sum_slices, body.schedule.lane());
+  return fmt::format("reinterpret_cast<{}*>({} + u64(a.slices) * a.extent{})", register_type(dtype),
+                     slices_of(body, place), body.schedule.lane());
 }
 
 }  // namespace
@@ -43,21 +43,19 @@ void for_each_turn(const Body& body, std::string_view team, const std::function<
 void write_column_totals(const Body& body) {
   Writer& out = body.out;
   out.line("const u64 columns = a.extent{};", body.schedule.lane());
-  const std::string places = fmt::format("columns * (a.phase == 1 ? {} : 1)", column_sum_slices);
-  out.block(fmt::format("for (u64 i = thread; i < {}; i += threads)", places), [&] {
+  out.block("for (u64 i = thread; i < columns * (a.phase == 1 ? a.slices : 1); i += threads)", [&] {
     for (std::size_t place = 0; const std::size_t access : body.kernel.column_sums) {
       out.block("", [&] {
         out.line("double* const slices = {};", slices_of(body, place));
         out.line("const auto* const teams = {};", teams_of(body, place));
         out.line("double total = 0;");
         out.block("if (a.phase == 1)", [&] {
-          out.line("for (u64 j = i; j < a.teams * columns; j += {} * columns) total += teams[j];",
-                   column_sum_slices);
+          out.line(
+              "for (u64 j = i; j < a.teams * columns; j += a.slices * columns) total += teams[j];");
           out.line("slices[i] = total;");
         });
         out.block("else", [&] {
-          out.line("for (int j = 0; j < {}; ++j) total += slices[j * columns + i];",
-                   column_sum_slices);
+          out.line("for (index_t j = 0; j < a.slices; ++j) total += slices[j * columns + i];");
           out.line("a.base{}[i] = total;", access);
         });
       });

@@ -150,12 +150,17 @@ Expression elementwise(Op op, DType dtype, DType operand, const std::array<std::
           exact == nullptr && ir::is_half(dtype)};
 }
 
-std::string reducer(Op op, DType dtype) {
+std::string sum_of(std::string a, std::string b, DType dtype) {
+  const auto [sum, unrounded] = elementwise(Op::add, dtype, dtype, {std::move(a), std::move(b)});
+  return unrounded ? fmt::format("kf::round_to_{}({})", name_of(dtype), sum) : sum;
+}
+
+std::string reducer(Op op, std::string_view type) {
   const char* name = op == Op::sum || op == Op::running_sum     ? "Sum"
                      : op == Op::prod || op == Op::running_prod ? "Prod"
                      : op == Op::max                            ? "Max"
                                                                 : "Min";
-  return fmt::format("kf::{}<{}>", name, register_type(dtype));
+  return fmt::format("kf::{}<{}>", name, type);
 }
 
 }  // namespace kfuse::jit::cuda

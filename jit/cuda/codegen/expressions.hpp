@@ -29,7 +29,9 @@ Expression cast(std::string_view value, DType from, DType to);
 /// `dtype` is the result's, and `operand` that of the first operand.
 Expression elementwise(ir::Op op, DType dtype, DType operand,
                        const std::array<std::string, 3>& args);
+/// Rounded to the dtype.
+std::string sum_of(std::string a, std::string b, DType dtype);
 /// The prelude's type for a reduction.
-std::string reducer(ir::Op op, DType dtype);
+std::string reducer(ir::Op op, std::string_view type);
 
 }  // namespace kfuse::jit::cuda

@@ -11,8 +11,7 @@ std::vector<ir::ValueId> all_effects(const Body& body);
 
 void write_pointwise(const Body& body);
 void write_tiled(const Body& body);
-/// What a sort's source needs before its kernel.
-extern const std::string_view sort_prelude;
+/// Sorts, and the scatters that rest on one.
 void write_sort(const Body& body);
 /// Rows and columns, split or not.
 void write_reduction(const Body& body);
@@ -22,9 +21,8 @@ void write_column_totals(const Body& body);
 /// Writes `row` for each of the rows that team number `team` takes, with `item` declared.
 void for_each_turn(const Body& body, std::string_view team, const std::function<void()>& row);
 
-/// Declares the running totals of those scans that `roots` need, and gives them in order.
-std::vector<ir::ValueId> start_scans(const Body& body, std::span<const ir::ValueId> roots,
-                                     const Scope& scope);
+/// Of a scan's running total.
+std::string_view carried_type(const Body& body, ir::ValueId id);
 /// Takes the chunks into a scan, and adds its values there to the scope. A row's team is a warp's
 /// neighbours, which must all come here, and a column's is one thread.
 void write_scan(const Body& body, ir::ValueId id, const Chunks& chunks, Scope& scope);

@@ -3,7 +3,8 @@
 // value 7's result.
 //
 // A split is a launch for each pass, and one more for any work on the rows' results. In each, a
-// block combines the `partials` of the passes before, and then adds its part's for this one.
+// block combines the `partials` of the passes before, and then adds its part's for this one. A scan
+// has too many parts for that, so after each pass a launch of its own totals them.
 
 #include "ir/online.hpp"
 #include "jit/cuda/codegen/nests.hpp"
@@ -68,6 +69,7 @@ class Reduction {
     // A column's team is one thread. The turns are the same for a whole warp, for the shuffles.
     out_.line("const u32 shift = {};", is_column_ ? "0" : "a.shift");
     out_.line("u32 member = threadIdx.x % (1 << shift);");
+    if (schedule_.split) return write_split_scan();
     const char* teams = kernel_.column_sums.empty() ? "a.items" : "a.teams";
     take_turns("first", "thread / 32 * 32 >> shift", teams, "threads >> shift", [&] {
       for_each_turn(body_, "first + (threadIdx.x % 32 >> shift)",
@@ -75,11 +77,39 @@ class Reduction {
     });
   }
 
+  void write_split_scan() {
+    out_.block("if (a.phase % 2 == 0)", [&] {
+      take_turns("first", "thread / 32 * 32 >> shift", "a.work >> shift", "threads >> shift", [&] {
+        out_.line("const index_t team = first + (threadIdx.x % 32 >> shift);");
+        out_.line("const index_t part = team / a.items, item = team % a.items;");
+        write_item("team < a.work >> shift");
+      });
+    });
+    out_.block("else", [&] {
+      take_turns("item", "thread / 32", "a.items", "threads / 32", [&] {
+        for (int pass = 0; const ir::OnlineSweep& sweep : passes()) {
+          out_.block(fmt::format("if (a.phase == {})", 2 * pass++ + 1), [&] {
+            for (const Accumulator& each : accumulators(sweep.reductions))
+              for_each_result("kf::scan_parts<{}>(&{}, &{}, a.splits, a.items * {});", each.op,
+                              partial(each, "0"), partial(each, "a.splits"),
+                              schedule_.item_width());
+          });
+        }
+      });
+    });
+  }
+
+  [[nodiscard]] bool is_split_scan() const { return schedule_.split && kernel_.is_ordered; }
+  [[nodiscard]] std::size_t phase_of(std::size_t pass) const {
+    return is_split_scan() ? 2 * pass : pass;
+  }
+
   [[nodiscard]] std::vector<ir::OnlineSweep> passes() const {
     if (schedule_.online) return ir::fold_online(kernel_, body_.sweeps);
     std::vector<ir::OnlineSweep> plain;
-    plain.reserve(body_.sweeps.passes.size());
-    for (const ir::Sweep& pass : body_.sweeps.passes) plain.push_back({pass, {}});
+    for (const ir::Sweep& pass :
+         is_split_scan() ? ir::with_scan_totals(kernel_, body_.sweeps) : body_.sweeps.passes)
+      plain.push_back({pass, {}});
     return plain;
   }
 
@@ -102,7 +132,7 @@ class Reduction {
       out_.line("{}();", schedule_.cluster > 1 ? "kf::cluster_barrier" : "__syncthreads");
     }
     std::string leads = schedule_.cluster > 1 ? "member == 0 && in_cluster == 0" : "member == 0";
-    if (schedule_.split) leads += fmt::format(" && a.phase == {}", all.size());
+    if (schedule_.split) leads += fmt::format(" && a.phase == {}", phase_of(all.size()));
     out_.block(fmt::format("if ({})", leads),
                [&] { body_.evaluate(body_.sweeps.row_effects, {}, scope_, item_chunk()); });
   }
@@ -112,13 +142,17 @@ class Reduction {
     std::vector<Accumulator> all = accumulators(sweep.reductions);
     for (const ir::OnlineSum& sum : sweep.sums) all.push_back(accumulator(sum));
     for (const Accumulator& each : all) declare(each, each.type, "");
-    if (schedule_.split) {
+    if (is_split_scan()) {
+      write_part_of_scan(sweep, pass, all);
+    } else if (schedule_.split) {
       write_split_pass(sweep, pass, all);
     } else {
       write_sweep(sweep, pass, kept, scope_);
       for (const Accumulator& each : all) combine_team(each);
     }
-    for (const ValueId id : sweep.reductions) scope_.set(id, fmt::format("r{}[{}]", id, result_));
+    for (const ValueId id : sweep.reductions) {
+      if (ir::reduces(kernel_[id].op)) scope_.set(id, fmt::format("r{}[{}]", id, result_));
+    }
     for (const ir::OnlineSum& sum : sweep.sums) {
       hoist({&sum.centre, 1}, scope_);
       const Accumulator state = accumulator(sum);
@@ -131,12 +165,12 @@ class Reduction {
   }
 
   [[nodiscard]] Accumulator accumulator(ValueId id) const {
-    const std::string op = reducer(kernel_[id].op, kernel_[id].dtype);
-    const auto earlier =
-        std::ranges::count_if(std::span(kernel_.body).first(static_cast<std::size_t>(id)),
-                              ir::reduces, &ir::Instruction::op);
-    return {op, std::string(register_type(kernel_[id].dtype)), fmt::format("r{}", id),
-            op + "::Total", static_cast<std::size_t>(earlier)};
+    const std::string type(ir::reduces(kernel_[id].op) ? register_type(kernel_[id].dtype)
+                                                       : carried_type(body_, id));
+    const std::string op = reducer(kernel_[id].op, type);
+    const auto earlier = std::ranges::count_if(
+        std::span(kernel_.body).first(static_cast<std::size_t>(id)), has_partials);
+    return {op, type, fmt::format("r{}", id), op + "::Total", static_cast<std::size_t>(earlier)};
   }
 
   [[nodiscard]] std::vector<Accumulator> accumulators(std::span<const ValueId> reductions) const {
@@ -219,11 +253,10 @@ class Reduction {
                             [&](const Scope& point) { accumulate(sweep, "", point); });
     }
     const std::vector<Accumulator> plain = accumulators(sweep.reductions);
-    if (kernel_.is_ordered)
-      return out_.block("", [&] { write_ordered_sweep(sweep, plain, scope); });
-    out_.block("if (m != 0)", [&] {
+    out_.block(kernel_.is_ordered ? "" : "if (m != 0)", [&] {
       out_.line("const index_t begin = {};", schedule_.split ? "part * a.split_chunks" : "0");
       out_.line("const index_t end = kf::minimum(a.chunks, begin + a.split_chunks);");
+      if (kernel_.is_ordered) return write_ordered_sweep(sweep, plain, scope);
       const std::string loop =
           fmt::format("for (index_t next = begin + member; next < end; next += {} * a.members)",
                       schedule_.unroll);
@@ -237,14 +270,21 @@ class Reduction {
   /// Every thread takes every turn, since a scan's shuffles need the whole warp.
   void write_ordered_sweep(const ir::OnlineSweep& sweep, std::span<const Accumulator> plain,
                            Scope scope) const {
-    const std::vector<ValueId> scans = start_scans(body_, sweep.roots, scope);
-    out_.line("const index_t end = a.chunks;");
-    const std::string loop =
-        fmt::format("for (index_t turn = 0; turn < end; turn += {} * a.members)", schedule_.unroll);
+    std::vector<ValueId> scans = ir::needed_for(kernel_, sweep.roots, scope.known);
+    std::erase_if(scans, [&](ValueId id) { return !ir::is_running(kernel_[id].op); });
+    for (const ValueId id : scans) {
+      Accumulator carry = accumulator(id);
+      carry.name = fmt::format("carry{}", id);
+      declare(carry, carry.type, "");
+      if (schedule_.split)
+        for_each_result("if (m != 0) {}[e] = {};", carry.name, partial(carry, "a.splits + part"));
+    }
+    const std::string loop = fmt::format(
+        "for (index_t turn = 0; turn < a.split_chunks; turn += {} * a.members)", schedule_.unroll);
     with_totals(plain, [&] {
       out_.line("#pragma unroll 1");
       out_.block(loop, [&] {
-        out_.line("const index_t next = turn + member;");
+        out_.line("const index_t next = begin + turn + member;");
         for (const ValueId id : scans) write_scan(body_, id, reduced_chunks("next", "end"), scope);
         write_run(sweep, plain, scope);
       });
@@ -296,10 +336,26 @@ class Reduction {
   /// The place of result `e` among an accumulator's partials.
   [[nodiscard]] std::string partial(const Accumulator& each, std::string_view part) const {
     return fmt::format(
-        "reinterpret_cast<{0}*>(a.partials + {1} * a.splits * a.items * {2})[({3} * a.items + "
-        "item) "
-        "* {2} + e]",
-        each.type, each.partials * partial_words(schedule_), schedule_.item_width(), part);
+        "reinterpret_cast<{0}*>(a.partials + {1} * {2} * a.items * {3})[(({4}) * a.items + item) * "
+        "{3} + e]",
+        each.type, each.partials * partial_words(kernel_, schedule_),
+        is_split_scan() ? "(2 * a.splits + 1)" : "a.splits", schedule_.item_width(), part);
+  }
+
+  /// After the parts' own totals come those before each part, and then that of all.
+  void write_part_of_scan(const ir::OnlineSweep& sweep, std::size_t pass,
+                          std::span<const Accumulator> all) const {
+    out_.block(fmt::format("if (a.phase == {})", phase_of(pass)), [&] {
+      Scope scope = scope_;
+      write_sweep(sweep, pass, {}, scope);
+      for (const Accumulator& each : all) {
+        combine_team(each);
+        for_each_result("if (member == 0 && m != 0) {} = {}[e];", partial(each, "part"), each.name);
+      }
+    });
+    for (const Accumulator& each : all)
+      for_each_result("if (a.phase > {} && m != 0) {}[e] = {};", phase_of(pass), each.name,
+                      partial(each, "2 * a.splits"));
   }
 
   void write_split_pass(const ir::OnlineSweep& sweep, std::size_t pass,

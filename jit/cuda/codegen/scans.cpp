@@ -4,33 +4,19 @@
 #include "jit/cuda/codegen/nests.hpp"
 
 namespace kfuse::jit::cuda {
-namespace {
 
 /// A float32's error would otherwise grow with the length.
-DType carried_dtype(const ir::Instruction& scan) {
-  return ir::is_float(scan.dtype) ? DType::float64 : scan.dtype;
-}
-
-}  // namespace
-
-std::vector<ir::ValueId> start_scans(const Body& body, std::span<const ir::ValueId> roots,
-                                     const Scope& scope) {
-  std::vector<ir::ValueId> scans = ir::needed_for(body.kernel, roots, scope.known);
-  std::erase_if(scans, [&](ir::ValueId id) { return !ir::is_running(body.kernel[id].op); });
-  for (const ir::ValueId id : scans) {
-    const DType dtype = carried_dtype(body.kernel[id]);
-    body.out.line("{} carry{}[{}];", register_type(dtype), id, body.schedule.item_width());
-    body.out.unrolled('e', body.schedule.item_width(), [&] {
-      body.out.line("carry{}[e] = {}::identity();", id, reducer(body.kernel[id].op, dtype));
-    });
-  }
-  return scans;
+std::string_view carried_type(const Body& body, ir::ValueId id) {
+  const ir::Instruction& scan = body.kernel[id];
+  if (!ir::is_float(scan.dtype)) return register_type(scan.dtype);
+  const bool is_in_parts = body.schedule.reduces_lane() || body.schedule.split;
+  return scan.op == ir::Op::running_prod && is_in_parts ? "kf::Scaled" : "double";
 }
 
 void write_scan(const Body& body, ir::ValueId id, const Chunks& chunks, Scope& scope) {
   Writer& out = body.out;
   const ir::Instruction& scan = body.kernel[id];
-  const std::string op = reducer(scan.op, carried_dtype(scan));
+  const std::string op = reducer(scan.op, carried_type(body, id));
   const bool is_row = body.schedule.reduces_lane();
   out.line("{} running{}[{}][{}] = {{}};", register_type(scan.dtype), id, chunks.count,
            chunks.width);

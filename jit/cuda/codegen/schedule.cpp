@@ -1,5 +1,6 @@
 #include "jit/cuda/codegen/schedule.hpp"
 
+#include "ir/sweeps.hpp"
 #include "jit/cuda/occupancy/block_search.hpp"
 #include "jit/cuda/occupancy/residency.hpp"
 
@@ -10,6 +11,7 @@
 namespace kfuse::jit::cuda {
 namespace {
 
+using ir::Knob;
 using ir::Op;
 using Dimension = Geometry::Dimension;
 
@@ -31,8 +33,14 @@ constexpr std::int64_t least_splits = 3;  // Fewer would not pay for the further
 constexpr std::int64_t short_column = 8;
 constexpr std::int64_t least_turns = 4;   // So that the teams' column sums are few beside the rows.
 constexpr std::int64_t most_turns = 128;  // They are summed in their own precision.
-constexpr std::int64_t least_online_chunks = 64;  // Fewer are cheap to read again.
-constexpr int most_cluster_blocks = 8;            // The most that every card with clusters allows.
+constexpr std::int64_t least_online_chunks = 64;   // Fewer are cheap to read again.
+constexpr std::int64_t least_block_points = 4096;  // Work is spread over the SMs down to this.
+constexpr std::int64_t most_window_points = 64;
+constexpr std::int64_t shortest_window_row = 8;        // A team reads a longer one better.
+constexpr std::int64_t most_scan_parts = 8192;         // One warp totals them.
+constexpr std::int64_t least_scanned_row_points = 16;  // For each thread of a part.
+constexpr std::int64_t least_scanned_column_points = 64;
+constexpr std::int64_t most_unsorted_changes = 16;  // That one thread makes, each after the last.
 
 int floor_power(std::int64_t n) {
   return static_cast<int>(
@@ -53,7 +61,9 @@ class Scheduler {
         schedule_(schedule),
         geometry_(geometry),
         dimensions_(geometry.dimensions),
-        has_clusters_(target.device.architecture >= 90),
+        tuning_(arguments.tuning),
+        most_cluster_(target.most_cluster_blocks),
+        sm_count_(target.device.sm_count),
         busy_threads_(target.device.sm_count * busy_threads_per_sm),
         max_block_(std::min(target.optimizer.heuristics().max_block_size,
                             target.device.max_threads_per_block) /
@@ -62,37 +72,41 @@ class Scheduler {
   void run() {
     static_cast<Form&>(schedule_) = {};
     geometry_.members = geometry_.items_per_block = 1;
-    geometry_.block_threads = 0;
     geometry_.splits = geometry_.turns = 1;
+    geometry_.sort = {};
+    for (const auto [extent, reduced] : arguments_.domain) {
+      points_ *= extent;
+      reduced_points_ *= reduced ? extent : 1;
+    }
+    schedule_.nest = choose_nest();
     sort_dimensions();
     classify_walks();
-    if (schedule_.nest == Nest::pointwise) stage_transposed();
-    if (schedule_.nest != Nest::sort) choose_width();
+    if (schedule_.nest == Nest::pointwise && !kernel_.has_twins) stage_transposed();
+    if (schedule_.nest != Nest::sort && !is_windowed() &&
+        !(kernel_.has_scatter && kernel_.has_reduction))
+      choose_width();
     count_chunks();
     switch (schedule_.nest) {
       case Nest::pointwise: set_unroll(pointwise_registers); break;
       case Nest::tiled: share_tiles(); break;
       case Nest::column: share_columns(); break;
-      case Nest::sort: break;
+      case Nest::sort: share_sort(); break;
       default: share_rows();
     }
-    if (schedule_.team == Team::block)
-      geometry_.block_threads = geometry_.members * geometry_.items_per_block;
+    schedule_.has_twins = kernel_.has_twins && schedule_.nest == Nest::pointwise;
     schedule_.online = schedule_.nest != Nest::resident_row && !kernel_.is_ordered &&
                        geometry_.chunks > least_online_chunks &&
                        kernel_.online_pass_count < kernel_.pass_count;
-    geometry_.sweeps = !schedule_.split   ? 1
-                       : schedule_.online ? kernel_.online_pass_count
-                                          : kernel_.pass_count;
-    if (schedule_.nest == Nest::sort) geometry_.sweeps += merge_count();
     if (!kernel_.column_sums.empty()) {
       geometry_.turns =
           std::clamp(geometry_.items * geometry_.members / busy_threads_, least_turns, most_turns);
-      geometry_.sweeps += 2;
+      geometry_.turns =
+          std::clamp<std::int64_t>(geometry_.items / least_blocks(), 1, geometry_.turns);
     }
+    list_phases(kernel_, schedule_, geometry_);
     const bool holds_much = schedule_.nest == Nest::resident_row &&
                             schedule_.unroll * schedule_.width > usual_row_elements;
-    schedule_.few_registers = geometry_.block_threads > small_block || holds_much;
+    schedule_.few_registers = geometry_.phases[0].block_threads > small_block || holds_much;
     schedule_.wide = !fits_32_bits();
   }
 
@@ -105,29 +119,78 @@ class Scheduler {
     return kernel_.accesses[access].plain && kernel_.accesses[access].op != Op::index;
   }
 
+  /// That the work should be spread over.
+  [[nodiscard]] std::int64_t least_blocks() const {
+    return std::clamp<std::int64_t>(points_ / least_block_points, 1, sm_count_);
+  }
+
+  /// Whether it reduces many small windows, as a pool does. Each then gets one thread.
+  [[nodiscard]] bool is_windowed() const {
+    const auto stores_points = [](const ir::Access& each) {
+      return each.op == Op::store && !each.per_row;
+    };
+    const auto is_long = [](ir::Dimension each) {
+      return each.reduced && each.extent >= shortest_window_row;
+    };
+    return kernel_.has_reduction && kernel_.pass_count == 1 && !kernel_.is_ordered &&
+           !kernel_.needs_whole_rows() && reduced_points_ <= most_window_points &&
+           reduced_points_ < points_ && arguments_.domain.back().reduced &&
+           std::ranges::none_of(arguments_.domain, is_long) &&
+           std::ranges::none_of(kernel_.accesses, stores_points);
+  }
+
+  [[nodiscard]] Nest choose_nest() const {
+    if (!kernel_.has_reduction) return Nest::pointwise;
+    if (kernel_.has_sort) return Nest::sort;
+    if (kernel_.has_scatter) {
+      // In a column, one thread makes all the changes that could meet in an element.
+      const bool starves =
+          reduced_points_ > most_unsorted_changes && points_ / reduced_points_ < busy_threads_ / 2;
+      return starves && reduced_points_ < INT32_MAX ? Nest::sort : Nest::column;
+    }
+    const bool along_rows = arguments_.domain.back().reduced || kernel_.needs_whole_rows();
+    return along_rows && !is_windowed() ? Nest::resident_row : Nest::column;
+  }
+
+  /// One bit for each dimension that changes a scatter's offsets or any check. All, for a sort.
+  [[nodiscard]] std::uint32_t keyed_dimensions() const {
+    if (kernel_.has_sort) return ~0U;
+    std::vector<ir::ValueId> roots;
+    for (ir::ValueId id = 0; id < kernel_.size(); ++id) {
+      if (kernel_[id].op == Op::check) roots.push_back(id);
+      if (ir::scatters(kernel_[id].op))
+        std::ranges::copy(key_operands(kernel_[id]), std::back_inserter(roots));
+    }
+    std::uint32_t set = 0;
+    for (const ir::ValueId id : ir::needed_for(kernel_, roots, ir::ValueSet(kernel_))) {
+      for (std::size_t d = 0; kernel_[id].has_access() && d < arguments_.domain.size(); ++d)
+        set |= arguments_.maps[kernel_[id].slot].strides[d] != 0 ? 1U << d : 0;
+    }
+    return set;
+  }
+
   void sort_dimensions() {
     const std::vector<ir::Dimension>& domain = arguments_.domain;
-    const auto add = [&](bool reduced) {
+    const auto add = [&](bool reduced, std::uint32_t set = ~0U) {
       const std::size_t before = dimensions_.size();
       for (std::size_t d = 0; d < domain.size(); ++d) {
-        if (domain[d].reduced == reduced)
+        if (domain[d].reduced == reduced && (set >> d & 1) != 0)
           dimensions_.push_back({d, domain[d].extent, domain[d].extent});
       }
       if (dimensions_.size() == before) dimensions_.emplace_back();
       return static_cast<std::uint8_t>(dimensions_.size() - before);
     };
     dimensions_.clear();
-    schedule_.parallel_rank = add(false);
-    if (!kernel_.has_reduction) return;
-    if (kernel_.has_sort) {
-      schedule_.parallel_rank += add(true);
-      schedule_.nest = Nest::sort;
+    if (schedule_.nest == Nest::sort) {
+      const std::uint32_t keyed = keyed_dimensions();
+      schedule_.shared_rank = add(false, ~keyed);
+      add(false, keyed);
+      schedule_.sorted_rank = add(true);
+      schedule_.parallel_rank = static_cast<std::uint8_t>(dimensions_.size());
       return;
     }
-    schedule_.reduced_rank = add(true);
-    // One thread makes all the changes that could meet in an element.
-    const bool along_rows = domain.back().reduced || kernel_.needs_whole_rows();
-    schedule_.nest = along_rows && !kernel_.has_scatter ? Nest::resident_row : Nest::column;
+    schedule_.parallel_rank = add(false);
+    if (kernel_.has_reduction) schedule_.reduced_rank = add(true);
   }
 
   void classify_walks() {
@@ -253,12 +316,43 @@ class Scheduler {
     // Small chunks take more of them to keep the memory busy.
     const bool small = widest_ > 0 && widest_ * schedule_.width <= 4;
     const int most = kernel_.cost > costly_kernel ? 1 : small ? 2 * most_unroll : most_unroll;
-    schedule_.unroll = static_cast<std::uint8_t>(std::clamp(chunks_in(registers), 1, most));
+    const std::int64_t unroll =
+        tuning_.scaled(Knob::unrolling, std::clamp(chunks_in(registers), 1, most));
+    schedule_.unroll = static_cast<std::uint8_t>(std::min<std::int64_t>(unroll, 2 * most_unroll));
   }
 
-  [[nodiscard]] std::size_t merge_count() const {
-    const auto last = static_cast<std::uint64_t>(dimensions_.back().extent - 1);
-    return static_cast<std::size_t>(ceil_div(static_cast<int>(std::bit_width(last)), merge_bits));
+  void share_sort() {
+    set_unroll(pointwise_registers);
+    Geometry::Sort& sort = geometry_.sort;
+    for (std::size_t d = 0; d < schedule_.shared_rank; ++d) sort.columns *= dimensions_[d].extent;
+    geometry_.chunks = sort.count = reduced_points_;
+    geometry_.items = points_ / reduced_points_ / sort.columns;
+    if (kernel_.has_sort) sort.count = arguments_.params[kernel_[kernel_.body.back().args[1]].slot];
+    // Where neighbouring threads have no columns to read along, they read along the sorted points.
+    if (kernel_.has_scatter) schedule_.run_team = sort.columns < warp_size / 2 ? warp_size : 1;
+    const int row =
+        std::max(ceil_power(std::min<std::int64_t>(reduced_points_, 1 << 20)), sorted_per_thread);
+    const int most = floor_power(
+        std::min<std::int64_t>({tuning_.scaled(Knob::team, small_block), small_block, max_block_}));
+    schedule_.team = Team::block;
+    geometry_.members = std::max(std::min(ceil_power(std::min<std::int64_t>(geometry_.items, most) *
+                                                     row / sorted_per_thread),
+                                          most),
+                                 warp_size);
+    const int tile = geometry_.members * sorted_per_thread;
+    sort.row_bits = std::countr_zero(static_cast<unsigned>(std::min(row, tile)));
+    geometry_.items_per_block = tile >> sort.row_bits;
+  }
+
+  /// Cuts a scan's rows or columns into parts, if they alone would leave SMs idle.
+  void split_scan(std::int64_t least_points) {
+    const std::int64_t wanted = busy_threads_ / (geometry_.items * geometry_.members);
+    const std::int64_t possible =
+        geometry_.chunks * schedule_.width / (geometry_.members * least_points);
+    const std::int64_t parts =
+        std::min({tuning_.scaled(Knob::splits, wanted), possible, most_scan_parts});
+    schedule_.split = parts >= least_splits && !kernel_.needs_whole_rows();
+    if (schedule_.split) geometry_.splits = parts;
   }
 
   void share_tiles() {
@@ -273,7 +367,7 @@ class Scheduler {
     if (kernel_.is_ordered) {
       schedule_.nest = Nest::streamed_row;
       geometry_.members = std::min(ceil_power(chunks), warp_size);
-      return;
+      return split_scan(least_scanned_row_points);
     }
     const bool costly = kernel_.cost > costly_kernel;
     const int most = chunks_in(most_registers);
@@ -286,21 +380,32 @@ class Scheduler {
     const int fitting = elements > usual_row_elements ? most : chunks_in(usual_registers);
     int unroll =
         std::clamp(std::min(fitting, elements / schedule_.width), 1, costly ? 1 : usual_row_chunks);
+    unroll =
+        std::min(static_cast<int>(tuning_.scaled(Knob::unrolling, unroll)), std::max(unroll, most));
     // Smaller blocks are easier to place, and share an SM with another row's.
-    const std::int64_t usual_team = std::min(2 * small_block, largest_team);
-    const bool clustered = has_clusters_ && !small_team && ceil_div(chunks, most) > usual_team;
-    const int most_blocks = clustered ? most_cluster_blocks : 1;
+    const std::int64_t usual_team =
+        std::min<std::int64_t>(tuning_.scaled(Knob::team, 2 * small_block), largest_team);
+    const bool clustered = !small_team && ceil_div(chunks, most) > usual_team;
+    const int most_blocks = clustered ? most_cluster_ : 1;
     while (!small_team && unroll < most && ceil_div(chunks, unroll) > usual_team * most_blocks)
       unroll *= 2;
-    schedule_.cluster = static_cast<std::uint8_t>(
-        std::min(ceil_power(ceil_div(chunks, unroll * usual_team)), most_blocks));
-    if (ceil_div(chunks, unroll) > std::int64_t{largest_team} * schedule_.cluster) {
-      schedule_.cluster = 1;
+    const int holding = std::min(ceil_power(ceil_div(chunks, unroll * usual_team)), most_blocks);
+    // Few rows are spread over more blocks than it takes to hold them.
+    const std::int64_t spread = ceil_div(least_blocks(), geometry_.items);
+    const bool starves = spread > std::max<std::int64_t>(most_cluster_, least_splits) &&
+                         least_blocks() == sm_count_ && !kernel_.needs_whole_rows();
+    if (starves || ceil_div(chunks, unroll) > std::int64_t{largest_team} * holding) {
       schedule_.nest = Nest::streamed_row;
       // Fewer rows at a time are likelier to be in the L2 cache still for their next pass.
-      const bool large = geometry_.items > busy_threads_ / least_splits / largest_team;
-      return stream(large ? largest_team : std::min(small_block, largest_team), 1);
+      const bool large =
+          geometry_.items >= std::max(busy_threads_ / least_splits / largest_team, least_blocks());
+      const std::int64_t members = tuning_.scaled(Knob::team, large ? largest_team : small_block);
+      return stream(
+          static_cast<int>(std::min<std::int64_t>(members, largest_team)) / warp_size * warp_size,
+          1);
     }
+    schedule_.cluster =
+        static_cast<std::uint8_t>(std::clamp(ceil_power(spread), holding, most_cluster_));
     // A team is not made so small that its neighbours' accesses leave part of a sector unused.
     const std::int64_t smallest_team =
         ceil_div(sector_bytes, std::max<std::int64_t>(widest_, 4) * schedule_.width);
@@ -317,8 +422,11 @@ class Scheduler {
     // A team's combining costs about as much as a few dozen chunks do.
     const bool fills_device =
         geometry_.items * (geometry_.chunks <= 8 * short_column ? 4 : 1) >= busy_threads_;
-    if (fills_device || geometry_.chunks <= short_column || kernel_.is_ordered)
+    if (kernel_.is_ordered ||
+        !tuning_.decided(Knob::lane, !fills_device && geometry_.chunks > short_column)) {
+      if (kernel_.is_ordered && !kernel_.has_scatter) split_scan(least_scanned_column_points);
       return set_unroll(usual_registers);
+    }
     const int across = std::min(warp_size, ceil_power(geometry_.items));
     stream(floor_power(std::min(small_block, max_block_)) / across, across);
   }
@@ -334,16 +442,19 @@ class Scheduler {
     // In a later pass each block reads all the parts' results, which must be few beside its chunks.
     if (kernel_.pass_count > 1)
       possible = std::min<std::int64_t>(possible, std::llround(std::sqrt(geometry_.chunks) / 2));
-    schedule_.split = std::min(wanted, possible) >= least_splits && !kernel_.needs_whole_rows();
-    if (schedule_.split) geometry_.splits = std::min(wanted, possible);
+    std::int64_t parts = std::min(tuning_.scaled(Knob::splits, wanted), possible);
+    parts =
+        std::max(parts >= least_splits ? parts : 1, ceil_div(least_blocks(), geometry_.groups()));
+    schedule_.split = parts > 1 && !kernel_.needs_whole_rows();
+    if (schedule_.split) geometry_.splits = parts;
   }
 
   /// Whether every count and every offset from an access's first element is below 2^31.
   [[nodiscard]] bool fits_32_bits() const {
     constexpr std::int64_t limit = INT32_MAX;
     if (geometry_.items > limit || geometry_.chunks > limit) return false;
-    if (kernel_.has_reduction && geometry_.work(0) * schedule_.cluster > most_covered_items)
-      return false;
+    const std::int64_t work = std::ranges::max(geometry_.phases, {}, &Phase::work).work;
+    if (kernel_.has_reduction && work * schedule_.cluster > most_covered_items) return false;
     // A chunk may start past its row's end.
     if (std::ranges::max(dimensions_, {}, &Dimension::extent).extent > limit - 2 * vector_bytes)
       return false;
@@ -362,9 +473,13 @@ class Scheduler {
   Schedule& schedule_;
   Geometry& geometry_;
   std::vector<Dimension>& dimensions_;
-  const bool has_clusters_;
+  const ir::Tuning& tuning_;
+  const int most_cluster_;
+  const std::int64_t sm_count_;
   const std::int64_t busy_threads_;
   const int max_block_;
+  std::int64_t points_ = 1;
+  std::int64_t reduced_points_ = 1;
   std::int64_t widest_ = 0;  // The bytes of the widest dtype that could move in vectors.
 };
 
@@ -380,35 +495,6 @@ std::int64_t stride_of(const ir::Kernel& kernel, const ir::Arguments& arguments,
 void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
                      Schedule& schedule, Geometry& geometry) {
   Scheduler(kernel, arguments, target, schedule, geometry).run();
-}
-
-kfuse::cuda::LaunchRequest request_for(const Schedule& schedule, const Geometry& geometry,
-                                       std::size_t phase) {
-  return {.items = geometry.work(phase) * schedule.cluster,
-          .threads_per_item = geometry.block_threads,
-          .items_at_once = schedule.nest == Nest::pointwise ? schedule.unroll : 1};
-}
-
-std::string describe(const Schedule& schedule, const Geometry& geometry) {
-  constexpr std::array names = {"pointwise",    "tiled pointwise", "resident row",
-                                "streamed row", "column",          "sort"};
-  std::string text = names[static_cast<std::size_t>(schedule.nest)];
-  if (schedule.nest == Nest::sort) text += fmt::format(" in {} launches", geometry.sweeps);
-  if (schedule.split) text = fmt::format("split {} ({} parts)", text, geometry.splits);
-  if (schedule.cluster > 1) {
-    text += fmt::format(", a cluster of {} blocks per row", schedule.cluster);
-  } else if (schedule.reduces_lane() && schedule.team == Team::warp &&
-             geometry.members < warp_size) {
-    text += fmt::format(", {} rows per warp", warp_size / geometry.members);
-  } else if (schedule.reduces_lane() && !schedule.split) {
-    text += schedule.team == Team::warp ? ", a warp per row" : ", a block per row";
-  }
-  if (geometry.turns > 1) text += fmt::format(", {} rows in turn", geometry.turns);
-  if (schedule.online) text += ", online";
-  if (schedule.peeled) text += ", peeled";
-  return text + fmt::format(", {} elements per thread in vectors of {}, {}-bit indices",
-                            schedule.unroll * schedule.width, schedule.width,
-                            schedule.wide ? 64 : 32);
 }
 
 }  // namespace kfuse::jit::cuda

@@ -14,6 +14,7 @@
 // alignment of a pointer changes a result.
 
 #include "ir/kernel.hpp"
+#include "jit/blocks.hpp"
 #include "jit/cuda/codegen/target.hpp"
 
 #include <cstdint>
@@ -25,10 +26,8 @@ namespace kfuse::jit::cuda {
 inline constexpr std::int64_t vector_bytes = 16;
 
 inline constexpr int tile_edge = 32;
-/// The runs that a launch of a sort merges into one, as a power of two.
-inline constexpr int merge_bits = 3;
-/// After its rows, a kernel with column sums adds the teams' into so many, and then those into one.
-inline constexpr int column_sum_slices = 32;
+/// The neighbouring elements of a sort that a thread has in hand.
+inline constexpr int sorted_per_thread = 8;
 /// Any kernel can run with this many threads. For more, its registers have to be limited.
 inline constexpr int small_block = 256;
 
@@ -38,7 +37,7 @@ enum class Nest : std::uint8_t {
   resident_row,  ///< The lane is reduced. A row is read once, and stays in registers.
   streamed_row,  ///< The lane is reduced, at any length. Each pass starts again from the inputs.
   column,        ///< The lane is not reduced.
-  sort,  ///< An item is a point. One launch computes them, and each later one merges sorted runs.
+  sort,          ///< An item is a row, and its chunks are its points. See sort.cpp.
 };
 
 enum class Team : std::uint8_t {
@@ -65,10 +64,15 @@ struct Form {
   std::uint8_t cluster = 1;  ///< Blocks that share a resident row, each with a team of its own.
   std::uint8_t parallel_rank = 1;
   std::uint8_t reduced_rank = 0;
-  bool ragged = false;  ///< Some of the lane's chunks are short.
+  // A sort counts all its dimensions as parallel.
+  std::uint8_t shared_rank = 0;  ///< The first ones, along which the order is the same.
+  std::uint8_t sorted_rank = 0;  ///< The last ones.
+  std::uint8_t run_team = 0;  ///< For a scatter: the threads that take its sorted points together.
+  bool has_twins = false;     ///< A launch takes a table of parameters.
+  bool ragged = false;        ///< Some of the lane's chunks are short.
   bool peeled = false;
   bool wide = false;           ///< Indices need 64 bits.
-  bool split = false;          ///< Several blocks share an item, and each pass is a launch.
+  bool split = false;          ///< Several teams share an item, and each pass is a launch.
   bool online = false;         ///< The passes are those of `ir::fold_online`.
   bool few_registers = false;  ///< At most 64, for a large team, or for half occupancy.
   bool instrumented = false;
@@ -89,7 +93,13 @@ struct Schedule : Form {
   [[nodiscard]] int item_width() const { return nest == Nest::column ? width : 1; }
 };
 
-inline constexpr std::size_t no_dimension = SIZE_MAX;
+/// One of the launches that a kernel takes.
+struct Phase {
+  std::int64_t work = 1;  ///< The clusters, blocks or threads that it has work for.
+  int block_threads = 0;  ///< That a block must have. 0 if the work is in threads.
+
+  bool operator==(const Phase&) const = default;
+};
 
 struct Geometry {
   struct Dimension {
@@ -101,30 +111,44 @@ struct Geometry {
     std::int64_t lead = 0;
   };
 
+  struct Sort {
+    std::int64_t columns = 1;  ///< The points of the shared dimensions.
+    std::int64_t count = 1;    ///< Of each row's positions that are wanted.
+    int row_bits = 0;          ///< A row's share of a tile, as a power of two.
+    std::int64_t sweeps = 1;   ///< The phases that sort.
+  };
+
   std::vector<Dimension> dimensions;
   std::int64_t items = 1;
   std::int64_t chunks = 1;  ///< That each item reduces.
   int members = 1;          ///< Of a team.
   int items_per_block = 1;  ///< For block teams.
-  int block_threads = 0;    ///< That a block must have. 0 for warp teams.
   std::int64_t splits = 1;
   std::int64_t turns = 1;  ///< The rows that a team takes one after another, to sum their columns.
-  std::size_t sweeps = 1;  ///< The launches that go over the chunks. A split may have one more.
+  Sort sort;
+  std::vector<Phase> phases;
 
   [[nodiscard]] std::int64_t teams() const { return (items - 1) / turns + 1; }
   [[nodiscard]] std::int64_t groups() const { return (teams() - 1) / items_per_block + 1; }
-  /// The clusters, blocks or threads that a launch has work for.
-  [[nodiscard]] std::int64_t work(std::size_t phase) const {
-    return block_threads == 0 ? teams() * members : groups() * (phase < sweeps ? splits : 1);
-  }
+  /// The one that stands for them all in a report.
+  [[nodiscard]] std::size_t largest_phase() const;
+  /// The teams' column sums are added into so many, and then those into one.
+  [[nodiscard]] std::int64_t slices() const;
 };
 
 void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
                      Schedule& schedule, Geometry& geometry);
 
+/// Sets `phases`, once the rest is chosen.
+void list_phases(const ir::Kernel& kernel, const Schedule& schedule, Geometry& geometry);
+
 /// What the launch optimizer is asked, but for the kernel's name and resources.
-kfuse::cuda::LaunchRequest request_for(const Schedule& schedule, const Geometry& geometry,
-                                       std::size_t phase);
+kfuse::cuda::LaunchRequest request_for(const Schedule& schedule, const Phase& phase);
+
+/// What a sort's key is made from, or a scatter's.
+inline std::array<ir::ValueId, 2> key_operands(const ir::Instruction& placing) {
+  return {placing.args[placing.op == ir::Op::argsort ? 0 : 1], placing.args[2]};
+}
 
 /// An access's stride along a dimension, in elements.
 std::int64_t stride_of(const ir::Kernel& kernel, const ir::Arguments& arguments, std::size_t access,

@@ -16,16 +16,22 @@ constexpr std::string_view prelude =
 std::string write_source(const ir::Kernel& kernel, const Schedule& schedule) {
   Writer out;
   out.line("{}", prelude);
-  if (schedule.nest == Nest::sort) out.line("{}", sort_prelude);
   out.line("using index_t = u{0};\nusing offset_t = i{0};\n", schedule.wide ? 64 : 32);
-  out.line("struct Parameters {{\n{}}};\n", declare_parameters(kernel, schedule));
+  out.line("{}", declare_parameters(kernel, schedule));
   std::string head = "extern \"C\" __global__ void ";
   if (schedule.few_registers) head += "__launch_bounds__(1024) ";
   if (schedule.cluster > 1) head += fmt::format("__cluster_dims__({}, 1, 1) ", schedule.cluster);
-  head += kernel.symbol + "(const Parameters a)";
+  head += kernel.symbol +
+          (schedule.has_twins ? "(const __grid_constant__ Twins twins)" : "(const Parameters a)");
   out.block(head, [&] {
-    out.line("const index_t thread = index_t(blockIdx.x) * blockDim.x + threadIdx.x;");
-    out.line("const index_t threads = index_t(gridDim.x) * blockDim.x;");
+    if (schedule.has_twins) {
+      out.line("const kf::Blocks own = kf::find_twin(twins.ends);");
+      out.line("const Parameters& a = twins.each[own.place];");
+    } else {
+      out.line("const kf::Blocks own = {{0, blockIdx.x, gridDim.x}};");
+    }
+    out.line("const index_t thread = index_t(own.block) * blockDim.x + threadIdx.x;");
+    out.line("const index_t threads = index_t(own.count) * blockDim.x;");
     // Stored at once: carrying the start to the end would cost registers, and so occupancy.
     if (schedule.instrumented)
       out.line("if (thread % 32 == 0) a.spans[thread / 32] = WarpSpan{{kf::sm_id(), clock64()}};");

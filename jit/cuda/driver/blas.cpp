@@ -117,7 +117,7 @@ void Blas::open() {
   handle_ = made;
 }
 
-std::optional<Blas::Choice> Blas::choose(const Gemm& gemm, std::int64_t alignment) {
+std::optional<Blas::Choice> Blas::choose(const Gemm& gemm, std::int64_t alignment, int skipped) {
   require_usable_driver();
   const Gpu::Relaxed relaxed(gpu_);
   open();
@@ -145,11 +145,14 @@ std::optional<Blas::Choice> Blas::choose(const Gemm& gemm, std::int64_t alignmen
   for (int attribute = lt::alignment_a; const BlasMatrix* matrix : {&a, &b, &d, &d})
     lib.set(lib.preferences, wishes, attribute++, alignment_of(*matrix, alignment));
   int count = 0;
-  const lt::Status status = lib.heuristic(
-      handle_, choice.operation.get(), choice.layouts[0].get(), choice.layouts[1].get(),
-      choice.layouts[2].get(), choice.layouts[2].get(), wishes.get(), 1, &choice.heuristic, &count);
+  std::vector<lt::Heuristic> best(static_cast<std::size_t>(skipped) + 1);
+  const lt::Status status =
+      lib.heuristic(handle_, choice.operation.get(), choice.layouts[0].get(),
+                    choice.layouts[1].get(), choice.layouts[2].get(), choice.layouts[2].get(),
+                    wishes.get(), skipped + 1, best.data(), &count);
   if (status == lt::not_supported || status == lt::arch_mismatch) return std::nullopt;
   lib.check(status);
+  if (count > 0) choice.heuristic = best[static_cast<std::size_t>(count - 1)];
   return count > 0 && choice.heuristic.state == lt::success ? std::optional(choice) : std::nullopt;
 }
 

@@ -67,8 +67,8 @@ class Blas {
   ~Blas();
 
   /// It holds for any addresses that are as well aligned, up to `alignment`. Nothing if the library
-  /// has no algorithm.
-  std::optional<Choice> choose(const Gemm& gemm, std::int64_t alignment);
+  /// has no algorithm. `skipped` passes over so many of those that it prefers, if it has more.
+  std::optional<Choice> choose(const Gemm& gemm, std::int64_t alignment, int skipped = 0);
   /// The device's context must be current.
   void multiply(const Gemm& gemm, const Choice& choice, std::byte* workspace, Handle stream) const;
 

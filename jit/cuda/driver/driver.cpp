@@ -25,6 +25,7 @@ Driver::Driver(const std::string& path) : library("the NVIDIA driver", path) {
       library.has("cuEventElapsedTime_v2") ? "cuEventElapsedTime_v2" : "cuEventElapsedTime",
       event_milliseconds);
   if (library.has("cuCtxRecordEvent")) library.find("cuCtxRecordEvent", context_record);
+  if (library.has("cuStreamGetGreenCtx")) library.find("cuStreamGetGreenCtx", stream_green_context);
   if (const Result result = init(0); result != Result::success) {
     ir::fail(ErrorCode::device_unavailable, "the NVIDIA driver ({}) did not start: {}", path,
              describe(result));

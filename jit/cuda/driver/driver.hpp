@@ -16,13 +16,17 @@ namespace kfuse::jit::cuda {
 
 enum class Result : int {  // NOLINT(performance-enum-size)
   success = 0,
+  invalid_value = 1,
   out_of_memory = 2,
   stub = 34,
   not_ready = 600,
   implicit_capture = 906,
+  update_failure = 910,
 };
 
 using Handle = void*;  ///< A context, stream, event, pool, module, function, graph or node.
+
+inline constexpr unsigned non_blocking_stream = 1;
 
 struct PoolProperties {
   int allocation_type = 1;  // Pinned.
@@ -59,6 +63,9 @@ struct KernelNodeParameters {
   X(context_wait, cuCtxSynchronize, void)                                                       \
   X(context_push, cuCtxPushCurrent_v2, Handle)                                                  \
   X(context_pop, cuCtxPopCurrent_v2, Handle*)                                                   \
+  X(context_device, cuCtxGetDevice, int*)                                                       \
+  X(plain_allocate, cuMemAlloc_v2, std::byte**, std::size_t)                                    \
+  X(plain_free, cuMemFree_v2, std::byte*)                                                       \
   X(pool_create, cuMemPoolCreate, Handle*, const PoolProperties*)                               \
   X(pool_destroy, cuMemPoolDestroy, Handle)                                                     \
   X(pool_set, cuMemPoolSetAttribute, Handle, int, std::uint64_t*)                               \
@@ -91,6 +98,8 @@ struct KernelNodeParameters {
   X(stream_wait, cuStreamSynchronize, Handle)                                                   \
   X(capture_info, cuStreamGetCaptureInfo_v2, Handle, int*, std::uint64_t*, Handle*,             \
     const Handle**, std::size_t*)                                                               \
+  X(capture_begin, cuStreamBeginCapture_v2, Handle, int)                                        \
+  X(capture_end, cuStreamEndCapture, Handle, Handle*)                                           \
   X(capture_mode_swap, cuThreadExchangeStreamCaptureMode, int*)                                 \
   X(object_create, cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)     \
   X(object_release, cuUserObjectRelease, Handle, unsigned)                                      \
@@ -98,6 +107,9 @@ struct KernelNodeParameters {
   X(graph_destroy, cuGraphDestroy, Handle)                                                      \
   X(graph_add_kernel, cuGraphAddKernelNode_v2, Handle*, Handle, const Handle*, std::size_t,     \
     const KernelNodeParameters*)                                                                \
+  X(graph_add_child, cuGraphAddChildGraphNode, Handle*, Handle, const Handle*, std::size_t,     \
+    Handle)                                                                                     \
+  X(instance_set_child, cuGraphExecChildGraphNodeSetParams, Handle, Handle, Handle)             \
   X(graph_instantiate, cuGraphInstantiateWithFlags, Handle*, Handle, std::uint64_t)             \
   X(instance_set_kernel, cuGraphExecKernelNodeSetParams_v2, Handle, Handle,                     \
     const KernelNodeParameters*)                                                                \
@@ -121,7 +133,8 @@ class Driver {
   KFUSE_DRIVER_FUNCTIONS(KFUSE_MEMBER)
 #undef KFUSE_MEMBER
   Result (*event_milliseconds)(float*, Handle, Handle) = nullptr;
-  Result (*context_record)(Handle, Handle) = nullptr;  ///< Null before CUDA 12.5.
+  Result (*context_record)(Handle, Handle) = nullptr;         ///< Null before CUDA 12.5.
+  Result (*stream_green_context)(Handle, Handle*) = nullptr;  ///< Null before CUDA 12.4.
 
   const SharedLibrary library;
   int major_version = 0;

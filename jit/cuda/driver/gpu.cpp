@@ -19,9 +19,18 @@ enum class Attribute : std::uint8_t {
   registers_per_sm = 82,
   blocks_per_sm = 106,
   reserved_shared_bytes = 111,
+  has_pools = 115,
+  has_clusters = 120,
 };
 
 constexpr unsigned event_without_timing = 2;
+constexpr int relaxed_capture = 2;
+
+/// CUDA refuses to follow all of a context's streams while any is being captured, and spoils that.
+std::mutex& own_captures() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
+}
 
 thread_local const Gpu* made_current = nullptr;  // By the innermost Current.
 thread_local Handle hosts_context = nullptr;
@@ -78,7 +87,9 @@ Gpu::Gpu(const Driver& loaded, int ordinal)
     : driver(loaded),
       index(ordinal),
       properties(query_device(driver, index)),
-      l2_bytes(query(driver, device_at(driver, index), Attribute::l2_bytes)) {
+      l2_bytes(query(driver, device_at(driver, index), Attribute::l2_bytes)),
+      has_pools(query(driver, device_at(driver, index), Attribute::has_pools) != 0),
+      has_clusters(query(driver, device_at(driver, index), Attribute::has_clusters) != 0) {
   if (properties.architecture < 75) {
     ir::fail(ErrorCode::device_unavailable, "cuda:{} ({}) is sm_{}, and kfuse needs sm_75 or later",
              index, properties.name, properties.architecture);
@@ -128,6 +139,40 @@ void Gpu::lend_context(const std::function<void()>& host_code) const {
   host_code();
 }
 
+bool Gpu::has_green_stream(Handle stream) const {
+  Handle context = nullptr;
+  constexpr std::string_view asking = "asking about the host's stream";
+  if (driver.stream_green_context != nullptr)
+    driver.check(driver.stream_green_context(stream, &context), asking);
+  if (context == nullptr) return false;
+  driver.check(driver.stream_context(stream, &context), asking);
+  driver.check(driver.context_push(context), asking);
+  int device = 0;
+  const Result result = driver.context_device(&device);
+  driver.context_pop(&context);
+  driver.check(result, asking);
+  return device == device_at(driver, index);
+}
+
+std::shared_ptr<void> Gpu::capture(const std::function<void(Handle)>& work) {
+  constexpr std::string_view capturing = "making a CUDA graph";
+  const Relaxed relaxed(*this);
+  const std::lock_guard lock(own_captures());
+  Handle stream = nullptr;
+  driver.check(driver.stream_create(&stream, non_blocking_stream), capturing);
+  const std::unique_ptr<void, Result (*)(Handle)> own_stream(stream, driver.stream_destroy);
+  driver.check(driver.capture_begin(stream, relaxed_capture), capturing);
+  Handle graph = nullptr;
+  try {
+    work(stream);
+  } catch (...) {
+    if (driver.capture_end(stream, &graph) == Result::success) driver.graph_destroy(graph);
+    throw;
+  }
+  driver.check(driver.capture_end(stream, &graph), capturing);
+  return {graph, driver.graph_destroy};
+}
+
 bool Gpu::was_current() const { return made_current == nullptr && hosts_context == context_; }
 
 void Gpu::defer(std::exception_ptr failure) noexcept {
@@ -155,6 +200,7 @@ void Event::record(Handle stream) const {
 }
 
 void Event::record_everywhere() const {
+  const std::lock_guard lock(own_captures());
   const Driver& driver = gpu_.driver;
   driver.check(driver.context_record != nullptr ? driver.context_record(gpu_.context(), handle_)
                                                 : driver.context_wait(),

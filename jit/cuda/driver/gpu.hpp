@@ -6,6 +6,7 @@
 
 #include <exception>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -76,11 +77,17 @@ class Gpu {
   void raise_deferred();
 
   [[nodiscard]] Handle context() const { return context_; }
+  /// Whether it is of a green context on this device, which shares the primary one's modules.
+  [[nodiscard]] bool has_green_stream(Handle stream) const;
+  /// The graph of what `work` queues on the stream that it is given.
+  [[nodiscard]] std::shared_ptr<void> capture(const std::function<void(Handle)>& work);
 
   const Driver& driver;
   const int index;
   const kfuse::cuda::DeviceProperties properties;
   const int l2_bytes;
+  const bool has_pools;
+  const bool has_clusters;
 
  private:
   void defer(std::exception_ptr failure) noexcept;

@@ -6,7 +6,6 @@
 namespace kfuse::jit::cuda {
 namespace {
 
-constexpr unsigned non_blocking = 1;
 constexpr std::size_t most_borrowed_ranges = 4096;
 
 }  // namespace
@@ -20,7 +19,7 @@ Streams::~Streams() {
 void Streams::make_parking() {
   if (parking_) return;
   Handle own = nullptr;
-  gpu_.driver.check(gpu_.driver.stream_create(&own, non_blocking), "making a stream");
+  gpu_.driver.check(gpu_.driver.stream_create(&own, non_blocking_stream), "making a stream");
   parking_ = std::make_shared<Stream>(own);
 }
 

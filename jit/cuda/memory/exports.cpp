@@ -4,12 +4,12 @@ namespace kfuse::jit::cuda {
 
 void Exports::add(std::shared_ptr<Buffer> buffer) {
   const std::lock_guard lock(mutex_);
-  returned_.push_back(std::move(buffer));
-  any_ = true;
+  bytes_ += returned_.emplace_back(std::move(buffer))->bytes;
+  ++count_;
 }
 
 void Exports::collect(const SharedStream& stream) noexcept {
-  if (!any_) return;
+  if (count_ == 0) return;
   std::vector<std::shared_ptr<Buffer>> ordered;
   gpu_.clean_up([&] {
     if (streams_.any_capturing(nullptr)) return;
@@ -20,7 +20,7 @@ void Exports::collect(const SharedStream& stream) noexcept {
     for (const std::shared_ptr<Buffer>& buffer : returned_)
       streams_.will(Use::read, stream, static_cast<DeviceBuffer&>(*buffer).users);
     ordered.swap(returned_);
-    any_ = false;
+    bytes_ = count_ = 0;
   });
 }
 

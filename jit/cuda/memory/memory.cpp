@@ -9,6 +9,8 @@ constexpr int pool_release_threshold = 4;
 constexpr int pool_reserved_bytes = 5;
 constexpr int pool_used_bytes = 7;
 constexpr std::size_t alignment = 16;
+constexpr std::uint64_t waits_in_a_loop = 16;
+constexpr std::uint64_t most_patience = 255;
 // Larger spares go back to the pool before it is asked for as much, so that they add little to the
 // peak.
 constexpr std::size_t small_block_bytes = std::size_t{8} << 20;
@@ -53,7 +55,7 @@ Memory::Memory(Gpu& gpu, Streams& streams, Retirement& releases, CudaAllocator h
       host_(std::move(host)),
       max_idle_bytes_(pool_max_bytes),
       spares_(host_.allocate ? 0 : pool_max_bytes) {
-  if (host_.allocate) return;
+  if (host_.allocate || !gpu.has_pools) return;
   const Driver& driver = gpu.driver;
   const Gpu::Relaxed relaxed(gpu);
   const PoolProperties properties{.device = gpu.index};
@@ -64,9 +66,10 @@ Memory::Memory(Gpu& gpu, Streams& streams, Retirement& releases, CudaAllocator h
 }
 
 Memory::~Memory() {
-  if (pool_ == nullptr) return;
+  if (host_.allocate) return;
   gpu_.clean_up([&] {
     free_spares();
+    if (pool_ == nullptr) return;
     // The driver keeps it until the frees that are still queued have happened.
     gpu_.driver.check(gpu_.driver.pool_destroy(pool_), "ending a pool");
   });
@@ -120,13 +123,17 @@ std::byte* Memory::take_from_pool(std::size_t bytes, Handle stream) {
   const Gpu::Relaxed relaxed(gpu_);
   if (bytes > small_block_bytes) free_spares(small_block_bytes);
   std::byte* data = nullptr;
-  Result result = driver.allocate(&data, bytes, pool_, stream);
+  const auto ask = [&] {
+    return pool_ != nullptr ? driver.allocate(&data, bytes, pool_, stream)
+                            : driver.plain_allocate(&data, bytes);
+  };
+  Result result = ask();
   if (result == Result::out_of_memory) {
     // Frees that are still queued may make room.
     free_spares();
     driver.check(driver.stream_wait(stream), "waiting");
     if (!capture_state(gpu_, nullptr)) trim();
-    result = driver.allocate(&data, bytes, pool_, stream);
+    result = ask();
   }
   if (result == Result::out_of_memory) return nullptr;
   driver.check(result, "allocating");
@@ -161,8 +168,15 @@ void Memory::give_back(DeviceBuffer& buffer) noexcept {
 }
 
 void Memory::free_on(Handle stream, std::byte* data, std::size_t bytes) const {
-  if (!host_.allocate) return gpu_.driver.check(gpu_.driver.free(data, stream), "freeing memory");
-  if (!abandoned_) host_.deallocate(data, bytes, gpu_.index, stream);
+  const Driver& driver = gpu_.driver;
+  if (pool_ != nullptr) {
+    driver.check(driver.free(data, stream), "freeing memory");
+  } else if (!host_.allocate) {
+    driver.check(driver.stream_wait(stream), "freeing memory");
+    driver.check(driver.plain_free(data), "freeing memory");
+  } else if (!abandoned_) {
+    host_.deallocate(data, bytes, gpu_.index, stream);
+  }
 }
 
 void Memory::free(std::byte* data, std::size_t bytes, Users users) noexcept {
@@ -188,17 +202,27 @@ std::size_t Memory::pool_figure(int attribute) const {
 }
 
 std::size_t Memory::idle_bytes() const {
-  if (pool_ == nullptr || !Driver::is_usable()) return 0;
+  if (!Driver::is_usable()) return 0;
+  if (pool_ == nullptr) return spares_.bytes();
   const Gpu::Relaxed relaxed(gpu_);
   const std::size_t reserved = pool_figure(pool_reserved_bytes);
   return reserved - std::min(reserved, pool_figure(pool_used_bytes)) + spares_.bytes();
 }
 
 void Memory::shrink_to(std::size_t idle) const {
-  if (idle_bytes() <= idle) return;
+  if (pool_ == nullptr || idle_bytes() <= idle) return;
   const Gpu::Relaxed relaxed(gpu_);
   const std::size_t kept = pool_figure(pool_used_bytes) + idle - std::min(idle, spares_.bytes());
   gpu_.driver.check(gpu_.driver.pool_trim(pool_, kept), "trimming the pool");
+}
+
+void Memory::shrink() {
+  const std::uint64_t now = ++waits_;
+  if (now < next_cut_ || idle_bytes() <= max_idle_bytes_) return;
+  const bool has_grown_back = now - next_cut_ < waits_in_a_loop && next_cut_ > 0;
+  patience_ = has_grown_back ? std::min(2 * patience_ + 1, most_patience) : 0;
+  next_cut_ = now + 1 + patience_;
+  shrink_to(max_idle_bytes_);
 }
 
 void Memory::trim() {

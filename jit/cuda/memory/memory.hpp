@@ -40,8 +40,9 @@ class Memory {
                                                const SharedStream& stream);
 
   [[nodiscard]] std::size_t idle_bytes() const;
-  /// Returns idle memory beyond the pool's bound to the system.
-  void shrink() const { shrink_to(max_idle_bytes_); }
+  /// Call it at each wait. Returns idle memory beyond the pool's bound to the system, but ever more
+  /// rarely while a loop takes it straight back.
+  void shrink();
   /// Waits for the default stream, and returns all that is idle.
   void trim();
   /// From now on, what the host has lent is not handed back.
@@ -67,8 +68,11 @@ class Memory {
   CudaAllocator host_;
   std::size_t max_idle_bytes_;
   bool abandoned_ = false;
-  Handle pool_ = nullptr;
-  Spares spares_;  // The driver counts them as in use.
+  std::atomic<std::uint64_t> waits_ = 0;
+  std::atomic<std::uint64_t> next_cut_ = 0;  // The first wait at which the pool may be cut back.
+  std::atomic<std::uint64_t> patience_ = 0;
+  Handle pool_ = nullptr;  // Null with the host's allocator, or on a device that has no pools.
+  Spares spares_;          // The driver counts them as in use.
   Reach reach_{gpu_};
 };
 

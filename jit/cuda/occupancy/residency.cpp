@@ -12,9 +12,8 @@ using kfuse::cuda::KernelResources;
 constexpr std::int64_t unlimited = INT64_MAX;
 constexpr std::int64_t register_partitions = 4;
 constexpr std::int64_t register_unit = 256;
+constexpr std::int64_t most_shared_bytes_before_sm_70 = 48 << 10;
 constexpr int max_registers_per_thread = 255;
-
-std::int64_t round_up(std::int64_t a, std::int64_t unit) { return ceil_div(a, unit) * unit; }
 
 Allowance register_allowance(const DeviceProperties& device, int registers, std::int64_t warps) {
   const std::int64_t per_warp = round_up(std::int64_t{registers} * warp_size, register_unit);
@@ -22,6 +21,9 @@ Allowance register_allowance(const DeviceProperties& device, int registers, std:
   if (per_warp == 0) return allowance;
   allowance.blocks =
       device.registers_per_sm / register_partitions / per_warp * register_partitions / warps;
+  // An sm_60 has two partitions, but launches only what would fit in four.
+  if (device.architecture == 60 && allowance.blocks > 0)
+    allowance.blocks = device.registers_per_sm / 2 / per_warp * 2 / warps;
   // The fullest partition decides, so a block that fits nowhere needs that much of each.
   if (allowance.blocks == 0) allowance.per_block = per_warp * round_up(warps, register_partitions);
   return allowance;
@@ -33,8 +35,11 @@ Allowance shared_allowance(const DeviceProperties& device, const KernelResources
       kernel.shared_bytes + std::int64_t{kernel.shared_bytes_per_thread} * threads;
   const std::int64_t granted = round_up(asked + device.reserved_shared_bytes_per_block,
                                         device.architecture >= 80 ? 128 : 256);
+  const bool is_too_much = device.architecture < 70 && asked > most_shared_bytes_before_sm_70;
   return {Factor::shared_memory, granted, device.shared_bytes_per_sm,
-          granted == 0 ? unlimited : device.shared_bytes_per_sm / granted};
+          is_too_much    ? 0
+          : granted == 0 ? unlimited
+                         : device.shared_bytes_per_sm / granted};
 }
 
 void require(std::string_view who, std::string_view field, std::int64_t value, std::int64_t least,
@@ -67,7 +72,7 @@ Residency residency(const DeviceProperties& device, const KernelResources& kerne
 
 void check_device(const DeviceProperties& device) {
   constexpr std::string_view who = "DeviceProperties";
-  require(who, "architecture", device.architecture, 75);
+  require(who, "architecture", device.architecture, 30);
   require(who, "sm_count", device.sm_count, 1);
   require(who, "max_threads_per_block", device.max_threads_per_block, warp_size, 1 << 16);
   require(who, "max_threads_per_sm", device.max_threads_per_sm, device.max_threads_per_block);

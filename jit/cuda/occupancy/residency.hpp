@@ -4,6 +4,8 @@
 // overestimate, because registers go to whole warps, in units, from four separate partitions, and
 // shared memory goes in units with a reserve for each block.
 
+#include "jit/blocks.hpp"
+
 #include <kfuse/occupancy.hpp>
 
 #include <algorithm>
@@ -14,10 +16,6 @@
 namespace kfuse::jit::cuda {
 
 inline constexpr int warp_size = 32;
-
-constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) {
-  return a / b + (a % b != 0 ? 1 : 0);
-}
 
 /// What one resource allows.
 struct Allowance {

@@ -1,6 +1,8 @@
 #include "jit/cuda/product/recipe.hpp"
 
+#include "ir/sweeps.hpp"
 #include "ir/types.hpp"
+#include "jit/cuda/product/few_rows.hpp"
 
 #include <cstdlib>
 
@@ -10,8 +12,9 @@ namespace {
 using ir::Axis;
 using ir::Op;
 
-// Neither has been measured on a card.
+// None of these has been measured on a card.
 constexpr std::int64_t least_short_side = 4;
+constexpr std::int64_t most_few_rows = 8;  // Of a product that the library would need a copy for.
 constexpr std::int64_t least_long_side = 16;  // And the least depth.
 constexpr std::int64_t aligned_elements = 8;  // Of a column, for the tensor cores.
 
@@ -31,16 +34,58 @@ ir::Piece without_widening(ir::Piece factor) {
   return factor;
 }
 
+/// The epilogue with sums that are in `dtype` already, if it does nothing but round them to that.
+std::optional<ir::Piece> with_narrow_sums(ir::Piece epilogue, std::size_t sums, DType dtype) {
+  std::vector<ir::Instruction> body;
+  std::vector<ir::ValueId> places;
+  const auto is_sum = [&](ir::ValueId id) { return std::cmp_less(id, sums); };
+  for (ir::Instruction each : epilogue.kernel.body) {
+    if (std::ranges::any_of(each.operands(), is_sum)) {
+      if (each.op != Op::astype || each.dtype != dtype) return std::nullopt;
+      places.push_back(each.args[0]);
+      continue;
+    }
+    if (body.size() < sums) epilogue.kernel.accesses[each.slot].dtype = each.dtype = dtype;
+    for (ir::ValueId& arg : each.args)
+      arg = arg == ir::no_value ? arg : places[static_cast<std::size_t>(arg)];
+    places.push_back(static_cast<ir::ValueId>(body.size()));
+    body.push_back(each);
+  }
+  epilogue.kernel.body = std::move(body);
+  ir::summarise_passes(epilogue.kernel);
+  return epilogue;
+}
+
 class RecipeWriter {
  public:
   RecipeWriter(const ir::Products& products, const ir::Arguments& arguments, Demands demands)
       : products_(products), arguments_(arguments), is_plain_(demands == Demands::plain) {
     axes_.sort(products, arguments);
+    const DType narrow = narrow_dtype(products_.factors[0].kernel);
+    are_narrow_ = !is_plain_ && ir::is_half(narrow) &&
+                  std::ranges::all_of(products_.factors, [&](const ir::Piece& each) {
+                    return narrow_dtype(each.kernel) == narrow;
+                  });
+  }
+
+  /// Null unless the product is better off as one kernel that takes all of this axis at once.
+  [[nodiscard]] const Axis* few_rows() const {
+    const bool are_lanes = axes_.lanes.extent < axes_.rows.extent;
+    const Axis& few = are_lanes ? axes_.lanes : axes_.rows;
+    if (few.extent < 2 || few.extent > most_few_rows ||
+        std::min(std::max(axes_.rows.extent, axes_.lanes.extent), axes_.depth.extent) <
+            least_long_side)
+      return nullptr;
+    bool suits_library = is_suited();
+    for (std::size_t i = 0; i < products_.factors.size(); ++i)
+      suits_library &= axes_.is_in_lanes[i] == are_lanes || factor(i).is_copy();
+    return arguments_.tuning.decided(ir::Knob::sides, !suits_library) ? &few : nullptr;
   }
 
   [[nodiscard]] bool is_suited() const {
     const auto [shorter, longer] = std::minmax(axes_.rows.extent, axes_.lanes.extent);
-    return shorter >= least_short_side && std::min(longer, axes_.depth.extent) >= least_long_side &&
+    return products_.may_contract && ir::is_float(products_.dtype) && shorter >= least_short_side &&
+           std::min(longer, axes_.depth.extent) >= least_long_side &&
            std::max({longer, axes_.depth.extent, axes_.batch.extent}) <
                INT32_MAX - aligned_elements;
   }
@@ -50,30 +95,32 @@ class RecipeWriter {
     const ir::IndexMap& stored = arguments_.maps[products_.epilogue.sources.back()];
     if (std::abs(axes_.rows.stride(stored)) < std::abs(axes_.lanes.stride(stored)))
       axes_.swap_sides();
-    const DType narrow = narrow_dtype(products_.factors[0].kernel);
-    const bool are_narrow = !is_plain_ && ir::is_half(narrow) &&
-                            std::ranges::all_of(products_.factors, [&](const ir::Piece& each) {
-                              return narrow_dtype(each.kernel) == narrow;
-                            });
     std::vector<Placed> factors;
     factors.reserve(products_.factors.size());
-    for (const ir::Piece& piece : products_.factors)
-      factors.push_back(place_factor(are_narrow ? without_widening(piece) : piece,
-                                     axes_.is_in_lanes[factors.size()]));
+    for (std::size_t i = 0; i < products_.factors.size(); ++i)
+      factors.push_back(place_factor(factor(i), axes_.is_in_lanes[i]));
     recipe_.factor_count = recipe_.kernels.size();
-    std::optional<std::size_t> bias;
-    const std::optional<Placed> direct = place_result(factors[0].matrix.dtype, bias);
+    const DType of_factors = factors[0].matrix.dtype;
+    const std::optional<ir::Piece> narrowed =
+        are_narrow_ ? with_narrow_sums(products_.epilogue, products_.terms.size(), of_factors)
+                    : std::nullopt;
+    const ir::Piece& epilogue = narrowed ? *narrowed : products_.epilogue;
+    const DType of_sums = epilogue.kernel[0].dtype;
+    const std::optional<Placed> direct = in_result(epilogue);
+    const std::optional<std::size_t> bias =
+        direct && of_sums == of_factors ? bias_in(epilogue) : std::nullopt;
     std::vector<Placed> sums;
     for (auto [left, right] : products_.terms) {
       if (axes_.is_in_lanes[right]) std::swap(left, right);
-      const Placed& d = sums.emplace_back(
-          direct ? *direct : in_scratch(products_.dtype, axes_.lanes, axes_.rows));
+      const Placed& d =
+          sums.emplace_back(direct ? *direct : in_scratch(of_sums, axes_.lanes, axes_.rows));
       recipe_.terms.push_back(
           {{{factors[left].matrix, factors[right].matrix, d.matrix}, axes_.batch.extent},
            {factors[left].place, factors[right].place, d.place},
-           direct ? bias : std::nullopt});
+           bias});
     }
-    if (!direct) add_kernel(products_.epilogue, sums, {&axes_.batch, &axes_.rows, &axes_.lanes});
+    if (!direct || !(bias || epilogue.is_copy()))
+      add_kernel(epilogue, sums, {&axes_.batch, &axes_.rows, &axes_.lanes});
     recipe_.bind(arguments_, nullptr);
     return std::move(recipe_);
   }
@@ -82,8 +129,12 @@ class RecipeWriter {
   struct Placed {
     BlasMatrix matrix;
     Recipe::Place place;
-    ir::IndexMap map{};  ///< Only if it is in scratch memory.
+    ir::IndexMap map{};
   };
+
+  [[nodiscard]] ir::Piece factor(std::size_t i) const {
+    return are_narrow_ ? without_widening(products_.factors[i]) : products_.factors[i];
+  }
 
   /// In bytes, if the axis is evenly spaced in the map.
   [[nodiscard]] std::optional<std::int64_t> spacing(const Axis& axis,
@@ -104,7 +155,7 @@ class RecipeWriter {
     const std::int64_t batch = spacing(axes_.batch, map).value_or(-unit) / unit;
     if (spacing(inner, map) != unit || columns < inner.extent || columns > INT32_MAX || batch < 0)
       return std::nullopt;
-    return Placed{{dtype, inner.extent, outer.extent, columns, batch}, {access}};
+    return Placed{{dtype, inner.extent, outer.extent, columns, batch}, {access}, map};
   }
 
   Placed in_scratch(DType dtype, const Axis& inner, const Axis& outer) {
@@ -141,30 +192,41 @@ class RecipeWriter {
     return *placed;
   }
 
-  /// If the library can do all that the epilogue does. Its activations are not kfuse's to the bit.
-  std::optional<Placed> place_result(DType of_factors, std::optional<std::size_t>& bias) const {
-    const ir::Piece& piece = products_.epilogue;
-    const ir::Kernel& kernel = piece.kernel;
-    const ir::Instruction& store = kernel.body.back();
-    if (products_.terms.size() > 1 || store.op != Op::store) return std::nullopt;
-    const ir::Instruction& value = kernel[store.args[0]];
-    const bool narrows = kernel.size() == 3 && value.op == Op::astype && store.dtype == of_factors;
-    if (!is_plain_ && kernel.size() == 4 && value.op == Op::add && value.args[0] != value.args[1] &&
-        kernel[1].op == Op::load && kernel[1].dtype == of_factors && store.dtype == of_factors) {
-      const ir::IndexMap& map = arguments_.maps[piece.sources[0]];
-      if (spacing(axes_.lanes, map) == bytes_of(of_factors) && spacing(axes_.rows, map) == 0 &&
-          spacing(axes_.batch, map) == 0)
-        bias = piece.sources[0];
-    }
-    if (!piece.is_copy() && !narrows && !bias) return std::nullopt;
-    return in_place(piece.sources.back(), store.dtype, axes_.lanes, axes_.rows);
+  /// The sum can lie where the result goes, unless that holds something which is yet to be read.
+  [[nodiscard]] std::optional<Placed> in_result(const ir::Piece& epilogue) const {
+    const ir::Instruction& store = epilogue.kernel.body.back();
+    if (products_.terms.size() > 1 || store.op != Op::store ||
+        store.dtype != epilogue.kernel[0].dtype)
+      return std::nullopt;
+    const std::size_t access = epilogue.sources[store.slot];
+    const auto is_there = [&](std::size_t other) {
+      return epilogue.kernel.accesses[other].op == Op::load &&
+             arguments_.maps[epilogue.sources[other]].base == arguments_.maps[access].base;
+    };
+    if (std::ranges::any_of(std::views::iota(std::size_t{0}, epilogue.sources.size()), is_there))
+      return std::nullopt;
+    return in_place(access, store.dtype, axes_.lanes, axes_.rows);
+  }
+
+  /// If that is all that the epilogue does. The library's activations are not kfuse's to the bit.
+  [[nodiscard]] std::optional<std::size_t> bias_in(const ir::Piece& epilogue) const {
+    const ir::Kernel& kernel = epilogue.kernel;
+    if (is_plain_ || kernel.size() != 4 || kernel[1].op != Op::load ||
+        kernel[1].dtype != kernel[0].dtype || kernel[2].op != Op::add ||
+        kernel[2].args[0] == kernel[2].args[1])
+      return std::nullopt;
+    const ir::IndexMap& map = arguments_.maps[epilogue.sources[0]];
+    const bool is_one_row = spacing(axes_.lanes, map) == bytes_of(kernel[1].dtype) &&
+                            spacing(axes_.rows, map) == 0 && spacing(axes_.batch, map) == 0;
+    return is_one_row ? std::optional(epilogue.sources[0]) : std::nullopt;
   }
 
   void add_kernel(const ir::Piece& piece, std::span<const Placed> buffers,
                   std::array<const Axis*, 3> axes) {
-    Recipe::Pointwise& added = recipe_.kernels.emplace_back(Recipe::Pointwise{piece.kernel});
+    Recipe::Launch& added = recipe_.kernels.emplace_back(Recipe::Launch{piece.kernel});
     ir::Arguments& own = added.arguments;
     own.params = arguments_.params;
+    own.tuning.steps = arguments_.tuning.steps;
     for (const std::size_t access : piece.sources) {
       own.maps.push_back(arguments_.maps[access]);
       added.places.push_back({access});
@@ -187,6 +249,7 @@ class RecipeWriter {
   const ir::Products& products_;
   const ir::Arguments& arguments_;
   bool is_plain_;
+  bool are_narrow_ = false;
   ir::ProductAxes axes_;
   Recipe recipe_;
 };
@@ -195,10 +258,11 @@ class RecipeWriter {
 
 void Recipe::bind(const ir::Arguments& whole, const std::byte* scratch) {
   const auto address = [&](const Place& place) {
-    return place.access ? whole.maps[*place.access].base
-                        : reinterpret_cast<std::intptr_t>(scratch) + place.offset;
+    return (place.access ? whole.maps[*place.access].base
+                         : reinterpret_cast<std::intptr_t>(scratch)) +
+           place.offset;
   };
-  for (Pointwise& each : kernels) {
+  for (Launch& each : kernels) {
     for (std::size_t i = 0; i < each.places.size(); ++i)
       each.arguments.maps[i].base = address(each.places[i]);
   }
@@ -220,9 +284,13 @@ std::string Recipe::describe() const {
 
 std::unique_ptr<Recipe> make_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments,
                                     Demands demands) {
-  if (!kernel.products || !kernel.products->may_contract || !ir::is_float(kernel.products->dtype))
-    return nullptr;
+  if (!kernel.products) return nullptr;
   RecipeWriter writer(*kernel.products, arguments, demands);
+  if (const Axis* rows = writer.few_rows()) {
+    auto recipe = std::make_unique<Recipe>(Recipe{{unrolled_along(*rows, kernel, arguments)}});
+    recipe->bind(arguments, nullptr);
+    return recipe;
+  }
   return writer.is_suited() ? std::make_unique<Recipe>(std::move(writer).run()) : nullptr;
 }
 

@@ -12,12 +12,12 @@
 namespace kfuse::jit::cuda {
 
 struct Recipe {
-  /// Where an access of the whole kernel starts, or else some way into the scratch memory.
+  /// Some way from where an access of the whole kernel starts, or else into the scratch memory.
   struct Place {
     std::optional<std::size_t> access;
     std::int64_t offset = 0;
   };
-  struct Pointwise {
+  struct Launch {
     ir::Kernel kernel;
     ir::Arguments arguments;
     std::vector<Place> places;  ///< By access.
@@ -28,9 +28,9 @@ struct Recipe {
     std::optional<std::size_t> bias_access = std::nullopt;
   };
 
-  std::vector<Pointwise> kernels;
+  std::vector<Launch> kernels;
   std::size_t factor_count = 0;  ///< Those that come before the terms. Any other is the epilogue.
-  std::vector<Term> terms;
+  std::vector<Term> terms;       ///< None if its one kernel does everything.
   std::int64_t scratch_bytes = 0;
 
   /// Fills in the addresses.

@@ -19,6 +19,7 @@ from kfuse.torch._partition import fuse
 from kfuse.torch._random import KEYED
 from kfuse.torch._report import Piece, Report, report, reset_report
 from kfuse.torch._resampling import whole_upsampling
+from kfuse.torch._streams import follow_streams, has_streams
 from kfuse.torch._values import storages_of
 
 __all__ = ["Piece", "Report", "backend", "report", "reset_report"]
@@ -29,7 +30,10 @@ def _compile(
 ) -> Callable[[list[Any]], Any]:
     """The result empties its list of arguments, so that each is freed after its last use."""
     fused = fuse(module, saved, is_guarded)
-    call_directly(fused.graph, is_guarded)
+    if has_streams(fused.graph):
+        follow_streams(fused.graph)
+    else:
+        call_directly(fused.graph, is_guarded)
     fused.graph.set_codegen(fx.graph._BoxedCodeGen())
     fused.recompile()
     run: Any = partial(fused.forward)

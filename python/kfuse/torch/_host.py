@@ -59,6 +59,11 @@ def allocator(device: torch.device) -> Callable[..., torch.Tensor]:
     )
 
 
+def scalar_on(device: torch.device, x: torch.Tensor) -> torch.Tensor:
+    """Its value travels as a kernel's argument, as in eager mode. A copy would wait."""
+    return torch.full((), x.item(), dtype=x.dtype, device=device)
+
+
 def context_finder(device: torch.device) -> Callable[[], Context]:
     """For the calling thread's context on the device's current stream. PyTorch destroys none."""
     on_gpu = device.type == "cuda"

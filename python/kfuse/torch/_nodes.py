@@ -122,7 +122,9 @@ def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
         raise UnsupportedError("it gives no tensor")
     if any(isinstance(x, complex) for x in (*node.args, *node.kwargs.values())):
         raise UnsupportedError("a number is complex")
-    if len({x.device for x in tensors}) > 1:
+    takes_scalars = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    placed = [x for x in tensors if not (takes_scalars and x.ndim == 0 and x.is_cpu)]
+    if len({x.device for x in results + placed}) > 1:
         raise UnsupportedError("its tensors are on several devices")
     for x in tensors:
         if "complex" in to_dtype(x.dtype).name:
@@ -135,7 +137,7 @@ def _check_tensors(node: fx.Node, rules: list[Rule]) -> None:
         if rule.is_product:
             raise UnsupportedError("on a GPU its own kernel is cuBLAS's")
         if rule.is_ordered:
-            raise UnsupportedError("on a GPU its own kernel is more parallel")
+            raise UnsupportedError("on a GPU kfuse's kernel has not been timed against its own")
     if node.target in WRITES:
         if may_overlap_itself(results[0]):
             raise UnsupportedError("its destination's elements may share an address")

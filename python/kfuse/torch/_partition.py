@@ -17,8 +17,10 @@ from kfuse.torch._liveness import Liveness
 from kfuse.torch._nodes import rule_for, rules_in
 from kfuse.torch._prologues import gather_prologues
 from kfuse.torch._repeats import merge_repeats
+from kfuse.torch._streams import has_streams, orders_streams, stream_of
 from kfuse.torch._values import (
     WRITES,
+    is_host_scalar,
     is_item,
     is_view,
     storages_of,
@@ -60,8 +62,14 @@ def _make_runner(
     call = _ForeignCall(program._program, dtypes, are_plain, _host.EXCHANGE, allocate, layout_of)
     run, check_indices = call.run, call.check_indices
 
+    scalars = [] if device.type == "cpu" else list(map(is_host_scalar, inputs))
+    has_scalars = any(scalars)
+
     def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
         context = find_context()
+        if has_scalars:
+            pairs = zip(arguments, scalars, strict=True)
+            arguments = tuple(_host.scalar_on(device, x) if moves else x for x, moves in pairs)
         try:
             return run(context, arguments)
         finally:
@@ -81,10 +89,15 @@ class _Partitioner:
     A view of a group's value is folded into the group's kernels. If PyTorch needs the view too, it
     gets the value and takes the view itself, so results alias each other just as in eager mode.
 
+    A group is on one device and one stream. In a graph for a GPU, the CPU's scalars stay with
+    PyTorch, so that they do not end each group.
+
     A group's writes happen together, after its reads, so it ends before anything looks at one.
     """
 
-    def __init__(self, liveness: Liveness, is_guarded: bool) -> None:
+    def __init__(self, liveness: Liveness, is_guarded: bool, has_gpu: bool) -> None:
+        self.has_gpu = has_gpu
+        self.stream: int | None = None
         self.liveness = liveness
         self.is_guarded = is_guarded
         self.graph = fx.Graph()
@@ -96,6 +109,9 @@ class _Partitioner:
         self.checks_indices = False
 
     def must_follow_group(self, node: fx.Node) -> bool:
+        is_op = isinstance(node.target, torch._ops.OperatorBase)
+        if orders_streams(node) or (is_op and stream_of(node) != self.stream):
+            return True
         if any(not self.written.isdisjoint(storages_of(each)) for each in node.all_input_nodes):
             return True
         # A bad index must be raised before anything is written.
@@ -111,7 +127,8 @@ class _Partitioner:
         rule, is_aten = rule_for(node), isinstance(node.target, torch._ops.OpOverload)
         only_views = rule.is_view if rule else is_view(node)
         if is_aten and (needs_group or not only_views):
-            why = _nodes.obstacle(node)
+            is_apart = self.has_gpu and is_host_scalar(node)
+            why = "it is a scalar on the CPU" if is_apart else _nodes.obstacle(node)
             if why is None:
                 self.join(node, only_views)
                 return
@@ -132,7 +149,7 @@ class _Partitioner:
         has_room = only_views or self.liveness.has_room(node, self.group, joins=True)
         if device != self.device or not has_room:
             self.close_group()
-        self.device = device
+        self.device, self.stream = device, stream_of(node)
         self.group[node] = only_views
         self.checks_indices |= _checks_indices(node)
         if node.target in WRITES:
@@ -160,7 +177,7 @@ class _Partitioner:
             )
             runner = _make_runner(nodes, inputs, outputs, self.is_guarded)
             call = self.graph.call_function(runner, tuple(self.copies[node] for node in inputs))
-            call.meta["kfuse_program"] = True
+            call.meta.update(kfuse_program=True, custom={"stream": self.stream})
             for i, node in enumerate(outputs):
                 self.copies[node] = self.graph.call_function(operator.getitem, (call, i))
                 self.copies[node].meta["val"] = value_of(node)
@@ -179,11 +196,13 @@ def fuse(
     check = torch.ops.aten._assert_tensor_metadata.default
     for node in module.graph.find_nodes(op="call_function", target=check):
         module.graph.erase_node(node)
-    update_in_place(module.graph)
-    merge_repeats(module.graph)
-    gather_prologues(module.graph)
+    if not has_streams(module.graph):  # These would move work from one to another.
+        update_in_place(module.graph)
+        merge_repeats(module.graph)
+        gather_prologues(module.graph)
     liveness = Liveness(module.graph, saved)
-    partitioner = _Partitioner(liveness, is_guarded)
+    has_gpu = any(x.is_cuda for node in module.graph.nodes for x in tensors_of(value_of(node)))
+    partitioner = _Partitioner(liveness, is_guarded, has_gpu)
     for node in module.graph.nodes:
         partitioner.add(node)
         liveness.add(node, partitioner.group)

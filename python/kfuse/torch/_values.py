@@ -49,6 +49,12 @@ def is_item(node: fx.Node) -> bool:
     return node.op == "call_function" and node.target is operator.getitem
 
 
+def is_host_scalar(node: fx.Node) -> bool:
+    """An elementwise op on a GPU takes such a tensor as it takes a number."""
+    x = value_of(node)
+    return isinstance(x, torch.Tensor) and x.ndim == 0 and x.device.type == "cpu"
+
+
 def storages_of(node: fx.Node) -> dict[StorageWeakRef, torch.UntypedStorage]:
     """The memory that its value lies in, by identity."""
     found = (x.untyped_storage() for x in tensors_of(value_of(node)) if x.layout == torch.strided)

@@ -63,6 +63,11 @@ TEST_F(OnTheGpu, CublasLtTakesWhatItCanAndKernelsDoTheRest) {
        [&](Inputs& i) { return Tensors{linear(i, single, single) + small_integers(i, {19})}; }},
       {"bfloat16, 1 of 21 x 19; kernels for " + none,
        [&](Inputs& i) { return Tensors{linear(i, DType::bfloat16, DType::bfloat16)}; }},
+      {"bfloat16, 1 of 21 x 19 with a bias; kernels for " + none,
+       [&](Inputs& i) {
+         return Tensors{linear(i, DType::bfloat16, DType::bfloat16) +
+                        small_integers(i, {19}, DType::bfloat16)};
+       }},
       {"float16, 1 of 21 x 19; kernels for factors: 0, for the epilogue: 1",
        [&](Inputs& i) { return Tensors{linear(i, DType::float16, DType::float16) * 3}; }},
       {"float64, 1 of 21 x 19; kernels for factors: 1, for the epilogue: 1",
@@ -84,6 +89,15 @@ TEST_F(OnTheGpu, CublasLtTakesWhatItCanAndKernelsDoTheRest) {
     EXPECT_THAT(explain(program), HasSubstr(schedule));
     check(program);
   }
+}
+
+TEST_F(OnTheGpu, AnEpilogueWorksWhereTheProductLiesUnlessItNeedsWhatWasThere) {
+  Tensor x = small_integers(in, {32, 32}, DType::bfloat16);
+  const Tensor w = small_integers(in, {32, 32}, DType::bfloat16);
+  const Tensor expected = x.copy() + matmul(w, w);
+  engine.eval(expected);
+  engine.eval_into(x, x + matmul(w, w));
+  EXPECT_EQ(numbers(x), numbers(expected));
 }
 
 TEST_F(OnTheGpu, AProgramOfProductsIsReplayedOnOtherMemory) {

@@ -134,7 +134,9 @@ TEST_F(OnTheGpu, CompilingForANamedArchitectureRunsAndCountsNothing) {
   }
   EXPECT_FALSE(y.is_evaluated());
   EXPECT_EQ(cpu.stats().compilations + cpu.stats().cache_misses, 0);
-  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"sm_61"}, [&] { cuda::compile({y}, "sm_61"); }));
+  EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"sm_42"}, [&] { cuda::compile({y}, "sm_42"); }));
+  EXPECT_TRUE(
+      fails(ErrorCode::device_unavailable, {"sm_30"}, [&] { cuda::compile({y}, "sm_30"); }));
   EXPECT_TRUE(
       fails(ErrorCode::invalid_argument, {"no tensors"}, [] { cuda::compile({}, "sm_90"); }));
 }

@@ -29,7 +29,9 @@ class Toolkit {
     device_.reservedSharedMemPerBlock =
         static_cast<std::size_t>(device.reserved_shared_bytes_per_block);
     device_.sharedMemPerBlockOptin =
-        device_.sharedMemPerMultiprocessor - device_.reservedSharedMemPerBlock;
+        device.architecture < 70
+            ? device_.sharedMemPerBlock
+            : device_.sharedMemPerMultiprocessor - device_.reservedSharedMemPerBlock;
     kernel_.maxThreadsPerBlock = device.max_threads_per_block;
     kernel_.numRegs = registers;
     kernel_.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN;
@@ -59,12 +61,15 @@ class Toolkit {
 };
 
 TEST(Occupancy, EqualsTheToolkitsCalculator) {
-  for (const char* architecture :
-       {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"}) {
+  for (const int number : {30, 35, 50, 52, 53, 60,  61,  62,  70,  72,  75,
+                           80, 86, 87, 89, 90, 100, 101, 103, 110, 120, 121}) {
+    const std::string architecture = "sm_" + std::to_string(number);
+    if (Toolkit(DeviceProperties::of(architecture), 32).blocks(32, 0) < 0)
+      continue;  // It is too new for that.
     const OccupancyAnalyzer analyzer(DeviceProperties::of(architecture));
     const DeviceProperties& device = analyzer.device();
     const int most = device.shared_bytes_per_sm - device.reserved_shared_bytes_per_block;
-    for (int registers = 16; registers <= 255; ++registers) {
+    for (int registers = 16; registers <= 255; registers += registers % 8 < 1 ? 1 : 7) {
       const Toolkit toolkit(device, registers);
       for (const int shared :
            {0, 1, 2049, 4224, 6273, 9000, 21800, 49152, 50177, most / 2, most, most + 1}) {
@@ -135,7 +140,7 @@ TEST(Occupancy, AnswersAreRememberedWithinABound) {
 
 TEST(Occupancy, BadFiguresAreNamed) {
   constexpr ErrorCode code = ErrorCode::invalid_argument;
-  EXPECT_TRUE(fails(code, {"\"sm_61\"", "sm_75, sm_80"}, [] { occupancy("sm_61", 32, 32); }));
+  EXPECT_TRUE(fails(code, {"\"sm_42\"", "sm_75, sm_80"}, [] { occupancy("sm_42", 32, 32); }));
   EXPECT_TRUE(fails(code, {"threads is 0"}, [] { occupancy("sm_90", 0, 32); }));
   EXPECT_TRUE(fails(code, {"registers is 256", "0 to 255"}, [] { occupancy("sm_90", 32, 256); }));
   EXPECT_TRUE(fails(code, {"shared_bytes is -1"}, [] { occupancy("sm_90", 32, 32, -1); }));

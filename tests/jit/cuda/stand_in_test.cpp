@@ -8,6 +8,8 @@
 #include "runtime/system/environment.hpp"
 #include "tests/support/support.hpp"
 
+#include <set>
+
 namespace kfuse::test {
 namespace {
 
@@ -32,7 +34,7 @@ class Planted {
     Geometry geometry;
     choose_schedule(kernel.kernel, arguments, target_, schedule, geometry);
     fill_parameters(kernel.kernel, arguments, schedule, geometry, words_);
-    words_[word::work] = geometry.work(0);
+    words_[word::work] = geometry.phases[0].work;
     symbol_ = kernel.kernel.symbol;
     source_ = compile_kernel(kernel.kernel, schedule, target_).source;
   }
@@ -147,22 +149,25 @@ TEST_F(PlantedBug, InBarriers) {
   EXPECT_THAT(verdict(transpose_kernel(), "__syncthreads();\n    #pragma unroll\n    for (int u",
                       "for (int u", 2),
               HasSubstr("race on shared memory"));
-  EXPECT_THAT(verdict(softmax_kernel(), "__syncthreads();", ""), HasSubstr("shared memory"));
+  EXPECT_THAT(
+      verdict(softmax_kernel(), "__syncthreads();\n  return shared_total", "return shared_total"),
+      HasSubstr("shared memory"));
   EXPECT_THAT(verdict(softmax_kernel(), "const index_t part = 0;",
                       "const index_t part = 0; if (member >= a.members) return;"),
               HasSubstr("did not all reach a barrier"));
   EXPECT_THAT(verdict(softmax_kernel(), "if (bit >= low", "if (threadIdx.x != 5 && bit >= low"),
               HasSubstr("did not all reach a shuffle"));
-  EXPECT_THAT(verdict(softmax_kernel(), "0xffffffff", "0xffff"),
+  EXPECT_THAT(verdict(softmax_kernel(), "xor_sync(0xffffffff", "xor_sync(0xffff"),
               HasSubstr("leaves some of its warp out"));
 }
 
 TEST_F(PlantedBug, InClusters) {
-  EXPECT_THAT(verdict(cluster_kernel(), "cluster_barrier();\n  if", "if"),
-              HasSubstr("might not be running"));
-  EXPECT_THAT(
-      verdict(cluster_kernel(), "cluster_barrier();\n  return", "__syncthreads();\n  return"),
-      HasSubstr("shared memory"));
+  EXPECT_THAT(verdict(cluster_kernel(), "cluster_barrier();\n  return", "return"),
+              testing::AnyOf(HasSubstr("might not be running"), HasSubstr("race")));
+  EXPECT_THAT(verdict(cluster_kernel(), "cluster_barrier();\n  x =", "__syncthreads();\n  x ="),
+              HasSubstr("shared memory"));
+  EXPECT_THAT(verdict(cluster_kernel(), "release_shared_memory();", ""),
+              HasSubstr("had not been released"));
   EXPECT_THAT(
       verdict(cluster_kernel(), "cluster_barrier();", "if (blockIdx.x == 0) cluster_barrier();"),
       testing::AnyOf(HasSubstr("shared memory"), HasSubstr("did not all reach")));
@@ -171,6 +176,50 @@ TEST_F(PlantedBug, InClusters) {
   const Gpu::Current current(kernel.host.gpu);
   kernel.launch(32, 3);
   EXPECT_THAT(kernel.verdict(), HasSubstr("not made of clusters"));
+}
+
+TEST_F(PlantedBug, InTheInlinePtx) {
+  const auto results = [](const std::string& right, const std::string& wrong) {
+    forget_leaks();
+    Planted kernel([](const Tensor& x) { return astype(x, DType::bfloat16); }, {4096});
+    kernel.host.write(kernel.input, {1.005F, 2, 3, 4});
+    kernel.plant(right, wrong);
+    EXPECT_EQ(kernel.run(), "none");
+    std::array<std::uint16_t, 2> bits{};
+    kernel.host.read(bits.data(), kernel.output, sizeof bits);
+    return bits;
+  };
+  EXPECT_THAT(results("bf16x2.f32", "bf16x2.f32"), ElementsAre(0x3f81, 0x4000));
+  EXPECT_THAT(results("bf16x2.f32 %0, %1, %2", "bf16x2.f32 %0, %2, %1"),
+              ElementsAre(0x4000, 0x3f81));
+  EXPECT_THAT(results("rn.bf16x2.f32", "rn.f16x2.f32"), ElementsAre(0x3c05, 0x4000));
+  EXPECT_THAT(verdict(cluster_kernel(), "\"r\"(block)", "\"r\"(block + 1)"),
+              HasSubstr("no such block"));
+}
+
+TEST_F(PlantedBug, AnInstructionThatTheStandInDoesNotKnowIsAFailure) {
+  for (const char* statement : {"asm volatile(\"nanosleep.u32 5;\");", "atomicAdd(a.base1, 1);"}) {
+    Planted kernel = softmax_kernel();
+    kernel.plant("const index_t threads", std::string(statement) + "const index_t threads");
+    kernel.load();
+    EXPECT_THAT(kernel.verdict(), HasSubstr("does not know this PTX"));
+  }
+}
+
+TEST_F(PlantedBug, InTheOrderOfBlocks) {
+  Planted kernel = softmax_kernel();
+  kernel.plant("const index_t threads",
+               "if (threadIdx.x == 0) a.base0[0] = blockIdx.x; const index_t threads");
+  kernel.load();
+  const Gpu::Current current(kernel.host.gpu);
+  std::set<float> last_blocks;
+  for (int launch = 0; launch < 3; ++launch) {
+    kernel.launch();
+    float last = 0;
+    kernel.host.read(&last, kernel.input, sizeof last);
+    last_blocks.insert(last);
+  }
+  EXPECT_EQ(last_blocks.size(), 3);
 }
 
 TEST_F(PlantedBug, InLaunchLimits) {

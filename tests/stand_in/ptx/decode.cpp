@@ -37,7 +37,9 @@ std::deque<std::string_view> tokens_of(std::string_view text) {
       continue;
     }
     if (text[at] == '"') end = text.find('"', end) + 1;
-    while (is_in_word(text[at]) && end < text.size() && is_in_word(text[end])) ++end;
+    while (is_in_word(text[at]) && end < text.size() &&
+           (is_in_word(text[end]) || text.substr(end, 2) == "::"))
+      end += text[end] == ':' ? 2U : 1U;
     if (std::isspace(static_cast<unsigned char>(text[at])) == 0)
       tokens.push_back(text.substr(at, end - at));
   }
@@ -61,6 +63,8 @@ std::optional<Type> type_named(std::string_view name) {
   }
   return std::nullopt;
 }
+
+void release(Warp& warp, Lanes /*lanes*/) { warp.release(); }
 
 struct Function {
   std::vector<Variable> results;
@@ -241,7 +245,8 @@ class Decoder {
       return literal(found->second);
     if (word == "WARP_SZ") return literal(warp_size);
     const std::string_view stem = word.substr(0, word.find_last_not_of("0123456789") + 1);
-    if (!registers_.contains(word) && !declared_.contains(word) && !declared_.contains(stem)) refuse(word);
+    if (!registers_.contains(word) && !declared_.contains(word) && !declared_.contains(stem))
+      refuse(word);
     const auto [entry, is_new] = registers_.try_emplace(word, program_.register_count);
     program_.register_count += is_new ? 1 : 0;
     return entry->second;
@@ -313,6 +318,11 @@ class Decoder {
     } else if (s.name == "barrier" && s.take("cluster") && s.take("aligned")) {
       // kfuse's kernels wait as soon as they have arrived.
       made.flow = s.take_one_of({"arrive", "wait"}) == 1 ? Flow::cluster_barrier : Flow::next;
+      if (made.flow == Flow::next && !s.take("relaxed")) made.action = release;
+    } else if (s.name == "fence" && s.take("cluster") &&
+               s.take_one_of({"release", "acq_rel"}) >= 0) {
+      s.take("sync_restrict::shared::cta");
+      made.action = release;
     } else if (s.name == "bar" && s.modifiers == std::vector<std::string>{"sync"} && take("0")) {
       s.take("sync");
       made.flow = Flow::barrier;
@@ -347,7 +357,7 @@ class Decoder {
         if (!made.action) made.action = action_for(s);
       }
       if (!made.action) refuse(mnemonic);
-      if (s.name == "shfl" || s.name == "bar") made.flow = Flow::shuffle;
+      if (s.name == "shfl" || s.name == "vote" || s.name == "bar") made.flow = Flow::shuffle;
     }
     if (!s.modifiers.empty()) refuse(mnemonic);
     program_.code.push_back(std::move(made));

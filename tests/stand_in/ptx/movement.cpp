@@ -90,12 +90,22 @@ Action shuffle(Statement& s) {
   };
 }
 
+Action ballot(const Statement& s) {
+  return [to = s.row(0), votes = s.row(1), members = s.row(2)](Warp& warp, Lanes lanes) {
+    require_whole_warp(warp, members);
+    std::uint64_t set = 0;
+    for_each_lane(lanes, [&](unsigned lane) { set |= (warp[votes][lane] & 1) << lane; });
+    warp.registers[to].fill(set);
+  };
+}
+
 }  // namespace
 
 Action movement_action(Statement& s) {
   if (s.name == "ld" || s.name == "st") return access(s);
   if (s.name == "mov") return move(s);
   if (s.name == "shfl") return shuffle(s);
+  if (s.name == "vote" && s.take("sync") && s.take("ballot")) return ballot(s);
   if (s.name == "selp")
     return lanewise<3>(s, [](auto a, auto b, auto test) { return (test & 1) != 0 ? a : b; });
   if (s.name == "bar" && s.take("warp") && s.take("sync"))

@@ -46,6 +46,8 @@ class Warp {
   virtual std::byte* reach(std::uint64_t address, std::size_t bytes, unsigned lane,
                            bool writes) = 0;
   virtual std::uint64_t read_clock(unsigned lane) = 0;
+  /// Lets other blocks see what it has written to shared memory, after the next barrier.
+  virtual void release() = 0;
 
   Values* registers = nullptr;
   const Values* literals = nullptr;

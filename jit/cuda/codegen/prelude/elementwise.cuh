@@ -31,8 +31,17 @@ KFUSE_INLINE u32 sm_id() {
   return id;
 }
 #if __CUDA_ARCH__ >= 900
+// It orders no writes: an arrival that did would wait for all that the SM has in flight to memory.
 KFUSE_INLINE void cluster_barrier() {
-  asm volatile("barrier.cluster.arrive.aligned;\n\tbarrier.cluster.wait.aligned;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;\n\tbarrier.cluster.wait.aligned;" ::: "memory");
+}
+// The other blocks see this one's shared memory after the next barrier.
+KFUSE_INLINE void release_shared_memory() {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+#else
+  asm volatile("fence.acq_rel.cluster;" ::: "memory");
+#endif
 }
 // The same shared variable in another block of the cluster.
 template <class T> KFUSE_INLINE T* in_block(T* own, u32 block) {

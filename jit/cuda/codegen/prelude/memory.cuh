@@ -57,6 +57,21 @@ template <class T, int width> KFUSE_INLINE void load_piece(Chunk<T, width>& to, 
   else if (set != 0) load_each(to, from, set, 1);
 }
 
+// The blocks of a grid that work on one set of parameters.
+struct Blocks { u32 place, block, count; };
+
+// Each twin's blocks end where the next one's start.
+template <int count> KFUSE_INLINE Blocks find_twin(const u64 (&ends)[count]) {
+  u32 low = 0, high = count - 1;
+  while (low < high) {
+    const u32 middle = (low + high) / 2;
+    if (ends[middle] <= blockIdx.x) low = middle + 1;
+    else high = middle;
+  }
+  const u32 first = low == 0 ? 0 : ends[low - 1];
+  return {low, blockIdx.x - first, u32(ends[low]) - first};
+}
+
 // Rounds two at a time.
 template <u32 (*pack)(float, float), int width>
 KFUSE_INLINE void narrow(Chunk<u16, width>& to, const float (&from)[width]) {

@@ -117,25 +117,6 @@ template <class Op, class T> KFUSE_INLINE T warp_total(T x, u32 low, u32 high) {
   return x;
 }
 
-// Combines each element with `carry`, and with those before it in this thread and in the team's
-// earlier ones. Then `carry` has taken in them all.
-template <class Op, class T, int width, class Total> KFUSE_INLINE void warp_scan(T (&x)[width], Total& carry, u32 members) {
-  Total own[width], total = Op::identity(), before = Op::identity();
-#pragma unroll
-  for (int e = 0; e < width; ++e) own[e] = total = Op::combine(total, x[e]);
-#pragma unroll
-  for (u32 bit = 1; bit < 32; bit *= 2) {
-    if (bit >= members) continue;
-    const Total other = exchange(total, bit);
-    if (threadIdx.x & bit) before = Op::combine(other, before);
-    total = Op::combine(total, other);
-  }
-  before = Op::combine(carry, before);
-#pragma unroll
-  for (int e = 0; e < width; ++e) x[e] = Op::combine(before, own[e]);
-  carry = Op::combine(carry, total);
-}
-
 // Over those of the first `count` partial results that are a multiple of `across` from this lane's.
 template <class Op, class T, int slots> KFUSE_INLINE T shared_total(const T (&partial)[slots], u32 count, u32 across) {
   const u32 lane = threadIdx.x % 32;
@@ -158,17 +139,30 @@ template <class Op, int slots, class T> KFUSE_INLINE T block_total(T x, u32 acro
   return shared_total<Op>(partial, threads / 32 * across, across);
 }
 
-// Over the first `threads` of each block of a cluster. Each warp tells every block its total. The
-// first barrier also shows that they have all started, and after the second any of them may end.
+// Over the first `threads` of each block of a cluster. Each block reads every warp's total where
+// that lies, and after the second barrier any of them may end.
 #if __CUDA_ARCH__ >= 900
 template <class Op, int blocks, class T> KFUSE_INLINE T cluster_total(T x, u32 threads) {
-  __shared__ T partial[32 * blocks];
-  const u32 lane = threadIdx.x % 32, place = (blockIdx.x % blocks * threads + threadIdx.x) / 32;
+  __shared__ T partial[32];
+  const u32 lane = threadIdx.x % 32;
   x = warp_total<Op>(x, 1, 32);
+  if (threadIdx.x < threads && lane == 0) partial[threadIdx.x / 32] = x;
+  release_shared_memory();
   cluster_barrier();
-  if (threadIdx.x < threads && lane < blocks) *in_block(&partial[place], lane) = x;
+  x = Op::identity();
+  if (threadIdx.x < 32) {
+#pragma unroll
+    for (u32 block = 0; block < blocks; ++block) {
+      if (lane < threads / 32) x = Op::combine(x, *in_block(&partial[lane], block));
+    }
+    x = warp_total<Op>(x, 1, 32);
+  }
+  __shared__ T total;
+  if (threadIdx.x == 0) total = x;
+  __syncthreads();
+  x = total;
   cluster_barrier();
-  return shared_total<Op>(partial, threads / 32 * blocks, 1);
+  return x;
 }
 #endif
 
