@@ -97,6 +97,13 @@ def microseconds(step: Step, calls: int) -> float:
     return (time.perf_counter() - start) * 1e6 / calls
 
 
+def in_turns(steps: dict[str, Step], calls: int) -> dict[str, float]:
+    turns = [
+        {name: microseconds(step, calls) for name, step in steps.items()} for _ in range(TURNS)
+    ]
+    return {f"{name}_us": statistics.median(turn[name] for turn in turns) for name in steps}
+
+
 def race(steps: dict[str, Step], x: torch.Tensor, calls: int) -> dict[str, Any]:
     x.normal_()  # So that a graph which only repeats its first results is wrong.
     results = {name: step() for name, step in steps.items()}
@@ -111,10 +118,7 @@ def race(steps: dict[str, Step], x: torch.Tensor, calls: int) -> dict[str, Any]:
         .item()
         for name, ours in results.items()
     }
-    turns = [
-        {name: microseconds(step, calls) for name, step in steps.items()} for _ in range(TURNS)
-    ]
-    times = {f"{name}_us": statistics.median(turn[name] for turn in turns) for name in steps}
+    times = in_turns(steps, calls)
     return {**times, "errors": errors, "accurate": errors.get("kfuse", 0) <= TOLERANCES[x.dtype]}
 
 

@@ -52,6 +52,9 @@ class Tuning {
     return turns_[2 * knob + (direction > 0 ? 1 : 0)];
   }
 
+  /// For a kernel that runs as others, which have copies of its steps.
+  void learn_from(const Tuning& part) const { turns_ |= part.turns_; }
+
   Steps steps{};
 
  private:

@@ -159,7 +159,8 @@ class Queue {
   [[nodiscard]] virtual bool is_asynchronous() const { return false; }
   /// Whether the host is recording the work, to run it later, and any number of times.
   [[nodiscard]] virtual bool is_capturing() { return false; }
-  /// Not for use during a capture.
+  /// Whether a Batch may be run just now.
+  [[nodiscard]] virtual bool takes_batches() { return false; }
   [[nodiscard]] virtual std::unique_ptr<Batch> make_batch() { return nullptr; }
   /// Calls `step`, which allocates, orders and launches, and calls no host code but the allocator.
   /// What each of those would ask the driver is asked once.

@@ -55,6 +55,9 @@ add_test(NAME InstalledPackage COMMAND ${python} ${here}/install/install_test.py
 add_test(NAME TrainExample COMMAND ${python} ${here}/examples/train_test.py $<TARGET_FILE:kfuse_train>)
 if(TARGET kfuse_stand_in)
   add_test(NAME GpuBundle COMMAND ${python} ${here}/tools/gpu_bundle_test.py ${PROJECT_BINARY_DIR} $<TARGET_FILE:kfuse_stand_in>)
+  add_test(NAME UlpSampleOfThePtx COMMAND kfuse_ulp_sweep --cuda 100003)
+  set(library $<TARGET_FILE:kfuse_stand_in>)
+  set_tests_properties(UlpSampleOfThePtx PROPERTIES ENVIRONMENT "KFUSE_CUDA_DRIVER=${library};KFUSE_NVRTC=${library}")
 endif()
 if(KFUSE_BUILD_PYTHON)
   # Without bytecode, each process that imports a framework would spend seconds parsing it.

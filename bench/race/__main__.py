@@ -5,6 +5,7 @@ It fails if a result is wrong. A missed target is reported, and is no failure.
 
 import argparse
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -41,6 +42,7 @@ USUAL = [
     "first",
     "threads",
     "graphs",
+    "tuning",
     "models",
 ]
 
@@ -63,6 +65,11 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
 
             race.close()
             return chat.race()
+        case "tuning":
+            os.environ["KFUSE_CACHE_DIR"] = ""  # Or the winners would be an earlier run's.
+            from . import tuning
+
+            return each(tuning.PROGRAMS, tuning.race)
         case "backend":
             return each(CORE, partial(race.steady, size="tiny", engines=("backend", "inductor")))
         case "torch" | "torch-unseen" | "products" | "products-fused":

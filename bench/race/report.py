@@ -50,6 +50,7 @@ def tables(results: Figures) -> Iterator[str]:
             yield table([f"{name} (µs)", *engines, "speed-up"], rows)
     units = {"chat": ("ms a token", 1e3), "small-arrays": ("µs a step", 1e3)}
     units["statements"] = "µs", 1e3
+    units["tuning"] = "µs", 1e6
     for name, (unit, scale) in (units | dict.fromkeys(MEMORY, ("MB", 1e-6))).items():
         if cases := results.get(name):
             rows = [[case, *(f"{x * scale:.2f}" for x in f.values())] for case, f in cases.items()]
@@ -181,6 +182,9 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
         yield at_least(
             "one token: int8 weights over float32", 2.8, times["float32"] / times["int8"]
         )
+    if gains := [t["usual"] / t["tuned"] for t in results.get("tuning", {}).values()]:
+        extremes = f" (from {min(gains):.2f} to {max(gains):.2f})"
+        yield at_least("tuned, over not", 1, statistics.geometric_mean(gains), extremes)
     if times := results.get("program"):
         yield at_least("200 tiny ops, over jax.jit", 2, times["xla"] / times["kfuse"])
     if gains := [t["inductor"] / t["backend"] for t in results.get("backend", {}).values()]:

@@ -17,8 +17,9 @@ struct TunedKernel {
   std::int64_t elements = 0;
   std::string change;  ///< From the usual schedule, such as "tile +1". Empty if that was the best.
   std::int64_t candidates = 0;  ///< That were tried. 0 if the winner was known already.
-  std::int64_t rejected = 0;    ///< Of those, for results that did not agree.
-  double usual_seconds = 0;     ///< Both are from when it was timed.
+  std::int64_t rejected =
+      0;  ///< Of those, for lack of memory or a library, or results that did not agree.
+  double usual_seconds = 0;  ///< Both are from when it was timed.
   double seconds = 0;
 };
 

@@ -120,6 +120,7 @@ void CudaQueue::host_will_write(const ir::Region& region) {
 }
 
 void CudaQueue::set_stream(void* stream) {
+  is_green_ = false;
   if (stream == nullptr) return device.streams.park(stream_);
   const Gpu& gpu = device.gpu;
   const Gpu::Relaxed relaxed(gpu);
@@ -127,7 +128,8 @@ void CudaQueue::set_stream(void* stream) {
   gpu.driver.check(gpu.driver.stream_context(stream, &context), "asking about the host's stream");
   // CU_STREAM_PER_THREAD, which names another stream on each thread.
   const bool per_thread = reinterpret_cast<std::uintptr_t>(stream) == 2;
-  if (per_thread || (context != gpu.context() && !gpu.has_green_stream(stream))) {
+  is_green_ = !per_thread && gpu.has_green_stream(stream);
+  if (per_thread || (context != gpu.context() && !is_green_)) {
     ir::fail(ErrorCode::invalid_argument, "make_context: the stream {}",
              per_thread ? "is the per-thread one, and a context can be used from any thread"
                         : fmt::format("is not of cuda:{}'s primary context, or of a green one",

@@ -30,6 +30,8 @@ class CudaQueue final : public Queue {
 
   [[nodiscard]] bool is_asynchronous() const override { return true; }
   [[nodiscard]] bool is_capturing() override { return graph() != nullptr; }
+  /// A graph's nodes would not keep to a green context's SMs.
+  [[nodiscard]] bool takes_batches() override { return !is_green_ && !is_capturing(); }
   std::unique_ptr<Batch> make_batch() override;
   void run_step(const std::function<void()>& step) override;
   void collect() noexcept override;
@@ -65,6 +67,7 @@ class CudaQueue final : public Queue {
   ir::IndexFault take_report(bool clear);
 
   SharedStream stream_;
+  bool is_green_ = false;
   std::mutex fault_mutex_;
   std::shared_ptr<ir::IndexFault> report_;  // Graphs share it.
   std::shared_ptr<Checks> checks_;          // Of the kernels that write to that now.

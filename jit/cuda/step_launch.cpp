@@ -41,8 +41,10 @@ void StepLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& argumen
                recipe_->describe());
   }
   while (launches_.size() < count()) launches_.emplace_back(queue_);
-  for (std::size_t i = 0; i < count(); ++i)
+  for (std::size_t i = 0; i < count(); ++i) {
     launches_[i].schedule(recipe_->kernels[i].kernel, recipe_->kernels[i].arguments);
+    arguments.tuning.learn_from(recipe_->kernels[i].arguments.tuning);
+  }
 }
 
 void StepLaunch::rebase() {

@@ -36,6 +36,13 @@ logger = logging.getLogger("kfuse")
 logger.addHandler(logging.NullHandler())
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # A native function, such as one of the ops.
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
 def _donate(results: list[Tensor], donated: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
     """Writes results over the donated tensors that they fit, and gives those in their places."""
     results = list(results)
@@ -78,7 +85,7 @@ class _Capture:
             args, kwargs = rebuild(call, (next(supply[type(leaf)]) for leaf in leaves))
             donated: list[Any] = []
             if donate:
-                named = inspect.signature(function).bind(*args, **kwargs).arguments
+                named = _signature(function).bind(*args, **kwargs).arguments
                 describe([named.get(name) for name in donate], donated)
             returned = function(*args, **kwargs)
             results: list[Any] = []
@@ -217,7 +224,7 @@ class _Compiled(_Dispatcher):
 
     def _say_why(self, call: Any, is_stale: bool, writes: bool) -> None:
         args, kwargs = call
-        parameters = inspect.signature(self._function).bind(*args, **kwargs).arguments
+        parameters = _signature(self._function).bind(*args, **kwargs).arguments
         now = {name: summary(value) for name, value in parameters.items()}
         before, self._last = self._last, now
         if before is None:
@@ -263,7 +270,7 @@ def compile(function: Any = None, /, *, donate: str | Iterable[str] = ()) -> Any
         return functools.partial(compile, donate=names)
     if not callable(function):
         raise Error(f"compile: it takes a function, and was given a {type(function).__name__}")
-    parameters = inspect.signature(function).parameters
+    parameters = _signature(function).parameters
     for name in names:
         if name not in parameters:
             raise Error(

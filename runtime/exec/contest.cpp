@@ -1,5 +1,6 @@
 #include "runtime/exec/contest.hpp"
 
+#include "ir/fail.hpp"
 #include "ir/floats.hpp"
 #include "ir/types.hpp"
 #include "jit/blocks.hpp"
@@ -15,6 +16,26 @@ constexpr std::size_t rounds = 7;
 constexpr double worthwhile =
     0.95;  // Of the time before. Any smaller gain is as likely to be noise.
 constexpr std::int64_t page_bytes = 4096;
+constexpr std::int64_t most_sparseness = 4;  // A candidate's memory has the real result's gaps.
+
+/// In bytes, from a store's first element.
+struct Reach {
+  std::int64_t before;
+  std::int64_t after;
+  std::int64_t written;
+};
+
+Reach reach_of(const ir::Instruction& store, const ir::Arguments& arguments) {
+  const auto element = static_cast<std::int64_t>(size_of(store.dtype));
+  Reach reach{0, element, element};
+  for (std::size_t d = 0; d < arguments.domain.size(); ++d) {
+    const std::int64_t stride = arguments.maps[store.slot].strides[d];
+    (stride < 0 ? reach.before : reach.after) +=
+        std::abs(stride) * (arguments.domain[d].extent - 1);
+    reach.written *= stride != 0 ? arguments.domain[d].extent : 1;
+  }
+  return reach;
+}
 
 /// Another order of summation may move a result by a few roundings of the largest.
 bool are_close(DType dtype, std::span<const std::byte> found, std::span<const std::byte> expected) {
@@ -36,7 +57,14 @@ bool are_close(DType dtype, std::span<const std::byte> found, std::span<const st
 
 }  // namespace
 
-bool Contest::can_take(const ir::Kernel& kernel, const jit::Queue& queue) {
+bool Contest::can_take(const ir::Kernel& kernel, const ir::Arguments& arguments,
+                       const jit::Queue& queue) {
+  const auto is_sparse = [&](const ir::Instruction& each) {
+    if (!each.writes()) return false;
+    const Reach reach = reach_of(each, arguments);
+    return reach.before + reach.after > most_sparseness * reach.written + (1 << 20);
+  };
+  if (std::ranges::any_of(kernel.body, is_sparse)) return false;
   // These run as parts of something larger, so their own times would mislead.
   if (kernel.is_pipelined || (kernel.has_twins && queue.is_asynchronous())) return false;
   return !kernel.has_scatter && !kernel.has_sort && !(kernel.has_checks && queue.is_asynchronous());
@@ -52,11 +80,7 @@ Contest::Contest(jit::Queue& queue, const ir::Kernel& kernel, ir::Arguments argu
   for (const ir::Instruction& instruction : kernel.body) {
     if (!instruction.writes()) continue;
     ir::IndexMap& map = arguments_.maps[instruction.slot];
-    std::int64_t before = 0;
-    auto after = static_cast<std::int64_t>(size_of(instruction.dtype));
-    for (std::size_t d = 0; d < arguments_.domain.size(); ++d)
-      (map.strides[d] < 0 ? before : after) +=
-          std::abs(map.strides[d]) * (arguments_.domain[d].extent - 1);
+    const auto [before, after, written] = reach_of(instruction, arguments_);
     const Output& output = outputs_.emplace_back(Output{
         instruction.dtype,
         queue.allocate(static_cast<std::size_t>(jit::round_up(before + after, 8) + page_bytes))});
@@ -128,8 +152,16 @@ Winner Contest::run(TunedKernel& tally) {
         std::abs(steps[knob]) == ir::Tuning::most_steps)
       return false;
     steps[knob] = static_cast<std::int8_t>(steps[knob] + direction);
-    const std::shared_ptr<Candidate> next = make(steps);
     ++tally.candidates;
+    std::shared_ptr<Candidate> next;
+    try {
+      next = make(steps);
+    } catch (const Error& error) {
+      // It needs a library or memory that the usual one does not.
+      if (error.code() != ErrorCode::device_unavailable && error.code() != ErrorCode::out_of_memory)
+        throw;
+      return ++tally.rejected, false;
+    }
     const auto [before, after] = race(*best, *next);
     if (after > worthwhile * before) return false;
     if (!agrees(*next)) return ++tally.rejected, false;

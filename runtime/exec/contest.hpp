@@ -16,7 +16,8 @@ class Contest {
 
   /// Whether the places that it writes follow from its arguments, and running it has no other
   /// effect.
-  static bool can_take(const ir::Kernel& kernel, const jit::Queue& queue);
+  static bool can_take(const ir::Kernel& kernel, const ir::Arguments& arguments,
+                       const jit::Queue& queue);
 
   Contest(jit::Queue& queue, const ir::Kernel& kernel, ir::Arguments arguments,
           MakeLaunch make_launch, bool (*is_interrupted)());

@@ -274,7 +274,7 @@ void Executor::run_next(bool chooses) {
   if (queue_.is_asynchronous() && !engine_.instruments.are_on() && !engine_.selector.is_on() &&
       tuning_ == nullptr) {
     Launches::Stretch* stretch = launches_.hot_stretch(bound_.steps_done);
-    if (stretch != nullptr && !queue_.is_capturing() &&
+    if (stretch != nullptr && queue_.takes_batches() &&
         (!stretch->writes || bound_.failures.empty()))
       return run_batch(*stretch);
   }

@@ -24,13 +24,13 @@ std::string text_of(const ir::Tuning::Steps& steps) {
 
 void Executor::tune(TuningScope& scope, const fusion::Step& step,
                     const fusion::KernelPlan& kernel) {
-  if (kernel.only_checks || !Contest::can_take(kernel.kernel, queue_)) return;
+  ir::Arguments arguments;
+  fusion::bind(kernel, graph_, bound_.addresses, launches_.sizes, arguments);
+  if (kernel.only_checks || !Contest::can_take(kernel.kernel, arguments, queue_)) return;
   if (queue_.is_capturing())
     ir::fail(
         ErrorCode::invalid_argument,
         "tune: the stream is being captured into a CUDA graph. Tune before the capture begins.");
-  ir::Arguments arguments;
-  fusion::bind(kernel, graph_, bound_.addresses, launches_.sizes, arguments);
   const std::string key = Tunings::key(kernel, arguments);
   if (scope.has_met(engine_, site_.device, key)) return;
   TunedKernel tuned{kernel.name, to_string(site_.device), fusion::work_of(kernel, graph_).elements};

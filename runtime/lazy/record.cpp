@@ -62,8 +62,11 @@ void finish_last_step(ContextState& context, std::span<const Tensor> operands) {
     context.first_new_serial = context.take_serials(0);
     // What has been recorded since the last update is the next step's, as the scaling is in
     // `0.1 * transpose(x) @ (x @ w)`. Running it now would store it.
+    std::uint64_t last_of_step = 0;
     context.pending.for_each([&](const Node& node) {
-      of_next_step = node.follows_costly || adds_to_state(node) ? 0 : of_next_step + 1;
+      const bool is_of_step = continues_step(node, last_of_step);
+      if (is_of_step) last_of_step = node.serial;
+      of_next_step = is_of_step ? 0 : of_next_step + 1;
     });
   }
   const Yielding yielding(context.engine);

@@ -8,6 +8,14 @@ using ir::Op;
 // Enough for `w * decay - step - drift`, under a view or two.
 constexpr int most_links = 4;
 
+const Node& under_views(const Node& node) {
+  const Node* base = &node;
+  for (int links = 0; !base->in_memory() && ir::is_view(base->operation.op) && links < most_links;
+       ++links)
+    base = base->operands[0];
+  return *base;
+}
+
 /// A first state may be lazy. Then it has a user besides its update.
 bool is_old_state(const Node& node) {
   return node.handles() == 0 && (node.in_memory() || (!node.follows_costly && node.edges() > 1));
@@ -40,15 +48,18 @@ bool follows_costly_op(const Node& node) {
          });
 }
 
-bool adds_to_state(const Node& node) { return adds_to_old_state(node, most_links); }
+bool continues_step(const Node& node, std::uint64_t serial) {
+  return node.follows_costly || adds_to_old_state(node, most_links) ||
+         std::ranges::any_of(node.operands, [&](const Node* operand) {
+           const Node& base = under_views(*operand);
+           return !base.in_memory() && base.pending && base.serial <= serial;
+         });
+}
 
 bool is_updated_state(const Node& node) {
-  const Node* base = &node;
-  for (int links = 0; !base->in_memory() && ir::is_view(base->operation.op) && links < most_links;
-       ++links)
-    base = base->operands[0];
+  const Node* base = &under_views(node);
   return !base->in_memory() && base->pending && base->follows_costly && base->handles() > 0 &&
-         adds_to_state(*base);
+         adds_to_old_state(*base, most_links);
 }
 
 }  // namespace kfuse::runtime

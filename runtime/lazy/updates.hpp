@@ -15,8 +15,8 @@ bool takes_state(ir::Op op);
 /// For `Node::follows_costly`, once the node has its operands.
 bool follows_costly_op(const Node& node);
 
-/// Whether it is a tensor that the user has let go of, plus something.
-bool adds_to_state(const Node& node);
+/// Whether a pending op is an update, is costly, or uses one of a step that has got to `serial`.
+bool continues_step(const Node& node, std::uint64_t serial);
 
 /// Whether it, or what it is a view of, is a tensor that the user has let go of, plus something
 /// costly that has yet to run. Hold its context's mutex.

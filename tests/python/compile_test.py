@@ -295,3 +295,9 @@ def test_donating_spares_the_arrays_that_show_the_tensor():
         count = step(count)
         history.append(count.numpy())
     assert np.concatenate(history).tolist() == [1, 2, 3, 4]
+
+
+def test_an_op_can_be_compiled_by_itself():
+    softmax = kf.compile(kf.softmax)
+    for length in (2, 2, 4):
+        assert softmax(kf.ones(length) * 2).tolist() == [1 / length] * length

@@ -1,6 +1,8 @@
 """The ops that ATen uses only for CUDA tensors, which fake ones show, and what needs a real GPU."""
 
+import contextlib
 import functools
+import re
 
 import pytest
 from conftest import TORCH_DEVICE, need
@@ -72,9 +74,20 @@ CASES = {
 }
 
 
+@pytest.fixture
+def run_on_the_cpu(monkeypatch):
+    """A program keeps no device."""
+    for factory in ("context_finder", "allocator"):
+        on_the_cpu = getattr(kfuse.torch._host, factory)(torch.device("cpu"))
+        monkeypatch.setattr(kfuse.torch._host, factory, lambda _, made=on_the_cpu: made)
+    scalar_on = kfuse.torch._host.scalar_on
+    monkeypatch.setattr(kfuse.torch._host, "scalar_on", lambda _, x: scalar_on(x.device, x))
+    kfuse.torch.reset_report()
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize("name", CASES)
-def test_a_graph_of_cuda_tensors_is_lowered_whole_and_is_right(name, dtype, monkeypatch):
+def test_a_graph_of_cuda_tensors_is_lowered_whole_and_is_right(name, dtype, run_on_the_cpu):
     function, judge = CASES[name]
     torch.manual_seed(0)
     # The values are so small that eps matters.
@@ -83,16 +96,94 @@ def test_a_graph_of_cuda_tensors_is_lowered_whole_and_is_right(name, dtype, monk
     with FakeTensorMode():
         fakes = [torch.empty(x.shape, dtype=dtype, device="cuda") for x in real]
         graph = make_fx(function)(*fakes)
-    # A program keeps no device, so the CPU can run it.
-    for factory in ("context_finder", "allocator"):
-        on_the_cpu = getattr(kfuse.torch._host, factory)(torch.device("cpu"))
-        monkeypatch.setattr(kfuse.torch._host, factory, lambda _, made=on_the_cpu: made)
-    kfuse.torch.reset_report()
     fused = fuse(graph)
     assert not kfuse.torch.report().left
     for ours, theirs in zip(fused(*real), judge(*real), strict=True):
         tolerance = (1e-3 if dtype == torch.float16 else 1e-5) * theirs.abs().max().item()
         torch.testing.assert_close(ours.double(), theirs, rtol=0, atol=tolerance)
+
+
+def scheduler_step(sample, noise, alphas):
+    now, before = alphas[7], alphas[5]
+    clean = (sample - (1 - now) ** 0.5 * noise) / now**0.5
+    return before**0.5 * clean.clamp(-1, 1) + (1 - before) ** 0.5 * noise
+
+
+def test_the_cpus_scalars_do_not_part_a_gpus_ops(run_on_the_cpu):
+    real = torch.randn(4, 8), torch.randn(4, 8), torch.rand(10)
+    with FakeTensorMode():
+        fakes = [torch.empty(x.shape, device="cuda" if x.ndim == 2 else "cpu") for x in real]
+        graph = make_fx(scheduler_step)(*fakes)
+    fused = fuse(graph)
+    assert kfuse.torch.report().programs == 1
+    torch.testing.assert_close(fused(*real), scheduler_step(*real))
+
+
+def test_each_op_runs_on_the_stream_that_its_node_names(monkeypatch):
+    def function(x):
+        return (torch.linalg.inv((x + 1).exp()) * 2).sin()
+
+    x, seen = torch.randn(3, 3), []
+    graph = make_fx(function, tracing_mode="fake")(x)
+    for node in graph.graph.nodes:
+        if re.search("exp|inv|mul", node.name):
+            node.meta["custom"] = {"stream": 5}
+
+    @contextlib.contextmanager
+    def stream(number):
+        before = kf.stats().kernel_launches
+        yield
+        seen.append((number, kf.stats().kernel_launches - before))
+
+    monkeypatch.setattr(kfuse.torch._streams, "_find", stream)
+    kfuse.torch.reset_report()
+    torch.testing.assert_close(kfuse.torch._compile(graph, set(), False)([x]), function(x))
+    assert kfuse.torch.report().programs == 4
+    assert seen[0] == seen[-1] == (5, 1)
+    assert (5, 0) in seen
+
+
+@pytest.mark.skipif(TORCH_DEVICE == "cuda", reason="the host may have only one")
+def test_a_tensor_is_exported_with_its_own_gpu_current(gpu, monkeypatch):
+    current, ours = [0], kf.asarray([1.0, 2.0], device="cuda:1", engine=gpu)
+
+    class OnTheSecondGpu(torch.Tensor):
+        is_cuda = True
+
+        def __dlpack_device__(self):
+            return ours.__dlpack_device__()
+
+        def __dlpack__(self, **options):
+            assert current[-1] == 1
+            return ours.__dlpack__(**options)
+
+    monkeypatch.setattr(torch.cuda, "device", lambda i: contextlib.nullcontext(current.append(i)))
+    shared = kf.from_dlpack(torch.empty(2).as_subclass(OnTheSecondGpu), engine=gpu)
+    assert shared.tolist() == [1, 2]
+
+
+@on_a_gpu
+def test_a_scalar_on_the_cpu_joins_a_gpus_kernel():
+    inputs = torch.randn(4, 8, device="cuda"), torch.randn(4, 8, device="cuda"), torch.rand(10)
+    fused = torch.compile(scheduler_step, backend="kfuse")
+    torch.testing.assert_close(fused(*inputs), scheduler_step(*inputs))
+
+
+@on_a_gpu
+def test_a_function_may_fork_and_join_streams():
+    side = torch.cuda.Stream()
+
+    def function(x):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            y = (x @ x).tanh() * 2
+        torch.cuda.current_stream().wait_stream(side)
+        return y + 1
+
+    fused = torch.compile(function, backend="kfuse")
+    for _ in range(5):
+        x = torch.randn(4096, 4096, device="cuda")
+        torch.testing.assert_close(fused(x), function(x))
 
 
 @on_a_gpu

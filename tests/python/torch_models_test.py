@@ -435,6 +435,13 @@ def test_the_benchmarks_transformer_matches_eager_mode():
 
 
 @slow
+def test_the_benchmarks_schedules_match_eager_mode():
+    command = [sys.executable, EXAMPLES.parent / "bench/gpu_schedules.py", "cpu", "1", ""]
+    lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert [json.loads(line)["accurate"] for line in lines.splitlines()] == [True] * 12
+
+
+@slow
 def test_two_ranks_train_to_eager_modes_losses():
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     loopback = [

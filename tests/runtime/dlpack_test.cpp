@@ -110,12 +110,13 @@ TEST_F(OnTheStandIn, ExportsThatComeBackDoNotPileUpOrSpoilACapture) {
 TEST_F(OnTheStandIn, AnExportThatComesBackSparesACaptureThatKfuseHasNotBeenToldOf) {
   const CudaHost host;
   void* stream = host.make_stream();
-  const Tensor x = in.values({1, 2});
+  const Engine pooled = make_engine(Machine::cuda);
+  const Tensor x = pooled.tensor({1.0F, 2.0F});
   DLManagedTensor* exported = to_legacy_dlpack(x + 1);
   const HostGraph graph(stream, [&] {
     exported->deleter(exported);
     EXPECT_THAT(numbers(x + 2), ElementsAre(3, 4));
-    engine.synchronize();
+    pooled.synchronize();
   });
   host.destroy_stream(stream);
 }

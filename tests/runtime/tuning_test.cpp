@@ -66,6 +66,7 @@ TEST_P(OnEveryBackend, EveryKnobGivesTheRightResultsAtEitherEnd) {
                    matmul(floats, permute_dims(floats, {1, 0}))};
   };
   std::mt19937 random(3);
+  bool has_differed = false;
   for (int round = 0; round < (is_exhaustive() ? 40 : 2); ++round) {
     ir::Tuning::Steps steps{};
     for (std::int8_t& step : steps)
@@ -77,13 +78,12 @@ TEST_P(OnEveryBackend, EveryKnobGivesTheRightResultsAtEitherEnd) {
     const std::string usual = engine.explain(results);
     const std::vector<Contents> expected = interpret(results);
     declare_winners(engine, results, steps);
-    if (round < 2) {
-      EXPECT_NE(engine.explain(results), usual);
-    }
+    has_differed |= engine.explain(results) != usual;
     engine.eval(results);
     for (std::size_t i = 0; i < results.size(); ++i)
       EXPECT_TRUE(agree(read(results[i]), expected[i], {0.5})) << round << ", " << i;
   }
+  EXPECT_TRUE(has_differed);
 }
 
 /// It is quicker with smaller tiles, and wrong with the smallest.

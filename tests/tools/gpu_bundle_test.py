@@ -95,6 +95,8 @@ class BundleTest(unittest.TestCase):
             "A rehearsal: no GPU ran.*",
             "tests: ok .*, 1 passed",
             "compute-sanitizer: skipped.*",
+            "accuracy: ok .*, 1 passed",
+            "schedules: skipped.*PyTorch",
             "transformer: skipped.*PyTorch",
             "ncu: ok .*, 1 measured",
         )

@@ -15,6 +15,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 SOURCES = (
+    "bench/gpu_schedules.py",
     "bench/race",
     "bench/torch_peers.py",
     "bench/transformer.py",
@@ -38,7 +39,11 @@ def unless_cached(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 def pack(build: Path, archive: Path, packages: Path | None) -> None:
     binaries: dict[str, Path] = {}
-    for program in (build / "tests/kfuse_tests", build / "bench/kfuse_gpu_bench"):
+    for program in (
+        build / "tests/kfuse_tests",
+        build / "bench/kfuse_gpu_bench",
+        build / "tools/kfuse_ulp_sweep",
+    ):
         binaries[f"bin/{program.name}"] = program
         binaries |= {f"lib/{name}": path for name, path in libraries_of(program).items()}
     with tempfile.TemporaryDirectory() as scratch:

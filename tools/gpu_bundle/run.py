@@ -25,7 +25,8 @@ SANITIZED = (
     "*.SoftmaxIsRight*/cuda:*.TransposedOperands*/cuda:*.NoLengthReads*/cuda:*.AnEmbedding*/cuda:"
     "*.AScanAndTheWork*/cuda:*.ABadIndexInAScatter*/cuda:*.APoolIs*/cuda:"
     "OnTheGpu.ClustersOfEverySize*:OnTheGpu.PeelingIsRight*:OnTheGpu.PiecesAreRight*:"
-    "OnTheGpu.CublasLtTakes*"
+    "OnTheGpu.CublasLtTakes*:OnTheGpu.AScanInParts*:OnTheGpu.ASortOfManyTiles*:"
+    "OnTheGpu.AScatterBySorting*"
 )
 
 
@@ -84,7 +85,10 @@ class Runner:
             self.finish(name, self.start(name), start, share)
 
     def report(self) -> None:
-        options, rows = self.host.options, (self.host.workloads, self.host.transformer)
+        options, rows = (
+            self.host.options,
+            (self.host.workloads, self.host.transformer, self.host.schedules),
+        )
         rehearsal = ["A rehearsal: no GPU ran, and the times mean nothing."]
         lines = [
             *summary.tables(*rows),
@@ -109,6 +113,7 @@ def main() -> int:
     add("--sanitized", default=SANITIZED, help="the same, for compute-sanitizer")
     add("--torch-tests", default="", help="an expression for pytest's -k")
     add("--workloads", default="", help="a regular expression for their names")
+    add("--schedules", default="", help="the same, for that step")
     add("--stand-in", type=Path, help="rehearse on this stand-in driver, with no GPU")
     options = parser.parse_args()
     options.logs.mkdir(parents=True, exist_ok=True)

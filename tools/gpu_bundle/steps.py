@@ -35,6 +35,7 @@ class Host:
     jobs: list[Job] = field(default_factory=list)
     workloads: Rows = field(default_factory=dict)
     transformer: Rows = field(default_factory=dict)
+    schedules: Rows = field(default_factory=dict)
 
     @property
     def torch_device(self) -> str:
@@ -116,6 +117,16 @@ def start_transformer(host: Host) -> list[Job]:
     return [host.start_python("transformer", HERE / "bench/transformer.py", *arguments)]
 
 
+def start_schedules(host: Host) -> list[Job]:
+    arguments = host.torch_device, host.sizes(calls=5)[1], host.options.schedules, "inductor"
+    return [host.start_python("schedules", HERE / "bench/gpu_schedules.py", *arguments)]
+
+
+def start_accuracy(host: Host) -> list[Job]:
+    sample = ["10000019", "exp"] if host.options.stand_in else ["251"]
+    return [host.start_native("accuracy", [HERE / "bin/kfuse_ulp_sweep", "--cuda", *sample])]
+
+
 def start_ncu(host: Host) -> list[Job]:
     options = "--csv --print-units base --clock-control none --profile-from-start off --metrics"
     command = [find_tool("ncu"), *options.split(), ",".join([*METRICS, DURATION])]
@@ -140,6 +151,15 @@ def read_workloads(host: Host, jobs: list[Job]) -> int:
 def read_transformer(host: Host, jobs: list[Job]) -> int:
     host.transformer = jobs[0].rows()
     return len(host.transformer)
+
+
+def read_schedules(host: Host, jobs: list[Job]) -> int:
+    host.schedules = jobs[0].rows()
+    return len(host.schedules)
+
+
+def count_functions(_host: Host, jobs: list[Job]) -> int:
+    return jobs[0].text().count("\n| `")
 
 
 def read_ncu(host: Host, jobs: list[Job]) -> int:
@@ -178,13 +198,15 @@ STEPS = {
         start_sanitizer, count_passed, 220, unsupported="Device not supported"
     ),
     "torch-tests": Step(start_torch_tests, count_passed, 220),
-    "benchmark": Step(start_benchmark, read_workloads, 110, timed=True),
+    "accuracy": Step(start_accuracy, count_functions, 220),
+    "benchmark": Step(start_benchmark, read_workloads, 90, timed=True),
+    "schedules": Step(start_schedules, read_schedules, 110, timed=True, compiles=True),
     "transformer": Step(start_transformer, read_transformer, 60, timed=True, compiles=True),
     "peers": Step(start_peers, read_workloads, 90, timed=True, compiles=True),
     "ncu": Step(
         start_ncu,
         read_ncu,
-        80,
+        50,
         timed=True,
         unsupported="ERR_NVGPUCTRPERM|Failed to initialize the profiler",
     ),

@@ -400,9 +400,9 @@ class Scheduler {
       const bool large =
           geometry_.items >= std::max(busy_threads_ / least_splits / largest_team, least_blocks());
       const std::int64_t members = tuning_.scaled(Knob::team, large ? largest_team : small_block);
-      return stream(
-          static_cast<int>(std::min<std::int64_t>(members, largest_team)) / warp_size * warp_size,
-          1);
+      return stream(static_cast<int>(std::clamp<std::int64_t>(members, warp_size, largest_team)) /
+                        warp_size * warp_size,
+                    1);
     }
     schedule_.cluster =
         static_cast<std::uint8_t>(std::clamp(ceil_power(spread), holding, most_cluster_));

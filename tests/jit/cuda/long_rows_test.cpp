@@ -62,7 +62,10 @@ TEST_F(OnTheStandIn, SamplingFromALanguageModelIsOneLaunchWithClustersAndTwoWith
     EXPECT_EQ(driver->traffic(x.memory().data).read - read_before, x.size() * 4 * launches);
   }
   const Tensor logits = Engine().tensor(std::vector<float>(std::size_t{8} * 128'256), {8, 128'256});
-  EXPECT_THAT(cuda::compile({softmax(logits)}, "sm_90")[0].schedule, HasSubstr("a cluster of 8"));
+  EXPECT_THAT(cuda::compile({softmax(slice(logits, {{0, 2}}))}, "sm_90")[0].schedule,
+              HasSubstr("a cluster of 8"));
+  // Clusters would leave half of the card idle, and there is enough work to repay a second launch.
+  EXPECT_GE(cuda::compile({softmax(logits)}, "sm_90")[0].launch.grid, 132);
   EXPECT_THAT(cuda::compile({softmax(logits)}, "sm_80")[0].schedule,
               testing::ContainsRegex("split streamed row.*online"));
 }
