@@ -41,7 +41,8 @@ class Tuning {
     return step >= 0 ? usual << step : std::max<std::int64_t>(usual >> -step, usual > 0 ? 1 : 0);
   }
   [[nodiscard]] bool decided(Knob knob, bool usual) const {
-    const int step = consult(knob, !usual, usual);
+    const bool is_free = steps[static_cast<std::size_t>(knob)] == 0;
+    const int step = consult(knob, is_free && !usual, is_free && usual);
     return step == 0 ? usual : step > 0;
   }
   /// How many of the choices that rank highest to pass over.

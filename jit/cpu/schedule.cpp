@@ -46,7 +46,6 @@ constexpr std::int64_t most_column_sum_rows = 128;  // They are summed in their 
 // A server's last cache is shared with many cores that do other work, and a small one is no help.
 constexpr std::int64_t least_cache_bytes = 8 << 20;
 constexpr std::int64_t most_cache_bytes = 48 << 20;
-constexpr std::int64_t least_bypassed_bytes = 1 << 20;
 // Not tuned: these fix the order of summation, so they must not follow the machine's core count.
 constexpr std::int64_t split_tasks = 128;
 constexpr std::int64_t widest_vector_bytes = 64;
@@ -343,7 +342,8 @@ class Scheduler {
       if (std::ranges::count_if(maps_, same_start) > 1 && maps_[access].base != 0) return false;
       bytes += std::min(points_, bypass_cache_bytes) * unit(access);
     }
-    return bytes > least_bypassed_bytes &&
+    // Less would surely be of use to the next kernel, which a timing of this one does not show.
+    return bytes >= cache_bytes_ / 4 &&
            tuning_.decided(Knob::streaming, bytes >= bypass_cache_bytes);
   }
 

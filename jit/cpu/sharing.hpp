@@ -17,7 +17,8 @@ inline constexpr std::int64_t work_per_thread = 1 << 18;
 /// How many threads the work is worth.
 inline std::int64_t shares_of(std::int64_t work, const ir::Tuning& tuning) {
   const std::int64_t shares = work / work_per_thread;
-  if (shares == 0 && 16 * work < work_per_thread) return 0;
+  // Far from the threshold, only a disturbed timing could favour the other choice.
+  if (shares >= 8 || 8 * work < work_per_thread) return shares;
   return tuning.decided(ir::Knob::threads, shares > 1) ? std::max<std::int64_t>(shares, 2)
                                                        : std::min<std::int64_t>(shares, 1);
 }

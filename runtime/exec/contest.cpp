@@ -12,7 +12,8 @@ namespace {
 
 constexpr double timing_seconds = 5e-4;
 constexpr std::int64_t most_runs = 500;
-constexpr std::size_t rounds = 7;
+constexpr std::size_t heat_rounds = 7;
+constexpr std::size_t final_rounds = 25;
 constexpr double worthwhile =
     0.95;  // Of the time before. Any smaller gain is as likely to be noise.
 constexpr std::int64_t page_bytes = 4096;
@@ -108,16 +109,23 @@ double Contest::time(const Candidate& candidate, std::int64_t runs) const {
          static_cast<double>(runs);
 }
 
-std::pair<double, double> Contest::race(const Candidate& a, const Candidate& b) const {
-  std::array<std::vector<double>, 2> times;
-  // One that is far behind is not worth more rounds.
-  while (times[0].size() < rounds &&
-         (times[0].size() < 2 || std::ranges::min(times[1]) < std::ranges::max(times[0]))) {
-    times[0].push_back(time(a, runs_));
-    times[1].push_back(time(b, runs_));
+Contest::Race Contest::race(const Candidate& holder, const Candidate& challenger,
+                            std::size_t rounds) const {
+  std::vector<double> old_times;
+  std::vector<double> new_times;
+  while (old_times.size() < rounds) {
+    old_times.push_back(time(holder, runs_));
+    new_times.push_back(time(challenger, runs_));
+    // One that is far behind is not worth more rounds.
+    if (old_times.size() > 1 && std::ranges::min(new_times) > std::ranges::max(old_times)) break;
   }
-  for (std::vector<double>& each : times) std::ranges::sort(each);
-  return {times[0][times[0].size() / 2], times[1][times[1].size() / 2]};
+  std::ranges::sort(old_times);
+  std::ranges::sort(new_times);
+  const std::size_t middle = old_times.size() / 2;
+  const auto wins_at = [&](std::size_t place) {
+    return new_times[place] < worthwhile * old_times[place];
+  };
+  return {old_times[middle], new_times[middle], wins_at(0) && wins_at(middle)};
 }
 
 std::vector<std::vector<std::byte>> Contest::results_of(const Candidate& candidate) const {
@@ -162,8 +170,7 @@ Winner Contest::run(TunedKernel& tally) {
         throw;
       return ++tally.rejected, false;
     }
-    const auto [before, after] = race(*best, *next);
-    if (after > worthwhile * before) return false;
+    if (!race(*best, *next, heat_rounds).is_won) return false;
     if (!agrees(*next)) return ++tally.rejected, false;
     best = next;
     return true;
@@ -176,9 +183,9 @@ Winner Contest::run(TunedKernel& tally) {
     }
   }
   // A gain that was luck does not come again.
-  const auto [before, after] = race(*usual, *best);
+  const auto [before, after, is_won] = race(*usual, *best, best == usual ? 2 : final_rounds);
   const std::int64_t nanoseconds = std::llround(before * 1e9);
-  if (best == usual || after > worthwhile * before) return {nanoseconds, nanoseconds};
+  if (best == usual || !is_won) return {nanoseconds, nanoseconds};
   return {nanoseconds, std::llround(after * 1e9), best->arguments.tuning.steps};
 }
 

@@ -30,6 +30,12 @@ class Contest {
     ir::Arguments arguments;
     std::unique_ptr<jit::Launch> launch;
   };
+  /// The times are medians, over rounds in which the two take turns.
+  struct Race {
+    double holder_seconds;
+    double challenger_seconds;
+    bool is_won;  ///< By the challenger, and at its best as well as usually.
+  };
   struct Output {
     DType dtype;
     std::shared_ptr<jit::Buffer> buffer;
@@ -39,8 +45,8 @@ class Contest {
   [[nodiscard]] std::unique_ptr<Candidate> make(ir::Tuning::Steps steps) const;
   /// Gives the seconds for each run.
   double time(const Candidate& candidate, std::int64_t runs) const;
-  /// The median seconds of each, over rounds in which they take turns.
-  [[nodiscard]] std::pair<double, double> race(const Candidate& a, const Candidate& b) const;
+  [[nodiscard]] Race race(const Candidate& holder, const Candidate& challenger,
+                          std::size_t rounds) const;
   [[nodiscard]] std::vector<std::vector<std::byte>> results_of(const Candidate& candidate) const;
   [[nodiscard]] bool agrees(const Candidate& candidate) const;
 

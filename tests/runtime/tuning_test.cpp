@@ -102,7 +102,7 @@ class FakeLaunch final : public jit::Launch {
   void load(std::shared_ptr<const jit::Code> /*code*/) override {}
   void report_shape(LaunchRecord& /*record*/) const override {}
   void run(ir::IndexFault& /*fault*/) override {
-    std::this_thread::sleep_for(std::chrono::milliseconds(size_ * size_ / 2));
+    std::this_thread::sleep_for(std::chrono::milliseconds(size_ * size_ / 4));
     *result_ = size_ < 4 ? 1.01F : 1;
   }
   void clear() noexcept override {}
