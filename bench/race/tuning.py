@@ -1,4 +1,4 @@
-"""What kf.tune gains: each program on an engine that has been tuned to it, and on one that has not."""
+"""What kf.tune gains: each program on an engine tuned to it, and on one that is not."""
 
 import functools
 import time

@@ -112,8 +112,8 @@ Describe describer(const Target& target) {
         fmt::format("on sm_{}: {} registers, {} bytes of shared memory, {} bytes spilled",
                     target.device.architecture, compiled.resources.registers,
                     compiled.resources.shared_bytes, compiled.spill_bytes),
-        fmt::format("launch: {} blocks of {} threads, expected occupancy {:.0f}%", launch.grid,
-                    launch.block, 100 * launch.estimated_occupancy),
+        fmt::format("launch: {} block{} of {} threads, expected occupancy {:.0f}%", launch.grid,
+                    launch.grid == 1 ? "" : "s", launch.block, 100 * launch.estimated_occupancy),
         fmt::format("because: {}", fmt::join(launch.reasons, "; "))};
   };
 }

@@ -46,6 +46,7 @@ void CudaPipeline::choose_cut() {
   const std::int64_t room =
       std::max<std::int64_t>(gpu.l2_bytes / 2, gpu.properties.sm_count * least_bytes_per_sm);
   std::vector<Stage> kernels;
+  kernels.reserve(stages_.size());
   for (const StepLaunch* stage : stages_)
     kernels.push_back({&stage->kernel(), &stage->arguments()});
   Peeler peeler(std::move(kernels), links_);

@@ -111,6 +111,8 @@ def tune(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> TuningRe
 
     The best are used from then on, for those shapes. That can change the order of a sum.
     """
+    if not callable(function):
+        raise Error(f"tune: it takes a function, and was given a {type(function).__name__}")
 
     def workload() -> None:
         _held = function(*args, **kwargs)

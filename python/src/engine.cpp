@@ -311,7 +311,9 @@ void bind_engine(nb::module_& module) {
               result = function(*args, **kwargs);
             });
           },
-          "function"_a, "args"_a, "kwargs"_a, "As kfuse.tune, for this engine alone.")
+          nb::sig("def tune(self, function: collections.abc.Callable[..., object], /, *args, "
+                  "**kwargs) -> TuningReport"),
+          "As kfuse.tune, for this engine alone.")
       .def("synchronize", &Engine::synchronize, Unlocked(),
            "Runs this thread's pending ops, waits for them, and reports any bad index.")
       .def(

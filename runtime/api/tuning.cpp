@@ -28,6 +28,7 @@ TuningReport detail::tune_every_engine(const std::function<void()>& workload) {
 }
 
 std::string TuningReport::to_string() const {
+  if (kernels.empty()) return "No kernel that can be tuned ran on this thread and engine.\n";
   std::string text = fmt::format("{:<32}{:>12}{:>12}{:>12}{:>7}  {}\n", "kernel", "elements",
                                  "usual (us)", "tuned (us)", "tried", "change");
   for (const TunedKernel& each : kernels) {

@@ -68,3 +68,9 @@ def test_a_candidate_that_lacks_its_library_is_rejected(gpu, monkeypatch):
     x, w = (kf.asarray(np.ones(s, t), engine=engine) for s, t in [((4, 32), "f"), ((32, 32), "b")])
     (kernel,) = engine.tune(lambda: x @ kf.astype(w, "float32")).kernels
     assert kernel.rejected == 1
+
+
+def test_tuning_nothing_says_so():
+    assert "No kernel" in repr(kf.Engine().tune(lambda function: function, function=1))
+    with pytest.raises(kf.Error, match="takes a function, and was given a Tensor"):
+        kf.tune(kf.ones((2,)))

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <numeric>
+#include <optional>
 #include <span>
 
 namespace kfuse::stand_in {

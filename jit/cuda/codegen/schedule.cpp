@@ -318,7 +318,7 @@ class Scheduler {
     const int most = kernel_.cost > costly_kernel ? 1 : small ? 2 * most_unroll : most_unroll;
     const std::int64_t unroll =
         tuning_.scaled(Knob::unrolling, std::clamp(chunks_in(registers), 1, most));
-    schedule_.unroll = static_cast<std::uint8_t>(std::min<std::int64_t>(unroll, 2 * most_unroll));
+    schedule_.unroll = static_cast<std::uint8_t>(std::min(unroll, std::int64_t{2} * most_unroll));
   }
 
   void share_sort() {
@@ -383,8 +383,8 @@ class Scheduler {
     unroll =
         std::min(static_cast<int>(tuning_.scaled(Knob::unrolling, unroll)), std::max(unroll, most));
     // Smaller blocks are easier to place, and share an SM with another row's.
-    const std::int64_t usual_team =
-        std::min<std::int64_t>(tuning_.scaled(Knob::team, 2 * small_block), largest_team);
+    const std::int64_t usual_team = std::min<std::int64_t>(
+        tuning_.scaled(Knob::team, std::int64_t{2} * small_block), largest_team);
     const bool clustered = !small_team && ceil_div(chunks, most) > usual_team;
     const int most_blocks = clustered ? most_cluster_ : 1;
     while (!small_team && unroll < most && ceil_div(chunks, unroll) > usual_team * most_blocks)

@@ -46,11 +46,14 @@ constexpr std::array<Row, 22> table = {{
 }  // namespace
 
 DeviceProperties DeviceProperties::of(std::string_view architecture) {
+  // As in sm_90a and sm_100f, which have more instructions and the same limits.
+  const bool has_suffix = architecture.ends_with('a') || architecture.ends_with('f');
+  const std::string_view plain = architecture.substr(0, architecture.size() - (has_suffix ? 1 : 0));
   std::string known;
   for (const Row& row : table) {
     const std::string name = fmt::format("sm_{}", row.architecture);
     known += (known.empty() ? "" : ", ") + name;
-    if (name != architecture) continue;
+    if (name != plain) continue;
     return {.name = fmt::format("{} (as on the {})", name, row.card),
             .architecture = row.architecture,
             .sm_count = row.sm_count,

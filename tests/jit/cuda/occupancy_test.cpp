@@ -97,6 +97,7 @@ TEST(Occupancy, EqualsTheToolkitsCalculator) { need_gpu(); }
 
 TEST(Occupancy, RegistersAreGrantedByWarpAndPartition) {
   const Occupancy six = occupancy("sm_90", 256, 36);
+  EXPECT_EQ(DeviceProperties::of("sm_90a").architecture, 90);
   EXPECT_EQ(six.to_string(),
             "theoretical occupancy 75.0%: 6 of at most 32 blocks per SM\n"
             "a block of 256 threads takes 10240 registers (36 per thread) and 1024 bytes of shared "

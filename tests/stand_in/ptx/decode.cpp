@@ -176,7 +176,7 @@ class Decoder {
 
   std::vector<Variable> read_parameters(bool is_kernels) {
     std::vector<Variable> list;
-    for (bool more = take("("); more && !take(")"); take(","))
+    for (const bool more = take("("); more && !take(")"); take(","))
       list.push_back(read_variable(is_kernels));
     return list;
   }
@@ -266,7 +266,7 @@ class Decoder {
 
   std::vector<std::uint64_t> read_arguments() {
     std::vector<std::uint64_t> list;
-    for (bool more = take("("); more && !take(")"); take(","))
+    for (const bool more = take("("); more && !take(")"); take(","))
       list.push_back(addresses_.at(next()));
     take(",");
     return list;

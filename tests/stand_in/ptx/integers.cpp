@@ -61,9 +61,9 @@ Action arithmetic(Statement& s, Type type) {
   const bool takes_carry = name == "addc" || name == "subc" || name == "madc";
   if (const bool gives_carry = s.take("cc"); takes_carry || gives_carry)
     return with_carry(s, takes_carry, gives_carry);
-  if (name == "add") return lanewise<2>(s, std::plus<Word>());
-  if (name == "sub") return lanewise<2>(s, std::minus<Word>());
-  if (name == "neg") return lanewise<1>(s, std::negate<Word>());
+  if (name == "add") return lanewise<2>(s, std::plus<>());
+  if (name == "sub") return lanewise<2>(s, std::minus<>());
+  if (name == "neg") return lanewise<1>(s, std::negate<>());
   if (name == "abs") return lanewise<1>(s, [=](Word a) { return exact(type, a) < 0 ? -a : a; });
   if (name == "min" || name == "max") {
     return lanewise<2>(s, [=, is_min = name == "min"](Word a, Word b) {
@@ -111,10 +111,10 @@ Action logic(Statement& s, Type type) {
   const auto count = [type](Word b) {
     return std::min<Word>(b & 0xffffffff, static_cast<Word>(type.width));
   };
-  if (name == "and") return lanewise<2>(s, std::bit_and<Word>());
-  if (name == "or") return lanewise<2>(s, std::bit_or<Word>());
-  if (name == "xor") return lanewise<2>(s, std::bit_xor<Word>());
-  if (name == "not") return lanewise<1>(s, std::bit_not<Word>());
+  if (name == "and") return lanewise<2>(s, std::bit_and<>());
+  if (name == "or") return lanewise<2>(s, std::bit_or<>());
+  if (name == "xor") return lanewise<2>(s, std::bit_xor<>());
+  if (name == "not") return lanewise<1>(s, std::bit_not<>());
   if (name == "shl")
     return lanewise<2>(s, [=](Word a, Word b) { return static_cast<Word>(Wide{a} << count(b)); });
   if (name == "shr")
