@@ -1,170 +1,51 @@
 """Runs a function's ops without calling it, for arguments like those that it has seen."""
 
+import contextlib
+import dataclasses
 import functools
-import inspect
 import itertools
 import logging
+import types
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar, overload
 
-from kfuse._core import (
-    Size,
-    Tensor,
-    _array_as_given,
-    _ArrayProgram,
-    _Dispatcher,
-    _empty,
-    _find_unwritable,
-    _is_capturing,
-    _is_exported,
-    _is_update_of,
-    _Program,
-    astype,
-)
-from kfuse._engine import default_engine, eval_into
+from kfuse._captures import ArrayCapture, Capture, TensorCapture, signature_of
+from kfuse._core import _Dispatcher, _is_capturing
 from kfuse._error import Error
-from kfuse._trees import describe, is_array, rebuild, summary, with_scalars_as_arrays
+from kfuse._reach import Reach
+from kfuse._trees import describe, is_array, summary, with_scalars_as_arrays
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 MOST_CAPTURES = 64  # That one function keeps.
+MOST_INSTANCES = 64  # For which a method keeps its captures.
 CAPTURES_BEFORE_WARNING = 16
+MISSES_BEFORE_REST = 3
+LONGEST_REST = 4096
 
 logger = logging.getLogger("kfuse")
 logger.addHandler(logging.NullHandler())
 
 
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    try:
-        return inspect.signature(function)
-    except ValueError:  # A native function, such as one of the ops.
-        return inspect.signature(lambda *args, **kwargs: None)
+@dataclasses.dataclass(slots=True)
+class _Slot:
+    """What serves arguments of one description."""
+
+    capture: Capture | None = None
+    ready: Capture | None = None
+    """The same, once it has been replayed, if it serves all such arguments."""
+    misses: int = 0
+    """How many captures in a row were never replayed."""
+    rest: int = 0
+    """For how many more calls the function is just called, since capturing it has not paid."""
 
 
-def _donate(results: list[Tensor], donated: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
-    """Writes results over the donated tensors that they fit, and gives those in their places."""
-    results = list(results)
-    taken: dict[int, Tensor] = {}
-
-    def fits(result: Tensor, x: Tensor) -> bool:
-        return (result.shape, result.dtype, result.device) == (x.shape, x.dtype, x.device)
-
-    # An update of a tensor has first claim, since only its window then has to be written.
-    for matches in (lambda result, x: result is x, _is_update_of, fits):
-        for x in donated:
-            free = (i for i, result in enumerate(results) if i not in taken and matches(result, x))
-            if x.size and not any(x is other for other in taken.values()):
-                taken.update(zip(free, [x], strict=False))
-    for i, result in enumerate(results):
-        if taken.get(i) is not result and any(result is x for x in inputs):
-            results[i] = astype(result, result.dtype)  # A tensor of its own keeps the old value.
-    eval_into([(x, results[i]) for i, x in taken.items() if results[i] is not x])
-    return [taken.get(i, result) for i, result in enumerate(results)]
-
-
-class _Capture:
-    """One function, for arguments of one description."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        donate: tuple[str, ...],
-        call: Any,
-        leaves: list[Any],
-        shared: tuple[int, ...],
-    ) -> None:
-        """`shared` has the positions of the tensors that `+=` writes to."""
-        self.has_sizes = any(type(leaf) is Size for leaf in leaves)
-        self.results: Any = None
-        self.reused: list[int] = []  # The positions of the tensors that results lie in.
-
-        def record(tensors: list[Tensor], sizes: list[Size]) -> list[Tensor]:
-            supply: dict[type, Any] = {Tensor: iter(tensors), Size: iter(sizes)}
-            args, kwargs = rebuild(call, (next(supply[type(leaf)]) for leaf in leaves))
-            donated: list[Any] = []
-            if donate:
-                named = _signature(function).bind(*args, **kwargs).arguments
-                describe([named.get(name) for name in donate], donated)
-            returned = function(*args, **kwargs)
-            results: list[Any] = []
-            describe(returned, results)
-            if any(type(result) is Size for result in results):
-                raise Error("compile: it cannot return a Size. Return full((), size) instead.")
-            self.results = rebuild(returned, itertools.repeat(...))
-            donated = [x for x in donated if type(x) is Tensor]
-            if donated:
-                results = _donate(results, donated, tensors)
-                self.reused = [i for i, x in enumerate(tensors) if any(x is y for y in results)]
-            return results
-
-        tensors, sizes = self._split(leaves)
-        engine = tensors[0].engine if tensors else default_engine()
-        self.program = _Program(engine, tensors, sizes, record, False, shared)
-        self.may_miss_writes = self.program.may_miss_writes
-
-    def _split(self, leaves: list[Any]) -> tuple[list[Tensor], list[Any]]:
-        if not self.has_sizes:
-            return leaves, []
-        return [x for x in leaves if type(x) is Tensor], [x for x in leaves if type(x) is Size]
-
-    def missed_writes(self, leaves: list[Any]) -> tuple[int, ...]:
-        return tuple(self.program.missed_writes(self._split(leaves)[0]))
-
-    def is_stale(self) -> bool:
-        return self.program.has_overwritten_constant()
-
-    def run(self, leaves: list[Any]) -> Any:
-        tensors, sizes = self._split(leaves)
-        if not self.reused:
-            return self._rebuild(self.program.run(tensors, sizes))
-        spent = [tensors[i] for i in self.reused]
-        # One that is read-only, or shares memory with a tensor or an array, gives way to a copy.
-        seen = (i for i, x in enumerate(spent) if _is_exported(x))
-        for i in {*_find_unwritable(spent), *seen}:
-            tensors[self.reused[i]] = astype(spent[i], spent[i].dtype)
-        results = self.program.run(tensors, sizes)
-        for i, x in zip(self.reused, spent, strict=True):
-            if tensors[i] is x:
-                _empty(x)
-        return self._rebuild(results)
-
-    def _rebuild(self, results: list[Tensor]) -> Any:
-        return results[0] if self.results is ... else rebuild(self.results, iter(results))
-
-
-class _ArrayCapture:
-    """The same for arrays, NumPy's or kfuse.array_api's. What it writes to them is written."""
-
-    def __init__(self, function: Callable[..., Any], call: Any, leaves: list[Any]) -> None:
-        self.function = function
-        self.results: Any = None
-        self.call = rebuild(call, itertools.repeat(...))
-
-        def record(arrays: list[Any]) -> list[Any]:
-            args, kwargs = rebuild(call, iter(arrays))
-            returned = function(*args, **kwargs)
-            results: list[Any] = []
-            describe(returned, results)
-            self.results = rebuild(returned, itertools.repeat(...))
-            return results
-
-        self.program = _ArrayProgram(leaves, record)
-        self.is_stale = self.program.is_stale
-        args, kwargs = self.call
-        nesting: Any = self.results
-        results = nesting if type(nesting) is tuple else [nesting]
-        is_nested = any(isinstance(x, tuple | list | dict) for x in args)
-        self.is_flat = not kwargs and not is_nested and all(x is ... for x in results)
-
-    def run(self, leaves: list[Any]) -> Any:
-        results = self.program.run(leaves)
-        # Its arrays share memory in a way that a replay would lose, or `errstate` is to raise.
-        if results is None:
-            args, kwargs = rebuild(self.call, map(_array_as_given, leaves))
-            return self.function(*args, **kwargs)
-        return results[0] if self.results is ... else rebuild(self.results, iter(results))
+def _keep_last(known: dict[Any, Any], most: int) -> None:
+    for oldest in list(known)[:-most]:
+        known.pop(oldest, None)
 
 
 class _Compiled(_Dispatcher):
@@ -173,65 +54,140 @@ class _Compiled(_Dispatcher):
         functools.update_wrapper(self, function, updated=())
         self.captures: deque[str] = deque(maxlen=MOST_CAPTURES)
         self._function, self._donate = function, donate
-        self._known: dict[Any, _Capture | _ArrayCapture] = {}
+        self._instance: Callable[[], Any] | None = None
+        self._methods: dict[int, _Compiled] = {}
+        self._known: dict[Any, _Slot] = {}
         self._last: dict[str, str] | None = None
         self._takes_scalars = True
+        self._has_warned = False
         self._count = itertools.count(1)
 
+    def __get__(self, instance: Any, _kind: type | None = None) -> Any:
+        """As a method, it has captures for each instance, and does not keep that alive."""
+        if instance is None or not isinstance(self._function, types.FunctionType):
+            return self
+        methods, key = self._methods, id(instance)
+        method = methods.get(key)
+        if method is None:
+            method = _Compiled(self._function, self._donate)
+            method._instance = lambda: instance
+            with contextlib.suppress(TypeError):  # Its class has slots, and none for this.
+                method._instance = weakref.ref(instance, lambda _: methods.pop(key, None))
+            methods[key] = method
+            _keep_last(methods, MOST_INSTANCES)
+        bound = functools.partial(method)
+        vars(bound).update(__self__=instance, captures=method.captures)
+        return bound
+
+    def _target(self) -> Callable[..., Any]:
+        if self._instance is None:
+            return self._function
+        return types.MethodType(self._function, self._instance())
+
     def _call(self, args: Any, kwargs: Any) -> Any:
-        if _is_capturing():
-            return self._function(*args, **kwargs)
-        leaves: list[Any] = []
-        key = describe(args, leaves), describe(kwargs, leaves) if kwargs else None
-        capture = self._known.get(key)
-        if capture is None and self._takes_scalars and any(map(is_array, leaves)):
+        call = args, kwargs
+        if not _is_capturing():
+            leaves: list[Any] = []
+            key = describe(args, leaves), describe(kwargs, leaves) if kwargs else None
+            slot = self._known.get(key)
+            capture = slot.ready if slot else None
+            if capture is None or capture.why_stale():
+                capture, leaves = self._choose(key, call, leaves)
+            if isinstance(capture, TensorCapture):
+                return capture.outcome.deliver(capture.run(leaves), call)
+            if isinstance(capture, ArrayCapture):
+                if capture.is_flat and capture.was_replayed:
+                    gives_one = capture.outcome.returned is ...
+                    self._remember(
+                        capture.program, capture.arguments, capture.reach.guards, gives_one
+                    )
+                if (values := capture.program.run(leaves)) is not None:
+                    return capture.outcome.deliver(values, call)
+                capture.outcome.refuse_another_call(
+                    "its arrays share memory in a way that a replay would lose, or errstate is set"
+                )
+        return self._target()(*args, **kwargs)
+
+    def _choose(self, key: Any, call: Any, leaves: list[Any]) -> tuple[Capture | None, list[Any]]:
+        """The capture for a call, if any, and the data that it takes."""
+        if key not in self._known and self._takes_scalars and any(map(is_array, leaves)):
             # Such a scalar is usually a result, as of `x.sum()`, and so is new in each call.
-            given, named = with_scalars_as_arrays((args, kwargs))
+            given, named = with_scalars_as_arrays(call)
             more: list[Any] = []
             other = describe(given, more), describe(named, more) if named else None
             if len(more) > len(leaves):
-                capture = self._known.get(other)
+                reach = None if other in self._known else Reach(self._target(), True)
                 try:
-                    if capture is None or capture.is_stale():
-                        capture = self._capture(other, (given, named), more, ())
-                    leaves = more
+                    return self._find(other, (given, named), more, ()), more
                 except Error:  # The function needs their values.
-                    capture, self._takes_scalars = None, False
-        if capture is None or capture.is_stale():
-            capture = self._capture(key, (args, kwargs), leaves, ())
-        if isinstance(capture, _ArrayCapture):
-            if capture.is_flat:
-                self._remember(capture.program, capture.call[0], capture.results is ...)
-        elif capture.may_miss_writes and (shared := capture.missed_writes(leaves)):
-            capture = self._known.get((key, shared))
-            if capture is None or capture.is_stale():
-                capture = self._capture((key, shared), (args, kwargs), leaves, shared)
-        return capture.run(leaves)
+                    if reach is None or reach.guards.first_change() is not None:
+                        raise
+                    self._takes_scalars = False
+        capture = self._find(key, call, leaves, ())
+        if (
+            isinstance(capture, TensorCapture)
+            and capture.may_miss_writes
+            and (shared := capture.missed_writes(leaves))
+        ):
+            capture.outcome.refuse_another_call("it also updates an array's memory with +=")
+            capture.was_replayed = True
+            capture = self._find((key, shared), call, leaves, shared)
+        return capture, leaves
 
-    def _capture(
+    def _find(
         self, key: Any, call: Any, leaves: list[Any], shared: tuple[int, ...]
-    ) -> _Capture | _ArrayCapture:
-        capture: _Capture | _ArrayCapture
-        if any(map(is_array, leaves)):
-            capture = _ArrayCapture(self._function, call, leaves)
+    ) -> Capture | None:
+        slot = self._known.get(key) or _Slot()
+        capture, stale = slot.capture, None
+        if capture is not None:
+            if (stale := capture.why_stale()) is None:
+                capture.was_replayed = True
+                slot.ready = None if capture.may_miss_writes else capture
+                return capture
+            self._forget()
+            slot.capture = slot.ready = None
+            slot.misses = 0 if capture.was_replayed else slot.misses + 1
+            if slot.misses >= MISSES_BEFORE_REST:
+                self._rest(slot, stale)
+        if slot.rest > 0:
+            slot.rest -= 1
+            return None
+        function, takes_arrays = self._target(), any(map(is_array, leaves))
+        reach = Reach(function, takes_arrays)
+        capture = None
+        if reach.obstacle is not None:
+            slot.misses += 1
+            self._rest(slot, reach.obstacle)
+        elif takes_arrays:
+            capture = ArrayCapture(function, reach, call, leaves)
         else:
-            capture = _Capture(self._function, self._donate, call, leaves, shared)
-        self._say_why(call, key in self._known, bool(shared))
-        self._known[key] = capture
-        for oldest in list(self._known)[:-MOST_CAPTURES]:
-            self._known.pop(oldest, None)
+            capture = TensorCapture(function, reach, self._donate, call, leaves, shared)
+        if capture is not None:
+            self._say_why(call, stale or ("it was tried again" if slot.misses else None), shared)
+        slot.capture = capture
+        self._known[key] = slot
+        _keep_last(self._known, MOST_CAPTURES)
         return capture
 
-    def _say_why(self, call: Any, is_stale: bool, writes: bool) -> None:
+    def _rest(self, slot: _Slot, why: str) -> None:
+        slot.rest = min(4**slot.misses, LONGEST_REST)
+        self.captures.append(f"it is called, and not replayed, because {why}")
+        level = logging.INFO if self._has_warned else logging.WARNING
+        logger.log(
+            level, "compile: %s: %s", getattr(self, "__name__", "a function"), self.captures[-1]
+        )
+        self._has_warned = True
+
+    def _say_why(self, call: Any, stale: str | None, shared: tuple[int, ...]) -> None:
         args, kwargs = call
-        parameters = _signature(self._function).bind(*args, **kwargs).arguments
+        parameters = signature_of(self._target()).bind(*args, **kwargs).arguments
         now = {name: summary(value) for name, value in parameters.items()}
         before, self._last = self._last, now
         if before is None:
             why = "it is the first call"
-        elif is_stale:
-            why = "a tensor that it closes over was overwritten. Pass that in as an argument"
-        elif writes:
+        elif stale is not None:
+            why = stale
+        elif shared:
             why = "an argument that it updates with += or the like shares an array's memory"
         else:
             changes = [
@@ -261,16 +217,17 @@ def compile(*, donate: str | Iterable[str] = ()) -> Callable[[Callable[P, R]], C
 def compile(function: Any = None, /, *, donate: str | Iterable[str] = ()) -> Any:
     """Gives a function that calls this one for new arguments, and otherwise replays its kernels.
 
-    Arguments are new if a tensor's shape or dtype is, or a plain number. The result's `captures`
-    says why each capture was made. `donate` names parameters whose tensors' memory may be
-    overwritten by results: use the results afterwards. A tensor that was overwritten raises.
+    Arguments are new if a tensor's shape or dtype is, or a plain number. It is also called if
+    something else that it reads has changed. The result's `captures` says why, each time.
+    `donate` names parameters whose tensors' memory may be overwritten by results: use the results
+    afterwards. A tensor that was overwritten raises.
     """
     names = (donate,) if isinstance(donate, str) else tuple(donate)
     if function is None:
         return functools.partial(compile, donate=names)
     if not callable(function):
         raise Error(f"compile: it takes a function, and was given a {type(function).__name__}")
-    parameters = _signature(function).parameters
+    parameters = signature_of(function).parameters
     for name in names:
         if name not in parameters:
             raise Error(

@@ -33,8 +33,15 @@ void bind_cuda(nb::module_& module);
 void bind_profiling(nb::module_& module);
 void bind_selection(nb::module_& module);
 void bind_tuning(nb::module_& module);
+void bind_guards(nb::module_& module);
 void bind_foreign(nb::module_& module);
 void bind_arrays(nb::module_& module);
+
+using Slots = std::vector<PyType_Slot>;
+template <class F>
+PyType_Slot slot(int name, F* function) {
+  return {name, reinterpret_cast<void*>(function)};
+}
 
 /// Sets Python's error. With `is_numpys_too` it is also of the type that NumPy would raise.
 void raise_in_python(const Error& error, bool is_numpys_too = false);

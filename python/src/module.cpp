@@ -232,6 +232,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_engine(module);
   bind_selection(module);
   bind_program(module);
+  bind_guards(module);
   bind_foreign(module);
   bind_ops(module);
   bind_profiling(module);

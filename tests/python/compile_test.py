@@ -18,12 +18,10 @@ def tensor(values):
 
 
 def test_the_function_is_called_once_and_then_replayed():
-    shapes = []
-
     @kf.compile
     def step(x, scale, *, bias):
         """Its docstring stays."""
-        shapes.append(x.shape)
+        assert type(x.shape[0]) is int
         return kf.softmax(x * scale + bias, -1) * x.shape[0]
 
     kf.reset_stats()
@@ -32,7 +30,7 @@ def test_the_function_is_called_once_and_then_replayed():
         e = np.exp(x * 0.5 + [1, 2, 3])
         result = step(kf.asarray(x), 0.5, bias=tensor([1, 2, 3]))
         np.testing.assert_allclose(result.numpy(), 2 * e / e.sum(-1, keepdims=True), rtol=1e-5)
-    assert shapes == [(2, 3)] and type(shapes[0][0]) is int
+    assert list(step.captures) == ["it is the first call"]
     assert kf.stats().replays == 3
     assert (step.__name__, step.__doc__) == ("step", "Its docstring stays.")
 

@@ -95,12 +95,6 @@ nb::object read_only_numpy(const Tensor& x);
 /// One element of the storage, as a NumPy scalar.
 nb::object scalar_at(const Array& array, std::int64_t offset);
 
-using Slots = std::vector<PyType_Slot>;
-template <class F>
-PyType_Slot slot(int name, F* function) {
-  return {name, reinterpret_cast<void*>(function)};
-}
-
 void add_indexing(Slots& slots);
 void add_operators(Slots& slots);
 void add_attributes(Slots& slots);

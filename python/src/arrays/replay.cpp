@@ -4,6 +4,7 @@
 #include "python/src/arrays/callers.hpp"
 #include "python/src/arrays/capture.hpp"
 #include "python/src/arrays/recording.hpp"
+#include "python/src/guards.hpp"
 
 #include <kfuse/detail/python.hpp>
 
@@ -119,6 +120,14 @@ class ArrayProgram {
   [[nodiscard]] bool is_stale() const {
     is_stale_ = is_stale_ || !std::ranges::all_of(guards_, &Guard::holds);
     return is_stale_;
+  }
+
+  /// Whether its ops have read some of this memory, which is then followed or guarded.
+  [[nodiscard]] bool reads(std::uintptr_t first, std::uintptr_t end) const {
+    return std::ranges::any_of(guards_, [&](const Guard& x) {
+      const std::uintptr_t data = number_of(x.storage().data());
+      return data < end && first < data + static_cast<std::uintptr_t>(x.storage().bytes());
+    });
   }
 
   [[nodiscard]] bool takes(const Leaves& arguments) const {
@@ -288,8 +297,20 @@ nb::tuple signature_of_array(const Anything& given) {
 struct Dispatcher {
   nb::object program;
   nb::tuple arguments;  ///< With `...` for each array.
+  nb::object guards;
   bool gives_one = false;
 };
+
+int traverse_dispatcher(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Dispatcher>(self)->guards.ptr());
+  return 0;
+}
+
+int clear_dispatcher(PyObject* self) {
+  if (nb::inst_ready(self)) *nb::inst_ptr<Dispatcher>(self) = {};
+  return 0;
+}
 
 nb::object try_replay(const Dispatcher& self, PyObject* arguments) {
   const auto given = nb::borrow<nb::tuple>(arguments);
@@ -305,7 +326,9 @@ nb::object try_replay(const Dispatcher& self, PyObject* arguments) {
     if (expected == Py_Ellipsis ? !leaves.add(found) : expected != found) return {};
   }
   const ArrayProgram& program = *nb::inst_ptr<ArrayProgram>(last.program);
-  if (!program.takes(leaves) || program.is_stale()) return {};
+  if (!program.takes(leaves) || !nb::inst_ptr<Guards>(last.guards)->first_change().is_none() ||
+      program.is_stale())
+    return {};
   const Anything results = program.run(leaves);
   if (results.is_none()) return {};
   return nb::borrow(last.gives_one ? PyTuple_GetItem(results.ptr(), 0) : results.ptr());
@@ -332,15 +355,21 @@ void bind_replay(nb::module_& module) {
   nb::class_<ArrayProgram>(module, "_ArrayProgram")
       .def(nb::init<const nb::list&, const Function&>())
       .def("is_stale", &ArrayProgram::is_stale)
+      .def("reads", &ArrayProgram::reads)
       .def("run", [](const ArrayProgram& self, const nb::list& arguments) {
         return self.run(leaves_of(arguments));
       });
-  static const std::array slots = {slot(Py_tp_call, dispatch), PyType_Slot{}};
+  static const std::array slots = {slot(Py_tp_call, dispatch),
+                                   slot(Py_tp_traverse, traverse_dispatcher),
+                                   slot(Py_tp_clear, clear_dispatcher), PyType_Slot{}};
   nb::class_<Dispatcher>(module, "_Dispatcher", nb::type_slots(slots.data()))
       .def(nb::init())
       .def("_remember",
            [](Dispatcher& self, nb::handle_t<ArrayProgram> program, const nb::tuple& arguments,
-              bool gives_one) { self = {nb::borrow(program), arguments, gives_one}; });
+              nb::handle_t<Guards> guards, bool gives_one) {
+             self = {nb::borrow(program), arguments, nb::borrow(guards), gives_one};
+           })
+      .def("_forget", [](Dispatcher& self) { self = {}; });
   module.def(
       "_scalar_as_array",
       [](const Anything& x) {
@@ -348,8 +377,6 @@ void bind_replay(nb::module_& module) {
         return made.is_valid() ? nb::borrow<Anything>(made) : x;
       },
       nb::arg().none());
-  module.def("_array_as_given",
-             [](const Anything& x) { return nb::borrow<Anything>(as_given(x)); });
   module.def("_signature_of_array", signature_of_array);
 }
 
