@@ -77,9 +77,14 @@ class Capture:
         return None
 
     def _find_obstacle(self, follows: Callable[[Any], bool]) -> None:
+        self.outcome.kept.clear()
         unseen = [name for x, name in self.reach.large if not follows(x)]
         if self.outcome.side_effect is not None:
             self.obstacle = f"it changes {self.outcome.side_effect}"
+        elif self.outcome.failure is not None:
+            self.obstacle = f"it raised {type(self.outcome.failure).__name__}"
+        elif self.outcome.caught is not None:
+            self.obstacle = f"it catches this: {self.outcome.caught}"
         elif unseen:
             self.obstacle = f"{unseen[0]} is too large to check for changes. Pass it in"
 
@@ -109,8 +114,10 @@ class TensorCapture(Capture):
                 named = signature_of(function).bind(*args, **kwargs).arguments
                 describe([named.get(name) for name in donate], donated)
             results = self.outcome.record(args, kwargs)
-            donated = [x for x in donated if type(x) is Tensor]
-            if donated:
+            kept: list[Any] = []
+            describe(self.outcome.kept if donated else (), kept)
+            donated = [x for x in donated if type(x) is Tensor and not any(x is y for y in kept)]
+            if donated and self.outcome.failure is None:
                 results = _donate(results, donated, tensors)
                 self._reused = [i for i, x in enumerate(tensors) if any(x is y for y in results)]
             return results
@@ -159,6 +166,8 @@ class ArrayCapture(Capture):
             leaves, lambda arrays: self.outcome.record(*rebuild(call, iter(arrays)))
         )
         self._has_stale_data = self.program.is_stale
+        for x in reach.numpys:
+            self.program.spare(*np.lib.array_utils.byte_bounds(x))
         self._find_obstacle(lambda x: self.program.reads(*np.lib.array_utils.byte_bounds(x)))
         self.arguments, kwargs = rebuild(call, itertools.repeat(...))
         nesting: Any = self.outcome.returned

@@ -3,6 +3,7 @@
 import dis
 import functools
 import os
+import re
 import sys
 import sysconfig
 import types
@@ -28,7 +29,7 @@ def names_in(code: types.CodeType) -> Names:
     modules = {name for op, name in steps if op == "IMPORT_NAME"}
     for constant in code.co_consts:
         if isinstance(constant, str):
-            attributes.add(constant)
+            attributes.update([constant, *re.findall(r"\{\w*\.(\w+)", constant)])  # As in "{0.dt}".
         elif isinstance(constant, types.CodeType):
             for names, more in zip(
                 (variables, attributes, modules), names_in(constant), strict=True

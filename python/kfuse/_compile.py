@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import itertools
 import logging
+import sys
 import types
 import weakref
 from collections import deque
@@ -48,6 +50,19 @@ def _keep_last(known: dict[Any, Any], most: int) -> None:
         known.pop(oldest, None)
 
 
+_keep_instances_alive: "weakref.WeakSet[_Compiled]" = weakref.WeakSet()
+
+
+def _release_instances(phase: str, info: dict[str, int]) -> None:
+    """Before a full collection, drops the captures whose guards lead back to their instance."""
+    if phase == "start" and info["generation"] == 2:
+        for method in list(_keep_instances_alive):
+            method._known.clear()
+            method._forget()
+            method._last = None
+            method._count = itertools.count(1)
+
+
 class _Compiled(_Dispatcher):
     def __init__(self, function: Callable[..., Any], donate: tuple[str, ...]) -> None:
         super().__init__()
@@ -73,11 +88,20 @@ class _Compiled(_Dispatcher):
             method._instance = lambda: instance
             with contextlib.suppress(TypeError):  # Its class has slots, and none for this.
                 method._instance = weakref.ref(instance, lambda _: methods.pop(key, None))
+            vars(method)["__signature__"] = signature_of(method._target())
             methods[key] = method
             _keep_last(methods, MOST_INSTANCES)
         bound = functools.partial(method)
         vars(bound).update(__self__=instance, captures=method.captures)
         return bound
+
+    def __reduce__(self) -> Any:
+        """By name if it has one, as a function is. A copy has no captures."""
+        found: Any = sys.modules.get(self.__module__)
+        name = getattr(self, "__qualname__", "")
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (_Compiled, (self._target(), self._donate))
 
     def _target(self) -> Callable[..., Any]:
         if self._instance is None:
@@ -93,9 +117,11 @@ class _Compiled(_Dispatcher):
             capture = slot.ready if slot else None
             if capture is None or capture.why_stale():
                 capture, leaves = self._choose(key, call, leaves)
-            if isinstance(capture, TensorCapture):
+            if capture is not None and (why := capture.outcome.why_wrong_for(call)):
+                capture.outcome.refuse_another_call(why)
+            elif isinstance(capture, TensorCapture):
                 return capture.outcome.deliver(capture.run(leaves), call)
-            if isinstance(capture, ArrayCapture):
+            elif isinstance(capture, ArrayCapture):
                 if capture.is_flat and capture.was_replayed:
                     gives_one = capture.outcome.returned is ...
                     self._remember(
@@ -116,12 +142,9 @@ class _Compiled(_Dispatcher):
             more: list[Any] = []
             other = describe(given, more), describe(named, more) if named else None
             if len(more) > len(leaves):
-                reach = None if other in self._known else Reach(self._target(), True)
                 try:
                     return self._find(other, (given, named), more, ()), more
                 except Error:  # The function needs their values.
-                    if reach is None or reach.guards.first_change() is not None:
-                        raise
                     self._takes_scalars = False
         capture = self._find(key, call, leaves, ())
         if (
@@ -164,6 +187,10 @@ class _Compiled(_Dispatcher):
             capture = TensorCapture(function, reach, self._donate, call, leaves, shared)
         if capture is not None:
             self._say_why(call, stale or ("it was tried again" if slot.misses else None), shared)
+        if reach.leads_back and self._instance is not None:
+            _keep_instances_alive.add(self)
+            if _release_instances not in gc.callbacks:
+                gc.callbacks.append(_release_instances)
         slot.capture = capture
         self._known[key] = slot
         _keep_last(self._known, MOST_CAPTURES)

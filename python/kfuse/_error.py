@@ -1,6 +1,11 @@
 """The one public exception type."""
 
+from contextvars import ContextVar
+
 from numpy.exceptions import AxisError
+
+raised: ContextVar[list[str] | None] = ContextVar("raised", default=None)
+"""Collects the errors that only a capture has, since the captured function may catch them."""
 
 
 class Error(RuntimeError):
@@ -14,6 +19,9 @@ class Error(RuntimeError):
     def __init__(self, message: str, code: str = "invalid_argument") -> None:
         super().__init__(message)
         self.code = code
+        messages = raised.get()
+        if messages is not None and (message.startswith("compile:") or "have no values" in message):
+            messages.append(message)
 
 
 class DoesNotFitError(Error, OverflowError):

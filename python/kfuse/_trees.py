@@ -2,7 +2,7 @@
 
 import enum
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -53,15 +53,23 @@ def describe(item: Any, leaves: list[Any], depth: int = 0) -> Any:
     )
 
 
-def with_scalars_as_arrays(item: Any) -> Any:
-    """Makes each of NumPy's scalars in some lists, tuples and dicts an array with no axes."""
+def replace(item: Any, replacement: Callable[[Any], Any]) -> Any:
+    """A copy of some lists, tuples and dicts, with any part for which there is another."""
+    if (other := replacement(item)) is not None:
+        return other
     if isinstance(item, tuple | list):
-        return getattr(item, "_make", type(item))([with_scalars_as_arrays(x) for x in item])
+        return getattr(item, "_make", type(item))([replace(x, replacement) for x in item])
     if isinstance(item, dict):
         made = item.copy()
-        made.update({name: with_scalars_as_arrays(x) for name, x in item.items()})
+        for name, x in item.items():
+            made[name] = replace(x, replacement)
         return made
-    return _scalar_as_array(item)
+    return item
+
+
+def with_scalars_as_arrays(item: Any) -> Any:
+    """Makes each of NumPy's scalars in some lists, tuples and dicts an array with no axes."""
+    return replace(item, lambda x: _scalar_as_array(x) if isinstance(x, np.generic) else None)
 
 
 def rebuild(like: Any, leaves: Iterator[Any]) -> Any:

@@ -2,16 +2,21 @@
 
 import collections
 import contextvars
+import copy
 import dataclasses
+import datetime
 import functools
 import gc
 import itertools
 import logging
+import operator
 import os
+import pickle
 import random
 import threading
 import time
 import types
+import uuid
 import weakref
 
 import numpy as np
@@ -169,6 +174,21 @@ def test_what_it_does_not_read_may_change(make):
     assert len(compiled.captures) == 1
 
 
+def test_an_assert_a_logger_or_a_context_manager_does_not_stop_a_replay(make):
+    layer = Layer(2.0)
+
+    @kf.compile
+    @kf.label("step")
+    def step(x):
+        assert getattr(layer, "w", None) is not None
+        logging.getLogger("user").debug("%s", x.shape)
+        with np.errstate(all="ignore"):
+            return layer(x)
+
+    assert [step(make(n)).tolist() for n in range(4)] == [[0], [2], [4], [6]]
+    assert list(step.captures) == ["it is the first call"]
+
+
 def test_an_attribute_that_appears_is_seen(make):
     layer = Layer(make(2))
     compiled = kf.compile(layer)
@@ -177,8 +197,9 @@ def test_an_attribute_that_appears_is_seen(make):
     assert compiled(make(3)).tolist() == [60]
 
 
-def test_the_environment_is_seen(make, monkeypatch):
-    compiled = kf.compile(lambda x: x * float(os.environ.get("GAIN", "1")))
+@pytest.mark.parametrize("get", [os.environ.get, os.getenv])
+def test_the_environment_is_seen(make, get, monkeypatch):
+    compiled = kf.compile(lambda x: x * float(get("GAIN", "1")))
     assert [compiled(make(3)).tolist() for _ in range(3)] == [[3]] * 3
     monkeypatch.setenv("GAIN", "2")
     assert compiled(make(3)).tolist() == [6]
@@ -246,8 +267,8 @@ def test_what_it_stores_in_an_argument_is_stored_by_each_replay(make):
         assert [x.tolist() for x in last] == [[n - 1], [n]]
         assert list(state) == ["x", "inner"] and state["inner"] is inner and inner[0] is one
     assert len(step.captures) == 1
-    with pytest.raises(kf.Error, match="passed twice"):
-        step(state, last=inner)
+    step(state, last=inner)
+    assert [x.tolist() for x in inner] == [[12], [6]]
 
 
 def test_each_side_effect_happens_once_in_each_call(make):
@@ -333,6 +354,162 @@ def test_a_function_whose_guards_lead_back_to_it_is_collected():
         names["function"](np.ones(1))
     gone = weakref.ref(names["w"])
     del names
+    gc.collect()
+    assert gone() is None
+
+
+@dataclasses.dataclass
+class Settings:
+    dt: float = 1.0
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda of: dataclasses.astuple(of)[0],
+        operator.attrgetter("dt"),
+        lambda of: float("{0.dt}".format(of)),  # noqa: UP030, UP032
+        lambda of: sum(vars(of).values()),
+    ],
+)
+def test_an_attribute_that_no_code_spells_out_is_seen(make, read):
+    of = Settings()
+    compiled = kf.compile(lambda x: x * read(of))
+    assert [compiled(make(2)).tolist() for _ in range(3)] == [[2]] * 3
+    of.dt = 3.0
+    assert compiled(make(2)).tolist() == [6]
+
+
+def test_views_polynomials_objects_in_arrays_and_new_overrides_are_seen(make):
+    class Child(Layer):
+        pass
+
+    numbers, line, child = {"a": 1.0}, np.polynomial.Polynomial([1.0]), Child(1.0)
+    view, objects = numbers.values(), np.array([Settings()])
+    compiled = kf.compile(lambda x: child(x) * sum(view) * float(line(0.0)) * objects[0].dt)
+    changes = [
+        lambda: numbers.update(a=2.0),
+        lambda: line.coef.fill(2),
+        lambda: setattr(objects[0], "dt", 2.0),
+        lambda: setattr(Child, "scale", 2.0),
+    ]
+    for n, change in enumerate(changes):
+        assert [compiled(make(1)).tolist() for _ in range(3)] == [[2**n]] * 3
+        change()
+    assert compiled(make(1)).tolist() == [16]
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        lambda: datetime.datetime.now().timestamp(),
+        lambda: random.Random().random(),
+        lambda: np.random.default_rng().random(),
+        lambda: float(uuid.uuid4().int),
+    ],
+)
+def test_what_is_never_the_same_is_not_replayed(new):
+    compiled = kf.compile(lambda x: x * new())
+    assert len({compiled(np.ones(1))[0] for _ in range(5)}) > 1
+
+
+def test_an_argument_that_it_also_reaches_is_one_thing(make):
+    state, w = {"w": make(8)}, np.array([8.0])
+
+    @kf.compile
+    def halve(given):
+        given["w"] = given["w"] * 0.5
+        return state["w"] * 1
+
+    @kf.compile
+    def halve_in_place(given):
+        given *= 0.5
+        return w * 1
+
+    assert [halve({"w": make(2)}).tolist() for _ in range(2)] == [[8], [8]]
+    assert [halve(state).tolist() for _ in range(3)] == [[4], [2], [1]]
+    assert [halve_in_place(np.ones(1)).tolist() for _ in range(3)] == [[8]] * 3
+    assert [halve_in_place(w).tolist() for _ in range(3)] == [[4], [2], [1]]
+
+
+def test_an_argument_that_it_returns_is_the_same_object_and_keeps_its_tensors():
+    @kf.compile(donate="state")
+    def step(state):
+        state["x"] = state["x"] + state["w"]
+        return state, 0
+
+    state = {"w": kf.asarray([1.0]), "x": kf.asarray([0.0])}
+    for n in range(1, 4):
+        assert step(state)[0] is state
+        assert (state["w"].tolist(), state["x"].tolist()) == ([1], [n])
+    assert len(step.captures) == 1
+
+
+def test_what_it_stores_before_it_raises_is_kept(make):
+    layer = Layer(None)
+
+    @kf.compile
+    def fail(state):
+        layer.w = state["x"] = state["x"] + 1
+        raise KeyError("late")
+
+    state = {"x": make(0)}
+    for n in range(1, 6):
+        with pytest.raises(KeyError, match="late"):
+            fail(state)
+        assert state["x"].tolist() == layer.w.tolist() == [n]
+
+
+def test_a_function_that_catches_the_lack_of_values_gets_them(make):
+    @kf.compile
+    def function(x):
+        try:
+            return x * float(x[0])
+        except RuntimeError:
+            return x
+
+    assert [function(make(n)).tolist() for n in range(6)] == [[n * n] for n in range(6)]
+
+
+@pytest.mark.parametrize("cache", [functools.cache, functools.lru_cache])
+def test_a_cache_is_left_with_real_values_and_is_seen_when_it_is_cleared(make, cache):
+    of = Settings()
+    table = cache(lambda n: make(n) * of.dt)
+    compiled = kf.compile(lambda x: x * table(2))
+    assert compiled(make(1)).tolist() == table(2).tolist() == [2]
+    of.dt = 3.0
+    assert [compiled(make(1)).tolist() for _ in range(3)] == [[2]] * 3
+    table.cache_clear()
+    assert compiled(make(1)).tolist() == [6]
+
+
+@kf.compile
+def doubled(x):
+    return x * 2
+
+
+def test_it_is_copied_and_pickled_as_its_function_is():
+    assert pickle.loads(pickle.dumps(doubled)) is copy.deepcopy(doubled) is doubled
+    layer = Layer(2.0)
+    layer.fast = kf.compile(layer.__call__)
+    assert layer.fast(np.ones(1)).tolist() == [2]
+    assert pickle.loads(pickle.dumps(layer.forward))(np.ones(1)).tolist() == [2]
+    for other in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        other.w = 3.0
+        assert other.fast(np.ones(1)).tolist() == [3]
+
+
+def test_an_instance_that_refers_to_itself_is_collected():
+    class Net(Layer):
+        @kf.compile
+        def forward(self, x):
+            return self.again(x)
+
+    net = Net(2.0)
+    net.again = net.__call__
+    assert [net.forward(np.ones(1)).tolist() for _ in range(3)] == [[2]] * 3
+    gone = weakref.ref(net)
+    del net
     gc.collect()
     assert gone() is None
 

@@ -96,6 +96,16 @@ bool overlap(const Storage& a, const Storage& b) {
          number_of(b.data()) < number_of(a.data() + a.bytes());
 }
 
+struct Addresses {
+  std::uintptr_t first;
+  std::uintptr_t end;
+};
+
+bool overlap(const Storage& a, Addresses b) {
+  const std::uintptr_t first = number_of(a.data());
+  return first != 0 && first < b.end && b.first < first + static_cast<std::uintptr_t>(a.bytes());
+}
+
 void write_back(const Array& to, const Geometry& view, Tensor value) {
   Storage& storage = to.storage();
   if (storage.is_remote() ||
@@ -124,11 +134,12 @@ class ArrayProgram {
 
   /// Whether its ops have read some of this memory, which is then followed or guarded.
   [[nodiscard]] bool reads(std::uintptr_t first, std::uintptr_t end) const {
-    return std::ranges::any_of(guards_, [&](const Guard& x) {
-      const std::uintptr_t data = number_of(x.storage().data());
-      return data < end && first < data + static_cast<std::uintptr_t>(x.storage().bytes());
-    });
+    return std::ranges::any_of(guards_,
+                               [&](const Guard& x) { return overlap(x.storage(), {first, end}); });
   }
+
+  /// The function can read this memory by itself, so a replay must not write to it as an argument.
+  void spare(std::uintptr_t first, std::uintptr_t end) { spared_.push_back({first, end}); }
 
   [[nodiscard]] bool takes(const Leaves& arguments) const {
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
@@ -180,6 +191,8 @@ class ArrayProgram {
       }
       if (std::ranges::any_of(guards_,
                               [&](const Guard& x) { return overlap(storage, x.storage()); }))
+        return false;
+      if (std::ranges::any_of(spared_, [&](Addresses x) { return overlap(storage, x); }))
         return false;
     }
     return !has_aliases_ && !acts_on_float_errors();
@@ -279,6 +292,7 @@ class ArrayProgram {
   std::vector<Result> results_;
   std::vector<std::size_t> written_;
   mutable std::vector<Guard> guards_;
+  std::vector<Addresses> spared_;
   bool has_aliases_ =
       false;  // Which arrays share memory matters, in a way that a replay would lose.
   mutable bool is_stale_ = false;
@@ -356,6 +370,7 @@ void bind_replay(nb::module_& module) {
       .def(nb::init<const nb::list&, const Function&>())
       .def("is_stale", &ArrayProgram::is_stale)
       .def("reads", &ArrayProgram::reads)
+      .def("spare", &ArrayProgram::spare)
       .def("run", [](const ArrayProgram& self, const nb::list& arguments) {
         return self.run(leaves_of(arguments));
       });
