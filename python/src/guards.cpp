@@ -59,7 +59,8 @@ bool Guards::Guard::has_contents() const {
   }
   auto next = contents.begin();
   for (const nb::handle found : nb::handle(holder)) {
-    if (next == contents.end() || !is_same(found.ptr(), *next++)) return false;
+    if (next == contents.end() || !is_same(found.ptr(), *next)) return false;
+    ++next;
   }
   return true;
 }

@@ -217,7 +217,7 @@ class ArrayProgram {
     if (!result.view) return as_given(arguments.given[i]);
     Geometry view = *result.view;
     view.offset += arguments[i].geometry.offset;
-    nb::object made = new_view(arguments[i], view);
+    const nb::object made = new_view(arguments[i], view);
     Array& array = *array_in(made);
     array.is_writable &= result.is_writable;
     return arguments.has_ours ? made : to_numpy(array, view, Access::may_write, true);
