@@ -169,6 +169,8 @@ class ArrayCapture(Capture):
         for x in reach.numpys:
             self.program.spare(*np.lib.array_utils.byte_bounds(x))
         self._find_obstacle(lambda x: self.program.reads(*np.lib.array_utils.byte_bounds(x)))
+        if self.program.copies_much():
+            self.obstacle = "it writes a little of a large argument, which a replay would copy"
         self.arguments, kwargs = rebuild(call, itertools.repeat(...))
         nesting: Any = self.outcome.returned
         results = nesting if type(nesting) is tuple else [nesting]

@@ -171,3 +171,17 @@ def test_a_constant_that_it_makes_can_be_kept():
     ramp = functools.cache(lambda: xp.arange(LARGE) * 2.0)
     function = kf.compile(lambda x: x.sum() + ramp())
     assert [function(xp.ones(size))[1] for size in (1, 2)] == [3, 4] and ramp()[1] == 2
+
+
+@pytest.mark.parametrize("library", [np, xp])
+def test_a_large_argument_is_not_copied_to_write_a_row_of_it(library):
+    def write(u, row, rows):
+        u[:rows] += row * 2
+
+    u, row = library.zeros((1024, 512)), library.ones(512)
+    for rows, is_replayed in ((1, False), (1000, True)):
+        compiled = kf.compile(write)
+        for _ in range(8):
+            compiled(u, row, rows)
+        assert (len(compiled.captures) == 1) is is_replayed
+    assert [u[0, 0], u[1, 0], u[1000, 0]] == [32, 16, 0]

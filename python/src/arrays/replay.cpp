@@ -13,6 +13,8 @@
 namespace kfuse::python::arrays {
 namespace {
 
+constexpr std::int64_t most_copied_bytes = 1 << 20;
+
 /// One of ours for one of NumPy's arrays or scalars too. Null for anything else.
 nb::object as_ours(nb::handle given) {
   if (array_in(given) != nullptr) return nb::borrow(given);
@@ -137,6 +139,9 @@ class ArrayProgram {
     return std::ranges::any_of(guards_,
                                [&](const Guard& x) { return overlap(x.storage(), {first, end}); });
   }
+
+  /// A replay makes all of an argument anew, though the function writes only a little of it.
+  [[nodiscard]] bool copies_much() const { return copies_much_; }
 
   /// The function can read this memory by itself, so a replay must not write to it as an argument.
   void spare(std::uintptr_t first, std::uintptr_t end) { spared_.push_back({first, end}); }
@@ -276,6 +281,8 @@ class ArrayProgram {
         has_aliases_ |= argument.own.reshapes > 0;
         if (argument.own.version() == versions[i]) continue;
         written_.push_back(i);
+        const Storage& own = argument.own;
+        copies_much_ |= own.bytes() > most_copied_bytes && own.bytes() > 16 * own.bytes_written;
         // A stand-in has no gaps, so its `ravel` is a view where the argument's would be a copy.
         has_aliases_ |= !inputs_[i].is_dense && argument.own.was_layout_seen;
         outputs.push_back(
@@ -295,6 +302,7 @@ class ArrayProgram {
   std::vector<Addresses> spared_;
   bool has_aliases_ =
       false;  // Which arrays share memory matters, in a way that a replay would lose.
+  bool copies_much_ = false;
   mutable bool is_stale_ = false;
   Program program_;  // Last, since capturing it fills in the others.
 };
@@ -370,6 +378,7 @@ void bind_replay(nb::module_& module) {
       .def(nb::init<const nb::list&, const Function&>())
       .def("is_stale", &ArrayProgram::is_stale)
       .def("reads", &ArrayProgram::reads)
+      .def("copies_much", &ArrayProgram::copies_much)
       .def("spare", &ArrayProgram::spare)
       .def("run", [](const ArrayProgram& self, const nb::list& arguments) {
         return self.run(leaves_of(arguments));

@@ -278,6 +278,7 @@ bool Storage::write(const Geometry& view, Tensor value, const Tensor& mask) {
 }
 
 void Storage::write_in_capture(const Geometry& view, Tensor value) {
+  bytes_written += view.size() * view.itemsize();
   const bool is_part = !is_whole(view);
   if (!is_part) return hold(unshared(std::move(value)));
   Tensor base = base_for(view);

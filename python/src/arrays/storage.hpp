@@ -95,9 +95,10 @@ class Storage {
   /// that would take writing the other elements in place too, it does nothing and returns false.
   bool write(const Geometry& view, Tensor value, const Tensor& mask = {});
 
-  int views = 0;                 ///< The arrays that have it, besides its owner.
-  std::uint64_t reshapes = 0;    ///< Of its arrays, in place.
-  bool was_layout_seen = false;  ///< By something that may give a view or a copy.
+  int views = 0;                   ///< The arrays that have it, besides its owner.
+  std::uint64_t reshapes = 0;      ///< Of its arrays, in place.
+  std::int64_t bytes_written = 0;  ///< In a capture.
+  bool was_layout_seen = false;    ///< By something that may give a view or a copy.
 
  private:
   [[nodiscard]] bool is_whole(const Geometry& view) const;
