@@ -370,7 +370,7 @@ class Scheduler {
       return split_scan(least_scanned_row_points);
     }
     const bool costly = kernel_.cost > costly_kernel;
-    const int most = chunks_in(most_registers);
+    const int most = chunks_in(has_costly_float64(kernel_) ? most_registers / 2 : most_registers);
     // A single pass gains nothing from holding a long row.
     const bool small_team = most == 0 || costly || kernel_.pass_count == 1;
     const int largest_team = small_team ? std::min(small_block, max_block_) : max_block_;
@@ -495,6 +495,13 @@ std::int64_t stride_of(const ir::Kernel& kernel, const ir::Arguments& arguments,
 void choose_schedule(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
                      Schedule& schedule, Geometry& geometry) {
   Scheduler(kernel, arguments, target, schedule, geometry).run();
+}
+
+bool has_costly_float64(const ir::Kernel& kernel) {
+  return std::ranges::any_of(kernel.body, [](const ir::Instruction& each) {
+    return each.dtype == DType::float64 &&
+           ir::info(each.op).cost >= ir::info(ir::Op::exp_nonpositive).cost;
+  });
 }
 
 }  // namespace kfuse::jit::cuda

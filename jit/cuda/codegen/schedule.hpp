@@ -31,6 +31,9 @@ inline constexpr int sorted_per_thread = 8;
 /// Any kernel can run with this many threads. For more, its registers have to be limited.
 inline constexpr int small_block = 256;
 
+/// Whether it has a function such as `exp` in float64, which takes half of 64 registers by itself.
+bool has_costly_float64(const ir::Kernel& kernel);
+
 enum class Nest : std::uint8_t {
   pointwise,
   tiled,         ///< Pointwise. An item is a square of the last two dimensions.

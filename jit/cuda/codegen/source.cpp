@@ -19,7 +19,9 @@ std::string write_source(const ir::Kernel& kernel, const Schedule& schedule) {
   out.line("using index_t = u{0};\nusing offset_t = i{0};\n", schedule.wide ? 64 : 32);
   out.line("{}", declare_parameters(kernel, schedule));
   std::string head = "extern \"C\" __global__ void ";
-  if (schedule.few_registers) head += "__launch_bounds__(1024) ";
+  // Without the second bound, ptxas would rather spill than give up a second block.
+  if (schedule.few_registers)
+    head += has_costly_float64(kernel) ? "__launch_bounds__(1024, 1) " : "__launch_bounds__(1024) ";
   if (schedule.cluster > 1) head += fmt::format("__cluster_dims__({}, 1, 1) ", schedule.cluster);
   head += kernel.symbol +
           (schedule.has_twins ? "(const __grid_constant__ Twins twins)" : "(const Parameters a)");

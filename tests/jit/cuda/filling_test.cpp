@@ -64,6 +64,16 @@ TEST_F(OnTheStandIn, AMillionElementsFillAnH100WhateverTheirShape) {
   }
 }
 
+TEST_F(OnTheStandIn, ALongSoftmaxInFloat64SpillsNothing) {
+  const OnAnotherCard card(SecondCard::counting);
+  const Engine large = second_engine();
+  for (const Shape& shape : {Shape{200, 32'768}, Shape{1000, 8192}, Shape{4000, 4096}}) {
+    const Tensor x = astype(in_memory(large, shape), DType::float64);
+    large.eval(x);
+    EXPECT_THAT(large.explain(softmax(x)), HasSubstr(" 0 bytes spilled"));
+  }
+}
+
 TEST_F(OnTheStandIn, ATransformerIsOneGraphThatNeedsNoMoreMemoryThanItsFirstRun) {
   const OnAnotherCard card(SecondCard::counting);
   const Engine large = second_engine();
