@@ -27,7 +27,7 @@ include(cmake/soversion.cmake)
 include(cmake/unity.cmake)
 
 # The layers, as objects: the shared library hides their symbols, and the tests need them.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS cache/*.cpp ir/*.cpp jit/*.cpp fusion/*.cpp runtime/*.cpp capi/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cache/*.cpp ir/*.cpp jit/*.cpp fusion/*.cpp passes/*.cpp runtime/*.cpp capi/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/ir/interpreter[^/]*$")
 add_library(kfuse_objects OBJECT ${sources})
 # Generated CUDA kernels start with this text.

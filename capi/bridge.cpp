@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <set>
 
 namespace kfuse::capi {
 namespace {
@@ -77,6 +78,33 @@ std::vector<Size> sizes_from(const kfuse_size* sizes, std::size_t count) {
   std::vector<Size> all;
   for (const kfuse_size size : list(sizes, count, "a list of sizes")) all.push_back(from(size));
   return all;
+}
+
+Shape shape_from(const kfuse_size* sizes, std::size_t count) { return sizes_from(sizes, count); }
+
+std::vector<Tensor> call_with_handles(
+    const std::vector<Tensor>& arguments, std::size_t count,
+    const std::function<kfuse_status(kfuse_tensor* const*, kfuse_tensor**)>& function) {
+  std::vector<kfuse_tensor> lent(arguments.size());
+  std::vector<kfuse_tensor*> handles(arguments.size());
+  for (std::size_t i = 0; i < arguments.size(); ++i) handles[i] = &(lent[i] = {arguments[i]});
+  std::vector<kfuse_tensor*> results(count);
+  const kfuse_status status = function(handles.data(), results.data());
+
+  std::set<kfuse_tensor*> distinct(results.begin(), results.end());
+  for (kfuse_tensor* handle : handles) distinct.erase(handle);
+  const std::vector<std::unique_ptr<kfuse_tensor>> owned(distinct.begin(), distinct.end());
+  if (status != KFUSE_OK) {
+    const bool is_ours = status > KFUSE_OK && status < KFUSE_INTERNAL;
+    ir::fail(is_ours ? static_cast<ErrorCode>(status) : ErrorCode::callback_failed,
+             "the function gave status {}. This thread's last error was: {}", status,
+             kfuse_last_error());
+  }
+  std::vector<Tensor> values(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (results[i] != nullptr) values[i] = results[i]->value;
+  }
+  return values;
 }
 
 void fill_results(kfuse_tensor** results, std::size_t count,

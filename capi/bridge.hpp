@@ -78,6 +78,13 @@ T& result(T* pointer) {
 void fill_results(kfuse_tensor** results, std::size_t count,
                   const std::function<std::vector<Tensor>()>& make);
 
+/// Calls a function of the host that is lent handles for `arguments`, and sets `count` results,
+/// which this frees. One that it leaves null holds nothing.
+std::vector<Tensor> call_with_handles(
+    const std::vector<Tensor>& arguments, std::size_t count,
+    const std::function<kfuse_status(kfuse_tensor* const* arguments, kfuse_tensor** results)>&
+        function);
+
 inline const Engine& from(const kfuse_engine* engine) { return given(engine, "the engine").value; }
 inline const Tensor& from(const kfuse_tensor* tensor) { return given(tensor, "a tensor").value; }
 Operand from(const kfuse_operand& operand);
@@ -93,6 +100,7 @@ Enum enum_from(std::int32_t number, Enum last, std::string_view what) {
 }
 Dims dims_from(const std::int64_t* values, std::size_t count);
 std::vector<Size> sizes_from(const kfuse_size* sizes, std::size_t count);
+Shape shape_from(const kfuse_size* sizes, std::size_t count);
 std::vector<Tensor> tensors_from(kfuse_tensor* const* tensors, std::size_t count);
 kfuse_view view_of(const MemoryView& memory);
 char* copy_of(const std::string& text);

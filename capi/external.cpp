@@ -22,13 +22,26 @@ std::function<void(const ExternalCall&)> wrap(kfuse_external_function function,
   };
 }
 
-sized::Output output_from(const kfuse_external_output& output) {
-  const Shape shape = dims_from(output.shape, output.ndim);
-  return {{shape.begin(), shape.end()}, dtype_from(output.dtype)};
+decltype(ExternalOp::gradient) wrap(kfuse_gradient_function function, std::shared_ptr<void> user) {
+  if (function == nullptr) return nullptr;
+  return [function, user = std::move(user)](const auto& inputs, const auto& outputs,
+                                            const auto& gradients) {
+    std::vector<Tensor> all;
+    for (const auto* part : {&inputs, &outputs, &gradients})
+      all.insert(all.end(), part->begin(), part->end());
+    return call_with_handles(all, inputs.size(), [&](auto* handles, auto* results) {
+      auto* after = handles + inputs.size();
+      return function(user.get(), handles, after, after + outputs.size(), results);
+    });
+  };
 }
 
-sized::Output output_from(const kfuse_sized_output& output) {
-  return {sizes_from(output.shape, output.ndim), dtype_from(output.dtype)};
+ExternalOutput output_from(const kfuse_external_output& output) {
+  return {dims_from(output.shape, output.ndim), dtype_from(output.dtype)};
+}
+
+ExternalOutput output_from(const kfuse_sized_output& output) {
+  return {shape_from(output.shape, output.ndim), dtype_from(output.dtype)};
 }
 
 void call_external(const kfuse_engine* engine, const kfuse_external_op* op,
@@ -41,13 +54,12 @@ void call_external(const kfuse_engine* engine, const kfuse_external_op* op,
     std::vector<ExternalInput> ins;
     for (const kfuse_external_input& input : list(inputs, input_count, "the list of inputs"))
       ins.push_back({from(input.tensor), enum_from(input.layout, Layout::strided, "layout")});
-    std::vector<sized::Output> outs;
+    std::vector<ExternalOutput> outs;
     for (const auto& output : list(outputs, output_count, "the list of outputs"))
       outs.push_back(output_from(output));
-    return sized::call(from(engine),
-                       {&given(external.name, "the op's name"), wrap(external.cpu, user),
-                        wrap(external.cuda, user)},
-                       std::move(ins), outs);
+    return from(engine).call({&given(external.name, "the op's name"), wrap(external.cpu, user),
+                              wrap(external.cuda, user), wrap(external.gradient, user)},
+                             std::move(ins), outs);
   });
 }
 

@@ -73,6 +73,10 @@ kfuse_status kfuse_where(const kfuse_tensor* condition, kfuse_operand a, kfuse_o
   KFUSE_RETURN(where(from(condition), from(a), from(b)));
 }
 
+kfuse_status kfuse_stop_gradient(const kfuse_tensor* x, kfuse_tensor** out) {
+  KFUSE_RETURN(stop_gradient(from(x)));
+}
+
 kfuse_status kfuse_astype(const kfuse_tensor* x, kfuse_dtype dtype, kfuse_tensor** out) {
   KFUSE_RETURN(astype(from(x), dtype_from(dtype)));
 }

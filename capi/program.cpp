@@ -2,14 +2,13 @@
 
 #include "capi/bridge.hpp"
 
-#include <set>
+#include <kfuse/detail/python.hpp>
 
 using namespace kfuse;
 using namespace kfuse::capi;
 
 struct kfuse_program {  // NOLINT(readability-identifier-naming)
   Program value;
-  std::size_t result_count;
 };
 
 namespace {
@@ -20,8 +19,8 @@ kfuse_status produce_size(const char* function, kfuse_size* out, const auto& mak
   return guard(function, [&] { result(out) = std::bit_cast<kfuse_size>(make()); });
 }
 
-std::vector<sized::Slice> sized_slices_from(const kfuse_sized_range* ranges, size_t count) {
-  std::vector<sized::Slice> slices;
+std::vector<Slice> sized_slices_from(const kfuse_sized_range* ranges, size_t count) {
+  std::vector<Slice> slices;
   for (const kfuse_sized_range& range : list(ranges, count, "the list of ranges"))
     slices.push_back({from(range.start), from(range.stop), from(range.step)});
   return slices;
@@ -30,27 +29,15 @@ std::vector<sized::Slice> sized_slices_from(const kfuse_sized_range* ranges, siz
 std::vector<Tensor> call_function(kfuse_program_function function, void* user,
                                   const std::vector<Tensor>& inputs, const std::vector<Size>& sizes,
                                   std::size_t result_count) {
-  std::vector<kfuse_tensor> stand_ins(inputs.size());
-  std::vector<kfuse_tensor*> arguments(inputs.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i) arguments[i] = &(stand_ins[i] = {inputs[i]});
   std::vector<kfuse_size> numbers(sizes.size());
   std::ranges::transform(sizes, numbers.begin(),
                          [](Size size) { return std::bit_cast<kfuse_size>(size); });
-  std::vector<kfuse_tensor*> results(result_count);
-  const kfuse_status status = function(user, arguments.data(), numbers.data(), results.data());
-
-  std::set<kfuse_tensor*> distinct(results.begin(), results.end());
-  for (kfuse_tensor* argument : arguments) distinct.erase(argument);
-  const std::vector<std::unique_ptr<kfuse_tensor>> owned(distinct.begin(), distinct.end());
-  if (status != KFUSE_OK) {
-    const bool is_ours = status > KFUSE_OK && status < KFUSE_INTERNAL;
-    ir::fail(is_ours ? static_cast<ErrorCode>(status) : ErrorCode::callback_failed,
-             "the function gave status {}. This thread's last error was: {}", status,
-             kfuse_last_error());
-  }
-  if (distinct.contains(nullptr))
+  std::vector<Tensor> results = call_with_handles(
+      inputs, result_count,
+      [&](auto* handles, auto* made) { return function(user, handles, numbers.data(), made); });
+  if (!std::ranges::all_of(results, &Tensor::defined))
     ir::fail(ErrorCode::callback_failed, "the function left one of its results null");
-  return tensors_from(results.data(), results.size());
+  return results;
 }
 
 using Method = Program::Tensors (Program::*)(Program::Tensors, const Program::Sizes&) const;
@@ -60,13 +47,25 @@ kfuse_status call_program(const char* function, Method method, const kfuse_progr
                           size_t size_count, kfuse_tensor** results, size_t result_count) {
   return guard(function, [&] {
     fill_results(results, result_count, [&] {
-      if (given(program, "the program").result_count != result_count) {
+      const std::size_t count = detail::counts_of(given(program, "the program").value)[2];
+      if (count != result_count) {
         ir::fail(ErrorCode::invalid_argument, "the program has {} results, and result_count is {}",
-                 program->result_count, result_count);
+                 count, result_count);
       }
       return (program->value.*method)(tensors_from(inputs, input_count),
                                       sizes_from(sizes, size_count));
     });
+  });
+}
+
+kfuse_status derive(const char* function,
+                    Program (*derivative)(const Program&, const std::vector<std::size_t>&),
+                    const kfuse_program* program, const size_t* argnums, size_t count,
+                    kfuse_program** out) {
+  return produce(function, out, [&] {
+    const std::span chosen = list(argnums, count, "argnums");
+    return new kfuse_program{
+        derivative(given(program, "the program").value, {chosen.begin(), chosen.end()})};
   });
 }
 
@@ -100,46 +99,44 @@ kfuse_status kfuse_size_remainder(kfuse_size a, kfuse_size b, kfuse_size* out) {
 
 kfuse_status kfuse_sized_reshape(const kfuse_tensor* x, const kfuse_size* shape, size_t ndim,
                                  kfuse_tensor** out) {
-  return produce_tensor(__func__, out,
-                        [&] { return sized::reshape(from(x), sizes_from(shape, ndim)); });
+  return produce_tensor(__func__, out, [&] { return reshape(from(x), shape_from(shape, ndim)); });
 }
 
 kfuse_status kfuse_sized_broadcast_to(const kfuse_tensor* x, const kfuse_size* shape, size_t ndim,
                                       kfuse_tensor** out) {
   return produce_tensor(__func__, out,
-                        [&] { return sized::broadcast_to(from(x), sizes_from(shape, ndim)); });
+                        [&] { return broadcast_to(from(x), shape_from(shape, ndim)); });
 }
 
 kfuse_status kfuse_sized_slice(const kfuse_tensor* x, const kfuse_sized_range* ranges, size_t count,
                                kfuse_tensor** out) {
   return produce_tensor(__func__, out,
-                        [&] { return sized::slice(from(x), sized_slices_from(ranges, count)); });
+                        [&] { return slice(from(x), sized_slices_from(ranges, count)); });
 }
 
 kfuse_status kfuse_sized_slice_update(const kfuse_tensor* x, const kfuse_sized_range* ranges,
                                       size_t count, kfuse_operand update, kfuse_tensor** out) {
   return produce_tensor(__func__, out, [&] {
-    return sized::slice_update(from(x), sized_slices_from(ranges, count), from(update));
+    return slice_update(from(x), sized_slices_from(ranges, count), from(update));
   });
 }
 
 kfuse_status kfuse_sized_full(const kfuse_engine* engine, const kfuse_size* shape, size_t ndim,
                               kfuse_operand value, kfuse_dtype dtype, kfuse_tensor** out) {
   return produce_tensor(__func__, out, [&] {
-    return sized::full(from(engine), sizes_from(shape, ndim), scalar_from(value),
-                       dtype_from(dtype));
+    return from(engine).full(shape_from(shape, ndim), scalar_from(value), dtype_from(dtype));
   });
 }
 
 kfuse_status kfuse_sized_arange(const kfuse_engine* engine, kfuse_size start, kfuse_size stop,
                                 kfuse_size step, kfuse_dtype dtype, kfuse_tensor** out) {
   return produce_tensor(__func__, out, [&] {
-    return sized::arange(from(engine), from(start), from(stop), from(step), dtype_from(dtype));
+    return from(engine).arange(from(start), from(stop), from(step), dtype_from(dtype));
   });
 }
 
 kfuse_status kfuse_sized_scalar(const kfuse_engine* engine, kfuse_size value, kfuse_tensor** out) {
-  return produce_tensor(__func__, out, [&] { return sized::scalar(from(engine), from(value)); });
+  return produce_tensor(__func__, out, [&] { return from(engine).full({}, from(value)); });
 }
 
 kfuse_status kfuse_program_create(const kfuse_engine* engine, kfuse_tensor* const* examples,
@@ -156,8 +153,7 @@ kfuse_status kfuse_program_create(const kfuse_engine* engine, kfuse_tensor* cons
       return call_function(function, user, inputs, numbers, result_count);
     };
     return new kfuse_program{
-        {from(engine), tensors_from(examples, example_count), sizes_from(sizes, size_count), call},
-        result_count};
+        {from(engine), tensors_from(examples, example_count), sizes_from(sizes, size_count), call}};
   });
 }
 
@@ -175,4 +171,48 @@ kfuse_status kfuse_program_record(const kfuse_program* program, kfuse_tensor* co
                                   kfuse_tensor** results, size_t result_count) {
   return call_program(__func__, &Program::record, program, inputs, input_count, sizes, size_count,
                       results, result_count);
+}
+
+kfuse_status kfuse_program_prepare(const kfuse_program* program, kfuse_tensor* const* inputs,
+                                   size_t input_count, const kfuse_size* sizes, size_t size_count) {
+  return guard(__func__, [&] {
+    given(program, "the program")
+        .value.prepare({{tensors_from(inputs, input_count), sizes_from(sizes, size_count)}});
+  });
+}
+
+kfuse_status kfuse_program_text(const kfuse_program* program, char** text) {
+  return produce(__func__, text,
+                 [&] { return copy_of(to_string(given(program, "the program").value)); });
+}
+
+kfuse_status kfuse_program_parse(const kfuse_engine* engine, const char* text,
+                                 kfuse_tensor* const* constants, size_t constant_count,
+                                 kfuse_program** program) {
+  return produce(__func__, program, [&] {
+    return new kfuse_program{Program::parse(from(engine), &given(text, "the text"),
+                                            tensors_from(constants, constant_count))};
+  });
+}
+
+kfuse_status kfuse_program_explain(const kfuse_program* program, char** text) {
+  return produce(__func__, text, [&] {
+    const Program& shown = given(program, "the program").value;
+    return copy_of(shown.engine().explain(shown));
+  });
+}
+
+kfuse_status kfuse_program_grad(const kfuse_program* program, const size_t* argnums, size_t count,
+                                kfuse_program** out) {
+  return derive(__func__, grad, program, argnums, count, out);
+}
+
+kfuse_status kfuse_program_value_and_grad(const kfuse_program* program, const size_t* argnums,
+                                          size_t count, kfuse_program** out) {
+  return derive(__func__, value_and_grad, program, argnums, count, out);
+}
+
+kfuse_status kfuse_program_vjp(const kfuse_program* program, const size_t* argnums, size_t count,
+                               kfuse_program** out) {
+  return derive(__func__, vjp, program, argnums, count, out);
 }

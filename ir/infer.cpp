@@ -216,10 +216,10 @@ Operation infer_arange(Scalar start, Scalar stop, Scalar step, std::optional<DTy
   return result;
 }
 
-Operation infer_elementwise(std::string_view name, Op op, std::span<const Argument> arguments) {
+Operation infer_elementwise(std::string_view name, Op op, std::span<const TypedOperand> arguments) {
   Promotion promotion;
   Shape shape;
-  for (const Argument& argument : arguments) {
+  for (const TypedOperand& argument : arguments) {
     if (argument.tensor != nullptr) shape = broadcast_shapes(name, shape, argument.tensor->shape);
   }
   if (op == Op::where) {
@@ -234,7 +234,7 @@ Operation infer_elementwise(std::string_view name, Op op, std::span<const Argume
     if (arguments[i].tensor == nullptr || (op == Op::where && i == 0)) roles[i] = unconverted;
   }
   if (op == Op::where) arguments = arguments.subspan(1);
-  for (const Argument& argument : arguments) {
+  for (const TypedOperand& argument : arguments) {
     if (argument.tensor != nullptr) {
       promotion.add_tensor(argument.tensor->dtype, argument.tensor->shape.size());
     } else {
@@ -244,7 +244,7 @@ Operation infer_elementwise(std::string_view name, Op op, std::span<const Argume
   DType common = promotion.result();
   // A comparison has a right answer even when the other side does not fit the tensor's dtype.
   if (info(op).rule == TypeRule::compare && is_integer(common)) {
-    for (const Argument& argument : arguments) {
+    for (const TypedOperand& argument : arguments) {
       if (argument.tensor != nullptr) {
         common = promote(common, argument.tensor->dtype);
       } else if (!fits(common, argument.scalar)) {

@@ -13,7 +13,7 @@
 namespace kfuse::ir {
 
 /// What inference sees of an operand: a tensor's Operation, or else a scalar.
-struct Argument {
+struct TypedOperand {
   const Operation* tensor = nullptr;
   Scalar scalar = 0;
 };
@@ -32,7 +32,7 @@ Operation infer_full(std::string_view op, const Shape& shape, Scalar value, DTyp
 /// Its operands are `start` and `step`, as scalars of the result's `operand_dtype`.
 Operation infer_arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype);
 
-Operation infer_elementwise(std::string_view name, Op op, std::span<const Argument> arguments);
+Operation infer_elementwise(std::string_view name, Op op, std::span<const TypedOperand> arguments);
 /// The rank-0 `full` that stands for a scalar operand of an elementwise op.
 Operation scalar_operand(std::string_view name, const Operation& user, Scalar value);
 Operation infer_astype(const Operation& x, DType dtype);

@@ -40,7 +40,7 @@ enum class TypeRule : std::uint8_t {
 };
 
 #define KFUSE_OTHER_OP(id, rule, cost, name) KFUSE_OP(id, name, elementwise, rule, cost)
-#define KFUSE_PLAIN_OP(id, rule, cost, description) KFUSE_OTHER_OP(id, rule, cost, #id)
+#define KFUSE_PLAIN_OP(id, rule, cost, ...) KFUSE_OTHER_OP(id, rule, cost, #id)
 
 // KFUSE_OP(enumerator, name shown to users, kind, type rule, cost in vector instructions)
 #define KFUSE_OPS                                                              \

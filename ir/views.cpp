@@ -186,16 +186,17 @@ Operation infer_slice(std::string_view op, const Operation& x, std::span<const S
   Operation view = view_of(Op::slice, x, x.shape);
   for (std::size_t axis = 0; axis < x.shape.size(); ++axis) {
     const Slice slice = axis < slices.size() ? slices[axis] : Slice{};
-    if (slice.step == 0) {
+    if (slice.step.example() == 0) {
       fail(ErrorCode::invalid_argument, "{}: the step on axis {} of shape {} is 0", op, axis,
            x.shape);
     }
     const std::int64_t extent = x.shape[axis];
-    const std::int64_t step = std::clamp(slice.step, -extent - 1, extent + 1);
+    const std::int64_t step = std::clamp(slice.step.example(), -extent - 1, extent + 1);
     const std::int64_t low = step > 0 ? 0 : -1;
-    const auto place = [&](std::optional<std::int64_t> index, bool at_low) {
-      if (!index) return at_low ? low : low + extent;
-      return std::clamp(*index < 0 ? *index + extent : *index, low, low + extent);
+    const auto place = [&](std::optional<Size> bound, bool at_low) {
+      if (!bound) return at_low ? low : low + extent;
+      const std::int64_t index = bound->example();
+      return std::clamp(index < 0 ? index + extent : index, low, low + extent);
     };
     const std::int64_t start = place(slice.start, step > 0);
     const std::int64_t distance = (place(slice.stop, step < 0) - start) * (step > 0 ? 1 : -1);

@@ -12,7 +12,8 @@ MAY_INCLUDE = {
     "ir": {"ir", "cache"},
     "jit": {"jit", "ir", "cache"},
     "fusion": {"fusion", "ir", "cache"},
-    "runtime": {"runtime", "fusion", "jit", "ir", "cache"},
+    "passes": {"passes", "ir"},
+    "runtime": {"runtime", "passes", "fusion", "jit", "ir", "cache"},
     "capi": {"capi", "ir"},
     "bench": {"bench", "examples"},
     "examples": {"examples"},
@@ -21,7 +22,18 @@ MAY_INCLUDE = {
 }
 # Within these, a part includes only those before it. A folder's own files come last.
 PARTS = {
-    "runtime": ["system", "profiling", "selection", "exec", "lazy", "inplace", "program", "api"],
+    "runtime": [
+        "system",
+        "profiling",
+        "selection",
+        "exec",
+        "lazy",
+        "inplace",
+        "capture",
+        "ops",
+        "program",
+        "api",
+    ],
     "fusion": ["patterns", "lower", "group"],
     "jit/cuda": ["driver", "memory", "occupancy", "codegen", "product"],
 }

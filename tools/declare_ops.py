@@ -54,7 +54,7 @@ def package(text: str, rows: list[Row]) -> str:
 
 def main() -> None:
     table = (ROOT / "include/kfuse/detail/op_lists.hpp").read_text()
-    rows: list[Row] = re.findall(r'(UNARY|BINARY)\((\w+), \w+, \d+, "(.*)"\)', table)
+    rows: list[Row] = re.findall(r'(UNARY|BINARY)\((\w+), \w+, \d+, "(.*)",', table)
     for name, forms in (
         ("include/kfuse/ops.hpp", CPP),
         ("include/kfuse/kfuse.h", C),

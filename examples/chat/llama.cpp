@@ -88,10 +88,10 @@ Tensor Llama::forward(const Tensor& tokens, const Tensor& positions, const Tenso
     return squeeze(slice(cache, {{part, part + 1}}), 0);
   };
   const auto seen = [&](std::int64_t part) {
-    return heads_first(kfuse::sized::slice(part_of_cache(part), {{0, span.value_or(count)}}));
+    return heads_first(slice(part_of_cache(part), {{0, span.value_or(count)}}));
   };
   std::optional<Tensor> mask;
-  if (span) mask = kfuse::sized::arange(engine_, 0, *span) <= expand_dims(positions, 1);
+  if (span) mask = engine_.arange(0, *span) <= expand_dims(positions, 1);
 
   Tensor x = astype(take(embedding_, tokens, 0), DType::float32);
   for (std::int64_t part = 0; const Layer& layer : layers_) {

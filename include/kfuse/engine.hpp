@@ -25,6 +25,8 @@
 
 namespace kfuse {
 
+class Program;
+
 namespace runtime {
 class EngineState;
 struct ContextState;
@@ -201,6 +203,14 @@ class KFUSE_API Engine {
   /// It throws where that would, and otherwise leaves the assignments and all tensors as they were.
   [[nodiscard]] std::string explain(std::span<const Assignment> assignments) const;
   [[nodiscard]] std::string explain_dot(std::span<const Assignment> assignments) const;
+  /// The same for a run of a program on its examples, or on inputs like these. A lazy one stands
+  /// for contiguous memory.
+  [[nodiscard]] std::string explain(const Program& program) const;
+  [[nodiscard]] std::string explain(const Program& program, const std::vector<Tensor>& inputs,
+                                    const std::vector<Size>& sizes = {}) const;
+  [[nodiscard]] std::string explain_dot(const Program& program) const;
+  [[nodiscard]] std::string explain_dot(const Program& program, const std::vector<Tensor>& inputs,
+                                        const std::vector<Size>& sizes = {}) const;
   // Templates, so that `explain({})` is not ambiguous.
   template <class = void>
   [[nodiscard]] std::string explain(std::initializer_list<Assignment> assignments) const {

@@ -12,8 +12,11 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace kfuse {
+
+class Tensor;
 
 /// The host's threads.
 struct ParallelFor {
@@ -101,6 +104,12 @@ struct ExternalOp {
   std::function<void(const ExternalCall&)> cpu = nullptr;
   /// Called with the device's primary context current. It need not wait for what it queues.
   std::function<void(const ExternalCall&)> cuda = nullptr;
+  /// Records the inputs' gradients from those of the outputs. It gives one for each input, or a
+  /// tensor that holds nothing for zero. Without it, differentiating the op is an error.
+  std::function<std::vector<Tensor>(const std::vector<Tensor>& inputs,
+                                    const std::vector<Tensor>& outputs,
+                                    const std::vector<Tensor>& gradients)>
+      gradient = nullptr;
 };
 
 }  // namespace kfuse

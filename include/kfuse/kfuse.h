@@ -286,14 +286,22 @@ typedef struct kfuse_external_call {
 /* Returns null, or else a message that says why it failed, which kfuse copies at once. */
 typedef const char* (*kfuse_external_function)(void* user, const kfuse_external_call* call);
 
+/* Records the gradient of each input in `results`, or leaves it null for zero. `gradients` are the
+ * outputs'. The handles that it is given are kfuse's, and kfuse frees those in `results`. */
+typedef kfuse_status (*kfuse_gradient_function)(void* user, kfuse_tensor* const* inputs,
+                                                kfuse_tensor* const* outputs,
+                                                kfuse_tensor* const* gradients,
+                                                kfuse_tensor** results);
+
 typedef struct kfuse_external_op {
   size_t struct_size;
   const char* name;
   kfuse_external_function cpu;
   kfuse_external_function cuda;
   void* user;
-  /* May be null. Called once, when neither function can be any more, even if kfuse_call fails. */
+  /* May be null. Called once, when no function can be any more, even if kfuse_call fails. */
   void (*release)(void* user);
+  kfuse_gradient_function gradient; /* May be null. */
 } kfuse_external_op;
 
 typedef int32_t kfuse_layout;
@@ -740,6 +748,8 @@ KFUSE_C_API kfuse_status kfuse_clip(const kfuse_tensor* x, kfuse_operand min, kf
                                     kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_where(const kfuse_tensor* condition, kfuse_operand a,
                                      kfuse_operand b, kfuse_tensor** out);
+/* The same value, through which no gradient passes. */
+KFUSE_C_API kfuse_status kfuse_stop_gradient(const kfuse_tensor* x, kfuse_tensor** out);
 KFUSE_C_API kfuse_status kfuse_astype(const kfuse_tensor* x, kfuse_dtype dtype, kfuse_tensor** out);
 typedef int32_t kfuse_approximate;
 enum { KFUSE_APPROXIMATE_NONE, KFUSE_APPROXIMATE_TANH };

@@ -21,6 +21,7 @@ class Operand {
  public:
   Operand(Tensor tensor) noexcept : tensor_(std::move(tensor)) {}
   Operand(Scalar scalar) noexcept : scalar_(scalar) {}
+  Operand(Size size) : scalar_(size) {}
   template <class T>
     requires std::is_arithmetic_v<T>
   Operand(T value) : scalar_(value) {}
@@ -120,6 +121,12 @@ KFUSE_API Tensor where(Tensor condition, Operand a, Operand b);
 KFUSE_API Tensor astype(Tensor x, DType dtype);
 enum class Approximate : std::uint8_t { none, tanh };
 KFUSE_API Tensor gelu(Tensor x, Approximate approximate = Approximate::none);
+
+/// The same value, through which no gradient passes.
+KFUSE_API Tensor stop_gradient(Tensor x);
+
+/// The length of an axis, which a Program follows from run to run.
+KFUSE_API Size extent(const Tensor& x, std::int64_t axis);
 
 // Reductions.
 KFUSE_API Tensor sum(Tensor x, const Axes& axes = Axes::all(), KeepDims keep = KeepDims::no);

@@ -95,6 +95,33 @@ KFUSE_C_API kfuse_status kfuse_program_record(const kfuse_program* program,
                                               kfuse_tensor* const* inputs, size_t input_count,
                                               const kfuse_size* sizes, size_t size_count,
                                               kfuse_tensor** results, size_t result_count);
+/* Compiles all that such a run will need, and runs nothing. A lazy input stands for a contiguous
+ * one. Call it for each size, on any thread. */
+KFUSE_C_API kfuse_status kfuse_program_prepare(const kfuse_program* program,
+                                               kfuse_tensor* const* inputs, size_t input_count,
+                                               const kfuse_size* sizes, size_t size_count);
+
+/* Free each text with kfuse_string_free. */
+KFUSE_C_API kfuse_status kfuse_program_text(const kfuse_program* program, char** text);
+/* The kernels of a run on its examples. */
+KFUSE_C_API kfuse_status kfuse_program_explain(const kfuse_program* program, char** text);
+/* Reads the text of a program that has no external ops. */
+KFUSE_C_API kfuse_status kfuse_program_parse(const kfuse_engine* engine, const char* text,
+                                             kfuse_tensor* const* constants, size_t constant_count,
+                                             kfuse_program** program);
+
+/* ---- Gradients. There is one for each of `argnums`, which are positions among the inputs. ---- */
+
+/* Gives the gradients of the first result, which is one real number. */
+KFUSE_C_API kfuse_status kfuse_program_grad(const kfuse_program* program, const size_t* argnums,
+                                            size_t count, kfuse_program** out);
+/* Gives all the results, and then those gradients. */
+KFUSE_C_API kfuse_status kfuse_program_value_and_grad(const kfuse_program* program,
+                                                      const size_t* argnums, size_t count,
+                                                      kfuse_program** out);
+/* The same, and after its inputs it takes a cotangent for each result. */
+KFUSE_C_API kfuse_status kfuse_program_vjp(const kfuse_program* program, const size_t* argnums,
+                                           size_t count, kfuse_program** out);
 
 #ifdef __cplusplus
 }

@@ -1,95 +1,43 @@
 #pragma once
 
-// A graph that is captured once, and run on inputs of any size.
+// A function that is captured once, and is then data: it runs on inputs of any size, prints, reads
+// back, and can be differentiated.
 
 #include <kfuse/engine.hpp>
 #include <kfuse/export.hpp>
 #include <kfuse/ops.hpp>
 
-#include <cstdint>
 #include <functional>
+#include <future>
+#include <iosfwd>
 #include <memory>
-#include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace kfuse {
 
 namespace runtime {
-class Capture;
-struct Tape;
-}  // namespace runtime
-
-/// An integer that a Program works out afresh in each run. Outside a capture it is just a number.
-class KFUSE_API Size {
- public:
-  template <detail::Integer T>
-  Size(T value) : value_(Scalar(value).integer()) {}
-
-  /// Its value. In a capture that is the example's, and a Program keeps whatever is done with it.
-  [[nodiscard]] std::int64_t example() const noexcept { return value_; }
-  /// Whether a capture is following it.
-  [[nodiscard]] bool is_captured() const noexcept { return id_ != 0; }
-
- private:
-  friend class runtime::Capture;
-
-  std::int64_t value_;
-  std::uint64_t id_ = 0;
-};
-
-KFUSE_API Size extent(const Tensor& x, std::int64_t axis);
-
-// Division rounds down, and the remainder takes the divisor's sign. Overflow is an error.
-KFUSE_API Size operator+(Size a, Size b);
-KFUSE_API Size operator-(Size a, Size b);
-KFUSE_API Size operator*(Size a, Size b);
-KFUSE_API Size operator/(Size a, Size b);
-KFUSE_API Size operator%(Size a, Size b);
-
-/// The ops that take sizes, for sizes that vary from run to run.
-namespace sized {
-
-using Shape = std::vector<Size>;
-
-struct Slice {
-  std::optional<Size> start = std::nullopt;
-  std::optional<Size> stop = std::nullopt;
-  Size step = 1;
-};
-
-struct Output {
-  Shape shape;
-  DType dtype = DType::float32;
-};
-
-KFUSE_API Tensor reshape(Tensor x, const Shape& shape);
-KFUSE_API Tensor broadcast_to(Tensor x, const Shape& shape);
-KFUSE_API Tensor slice(Tensor x, const std::vector<Slice>& slices);
-KFUSE_API Tensor slice_update(Tensor x, const std::vector<Slice>& slices, Operand update);
-KFUSE_API Tensor full(const Engine& engine, const Shape& shape, Scalar value,
-                      std::optional<DType> dtype = std::nullopt);
-KFUSE_API Tensor arange(const Engine& engine, Size start, Size stop, Size step = 1,
-                        std::optional<DType> dtype = std::nullopt);
-KFUSE_API Tensor random_uniform(const Tensor& key, const Shape& shape,
-                                DType dtype = DType::float32);
-KFUSE_API Tensor random_normal(const Tensor& key, const Shape& shape, DType dtype = DType::float32);
-/// A size as an int64 tensor of no axes, to compute with.
-KFUSE_API Tensor scalar(const Engine& engine, Size value);
-KFUSE_API std::vector<Tensor> call(const Engine& engine, ExternalOp op,
-                                   std::vector<ExternalInput> inputs,
-                                   const std::vector<Output>& outputs);
-
-}  // namespace sized
+struct Module;
+}
 
 /// Immutable and thread-safe. Copies refer to the same program.
 class KFUSE_API Program {
  public:
   using Tensors = std::vector<Tensor>;
   using Sizes = std::vector<Size>;
+  /// Those of one run.
+  struct Arguments {
+    Tensors inputs;
+    Sizes sizes = {};
+  };
 
   /// Calls `function` once, on stand-ins with the examples' dtypes, shapes and devices, and notes
   /// the ops that it records. Nothing runs, and nothing is counted. Any other tensor that it uses
   /// becomes a constant of the program. It may write to its inputs with `eval_into`.
+  ///
+  /// A run throws if an extent that the function read as a plain number has changed, or if a
+  /// constant has been the destination of an `eval_into` since.
   Program(const Engine& engine, const Tensors& examples,
           const std::function<Tensors(const Tensors&)>& function);
   /// For a function that also takes integers, such as a position in a sequence.
@@ -99,6 +47,16 @@ class KFUSE_API Program {
   Program& operator=(const Program&) = default;
   ~Program() = default;
 
+  /// Reads what `to_string` wrote. The constants go in the text's order, and external ops are found
+  /// by their names.
+  [[nodiscard]] static Program parse(const Engine& engine, std::string_view text,
+                                     const Tensors& constants = {},
+                                     const std::vector<ExternalOp>& externals = {});
+
+  [[nodiscard]] Engine engine() const;
+  /// The tensors that it has closed over, in the order of its text.
+  [[nodiscard]] Tensors constants() const;
+
   /// Records the ops on inputs with the examples' dtypes and numbers of axes, and gives the lazy
   /// results. `max_pending_ops` does not cut the program.
   [[nodiscard]] Tensors record(Tensors inputs, const Sizes& sizes = {}) const;
@@ -106,10 +64,33 @@ class KFUSE_API Program {
   /// before, it replays the launches and records nothing.
   [[nodiscard]] Tensors run(Tensors inputs, const Sizes& sizes = {}) const;
 
+  /// Compiles all that runs like these will need, and runs nothing. A lazy input, such as one from
+  /// `full`, takes no memory and stands for a contiguous one.
+  void prepare(const std::vector<Arguments>& runs) const;
+  /// The same on another thread. The program may be run meanwhile.
+  [[nodiscard]] std::future<void> prepare_async(std::vector<Arguments> runs) const;
+
  private:
   friend struct runtime::Handles;
+  explicit Program(std::shared_ptr<const runtime::Module> module) : module_(std::move(module)) {}
 
-  std::shared_ptr<const runtime::Tape> tape_;
+  std::shared_ptr<const runtime::Module> module_;
 };
+
+/// One line for each op.
+KFUSE_API std::string to_string(const Program& program);
+KFUSE_API std::ostream& operator<<(std::ostream& out, const Program& program);
+
+// Gradients. `argnums` are positions among the inputs, and there is a gradient for each. The
+// programs that these give run on any size, and can be differentiated again.
+
+/// Takes the same arguments, and gives the gradients of the first result, which is one real number.
+KFUSE_API Program grad(const Program& program, const std::vector<std::size_t>& argnums = {0});
+/// Gives all the results, and then those gradients.
+KFUSE_API Program value_and_grad(const Program& program,
+                                 const std::vector<std::size_t>& argnums = {0});
+/// After its inputs it takes a cotangent for each result, of that one's shape and dtype. It gives
+/// the results, and then the gradients of the sum of each result times its cotangent.
+KFUSE_API Program vjp(const Program& program, const std::vector<std::size_t>& argnums = {0});
 
 }  // namespace kfuse

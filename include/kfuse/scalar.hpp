@@ -2,6 +2,7 @@
 
 #include <kfuse/dtype.hpp>
 #include <kfuse/error.hpp>
+#include <kfuse/size.hpp>
 
 #include <complex>
 #include <cstdint>
@@ -27,6 +28,7 @@ class Scalar {
       : real_(static_cast<double>(value.real())),
         imag_(static_cast<double>(value.imag())),
         dtype_(DType::complex64) {}
+  Scalar(Size size) : Scalar(size.example()) { size_id_ = size.id_; }
 
   /// The dtype that it has alone: bool, int64, float32 or complex64, or uint64 from 2^63 up.
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }
@@ -36,9 +38,12 @@ class Scalar {
   [[nodiscard]] std::int64_t integer() const noexcept { return integer_; }
 
  private:
+  friend struct runtime::SizeHandles;
+
   double real_;
   double imag_ = 0;
   std::int64_t integer_ = 0;
+  std::uint64_t size_id_ = 0;
   DType dtype_ = DType::float32;
 };
 

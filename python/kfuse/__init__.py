@@ -151,6 +151,7 @@ from kfuse._engine import (
 )
 from kfuse._error import Error
 from kfuse._external import call
+from kfuse._grad import grad, stop_gradient, value_and_grad, vjp
 from kfuse._plan import Plan
 from kfuse._program import Program
 from kfuse._sources import arange, full, ones, zeros
@@ -187,18 +188,18 @@ __all__ = [
     "configure", "conj", "copysign", "cos", "cosh", "cuda", "cumulative_prod", "cumulative_sum",
     "default_engine", "divide", "equal", "erf", "eval", "eval_into", "exp", "expand_dims",
     "explain", "explain_into", "expm1", "flip", "float16", "float32", "float64", "floor",
-    "floor_divide", "from_dlpack", "full", "gelu", "greater", "greater_equal", "hypot", "imag",
-    "index_add", "index_put", "int8", "int16", "int32", "int64", "isfinite", "isinf", "isnan",
-    "label", "layer_norm", "less", "less_equal", "log", "log1p", "log2", "log10", "log_softmax",
-    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "make_complex",
-    "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "monitor", "multiply",
-    "negative", "nextafter", "not_equal", "ones", "pad", "permute_dims", "pow", "prod", "profile",
-    "profiling", "random_normal", "random_uniform", "real", "reciprocal", "relu", "remainder",
-    "repeat", "reset_stats", "reshape", "rms_norm", "roll", "round", "rsqrt", "scatter",
-    "scatter_add", "selection", "settle", "sigmoid", "sign", "signbit", "silu", "sin", "sinh",
-    "slice_update", "sliding_window", "softmax", "softplus", "sort", "sqrt", "square", "squeeze",
-    "stack", "stats", "subtract", "sum", "synchronize", "take", "take_along_axis", "tan", "tanh",
-    "tile", "top_k", "trim", "trunc", "tune", "uint8", "uint16", "uint32", "uint64", "var", "where",
-    "zeros",
+    "floor_divide", "from_dlpack", "full", "gelu", "grad", "greater", "greater_equal", "hypot",
+    "imag", "index_add", "index_put", "int8", "int16", "int32", "int64", "isfinite", "isinf",
+    "isnan", "label", "layer_norm", "less", "less_equal", "log", "log1p", "log2", "log10",
+    "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "make_complex", "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum",
+    "monitor", "multiply", "negative", "nextafter", "not_equal", "ones", "pad", "permute_dims",
+    "pow", "prod", "profile", "profiling", "random_normal", "random_uniform", "real", "reciprocal",
+    "relu", "remainder", "repeat", "reset_stats", "reshape", "rms_norm", "roll", "round", "rsqrt",
+    "scatter", "scatter_add", "selection", "settle", "sigmoid", "sign", "signbit", "silu", "sin",
+    "sinh", "slice_update", "sliding_window", "softmax", "softplus", "sort", "sqrt", "square",
+    "squeeze", "stack", "stats", "stop_gradient", "subtract", "sum", "synchronize", "take",
+    "take_along_axis", "tan", "tanh", "tile", "top_k", "trim", "trunc", "tune", "uint8", "uint16",
+    "uint32", "uint64", "value_and_grad", "var", "vjp", "where", "zeros",
 ]
 # fmt: on

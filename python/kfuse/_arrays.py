@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import DTypeLike, NDArray
 
-from kfuse._core import Device, DType, Engine, Tensor, astype
+from kfuse._core import Device, DType, Engine, Tensor, _is_captured_array, _tensor_of, astype
 from kfuse._engine import default_engine
 from kfuse._error import DoesNotFitError, Error
 
@@ -132,6 +132,8 @@ def asarray(
     With copy=False it shares the memory, as from_dlpack does, or fails.
     """
     wanted = None if dtype is None else to_dtype(dtype)
+    if _is_captured_array(obj):  # Its ops are being followed, so its values must not be read.
+        obj, engine = _tensor_of(obj), None
     if isinstance(obj, Tensor) and engine is None:
         tensor = obj if device is None else obj.to_device(device)
         if copy is not False:  # Unless it must be made now, the copy is lazy.

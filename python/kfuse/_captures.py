@@ -14,11 +14,10 @@ from kfuse._core import (
     _empty,
     _find_unwritable,
     _is_exported,
-    _is_update_of,
     _Program,
     astype,
 )
-from kfuse._engine import default_engine, eval_into
+from kfuse._engine import default_engine
 from kfuse._outcome import Outcome
 from kfuse._reach import Reach
 from kfuse._trees import describe, rebuild
@@ -30,27 +29,6 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(function)
     except ValueError:  # A native function, such as one of the ops.
         return inspect.signature(lambda *args, **kwargs: None)
-
-
-def _donate(results: list[Tensor], donated: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
-    """Writes results over the donated tensors that they fit, and gives those in their places."""
-    results = list(results)
-    taken: dict[int, Tensor] = {}
-
-    def fits(result: Tensor, x: Tensor) -> bool:
-        return (result.shape, result.dtype, result.device) == (x.shape, x.dtype, x.device)
-
-    # An update of a tensor has first claim, since only its window then has to be written.
-    for matches in (lambda result, x: result is x, _is_update_of, fits):
-        for x in donated:
-            free = (i for i, result in enumerate(results) if i not in taken and matches(result, x))
-            if x.size and not any(x is other for other in taken.values()):
-                taken.update(zip(free, [x], strict=False))
-    for i, result in enumerate(results):
-        if taken.get(i) is not result and any(result is x for x in inputs):
-            results[i] = astype(result, result.dtype)  # A tensor of its own keeps the old value.
-    eval_into([(x, results[i]) for i, x in taken.items() if results[i] is not x])
-    return [taken.get(i, result) for i, result in enumerate(results)]
 
 
 class Capture:
@@ -105,6 +83,7 @@ class TensorCapture(Capture):
         super().__init__(function, reach)
         self._has_sizes = any(type(leaf) is Size for leaf in leaves)
         self._reused: list[int] = []  # The positions of the tensors that results lie in.
+        offered: list[int] = []
 
         def record(tensors: list[Tensor], sizes: list[Size]) -> list[Tensor]:
             supply: dict[type, Any] = {Tensor: iter(tensors), Size: iter(sizes)}
@@ -116,15 +95,15 @@ class TensorCapture(Capture):
             results = self.outcome.record(args, kwargs)
             kept: list[Any] = []
             describe(self.outcome.kept if donated else (), kept)
-            donated = [x for x in donated if type(x) is Tensor and not any(x is y for y in kept)]
-            if donated and self.outcome.failure is None:
-                results = _donate(results, donated, tensors)
-                self._reused = [i for i, x in enumerate(tensors) if any(x is y for y in results)]
+            spare = {id(x) for x in donated} - {id(x) for x in kept}
+            offered.extend(i for i, x in enumerate(tensors) if id(x) in spare)
             return results
 
         tensors, sizes = self._split(leaves)
         engine = tensors[0].engine if tensors else default_engine()
         self._program = _Program(engine, tensors, sizes, record, False, shared)
+        if offered and self.outcome.failure is None:
+            self._program, self._reused = self._program.donate(offered)
         self._has_stale_data = self._program.has_overwritten_constant
         self.may_miss_writes = self._program.may_miss_writes
         self._find_obstacle(lambda _: False)

@@ -156,7 +156,14 @@ def explain_into(
     )
 
 
-def explain(*tensors: Tensor | list[Tensor] | tuple[Tensor, ...]) -> Plan:
-    """The kernels that `eval` would run, and why fusion stopped where it did. It runs nothing."""
+def explain(*tensors: Any) -> Plan:
+    """The kernels that `eval` would run, and why fusion stopped where it did. It runs nothing.
+
+    It also takes a Program, alone for a call on its examples, or followed by other arguments.
+    """
+    from kfuse._program import Program  # Which imports this module.
+
+    if tensors and isinstance(tensors[0], Program):
+        return tensors[0]._explain(tensors[1:])
     flat = tensors_in("explain", tensors)
     return Plan(*(flat[0].engine if flat else default_engine())._explain(flat))

@@ -46,6 +46,7 @@ def call(
     *,
     cpu: Callable[[list[Any], list[Any]], object] | None = None,
     cuda: Callable[[list[Any], list[Any], int], object] | None = None,
+    gradient: Callable[[list[Tensor], list[Tensor], list[Tensor]], Any] | None = None,
     layout: Layout | Sequence[Layout] = "contiguous",
     engine: Engine | None = None,
 ) -> list[Tensor]:
@@ -54,8 +55,17 @@ def call(
     `outputs` gives each result's shape and dtype. cpu(inputs, outputs) gets NumPy arrays, and fills
     the outputs. cuda(inputs, outputs, stream) gets objects with __cuda_array_interface__, and
     queues its work on the stream. An input is copied only if it lacks its layout: "contiguous", or
-    "strided" for any.
+    "strided" for any. gradient(inputs, outputs, gradients) gets tensors, the last being those of the
+    outputs, and gives a list with a tensor or None for each input.
     """
+
+    def pull_back(*given: list[Tensor]) -> Sequence[Tensor | None]:
+        assert gradient is not None
+        parts = gradient(*given)
+        listed: Sequence[Any] = parts if isinstance(parts, tuple | list) else [parts]
+        if not all(x is None or isinstance(x, Tensor) for x in listed):
+            raise Error(f"grad: the gradient of {name} has to give a tensor or None for each input")
+        return listed
 
     def on_cpu(ins: list[Memory], outs: list[Memory], _stream: int) -> None:
         assert cpu is not None
@@ -75,4 +85,5 @@ def call(
         raise Error(f'call: layout is {layout!r}. Give "contiguous", "strided", or one per input.')
     chosen = engine or (inputs[0].engine if inputs else default_engine())
     pairs = [(x, each == "contiguous") for x, each in zip(inputs, layouts, strict=True)]
-    return chosen._call(name, pairs, outputs, on_cpu if cpu else None, on_cuda if cuda else None)
+    functions = on_cpu if cpu else None, on_cuda if cuda else None, pull_back if gradient else None
+    return chosen._call(name, pairs, outputs, *functions)

@@ -249,6 +249,7 @@ class Walk:
     def _visit_function(self, function: types.FunctionType) -> None:
         module_name = function.__globals__.get("__name__")
         if is_ours(module_name):
+            self._follow(vars(function).get("__wrapped__"), function.__name__)
             return
         code = function.__code__
         names = names_in(code)

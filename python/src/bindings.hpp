@@ -86,7 +86,8 @@ Tensor to_tensor(nb::handle object, DType dtype, nb::handle beside = nb::none())
 std::optional<Scalar> to_scalar(nb::handle object);
 Operand to_operand(nb::handle object, Beside beside);
 Size to_size(nb::handle object);
-sized::Shape to_shape(nb::handle object);
+Shape to_shape(nb::handle object);
+Program::Sizes to_sizes(nb::handle objects);
 Dims to_dims(nb::handle object);
 Axes to_axes(nb::handle object);
 Device to_device(nb::handle object);
@@ -101,7 +102,7 @@ nb::str fields_text(nb::handle self);
 
 /// A basic index, as slices and what is left to do after them.
 struct Index {
-  std::vector<sized::Slice> slices;
+  std::vector<Slice> slices;
   Dims dropped;  ///< Axes that an integer picks from.
   Dims added;    ///< Where the result gets a new axis, in rising order.
 };

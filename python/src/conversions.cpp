@@ -49,8 +49,9 @@ bool is_position(nb::handle item) {
              std::string::npos;
 }
 
-sized::Slice pick(const Tensor& x, std::size_t axis, Size position) {
-  const std::int64_t extent = x.shape()[axis];
+Slice pick(const Tensor& x, std::size_t axis, Size position) {
+  const Size length = kfuse::extent(x, static_cast<std::int64_t>(axis));
+  const std::int64_t extent = length.example();
   if (position.example() < -extent || position.example() >= extent) {
     const std::string message = "index " + std::to_string(position.example()) +
                                 " is out of range for axis " + std::to_string(axis) + " of shape " +
@@ -59,7 +60,6 @@ sized::Slice pick(const Tensor& x, std::size_t axis, Size position) {
   }
   // In a program's run a position may be out of range. The slice is then empty, and cannot be
   // squeezed. `whole` is -1 for a position from the end, and would be below that or above 0 then.
-  const Size length = kfuse::extent(x, static_cast<std::int64_t>(axis));
   const Size whole = position / length;
   const Size start = position % length + whole * (whole + 1) * length;
   return {start, start + 1};
@@ -117,7 +117,7 @@ Operand to_operand(nb::handle object, Beside beside) {
         beside, [](nb::handle other) { return nb::isinstance<Tensor>(other); });
     const Tensor partner = to_tensor(found != beside.end() ? *found : *beside.begin());
     const Context::Scope scope(partner.engine().context(partner.device()));
-    return sized::scalar(partner.engine(), nb::cast<Size>(object));
+    return partner.engine().full({}, nb::cast<Size>(object));
   }
   if (const std::optional<Scalar> scalar = to_scalar(object)) return *scalar;
   return to_tensor(object, beside);
@@ -127,11 +127,17 @@ Size to_size(nb::handle object) {
   return nb::isinstance<Size>(object) ? nb::cast<Size>(object) : to_integer(object);
 }
 
-sized::Shape to_shape(nb::handle object) {
+Shape to_shape(nb::handle object) {
   if (is_one_number(object)) return {to_size(object)};
-  sized::Shape shape;
+  Shape shape;
   for (const nb::handle item : object) shape.push_back(to_size(item));
   return shape;
+}
+
+Program::Sizes to_sizes(nb::handle objects) {
+  Program::Sizes sizes;
+  for (const nb::handle item : objects) sizes.push_back(to_size(item));
+  return sizes;
 }
 
 Dims to_dims(nb::handle object) {

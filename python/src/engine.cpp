@@ -158,6 +158,7 @@ Tensor take_capsule(const Engine& engine, nb::handle capsule, bool read_only) {
 }
 
 Scalar require_scalar(nb::handle object) {
+  if (nb::isinstance<Size>(object)) return nb::cast<Size>(object);
   if (const std::optional<Scalar> scalar = to_scalar(object)) return *scalar;
   throw Error(ErrorCode::invalid_argument,
               std::string(nb::repr(object).c_str()) + " is not a plain number");
@@ -165,8 +166,6 @@ Scalar require_scalar(nb::handle object) {
 
 Tensor arange(const Engine& engine, nb::handle start, nb::handle stop, nb::handle step,
               std::optional<DType> dtype) {
-  if (nb::isinstance<Size>(start) || nb::isinstance<Size>(stop) || nb::isinstance<Size>(step))
-    return sized::arange(engine, to_size(start), to_size(stop), to_size(step), dtype);
   return engine.arange(require_scalar(start), require_scalar(stop), require_scalar(step), dtype);
 }
 
@@ -212,6 +211,18 @@ std::function<void(const ExternalCall&)> external_function(
   };
 }
 
+decltype(ExternalOp::gradient) gradient_function(const std::optional<Function>& function) {
+  if (!function) return nullptr;
+  return [held = shareable(*function)](const Tensors& inputs, const Tensors& outputs,
+                                       const Tensors& gradients) {
+    const WithGil locked;
+    Tensors parts;
+    for (const nb::handle part : (*held)(inputs, outputs, gradients))
+      parts.push_back(part.is_none() ? Tensor() : nb::cast<Tensor>(part));
+    return parts;
+  };
+}
+
 /// Visits the tensors in some nested lists and tuples.
 void for_each_tensor(std::string_view caller, nb::handle item, const auto& visit, int depth = 0) {
   constexpr int deepest = 64;  // A list may hold itself.
@@ -251,17 +262,19 @@ void evaluate(const nb::args& items) {
 Tensors call(const Engine& engine, const std::string& name,
              const std::vector<std::pair<Tensor, bool>>& inputs,
              const std::vector<std::pair<ShapeLike, DTypeLike>>& outputs,
-             const std::optional<Function>& cpu, const std::optional<Function>& cuda) {
+             const std::optional<Function>& cpu, const std::optional<Function>& cuda,
+             const std::optional<Function>& gradient) {
   std::vector<ExternalInput> ins;
   ins.reserve(inputs.size());
   for (const auto& [tensor, contiguous] : inputs)
     ins.push_back({tensor, contiguous ? Layout::contiguous : Layout::strided});
-  std::vector<sized::Output> outs;
+  std::vector<ExternalOutput> outs;
   outs.reserve(outputs.size());
   for (const auto& [shape, dtype] : outputs) outs.push_back({to_shape(shape), to_dtype(dtype)});
-  return unlocked(sized::call, engine,
-                  ExternalOp{name, external_function(cpu), external_function(cuda)}, std::move(ins),
-                  outs);
+  return unlocked(&Engine::call, engine,
+                  ExternalOp{name, external_function(cpu), external_function(cuda),
+                             gradient_function(gradient)},
+                  std::move(ins), outs);
 }
 
 }  // namespace
@@ -372,15 +385,14 @@ void bind_engine(nb::module_& module) {
           "_full",
           [](const Engine& self, const ShapeLike& shape, const Anything& value,
              std::optional<DType> dtype) {
-            if (!nb::isinstance<Size>(value))
-              return sized::full(self, to_shape(shape), require_scalar(value), dtype);
-            return sized::broadcast_to(
-                astype(sized::scalar(self, to_size(value)), dtype.value_or(DType::int64)),
-                to_shape(shape));
+            if (!nb::isinstance<Size>(value) || !dtype)
+              return self.full(to_shape(shape), require_scalar(value), dtype);
+            return broadcast_to(astype(self.full({}, to_size(value)), *dtype), to_shape(shape));
           },
           "shape"_a, "value"_a, "dtype"_a.none())
       .def("_arange", arange, "start"_a, "stop"_a, "step"_a, "dtype"_a.none())
-      .def("_call", call, "name"_a, "inputs"_a, "outputs"_a, "cpu"_a.none(), "cuda"_a.none())
+      .def("_call", call, "name"_a, "inputs"_a, "outputs"_a, "cpu"_a.none(), "cuda"_a.none(),
+           "gradient"_a.none())
       .def_static("_native", native_engine, "config"_a, "threads"_a, "gomp_parallel"_a,
                   "allocate"_a, "free"_a, "cuda_allocator"_a.none());
 }

@@ -57,8 +57,8 @@ void bind_elementwise(nb::module_& m) {
         },
         "x1"_a, "x2"_a, doc);
   };
-#define KFUSE_UNARY(name, rule, cost, doc) unary(#name, name, doc);
-#define KFUSE_BINARY(name, rule, cost, doc) binary(#name, name, doc);
+#define KFUSE_UNARY(name, rule, cost, doc, ...) unary(#name, name, doc);
+#define KFUSE_BINARY(name, rule, cost, doc, ...) binary(#name, name, doc);
   KFUSE_UNARY_OPS(KFUSE_UNARY)
   KFUSE_BINARY_OPS(KFUSE_BINARY)
   m.def(
@@ -209,7 +209,7 @@ void bind_scans(nb::module_& m) {
 }
 
 void bind_random(nb::module_& m) {
-  const auto draw = [&](const char* name, Tensor (*op)(const Tensor&, const sized::Shape&, DType),
+  const auto draw = [&](const char* name, Tensor (*op)(const Tensor&, const Shape&, DType),
                         const char* doc) {
     m.def(
         name,
@@ -218,9 +218,9 @@ void bind_random(nb::module_& m) {
         },
         "key"_a, "shape"_a, nb::kw_only(), "dtype"_a = nb::none(), doc);
   };
-  draw("random_uniform", sized::random_uniform,
+  draw("random_uniform", random_uniform,
        "Numbers from 0 up to 1, which follow from the key: two int64s, a seed and a counter.");
-  draw("random_normal", sized::random_normal,
+  draw("random_normal", random_normal,
        "Standard normal numbers, with a key as for random_uniform.");
 }
 
@@ -229,8 +229,7 @@ Tensor update(const TensorLike& object, const Anything& key, const OperandLike& 
   const Index index = to_index(x, key);
   if (!index.added.empty()) throw nb::index_error("slice_update: the index cannot have None in it");
   const bool is_array = !nb::isinstance<Size>(value) && !to_scalar(value);
-  if (!is_array)
-    return sized::slice_update(std::move(x), index.slices, to_operand(value, {object}));
+  if (!is_array) return slice_update(std::move(x), index.slices, to_operand(value, {object}));
   // The window keeps the axes that integers pick from, so the value gets them too.
   Tensor part = to_tensor(value, x.dtype(), object);
   for (const std::int64_t axis : index.dropped | std::views::reverse) {
@@ -238,7 +237,7 @@ Tensor update(const TensorLike& object, const Anything& key, const OperandLike& 
     if (after < static_cast<std::int64_t>(part.ndim()))
       part = expand_dims(std::move(part), -1 - after);
   }
-  return sized::slice_update(std::move(x), index.slices, std::move(part));
+  return slice_update(std::move(x), index.slices, std::move(part));
 }
 
 std::vector<Tensor> to_parts(const std::vector<TensorLike>& arrays) {
@@ -257,7 +256,7 @@ void bind_indexing(nb::module_& m) {
   m.def(
       "reshape",
       [](const TensorLike& x, const ShapeLike& shape, std::optional<bool> copy) {
-        const Tensor view = sized::reshape(to_tensor(x), to_shape(shape));
+        const Tensor view = reshape(to_tensor(x), to_shape(shape));
         return copy == true ? unlocked(&Tensor::copy, view) : view;
       },
       "x"_a, "shape"_a, nb::kw_only(), "copy"_a = nb::none(),
@@ -265,7 +264,7 @@ void bind_indexing(nb::module_& m) {
   m.def(
       "broadcast_to",
       [](const TensorLike& x, const ShapeLike& shape) {
-        return sized::broadcast_to(to_tensor(x), to_shape(shape));
+        return broadcast_to(to_tensor(x), to_shape(shape));
       },
       "x"_a, "shape"_a, "A view that repeats x.");
   m.def(

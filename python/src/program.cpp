@@ -4,6 +4,9 @@
 
 #include <kfuse/detail/python.hpp>
 
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+
 #include <set>
 
 namespace kfuse::python {
@@ -46,7 +49,7 @@ Captured capture(const Engine& engine, const Program::Tensors& examples,
     const std::unique_ptr<bool, decltype(restore)> inside(&shapes_are_sizes, restore);
     return nb::cast<Program::Tensors>(function(inputs, arguments));
   };
-  const Program program(engine, examples, to_shape(nb::cast(sizes)), record);
+  const Program program(engine, examples, to_sizes(nb::cast(sizes)), record);
   return {program, std::move(taken_as_values)};
 }
 
@@ -58,6 +61,38 @@ nb::bytes signature_of(const Tensor& x) {
       static_cast<std::int64_t>(x.dtype())};
   std::ranges::copy(x.shape(), words.begin() + 4);
   return nb::bytes(words.data(), (4 + x.ndim()) * sizeof words[0]);
+}
+
+using Run = std::pair<Program::Tensors, ShapeLike>;
+
+void prepare(const Program& program, const std::vector<Run>& runs) {
+  std::vector<Program::Arguments> all;
+  all.reserve(runs.size());
+  for (const auto& [inputs, sizes] : runs) all.push_back({inputs, to_sizes(sizes)});
+  unlocked(&Program::prepare, program, all);
+}
+
+std::pair<std::string, std::string> explain_run(const Program& program,
+                                                const std::optional<Run>& run) {
+  const Program::Sizes sizes = run ? to_sizes(run->second) : Program::Sizes();
+  return unlocked([&] {
+    const Engine engine = program.engine();
+    if (!run) return std::pair(engine.explain(program), engine.explain_dot(program));
+    return std::pair(engine.explain(program, run->first, sizes),
+                     engine.explain_dot(program, run->first, sizes));
+  });
+}
+
+nb::tuple differentiate(const Program::Tensors& inputs, const Function& function, bool is_scalar) {
+  const auto call = [&](const Program::Tensors& followed) {
+    return nb::cast<Program::Tensors>(function(followed));
+  };
+  kfuse::detail::Differentiated done = kfuse::detail::differentiate(inputs, call, is_scalar);
+  return nb::make_tuple(
+      done.results, done.gradients,
+      nb::cpp_function([pull_back = std::move(done.pull_back)](const Program::Tensors& given) {
+        return pull_back(given);
+      }));
 }
 
 }  // namespace
@@ -79,7 +114,7 @@ void bind_program(nb::module_& module) {
                     "Program: its function has += or the like on an input, which now shares an "
                     "array's memory. Use eval_into to write to that, or x = x + y to leave it.");
       }
-      return unlocked(method, self, std::move(inputs), to_shape(sizes));
+      return unlocked(method, self, std::move(inputs), to_sizes(sizes));
     };
   };
   const nb::class_<Program> base(module, "_AnyProgram");
@@ -96,10 +131,26 @@ void bind_program(nb::module_& module) {
       .def("missed_writes", &Captured::missed_writes)
       .def("record", replay(&Program::record))
       .def("run", replay(&Program::run))
+      .def("prepare", prepare)
+      .def("explain", explain_run, "run"_a.none())
+      .def("text", [](const Captured& self) { return to_string(self); })
+      .def("constants", &Program::constants)
+      .def("counts", kfuse::detail::counts_of)
+      .def_static(
+          "parse",
+          [](const Engine& engine, std::string_view text, const Program::Tensors& constants) {
+            return Captured{Program::parse(engine, text, constants), {}};
+          })
+      .def("donate",
+           [](const Captured& self, const std::vector<std::size_t>& positions) {
+             auto [program, used] = kfuse::detail::donate(self, positions);
+             return std::pair(Captured{program, self.taken_as_values}, std::move(used));
+           })
       .def("has_overwritten_constant", kfuse::detail::has_overwritten_constant);
   module.def("_empty", [](Tensor& x) { x = {}; });
   module.def("_is_capturing", kfuse::detail::is_capturing);
-  module.def("_is_update_of", kfuse::detail::is_update_of);
+  module.def("_differentiate", differentiate);
+  module.def("_stop_gradient", [](const Tensor& x) { return stop_gradient(x); });
   module.def("_find_unwritable", kfuse::detail::find_unwritable);
   module.def("_is_exported",
              [](const Tensor& x) { return kfuse::detail::sharing_of(x).is_exported; });

@@ -100,7 +100,7 @@ Anything size_of(const Tensor& x) {
 
 Tensor get_item(const Tensor& x, const Anything& key) {
   const Index index = to_index(x, key);
-  Tensor view = sized::slice(x, index.slices);
+  Tensor view = slice(x, index.slices);
   if (!index.dropped.empty()) view = squeeze(std::move(view), index.dropped);
   for (const std::int64_t axis : index.added) view = expand_dims(std::move(view), axis);
   return view;

@@ -38,10 +38,8 @@ Tensor rolled(const TensorLike& object, const AxesLike& shift,
                 "roll: the shifts " + to_string(shifts) + " must be one, or one for each axis");
   }
   if (!axis) {
-    sized::Shape shape;
-    for (std::size_t i = 0; i < x.ndim(); ++i)
-      shape.push_back(extent(x, static_cast<std::int64_t>(i)));
-    return sized::reshape(roll(reshape(std::move(x), {-1}), shifts[0], 0), shape);
+    const Shape shape = x.shape();
+    return reshape(roll(reshape(std::move(x), {-1}), shifts[0], 0), shape);
   }
   for (std::size_t i = 0; i < axes.size(); ++i)
     x = roll(std::move(x), shifts[i % shifts.size()], axes[i]);

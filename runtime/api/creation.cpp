@@ -2,7 +2,6 @@
 
 #include "ir/infer.hpp"
 #include "runtime/lazy/record.hpp"
-#include "runtime/program/capture.hpp"
 
 namespace kfuse {
 namespace {
@@ -61,24 +60,6 @@ Tensor Engine::borrow(const void* data, DType dtype, const Shape& shape, const S
   return borrow_memory(*state_, const_cast<void*>(data), true,
                        ir::leaf("borrow", ir::Op::input, shape, dtype), strides,
                        std::move(release));
-}
-
-Tensor Engine::full(const Shape& shape, Scalar value, std::optional<DType> dtype) const {
-  if (runtime::capturing())
-    return runtime::capture(std::mem_fn(&Engine::full), *this, shape, value, dtype);
-  return runtime::record_free(runtime::current_context(*state_), "full",
-                              ir::infer_full("full", shape, value, dtype.value_or(value.dtype())));
-}
-
-Tensor Engine::arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype) const {
-  if (runtime::capturing()) {
-    const auto again = [](const Engine& engine, auto... args) { return engine.arange(args...); };
-    return runtime::capture(again, *this, start, stop, step, dtype);
-  }
-  const ir::Operation operation = ir::infer_arange(start, stop, step, dtype);
-  std::array operands = {full({}, start, operation.operand_dtype),
-                         full({}, step, operation.operand_dtype)};
-  return runtime::record_free(runtime::current_context(*state_), "arange", operation, operands);
 }
 
 }  // namespace kfuse

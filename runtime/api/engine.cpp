@@ -6,7 +6,6 @@
 #include "runtime/lazy/evaluate.hpp"
 #include "runtime/lazy/record.hpp"
 #include "runtime/lazy/targets.hpp"
-#include "runtime/program/capture.hpp"
 
 namespace kfuse {
 namespace {
@@ -73,11 +72,6 @@ void Engine::eval(std::span<const Tensor> tensors) const {
       [&](ContextState& context, std::span<const runtime::Target> targets) {
         runtime::evaluate_for(runtime::current_context(*state_, context.device), context, targets);
       });
-}
-
-void Engine::eval_into(std::span<const Assignment> assignments) const {
-  if (runtime::capturing()) return runtime::Capture::active->write(assignments);
-  runtime::assign(*state_, assignments);
 }
 
 void Engine::eval_into(Tensor& destination, Tensor value) const {

@@ -1,9 +1,9 @@
 // A tensor as text: which elements are shown, and how they are laid out.
 
 #include "runtime/api/number_text.hpp"
+#include "runtime/capture/capture.hpp"
 #include "runtime/lazy/current_context.hpp"
 #include "runtime/lazy/reading.hpp"
-#include "runtime/program/capture.hpp"
 
 #include <kfuse/ops.hpp>
 
@@ -138,14 +138,14 @@ class Page {
 
 std::string to_string(const Tensor& tensor) {
   const runtime::Node& node = Handles::node("to_string", tensor);
+  const runtime::Capture::Switch unheard;
   if (tensor.size() == 0) return "[]";
   if (!node.in_memory() && node.context->purpose == runtime::Purpose::capture)
     return fmt::format("<{}{} of a Program, with no values>", name_of(tensor.dtype()),
                        tensor.shape());
   // Inside a capture, a constant is read as it would be outside.
-  const runtime::Capture::Pause pause;
   std::optional<Context::Scope> apart;
-  if (pause.paused != nullptr) apart.emplace(tensor.engine().make_context(tensor.device()));
+  if (unheard.from != nullptr) apart.emplace(tensor.engine().make_context(tensor.device()));
   const Excerpt excerpt(tensor);
   return Page(excerpt, runtime::number_texts(tensor.dtype(), read_excerpt(tensor, excerpt))).text();
 }

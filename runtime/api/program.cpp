@@ -1,39 +1,70 @@
-#include "ir/infer.hpp"
+#include "ir/function_text.hpp"
+#include "passes/passes.hpp"
+#include "runtime/api/explain.hpp"
 #include "runtime/inplace/assign.hpp"
-#include "runtime/lazy/record.hpp"
-#include "runtime/program/capture.hpp"
+#include "runtime/program/preparation.hpp"
 #include "runtime/program/replay.hpp"
 
 #include <algorithm>
-#include <deque>
 
 namespace kfuse {
 namespace {
 
-using runtime::ContextState;
 using runtime::Handles;
+using runtime::Module;
 
-/// Where a program's own tensors are made.
-Device device_for(const Engine& engine, const Program::Tensors& inputs) {
-  return inputs.empty() ? engine.context().device() : inputs[0].device();
+std::vector<ir::Example> examples_of(const Engine& engine, const Program::Tensors& tensors) {
+  std::vector<ir::Example> examples;
+  for (const Tensor& each : tensors) {
+    const runtime::Node& node = Handles::node("Program", each, Handles::state(engine));
+    examples.push_back({.dtype = node.operation.dtype,
+                        .shape = runtime::SizeHandles::with_origin(node.operation.shape, 0),
+                        .device = node.context->device});
+  }
+  return examples;
 }
 
-void check_inputs(const runtime::Tape& tape, std::span<const Tensor> inputs,
-                  std::span<const Size> sizes) {
-  if (inputs.size() != tape.inputs.size() || sizes.size() != tape.size_count) {
-    ir::fail(ErrorCode::invalid_argument,
-             "Program: it takes {} tensors and {} sizes, and was given {} and {}",
-             tape.inputs.size(), tape.size_count, inputs.size(), sizes.size());
+/// Gives a function from a text its constants and its external ops.
+runtime::Closure close_over(const Engine& engine, ir::Function function,
+                            const Program::Tensors& constants,
+                            const std::vector<ExternalOp>& externals) {
+  if (constants.size() != function.constants.size()) {
+    ir::fail(ErrorCode::invalid_argument, "Program: the text has {} constants, and {} were given",
+             function.constants.size(), constants.size());
   }
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const ir::Operation& given =
-        Handles::node("Program", inputs[i], Handles::state(tape.engine)).operation;
-    const auto [dtype, rank, is_written] = tape.inputs[i];
-    if (given.dtype == dtype && given.shape.size() == rank) continue;
-    ir::fail(given.dtype == dtype ? ErrorCode::invalid_shape : ErrorCode::invalid_dtype,
-             "Program: input {} is {}{}, and it was captured for {} with {} axes", i,
-             name_of(given.dtype), given.shape, name_of(dtype), rank);
+  std::unordered_map<ir::Variable, runtime::Value> held;
+  for (std::size_t i = 0; const ir::Example& given : examples_of(engine, constants)) {
+    const ir::Example& like = function.values[function.constants[i]];
+    if (given.dtype != like.dtype || given.shape != like.shape) {
+      ir::fail(given.dtype == like.dtype ? ErrorCode::invalid_shape : ErrorCode::invalid_dtype,
+               "Program: constant {} is {}{} in the text, and {}{} was given", i,
+               name_of(like.dtype), like.shape, name_of(given.dtype), given.shape);
+    }
+    held[function.constants[i]] = constants[i];
+    ++i;
   }
+  for (const ir::Variable id : function.externals) {
+    const std::string& name = function.values[id].name;
+    const auto count = std::ranges::count(externals, name, &ExternalOp::name);
+    if (count != 1) {
+      ir::fail(ErrorCode::invalid_argument,
+               "Program: the text calls the external op {}, and {} of that name were given", name,
+               count);
+    }
+    held[id] =
+        std::make_shared<const ExternalOp>(*std::ranges::find(externals, name, &ExternalOp::name));
+  }
+  return {std::move(function), std::move(held)};
+}
+
+std::string explain_run(const Engine& engine, const Program& program,
+                        std::optional<Program::Arguments> run,
+                        std::string (*format)(const runtime::Report&)) {
+  if (program.engine() != engine)
+    ir::fail(ErrorCode::invalid_argument, "explain: the program belongs to another engine");
+  const std::string text = runtime::explain(Handles::module(program), std::move(run), format);
+  return text.empty() ? runtime::explain(Handles::state(engine), std::span<const Tensor>(), format)
+                      : text;
 }
 
 }  // namespace
@@ -44,85 +75,105 @@ Program::Program(const Engine& engine, const Tensors& examples,
               [&](const Tensors& inputs, const Sizes&) { return function(inputs); }) {}
 
 Program::Program(const Engine& engine, const Tensors& examples, const Sizes& example_sizes,
-                 const std::function<Tensors(const Tensors&, const Sizes&)>& function) {
-  const runtime::Capture::Pause outer;
-  runtime::EngineState& state = Handles::state(engine);
-  auto tape = std::make_shared<runtime::Tape>(engine, example_sizes.size());
-  std::vector<Device> devices;
-  std::deque<Context::Scope> scopes;
-  const auto context_on = [&](Device device) -> ContextState& {
-    if (std::ranges::count(devices, device) == 0) {
-      devices.push_back(device);
-      scopes.emplace_back(runtime::new_context(state, device, runtime::Purpose::capture));
-    }
-    return runtime::current_context(state, device);
-  };
-  const Device home = device_for(engine, examples);
-  Tensors inputs;
-  for (const Tensor& example : examples) {
-    const runtime::Node& node = Handles::node("Program", example, state);
-    const ir::Operation stand_in =
-        ir::infer_full("Program", example.shape(), false, example.dtype());
-    inputs.push_back(runtime::record_free(context_on(node.context->device), "Program", stand_in));
-    tape->inputs.push_back({example.dtype(), example.ndim()});
-  }
-  scopes.emplace_back(engine.context(context_on(home).device));
+                 const std::function<Tensors(const Tensors&, const Sizes&)>& function)
+    : module_(Module::capture(engine, examples_of(engine, examples), example_sizes, function)) {}
 
-  runtime::Capture capture(*tape);
-  Sizes sizes = example_sizes;
-  capture.define(inputs);
-  for (Size& size : sizes) capture.define(size);
-  capture.finish(function(inputs, sizes));
-  tape_ = std::move(tape);
+Program Program::parse(const Engine& engine, std::string_view text, const Tensors& constants,
+                       const std::vector<ExternalOp>& externals) {
+  // Capturing it again has every op check its arguments, and finds what it writes.
+  const Module parsed(engine, close_over(engine, ir::parse_function(text), constants, externals));
+  return Program(Module::capture(engine, parsed.examples(parsed.function.inputs),
+                                 parsed.example_sizes(),
+                                 [&](const Tensors& inputs, const Sizes& sizes) {
+                                   return parsed.play({inputs, sizes, constants});
+                                 }));
 }
 
+Engine Program::engine() const { return module_->engine; }
+Program::Tensors Program::constants() const { return module_->constants; }
+
 Program::Tensors Program::record(Tensors inputs, const Sizes& sizes) const {
-  check_inputs(*tape_, inputs, sizes);
-  return tape_->play({std::move(inputs), sizes, tape_->constants});
+  module_->check(inputs, sizes);
+  return module_->play({std::move(inputs), sizes, module_->constants});
 }
 
 Program::Tensors Program::run(Tensors inputs, const Sizes& sizes) const {
   // Inside another capture it is only a part of that program.
   if (runtime::capturing()) return record(std::move(inputs), sizes);
-  check_inputs(*tape_, inputs, sizes);
-  return runtime::run_program(*tape_, std::move(inputs), sizes, nullptr);
+  module_->check(inputs, sizes);
+  return runtime::run_program(*module_, std::move(inputs), sizes, nullptr);
+}
+
+void Program::prepare(const std::vector<Arguments>& runs) const {
+  runtime::prepare(*module_, runs);
+}
+
+std::future<void> Program::prepare_async(std::vector<Arguments> runs) const {
+  return std::async(std::launch::async,
+                    [self = *this, given = std::move(runs)] { self.prepare(given); });
+}
+
+std::string to_string(const Program& program) {
+  return ir::to_text(Handles::module(program).function);
+}
+
+std::ostream& operator<<(std::ostream& out, const Program& program) {
+  return out << to_string(program);
+}
+
+std::string Engine::explain(const Program& program) const {
+  return explain_run(*this, program, std::nullopt, runtime::to_text);
+}
+std::string Engine::explain(const Program& program, const std::vector<Tensor>& inputs,
+                            const std::vector<Size>& sizes) const {
+  return explain_run(*this, program, {{inputs, sizes}}, runtime::to_text);
+}
+std::string Engine::explain_dot(const Program& program) const {
+  return explain_run(*this, program, std::nullopt, runtime::to_dot);
+}
+std::string Engine::explain_dot(const Program& program, const std::vector<Tensor>& inputs,
+                                const std::vector<Size>& sizes) const {
+  return explain_run(*this, program, {{inputs, sizes}}, runtime::to_dot);
 }
 
 void detail::run_into(const Program& program, std::span<const MemoryView> inputs,
                       std::span<const Size> sizes, const MakePlace& make_place) {
-  const runtime::Tape& tape = Handles::tape(program);
-  const auto is_as_captured = [](const MemoryView& view, const runtime::Tape::Input& input) {
-    return view.dtype == input.dtype && view.shape.size() == input.rank;
+  const Module& module = Handles::module(program);
+  const auto is_as_captured = [&](const MemoryView& view, ir::Variable id) {
+    const ir::Example& like = module.function.values[id];
+    return view.dtype == like.dtype && view.shape.size() == like.shape.size();
   };
-  if (std::ranges::equal(inputs, tape.inputs, is_as_captured) && sizes.size() == tape.size_count &&
-      runtime::replay_on_views(tape, inputs, sizes, make_place))
+  if (std::ranges::equal(inputs, module.function.inputs, is_as_captured) &&
+      sizes.size() == module.function.sizes.size() &&
+      runtime::replay_on_views(module, inputs, sizes, make_place))
     return;
   const auto borrow = [&](const MemoryView& view) {
-    return tape.engine.borrow(view.data, view.dtype, view.shape, view.strides);
+    return module.engine.borrow(view.data, view.dtype, view.shape, view.strides);
   };
   std::vector<Tensor> tensors(inputs.size());
   std::ranges::transform(inputs, tensors.begin(), borrow);
-  check_inputs(tape, tensors, sizes);
+  module.check(tensors, sizes);
   const runtime::MakeDestination into = [&](std::size_t i, const Shape& shape, DType dtype) {
     return borrow(make_place(i, shape, dtype));
   };
-  runtime::run_program(tape, std::move(tensors), sizes, &into);
+  runtime::run_program(module, std::move(tensors), sizes, &into);
 }
 
 bool detail::has_overwritten_constant(const Program& program) {
-  return std::ranges::any_of(Handles::tape(program).constants, [](const Tensor& constant) {
-    return Handles::node("Program", constant).moved_to != nullptr;
-  });
+  return Handles::module(program).overwritten_constant().has_value();
 }
 
-bool detail::is_update_of(const Tensor& value, const Tensor& base) {
-  const runtime::Node* node = &Handles::node("compile", value);
-  const std::lock_guard lock(node->context->mutex);
-  while (!node->in_memory() && node->operation.op == ir::Op::slice_update) {
-    node = node->operands[0];
-    if (node == &Handles::node("compile", base)) return true;
-  }
-  return false;
+std::pair<Program, std::vector<std::size_t>> detail::donate(
+    const Program& program, const std::vector<std::size_t>& positions) {
+  runtime::Closure closure = Handles::module(program).closure();
+  std::vector<std::size_t> used = passes::donate(closure.function, positions);
+  return {Handles::program(std::make_shared<Module>(program.engine(), std::move(closure))),
+          std::move(used)};
+}
+
+std::array<std::size_t, 3> detail::counts_of(const Program& program) {
+  const ir::Function& function = Handles::module(program).function;
+  return {function.inputs.size(), function.sizes.size(), function.results.size()};
 }
 
 bool detail::is_part_of(const Tensor& part, const Tensor& whole) {

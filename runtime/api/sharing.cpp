@@ -49,7 +49,8 @@ detail::Sharing detail::sharing_of(const Tensor& tensor) {
           node.in_memory() && node.storage.buffer && node.storage.buffer->borrowed &&
               !node.storage.buffer->read_only && !node.aliasing.is_guest() &&
               (node.operation.op == ir::Op::input || node.aliasing.is_view()),
-          node.storage.buffer && node.storage.buffer->exports > 0};
+          node.storage.buffer && node.storage.buffer->exports > 0,
+          !node.in_memory() && node.context->purpose == runtime::Purpose::capture};
 }
 
 Tensor detail::on_memory_of(const Tensor& owner, const MemoryView& view) {

@@ -1,9 +1,13 @@
 #include "ir/infer.hpp"
 #include "ir/types.hpp"
+#include "runtime/capture/backward.hpp"
+#include "runtime/capture/builder.hpp"
 #include "runtime/inplace/settle.hpp"
 #include "runtime/lazy/evaluate.hpp"
 #include "runtime/lazy/reading.hpp"
 #include "runtime/lazy/record.hpp"
+
+#include <kfuse/detail/python.hpp>
 
 namespace kfuse {
 namespace {
@@ -38,15 +42,21 @@ Engine Tensor::engine() const {
 }
 DType Tensor::dtype() const { return runtime::operation_of("dtype", *this).dtype; }
 Device Tensor::device() const { return Handles::node("device", *this).context->device; }
-Shape Tensor::shape() const { return runtime::operation_of("shape", *this).shape; }
+Shape Tensor::shape() const {
+  const Node& node = Handles::node("shape", *this);
+  return runtime::capturing() ? runtime::FunctionBuilder::shape_of(node) : node.operation.shape;
+}
 std::size_t Tensor::ndim() const { return runtime::operation_of("ndim", *this).shape.size(); }
 std::int64_t Tensor::size() const {
-  return ir::element_count(runtime::operation_of("size", *this).shape);
+  const Node& node = Handles::node("size", *this);
+  return runtime::capturing() ? ir::element_count(shape())
+                              : ir::element_count(node.operation.shape);
 }
 bool Tensor::is_evaluated() const { return Handles::node("is_evaluated", *this).in_memory(); }
 
 Tensor Tensor::readable(const char* caller, DType as) const {
   Node& node = Handles::node(caller, *this);
+  runtime::GradientTape::check_read(caller, node);
   const ir::Operation& operation = node.operation;
   if (as != operation.dtype && as != ir::compute_type(operation.dtype)) {
     ir::fail(ErrorCode::invalid_dtype, "{}: the tensor is {}, not {}. Convert it with astype.",
@@ -85,12 +95,14 @@ void Tensor::read(void* destination, std::size_t bytes) const {
 }
 
 Tensor Tensor::copy() const {
-  Handles::node("copy", *this);
+  if (Handles::node("copy", *this).follower.load() != std::thread::id())
+    return detail::record_copy(*this);
   return runtime::copy_of(*this);
 }
 
 MemoryView Tensor::memory() const {
   Node& node = Handles::node("memory", *this);
+  runtime::GradientTape::check_read("read", node);
   evaluate_for_reading(node);
   const ir::Placement& placement = place_for_reading(node);
   return {placement.data, node.operation.dtype, node.operation.shape, placement.strides,

@@ -83,6 +83,7 @@ void Executor::make_key(const Job& job) const {
   job.key = job.kernel.key;
   job.launch.append_key(job.key);
   job.key.append(reinterpret_cast<const char*>(&site_.device.index), sizeof(Device::index));
+  if (keys_ != nullptr) keys_->insert(job.key);
 }
 
 /// Results that have no memory yet are taken to be aligned, as they will be.
@@ -161,6 +162,24 @@ jit::Launch& Executor::prepare(std::size_t step, std::size_t index) {
   }
   slot.launch->load(std::move(code));
   return *slot.launch;
+}
+
+void Executor::compile_only(std::set<std::string>& keys) {
+  keys_ = &keys;
+  end_ = plan_.steps.size();
+  for (bound_.steps_done = 0; bound_.steps_done < end_;) {
+    const fusion::Step& first = plan_.steps[bound_.steps_done];
+    const std::span steps(&first, first.pipeline ? first.pipeline->steps : 1);
+    std::vector<jit::Launch*> loaded;
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      for (std::size_t kernel = 0; kernel < steps[i].kernels.size(); ++kernel)
+        loaded.push_back(&prepare(bound_.steps_done + i, kernel));
+    }
+    if (first.pipeline) make_pipeline(steps, loaded);
+    for (jit::Launch* each : loaded) each->clear();
+    bound_.steps_done += steps.size();
+  }
+  counted_ = {};
 }
 
 }  // namespace kfuse::runtime

@@ -8,6 +8,7 @@
 
 #include <exception>
 #include <map>
+#include <set>
 
 namespace kfuse::runtime {
 
@@ -33,6 +34,8 @@ class Executor {
 
   /// Runs the steps from `steps_done` up to `end`.
   void run(std::size_t end);
+  /// Gets the code for every step, and runs none. It adds each kernel's key to `keys`.
+  void compile_only(std::set<std::string>& keys);
 
  private:
   /// A kernel on its way to having code.
@@ -109,6 +112,7 @@ class Executor {
   ir::IndexFault latest_fault_;  // Of the step or the pipeline that is running.
   std::shared_ptr<const jit::Failure> queued_checks_;  // In its place, on an asynchronous queue.
   std::size_t end_ = 0;
+  std::set<std::string>* keys_ = nullptr;
   std::size_t looked_ahead_ = 0;        // The first step that `make_ahead` has not seen.
   std::map<std::string, Ready> ready_;  // What it made, until its first launch.
 };

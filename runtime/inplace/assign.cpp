@@ -87,6 +87,7 @@ void part_from_copies(ContextState& context, Tensor& destination) {
     const std::lock_guard lock(old.context->mutex);
     if (old.aliasing.demote()) old.context->add_alias(old);
   }
+  old.is_superseded = true;
   destination = std::move(fresh);
 }
 

@@ -58,6 +58,7 @@ std::shared_ptr<EngineState> ContextState::recycle(Node& node) noexcept {
     node.operands.clear();
     node.counted = node.has_run = node.is_copy = false;
     node.was_argument.store(false, std::memory_order_relaxed);
+    node.is_superseded.store(false, std::memory_order_relaxed);
     node.assigned = nullptr;
     node.moved_to.store(nullptr, std::memory_order_relaxed);
     node.aliasing.reset();

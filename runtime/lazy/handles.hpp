@@ -61,12 +61,16 @@ struct Handles {
   static Node* take(Tensor& tensor) { return std::exchange(tensor.node_, nullptr); }
 
   static Tensor& tensor(Operand& operand) { return operand.tensor_; }
+  static const Tensor& tensor(const Operand& operand) { return operand.tensor_; }
   static const std::optional<Scalar>& scalar(const Operand& operand) { return operand.scalar_; }
   static Tensor& destination(const Assignment& a) {
     return a.named_ != nullptr ? *a.named_ : a.temporary_;
   }
   static Tensor& value(const Assignment& assignment) { return assignment.value_; }
-  static const Tape& tape(const Program& program) { return *program.tape_; }
+  static const Module& module(const Program& program) { return *program.module_; }
+  static Program program(std::shared_ptr<const Module> module) {
+    return Program(std::move(module));
+  }
   static EngineState& state(const Engine& engine) { return *engine.state_; }
   static ContextState& state(const Context& context) { return *context.state_; }
   static Context context(std::shared_ptr<ContextState> state) { return Context(std::move(state)); }

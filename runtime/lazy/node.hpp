@@ -66,6 +66,8 @@ struct Node : Link {
   ir::Operation operation;
   Aliasing aliasing;
   Node* next_free = nullptr;
+  std::atomic<std::thread::id> follower;  ///< The thread that is differentiating it, if any...
+  int tapes = 0;                          ///< ...and for how many gradients.
 
   // While it is lazy.
   std::vector<Node*> operands;
@@ -85,8 +87,9 @@ struct Node : Link {
   // Once it is in memory.
   Storage storage;
   std::optional<NodesByAddress::iterator> by_address;  ///< See AliasIndex.
-  std::atomic<Node*> moved_to = nullptr;  ///< Where the value is, once `storage` was overwritten.
-  ThreadCount readers;                    ///< Those that are copying `storage` out.
+  std::atomic<bool> is_superseded = false;  ///< A write has given one of its handles another node.
+  std::atomic<Node*> moved_to = nullptr;    ///< Where the value is, once `storage` was overwritten.
+  ThreadCount readers;                      ///< Those that are copying `storage` out.
 
   [[nodiscard]] bool in_memory() const { return evaluated.load(std::memory_order_acquire); }
   [[nodiscard]] std::uint64_t handles() const {

@@ -38,8 +38,18 @@ bool place(ContextState& context, Node& view, const Node& base) {
 
 }  // namespace
 
+void refuse_if_followed_elsewhere(std::string_view op, const Node& node) {
+  const std::thread::id follower = node.follower.load(std::memory_order_relaxed);
+  if (follower == std::thread::id() || follower == std::this_thread::get_id()) return;
+  ir::fail(ErrorCode::invalid_argument,
+           "{}: the {}{} is being differentiated on another thread, which would lose this part of "
+           "the gradient. Keep the function on one thread, or pass on stop_gradient of it.",
+           op, name_of(node.operation.dtype), node.operation.shape);
+}
+
 void admit(ContextState& context, std::string_view op, std::span<const Tensor> operands) {
-  for (const Tensor& operand : operands) Handles::node(op, operand, context);
+  for (const Tensor& operand : operands)
+    refuse_if_followed_elsewhere(op, Handles::node(op, operand, context));
   for (const Tensor& operand : operands) {
     Node& node = Handles::node(op, operand);
     if (node.context == &context || node.in_memory()) continue;

@@ -15,6 +15,9 @@ namespace kfuse::runtime {
 /// context has yet to.
 void admit(ContextState& context, std::string_view op, std::span<const Tensor> operands);
 
+/// Another thread's gradient would not hear of what this one does with the node.
+void refuse_if_followed_elsewhere(std::string_view op, const Node& node);
+
 /// Before an op that `takes_state`: runs all that is pending, if a loop's next step begins with it.
 void finish_last_step(ContextState& context, std::span<const Tensor> operands);
 

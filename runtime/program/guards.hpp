@@ -3,7 +3,7 @@
 // What must be true of a call for an executable to serve it, and the way from that to one.
 
 #include "runtime/program/executable.hpp"
-#include "runtime/program/tape.hpp"
+#include "runtime/program/module.hpp"
 
 #include <bit>
 #include <cstring>
@@ -21,17 +21,20 @@ struct ArgumentLayout {
 /// argument's position, and gives its ArgumentLayout.
 class Guards {
  public:
-  Guards(const Tape& tape, ContextState& context, std::span<const Size> sizes,
+  Guards(const Module& module, ContextState& context, std::span<const Size> sizes,
          bool has_destinations)
-      : tape_(tape),
+      : module_(module),
         context_(context),
         sizes_(sizes),
         has_destinations_(has_destinations),
         alignments_{context.backend.alignment(false), context.backend.alignment(true)} {}
 
-  [[nodiscard]] std::size_t count() const { return tape_.inputs.size() + tape_.constants.size(); }
+  [[nodiscard]] std::size_t count() const {
+    return module_.function.inputs.size() + module_.constants.size();
+  }
   [[nodiscard]] bool is_written(std::size_t i) const {
-    return tape_.writes_anywhere || (i < tape_.inputs.size() && tape_.inputs[i].is_written);
+    return module_.function.writes_anywhere ||
+           (i < module_.function.inputs.size() && module_.function.is_written[i]);
   }
 
   [[nodiscard]] std::uint64_t hash(const auto& layout_of) const {
@@ -106,7 +109,7 @@ class Guards {
 
   /// All that an executable depends on, as words.
   void for_each(const auto& layout_of, const auto& visit) const {
-    visit(tape_.id);
+    visit(module_.id);
     visit(reinterpret_cast<std::uintptr_t>(&context_));
     visit(2 * context_.engine.config_version() + (has_destinations_ ? 1 : 0));
     for (const Size& size : sizes_) visit(static_cast<std::uint64_t>(size.example()));
@@ -118,7 +121,7 @@ class Guards {
     }
   }
 
-  const Tape& tape_;
+  const Module& module_;
   ContextState& context_;
   std::span<const Size> sizes_;
   bool has_destinations_;

@@ -39,9 +39,10 @@ Claim claim(Executable& executable) {
                                                                             : &executable);
 }
 
-void count_replay(const Tape& tape, EngineState& engine) {
+void count_replay(const Module& module, EngineState& engine) {
   engine.stats.add(&FusionStatsSnapshot::replays);
-  if (tape.traces_since_replay.load(std::memory_order_relaxed) != 0) tape.traces_since_replay = 0;
+  if (module.traces_since_replay.load(std::memory_order_relaxed) != 0)
+    module.traces_since_replay = 0;
 }
 
 ArgumentLayout layout_of(const Node& node) {
@@ -51,17 +52,17 @@ ArgumentLayout layout_of(const Node& node) {
 /// One call. Its arguments are the inputs and then the constants.
 class Replay {
  public:
-  Replay(const Tape& tape, std::span<const Tensor> inputs, std::span<const Size> sizes,
+  Replay(const Module& module, std::span<const Tensor> inputs, std::span<const Size> sizes,
          const MakeDestination* into)
-      : tape_(tape),
+      : module_(module),
         inputs_(inputs),
         sizes_(sizes),
         into_(into),
-        engine_(Handles::state(tape.engine)),
+        engine_(Handles::state(module.engine)),
         context_(inputs.empty() ? current_context(engine_) : context_beside("Program", inputs[0])),
-        guards_(tape, context_, sizes, into != nullptr) {}
+        guards_(module, context_, sizes, into != nullptr) {}
 
-  /// Nothing, with nothing written, if it has to be left to the tape.
+  /// Nothing, with nothing written, if it has to be played.
   std::optional<std::vector<Tensor>> run() {
     if (!put_arguments_in_memory() || !can_write_in_place()) return std::nullopt;
     const HostTime time(engine_, HostTime::launching);
@@ -94,7 +95,7 @@ class Replay {
  private:
   [[nodiscard]] std::size_t count() const { return guards_.count(); }
   [[nodiscard]] const Tensor& handle(std::size_t i) const {
-    return i < inputs_.size() ? inputs_[i] : tape_.constants[i - inputs_.size()];
+    return i < inputs_.size() ? inputs_[i] : module_.constants[i - inputs_.size()];
   }
   [[nodiscard]] Node* current(std::size_t i) const {
     return Handles::node("Program", handle(i)).current();
@@ -133,18 +134,18 @@ class Replay {
   /// cache.
   [[nodiscard]] bool is_worth_tracing(std::uint64_t hash) const {
     if (!engine_.config().cache_enabled) return false;
-    const bool is_first = !tape_.has_run.exchange(true);
+    const bool is_first = !module_.has_run.exchange(true);
     if (!is_first) release_holes_now_and_then();
     // If twice running has not led to a third time of late, it waits for the third.
-    if (tape_.latest_sighting.exchange(hash) == hash &&
-        tape_.traces_since_replay >= most_vain_traces) {
-      tape_.latest_sighting = 0;
+    if (module_.latest_sighting.exchange(hash) == hash &&
+        module_.traces_since_replay >= most_vain_traces) {
+      module_.latest_sighting = 0;
       return false;
     }
     const std::lock_guard lock(context_.mutex);
     if (context_.seen_guards.size() == max_seen_guards) context_.seen_guards.clear();
     if (context_.seen_guards.insert(hash).second && !is_first) return false;
-    ++tape_.traces_since_replay;
+    ++module_.traces_since_replay;
     return true;
   }
 
@@ -171,7 +172,7 @@ class Replay {
     if (!guards_.are_those_of(executable, layout) ||
         !guards_.are_written_apart(executable.regions, region))
       return std::nullopt;
-    if (is_new) make_trace(tape_, context_, arguments, sizes_, into_, executable.trace);
+    if (is_new) make_trace(module_, context_, arguments, sizes_, into_, executable.trace);
     if (!make_destinations(executable)) return std::nullopt;
 
     const Yielding yielding(engine_);
@@ -179,11 +180,11 @@ class Replay {
     const Reading reading({arguments.data(), count()});
     if (std::ranges::any_of(arguments, [](const Node* node) { return node->moved_to != nullptr; }))
       return std::nullopt;
-    if (!is_new) count_replay(tape_, engine_);
+    if (!is_new) count_replay(module_, engine_);
     return executable.run([this](std::size_t i) -> const Tensor& { return handle(i); });
   }
 
-  const Tape& tape_;
+  const Module& module_;
   std::span<const Tensor> inputs_;
   std::span<const Size> sizes_;
   const MakeDestination* into_;
@@ -194,24 +195,24 @@ class Replay {
 
 }  // namespace
 
-std::vector<Tensor> run_program(const Tape& tape, std::vector<Tensor> inputs,
+std::vector<Tensor> run_program(const Module& module, std::vector<Tensor> inputs,
                                 std::span<const Size> sizes, const MakeDestination* into) {
-  if (std::optional<std::vector<Tensor>> results = Replay(tape, inputs, sizes, into).run()) {
-    Handles::state(tape.engine).instruments.follow_up();
+  if (std::optional<std::vector<Tensor>> results = Replay(module, inputs, sizes, into).run()) {
+    Handles::state(module.engine).instruments.follow_up();
     return std::move(*results);
   }
-  return tape.run({std::move(inputs), {sizes.begin(), sizes.end()}, tape.constants}, into);
+  return module.run({std::move(inputs), sizes, module.constants}, into);
 }
 
-bool replay_on_views(const Tape& tape, std::span<const MemoryView> inputs,
+bool replay_on_views(const Module& module, std::span<const MemoryView> inputs,
                      std::span<const Size> sizes, const detail::MakePlace& make_place) {
-  EngineState& engine = Handles::state(tape.engine);
+  EngineState& engine = Handles::state(module.engine);
   ContextState& context = current_context(engine);
   // A GPU's queue has to be told of each input, to keep other streams in order.
-  if (!tape.constants.empty() || context.queue->is_asynchronous()) return false;
+  if (!module.constants.empty() || context.queue->is_asynchronous()) return false;
   {
     const HostTime time(engine, HostTime::launching);
-    const Guards guards(tape, context, sizes, true);
+    const Guards guards(module, context, sizes, true);
     const auto layout = [&](std::size_t i) {
       return ArgumentLayout{inputs[i].shape, inputs[i].strides, inputs[i].data};
     };
@@ -240,7 +241,7 @@ bool replay_on_views(const Tape& tape, std::span<const MemoryView> inputs,
       executable->starts.push_back(start_of(made));
     }
     const Yielding yielding(engine);
-    count_replay(tape, engine);
+    count_replay(module, engine);
     executable->run_at_starts();
   }
   engine.instruments.follow_up();

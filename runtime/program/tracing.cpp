@@ -23,9 +23,11 @@ class Recorder final : public Tracer {
 
   /// The next argument.
   Tensor stand_in_for(const Node& real) {
-    const ir::Region region = real.region();
+    Storage storage{nullptr,
+                    {nullptr, real.in_memory() ? real.storage.placement.strides
+                                               : ir::contiguous_strides(real.operation.shape)}};
+    const ir::Region region(real.operation.shape, real.operation.dtype, storage.placement);
     const std::size_t lead = region.first - region.begin;
-    Storage storage{nullptr, {nullptr, real.storage.placement.strides}};
     if (ir::element_count(real.operation.shape) > 0) {
       storage.buffer = add_block(region.end - region.begin, lead, trace_.argument_count);
       storage.placement.data = storage.buffer->data + lead;
@@ -192,13 +194,13 @@ class Recorder final : public Tracer {
 
 }  // namespace
 
-void make_trace(const Tape& tape, ContextState& context, std::span<Node* const> arguments,
+void make_trace(const Module& module, ContextState& context, std::span<Node* const> arguments,
                 std::span<const Size> sizes, const MakeDestination* into, Trace& trace) {
   const Context apart = new_context(context.engine, context.device, Purpose::trace);
   Recorder recorder(Handles::state(apart), trace);
   std::vector<Tensor> stand_ins;
   for (const Node* argument : arguments) stand_ins.push_back(recorder.stand_in_for(*argument));
-  const auto inputs = std::span(stand_ins).first(tape.inputs.size());
+  const auto inputs = std::span(stand_ins).first(module.function.inputs.size());
   const Context home = share_context(context);
   const MakeDestination into_stand_in = [&](std::size_t i, const Shape& shape, DType dtype) {
     const Context::Scope scope(home);
@@ -209,10 +211,9 @@ void make_trace(const Tape& tape, ContextState& context, std::span<Node* const> 
   };
   const Context::Scope scope(apart);
   const profiling::LabelScope no_label("");  // Each replay has its own around it.
-  const std::vector<Tensor> results = tape.run({{inputs.begin(), inputs.end()},
-                                                {sizes.begin(), sizes.end()},
-                                                std::span(stand_ins).subspan(inputs.size())},
-                                               into != nullptr ? &into_stand_in : nullptr);
+  const std::vector<Tensor> results = module.run(
+      {{inputs.begin(), inputs.end()}, sizes, std::span(stand_ins).subspan(inputs.size())},
+      into != nullptr ? &into_stand_in : nullptr);
   recorder.finish(results, arguments.size());
 }
 

@@ -185,3 +185,13 @@ def test_a_large_argument_is_not_copied_to_write_a_row_of_it(library):
             compiled(u, row, rows)
         assert (len(compiled.captures) == 1) is is_replayed
     assert [u[0, 0], u[1, 0], u[1000, 0]] == [32, 16, 0]
+
+
+@pytest.mark.parametrize("name", ["inv", "cholesky", "pinv"])
+def test_a_transposed_matrix_is_factorised(name):
+    x = np.array([[2.0, 1.0], [1.0, 3.0]])
+
+    def function(a):
+        return getattr(np.linalg, name)(a.T) + np.linalg.solve(a.T, a)
+
+    np.testing.assert_allclose(kf.compile(function)(x), function(x))

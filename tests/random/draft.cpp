@@ -78,8 +78,8 @@ std::vector<Slice> Draft::random_slices(const Shape& shape) {
     slice.step = pick<std::int64_t>({1, 1, 1, 2, 3, -1, -1, -2});
     const std::int64_t near = below(shape[axis] / 2 + 1);
     const std::int64_t far = shape[axis] - below(shape[axis] / 2 + 1);
-    if (!one_in(3)) slice.start = slice.step > 0 ? near : far;
-    if (one_in(2)) slice.stop = slice.step > 0 ? far + below(2) : near - shape[axis] - 1;
+    if (!one_in(3)) slice.start = slice.step.example() > 0 ? near : far;
+    if (one_in(2)) slice.stop = slice.step.example() > 0 ? far + below(2) : near - shape[axis] - 1;
   }
   return slices;
 }

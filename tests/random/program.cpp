@@ -23,11 +23,11 @@ Step input_step(Name name, Contents contents) {
 }
 
 std::string to_string(const std::vector<Slice>& slices) {
-  const auto bound = [](std::optional<std::int64_t> at) { return at ? std::to_string(*at) : ""; };
+  const auto bound = [](std::optional<Size> at) { return at ? std::to_string(at->example()) : ""; };
   std::string text;
   for (const Slice& slice : slices) {
     text += fmt::format("{}{}:{}:{}", text.empty() ? "" : ", ", bound(slice.start),
-                        bound(slice.stop), slice.step);
+                        bound(slice.stop), slice.step.example());
   }
   return "[" + text + "]";
 }

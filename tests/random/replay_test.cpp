@@ -1,5 +1,5 @@
-// The random programs as Programs: a replay must leave what playing the tape leaves, bit for bit,
-// in its results and in its inputs.
+// The random programs as Programs: a replay must leave what playing the function leaves, bit for
+// bit, in its results and in its inputs.
 
 #include "tests/random/program.hpp"
 
@@ -103,6 +103,12 @@ void check_replays(const Engine& engine, const Steps& steps, Form other_form) {
       return program.run(x);
     }).expect_like(after(form, turn, [&](const Tensors& x) { return program.record(x); }));
   };
+  const std::string text = to_string(program);
+  const auto parsed = kfuse::Program::parse(engine, text, program.constants());
+  EXPECT_EQ(to_string(parsed), text);
+  after(other_form, 0, [&](const Tensors& x) {
+    return parsed.record(x);
+  }).expect_like(after(other_form, 0, [&](const Tensors& x) { return program.record(x); }));
   // Without a sum, the grouping cannot change a bit.
   if (std::ranges::all_of(steps, [](const Step& step) { return step.op.drift <= Drift::jumpy; }))
     after(Form::plain, 0, [&](const Tensors& x) {

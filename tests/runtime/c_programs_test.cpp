@@ -59,6 +59,55 @@ TEST_F(CApi, AProgramWritesACacheAtAPositionAndReplays) {
   kfuse_program_free(program);
 }
 
+TEST_F(CApi, AProgramIsDifferentiatedPreparedAndReadBack) {
+  kfuse_external_op same{sizeof same, "same"};
+  same.cpu = [](void* /*user*/, const kfuse_external_call* call) -> const char* {
+    *static_cast<float*>(call->outputs[0].data) = *static_cast<float*>(call->inputs[0].data);
+    return nullptr;
+  };
+  same.gradient = [](void* /*user*/, kfuse_tensor* const* /*inputs*/,
+                     kfuse_tensor* const* /*outputs*/, kfuse_tensor* const* gradients,
+                     kfuse_tensor** results) { return kfuse_negative(gradients[0], results); };
+  CBody body = [&](kfuse_tensor* const* in, const kfuse_size* /*sizes*/, kfuse_tensor** results) {
+    const kfuse_operand fixed = kfuse_operand_tensor(make(kfuse_stop_gradient, in[0]));
+    kfuse_tensor* squares = make(kfuse_multiply, kfuse_operand_tensor(in[0]), fixed);
+    const kfuse_external_input total{make(kfuse_sum, squares, nullptr, KFUSE_ALL_AXES, false)};
+    const kfuse_external_output number{nullptr, 0, KFUSE_FLOAT32};
+    kfuse_call(engine, &same, &total, 1, &number, 1, results);
+  };
+  const std::array inputs = {floats({1, 2}, {2}), floats({10}, {})};
+  std::array<kfuse_program*, 5> programs{};
+  auto& [loss, gradient, both, product, parsed] = programs;
+  const std::size_t first = 0;
+  ASSERT_EQ(kfuse_program_create(engine, inputs.data(), 1, nullptr, 0, 1, call_body, &body, &loss),
+            KFUSE_OK);
+  ASSERT_EQ(kfuse_program_grad(loss, &first, 1, &gradient), KFUSE_OK) << kfuse_last_error();
+  ASSERT_EQ(kfuse_program_value_and_grad(loss, &first, 1, &both), KFUSE_OK);
+  ASSERT_EQ(kfuse_program_vjp(loss, &first, 1, &product), KFUSE_OK);
+  EXPECT_EQ(kfuse_program_prepare(gradient, inputs.data(), 1, nullptr, 0), KFUSE_OK);
+  const auto last_result = [&](const kfuse_program* program, std::size_t taken, std::size_t given) {
+    std::vector<kfuse_tensor*> results(given);
+    EXPECT_EQ(kfuse_program_run(program, inputs.data(), taken, nullptr, 0, results.data(), given),
+              KFUSE_OK);
+    made.insert(made.end(), results.begin(), results.end());
+    return values_of(results.back());
+  };
+  EXPECT_THAT(last_result(gradient, 1, 1), ElementsAre(-1, -2));
+  EXPECT_THAT(last_result(both, 1, 2), ElementsAre(-1, -2));
+  EXPECT_THAT(last_result(product, 2, 2), ElementsAre(-10, -20));
+  ASSERT_EQ(kfuse_program_parse(engine, "program(%0: float32[1]) { %1 = square(%0) return %1 }",
+                                nullptr, 0, &parsed),
+            KFUSE_OK);
+  EXPECT_THAT(last_result(parsed, 1, 1), ElementsAre(1, 4));
+  for (const auto show : {kfuse_program_text, kfuse_program_explain}) {
+    char* text = nullptr;
+    ASSERT_EQ(show(parsed, &text), KFUSE_OK);
+    EXPECT_THAT(text, HasSubstr("square"));
+    kfuse_string_free(text);
+  }
+  std::ranges::for_each(programs, kfuse_program_free);
+}
+
 TEST_F(CApi, AProgramFollowsItsInputsExtents) {
   const auto count_up = [](void* /*user*/, const kfuse_external_call* call) -> const char* {
     auto* out = static_cast<float*>(call->outputs[0].data);

@@ -94,7 +94,7 @@ TEST_F(OnTheHost, AWarmRunAllocatesOnlyItsResults) {
 TEST_F(OnTheHost, SizesThatNeverComeAgainAreNotTraced) {
   const Tensor x = in.random({100});
   const kfuse::Program program(engine, {x}, {1}, [](const Tensors& inputs, const Sizes& sizes) {
-    return Tensors{sum(sized::slice(inputs[0], {{.stop = sizes[0]}}))};
+    return Tensors{sum(slice(inputs[0], {{.stop = sizes[0]}}))};
   });
   std::ignore = program.run({x}, {2});
   const std::uint64_t bytes = engine.stats().cache_bytes;
@@ -110,7 +110,7 @@ TEST_F(OnTheHost, EverySizeOfALongCycleIsReplayedInItsThirdRound) {
   constexpr int positions = 1000;
   const Tensor x = in.random({positions});
   const kfuse::Program program(engine, {x}, {1}, [](const Tensors& inputs, const Sizes& at) {
-    return Tensors{sized::slice(inputs[0], {{at[0], at[0] + 1}}) * 2};
+    return Tensors{slice(inputs[0], {{at[0], at[0] + 1}}) * 2};
   });
   for (int round = 0; round < 3; ++round) {
     engine.reset_stats();
@@ -123,7 +123,7 @@ TEST_F(OnTheHost, ExecutablesKeepToTheCachesBytesAndGoWithTheirProgram) {
   const Tensor x = in.random({100});
   std::optional<kfuse::Program> program(
       std::in_place, engine, Tensors{x}, Sizes{1}, [](const Tensors& inputs, const Sizes& sizes) {
-        return Tensors{sized::slice(inputs[0], {{.stop = sizes[0]}}) + 1};
+        return Tensors{slice(inputs[0], {{.stop = sizes[0]}}) + 1};
       });
   engine.eval(slice(x, {{.stop = 5}}) + 1);
   const std::uint64_t kernel = engine.stats().cache_bytes;
@@ -144,8 +144,8 @@ TEST_P(OnEveryBackend, AProgramWritesAtAPositionThatIsAnArgument) {
   const Tensor cache = engine.full({4, 2}, 0.0).copy();
   const Tensor entry = in.values({1, 2}).copy();
   const kfuse::Program step(engine, {cache, entry}, {0}, [&](const Tensors& x, const Sizes& at) {
-    engine.eval_into(sized::slice(x[0], {{at[0], at[0] + 1}}),
-                     expand_dims(x[1] * sized::scalar(engine, at[0] + 1), 0));
+    engine.eval_into(slice(x[0], {{at[0], at[0] + 1}}),
+                     expand_dims(x[1] * engine.full({}, at[0] + 1), 0));
     return Tensors{sum(x[0]), engine.call({"note", note, note}, {{x[0]}}, {{{}}})[0]};
   });
   const void* memory = cache.memory().data;

@@ -44,14 +44,29 @@ KFUSE_API void run_into(const Program& program, std::span<const MemoryView> inpu
                         std::span<const Size> sizes, const MakePlace& make_place);
 /// Whether a tensor that it closed over has been written since, so that it has only the old value.
 KFUSE_API bool has_overwritten_constant(const Program& program);
-/// Whether `value` is `base` after one or more `slice_update`s, none of which has run.
-KFUSE_API bool is_update_of(const Tensor& value, const Tensor& base);
+/// A program whose results lie in some of the inputs at `positions`, and which those are.
+KFUSE_API std::pair<Program, std::vector<std::size_t>> donate(
+    const Program& program, const std::vector<std::size_t>& positions);
+/// How many tensors and sizes it takes, and how many results it gives.
+KFUSE_API std::array<std::size_t, 3> counts_of(const Program& program);
 /// Whether `part` is `whole`, which is no view, or a view of it.
 KFUSE_API bool is_part_of(const Tensor& part, const Tensor& whole);
 /// The positions of those that `eval_into` might refuse as destinations beside the others.
 KFUSE_API std::vector<std::size_t> find_unwritable(const std::vector<Tensor>& tensors);
-/// Whether this thread is inside the function of a Program.
+/// Whether this thread is inside a function that is being captured or differentiated.
 KFUSE_API bool is_capturing();
+/// Whether the innermost is of the second kind.
+KFUSE_API bool is_differentiating();
+
+using TensorFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
+struct Differentiated {
+  std::vector<Tensor> results;
+  std::vector<Tensor> gradients;  ///< Of the first result, if that `is_scalar`.
+  TensorFunction pull_back;       ///< Otherwise. It takes cotangents for the first results.
+};
+/// Calls the function once, on tensors with the inputs' values.
+KFUSE_API Differentiated differentiate(const std::vector<Tensor>& inputs,
+                                       const TensorFunction& function, bool is_scalar);
 
 /// What else has a part in a tensor.
 struct Sharing {
@@ -61,6 +76,7 @@ struct Sharing {
   bool shares_memory;  ///< With other tensors that are evaluated.
   bool is_hosts;       ///< It is writable memory that the host has lent, or a view of that.
   bool is_exported;    ///< An array of the host shows its memory.
+  bool is_stand_in;    ///< Of a capture, so that it has no values.
 };
 KFUSE_API Sharing sharing_of(const Tensor& tensor);
 /// A tensor on any part of the memory of an evaluated one, which it keeps alive. Like borrowed

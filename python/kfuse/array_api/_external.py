@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kfuse import _core
+from kfuse._core import Tensor
 from kfuse._external import call
 from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import engine_dtype
@@ -19,8 +20,15 @@ def external(
     results: Sequence[Result],
     *,
     fills: bool = False,
+    gradient: Callable[..., Sequence[Array]] | None = None,
 ) -> list[Array]:
-    """With `fills`, the function takes its result's memory as `out`."""
+    """With `fills`, the function takes its result's memory as `out`. `gradient` takes the
+    inputs, the results and their gradients, one after another, and gives the inputs' gradients."""
+
+    def pull_back(*tensors: list[Tensor]) -> list[Tensor]:
+        assert gradient is not None
+        parts = gradient(*(_core._array_of(x) for some in tensors for x in some))
+        return [_core._tensor_of(x) for x in parts]
 
     def on_cpu(arrays: list[Any], outs: list[Any]) -> None:
         start = time.perf_counter()
@@ -35,7 +43,9 @@ def external(
     if not _core._is_capturing():
         raise UnsupportedError
     outputs = [(shape, engine_dtype(dtype)) for shape, dtype in results]
+    rule = pull_back if gradient else None
     made: list[Array] = _core._apply(
-        lambda tensors: call(name, tensors, outputs, cpu=on_cpu, layout="strided"), list(inputs)
+        lambda tensors: call(name, tensors, outputs, cpu=on_cpu, gradient=rule, layout="strided"),
+        list(inputs),
     )
     return made

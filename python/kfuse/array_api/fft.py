@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from kfuse.array_api import _gradients
 from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import array_from, inexact, moved
 from kfuse.array_api._external import external
@@ -51,7 +52,8 @@ def _transform(name: str, x: Array, sizes: list[int] | None, axes: Any, norm: An
     function = functools.partial(getattr(np.fft, name), norm=norm, **options)
     # Over several axes, NumPy would put each pass's result there, whatever its shape.
     fills = name in ("fft", "ifft", "rfft", "irfft") or (name in ("fftn", "fft2") and not sizes)
-    return external(f"fft.{name}", function, [x], [(shape, dtype)], fills=fills)[0]
+    rule = functools.partial(_gradients.of_transform, name, lengths, axes, norm)
+    return external(f"fft.{name}", function, [x], [(shape, dtype)], fills=fills, gradient=rule)[0]
 
 
 def _along_one(name: str) -> Any:

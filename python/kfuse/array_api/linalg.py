@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
 from kfuse import _core
-from kfuse.array_api import _creation, _products, _shapes, _statistics
+from kfuse.array_api import _creation, _gradients, _products, _shapes, _statistics
 from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import array_from, inexact, operands, promoted
 from kfuse.array_api._external import Result, external
@@ -49,7 +49,9 @@ class _Matrices:
 
     def run(self, name: str, *results: Result, **options: Any) -> list[Array]:
         function = functools.partial(getattr(np.linalg, name), **options)
-        return external(f"linalg.{name}", function, [self.x], results)
+        known = _gradients.OF_MATRICES.get(name)
+        rule = functools.partial(known, **options) if known else None
+        return external(f"linalg.{name}", function, [self.x], results, gradient=rule)
 
 
 @factorisation
@@ -160,7 +162,8 @@ def solve(x1: Array, x2: Array, /) -> Array:
     if b.ndim == 0 or b.shape[-min(b.ndim, 2)] != m.rows:
         raise UnsupportedError
     shape = (*np.broadcast_shapes(m.batch, b.shape[:-2]), *b.shape[-2:])
-    return external("linalg.solve", np.linalg.solve, [a, b], [(shape, a.dtype)])[0]
+    rule = _gradients.of_solve
+    return external("linalg.solve", np.linalg.solve, [a, b], [(shape, a.dtype)], gradient=rule)[0]
 
 
 @mirror(When.remote)

@@ -99,6 +99,7 @@ void add_indexing(Slots& slots);
 void add_operators(Slots& slots);
 void add_attributes(Slots& slots);
 void bind_replay(nb::module_& module);
+void bind_array_gradients(nb::module_& module);
 PyObject* take_function(PyObject* self, PyObject* arguments) noexcept;
 /// `numpy_array op array` and the like come this way.
 PyObject* take_ufunc(PyObject* self, PyObject* const* arguments, Py_ssize_t count,

@@ -16,6 +16,22 @@ bool is_as_it_was_read(const Storage& storage, const Guard::Part& part) {
 
 }  // namespace
 
+nb::object as_ours(nb::handle given) {
+  if (array_in(given) != nullptr) return nb::borrow(given);
+  if (is_numpys(given)) return can_adopt(as_numpy(given)) ? adopt(as_numpy(given)) : nb::object();
+  return as_array(given);
+}
+
+nb::object as_ours_or_fail(nb::handle given) {
+  if (nb::object ours = as_ours(given); ours.is_valid()) return ours;
+  throw Error(ErrorCode::invalid_argument,
+              is_numpys(given) ? "compile: it takes and returns arrays of numbers, aligned and in "
+                                 "this machine's byte order, on 8 axes at most"
+                               : "compile: a function of arrays cannot take or return a " +
+                                     std::string(nb::type_name(given.type()).c_str()) +
+                                     ". Convert it with asarray.");
+}
+
 bool Guard::holds() {
   const Storage& now = storage();
   if (now.data() != data || now.reshapes != reshapes) return false;

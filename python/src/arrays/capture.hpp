@@ -6,6 +6,10 @@
 
 namespace kfuse::python::arrays {
 
+/// One of ours for one of NumPy's arrays or scalars too. Null for anything else.
+nb::object as_ours(nb::handle given);
+nb::object as_ours_or_fail(nb::handle given);
+
 /// A storage that a program rests on.
 struct Guard {
   struct Part {

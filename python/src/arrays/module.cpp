@@ -125,6 +125,7 @@ void bind_arrays(nb::module_& module) {
   using namespace arrays;
   bind_functions(module);
   bind_replay(module);
+  bind_array_gradients(module);
   nb::enum_<Caller>(module, "_Caller")
       .value("plain", Caller::plain)
       .value("compiled", Caller::compiled)

@@ -15,28 +15,11 @@ namespace {
 
 constexpr std::int64_t most_copied_bytes = 1 << 20;
 
-/// One of ours for one of NumPy's arrays or scalars too. Null for anything else.
-nb::object as_ours(nb::handle given) {
-  if (array_in(given) != nullptr) return nb::borrow(given);
-  if (is_numpys(given)) return can_adopt(as_numpy(given)) ? adopt(as_numpy(given)) : nb::object();
-  return as_array(given);
-}
-
 /// The way back, for a scalar.
 nb::object as_given(nb::handle x) {
   const Array* array = array_in(x);
   const bool was_scalar = array != nullptr && array->is_scalar && !array->storage().is_remote();
   return was_scalar ? scalar_at(*array, 0) : nb::borrow(x);
-}
-
-nb::object as_ours_or_fail(nb::handle given) {
-  if (nb::object ours = as_ours(given); ours.is_valid()) return ours;
-  throw Error(ErrorCode::invalid_argument,
-              is_numpys(given) ? "compile: it takes and returns arrays of numbers, aligned and in "
-                                 "this machine's byte order, on 8 axes at most"
-                               : "compile: a function of arrays cannot take or return a " +
-                                     std::string(nb::type_name(given.type()).c_str()) +
-                                     ". Convert it with asarray.");
 }
 
 /// What one capture serves.

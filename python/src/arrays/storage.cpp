@@ -118,7 +118,7 @@ bool Storage::is_shared() const {
 
 void Storage::compute() {
   while (data_ == nullptr) {
-    if (is_captured_) {
+    if (is_captured_ && kfuse::detail::sharing_of(value_).is_stand_in) {
       throw Error(ErrorCode::invalid_argument,
                   "compile: the arrays of a function that is captured have no values, so it cannot "
                   "test them, or make a call that only NumPy can. Write a choice between values "
@@ -126,6 +126,7 @@ void Storage::compute() {
     }
     const std::uint64_t version = version_;
     Tensor value = value_;
+    if (is_captured_) std::ignore = unlocked(&Tensor::memory, value);  // It may have a gradient.
     if (!value.is_evaluated()) unlocked([&] { engine().eval(value); });
     if (data_ != nullptr || version_ != version) continue;
     // It has been assigned to another array, and was left in that one's memory.
@@ -145,7 +146,7 @@ void Storage::take_address(void* data) {
   data_ = data != nullptr ? static_cast<char*>(data) : &no_elements;
   is_on_host_ = device_ == Device::cpu();
   is_read_ = true;
-  is_updated_ = false;
+  is_updated_ = is_captured_ = false;
 }
 
 void Storage::settle() {
@@ -283,8 +284,8 @@ void Storage::write_in_capture(const Geometry& view, Tensor value) {
   if (!is_part) return hold(unshared(std::move(value)));
   Tensor base = base_for(view);
   if (!is_captured_) hold(kfuse::detail::record_copy(base));
-  if (covers_much(view) || bytes_ <= most_replayed_bytes || view.dtype() != value_.dtype() ||
-      !box_kind(value_, view).value_or(BoxKind{}).is_in_own_shape)
+  if (kfuse::detail::is_differentiating() || covers_much(view) || bytes_ <= most_replayed_bytes ||
+      view.dtype() != value_.dtype() || !box_kind(value_, view).value_or(BoxKind{}).is_in_own_shape)
     return hold(unshared(update_view(value_, view, std::move(value))));
   base = {};
   // What a capture has in memory is a constant of its program.

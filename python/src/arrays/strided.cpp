@@ -14,7 +14,8 @@ struct Box {
   Dims order;
 
   [[nodiscard]] bool has_unit_steps() const {
-    return std::ranges::count(slices, 1, &Slice::step) == std::ssize(slices);
+    return std::ranges::count(slices, 1, [](const Slice& each) { return each.step.example(); }) ==
+           std::ssize(slices);
   }
   [[nodiscard]] bool is_sliced() const { return counts != grid || !has_unit_steps(); }
   [[nodiscard]] bool is_permuted() const {

@@ -1,14 +1,17 @@
-// Attention is made of other ops, so that the planner finds the same pipeline in it as in any other
+// Attention is one statement of a function. No back end takes it whole, so once its shapes are
+// known it is made of other ops, in which the planner finds the same pipeline as in any other
 // spelling. See fusion/pipelines.hpp.
 
-#include "ir/infer.hpp"
-#include "ir/types.hpp"
-#include "runtime/lazy/record.hpp"
-#include "runtime/program/capture.hpp"
+#include "runtime/ops/define.hpp"
 
+#include <cfloat>
 #include <cmath>
 
 namespace kfuse {
+
+template <>
+inline constexpr std::array<std::string_view, 2> runtime::words_for<Causal> = {"all", "causal"};
+
 namespace {
 
 constexpr std::string_view attention_name = "attention";
@@ -24,13 +27,8 @@ std::int64_t from_end(const Shape& shape, std::size_t place) {
 
 Tensor part_from_end(Tensor x, std::size_t place, std::int64_t begin, std::int64_t end) {
   if (end - begin == from_end(x.shape(), place)) return x;
-  std::vector<Slice> slices(x.shape().size() - place + 1);
-  slices.back() = {begin, end};
-  return slice(std::move(x), slices);
-}
-
-Tensor converted(Tensor x, DType dtype) {
-  return x.dtype() == dtype ? std::move(x) : astype(std::move(x), dtype);
+  const std::size_t axis = x.ndim() - place;
+  return part_along(std::move(x), axis, {begin, end});
 }
 
 /// How many heads of `q` share one of `k`. Broadcasting takes care of a single one.
@@ -75,13 +73,6 @@ Tensor split_heads(Tensor x, std::int64_t group) {
   return reshape(std::move(x), shape);
 }
 
-Tensor transposed(Tensor x) {
-  Dims axes;
-  for (std::int64_t axis = 0; axis < std::ssize(x.shape()); ++axis) axes.push_back(axis);
-  std::swap(axes[axes.size() - 1], axes[axes.size() - 2]);
-  return permute_dims(std::move(x), axes);
-}
-
 struct Attention {
   Tensor q;
   Tensor k;
@@ -115,7 +106,7 @@ struct Attention {
         is_causal ? std::max<std::int64_t>(earlier + end, 0) : from_end(k.shape(), 2);
     const DType wide = ir::compute_type(dtype);
     Tensor scores = matmul(converted(part_from_end(q, 2, begin, end), wide),
-                           transposed(converted(part_from_end(k, 2, 0, keys), wide))) *
+                           matrix_transpose(converted(part_from_end(k, 2, 0, keys), wide))) *
                     scale;
     if (mask) {
       Tensor part = part_from_end(part_from_end(*mask, 2, begin, end), 1, 0, keys);
@@ -173,11 +164,8 @@ struct Attention {
   }
 };
 
-}  // namespace
-
-Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causal causal,
-                 std::optional<double> scale) {
-  if (runtime::capturing()) return runtime::capture(attention, q, k, v, mask, causal, scale);
+Tensor record_attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causal causal,
+                        std::optional<double> scale) {
   runtime::ContextState& context = runtime::context_beside(attention_name, q);
   runtime::admit(context, attention_name, std::array{q, k, v, mask.value_or(q)});
   Shape shape = shape_of_scores(q.shape(), k.shape(), v.shape());
@@ -211,6 +199,79 @@ Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causa
     operands.set_aside();
     return reshape(operands.whole(), shape);
   });
+}
+
+/// Keys or values with a head for each of the result's, and the way back for their gradients.
+struct SharedHeads {
+  SharedHeads(const Tensor& k, const Tensor& y) : are_split(k.ndim() > 2 && y.ndim() < max_rank) {
+    if (!are_split) return;
+    heads = extent(k, -3);
+    group = extent(y, -3) / larger_of(heads, 1);
+  }
+
+  [[nodiscard]] Tensor spread(const Tensor& x) const {
+    if (!are_split || x.ndim() < 3) return x;
+    const std::size_t axis = x.ndim() - 3;
+    return reshape(broadcast_to(expand_dims(x, -3), spliced(x.shape(), axis + 1, 0, group)),
+                   spliced(x.shape(), axis, 1, heads * group));
+  }
+
+  [[nodiscard]] Tensor gathered(const Tensor& gradient) const {
+    if (!are_split) return gradient;
+    const Shape shape = gradient.shape();
+    const std::size_t axis = shape.size() - 3;
+    const Tensor split = reshape(gradient, spliced(shape, axis, 1, {heads, group}));
+    return squeeze(runtime::sum_to(split, spliced(shape, axis, 1, {heads, 1})), -3);
+  }
+
+  bool are_split;
+  Size heads = 1;
+  Size group = 1;
+};
+
+/// The weights are computed again, since keeping them would take the square of the length.
+void attention_gradient(Backward& back, const Tensor& q, const Tensor& k, const Tensor& v,
+                        const std::optional<Tensor>& mask, Causal causal,
+                        const std::optional<double>& scale) {
+  const Engine engine = q.engine();
+  const Tensor g = widened(back.g);
+  const SharedHeads shared(k.ndim() > 2 ? k : v, g);
+  const Tensor queries = converted(q, g.dtype());
+  const Tensor keys = shared.spread(converted(k, g.dtype()));
+  const Operand factor =
+      scale ? Operand(*scale) : rsqrt(engine.full({}, larger_of(extent(q, -1), 1), g.dtype()));
+  Tensor scores = matmul(queries, matrix_transpose(keys)) * factor;
+  if (mask) {
+    scores = mask->dtype() == DType::bool_ ? where(*mask, scores, -HUGE_VAL)
+                                           : converted(scores + *mask, g.dtype());
+  }
+  if (causal == Causal::yes) {
+    const Size count = extent(k, -2);
+    const Tensor last_seen = engine.arange(count - extent(q, -2), count, 1, DType::int32);
+    scores = where(engine.arange(0, count, 1, DType::int32) <= expand_dims(last_seen, 1), scores,
+                   -HUGE_VAL);
+  }
+  // A query that sees nothing has no weights. Its row must not be NaN even on the way.
+  const double lowest_score = g.dtype() == DType::float64 ? -DBL_MAX : -FLT_MAX;
+  const Tensor is_hidden = scores == -HUGE_VAL;
+  const Tensor weights = where(is_hidden, 0, softmax(where(is_hidden, lowest_score, scores)));
+  back.give_summed(v, [&] { return shared.gathered(matmul(matrix_transpose(weights), g)); });
+  const Tensor mixed = matmul(g, matrix_transpose(shared.spread(converted(v, g.dtype()))));
+  const Tensor of_scores =
+      where(is_hidden, 0, weights * (mixed - sum(g * widened(back.y), -1, keepdims)));
+  back.give_summed(mask, [&] { return Tensor(of_scores); });
+  back.give_summed(q, [&] { return matmul(of_scores, keys) * factor; });
+  back.give_summed(
+      k, [&] { return shared.gathered(matmul(matrix_transpose(of_scores), queries) * factor); });
+}
+
+const Definition attention_op("attention", record_attention, attention_gradient);
+
+}  // namespace
+
+Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causal causal,
+                 std::optional<double> scale) {
+  return attention_op(std::move(q), std::move(k), std::move(v), std::move(mask), causal, scale);
 }
 
 }  // namespace kfuse

@@ -1,19 +1,9 @@
-#include "ir/infer.hpp"
-#include "ir/types.hpp"
-#include "ir/views.hpp"
-#include "runtime/lazy/record.hpp"
-#include "runtime/program/capture.hpp"
+#include "runtime/ops/define.hpp"
 
 #include <array>
 
 namespace kfuse {
 namespace {
-
-using ir::Op;
-using runtime::capture;
-using runtime::capturing;
-using runtime::Handles;
-using runtime::operation_of;
 
 Tensor spread_to(std::string_view name, Tensor x, const Shape& shape) {
   if (operation_of(name, x).shape == shape) return x;
@@ -49,8 +39,8 @@ Tensor record_scatter(std::string_view name, Op op, Tensor x, Tensor indices, Te
   return runtime::record_contiguous(std::move(operands[0]));
 }
 
-Tensor scatter_elements(Op op, Tensor x, Tensor indices, Operand values, std::int64_t axis) {
-  if (capturing()) return capture(scatter_elements, op, x, indices, values, axis);
+template <Op op>
+Tensor scatter_elements(Tensor x, Tensor indices, Operand values, std::int64_t axis) {
   const std::string_view name = ir::info(op).name;
   const Shape shape = operation_of(name, x).shape;
   const std::size_t along = ir::normalize_axis(name, axis, shape);
@@ -62,8 +52,8 @@ Tensor scatter_elements(Op op, Tensor x, Tensor indices, Operand values, std::in
   return record_scatter(name, op, std::move(x), std::move(indices), std::move(given), along);
 }
 
-Tensor scatter_slices(Op op, Tensor x, Tensor indices, Operand values, std::int64_t axis) {
-  if (capturing()) return capture(scatter_slices, op, x, indices, values, axis);
+template <Op op>
+Tensor scatter_slices(Tensor x, Tensor indices, Operand values, std::int64_t axis) {
   const std::string_view name = op == Op::scatter ? "index_put" : "index_add";
   const Shape shape = operation_of(name, x).shape;
   const std::size_t along = ir::normalize_axis(name, axis, shape);
@@ -79,23 +69,63 @@ Tensor scatter_slices(Op op, Tensor x, Tensor indices, Operand values, std::int6
                         reshape(std::move(given), changed), along);
 }
 
+template <Op op>
+void elements_gradient(Backward& back, const Tensor& x, const Tensor& indices,
+                       const Operand& values, std::int64_t axis) {
+  back.give(x, [&] { return op == Op::scatter ? scatter(back.g, indices, 0, axis) : back.g; });
+  back.give_summed(values, [&] {
+    Tensor picked = take_along_axis(back.g, indices, axis);
+    if (op == Op::scatter_add) return picked;
+    // Of the values that go to one place, only the last counts.
+    Tensor turns = x.engine().arange(extent(indices, axis));
+    while (turns.ndim() + place_of(axis, x.ndim()) < x.ndim()) turns = expand_dims(turns, -1);
+    const Tensor last = scatter(x.engine().full(x.shape(), 0), indices, turns, axis);
+    return where(take_along_axis(last, indices, axis) == turns, std::move(picked), 0);
+  });
+}
+
+template <Op op>
+void slices_gradient(Backward& back, const Tensor& x, const Tensor& indices, const Operand& values,
+                     std::int64_t axis) {
+  back.give(x, [&] { return op == Op::scatter ? index_put(back.g, indices, 0, axis) : back.g; });
+  back.give_summed(values, [&] {
+    Tensor picked = take(back.g, indices, axis);
+    if (op == Op::scatter_add) return picked;
+    const Tensor turns =
+        reshape(x.engine().arange(extent(reshape(indices, {-1}), 0)), indices.shape());
+    Tensor is_last =
+        take(index_put(x.engine().full(extent(x, axis), 0), indices, turns), indices) == turns;
+    for (std::size_t i = place_of(axis, x.ndim()) + 1; i < x.ndim(); ++i)
+      is_last = expand_dims(is_last, -1);
+    return where(std::move(is_last), std::move(picked), 0);
+  });
+}
+
+const Definition scatter_op("scatter", scatter_elements<Op::scatter>,
+                            elements_gradient<Op::scatter>);
+const Definition scatter_add_op("scatter_add", scatter_elements<Op::scatter_add>,
+                                elements_gradient<Op::scatter_add>);
+const Definition index_put_op("index_put", scatter_slices<Op::scatter>,
+                              slices_gradient<Op::scatter>);
+const Definition index_add_op("index_add", scatter_slices<Op::scatter_add>,
+                              slices_gradient<Op::scatter_add>);
+
 }  // namespace
 
 Tensor scatter(Tensor x, Tensor indices, Operand values, std::int64_t axis) {
-  return scatter_elements(Op::scatter, std::move(x), std::move(indices), std::move(values), axis);
+  return scatter_op(std::move(x), std::move(indices), std::move(values), axis);
 }
 
 Tensor scatter_add(Tensor x, Tensor indices, Operand values, std::int64_t axis) {
-  return scatter_elements(Op::scatter_add, std::move(x), std::move(indices), std::move(values),
-                          axis);
+  return scatter_add_op(std::move(x), std::move(indices), std::move(values), axis);
 }
 
 Tensor index_put(Tensor x, Tensor indices, Operand values, std::int64_t axis) {
-  return scatter_slices(Op::scatter, std::move(x), std::move(indices), std::move(values), axis);
+  return index_put_op(std::move(x), std::move(indices), std::move(values), axis);
 }
 
 Tensor index_add(Tensor x, Tensor indices, Operand values, std::int64_t axis) {
-  return scatter_slices(Op::scatter_add, std::move(x), std::move(indices), std::move(values), axis);
+  return index_add_op(std::move(x), std::move(indices), std::move(values), axis);
 }
 
 }  // namespace kfuse

@@ -1,75 +1,15 @@
-#include "ir/infer.hpp"
-#include "ir/views.hpp"
-#include "runtime/lazy/record.hpp"
-#include "runtime/program/capture.hpp"
+// The ops that become index arithmetic in the kernel that uses them.
+
+#include "runtime/ops/define.hpp"
 
 #include <array>
-#include <ranges>
 
 namespace kfuse {
+namespace {
 
-using runtime::capture;
-using runtime::capturing;
-using runtime::Handles;
-using runtime::operation_of;
 using runtime::record_view;
 
-Tensor reshape(Tensor x, const Shape& shape) {
-  if (capturing()) return capture(reshape, x, shape);
-  const ir::Reshape steps = ir::infer_reshape(operation_of("reshape", x), shape);
-  if (steps.first) x = record_view("reshape", *steps.first, std::move(x));
-  return record_view("reshape", steps.last, std::move(x));
-}
-
-Tensor permute_dims(Tensor x, const Dims& axes) {
-  if (capturing()) return capture(permute_dims, x, axes);
-  const ir::Operation view = ir::infer_permute(operation_of("permute_dims", x), axes);
-  return record_view("permute_dims", view, std::move(x));
-}
-
-Tensor matrix_transpose(Tensor x) {
-  const Shape& shape = operation_of("matrix_transpose", x).shape;
-  if (shape.size() < 2)
-    ir::fail(ErrorCode::invalid_shape,
-             "matrix_transpose: shape {} is no matrix. It takes two axes or more.", shape);
-  Dims axes = std::views::iota(std::size_t{0}, shape.size());
-  std::swap(axes[-1], axes[-2]);
-  return permute_dims(std::move(x), axes);
-}
-
-Tensor broadcast_to(Tensor x, const Shape& shape) {
-  if (capturing()) return capture(broadcast_to, x, shape);
-  const ir::Operation view =
-      ir::infer_broadcast("broadcast_to", operation_of("broadcast_to", x), shape);
-  return record_view("broadcast_to", view, std::move(x));
-}
-
-Tensor expand_dims(Tensor x, std::int64_t axis) {
-  if (capturing()) return capture(expand_dims, x, axis);
-  const ir::Operation view = ir::infer_expand_dims(operation_of("expand_dims", x), axis);
-  return record_view("expand_dims", view, std::move(x));
-}
-
-Tensor squeeze(Tensor x, const Axes& axes) {
-  if (capturing()) return capture(squeeze, x, axes);
-  const ir::Operation view = ir::infer_squeeze(operation_of("squeeze", x), axes);
-  return record_view("squeeze", view, std::move(x));
-}
-
-Tensor flip(Tensor x, const Axes& axes) {
-  if (capturing()) return capture(flip, x, axes);
-  const ir::Operation view = ir::infer_flip(operation_of("flip", x), axes);
-  return record_view("flip", view, std::move(x));
-}
-
-Tensor slice(Tensor x, const std::vector<Slice>& slices) {
-  if (capturing()) return capture(slice, x, slices);
-  const ir::Operation view = ir::infer_slice("slice", operation_of("slice", x), slices);
-  return record_view("slice", view, std::move(x));
-}
-
-Tensor concat(std::vector<Tensor> tensors, std::int64_t axis) {
-  if (capturing()) return capture(concat, tensors, axis);
+Tensor record_concat(std::vector<Tensor> tensors, std::int64_t axis) {
   std::vector<const ir::Operation*> parts;
   parts.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
@@ -83,8 +23,18 @@ Tensor concat(std::vector<Tensor> tensors, std::int64_t axis) {
   return runtime::record_op("concat", operation, tensors);
 }
 
-Tensor stack(std::vector<Tensor> tensors, std::int64_t axis) {
-  if (capturing()) return capture(stack, tensors, axis);
+void concat_gradient(Backward& back, const std::vector<Tensor>& tensors, std::int64_t axis) {
+  Size start = 0;
+  for (const Tensor& part : tensors) {
+    const Size stop = start + extent(part, axis);
+    back.give(part, [&] { return part_along(back.g, place_of(axis, part.ndim()), {start, stop}); });
+    start = stop;
+  }
+}
+
+const Definition concat_op("concat", record_concat, concat_gradient);
+
+Tensor record_stack(std::vector<Tensor> tensors, std::int64_t axis) {
   constexpr std::string_view name = "stack";
   if (tensors.empty()) ir::fail(ErrorCode::invalid_argument, "stack: it takes one tensor or more");
   const runtime::ContextState& context = *Handles::node(name, tensors[0]).context;
@@ -108,8 +58,15 @@ Tensor stack(std::vector<Tensor> tensors, std::int64_t axis) {
   return concat(std::move(tensors), axis);
 }
 
-Tensor slice_update(Tensor x, const std::vector<Slice>& slices, Operand update) {
-  if (capturing()) return capture(slice_update, x, slices, update);
+void stack_gradient(Backward& back, const std::vector<Tensor>& tensors, std::int64_t axis) {
+  const std::size_t along = place_of(axis, back.g.ndim());
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    back.give(tensors[i], [&] { return squeeze(part_along(back.g, along, {i, i + 1}), along); });
+}
+
+const Definition stack_op("stack", record_stack, stack_gradient);
+
+Tensor record_slice_update(Tensor x, const std::vector<Slice>& slices, Operand update) {
   constexpr std::string_view name = "slice_update";
   runtime::ContextState& context = runtime::context_beside(name, x);
   ir::Operation operation = ir::infer_slice(name, operation_of(name, x), slices);
@@ -131,8 +88,15 @@ Tensor slice_update(Tensor x, const std::vector<Slice>& slices, Operand update) 
   return runtime::record_op(name, operation, operands);
 }
 
-Tensor take(Tensor x, Tensor indices, std::optional<std::int64_t> axis) {
-  if (capturing()) return capture(take, x, indices, axis);
+void slice_update_gradient(Backward& back, const Tensor& x, const std::vector<Slice>& slices,
+                           const Operand& update) {
+  back.give(x, [&] { return slice_update(back.g, slices, 0); });
+  back.give_summed(update, [&] { return slice(back.g, slices); });
+}
+
+const Definition slice_update_op("slice_update", record_slice_update, slice_update_gradient);
+
+Tensor record_take(Tensor x, Tensor indices, std::optional<std::int64_t> axis) {
   constexpr std::string_view name = "take";
   const ir::Operation& from = operation_of(name, x);
   if (!axis && from.shape.size() != 1)
@@ -143,13 +107,50 @@ Tensor take(Tensor x, Tensor indices, std::optional<std::int64_t> axis) {
   return runtime::record_op(name, operation, operands);
 }
 
-Tensor take_along_axis(Tensor x, Tensor indices, std::int64_t axis) {
-  if (capturing()) return capture(take_along_axis, x, indices, axis);
+void take_gradient(Backward& back, const Tensor& x, const Tensor& indices,
+                   const std::optional<std::int64_t>& axis) {
+  back.give(x, [&] { return index_add(zeros_like(x), indices, back.g, axis.value_or(0)); });
+}
+
+const Definition take_op("take", record_take, take_gradient);
+
+Tensor record_take_along_axis(Tensor x, Tensor indices, std::int64_t axis) {
   constexpr std::string_view name = "take_along_axis";
   const ir::Operation operation =
       ir::infer_take_along_axis(operation_of(name, x), operation_of(name, indices), axis);
   std::array operands = {std::move(x), std::move(indices)};
   return runtime::record_op(name, operation, operands);
+}
+
+void take_along_axis_gradient(Backward& back, const Tensor& x, const Tensor& indices,
+                              std::int64_t axis) {
+  const Shape spread = spliced(back.g.shape(), place_of(axis, x.ndim()), 1, extent(x, axis));
+  back.give_summed(x, [&] { return scatter_add(zeros_like(x, spread), indices, back.g, axis); });
+}
+
+const Definition take_along_axis_op("take_along_axis", record_take_along_axis,
+                                    take_along_axis_gradient);
+
+}  // namespace
+
+Tensor concat(std::vector<Tensor> tensors, std::int64_t axis) {
+  return concat_op(std::move(tensors), axis);
+}
+
+Tensor stack(std::vector<Tensor> tensors, std::int64_t axis) {
+  return stack_op(std::move(tensors), axis);
+}
+
+Tensor slice_update(Tensor x, const std::vector<Slice>& slices, Operand update) {
+  return slice_update_op(std::move(x), slices, std::move(update));
+}
+
+Tensor take(Tensor x, Tensor indices, std::optional<std::int64_t> axis) {
+  return take_op(std::move(x), std::move(indices), axis);
+}
+
+Tensor take_along_axis(Tensor x, Tensor indices, std::int64_t axis) {
+  return take_along_axis_op(std::move(x), std::move(indices), axis);
 }
 
 }  // namespace kfuse

@@ -1,9 +1,6 @@
 // Random numbers, as elementwise ops on each element's position.
 
-#include "ir/infer.hpp"
-#include "ir/types.hpp"
-#include "runtime/lazy/record.hpp"
-#include "runtime/program/capture.hpp"
+#include "runtime/ops/define.hpp"
 
 #include <array>
 #include <cmath>
@@ -11,9 +8,6 @@
 
 namespace kfuse {
 namespace {
-
-using runtime::capture;
-using runtime::capturing;
 
 /// 64 for each element.
 Tensor random_bits(std::string_view name, const Tensor& key, const Shape& shape, DType dtype) {
@@ -42,16 +36,12 @@ Tensor fraction_of(Tensor bits, int count, DType dtype) {
   return astype(std::move(bits), dtype) * std::ldexp(1.0, -count);
 }
 
-}  // namespace
-
-Tensor random_uniform(const Tensor& key, const Shape& shape, DType dtype) {
-  if (capturing()) return capture(random_uniform, key, shape, dtype);
+Tensor record_uniform(const Tensor& key, const Shape& shape, DType dtype) {
   Tensor bits = random_bits("random_uniform", key, shape, dtype);
   return fraction_of(std::move(bits), ir::traits(dtype).digits, dtype);
 }
 
-Tensor random_normal(const Tensor& key, const Shape& shape, DType dtype) {
-  if (capturing()) return capture(random_normal, key, shape, dtype);
+Tensor record_normal(const Tensor& key, const Shape& shape, DType dtype) {
   // Box and Muller's method. Half a step keeps the logarithm finite.
   const Tensor bits = random_bits("random_normal", key, shape, dtype);
   const DType wide = ir::compute_type(dtype);
@@ -59,6 +49,19 @@ Tensor random_normal(const Tensor& key, const Shape& shape, DType dtype) {
   const Tensor angle =
       fraction_of(bitwise_right_shift(bits, 32), 31, wide) * (2 * std::numbers::pi);
   return astype(radius * cos(angle), dtype);
+}
+
+const Definition uniform_op("random_uniform", record_uniform, nullptr);
+const Definition normal_op("random_normal", record_normal, nullptr);
+
+}  // namespace
+
+Tensor random_uniform(const Tensor& key, const Shape& shape, DType dtype) {
+  return uniform_op(key, shape, dtype);
+}
+
+Tensor random_normal(const Tensor& key, const Shape& shape, DType dtype) {
+  return normal_op(key, shape, dtype);
 }
 
 }  // namespace kfuse
