@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from . import report
+from . import gradients, report
 from .array_programs import SETS, STATEMENTS
 from .cliffs import CLIFFS
 from .measure import PEERS, Figures, Race
@@ -34,6 +34,8 @@ USUAL = [
     "arrays-more",
     "expressions",
     "training",
+    "gradients",
+    "gradient-memory",
     "cliffs",
     "small-arrays",
     "statements",
@@ -82,6 +84,10 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
         case "training":
             print(part, file=sys.stderr)
             return race.training(pattern)
+        case "gradients":
+            return each(gradients.CASES, race.gradient_step)
+        case "gradient-memory":
+            return each(gradients.CASES, race.gradient_memory)
         case "cliffs":
             return each(CLIFFS, race.first_run)
         case "small-arrays":

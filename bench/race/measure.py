@@ -78,6 +78,17 @@ def checked(who: str, what: str, first: Figures, tolerance: float) -> Figures:
     return first
 
 
+def relative_error(numbers: list[float], exact: list[float]) -> float:
+    return max(abs(a - b) for a, b in zip(numbers, exact, strict=True)) / max(map(abs, exact))
+
+
+def peak_growth(engine: str, *preparation: Any) -> int:
+    """The most bytes that a call adds to what a new process has before it."""
+    with Process(engine, **RETURN_MEMORY) as process:
+        process(*preparation)
+        return int(process("peak_growth"))
+
+
 class Race(contextlib.ExitStack):
     def __init__(self, peers: list[str]) -> None:
         super().__init__()
@@ -147,26 +158,15 @@ class Race(contextlib.ExitStack):
         return in_turns(timers)
 
     def array_memory(self, name: str) -> Figures:
-        """As `memory`."""
-
-        def growth(engine: str) -> int:
-            with Process(engine, **RETURN_MEMORY) as process:
-                process("prepare_arrays", name, engine)
-                return int(process("peak_growth"))
-
-        return {engine: growth(engine) for engine in ("kfuse", "numpy")}
+        return {who: peak_growth(who, "prepare_arrays", name, who) for who in ("kfuse", "numpy")}
 
     def memory(self) -> Figures:
-        """The most bytes that a call adds to what the process has before it."""
-
-        def growth(name: str, backend: str | None) -> int:
-            with Process("model", **RETURN_MEMORY) as process:
-                process("prepare_step", name, backend)
-                return int(process("peak_growth"))
-
-        names = "attention_4096", "attention_8192", "smollm2"
         return {
-            name: {"kfuse": growth(name, "kfuse"), "eager": growth(name, None)} for name in names
+            name: {
+                who: peak_growth("model", "prepare_step", name, backend)
+                for who, backend in (("kfuse", "kfuse"), ("eager", None))
+            }
+            for name in ("attention_4096", "attention_8192", "smollm2")
         }
 
     def step(self, name: str) -> Figures:
@@ -177,10 +177,22 @@ class Race(contextlib.ExitStack):
                 process = stack.enter_context(Process("model"))
                 numbers = process("prepare_step", name, None if who == "eager" else who)
                 exact = exact or numbers
-                error = max(abs(a - b) for a, b in zip(numbers, exact, strict=True))
-                checked(who, name, {"error": error / max(map(abs, exact))}, 1e-4)
+                checked(who, name, {"error": relative_error(numbers, exact)}, 1e-4)
                 timers[who] = partial(process, "time", TURN_SECONDS)
             return in_turns(timers, 3)
+
+    def gradient_step(self, name: str) -> Figures:
+        timers: dict[str, Callable[[], float]] = {}
+        exact: list[float] = []
+        for who in ("eager", "inductor", "xla", "kfuse"):
+            gains = self.process(who)("prepare_gradient", name, who)
+            exact = exact or gains
+            checked(who, name, {"error": relative_error(gains, exact)}, 1e-2)
+            timers[who] = partial(self.process(who), "time", TURN_SECONDS)
+        return in_turns(timers)
+
+    def gradient_memory(self, name: str) -> Figures:
+        return {who: peak_growth(who, "prepare_gradient", name, who) for who in ("kfuse", "eager")}
 
     def on_and_off(self, name: str) -> Figures:
         ours = self.process("kfuse")

@@ -19,8 +19,9 @@ TARGETS = {
     "arrays": (1.5, 0.9),
     "arrays-more": (1.3, 0.8),
     "expressions": (1.0, 0.8),
+    "gradients": (1.3, 0.0),
 }
-MEMORY = ("memory", "array-memory")
+MEMORY = ("memory", "array-memory", "gradient-memory")
 COLOURS = {"kfuse": "#1f6feb", "eager": "#b0b7c0", "inductor": "#f0883e", "xla": "#3fb950"}
 
 Verdict = tuple[str, str, str, bool]  # What, the target, the figure, and whether that meets it.
@@ -85,10 +86,13 @@ def tables(results: Figures) -> Iterator[str]:
                 micro(f["off"]),
                 f"{f['off'] / f['on']:.2f}",
                 f"{f['arithmetic']:.3f}",
+                micro(f["program"]),
             ]
             for case, f in cases.items()
         ]
-        yield table(["training (µs a step)", "on", "off", "speed-up", "arithmetic"], rows)
+        yield table(
+            ["training (µs a step)", "on", "off", "speed-up", "arithmetic", "as a Program"], rows
+        )
     if cases := results.get("cliffs"):
         rows = [
             [
@@ -156,6 +160,9 @@ def training_verdicts(cases: Figures) -> Iterator[Verdict]:
     yield at_least("training: over fusion off", 1.4, statistics.geometric_mean(gains.values()))
     worst = min(gains, key=gains.__getitem__)
     yield at_least("training: the worst", 1.1, gains[worst], f" ({worst})")
+    derived = [f["on"] / f["program"] for f in cases.values()]
+    what, note = "training: grad of a Program, over autograd", f" (least {min(derived):.2f})"
+    yield at_least(what, 1.1, statistics.geometric_mean(derived), note)
     yield highest("training: arithmetic, over fusion off", 1.02, cases, "arithmetic")
     yield highest("training: compilations after the second step", 0, cases, "late_compilations")
 
@@ -211,6 +218,9 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     if peaks := results.get("array-memory"):
         ratio, worst = max((f["kfuse"] / max(f["numpy"], 1), case) for case, f in peaks.items())
         yield at_most("array programs: memory over NumPy's", 1, ratio, f" ({worst})")
+    if peaks := results.get("gradient-memory"):
+        ratio, worst = max((f["kfuse"] / max(f["eager"], 1), case) for case, f in peaks.items())
+        yield at_most("kf.grad: memory over eager PyTorch's", 1, ratio, f" ({worst})")
     if memory := results.get("memory"):
         growth = memory["attention_8192"]["kfuse"] / memory["attention_4096"]["kfuse"]
         yield at_most("attention's memory, at twice the length", 2.1, growth)

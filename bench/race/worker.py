@@ -139,6 +139,14 @@ class Worker:
         self.calls = [STEPS[name](backend)]
         return list(self.calls[0]().flatten()[:64].tolist())
 
+    def prepare_gradient(self, name: str, engine: str) -> list[float]:
+        from .gradients import bind
+
+        self.calls = []
+        call, gains = bind(name, engine)
+        self.calls = [call]
+        return gains
+
     def prepare_on_and_off(self, name: str) -> dict[str, float]:
         from .on_and_off import bind_both
 
