@@ -24,7 +24,7 @@ struct Draft {
   const FusionConfig& config;
 
   // The constraints, by node.
-  std::vector<bool> copied = std::vector<bool>(graph.size());  ///< Views with memory of their own.
+  std::vector<bool> copied = std::vector<bool>(graph.size());  ///< With memory of their own.
   std::vector<bool> alone = std::vector<bool>(graph.size());   ///< Ops that share no kernel.
 
   std::vector<Match> matches =
@@ -143,6 +143,35 @@ Next order_steps(Draft& draft) {
   return Next::go_on;
 }
 
+/// Takes a sum out of a write if its operands would otherwise stay through other large steps, as
+/// every layer's would in a backward pass.
+///   before:  ...;  w <- w - rate * (x.T @ g)
+///   after:   %1 = x.T @ g;  ...;  w <- w - rate * %1
+Next hasten_sums(Draft& draft) {
+  const auto& [graph, roles, factorings] = draft.analysis;
+  const auto is_large_temporary = [&analysis = draft.analysis](NodeId id) {
+    return analysis.graph[id].large && analysis.roles[id].role == Role::member &&
+           !analysis.roles[id].needed;
+  };
+  NodeId latest = 0;  // Of the steps that make one.
+  Next next = Next::go_on;
+  for (const Step& step : draft.plan.steps) {
+    if (step.kind != Step::Kind::write) {
+      if (std::ranges::any_of(step.outputs, is_large_temporary))
+        latest = std::max(latest, step.group.members[0]);
+    } else if (std::ranges::any_of(step.reads, is_large_temporary)) {
+      for (const NodeId id : step.group.members) {
+        const bool shrinks = graph[id].op == Op::sum || graph[id].op == Op::matmul;
+        if (!shrinks || graph[id].expands || id > latest || draft.copied[id]) continue;
+        draft.copied[id] = true;
+        next = Next::start_over;
+      }
+    }
+  }
+  if (next == Next::start_over) draft.alone.assign(graph.size(), false);
+  return next;
+}
+
 Next stage_writes(Draft& draft, std::span<const Step* const> writes, bool changed = false) {
   for (const Step* step : writes) changed |= stage_written_values(draft, *step);
   if (!changed) return Next::go_on;
@@ -213,6 +242,7 @@ constexpr std::array passes = {
     dissolve_small_groups,   //
     lower_groups,            //
     order_steps,             //
+    hasten_sums,             //
     stage_hazardous_writes,  //
     form_pipelines,          //
     contract_products,       //

@@ -45,6 +45,8 @@ USUAL = [
     "threads",
     "graphs",
     "tuning",
+    "guards",
+    "prepared",
     "models",
 ]
 
@@ -72,6 +74,11 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
             from . import tuning
 
             return each(tuning.PROGRAMS, tuning.race)
+        case "guards" | "prepared":
+            os.environ["KFUSE_CACHE_DIR"] = ""
+            from . import programs
+
+            return programs.guards() if part == "guards" else programs.prepared()
         case "backend":
             return each(CORE, partial(race.steady, size="tiny", engines=("backend", "inductor")))
         case "torch" | "torch-unseen" | "products" | "products-fused":

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -70,6 +71,14 @@ class Process(contextlib.AbstractContextManager["Process"]):
 def in_turns(timers: Mapping[str, Callable[[], float]], turns: int = TURNS) -> dict[str, float]:
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(turns)]
     return {name: statistics.median(each[name] for each in rounds) for name in timers}
+
+
+def seconds_a_call(call: Callable[[], Any]) -> float:
+    start, calls = time.perf_counter(), 0
+    while (taken := time.perf_counter() - start) < TURN_SECONDS:
+        call()
+        calls += 1
+    return taken / calls
 
 
 def checked(who: str, what: str, first: Figures, tolerance: float) -> Figures:

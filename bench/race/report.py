@@ -192,6 +192,12 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     if gains := [t["usual"] / t["tuned"] for t in results.get("tuning", {}).values()]:
         extremes = f" (from {min(gains):.2f} to {max(gains):.2f})"
         yield at_least("tuned, over not", 1, statistics.geometric_mean(gains), extremes)
+    if times := results.get("guards"):
+        what = "a replay with 100 closed-over weights, over one without their guards"
+        yield at_most(what, 1.15, times["guarded"] / times["unguarded"])
+    if f := results.get("prepared"):
+        note = f" (it compiled {f['kernels']} in {f['seconds']:.1f} s)"
+        yield at_most("compilations after prepare, at 512 lengths", 0, f["late"], note)
     if times := results.get("program"):
         yield at_least("200 tiny ops, over jax.jit", 2, times["xla"] / times["kfuse"])
     if gains := [t["inductor"] / t["backend"] for t in results.get("backend", {}).values()]:

@@ -1,15 +1,13 @@
 """What kf.tune gains: each program on an engine tuned to it, and on one that is not."""
 
 import functools
-import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 import kfuse as kf
 
-from .measure import TURN_SECONDS, Figures, in_turns
+from .measure import Figures, in_turns, seconds_a_call
 
 Program = tuple[Callable[..., kf.Tensor], list[tuple[int, ...]]]
 
@@ -29,14 +27,6 @@ PROGRAMS: dict[str, Program] = {
 }
 
 
-def _seconds(call: Callable[[], Any]) -> float:
-    start, calls = time.perf_counter(), 0
-    while (taken := time.perf_counter() - start) < TURN_SECONDS:
-        call()
-        calls += 1
-    return taken / calls
-
-
 def race(name: str) -> Figures:
     function, shapes = PROGRAMS[name]
     arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes]
@@ -45,8 +35,10 @@ def race(name: str) -> Figures:
         engine = kf.Engine()
         inputs = [kf.from_dlpack(x, engine=engine) for x in arrays]
         calls[who] = functools.partial(kf.compile(function), *inputs)
-        _seconds(calls[who])
+        seconds_a_call(calls[who])
     kf.tune(calls["tuned"])
     expected = calls["usual"]().numpy()
     np.testing.assert_allclose(calls["tuned"]().numpy(), expected, atol=1e-5 * abs(expected).max())
-    return in_turns({who: functools.partial(_seconds, call) for who, call in calls.items()}, 21)
+    return in_turns(
+        {who: functools.partial(seconds_a_call, call) for who, call in calls.items()}, 21
+    )

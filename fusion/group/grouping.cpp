@@ -47,10 +47,14 @@ class Grouper {
         cuts_(choose_cuts(graph_, roles_, config)),
         partition_(graph_, roles_),
         tallies_(graph_.size()),
-        is_shifted_(graph_.size()) {
+        is_shifted_(graph_.size()),
+        is_factor_(graph_.size()) {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (graph_[id].op == Op::slice && roles_[id].source != ir::no_node)
         is_shifted_[roles_[id].source] = true;
+      is_factor_[id] = graph_[id].large && std::ranges::any_of(roles_[id].users, [&](NodeId user) {
+                         return graph_[user].op == Op::matmul;
+                       });
       const int ops = graph_[id].counted ? 1 : 0;
       tallies_[id] = {.ops = ops,
                       .weight = ops,
@@ -146,7 +150,8 @@ class Grouper {
       for (const NodeId operand : read_operands(graph_, id)) {
         const NodeId source = roles_[operand].source;
         if (!std::ranges::binary_search(members, source)) continue;
-        if (roles_[source].barrier) return Refusal::copied;
+        if (roles_[source].barrier)
+          return ir::is_view(graph_[source].op) ? Refusal::copied : Refusal::lingers;
         if (graph_[source].apart) return Refusal::first_state;
         if (!config_.detect_advanced_patterns && ir::reduces(graph_[source].op) &&
             graph_[id].counted) {
@@ -183,6 +188,9 @@ class Grouper {
                large ? costs_.most_rereading : most_small_rereading_cost))
       return Refusal::costly_passes;
     if (tie != Tie::siblings) return std::nullopt;
+    // Sharing its small operands is not worth holding its large result until the other's is needed.
+    if (large && std::ranges::any_of(members, [&](NodeId id) { return graph_[id].expands; }))
+      return Refusal::no_saving;
     return merged.full_loads < apart(&Estimate::full_loads) ? Verdict{} : Refusal::no_saving;
   }
 
@@ -278,13 +286,15 @@ class Grouper {
   /// should be where the value is small. And ops between an expanding product and a reduction cost
   /// less in the reduction's pass than in an epilogue, as that does than a prologue. The
   /// readers of a stencil's operand join one another first: one that joined it would be stored too.
+  /// So do those of a product's factor, such as an activation's derivative.
   [[nodiscard]] bool should_wait(NodeId source, NodeId user) const {
     // A library takes narrow factors as they are, and its result is best left to the next kernel.
     if (!costs_.products_take_ops) {
       if (graph_[source].op == Op::matmul || widens_a_factor(user)) return true;
       if (widens_a_factor(source)) return false;
     }
-    return graph_[source].expands || is_shifted_[source] || graph_[user].op == Op::matmul ||
+    return graph_[source].expands || is_shifted_[source] || is_factor_[source] ||
+           graph_[user].op == Op::matmul ||
            (graph_[user].large && long_axes(graph_[source]) < long_axes(graph_[user]));
   }
 
@@ -353,6 +363,7 @@ class Grouper {
   Partition partition_;
   std::vector<Tally> tallies_;    // By group.
   std::vector<bool> is_shifted_;  // By node: whether it is read through a slice.
+  std::vector<bool> is_factor_;   // By node: whether it is large, and a product reads it.
   std::vector<Boundary> boundaries_;
   std::vector<NodeId> last_tried_;
   std::variant<Estimate, Refusal> last_outcome_;

@@ -31,6 +31,7 @@ enum class Refusal : std::uint8_t {
   full_kernel,
   cut,
   first_state,
+  lingers,
 };
 
 constexpr std::string_view describe(Refusal refusal) {
@@ -67,6 +68,8 @@ constexpr std::string_view describe(Refusal refusal) {
       return "a long stretch of ops is cut here: between a loop's steps, or where least is stored";
     case Refusal::first_state:
       return "a loop's first state is stored, so that its first step has the later ones' kernels";
+    case Refusal::lingers:
+      return "writes run last, and this sum would keep its large operands in memory until then";
   }
   return "";
 }

@@ -58,6 +58,7 @@ Roles assign_roles(const ir::Structure& graph, const std::vector<bool>& copied) 
     NodeRole& role = roles[id];
     role.source = id;
     role.needed = wanted[id] || node.op == Op::write;
+    role.barrier = copied[id];
     if (ir::kind_of(node.op) == ir::OpKind::memory) {
       role.role = Role::memory;
       role.dense = node.op != Op::input || node.dense;
@@ -73,7 +74,7 @@ Roles assign_roles(const ir::Structure& graph, const std::vector<bool>& copied) 
       const Chain chain{chains[operand].depth + 1,
                         chains[operand].strided && (base.dense || !needs_dense),
                         chains[operand].sliced || node.op == Op::slice};
-      role.barrier = copied[id] || chain.depth > max_view_depth;
+      role.barrier |= chain.depth > max_view_depth;
       const bool aliases =
           wanted[id] && base.source != ir::no_node && can_alias(node, chain, roles[base.source]);
       if (!role.barrier && (aliases || !wanted[id])) {

@@ -30,7 +30,7 @@ struct NodeRole {
 
 using Roles = std::vector<NodeRole>;
 
-/// `copied` marks the views that must be given memory of their own.
+/// `copied` marks what must be given memory of its own: a view, or a sum that is not to wait.
 Roles assign_roles(const ir::Structure& graph, const std::vector<bool>& copied);
 
 /// The operands whose elements a node reads: all but a write's destination.

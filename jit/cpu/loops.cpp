@@ -62,12 +62,12 @@ int Loops::load(const LoadedCode& code) {
       (schedule_.is_phased() ? needs.reductions : column_sums) * total_bytes_;
   worker_bytes_ = needs.slots * rows * slot_bytes_;
   if (geometry_.chunks > 1 || column_sums > 0) {
-    partials_ = memory_.allocate(static_cast<std::size_t>(geometry_.tile_count() * totals));
+    partials_ = memory_.allocate_scratch(static_cast<std::size_t>(geometry_.tile_count() * totals));
   } else {
     worker_bytes_ += whole_lines(totals);
   }
   if (worker_bytes_ > stack_scratch_bytes) {
-    scratch_ = memory_.allocate(static_cast<std::size_t>(workers_ * worker_bytes_));
+    scratch_ = memory_.allocate_scratch(static_cast<std::size_t>(workers_ * worker_bytes_));
   }
   // A spare cache line keeps the workers' frames apart.
   frame_words_ = FrameLayout(*kernel_, schedule_).size() + cache_line / 8;

@@ -17,6 +17,7 @@ namespace {
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 // From here up blocks are mapped directly, so that freeing one really returns it to the system.
 constexpr std::size_t mapped_bytes = std::size_t{256} << 10;
+constexpr std::size_t most_lent_bytes = std::size_t{16} << 20;  // To a smaller request for scratch.
 
 // Four size classes per power of two, from 256 bytes, so at most a fifth of a block is unused.
 std::size_t class_bytes(std::size_t size_class) {
@@ -66,6 +67,19 @@ class Memory::Block final : public Buffer {
 
 std::shared_ptr<Buffer> Memory::allocate(std::size_t bytes) {
   return std::make_shared<Block>(*this, bytes);
+}
+
+std::shared_ptr<Buffer> Memory::allocate_scratch(std::size_t bytes) {
+  if (bytes >= mapped_bytes) {
+    const std::lock_guard lock(mutex_);
+    for (std::size_t i = class_of(bytes); i < idle_.size() && class_bytes(i) <= most_lent_bytes;
+         ++i) {
+      if (idle_[i] == nullptr) continue;
+      bytes = class_bytes(i);
+      break;
+    }
+  }
+  return allocate(bytes);
 }
 
 std::size_t Memory::idle_bytes() const {

@@ -29,6 +29,8 @@ class Memory {
   ~Memory() { trim(); }
 
   [[nodiscard]] std::shared_ptr<Buffer> allocate(std::size_t bytes);
+  /// For one launch. Any idle block that is large enough will do, since it soon comes back.
+  [[nodiscard]] std::shared_ptr<Buffer> allocate_scratch(std::size_t bytes);
   [[nodiscard]] std::size_t idle_bytes() const;
   void trim() { shrink_to(0); }
 

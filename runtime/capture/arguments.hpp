@@ -10,7 +10,7 @@ namespace kfuse::runtime {
 
 /// The words for an enum's values, in their order.
 template <class Enum>
-inline constexpr std::array<std::string_view, 0> words_for = {};
+[[gnu::visibility("hidden")]] inline constexpr std::array<std::string_view, 0> words_for = {};
 template <>
 inline constexpr auto words_for<DType> = detail::dtype_names;
 template <>

@@ -2,6 +2,8 @@
 
 #include "tests/support/support.hpp"
 
+#include <numeric>
+
 namespace kfuse::test {
 namespace {
 
@@ -54,6 +56,62 @@ TEST_F(OnTheHost, GradientsNestAndTakeCotangents) {
   EXPECT_TRUE(
       fails(ErrorCode::invalid_argument, {"has 2", "2 inputs"}, [&] { return vjp(pair, {2}); }));
   EXPECT_TRUE(fails(ErrorCode::invalid_argument, {"twice"}, [&] { return vjp(pair, {1, 1}); }));
+}
+
+/// The most memory that is asked for at once in a replay: the arena, or a pipeline's scratch.
+std::size_t largest_request(const std::function<std::function<void()>(Inputs&)>& prepare) {
+  CountingAllocator allocator;
+  EngineOptions options = allocator.options();
+  options.threads = 2;
+  Inputs in(make_engine(Machine::host, {}, options));
+  const std::function<void()> run = prepare(in);
+  run();
+  allocator.requests.clear();
+  run();
+  return std::ranges::max(allocator.requests);
+}
+
+TEST(Gradients, AttentionsScoresAreNeverInMemoryForAllHeads) {
+  constexpr std::int64_t heads = 64;
+  constexpr std::int64_t length = 160;
+  for (const Causal causal : {Causal::no, Causal::yes}) {
+    const std::size_t bytes = largest_request([&](Inputs& in) {
+      const Tensors qkv = {in.random({heads, length, 4}), in.random({heads, length, 4}),
+                           in.random({heads, length, 4})};
+      const kfuse::Program loss(in.engine, qkv, [&](const Tensors& x) {
+        return Tensors{sum(sin(attention(x[0], x[1], x[2], std::nullopt, causal)))};
+      });
+      return [qkv, derived = grad(loss, {0, 1, 2})] { std::ignore = derived.run(qkv); };
+    });
+    EXPECT_LT(bytes, heads * length * length * sizeof(float) / 2);
+  }
+}
+
+TEST(Gradients, AStepInPlaceLetsGoOfEachLayerOnceItHasPassedIt) {
+  constexpr std::size_t layers = 8;
+  constexpr std::int64_t rows = 16384;
+  constexpr std::int64_t width = 32;
+  const std::size_t bytes = largest_request([&](Inputs& in) {
+    Tensors weights(layers);
+    for (Tensor& each : weights) each = in.random({width, width});
+    std::vector<std::size_t> all(layers);
+    std::iota(all.begin(), all.end(), 0);
+    const Tensor batch = in.random({rows, width});
+    const kfuse::Program loss(in.engine, weights, [&](const Tensors& w) {
+      Tensor x = batch;
+      for (const Tensor& each : w) x = tanh(matmul(x, each));
+      return Tensors{mean(x)};
+    });
+    const kfuse::Program step(in.engine, weights, [&](Tensors w) {
+      std::vector<Assignment> writes;
+      for (const Tensor& gradient : grad(loss, all).record(w))
+        writes.emplace_back(w[writes.size()], w[writes.size()] - gradient);
+      in.engine.eval_into(writes);
+      return Tensors{};
+    });
+    return [step, weights] { std::ignore = step.run(weights); };
+  });
+  EXPECT_LT(bytes, (layers + 3) * rows * width * sizeof(float));
 }
 
 TEST_F(OnTheHost, AnExternalOpBringsItsGradientOrIsNamed) {

@@ -15,8 +15,8 @@ CpuPipeline::CpuPipeline(const Target& target, Memory& memory, Threads& threads,
   cut_ = choose_cut(stages_, links_, target, workers_);
   threads_used_ = workers_ = static_cast<int>(std::min<std::int64_t>(workers_, cut_.count));
   lay_out_temporaries();
-  scratch_ =
-      memory.allocate(static_cast<std::size_t>(std::max(workers_ * worker_bytes_, cache_line)));
+  scratch_ = memory.allocate_scratch(
+      static_cast<std::size_t>(std::max(workers_ * worker_bytes_, cache_line)));
   for (int worker = 0; worker < workers_; ++worker) {
     for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
       Part& part = parts_.emplace_back(Part{stages_[stage]->arguments()});

@@ -41,7 +41,7 @@ int Multiplier::load(const LoadedCode& code) {
   tiling_.cut_for(workers_, target_, arguments_->tuning);
   workers_ = static_cast<int>(std::min<std::int64_t>(workers_, tiling_.task_count()));
   workspace_ = {*kernel_->products, tiling_};
-  scratch_ = memory_.allocate(static_cast<std::size_t>(workers_ * workspace_.size));
+  scratch_ = memory_.allocate_scratch(static_cast<std::size_t>(workers_ * workspace_.size));
   return workers_;
 }
 
