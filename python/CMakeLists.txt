@@ -18,7 +18,7 @@ target_compile_options(_core PRIVATE ${warnings})
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
 # Without NDEBUG, nanobind checks for the GIL at every change of a reference count.
 target_compile_definitions(_core PRIVATE NDEBUG KFUSE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE kfuse::kfuse)
+target_link_libraries(_core PRIVATE kfuse::kfuse kfuse_xxhash)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kfuse)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)

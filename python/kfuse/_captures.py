@@ -54,17 +54,14 @@ class Capture:
             return "a tensor that it closes over was overwritten. Pass that in as an argument"
         return None
 
-    def _find_obstacle(self, follows: Callable[[Any], bool]) -> None:
+    def _find_obstacle(self) -> None:
         self.outcome.kept.clear()
-        unseen = [name for x, name in self.reach.large if not follows(x)]
         if self.outcome.side_effect is not None:
             self.obstacle = f"it changes {self.outcome.side_effect}"
         elif self.outcome.failure is not None:
             self.obstacle = f"it raised {type(self.outcome.failure).__name__}"
         elif self.outcome.caught is not None:
             self.obstacle = f"it catches this: {self.outcome.caught}"
-        elif unseen:
-            self.obstacle = f"{unseen[0]} is too large to check for changes. Pass it in"
 
 
 class TensorCapture(Capture):
@@ -106,7 +103,7 @@ class TensorCapture(Capture):
             self._program, self._reused = self._program.donate(offered)
         self._has_stale_data = self._program.has_overwritten_constant
         self.may_miss_writes = self._program.may_miss_writes
-        self._find_obstacle(lambda _: False)
+        self._find_obstacle()
 
     def _split(self, leaves: list[Any]) -> tuple[list[Tensor], list[Any]]:
         if not self._has_sizes:
@@ -147,7 +144,7 @@ class ArrayCapture(Capture):
         self._has_stale_data = self.program.is_stale
         for x in reach.numpys:
             self.program.spare(*np.lib.array_utils.byte_bounds(x))
-        self._find_obstacle(lambda x: self.program.reads(*np.lib.array_utils.byte_bounds(x)))
+        self._find_obstacle()
         if self.program.copies_much():
             self.obstacle = "it writes a little of a large argument, which a replay would copy"
         self.arguments, kwargs = rebuild(call, itertools.repeat(...))

@@ -176,7 +176,7 @@ class _Compiled(_Dispatcher):
             slot.rest -= 1
             return None
         function, takes_arrays = self._target(), any(map(is_array, leaves))
-        reach = Reach(function, takes_arrays)
+        reach = Reach(function, leaves)
         capture = None
         if reach.obstacle is not None:
             slot.misses += 1

@@ -1,5 +1,8 @@
 #include "python/src/guards.hpp"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -99,6 +102,10 @@ void bind_guards(nb::module_& module) {
       .value("attribute", Check::attribute)
       .value("contents", Check::contents)
       .value("result", Check::result);
+  module.def("_checksum", [](std::uintptr_t first, std::uintptr_t end) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return XXH3_64bits(reinterpret_cast<const void*>(first), end - first);
+  });
   static const std::array slots = {slot(Py_tp_traverse, Guards::traverse), PyType_Slot{}};
   nb::class_<Guards>(module, "_Guards", nb::type_slots(slots.data()))
       .def(nb::init<nb::tuple>())

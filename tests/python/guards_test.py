@@ -218,6 +218,17 @@ def test_numpys_array_that_changes_is_seen(make, size, use):
             np.testing.assert_array_equal(np.asarray(compiled(make(3))), use(np.array([3.0]), w))
 
 
+@pytest.mark.parametrize(("rows", "is_replayed"), [(1, True), (50, False)])
+def test_a_large_array_is_seen_where_numpy_alone_reads_it(rows, is_replayed):
+    w, x = np.ones((rows, 20_000)), np.ones(20_000)
+    compiled = kf.compile(lambda x: x * w[0] + w.sum())
+    for _ in range(3):
+        w[-1, -1] += 1
+        for _ in range(3):
+            np.testing.assert_array_equal(compiled(x), x * w[0] + w.sum())
+    assert (compiled.captures[-1] == "w has changed") is is_replayed
+
+
 def draws():
     state, generator, own = np.random.RandomState(0), np.random.default_rng(0), random.Random(0)
     counter, numbers = itertools.count(), (n * n for n in itertools.count())

@@ -117,12 +117,6 @@ class ArrayProgram {
     return is_stale_;
   }
 
-  /// Whether its ops have read some of this memory, which is then followed or guarded.
-  [[nodiscard]] bool reads(std::uintptr_t first, std::uintptr_t end) const {
-    return std::ranges::any_of(guards_,
-                               [&](const Guard& x) { return overlap(x.storage(), {first, end}); });
-  }
-
   /// A replay makes all of an argument anew, though the function writes only a little of it.
   [[nodiscard]] bool copies_much() const { return copies_much_; }
 
@@ -360,7 +354,6 @@ void bind_replay(nb::module_& module) {
   nb::class_<ArrayProgram>(module, "_ArrayProgram")
       .def(nb::init<const nb::list&, const Function&>())
       .def("is_stale", &ArrayProgram::is_stale)
-      .def("reads", &ArrayProgram::reads)
       .def("copies_much", &ArrayProgram::copies_much)
       .def("spare", &ArrayProgram::spare)
       .def("run", [](const ArrayProgram& self, const nb::list& arguments) {
