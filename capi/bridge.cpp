@@ -89,6 +89,7 @@ std::vector<Tensor> call_with_handles(
   std::vector<kfuse_tensor*> handles(arguments.size());
   for (std::size_t i = 0; i < arguments.size(); ++i) handles[i] = &(lent[i] = {arguments[i]});
   std::vector<kfuse_tensor*> results(count);
+  const std::string earlier = kfuse_last_error();
   const kfuse_status status = function(handles.data(), results.data());
 
   std::set<kfuse_tensor*> distinct(results.begin(), results.end());
@@ -97,7 +98,8 @@ std::vector<Tensor> call_with_handles(
   if (status != KFUSE_OK) {
     const bool is_ours = status > KFUSE_OK && status < KFUSE_INTERNAL;
     ir::fail(is_ours ? static_cast<ErrorCode>(status) : ErrorCode::callback_failed,
-             "the function gave status {}. This thread's last error was: {}", status,
+             "the function gave status {}. This thread's last error{} was: {}", status,
+             earlier == kfuse_last_error() ? ", which may be older than the call," : "",
              kfuse_last_error());
   }
   std::vector<Tensor> values(count);

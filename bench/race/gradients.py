@@ -1,5 +1,6 @@
 """Whole training steps: the loss, its gradient and an update, written once for every engine."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -43,7 +44,7 @@ def transformer_loss(o: Any, weights: Weights, tokens: Array, labels: Array) -> 
 
 def mlp(batch: int, *widths: int) -> Case:
     dice = np.random.default_rng(0)
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = itertools.pairwise(widths)
     shapes = [shape for rows, columns in pairs for shape in ((rows, columns), (columns,))]
     x = dice.standard_normal((batch, widths[0]), np.float32)
     return mlp_loss, shapes, x, dice.integers(widths[-1], size=batch)

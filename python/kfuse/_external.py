@@ -1,15 +1,19 @@
 """Ops that stay with the host, such as a matmul."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kfuse import _core
+from kfuse._arrays import asarray
 from kfuse._core import DType, Engine, Tensor
 from kfuse._engine import default_engine
 from kfuse._error import Error
 from kfuse._sources import Shape
+from kfuse._walk import Walk
 
 Layout = Literal["contiguous", "strided"]
 Memory = tuple[int, DType, tuple[int, ...], tuple[int, ...], object]  # The last is its owner.
@@ -39,9 +43,19 @@ def arrays_on(memories: list[Memory], read_only: bool) -> list[Any]:
     return [np.asarray(_Lent("__array_interface__", memory, read_only)) for memory in memories]
 
 
+def _refuse_hidden_inputs(name: str, function: Any) -> None:
+    """It runs later, when nothing would notice that it reads them."""
+    for x, variable in Walk(function).data:
+        if type(x) is not np.ndarray and _core._has_gradient(x):
+            raise Error(
+                f"grad: the function of {name} closes over {variable}, which is being "
+                f"differentiated. Pass that among its inputs."
+            )
+
+
 def call(
     name: str,
-    inputs: Sequence[Tensor],
+    inputs: Sequence[Any],
     outputs: Sequence[tuple[Shape, DType | DTypeLike]],
     *,
     cpu: Callable[[list[Any], list[Any]], object] | None = None,
@@ -49,14 +63,15 @@ def call(
     gradient: Callable[[list[Tensor], list[Tensor], list[Tensor]], Any] | None = None,
     layout: Layout | Sequence[Layout] = "contiguous",
     engine: Engine | None = None,
-) -> list[Tensor]:
+) -> list[Any]:
     """Records an op that the host computes, once, when a result is needed. It is a fusion boundary.
 
     `outputs` gives each result's shape and dtype. cpu(inputs, outputs) gets NumPy arrays, and fills
     the outputs. cuda(inputs, outputs, stream) gets objects with __cuda_array_interface__, and
     queues its work on the stream. An input is copied only if it lacks its layout: "contiguous", or
-    "strided" for any. gradient(inputs, outputs, gradients) gets tensors, the last being those of the
-    outputs, and gives a list with a tensor or None for each input.
+    "strided" for any. gradient(inputs, outputs, gradients) gets tensors, the last being those of
+    the outputs, and gives a list with a tensor or None for each input. Where the inputs are the
+    arrays of a function that is compiled or differentiated, so are the results.
     """
 
     def pull_back(*given: list[Tensor]) -> Sequence[Tensor | None]:
@@ -83,7 +98,13 @@ def call(
     layouts = [layout] * len(inputs) if isinstance(layout, str) else layout
     if len(layouts) != len(inputs) or not set(layouts) <= {"contiguous", "strided"}:
         raise Error(f'call: layout is {layout!r}. Give "contiguous", "strided", or one per input.')
-    chosen = engine or (inputs[0].engine if inputs else default_engine())
-    pairs = [(x, each == "contiguous") for x, each in zip(inputs, layouts, strict=True)]
+    if _core._is_differentiating():
+        _refuse_hidden_inputs(name, cpu or cuda)
+    are_arrays = any(map(_core._is_captured_array, inputs))
+    convert = _core._tensor_of if are_arrays else functools.partial(asarray, engine=engine)
+    tensors = [x if isinstance(x, Tensor) else convert(x) for x in inputs]
+    chosen = engine or (tensors[0].engine if tensors else default_engine())
+    pairs = [(x, each == "contiguous") for x, each in zip(tensors, layouts, strict=True)]
     functions = on_cpu if cpu else None, on_cuda if cuda else None, pull_back if gradient else None
-    return chosen._call(name, pairs, outputs, *functions)
+    results = chosen._call(name, pairs, outputs, *functions)
+    return list(map(_core._array_of, results)) if are_arrays else results

@@ -14,8 +14,10 @@ from kfuse._arrays import asarray
 from kfuse._core import Tensor
 from kfuse._error import Error
 from kfuse._trees import is_array, replace
+from kfuse._walk import Walk
 
 Argnums = int | Sequence[int]
+OPS_MODULES = {f"kfuse._{name}" for name in ("core", "sources", "arrays", "external", "program")}
 
 
 def _is_numpys(item: Any) -> bool:
@@ -54,49 +56,91 @@ def _in_order_of(like: Any, tree: Any) -> Any:
     return tree
 
 
+def _computes_with_tensors(function: Callable[..., Any]) -> bool:
+    """For a function that is given only numbers: whether it can reach tensors, or their ops."""
+    if _core._is_capturing():
+        return not _core._are_arrays_captured()
+    walk = Walk(function)
+    homes = {getattr(x, "__module__", None) for x in walk.seen.values() if callable(x)}
+    return any(type(x) is Tensor for x, _ in walk.data) or not homes.isdisjoint(OPS_MODULES)
+
+
+def _order_of(x: Any) -> list[int] | None:
+    """That of an array's axes in memory, unless it is the usual one."""
+    if not is_array(x) or x.flags.c_contiguous:
+        return None
+    order: list[int] = importlib.import_module("kfuse.array_api._convert").memory_order(x)
+    return order
+
+
 class _Values:
     """Takes one call's values to tensors and back. They are arrays if any that it is given is."""
 
-    def __init__(self, name: str, given: list[Any], beside: list[Any]) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], given: list[Any], beside: list[Any]
+    ) -> None:
         self._name = name
         data = list(filter(_is_data, given)) or beside
         tensors = [x for x in data if isinstance(x, Tensor)]
         self._beside = tensors[0] if tensors else None
-        self._are_arrays = bool(data) and not tensors
+        self._are_arrays = not tensors and (bool(data) or not _computes_with_tensors(function))
         if self._are_arrays:
             importlib.import_module("kfuse.array_api")
-        self._are_numpys = not any(map(_core._is_own_array, data))
+        self._are_numpys = not any(map(_core._is_array, data))
+        # A float must not widen the tensors that it meets.
+        floats = {x.dtype.name for x in beside if isinstance(x, Tensor) and "float" in x.dtype.name}
+        self._is_wide = not floats or "float64" in floats
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[Tensor]]:
-        """Inside it, arrays' ops are recorded however small they are. Add the results to the list."""
+        """Inside it, even small ops of arrays are recorded. Add the results to the list."""
         results: list[Tensor] = []
-        if self._are_arrays and not _core._are_arrays_captured():
+        if not self._are_arrays or _core._are_arrays_captured():
+            yield results
+            return
+        try:
             with _core._ArrayRecording() as recording:
                 yield results
                 recording.finish(results)
-        else:
-            yield results
+        except Error as error:
+            if isinstance(error.__cause__, np.linalg.LinAlgError):
+                raise error.__cause__ from None
+            if "another engine" in str(error):
+                error.add_note(
+                    "The arguments are arrays. To meet tensors, pass kf.asarray of them."
+                )
+            raise
+
+    def fillable(self, x: Any) -> Any:
+        """Copies of one of kfuse's arrays can take values that have gradients. NumPy's cannot."""
+        return _core._adopt(x) if self._are_arrays and type(x) is np.ndarray else x
 
     def to_tensor(self, x: Any, dtype: Any = None) -> Tensor:
         if isinstance(x, Tensor):
             return x
         if not _is_data(x) and not isinstance(x, int | float | complex):
             raise Error(
-                f"{self._name}: it takes and gives tensors, arrays and numbers, and lists, tuples "
-                f"and dicts of them, and met a {type(x).__name__}"
+                f"{self._name}: it takes and gives kfuse's tensors, NumPy's arrays and numbers, "
+                f"and lists, tuples and dicts of them, and met a {type(x).__qualname__} of "
+                f"{type(x).__module__}"
             )
-        dtype = None if _is_data(x) else dtype
+        if _is_data(x):
+            dtype = None
+        elif dtype is None and self._is_wide and not isinstance(x, int):
+            dtype = np.result_type(x)
         if self._are_arrays:
             return _core._tensor_of(x if _is_data(x) else np.asarray(x, dtype and dtype.name))
         if self._beside is None:
             return asarray(x, dtype=dtype)
         return asarray(x, dtype=dtype, engine=self._beside.engine, device=self._beside.device)
 
-    def from_tensor(self, x: Tensor) -> Any:
+    def from_tensor(self, x: Tensor, order: list[int] | None = None) -> Any:
         if not self._are_arrays:
             return x
-        made = _core._array_of(x)
+        if order is None:
+            made = _core._array_of(x)
+        else:
+            made = _core._array_of(_core.permute_dims(x, order)).transpose(np.argsort(order))
         stays = _core._are_arrays_captured() or not self._are_numpys or not is_array(made)
         return made if stays else np.asarray(made)
 
@@ -118,19 +162,27 @@ class _Differentiated:
         name: str,
         function: Callable[..., Any],
         args: Sequence[Any],
+        kwargs: dict[str, Any],
         positions: Sequence[int],
         has_aux: bool,
     ) -> None:
         chosen = tuple(args[i] for i in positions)
         self._chosen = _outline(chosen)
-        values = self._values = _Values(name, _leaves(chosen), _leaves(tuple(args), _is_data))
+        beside = _leaves((*args, kwargs), _is_data)
+        values = self._values = _Values(name, function, _leaves(chosen), beside)
         returned: list[Any] = []
 
         def call(followed: list[Tensor]) -> list[Tensor]:
-            given = list(args)
-            for i, x in zip(positions, self._gradients(followed), strict=True):
+            given = list(map(values.fillable, args))
+            own = list(map(values.from_tensor, followed, map(_order_of, _leaves(chosen))))
+            for i, x in zip(positions, _refill(self._chosen, own), strict=True):
                 given[i] = x
-            result = function(*given)
+            result = function(*given, **{key: values.fillable(x) for key, x in kwargs.items()})
+            if any(_core._is_array(x) and _core._was_written(x) for x in own):
+                raise Error(
+                    f"{name}: the function writes to an argument that is being differentiated. "
+                    f"Write to a copy of it."
+                )
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise Error(f"{name}: with has_aux, the function has to give a pair: (value, aux)")
             value, aux = result if has_aux else (result, None)
@@ -179,9 +231,7 @@ def _derive(name: str, function: Any, argnums: Argnums, has_aux: bool) -> Callab
     @functools.wraps(function, updated=())
     def derivative(*args: Any, **kwargs: Any) -> Any:
         positions = _positions(name, argnums, len(args))
-        call = _Differentiated(
-            name, functools.partial(function, **kwargs), args, positions, has_aux
-        )
+        call = _Differentiated(name, function, args, kwargs, positions, has_aux)
         gradients = call.gradients if isinstance(argnums, Sequence) else call.gradients[0]
         if name == "grad":
             return (gradients, call.aux) if has_aux else gradients
@@ -216,7 +266,7 @@ def vjp(function: Callable[..., Any], *args: Any, has_aux: bool = False) -> tupl
     pull_back(cotangent) takes values that are like the result, and gives a tuple with each
     argument's gradient of the sum of the result times those. It may be called again.
     """
-    call = _Differentiated("vjp", function, args, range(len(args)), has_aux)
+    call = _Differentiated("vjp", function, args, {}, range(len(args)), has_aux)
     return (call.value, call.pull_back, call.aux) if has_aux else (call.value, call.pull_back)
 
 
@@ -226,7 +276,7 @@ def stop_gradient(x: Any) -> Any:
     def stopped(item: Any) -> Any:
         if isinstance(item, Tensor):
             return _core._stop_gradient(item)
-        if _core._is_own_array(item) and _core._are_arrays_captured():
+        if _core._is_array(item) and _core._are_arrays_captured():
             return _core._array_of(_core._stop_gradient(_core._tensor_of(item)))
         return None
 

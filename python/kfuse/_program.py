@@ -57,6 +57,8 @@ class Program:
         return tensors, sizes
 
     def _tensor(self, x: Any) -> Tensor:
+        if isinstance(x, dict):
+            raise Error("Program: it takes tensors and integers, each by itself, and no dict")
         return x if isinstance(x, Tensor) else asarray(x, engine=self._engine)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -70,8 +72,8 @@ class Program:
     def prepare(self, runs: Iterable[Any], *, background: bool = False) -> "Future[None] | None":
         """Compiles all that calls like these will need, and runs nothing.
 
-        Each is a tuple of arguments, or the only one. A lazy tensor, such as one from `zeros`, takes
-        no memory. With `background` it gives a Future at once, and works on another thread.
+        Each is a tuple of arguments, or the only one. A lazy tensor, as from `zeros`, takes no
+        memory. With `background` it gives a Future at once, and works on another thread.
         """
         split = [self._split(run if isinstance(run, tuple) else (run,)) for run in runs]
 

@@ -149,6 +149,7 @@ void bind_program(nb::module_& module) {
       .def("has_overwritten_constant", kfuse::detail::has_overwritten_constant);
   module.def("_empty", [](Tensor& x) { x = {}; });
   module.def("_is_capturing", kfuse::detail::is_capturing);
+  module.def("_is_differentiating", kfuse::detail::is_differentiating);
   module.def("_differentiate", differentiate);
   module.def("_stop_gradient", [](const Tensor& x) { return stop_gradient(x); });
   module.def("_find_unwritable", kfuse::detail::find_unwritable);

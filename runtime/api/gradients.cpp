@@ -25,12 +25,12 @@ void check_argnums(std::string_view name, std::vector<std::size_t> argnums, std:
 
 Tensor seed_for(const Tensors& results) {
   if (results.empty() || results[0].ndim() != 0 || !ir::is_float(results[0].dtype())) {
-    ir::fail(!results.empty() && results[0].ndim() == 0 ? ErrorCode::invalid_dtype
-                                                        : ErrorCode::invalid_shape,
-             "grad: the function has to give one real number, with no axes, and gives {}. Take its "
-             "sum, or use vjp.",
-             results.empty() ? "nothing"
-                             : to_string(results[0].dtype()) + to_string(results[0].shape()));
+    const bool is_one = !results.empty() && results[0].ndim() == 0;
+    ir::fail(
+        is_one ? ErrorCode::invalid_dtype : ErrorCode::invalid_shape,
+        "grad: the function has to give one real number, with no axes, and gives {}. {}",
+        results.empty() ? "nothing" : to_string(results[0].dtype()) + to_string(results[0].shape()),
+        is_one ? "Its dtype must be a float's." : "Take its sum, or use vjp.");
   }
   const Engine engine = results[0].engine();
   const Context::Scope beside(engine.context(results[0].device()));

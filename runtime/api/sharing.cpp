@@ -50,7 +50,8 @@ detail::Sharing detail::sharing_of(const Tensor& tensor) {
               !node.storage.buffer->read_only && !node.aliasing.is_guest() &&
               (node.operation.op == ir::Op::input || node.aliasing.is_view()),
           node.storage.buffer && node.storage.buffer->exports > 0,
-          !node.in_memory() && node.context->purpose == runtime::Purpose::capture};
+          !node.in_memory() && node.context->purpose == runtime::Purpose::capture,
+          node.follower.load(std::memory_order_relaxed) != std::thread::id()};
 }
 
 Tensor detail::on_memory_of(const Tensor& owner, const MemoryView& view) {

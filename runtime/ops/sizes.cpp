@@ -36,7 +36,8 @@ std::vector<Tensor> expect(Size a, Size b, const std::string& what) {
   if (a.example() != b.example()) {
     ir::fail(ErrorCode::invalid_shape,
              "Program: {} is {}, and has to be {}, because the function read it as a plain number "
-             "or compared it. Use extent() to follow it, or capture another Program.",
+             "or compared it, as vjp does a cotangent's with its result's. Use extent() to follow "
+             "it, or capture another Program.",
              what, a.example(), b.example());
   }
   if (FunctionBuilder* builder = FunctionBuilder::innermost()) builder->expect(a, b, what);

@@ -109,8 +109,16 @@ CASES |= {
     "powers": (lambda x: x**2 + x**3 + x**-0.5 + 2**x + x**0 + x**1,) * 2 + (ONE,),
     "numbers": (lambda x: (1 - x) / 3 + 2 / x + x % 0.3,) * 2 + (ONE,),
     "a size": (lambda x: x / x.shape[0],) * 2 + (ONE,),
-    "where": (lambda a, b: kf.where(a > b, a, b * b), lambda a, b: torch.where(a > b, a, b * b), TWO),
-    "clip": (lambda a, b: kf.clip(a, b, 0.6), lambda a, b: a.clamp(b, torch.tensor(0.6, dtype=a.dtype)), TWO),
+    "where": (
+        lambda a, b: kf.where(a > b, a, b * b),
+        lambda a, b: torch.where(a > b, a, b * b),
+        TWO,
+    ),
+    "clip": (
+        lambda a, b: kf.clip(a, b, 0.6),
+        lambda a, b: a.clamp(b, torch.tensor(0.6, dtype=a.dtype)),
+        TWO,
+    ),
     "clip numbers": (lambda x: kf.clip(x, 0.5, 0.6), lambda x: x.clamp(0.5, 0.6), ONE),
     "clip tensors": (kf.clip, torch.clamp, [[(9, 9)] * 3, [(2, 1), (1, 3), (2, 3)]]),
     "clip above": (lambda a, b: kf.clip(a, max=b), lambda a, b: a.clamp(max=b), TWO),
@@ -124,7 +132,11 @@ CASES |= {
         lambda x, w, b: F.layer_norm(x, w.shape, w, b),
         [[(2, 3, 4), (4,), (4,)], [(1, 5, 6), (6,), (6,)]],
     ),
-    "rms_norm": (kf.rms_norm, lambda x, w: F.rms_norm(x, w.shape, w, 1e-6), [[(3, 4), (4,)], [(1, 5), (5,)]]),
+    "rms_norm": (
+        kf.rms_norm,
+        lambda x, w: F.rms_norm(x, w.shape, w, 1e-6),
+        [[(3, 4), (4,)], [(1, 5), (5,)]],
+    ),
     "cumulative_sum": (lambda x: kf.cumulative_sum(x, 1), lambda x: x.cumsum(1), CUBE),
     "cumulative_prod": (lambda x: kf.cumulative_prod(x, 1), lambda x: x.cumprod(1), CUBE),
     "scans backward": (
@@ -133,7 +145,11 @@ CASES |= {
         ONE,
     ),
     "sort": (lambda x: kf.sort(x, axis=0), lambda x: x.sort(dim=0, stable=True).values, ONE),
-    "top_k": (lambda x: kf.top_k(x, 2)[0], lambda x: x.sort(descending=True, stable=True)[0][:, :2], ONE),
+    "top_k": (
+        lambda x: kf.top_k(x, 2)[0],
+        lambda x: x.sort(descending=True, stable=True)[0][:, :2],
+        ONE,
+    ),
     "views": (
         lambda x: kf.reshape(kf.flip(kf.permute_dims(x, (2, 0, -2)), 0), (-1, 1, 3))[1::2, 0, None],
         lambda x: x.permute(2, 0, 1).flip(0).reshape(-1, 1, 3)[1::2, 0, None],
@@ -144,7 +160,11 @@ CASES |= {
         lambda a, b: a.expand(2, a.shape[0], b.shape[1]),
         TWO,
     ),
-    "concat": (lambda x: kf.concat([x, x[:, :1] * 2, x], -1), lambda x: torch.cat([x, x[:, :1] * 2, x], -1), ONE),
+    "concat": (
+        lambda x: kf.concat([x, x[:, :1] * 2, x], -1),
+        lambda x: torch.cat([x, x[:, :1] * 2, x], -1),
+        ONE,
+    ),
     "stack": (lambda x: kf.stack([x, x * x], -2), lambda x: torch.stack([x, x * x], -2), ONE),
     "slice_update": (
         lambda x: kf.slice_update(x, np.s_[1:, ::2], x[0, :1] ** 2),
@@ -153,10 +173,14 @@ CASES |= {
     ),
     "take": (lambda x: kf.take(x, INDICES, 1), lambda x: x[:, INDICES], CUBE),
     "take_along_axis": (
-        lambda x: kf.take_along_axis(x, along(x, 1), 1), lambda x: x.gather(1, spread(x, 1)), CUBE,
+        lambda x: kf.take_along_axis(x, along(x, 1), 1),
+        lambda x: x.gather(1, spread(x, 1)),
+        CUBE,
     ),
     "take_along_axis broadcast": (
-        lambda x: kf.take_along_axis(x[:1], INDICES % 3, 1), lambda x: x[0][INDICES % 3], ONE,
+        lambda x: kf.take_along_axis(x[:1], INDICES % 3, 1),
+        lambda x: x[0][INDICES % 3],
+        ONE,
     ),
     "scatter_add": (
         lambda x: kf.scatter_add(x, along(x, 0), x[:1] ** 2, 0),
@@ -194,8 +218,12 @@ CASES |= {
         attend,
         [[(5, 3), (4, 3), (1, 4, 2), (5, 4)], [(2, 4), (6, 4), (1, 6, 3), (1, 6)]],
     ),
-    "make_complex": (kf.make_complex, lambda a, b: torch.complex(*torch.broadcast_tensors(a, b)), TWO),
-}  # fmt: skip
+    "make_complex": (
+        kf.make_complex,
+        lambda a, b: torch.complex(*torch.broadcast_tensors(a, b)),
+        TWO,
+    ),
+}
 for name in "abs sign exp log sqrt sin tanh asin acos atan asinh acosh atanh imag conj".split():  # noqa: SIM905
     CASES[f"complex {name}"] = (
         lambda a, b, op=getattr(kf, name): op(kf.make_complex(a - 0.5, b)),  # noqa: B008

@@ -41,8 +41,8 @@ def test_an_ops_second_derivative_is_pytorchs(name):
     assert_all_close(second_derivatives(ours, arrays), expected)
 
 
-KINKED = """abs relu sign gelu silu minimum maximum hypot atan2 copysign pow powers clip max min prod
-sort cumulative_prod""".split()  # noqa: SIM905
+KINKED = """abs relu sign gelu silu minimum maximum hypot atan2 copysign pow powers clip max min
+prod sort cumulative_prod""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize(
@@ -119,10 +119,10 @@ def random_steps(rng, arrays):
             shape = ours(*(kf.asarray(values[i]) for i in places)).shape
         except (RuntimeError, ValueError, IndexError, kf.Error):
             continue
-        if made.dtype == torch.float64 and shape == made.shape and 0 < made.numel() < 3000:
-            if bool(((made.abs() < 30) & ((made.abs() > 1e-6) | (made == 0))).all()):
-                values.append(made)
-                steps.append((name, places))
+        fits = made.dtype == torch.float64 and shape == made.shape and 0 < made.numel() < 3000
+        if fits and ((made.abs() < 30) & ((made.abs() > 1e-6) | (made == 0))).all():
+            values.append(made)
+            steps.append((name, places))
     return steps
 
 

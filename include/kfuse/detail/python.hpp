@@ -77,6 +77,7 @@ struct Sharing {
   bool is_hosts;       ///< It is writable memory that the host has lent, or a view of that.
   bool is_exported;    ///< An array of the host shows its memory.
   bool is_stand_in;    ///< Of a capture, so that it has no values.
+  bool has_gradient;   ///< A gradient is being taken through it.
 };
 KFUSE_API Sharing sharing_of(const Tensor& tensor);
 /// A tensor on any part of the memory of an evaluated one, which it keeps alive. Like borrowed

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy
 
-from kfuse.array_api import _statistics, _submodules, _ufuncs, fft, linalg, random  # noqa: F401
+from kfuse.array_api import _formulas, _statistics, _submodules, _ufuncs, fft, linalg, random  # noqa: F401
 from kfuse.array_api._array import VERSIONS as _VERSIONS
 from kfuse.array_api._array import ndarray
 from kfuse.array_api._creation import finfo, from_dlpack, iinfo

@@ -129,7 +129,12 @@ atleast_1d, atleast_2d, atleast_3d = map(_at_least, (np.atleast_1d, np.atleast_2
 
 @view()
 def diag(v: Array, k: int = 0) -> Array:
-    if array_from(v).ndim != 2:
+    v = array_from(v)
+    if v.ndim == 1 and _core._is_remote(v) and v.size > 0:
+        places = np.arange(v.size + abs(k))
+        columns = pad(v, (max(k, 0), max(-k, 0)))
+        return _apply(_core.where, array_from(places[:, None] + k == places), columns, False)
+    if v.ndim != 2:
         raise UnsupportedError
     return diagonal(v, k)
 

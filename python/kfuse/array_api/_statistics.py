@@ -13,8 +13,8 @@ from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import array_from, cast, inexact, operands, real_only
 from kfuse.array_api._creation import full
 from kfuse.array_api._shapes import along, broadcast_to, concat, diagonal
-from kfuse.array_api._standing import OURS, When, mirror
-from kfuse.array_api._ufuncs import where
+from kfuse.array_api._standing import When, mirror
+from kfuse.array_api._ufuncs import root, where
 
 WIDENED = {"b": np.dtype(np.int64), "i": np.dtype(np.int64), "u": np.dtype(np.uint64)}
 
@@ -142,9 +142,7 @@ def std(
 ) -> Array:
     if ddof and correction:
         raise UnsupportedError
-    return OURS[np.sqrt](
-        var(array_from(x), axis, dtype, ddof=ddof or correction, keepdims=keepdims)
-    )
+    return root(var(array_from(x), axis, dtype, ddof=ddof or correction, keepdims=keepdims))
 
 
 @mirror(When.pending)

@@ -55,6 +55,9 @@ def clip(
         each if type(each) in WEAK else array_from(each) for each in (low, high) if each is not None
     ]
     x = array_from(x, np.result_type(x.dtype, *(y if type(y) in WEAK else y.dtype for y in bounds)))
+    if _core._is_differentiating() and x.dtype.kind == "f":  # Its bounds share no gradient.
+        ends = (y if y is None or type(y) in WEAK else array_from(y, x.dtype) for y in (low, high))
+        return _apply(_core.clip, x, *ends)
     x = x if low is None else OURS[np.maximum](x, low)
     x = x if high is None else OURS[np.minimum](x, high)
     return +x if x is given else x
@@ -110,6 +113,17 @@ def nan_to_num(x: Array, *, nan: float = 0.0, posinf: Any = None, neginf: Any = 
     instead = (nan, most if posinf is None else posinf, -most if neginf is None else neginf)
     for_nan, high, low = (np.asarray(each).astype(x.dtype, casting="same_kind") for each in instead)
     return where(x != x, for_nan, where(x == math.inf, high, where(x == -math.inf, low, x)))
+
+
+def root(x: Array, degree: float = 2) -> Array:
+    """Of a norm or a deviation, whose gradient at 0 is 0."""
+
+    def plain(y: Array) -> Array:
+        return OURS[np.sqrt](y) if degree == 2 else y ** (1 / degree)
+
+    if degree < 0 or not _core._is_differentiating():
+        return plain(x)
+    return where(x == 0, 0, plain(where(x == 0, 1, x)))[()]
 
 
 def _fmod(a: Array, b: Array) -> Array:

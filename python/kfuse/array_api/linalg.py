@@ -15,6 +15,7 @@ from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import array_from, inexact, operands, promoted
 from kfuse.array_api._external import Result, external
 from kfuse.array_api._standing import When, borrowed, mirror
+from kfuse.array_api._ufuncs import root
 
 # fmt: off
 __all__ = [
@@ -122,7 +123,9 @@ def qr(x: Array, /, mode: str = "reduced") -> QRResult:
 
 
 @factorisation
-def svd(x: Array, /, full_matrices: bool = True) -> SVDResult:
+def svd(x: Array, /, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    if not compute_uv:
+        return svdvals(x)
     m = _Matrices(x, square=False)
     left, right = (m.rows, m.columns) if full_matrices else (m.least, m.least)
     results = m.like(m.rows, left), m.like(m.least, dtype=m.real), m.like(right, m.columns)
@@ -222,12 +225,12 @@ def vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: f
         raise UnsupportedError
     if ord == 2:
         squares = x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
-        return borrowed("sqrt")(_statistics.sum(squares, axis, keepdims=keepdims))
+        return root(_statistics.sum(squares, axis, keepdims=keepdims))
     if math.isinf(ord):
         return (_statistics.max if ord > 0 else _statistics.min)(abs(x), axis, keepdims=keepdims)
     if ord == 0:
         return _statistics.sum(x != 0, axis, x.real.dtype, keepdims=keepdims)
-    return _statistics.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+    return root(_statistics.sum(abs(x) ** ord, axis, keepdims=keepdims), ord)
 
 
 @mirror(When.remote)

@@ -63,8 +63,9 @@ void check_writable(const Array& array) {
   if (Captures::current() == 0 || array.storage().is_captured() || !array.storage().is_shared())
     return;
   throw Error(ErrorCode::invalid_argument,
-              "compile: the function writes to one of NumPy's own arrays, which a replay would not "
-              "do. Pass that in as an argument.");
+              std::string(is_for_replay() ? "compile" : "grad") +
+                  ": the function writes recorded values to one of NumPy's own arrays. Write to a "
+                  "copy, or to one from zeros_like.");
 }
 
 bool record_assignment(const Array& to, const Geometry& view, nb::handle value) {
@@ -141,11 +142,12 @@ bool record_masked_assignment(const Array& to, const Array& mask, nb::handle val
 
 nb::object record_selection(const Array& from, const Array& mask) {
   // In a capture, a mask that is known picks as indices do, and the result has a length.
-  if (!is_worth_masking(from, mask) || (Captures::current() != 0 && !mask.storage().is_captured()))
+  if (!is_worth_masking(from, mask) ||
+      (Captures::current() != 0 && !(is_for_replay() && mask.storage().is_captured())))
     return {};
   Recording recording(device_of(from, mask));
-  Tensor values = kept(recording.read(from));
   Tensor flags = kept(recording.read(mask));
+  Tensor values = with_gradient_only(flags, kept(recording.read(from)));
   return recording.is_due() ? nb::object() : new_selection(std::move(values), std::move(flags));
 }
 

@@ -1,5 +1,9 @@
 #include "python/src/arrays/capture.hpp"
 
+#include <kfuse/detail/python.hpp>
+
+#include <cstring>
+
 namespace kfuse::python::arrays {
 namespace {
 
@@ -12,6 +16,12 @@ std::string_view contents_of(const Storage& storage, const Guard::Part& part) {
 bool is_as_it_was_read(const Storage& storage, const Guard::Part& part) {
   const std::string_view now = contents_of(storage, part);
   return part.is_followed ? std::hash<std::string_view>{}(now) == part.hash : now == part.values;
+}
+
+[[noreturn]] void refuse_change() {
+  throw Error(ErrorCode::invalid_argument,
+              "compile: the function changes one of NumPy's own arrays that it has read, which a "
+              "replay would not do. Pass that in as an argument, or make a new one.");
 }
 
 }  // namespace
@@ -29,7 +39,7 @@ nb::object as_ours_or_fail(nb::handle given) {
                                  "this machine's byte order, on 8 axes at most"
                                : "compile: a function of arrays cannot take or return a " +
                                      std::string(nb::type_name(given.type()).c_str()) +
-                                     ". Convert it with asarray.");
+                                     ". Make them all tensors with kf.asarray, or all arrays.");
 }
 
 bool Guard::holds() {
@@ -45,8 +55,9 @@ bool Guard::holds() {
   return true;
 }
 
-CaptureScope::CaptureScope()
-    : outer_(std::exchange(active, this)),
+CaptureScope::CaptureScope(bool replayed)
+    : is_replayed(replayed),
+      outer_(std::exchange(active, this)),
       outer_id_(std::exchange(Captures::here, ++captures_made)) {
   ++Captures::running;
 }
@@ -58,6 +69,7 @@ CaptureScope::~CaptureScope() {
 }
 
 void CaptureScope::note_read(const Array& array, const Geometry& view, bool is_followed) {
+  if (!is_replayed) return;
   Storage& storage = array.storage();
   storage.anchor();
   // One of NumPy's own has a new storage each time that it is used.
@@ -75,9 +87,12 @@ void CaptureScope::note_read(const Array& array, const Geometry& view, bool is_f
     return x.is_followed == is_followed && x.first <= first && end <= x.end;
   };
   // Only an outsider could change what is followed while the capture lasts.
-  if (storage.is_remote() || (is_followed && !storage.is_shared()) || first == end ||
-      std::ranges::any_of(guard->parts, has_it))
+  if (storage.is_remote() || (is_followed && !storage.is_shared()) || first == end) return;
+  if (const auto known = std::ranges::find_if(guard->parts, has_it); known != guard->parts.end()) {
+    // It may have its first values again by the end.
+    if (is_followed && !is_as_it_was_read(storage, *known)) refuse_change();
     return;
+  }
   Guard::Part& part = guard->parts.emplace_back(first, end, is_followed);
   const std::string_view contents = contents_of(storage, part);
   is_followed ? void(part.hash = std::hash<std::string_view>{}(contents))
@@ -92,14 +107,22 @@ std::vector<Guard> CaptureScope::take_guards() {
   });
   for (const Guard& guard : guards_) {
     for (const Guard::Part& part : guard.parts) {
-      if (guard.storage().data() == guard.data && is_as_it_was_read(guard.storage(), part))
-        continue;
-      throw Error(ErrorCode::invalid_argument,
-                  "compile: the function changes one of NumPy's own arrays that it has read, which "
-                  "a replay would not do. Pass that in as an argument.");
+      if (guard.storage().data() != guard.data || !is_as_it_was_read(guard.storage(), part))
+        refuse_change();
     }
   }
   return std::move(guards_);
+}
+
+Tensor CaptureScope::snapshot(const Storage& storage, const Geometry& view) {
+  const auto [first, end] = view.bounds();
+  const char* start = storage.data() + first;
+  Tensor& copy = snapshots_[{start, end - first}];
+  if (!copy.defined() ||
+      std::memcmp(copy.memory().data, start, static_cast<std::size_t>(end - first)) != 0)
+    copy = engine().tensor(start, DType::uint8, {end - first});
+  return kfuse::detail::on_memory_of(
+      copy, view.in_elements(static_cast<char*>(copy.memory().data) - first));
 }
 
 bool is_closed_over(const Array& array) {
@@ -110,8 +133,10 @@ bool is_closed_over(const Array& array) {
 void refuse_if_closed_over(const Array& array) {
   if (!array.storage().is_outside_capture()) return;
   throw Error(ErrorCode::invalid_argument,
-              "compile: the function writes to an array that it closes over, which a replay would "
-              "not do. Pass that in as an argument.");
+              is_for_replay()
+                  ? "compile: the function writes to an array that it closes over, which "
+                    "a replay would not do. Pass that in as an argument."
+                  : "grad: the function writes to an array that it has not made. Write to a copy.");
 }
 
 }  // namespace kfuse::python::arrays

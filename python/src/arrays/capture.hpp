@@ -4,6 +4,8 @@
 
 #include "python/src/arrays/array.hpp"
 
+#include <map>
+
 namespace kfuse::python::arrays {
 
 /// One of ours for one of NumPy's arrays or scalars too. Null for anything else.
@@ -31,10 +33,10 @@ struct Guard {
   std::vector<Part> parts = {};
 };
 
-/// While it lives, this thread is inside such a function.
+/// While it lives, this thread is inside such a function, or one that `kf.grad` calls just once.
 class CaptureScope {
  public:
-  CaptureScope();
+  explicit CaptureScope(bool replayed = true);
   CaptureScope(const CaptureScope&) = delete;
   CaptureScope& operator=(const CaptureScope&) = delete;
   ~CaptureScope();
@@ -43,14 +45,23 @@ class CaptureScope {
   void note_read(const Array& array, const Geometry& view, bool is_followed);
   /// Throws if the function has changed what it read.
   std::vector<Guard> take_guards();
+  /// A view of shared memory as it is now. Reads of what has not changed share one copy.
+  Tensor snapshot(const Storage& storage, const Geometry& view);
 
+  const bool is_replayed;
   static inline thread_local CaptureScope* active = nullptr;
 
  private:
   CaptureScope* outer_;
   std::uint64_t outer_id_;
   std::vector<Guard> guards_;
+  std::map<std::pair<const char*, std::int64_t>, Tensor> snapshots_;  // By address and size.
 };
+
+/// Whether this thread is in a capture that will be replayed.
+inline bool is_for_replay() {
+  return Captures::current() != 0 && CaptureScope::active->is_replayed;
+}
 
 /// Whether this thread is in a capture, and the array may change between its replays.
 bool is_closed_over(const Array& array);

@@ -246,7 +246,7 @@ class Call {
     Recording recording(mask.device());
     const auto read = [&](const Array& x) {
       const Tensor& values = selected[&x == given_[0].array ? 0 : 1];
-      return values.defined() ? values : recording.read(x);
+      return values.defined() ? values : with_gradient_only(mask, recording.read(x));
     };
     Tensor result = apply(read, is_remote);
     if (!result.defined() || recording.is_due()) return {};

@@ -125,7 +125,7 @@ bool may_make_much(const Arguments& arguments) {
 }
 
 bool is_worth_recording(const Standing& function, const Arguments& arguments) {
-  if (function.when == When::capturing) return Captures::current() != 0;
+  if (function.when == When::capturing) return is_for_replay();
   Survey survey;
   for (Py_ssize_t i = 0, total = arguments.total(); i < total; ++i) survey.add(arguments.items[i]);
   if (survey.is_remote) return function.when == When::pending || !must_run_in_numpy(true);

@@ -22,6 +22,12 @@ std::optional<bool> runs_faster(std::span<const Geometry> operands, std::int64_t
 
 }  // namespace
 
+MemoryView Geometry::in_elements(char* origin) const {
+  MemoryView memory{origin + offset, dtype(), shape, strides};
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) memory.strides[axis] /= itemsize();
+  return memory;
+}
+
 Geometry Geometry::dense(const Shape& shape, Type type) {
   Geometry made{type, 0, shape, shape};
   std::int64_t stride = made.itemsize();

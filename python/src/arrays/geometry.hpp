@@ -36,6 +36,8 @@ struct Geometry {
   [[nodiscard]] Geometry widened(std::size_t rank) const;
   /// With extent 1 wherever it is broadcast.
   [[nodiscard]] Geometry without_repeats() const;
+  /// For the engine, given where the storage starts.
+  [[nodiscard]] MemoryView in_elements(char* origin) const;
 
   bool operator==(const Geometry&) const = default;
 

@@ -102,7 +102,8 @@ Anything from_tensor(Tensor& x, bool is_foreign) {
 
 /// With `is_written`, it is on the array's own memory, which an export of it then shares.
 Tensor tensor_of(const Anything& x, bool is_written) {
-  const Array& array = expect_array(x);
+  const nb::object ours = as_ours_or_fail(x);
+  const Array& array = *array_in(ours);
   if (!is_written) return Recording(array.storage().device()).read(array);
   array.storage().settle();
   return array.storage().read(array.geometry);

@@ -12,6 +12,7 @@ namespace {
 
 // A shared operand that is this many times smaller than the result is copied, and the op can wait.
 constexpr std::int64_t least_growth = 8;
+constexpr std::int64_t most_gaps = 4;  // A view's bounds may be so many times its elements.
 
 /// Visits the arrays among the arguments, and in their lists.
 nb::object map_arrays(nb::handle given, const auto& change) {
@@ -52,6 +53,14 @@ Tensor Recording::read(const Array& array, const Geometry& view) {
   const std::int64_t elements = view.without_repeats().size();
   has_read_much_ |= elements >= shared->least_recorded;
   const bool is_captured = Captures::current() != 0;
+  // The function may go on to change it, as NumPy lets it.
+  if (is_captured && !is_for_replay() && storage.is_shared() && !storage.is_remote()) {
+    const auto [first, end] = view.bounds();
+    const bool is_compact = end - first <= most_gaps * elements * view.itemsize();
+    return elements >= shared->least_recorded && is_compact && device_ == Device::cpu()
+               ? CaptureScope::active->snapshot(storage, view)
+               : copy_of(array, view);
+  }
   const bool is_followed =
       is_closed_over(array) && (!storage.is_shared() || elements >= shared->least_recorded);
   // A copy of something small spares the work that waits from a write to it.

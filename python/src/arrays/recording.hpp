@@ -66,5 +66,7 @@ bool record_masked_assignment(const Array& to, const Array& mask, nb::handle val
 /// Null if NumPy had better.
 nb::object record_selection(const Array& from, const Array& mask);
 nb::object new_selection(Tensor values, Tensor mask);
+/// A selection computes on all the elements. A NaN from one that is left out must not come back.
+Tensor with_gradient_only(const Tensor& mask, Tensor x);
 
 }  // namespace kfuse::python::arrays

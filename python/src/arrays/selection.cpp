@@ -52,6 +52,11 @@ nb::object new_selection(Tensor values, Tensor mask) {
   return made;
 }
 
+Tensor with_gradient_only(const Tensor& mask, Tensor x) {
+  return kfuse::detail::sharing_of(x).has_gradient ? where(mask, x, stop_gradient(x))
+                                                   : std::move(x);
+}
+
 void forget_selection(Array& array) {
   std::erase(waiting, &array);
   array.selection.reset();

@@ -33,6 +33,18 @@ std::int64_t bytes_of(const Tensor& x) {
   return x.size() * static_cast<std::int64_t>(size_of(x.dtype()));
 }
 
+[[noreturn]] void refuse_to_lose_gradient() {
+  throw Error(
+      ErrorCode::invalid_argument,
+      acts_on_float_errors()
+          ? "grad: an array is being differentiated, and so NumPy cannot check its ops for "
+            "errstate or seterr. Leave those at \"warn\" or \"ignore\"."
+          : "grad: an array is being differentiated, and this needs its values, which would "
+            "lose the gradient. If it is a function that has no gradient, spell it out in "
+            "others. To fill an array, make that with zeros_like, stack or kfuse.array_api. "
+            "Only to look, read stop_gradient of it.");
+}
+
 }  // namespace
 
 bool is_unshared(const Tensor& x) {
@@ -124,9 +136,9 @@ void Storage::compute() {
                   "test them, or make a call that only NumPy can. Write a choice between values "
                   "with where, and move such a call out of the function.");
     }
+    if (is_captured_ && kfuse::detail::sharing_of(value_).has_gradient) refuse_to_lose_gradient();
     const std::uint64_t version = version_;
     Tensor value = value_;
-    if (is_captured_) std::ignore = unlocked(&Tensor::memory, value);  // It may have a gradient.
     if (!value.is_evaluated()) unlocked([&] { engine().eval(value); });
     if (data_ != nullptr || version_ != version) continue;
     // It has been assigned to another array, and was left in that one's memory.
@@ -201,10 +213,7 @@ Tensor Storage::new_tensor_on(const Geometry& view) {
     is_borrowed_ = true;
   }
   is_read_ = true;
-  MemoryView memory{data_ + view.offset, view.dtype(), view.shape, view.strides};
-  for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
-    memory.strides[axis] /= view.itemsize();
-  return kfuse::detail::on_memory_of(value_, memory);
+  return kfuse::detail::on_memory_of(value_, view.in_elements(data_));
 }
 
 Tensor Storage::placed(const Geometry& view) {
