@@ -105,7 +105,7 @@ class Trainer {
   }
 
   /// The same steps with no autograd: the model only records its loss, once.
-  std::function<float()> as_program() const {
+  [[nodiscard]] std::function<float()> as_program() const {
     Tensors state;  // The weights, their means, and their mean squares.
     for (const train::Var& each : model_.parameters) state.push_back(each.value());
     const std::size_t count = state.size();

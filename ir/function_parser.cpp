@@ -41,7 +41,8 @@ class FunctionParser {
   }
 
   [[nodiscard]] std::ptrdiff_t line() const {
-    return 1 + std::count(text_.data(), last_.data(), '\n');
+    return 1 + std::ranges::count(
+                   text_.substr(0, static_cast<std::size_t>(last_.data() - text_.data())), '\n');
   }
 
  private:

@@ -45,7 +45,7 @@ def transformer_loss(o: Any, weights: Weights, tokens: Array, labels: Array) -> 
 def mlp(batch: int, *widths: int) -> Case:
     dice = np.random.default_rng(0)
     pairs = itertools.pairwise(widths)
-    shapes = [shape for rows, columns in pairs for shape in ((rows, columns), (columns,))]
+    shapes: list[tuple[int, ...]] = [shape for pair in pairs for shape in (pair, pair[1:])]
     x = dice.standard_normal((batch, widths[0]), np.float32)
     return mlp_loss, shapes, x, dice.integers(widths[-1], size=batch)
 

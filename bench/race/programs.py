@@ -42,7 +42,7 @@ def prepared() -> Figures:
 
     project, up, down = random(width, 3 * width), random(width, 512), random(512, width)
 
-    def layer(x: Any) -> kf.Tensor:
+    def layer(x: Any) -> Any:
         split = kf.reshape(kf.layer_norm(x) @ project, (x.shape[0], 3, heads, width // heads))
         q, k, v = (kf.permute_dims(split[:, i], (1, 0, 2)) for i in range(3))
         mixed = kf.permute_dims(kf.attention(q, k, v, causal=True), (1, 0, 2))

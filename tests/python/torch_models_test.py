@@ -321,11 +321,14 @@ def test_repeated_ops_run_once_and_near_repeats_do_not():
         signs = (x * 0.0).reciprocal() > (x * -0.0).reciprocal()
         return x.exp() @ w, x.exp(), x.exp(), signs, [part.cumsum(0) for part in thirds]
 
-    x, w = torch.rand(4, 8) + 1, torch.rand(8, 8)
-    kfuse.torch.reset_report()
+    x, w = torch.rand(4, 256) + 1, torch.rand(256, 8)
+    before = kf.stats()
     ours = compiled(function)(x, w)
     torch.testing.assert_close(ours, function(x, w))
-    assert kfuse.torch.report().lowered["aten.exp.default"] == 3
+    once = kf.stats() - before
+    compiled(lambda x, w: (x.exp() @ w, x.exp(), x.exp()))(x, w)
+    alone = kf.stats() - before - once
+    assert 0 < once.flops - alone.flops < 2 * 4 * 256 * 8
     assert ours[1].data_ptr() != ours[2].data_ptr()
 
 

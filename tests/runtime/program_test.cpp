@@ -224,7 +224,8 @@ TEST_P(OnEveryBackend, APreparedProgramNeverMeetsTheCompiler) {
     runs.push_back({{input(length)}});
   engine.reset_stats();
   program.prepare_async(runs).get();
-  EXPECT_EQ(calls + engine.stats().kernel_launches + engine.stats().operations_recorded, 0);
+  EXPECT_EQ(calls, 0);
+  EXPECT_EQ(engine.stats().kernel_launches + engine.stats().operations_recorded, 0);
   EXPECT_GT(engine.stats().cache_misses, 0);
   for (const Program::Arguments& run : runs) engine.eval(run.inputs);
   engine.reset_stats();

@@ -80,7 +80,7 @@ def _of_eigh(_x: Any, w: Any, v: Any, of_w: Any, of_v: Any, UPLO: str) -> list[A
     return [_onto_triangle(v.conj() @ inner @ v.mT, UPLO.upper() == "U")]
 
 
-def _of_eigvalsh(x: Any, _w: Any, g: Any, UPLO: str) -> list[Any]:
+def _of_eigvalsh(x: Any, _w: Any, g: Any, UPLO: Any) -> list[Any]:
     v = np.linalg.eigh(x, UPLO).eigenvectors
     return [_onto_triangle(v.conj() * g[..., None, :] @ v.mT, UPLO.upper() == "U")]
 

@@ -80,7 +80,7 @@ def _miniature(item: Any) -> Any:
     made = np.zeros([*(shape[axis] for axis in order), gaps], item.dtype)[..., 0]
     made = made.transpose(np.argsort(order))
     if made.ndim > 1 and made.dtype.kind in "fc":  # A solver would refuse zeros.
-        made[...] = np.eye(*shape[-2:])
+        made[...] = np.eye(shape[-2], shape[-1])
     strides = [own if step else 0 for own, step in zip(made.strides, item.strides, strict=True)]
     return np.lib.stride_tricks.as_strided(made, shape, strides)
 

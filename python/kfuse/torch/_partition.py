@@ -16,7 +16,6 @@ from kfuse.torch._inplace import update_in_place
 from kfuse.torch._liveness import Liveness
 from kfuse.torch._nodes import rule_for, rules_in
 from kfuse.torch._prologues import gather_prologues
-from kfuse.torch._repeats import merge_repeats
 from kfuse.torch._streams import has_streams, orders_streams, stream_of
 from kfuse.torch._values import (
     WRITES,
@@ -198,7 +197,6 @@ def fuse(
         module.graph.erase_node(node)
     if not has_streams(module.graph):  # These would move work from one to another.
         update_in_place(module.graph)
-        merge_repeats(module.graph)
         gather_prologues(module.graph)
     liveness = Liveness(module.graph, saved)
     has_gpu = any(x.is_cuda for node in module.graph.nodes for x in tensors_of(value_of(node)))

@@ -1,5 +1,7 @@
 #include "python/src/arrays/capture.hpp"
 
+#include "python/src/arrays/callers.hpp"
+
 #include <kfuse/detail/python.hpp>
 
 #include <cstring>

@@ -83,7 +83,7 @@ Anything parts_of_selection(const Anything& x) {
 /// string that might ask for another.
 bool are_plainly_ordered(nb::handle item) {
   if (PyList_CheckExact(item.ptr()) || PyTuple_CheckExact(item.ptr()))
-    return std::all_of(item.begin(), item.end(), are_plainly_ordered);
+    return std::all_of(item.begin(), item.end(), are_plainly_ordered);  // NOLINT(*-use-ranges)
   const Array* array = array_in(item);
   if (array == nullptr)
     return !PyUnicode_Check(item.ptr()) &&
