@@ -220,7 +220,9 @@ Operation infer_elementwise(std::string_view name, Op op, std::span<const TypedO
   Promotion promotion;
   Shape shape;
   for (const TypedOperand& argument : arguments) {
-    if (argument.tensor != nullptr) shape = broadcast_shapes(name, shape, argument.tensor->shape);
+    if (argument.tensor == nullptr || argument.tensor->shape == shape) continue;
+    const Shape& other = argument.tensor->shape;
+    shape = shape.empty() ? other : broadcast_shapes(name, shape, other);
   }
   if (op == Op::where) {
     if (arguments[0].tensor->dtype != DType::bool_) {

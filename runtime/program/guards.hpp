@@ -37,30 +37,33 @@ class Guards {
            (i < module_.function.inputs.size() && module_.function.is_written[i]);
   }
 
+  /// It leaves out the constants, which are many and hardly ever move.
   [[nodiscard]] std::uint64_t hash(const auto& layout_of) const {
     std::uint64_t sum = 0;
-    for_each(layout_of,
+    for_each(module_.function.inputs.size(), layout_of,
              [&](std::uint64_t word) { sum = (std::rotl(sum, 23) ^ word) * 0x9e3779b97f4a7c15; });
     return sum;
   }
 
   [[nodiscard]] std::string key(const auto& layout_of) const {
     std::string bytes;
-    for_each(layout_of, [&](std::uint64_t word) {
+    for_each(count(), layout_of, [&](std::uint64_t word) {
       bytes.append(reinterpret_cast<const char*>(&word), sizeof word);
     });
     return bytes;
   }
 
   [[nodiscard]] bool are_those_of(const Executable& executable, const auto& layout_of) const {
-    std::string_view rest = executable.guards;
-    bool is_equal = true;
-    for_each(layout_of, [&](std::uint64_t word) {
-      is_equal = is_equal && rest.size() >= sizeof word &&
-                 std::memcmp(rest.data(), &word, sizeof word) == 0;
-      if (is_equal) rest.remove_prefix(sizeof word);
+    const std::string_view known = executable.guards;
+    std::size_t at = 0;
+    std::uint64_t differences = 0;
+    for_each(count(), layout_of, [&](std::uint64_t word) {
+      std::uint64_t expected = ~word;
+      if (at < known.size()) std::memcpy(&expected, &known[at], sizeof word);
+      differences |= expected ^ word;
+      at += sizeof word;
     });
-    return is_equal;
+    return differences == 0;
   }
 
   /// Whether a destination lies as the traced one did.
@@ -108,12 +111,12 @@ class Guards {
   }
 
   /// All that an executable depends on, as words.
-  void for_each(const auto& layout_of, const auto& visit) const {
+  void for_each(std::size_t arguments, const auto& layout_of, const auto& visit) const {
     visit(module_.id);
     visit(reinterpret_cast<std::uintptr_t>(&context_));
     visit(2 * context_.engine.config_version() + (has_destinations_ ? 1 : 0));
     for (const Size& size : sizes_) visit(static_cast<std::uint64_t>(size.example()));
-    for (std::size_t i = 0; i < count(); ++i) {
+    for (std::size_t i = 0; i < arguments; ++i) {
       const ArgumentLayout layout = layout_of(i);
       for (const std::int64_t extent : layout.shape) visit(static_cast<std::uint64_t>(extent));
       for (const std::int64_t stride : layout.strides) visit(static_cast<std::uint64_t>(stride));
