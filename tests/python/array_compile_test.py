@@ -91,7 +91,7 @@ def test_what_a_replay_could_not_do_is_refused():
         (lambda x: kept.__setitem__(0, 2), "closes over"),
         (lambda x: x + xp.random.default_rng(0).normal(), "would repeat"),
         (lambda x: x + xp.random.RandomState(0).rand(), "would repeat"),
-        (lambda x: xp.median(x), "no values"),
+        (lambda x: xp.percentile(x, 30), "no values"),
         (lambda x: x.max(initial=0), "only NumPy can"),
         (lambda x: x[x > 0].max(), "depends on values"),
         (lambda x: x[x > 0], "depends on values"),

@@ -17,7 +17,7 @@ from kfuse.array_api._array import Array, UnsupportedError
 from kfuse.array_api._convert import promoted
 from kfuse.array_api._standing import When, mirror
 
-formula = functools.partial(mirror, When.remote, lays_out=False)
+formula = functools.partial(mirror, When.remote, lays_out=False, counts_all=True)
 
 
 def _floats(*objects: Any) -> list[Array]:
