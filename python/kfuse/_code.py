@@ -10,6 +10,9 @@ import types
 from typing import Any, NamedTuple
 
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
+# The C API's two kinds, then pybind11's, nanobind's and Cython's.
+_NATIVE_METHODS = {"method_descriptor", "wrapper_descriptor"}
+_NATIVE_METHODS |= {"instancemethod", "nb_method", "cython_function_or_method"}
 
 
 class Names(NamedTuple):
@@ -60,3 +63,16 @@ def is_opaque(kind: type) -> bool:
     """Whether the members of a class need no guards."""
     is_immutable = bool(kind.__flags__ & 1 << 8)  # Py_TPFLAGS_IMMUTABLETYPE
     return is_immutable or is_ours(kind.__module__)
+
+
+def is_foreign_native(item: object) -> bool:
+    """Whether another package's compiled code keeps a part of its state."""
+    kind = type(item)
+    if kind.__module__ == "nanobind":  # Its functions share one type, whoever's they are.
+        return not is_ours(item.__module__)
+    return any(
+        type(member).__name__ in _NATIVE_METHODS
+        for base in kind.__mro__
+        if not is_library(base.__module__, None)
+        for member in vars(base).values()
+    )

@@ -30,7 +30,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kfuse._code import Names, is_library, is_opaque, is_ours, names_in, package_of
+from kfuse._code import (
+    Names,
+    is_foreign_native,
+    is_library,
+    is_opaque,
+    is_ours,
+    names_in,
+    package_of,
+)
 from kfuse._core import Tensor, _Check
 from kfuse._trees import is_array
 
@@ -338,7 +346,7 @@ class Walk:
             item, (*_MAPPINGS, tuple, list, deque, set, frozenset, bytearray, array.array)
         ):
             self._visit_container(item, name)
-        elif any(
+        elif is_foreign_native(item) or any(
             hasattr(kind, each) for each in ("__next__", "__array__", "__dlpack__", "tobytes")
         ):
             self.obstacle = f"it cannot tell if {name}, a {kind.__name__}, has changed"

@@ -21,6 +21,7 @@ import weakref
 
 import numpy as np
 import pytest
+from conftest import need
 from conftest import EXHAUSTIVE
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -227,6 +228,17 @@ def test_a_large_array_is_seen_where_numpy_alone_reads_it(rows, is_replayed):
         for _ in range(3):
             np.testing.assert_array_equal(compiled(x), x * w[0] + w.sum())
     assert (compiled.captures[-1] == "w has changed") is is_replayed
+
+
+def test_the_state_of_another_librarys_compiled_object_is_never_stale(make):
+    kiwisolver = need("kiwisolver")
+    variable, solver = kiwisolver.Variable("v"), kiwisolver.Solver()
+    solver.addEditVariable(variable, "strong")
+    compiled = kf.compile(lambda x: x * variable.value())
+    for n in (1, 2, 3):
+        solver.suggestValue(variable, n)
+        solver.updateVariables()
+        assert compiled(make(1)).tolist() == [n]
 
 
 def draws():
