@@ -195,3 +195,14 @@ def test_a_transposed_matrix_is_factorised(name):
         return getattr(np.linalg, name)(a.T) + np.linalg.solve(a.T, a)
 
     np.testing.assert_allclose(kf.compile(function)(x), function(x))
+
+
+@libraries
+def test_it_writes_an_element_through_a_view_of_a_large_argument(library):
+    def write(u):
+        u[1:-1][3, 4] = u[1:-1][3, 4] + 1
+        return u.sum()
+
+    u, compiled = library.zeros((100, 100)), kf.compile(write)
+    assert [compiled(u) for _ in range(3)] == [1, 2, 3]
+    assert u[4, 4] == 3

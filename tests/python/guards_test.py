@@ -21,8 +21,7 @@ import weakref
 
 import numpy as np
 import pytest
-from conftest import need
-from conftest import EXHAUSTIVE
+from conftest import EXHAUSTIVE, need
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
