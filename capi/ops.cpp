@@ -34,6 +34,19 @@ std::vector<Slice> slices_from(const kfuse_range* ranges, size_t count) {
   return slices;
 }
 
+/// A list with a number for each axis of an image, or null.
+Dims for_image(const kfuse_tensor* x, const int64_t* numbers, const Dims& usual) {
+  return numbers != nullptr && from(x).ndim() > 2 ? dims_from(numbers, from(x).ndim() - 2) : usual;
+}
+
+ConvOptions conv_options(const kfuse_tensor* x, const kfuse_tensor* bias, const int64_t* stride,
+                         const int64_t* padding, const int64_t* padding_after,
+                         const int64_t* dilation, int64_t groups) {
+  const Dims before = for_image(x, padding, 0);
+  return {maybe(bias), for_image(x, stride, 1), before, for_image(x, padding_after, before),
+          for_image(x, dilation, 1), groups};
+}
+
 SortOrder order_from(bool descending) {
   return descending ? SortOrder::descending : SortOrder::ascending;
 }
@@ -234,6 +247,23 @@ KFUSE_RANDOM(random_normal)
 
 kfuse_status kfuse_matmul(const kfuse_tensor* a, const kfuse_tensor* b, kfuse_tensor** out) {
   KFUSE_RETURN(matmul(from(a), from(b)));
+}
+
+kfuse_status kfuse_conv(const kfuse_tensor* x, const kfuse_tensor* weight, const kfuse_tensor* bias,
+                        const int64_t* stride, const int64_t* padding, const int64_t* padding_after,
+                        const int64_t* dilation, int64_t groups, kfuse_tensor** out) {
+  KFUSE_RETURN(conv(from(x), from(weight),
+                    conv_options(x, bias, stride, padding, padding_after, dilation, groups)));
+}
+
+kfuse_status kfuse_conv_transpose(const kfuse_tensor* x, const kfuse_tensor* weight,
+                                  const kfuse_tensor* bias, const int64_t* stride,
+                                  const int64_t* padding, const int64_t* padding_after,
+                                  const int64_t* dilation, int64_t groups,
+                                  const int64_t* output_padding, kfuse_tensor** out) {
+  KFUSE_RETURN(conv_transpose(
+      from(x), from(weight), conv_options(x, bias, stride, padding, padding_after, dilation, groups),
+      for_image(x, output_padding, 0)));
 }
 
 kfuse_status kfuse_attention(const kfuse_tensor* q, const kfuse_tensor* k, const kfuse_tensor* v,

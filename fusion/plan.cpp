@@ -1,6 +1,7 @@
 #include "fusion/plan.hpp"
 
 #include "fusion/lower/contraction.hpp"
+#include "fusion/lower/layouts.hpp"
 #include "fusion/lower/pruning.hpp"
 #include "fusion/ordering.hpp"
 #include "fusion/pipelines.hpp"
@@ -41,6 +42,12 @@ enum class Next : std::uint8_t { go_on, start_over };
 /// Decides which nodes a kernel must compute, and which are only a way of indexing.
 Next choose_roles(Draft& draft) {
   draft.analysis.roles = assign_roles(draft.graph, draft.copied);
+  return Next::go_on;
+}
+
+/// See layouts.hpp.
+Next lay_out_values(Draft& draft) {
+  choose_layouts(draft.graph, draft.analysis.roles);
   return Next::go_on;
 }
 
@@ -161,7 +168,7 @@ Next hasten_sums(Draft& draft) {
         latest = std::max(latest, step.group.members[0]);
     } else if (std::ranges::any_of(step.reads, is_large_temporary)) {
       for (const NodeId id : step.group.members) {
-        const bool shrinks = graph[id].op == Op::sum || graph[id].op == Op::matmul;
+        const bool shrinks = graph[id].op == Op::sum || ir::is_product(graph[id].op);
         if (!shrinks || graph[id].expands || id > latest || draft.copied[id]) continue;
         draft.copied[id] = true;
         next = Next::start_over;
@@ -223,7 +230,10 @@ Next form_waves(Draft& draft) {
 Next annotate(Draft& draft) {
   Plan& plan = draft.plan;
   plan.boundaries = std::move(draft.grouping.boundaries);
-  for (const NodeRole& role : draft.analysis.roles) plan.sources.push_back(role.source);
+  for (const NodeRole& role : draft.analysis.roles) {
+    plan.sources.push_back(role.source);
+    plan.inner_axes.push_back(role.inner_axes);
+  }
   mark_last_reads(draft.graph, plan);
   for (Step& step : plan.steps) {
     for (KernelPlan& kernel : step.kernels) {
@@ -237,6 +247,7 @@ Next annotate(Draft& draft) {
 
 constexpr std::array passes = {
     choose_roles,            //
+    lay_out_values,          //
     copy_unreachable_views,  //
     form_groups,             //
     dissolve_small_groups,   //

@@ -55,6 +55,7 @@ struct Plan {
   std::vector<Boundary> boundaries;
   /// For each node, the one whose memory it is read from (see NodeRole::source).
   std::vector<ir::NodeId> sources;
+  std::vector<ir::AxisSet> inner_axes;  ///< For each node. See NodeRole.
 
   /// Roughly, for the cache's bound.
   [[nodiscard]] std::size_t bytes() const;

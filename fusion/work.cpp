@@ -1,6 +1,7 @@
 #include "fusion/work.hpp"
 
 #include "cache/lru_cache.hpp"
+#include "ir/convolution.hpp"
 #include "ir/products.hpp"
 #include "ir/types.hpp"
 
@@ -167,8 +168,10 @@ double flops_alone(const ir::Graph& graph, ir::NodeId id) {
       node.operand_count == 0)
     return 0;
   const ir::NodeId operand = graph.structure.operands(id)[0];
-  if (node.op == Op::matmul)
-    return 2 * elements(id) * static_cast<double>(graph.shape(operand).back());
+  if (ir::is_product(node.op)) {
+    return 2 * elements(id) *
+           static_cast<double>(ir::depth_of(graph, node.op, graph.structure.operands(id)));
+  }
   return ir::info(node.op).cost * std::max(elements(operand), elements(id));
 }
 

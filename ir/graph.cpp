@@ -1,5 +1,7 @@
 #include "ir/graph.hpp"
 
+#include "ir/convolution.hpp"
+
 #include <utility>
 
 namespace kfuse::ir {
@@ -72,9 +74,9 @@ NodeId Graph::add(const Operation& operation, std::span<const NodeId> operands) 
   node.axes = operation.axes;
   const Costs& costs = structure.costs();
   node.large = element_count(operation.shape) >= costs.large_elements;
-  if (node.op == Op::matmul) {
+  if (is_product(node.op)) {
     node.large |=
-        element_count(operation.shape) >= costs.large_elements / shape(operands[0]).back();
+        element_count(operation.shape) >= costs.large_elements / depth_of(*this, node.op, operands);
     node.expands = element_count(operation.shape) >=
                    std::max(element_count(shape(operands[0])) + element_count(shape(operands[1])),
                             costs.least_expanded_elements);
@@ -130,8 +132,9 @@ Operation Graph::operation(NodeId id) const {
   if (has_bits(node.op)) made.bits = number(node.first_number);
   if (node.op == Op::full && is_complex(node.dtype))
     made.imaginary_bits = number(node.first_number + 1);
-  if (node.op != Op::slice && node.op != Op::slice_update) return made;
-  for (std::size_t axis = 0; axis < node.rank; ++axis) {
+  if (node.op != Op::slice && node.op != Op::slice_update && node.op != Op::conv) return made;
+  const std::size_t pairs = node.op == Op::conv ? 2 * (node.rank - first_window_axis) : node.rank;
+  for (std::size_t axis = 0; axis < pairs; ++axis) {
     made.starts.push_back(number(node.first_number + 2 * axis));
     made.steps.push_back(number(node.first_number + 2 * axis + 1));
   }

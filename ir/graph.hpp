@@ -38,17 +38,18 @@ struct Node {
   bool rereads : 1 = false;   ///< It reduces rows that will not stay at hand between passes.
   bool narrow : 1 = false;    ///< It reduces a large tensor's columns, of which there are few.
   bool tall : 1 = false;      ///< It sums many rows, each of a length that stays at hand.
-  bool expands : 1 = false;   ///< A large matmul with as many elements as both its operands.
+  bool expands : 1 = false;   ///< A large product with as many elements as both its operands.
   bool covers : 1 = false;    ///< A slice_update of half its elements or more.
   bool apart : 1 = false;     ///< Stored, and loaded from there by whatever uses it.
-  std::uint32_t unused : 21 = 0;
+  bool held : 1 = false;      ///< The user can reach it. Set only in a graph that has a conv.
+  std::uint32_t unused : 20 = 0;
   AxisCodes axes{};
   std::array<Symbol, max_rank> extents{};
   std::uint32_t first_operand = 0;
   std::uint32_t operand_count = 0;
   /// Where its entries in `Graph::numbers` start: a `full` or a result has its bits (twice if
   /// complex), a strided input its strides, a concat where each operand starts, and a slice or
-  /// slice_update a start and a step for each axis.
+  /// slice_update a start and a step for each axis. For a conv, see `number_of`.
   std::uint32_t first_number = 0;
 
   [[nodiscard]] std::span<const Symbol> shape() const { return {extents.data(), rank}; }

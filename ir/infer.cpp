@@ -312,11 +312,15 @@ void check_norm_parameter(Op op, std::string_view name, const Operation& x,
   }
 }
 
+Operation infer_product(std::string_view name, Op op, const Operation& a, const Operation& b) {
+  return typed(name, op, promote(a.dtype, b.dtype));
+}
+
 Operation infer_matmul(const Operation& a, const Operation& b) {
   const auto batch_of = [](const Shape& shape) {
     return Shape(std::span(shape.begin(), shape.size() - 2));
   };
-  Operation result = typed("matmul", Op::matmul, promote(a.dtype, b.dtype));
+  Operation result = infer_product("matmul", Op::matmul, a, b);
   result.shape = broadcast_shapes("matmul's batches", batch_of(a.shape), batch_of(b.shape));
   result.shape.push_back(a.shape[a.shape.size() - 2]);
   result.shape.push_back(b.shape.back());

@@ -41,6 +41,8 @@ Operation infer_astype(const Operation& x, DType dtype);
 Operation infer_reduction(Op op, const Operation& x, const Axes& axes, KeepDims keep);
 void check_norm_parameter(Op op, std::string_view name, const Operation& x, const Operation& given);
 
+/// The dtypes of a matmul or a conv.
+Operation infer_product(std::string_view name, Op op, const Operation& a, const Operation& b);
 /// Of two tensors that have two axes or more.
 Operation infer_matmul(const Operation& a, const Operation& b);
 

@@ -1,5 +1,6 @@
 #include "ir/interpreter.hpp"
 
+#include "ir/convolution.hpp"
 #include "ir/fail.hpp"
 #include "ir/types.hpp"
 
@@ -50,7 +51,7 @@ class Interpreter {
       operands_ = graph_.structure.operands(id_);
       const Shape shape = graph_.shape(id_);
       Numbers& result = values_.emplace_back(static_cast<std::size_t>(element_count(shape)));
-      if (reduces(node_.op) && node_.op != Op::matmul) {
+      if (reduces(node_.op) && !is_product(node_.op)) {
         reduce(result);
         continue;
       }
@@ -120,6 +121,7 @@ class Interpreter {
         return at(0, std::span(position.begin(), position.size() - 1));
       case Op::slice_update: return updated(position);
       case Op::matmul: return product(position);
+      case Op::conv: return convolved(position);
       case Op::concat: return joined(position);
       case Op::take:
       case Op::take_along_axis: return taken(position);
@@ -162,6 +164,36 @@ class Interpreter {
     }
     return convert({static_cast<double>(total.real()), integer, static_cast<double>(total.imag())},
                    widest(node_.dtype), node_.dtype);
+  }
+
+  [[nodiscard]] Number convolved(const Dims& position) const {
+    const Shape image = graph_.shape(operands_[0]);
+    Shape taps = graph_.shape(operands_[1]);
+    taps[0] = taps[1] = 1;
+    long double total = 0;
+    std::uint64_t integer = 0;
+    for (std::size_t term = 0; std::cmp_less(term, element_count(taps)); ++term) {
+      Dims tap = position_of(term, taps);
+      Dims place = position;
+      place[2] = tap[2];
+      tap[0] = position[1];
+      tap[1] = position[2];
+      bool is_inside = true;
+      bool is_term = true;
+      for (std::size_t axis = first_window_axis; axis < position.size(); ++axis) {
+        const Window window = window_of(graph_, id_, axis - first_window_axis);
+        place[axis] = window.start + position[axis] * window.step + tap[axis] * window.dilation;
+        is_term &= place[axis] % window.divisor == 0;
+        place[axis] /= window.divisor;
+        is_inside &= place[axis] >= 0 && place[axis] < image[axis];
+      }
+      if (!is_term) continue;
+      const Number a = is_inside ? at(0, place, node_.dtype) : Number{};
+      const Number b = at(1, tap, node_.dtype);
+      total += static_cast<long double>(a.real) * b.real;
+      integer += static_cast<std::uint64_t>(a.integer) * static_cast<std::uint64_t>(b.integer);
+    }
+    return convert({static_cast<double>(total), integer}, widest(node_.dtype), node_.dtype);
   }
 
   [[nodiscard]] Number updated(const Dims& position) const {

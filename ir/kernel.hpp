@@ -41,6 +41,10 @@ inline constexpr ValueId no_value = -1;
 ///                         over the one reduced dimension, up to and including this point
 ///   multiply_add(a, b, c) a * b + c, rounded once or twice; likewise a * b - c and c - a * b
 ///   product_term(a, b)    a * b, which need not be rounded before a sum takes it in
+///   in_image(place, extent, also)
+///                         whether `also` holds, and a convolution's place is from 0 up to `extent`
+///   window_shift(place, divisor)
+///                         what to add to the place to divide it, rounding down
 ///   exp_nonpositive       exp of a number <= 0 or NaN; may give 0 for a subnormal result
 ///   any elementwise op    with operands of one compute type, but for `where` and `astype`
 struct Instruction {

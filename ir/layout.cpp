@@ -53,6 +53,26 @@ Strides contiguous_strides(const Shape& shape) {
   return strides;
 }
 
+Dims order_with_last(std::size_t rank, AxisSet inner) {
+  Dims order;
+  for (const int side : {0, 1}) {
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      if ((inner >> axis & 1) == side) order.push_back(axis);
+    }
+  }
+  return order;
+}
+
+Strides dense_strides(const Shape& shape, AxisSet inner) {
+  if (inner == 0) return contiguous_strides(shape);
+  Strides strides = shape;
+  std::int64_t stride = 1;
+  const Dims order = order_with_last(shape.size(), inner);
+  for (const std::int64_t axis : order | std::views::reverse)
+    strides[axis] = std::exchange(stride, stride * shape[axis]);
+  return strides;
+}
+
 bool is_contiguous(const Shape& shape, const Strides& strides) {
   std::int64_t stride = 1;
   for (std::size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) {

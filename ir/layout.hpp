@@ -20,6 +20,10 @@ struct Placement {
 };
 
 Strides contiguous_strides(const Shape& shape);
+/// The axes from the outermost in memory to the innermost, if those in the set go last.
+Dims order_with_last(std::size_t rank, AxisSet inner);
+/// Of memory that has no gaps, in that order.
+Strides dense_strides(const Shape& shape, AxisSet inner);
 bool is_contiguous(const Shape& shape, const Strides& strides);
 /// Refuses strides of the wrong rank, or that reach further than an offset can say.
 void check_strides(std::string_view op, const Shape& shape, const Strides& strides);

@@ -95,7 +95,10 @@ enum class TypeRule : std::uint8_t {
   KFUSE_OP(argsort, "argsort", sort, position, 200)                            \
   KFUSE_OP(matmul, "matmul", reduction, numeric, 2)                            \
   KFUSE_OP(product_term, "product_term", kernel_only, numeric, 1)              \
-  KFUSE_OP(column_sum, "column_sum", kernel_only, float_only, 3)
+  KFUSE_OP(column_sum, "column_sum", kernel_only, float_only, 3)               \
+  KFUSE_OP(conv, "conv", reduction, numeric, 2)                                \
+  KFUSE_OP(in_image, "in_image", kernel_only, compare, 2)                      \
+  KFUSE_OP(window_shift, "window_shift", kernel_only, integer, 20)
 
 enum class Op : std::uint8_t {
 #define KFUSE_OP(id, name, kind, rule, cost) id,
@@ -124,6 +127,7 @@ constexpr bool is_free(Op op) { return is_view(op) || kind_of(op) == OpKind::sou
 constexpr bool reduces(Op op) {
   return kind_of(op) == OpKind::reduction || kind_of(op) == OpKind::normalizer;
 }
+constexpr bool is_product(Op op) { return op == Op::matmul || op == Op::conv; }
 constexpr bool is_scan(Op op) { return op == Op::cumulative_sum || op == Op::cumulative_prod; }
 /// What a scan is in a Kernel.
 constexpr bool is_running(Op op) { return op == Op::running_sum || op == Op::running_prod; }

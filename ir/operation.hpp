@@ -19,11 +19,15 @@ namespace kfuse::ir {
 ///   concat, take*, scatter*     [0] is the axis
 ///   argsort                     [0] is the axis, and [1] is 1 for the largest first
 ///   window                      [0] is the axis that the new last one runs along
+///   conv                        for each axis of the image, a `WindowKind`
 ///   elementwise ops             for each operand, `unconverted` if `operand_dtype` is not for it
 ///   pow                         the same, and [2] is a `Power`
 using AxisCodes = std::array<std::uint8_t, max_rank>;
 inline constexpr std::uint8_t no_axis = 0xff;
 inline constexpr std::uint8_t unconverted = 1;
+
+/// Some of a tensor's axes, one bit each.
+using AxisSet = std::uint8_t;
 
 /// So that a position in a sorted row fits in 32 bits.
 inline constexpr std::int64_t longest_sorted_row = INT32_MAX;
@@ -45,7 +49,7 @@ struct Operation {
   DType operand_dtype = DType::float32;  ///< What operands are converted to before the op.
   AxisCodes axes{};
   Shape shape;
-  Dims starts;  ///< Of a slice or slice_update.
+  Dims starts;  ///< Of a slice or slice_update. A conv has its windows in these and the next.
   Dims steps;   ///< Likewise.
   /// The value of a `full` (an integer, or from `float_to_bits`), or which result of a call this
   /// is.

@@ -53,6 +53,43 @@ Piece factor_of(const Kernel& whole, ValueId value, DType dtype) {
   return piece;
 }
 
+/// Takes every `in_image` to be true and every `window_shift` to be zero, and gives the factor.
+Piece image_of(Kernel kernel, ValueId factor, DType dtype) {
+  constexpr ValueId known = no_value - 1;  // True, or zero.
+  std::vector<ValueId> values(kernel.body.size());
+  for (ValueId id = 0; id <= factor; ++id) {
+    Instruction& each = kernel.body[static_cast<std::size_t>(id)];
+    for (ValueId& arg : each.args)
+      arg = arg == no_value ? arg : values[static_cast<std::size_t>(arg)];
+    ValueId& value = values[static_cast<std::size_t>(id)] = id;
+    const bool has_known = std::ranges::count(each.args, known) > 0;
+    if (each.op == Op::in_image || each.op == Op::window_shift) {
+      value = known;
+    } else if (each.op == Op::load) {
+      std::ranges::replace(each.args, known, no_value);
+      kernel.accesses[each.slot].plain = each.operands().empty();
+    } else if (has_known) {
+      // The rest are offsets and masks: a sum, a product, a conjunction or a choice.
+      value = each.op == Op::multiply ? known : each.args[each.args[0] == known ? 1 : 0];
+    }
+  }
+  return factor_of(kernel, values[static_cast<std::size_t>(factor)], dtype);
+}
+
+std::vector<Products::Window> windows_of(const Kernel& kernel) {
+  std::vector<Products::Window> windows;
+  for (const Instruction& each : kernel.body) {
+    if (each.op != Op::in_image) continue;
+    const Instruction& place = kernel[each.args[0]];
+    windows.push_back({place.slot, kernel[each.args[1]].slot, std::nullopt});
+    if (place.op == Op::index) continue;
+    const Instruction& shift = kernel[place.args[1]];
+    windows.back().place = kernel[shift.args[0]].slot;
+    windows.back().divisor = kernel[shift.args[1]].slot;
+  }
+  return windows;
+}
+
 /// One bit for each parallel dimension.
 std::uint32_t moves_along(const Piece& factor, const Arguments& arguments) {
   std::uint32_t set = 0;
@@ -128,6 +165,8 @@ Products split_products(const Kernel& kernel) {
     products.may_contract &= term.op == Op::product_term;
     products.terms.push_back({factor(term.args[0]), factor(term.args[1])});
   }
+  products.windows = windows_of(kernel);
+  if (!products.windows.empty()) products.image = image_of(kernel, values[0], products.dtype);
   products.epilogue = cut_out(kernel, sweeps.row_effects, sums);
   summarise_passes(products.epilogue.kernel);
   return products;

@@ -10,6 +10,8 @@
 
 #include "ir/kernel.hpp"
 
+#include <optional>
+
 namespace kfuse::ir {
 
 /// A pointwise kernel, with the whole kernel's params.
@@ -30,11 +32,23 @@ struct Products {
     std::size_t right;
   };
 
+  /// One axis of a convolution's image. The access is an `index`, and the others are params.
+  struct Window {
+    std::size_t place;
+    std::size_t extent;
+    std::optional<std::size_t> divisor;
+  };
+
   DType dtype = DType::float32;
   bool may_contract = true;    ///< Whether a product need not be rounded.
   std::vector<Piece> factors;  ///< Each stores its value in one buffer.
   std::vector<Term> terms;
   Piece epilogue;  ///< It loads each term's sum from a buffer.
+
+  /// A convolution has one term, whose first factor is read through these.
+  std::vector<Window> windows;
+  /// That factor with no mask and no divisor, which is right for the places inside the image.
+  Piece image;
 };
 
 /// Some dimensions, counted through as one.

@@ -180,7 +180,7 @@ int code_size_of(const ir::Node& node) {
   constexpr int mask_code = 12;
   if (node.op == Op::concat || node.op == Op::slice_update) return mask_code;
   if (node.op == Op::take || node.op == Op::take_along_axis) return gather_code;
-  return ir::cost_of(node) + (ir::reduces(node.op) && node.op != Op::matmul ? pass_code : 0);
+  return ir::cost_of(node) + (ir::reduces(node.op) && !ir::is_product(node.op) ? pass_code : 0);
 }
 
 Cuts choose_cuts(const ir::Structure& graph, const Roles& roles, const FusionConfig& config) {

@@ -53,7 +53,7 @@ class Grouper {
       if (graph_[id].op == Op::slice && roles_[id].source != ir::no_node)
         is_shifted_[roles_[id].source] = true;
       is_factor_[id] = graph_[id].large && std::ranges::any_of(roles_[id].users, [&](NodeId user) {
-                         return graph_[user].op == Op::matmul;
+                         return ir::is_product(graph_[user].op);
                        });
       const int ops = graph_[id].counted ? 1 : 0;
       tallies_[id] = {.ops = ops,
@@ -279,7 +279,7 @@ class Grouper {
   [[nodiscard]] bool widens_a_factor(NodeId id) const {
     return graph_[id].op == Op::astype &&
            size_of(graph_[graph_.operands(id)[0]].dtype) < size_of(graph_[id].dtype) &&
-           roles_[id].users.size() == 1 && graph_[roles_[id].users[0]].op == Op::matmul;
+           roles_[id].users.size() == 1 && ir::is_product(graph_[roles_[id].users[0]].op);
   }
 
   /// Whether an edge is merged only after the others. If a broadcast has to be cut somewhere, it
@@ -290,11 +290,11 @@ class Grouper {
   [[nodiscard]] bool should_wait(NodeId source, NodeId user) const {
     // A library takes narrow factors as they are, and its result is best left to the next kernel.
     if (!costs_.products_take_ops) {
-      if (graph_[source].op == Op::matmul || widens_a_factor(user)) return true;
+      if (ir::is_product(graph_[source].op) || widens_a_factor(user)) return true;
       if (widens_a_factor(source)) return false;
     }
     return graph_[source].expands || is_shifted_[source] || is_factor_[source] ||
-           graph_[user].op == Op::matmul ||
+           ir::is_product(graph_[user].op) ||
            (graph_[user].large && long_axes(graph_[source]) < long_axes(graph_[user]));
   }
 

@@ -1,6 +1,8 @@
 #include "fusion/lower/emitter.hpp"
 
 #include "fusion/lower/formulas.hpp"
+#include "fusion/lower/windows.hpp"
+#include "ir/convolution.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -53,9 +55,12 @@ Index Emitter::position(NodeId memory, const ir::Node& shaped_as, const Indices&
   Sizes& sizes = builder.sizes;
   Index sum;
   SizeId stride = Sizes::one;
-  for (std::size_t axis = shaped_as.rank; axis-- > 0;) {
+  const bool has_own_strides = !roles_[memory].dense && roles_[memory].inner_axes == 0;
+  const Dims order = ir::order_with_last(shaped_as.rank, roles_[memory].inner_axes);
+  for (std::size_t place = shaped_as.rank; place-- > 0;) {
+    const auto axis = static_cast<std::size_t>(order[place]);
     accumulate(sizes, sum, indices[axis],
-               roles_[memory].dense ? stride : sizes.number(graph_[memory], axis));
+               has_own_strides ? sizes.number(graph_[memory], axis) : stride);
     stride = sizes.multiply(stride, sizes.extent(shaped_as.extents[axis]));
   }
   return sum;
@@ -95,9 +100,16 @@ bool Emitter::reduce_all_but(DimensionSet rows, std::span<const ir::Symbol> redu
 }
 
 std::optional<Indices> Emitter::product_indices(const Request& request) {
-  const std::span depth = graph_[graph_.operands(request.node)[0]].shape().last(1);
-  std::optional<Indices> along = Indices(1);
-  if (depth[0] != ir::extent_one) {
+  const ir::Node& node = graph_[request.node];
+  const std::span operands = graph_.operands(request.node);
+  const std::span depth = node.op == Op::conv ? graph_[operands[1]].shape().subspan(2)
+                                              : graph_[operands[0]].shape().last(1);
+  std::optional<Indices> along = Indices(depth.size());
+  // A back end finds a window by its one dimension of places.
+  for (std::size_t axis = ir::first_window_axis; ir::has_windows(node) && axis < node.rank; ++axis) {
+    if (request.indices[axis].terms.size() > 1 || !request.indices[axis].whole) return std::nullopt;
+  }
+  if (ir::has_depth(graph_, request.node)) {
     if (!is_bijective(request.indices) || !reduce_all_but(dimensions_of(request.indices), depth))
       return std::nullopt;
     along = domain_.lay_out(builder.sizes, Domain::list(domain_.reduced), depth);
@@ -148,7 +160,7 @@ Emitter::Frame Emitter::open(Request request) {
   } else if (ir::is_view(node.op)) {
     inner =
         view_indices(builder.sizes, node, graph_[graph_.operands(id)[0]], frame.request.indices);
-  } else if (node.op == Op::matmul) {
+  } else if (ir::is_product(node.op)) {
     inner = product_indices(frame.request);
   } else if (ir::reduces(node.op)) {
     inner = reduction_indices(frame.request);
@@ -165,6 +177,10 @@ Request Emitter::next_operand(const Frame& frame) {
   const NodeId id = frame.request.node;
   if (selects(graph_[id].op))
     return MaskedIndexing(graph_, builder, frame.request).next_operand(frame.operands);
+  if (graph_[id].op == Op::conv) {
+    return frame.operands.empty() ? image_request(graph_, builder, frame.request, frame.inner)
+                                  : weights_request(graph_, frame.request, frame.inner);
+  }
   const NodeId operand = graph_.operands(id)[frame.operands.size()];
   if (graph_[id].op != Op::matmul)
     return {operand, broadcast_indices(graph_[operand], frame.inner), frame.request.guard};
@@ -195,7 +211,15 @@ ValueId Emitter::close(const Frame& frame) {
   if (ir::is_view(node.op) || node.op == Op::write)
     return builder.cast(frame.operands[0], node.dtype);
   if (selects(node.op)) return MaskedIndexing(graph_, builder, request).result(frame.operands);
-  if (node.op == Op::matmul) return emit_product(builder, node, frame.inner.back(), frame.operands);
+  if (ir::is_product(node.op)) {
+    std::array factors = {frame.operands[0], frame.operands[1]};
+    if (ir::has_windows(node)) {
+      const ValueId inside = image_request(graph_, builder, request, frame.inner).guard;
+      const DType dtype = builder.dtype(factors[0]);
+      factors[0] = builder.op(Op::where, dtype, inside, factors[0], builder.zero(dtype));
+    }
+    return emit_product(builder, node, ir::has_depth(graph_, request.node), factors);
+  }
   if (ir::reduces(node.op)) {
     const ir::Node& operand = graph_[graph_.operands(request.node)[0]];
     return emit_reduction(builder, node, operand, frame.inner, frame.operands);

@@ -43,7 +43,7 @@ class Emitter {
  private:
   struct Frame {
     Request request;
-    Indices inner;  ///< Where the first operand is evaluated. A matmul's has its own, then k.
+    Indices inner;  ///< Where the first operand is evaluated. A product's has its own, then the depth's.
     std::size_t operand_count = 0;
     std::vector<ir::ValueId> operands;
   };

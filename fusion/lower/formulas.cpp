@@ -97,7 +97,7 @@ ValueId emit_reduction(KernelBuilder& builder, const ir::Node& node, const ir::N
   return builder.cast(result, node.dtype);
 }
 
-ValueId emit_product(KernelBuilder& builder, const ir::Node& node, const Index& depth,
+ValueId emit_product(KernelBuilder& builder, const ir::Node& node, bool has_depth,
                      std::span<const ValueId> operands) {
   // Integers wrap, so any that are as wide give the same bits.
   const DType dtype = ir::is_inexact(node.dtype) ? ir::compute_type(node.dtype)
@@ -112,8 +112,7 @@ ValueId emit_product(KernelBuilder& builder, const ir::Node& node, const Index& 
   const auto dot = [&](ValueId a, ValueId b) {
     const ValueId term = builder.op(Op::product_term, part, a, b);
     // A sum starts from zero, so that of one term is never -0.0 either.
-    return depth.terms.empty() ? builder.op(Op::add, part, term, builder.zero(part))
-                               : builder.op(Op::sum, part, term);
+    return has_depth ? builder.op(Op::sum, part, term) : builder.op(Op::add, part, term, builder.zero(part));
   };
   if (!ir::is_complex(dtype)) return builder.cast(dot(left, right), node.dtype);
   const auto [a, b] = builder.parts(left);

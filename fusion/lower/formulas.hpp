@@ -16,7 +16,7 @@ ir::ValueId emit_reduction(KernelBuilder& builder, const ir::Node& node, const i
 ir::ValueId emit_power(KernelBuilder& builder, const ir::Node& node, ir::ValueId x);
 
 /// A matmul. `depth` is the index that its operands share.
-ir::ValueId emit_product(KernelBuilder& builder, const ir::Node& node, const Index& depth,
+ir::ValueId emit_product(KernelBuilder& builder, const ir::Node& node, bool has_depth,
                          std::span<const ir::ValueId> operands);
 
 }  // namespace kfuse::fusion

@@ -1,5 +1,6 @@
 #include "fusion/lower/lowering.hpp"
 
+#include "ir/convolution.hpp"
 #include "ir/products.hpp"
 
 #include <algorithm>
@@ -86,8 +87,7 @@ class Attempt {
     }
     finish(result);
     const auto product = std::ranges::find_if(members_, [&](NodeId id) {
-      return graph_[id].op == Op::matmul &&
-             graph_[graph_.operands(id)[0]].shape().back() != ir::extent_one;
+      return ir::is_product(graph_[id].op) && ir::has_depth(graph_, id);
     });
     if (product != members_.end() && !ir::is_sum_of_products(result.kernels.back().kernel))
       return Obstacle{Refusal::product, *product};
@@ -338,6 +338,10 @@ bool may_gain_from_pieces(const Analysis& analysis, std::span<const NodeId> memb
 
 std::variant<Lowered, Obstacle> lower(const Analysis& analysis, std::span<const NodeId> members,
                                       int most_cost) {
+  const auto reduces = [&](NodeId id) { return ir::reduces(analysis.graph[id].op); };
+  const auto conv = std::ranges::find_if(members, [&](NodeId id) { return ir::has_windows(analysis.graph[id]); });
+  if (conv != members.end() && std::ranges::count_if(members, reduces) > 1)
+    return Obstacle{Refusal::product, *conv};
   const auto placing =
       std::ranges::find_if(members, [&](NodeId id) { return ir::places(analysis.graph[id].op); });
   if (placing != members.end()) return lower_placing(analysis, members, most_cost, *placing);

@@ -22,6 +22,7 @@ struct NodeRole {
   bool needed = false;   ///< A member that is written even if only its own group reads it.
   bool barrier = false;  ///< A member that never shares a kernel with its users.
   bool dense = true;     ///< In row-major order in its source's memory.
+  ir::AxisSet inner_axes = 0;  ///< Of a member: those that go last in its memory, if any must.
   /// The nearest node that is not folded: itself, the one under its views, or none for a source.
   ir::NodeId source = ir::no_node;
   /// Of a node that is not folded: those that have it as an operand's source, in order.

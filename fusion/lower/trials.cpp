@@ -68,6 +68,7 @@ void Trials::describe(std::span<const NodeId> members) {
     for (const bool flag : {role.role == Role::folded, role.dense, member, is_output})
       word = 2 * word + (flag ? 1 : 0);
     words_.push_back(word);
+    words_.push_back(role.inner_axes);
     if (!is_inside(id)) continue;
     for (const NodeId operand : analysis_.graph.operands(id))
       words_.push_back(marks_[operand].place);

@@ -841,6 +841,18 @@ KFUSE_C_API kfuse_status kfuse_cumulative_prod(const kfuse_tensor* x, int64_t ax
 KFUSE_C_API kfuse_status kfuse_matmul(const kfuse_tensor* a, const kfuse_tensor* b,
                                       kfuse_tensor** out);
 
+/* Each list has ndim - 2 numbers, one for each axis of the image, or is NULL for the default. So
+   may bias be. padding_after is by default the same as padding. */
+KFUSE_C_API kfuse_status kfuse_conv(const kfuse_tensor* x, const kfuse_tensor* weight,
+                                    const kfuse_tensor* bias, const int64_t* stride,
+                                    const int64_t* padding, const int64_t* padding_after,
+                                    const int64_t* dilation, int64_t groups, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_conv_transpose(const kfuse_tensor* x, const kfuse_tensor* weight,
+                                              const kfuse_tensor* bias, const int64_t* stride,
+                                              const int64_t* padding, const int64_t* padding_after,
+                                              const int64_t* dilation, int64_t groups,
+                                              const int64_t* output_padding, kfuse_tensor** out);
+
 /* mask and scale may be NULL. */
 KFUSE_C_API kfuse_status kfuse_attention(const kfuse_tensor* q, const kfuse_tensor* k,
                                          const kfuse_tensor* v, const kfuse_tensor* mask,

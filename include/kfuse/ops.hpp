@@ -154,6 +154,22 @@ KFUSE_API Tensor rms_norm(Tensor x, std::optional<Tensor> weight = std::nullopt,
 /// As in NumPy: the last two axes are matrices and the others broadcast, and an operand of one axis
 /// is a vector. Sums are taken in float32 or wider, with fused multiply-adds.
 KFUSE_API Tensor matmul(Tensor a, Tensor b);
+/// Each list has one number for all the axes of the image, or one for each.
+struct ConvOptions {
+  std::optional<Tensor> bias = std::nullopt;  ///< One for each channel of the result.
+  Dims stride = 1;
+  Dims padding = 0;                                  ///< Zeros at each end...
+  std::optional<Dims> padding_after = std::nullopt;  ///< ...unless this gives those at the far one.
+  Dims dilation = 1;
+  std::int64_t groups = 1;
+};
+/// As PyTorch's conv1d, conv2d and conv3d: `x` is [batch, channels, image...], and `weight` is
+/// [outputs, channels / groups, window...]. Either may have any strides.
+KFUSE_API Tensor conv(Tensor x, Tensor weight, const ConvOptions& options = {});
+/// The gradient of `conv` for its image. `weight` is [channels, outputs / groups, window...]. The
+/// padding is taken off the result, and `output_padding` is added at its far ends.
+KFUSE_API Tensor conv_transpose(Tensor x, Tensor weight, const ConvOptions& options = {},
+                                const Dims& output_padding = 0);
 /// With `yes` the queries are the last positions of the keys, and none sees a later one.
 enum class Causal : std::uint8_t { no, yes };
 /// `softmax(q @ k^T * scale + mask) @ v`, on axes [..., heads, positions, width]. Neighbouring

@@ -65,6 +65,8 @@ class CpuBackend final : public Backend {
   }
   [[nodiscard]] Describe describer() const override {
     return [target = compiler_.target()](const ir::Kernel& kernel, const ir::Arguments& arguments) {
+      if (Form form; kernel.products && choose_form(*kernel.products, arguments, target, form))
+        return std::vector{"schedule: " + describe(form)};
       if (Tiling tiling;
           kernel.products && choose_tiling(*kernel.products, arguments, target, tiling))
         return std::vector{"schedule: " + describe(tiling)};

@@ -9,6 +9,8 @@ namespace kfuse::jit::cpu {
 void CpuLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) {
   kernel_ = &kernel;
   arguments_ = &arguments;
+  runner_ = &convolver_;
+  if (kernel.products && convolver_.schedule(kernel, arguments)) return;
   runner_ = &multiplier_;
   if (kernel.products && multiplier_.schedule(kernel, arguments)) return;
   runner_ = &loops_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "jit/cpu/convolution/convolver.hpp"
 #include "jit/cpu/loops.hpp"
 #include "jit/cpu/product/multiplier.hpp"
 
@@ -11,7 +12,8 @@ class CpuLaunch final : public Launch {
   CpuLaunch(Compiler& compiler, Memory& memory, Threads& threads)
       : compiler_(compiler),
         loops_(compiler.target(), memory, threads),
-        multiplier_(compiler.target(), memory, threads) {}
+        multiplier_(compiler.target(), memory, threads),
+        convolver_(compiler.target(), memory, threads) {}
 
   void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) override;
   void append_key(std::string& key) const override { runner_->append_key(key); }
@@ -35,6 +37,7 @@ class CpuLaunch final : public Launch {
   Compiler& compiler_;
   Loops loops_;
   Multiplier multiplier_;
+  Convolver convolver_;
   Runner* runner_ = &loops_;
   const ir::Kernel* kernel_ = nullptr;
   const ir::Arguments* arguments_ = nullptr;

@@ -20,7 +20,7 @@ bool computes(const ir::Node& node) {
 
 /// Its result is smaller than what it reads, so it is the cheapest place to store.
 bool shrinks(const ir::Node& node) {
-  return ir::kind_of(node.op) == ir::OpKind::reduction && node.op != Op::matmul;
+  return ir::kind_of(node.op) == ir::OpKind::reduction && !ir::is_product(node.op);
 }
 
 /// Whether each element of a node comes from the one in the same place of its operand.
@@ -168,6 +168,10 @@ void StorePolicy::apply(ir::Graph& graph, std::span<Entry> entries) {
   if (find_outside_uses(graph.structure, entries)) store_costly_to_defer(graph, entries);
   if (std::ranges::any_of(entries, &Entry::is_old)) store_first_states(graph, entries);
   mark_kept(graph.structure, entries);
+  // Only there may the planner lay a value out in another order than users are promised.
+  if (std::ranges::count(graph.structure.nodes, Op::conv, &ir::Node::op) == 0) return;
+  for (NodeId id = 0; id < entries.size(); ++id)
+    graph.structure.nodes[id].held = entries[id].held && computes(graph.structure[id]);
 }
 
 }  // namespace kfuse::runtime

@@ -38,7 +38,7 @@ bool adds_to_old_state(const Node& node, int links) {
 }  // namespace
 
 bool takes_state(Op op) {
-  return op == Op::matmul || op == Op::take || op == Op::take_along_axis || op == Op::external;
+  return ir::is_product(op) || op == Op::take || op == Op::take_along_axis || op == Op::external;
 }
 
 bool follows_costly_op(const Node& node) {

@@ -19,6 +19,10 @@ using runtime::Handles;
 using runtime::operation_of;
 using runtime::zeros_like;
 
+/// A matmul or a conv. With no terms it is zeros.
+Tensor record_product(std::string_view name, const ir::Operation& operation,
+                      std::span<Tensor> operands, bool has_terms);
+
 // For gradient rules. None of these reads an extent as a plain number.
 
 Size larger_of(Size a, Size b);

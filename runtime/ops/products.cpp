@@ -24,16 +24,7 @@ Tensor record_matmul(Tensor a, Tensor b) {
                          right.size() == 1 ? expand_dims(std::move(b), 1) : std::move(b)};
   const ir::Operation operation = ir::infer_matmul(runtime::operation_of(name, operands[0]),
                                                    runtime::operation_of(name, operands[1]));
-  Tensor result;
-  if (depth > 0) {
-    result = runtime::record_op(name, operation, operands);
-  } else {
-    runtime::ContextState& context = runtime::context_beside(name, operands[0]);
-    runtime::admit(context, name, operands);
-    runtime::count_trivial_op(context);
-    result = runtime::record_free(context, name,
-                                  ir::infer_full(name, operation.shape, 0, operation.dtype));
-  }
+  Tensor result = record_product(name, operation, operands, depth > 0);
   if (left.size() == 1) result = squeeze(std::move(result), -2);
   return right.size() == 1 ? squeeze(std::move(result), -1) : result;
 }
@@ -63,6 +54,16 @@ void matmul_gradient(Backward& back, const Tensor& a, const Tensor& b) {
 const Definition matmul_op("matmul", record_matmul, matmul_gradient);
 
 }  // namespace
+
+Tensor record_product(std::string_view name, const ir::Operation& operation,
+                      std::span<Tensor> operands, bool has_terms) {
+  if (has_terms) return runtime::record_op(name, operation, operands);
+  runtime::ContextState& context = runtime::context_beside(name, operands[0]);
+  runtime::admit(context, name, operands);
+  runtime::count_trivial_op(context);
+  return runtime::record_free(context, name,
+                              ir::infer_full(name, operation.shape, 0, operation.dtype));
+}
 
 Tensor matmul(Tensor a, Tensor b) { return matmul_op(std::move(a), std::move(b)); }
 

@@ -73,6 +73,10 @@ std::string Choice::obstacle(const Place& place) {
     const bool has = place.device == Device::cpu() ? external->on_cpu : external->on_cuda;
     return has && !place.executor ? "" : "the external op has no function for it";
   }
+  const auto is_turned = [&](ir::NodeId id) { return task_.plan.inner_axes[id] != 0; };
+  if (place.executor && (std::ranges::any_of(task_.step.reads, is_turned) ||
+                         std::ranges::any_of(task_.step.outputs, is_turned)))
+    return "a value has its channels last, for a conv";
   return place.executor ? why_unsupported(*place.executor, ops()) : "";
 }
 

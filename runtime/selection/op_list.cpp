@@ -21,9 +21,9 @@ const char* name_in_list(Op op) {
 }
 
 /// An executor has no way to report a bad index, or to know the generator of random bits or the
-/// order of ties.
+/// order of ties. The list has no place for a conv's windows.
 bool stays_with_kfuse(Op op) {
-  return op == Op::take || op == Op::take_along_axis || ir::places(op) || op == Op::philox;
+  return op == Op::take || op == Op::take_along_axis || ir::places(op) || op == Op::philox || op == Op::conv;
 }
 
 /// The graph leaves open where axes of extent 1 come from.
@@ -97,7 +97,7 @@ class Lister {
     if (node.op == Op::concat || node.op == Op::slice_update) return node.dtype;
     const bool converts = ir::kind_of(node.op) == ir::OpKind::elementwise
                               ? node.op != Op::astype && node.axes[i] != ir::unconverted
-                              : ir::reduces(node.op) && (i == 0 || node.op == Op::matmul);
+                              : ir::reduces(node.op) && (i == 0 || ir::is_product(node.op));
     return converts ? node.operand_dtype : given;
   }
 
@@ -111,7 +111,7 @@ class Lister {
       op.operands.push_back(
           wanted == given ? place : add({"astype", wanted, graph_.shape(operand), {place}}));
     }
-    if (ir::reduces(node.op) && node.op != Op::matmul) {
+    if (ir::reduces(node.op) && !ir::is_product(node.op)) {
       for (std::size_t axis = 0; axis < structure_[structure_.operands(id)[0]].rank; ++axis) {
         if (node.axes[axis] != 0) op.axes.push_back(static_cast<std::int64_t>(axis));
       }

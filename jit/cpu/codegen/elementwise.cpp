@@ -149,6 +149,8 @@ Val exact_op(Op op, Val a, Val b, Val c) {
     case Op::nextafter: return next_after(a, b);
     case Op::where: return select(a, b, c);
     case Op::philox: return philox(a, b, c);
+    case Op::in_image: return (a >= 0) & (a < b) & c;
+    case Op::window_shift: return integer_floor_divide(a, b) - a;
     default: return {};
   }
 }

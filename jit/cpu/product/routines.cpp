@@ -1,6 +1,6 @@
 #include "jit/cpu/product/routines.hpp"
 
-#include "jit/cpu/codegen/nests.hpp"
+#include "jit/cpu/product/emitter.hpp"
 
 #include <bit>
 #include <utility>
@@ -21,14 +21,9 @@ struct SixRows {
 };
 static_assert(MicroTile::rows == 6);
 
-class Routines {
+class Routines : public RoutineEmitter {
  public:
-  Routines(Builder& builder, const ir::Products& products, const MicroTile& tile)
-      : builder_(builder),
-        tile_(tile),
-        vector_{register_kind(products.dtype), static_cast<unsigned>(tile.width)},
-        vector_bytes_(tile.width * tile.element_bytes),
-        contracts_(products.may_contract && vector_.is_float() && builder.target.has_fma()) {}
+  using RoutineEmitter::RoutineEmitter;
 
   void multiply(std::int64_t vectors) {
     const Vals first = {field(offsetof(MultiplyFrame, panel), Kind::pointer),
@@ -40,7 +35,7 @@ class Routines {
                      const Vals made = builder_.branch(
                          fetches, [&] { return multiply_panel(vectors, at[0], at[2], true); },
                          [&] { return multiply_panel(vectors, at[0], at[2], false); });
-                     store_sums(Vals(made.begin() + 1, made.end()), vectors, at[1]);
+                     store_tile(Vals(made.begin() + 1, made.end()), vectors, at[1]);
                      return Vals{at[0] + field(offsetof(MultiplyFrame, panel_stride)),
                                  at[1] + tile_.vectors * vector_bytes_, made[0]};
                    });
@@ -52,33 +47,6 @@ class Routines {
     builder_.count(builder_.index(0), paired, builder_.index(2),
                    [&](Val lane) { dot_tile(lane, 2); });
     builder_.when(paired < lanes, [&] { dot_tile(paired, 1); });
-  }
-
-  void transpose() {
-    using Frame = MoveFrame;
-    const Val rows = field(offsetof(Frame, rows));
-    const Val columns = field(offsetof(Frame, columns));
-    const Val from = field(offsetof(Frame, from), Kind::pointer);
-    const Val from_stride = field(offsetof(Frame, from_stride));
-    const Val to = field(offsetof(Frame, to), Kind::pointer);
-    const Val to_stride = field(offsetof(Frame, to_stride));
-    const Val width = builder_.index(tile_.width);
-    builder_.count(builder_.index(0), rows, width, [&](Val row) {
-      // Past the last row it reads that one again.
-      const Vals sources =
-          lane_addresses({from, from_stride}, {vector_.lanes, row, rows - row, {}});
-      const auto square = [&](Val column, Val mask) {
-        Vals vectors;
-        for (const Val& source : sources)
-          vectors.push_back(builder_.load(vector_, source + column * tile_.element_bytes, mask));
-        Val address = to + column * to_stride + row * tile_.element_bytes;
-        for (const Val& vector : transposed(std::move(vectors)))
-          builder_.store(vector, std::exchange(address, address + to_stride));
-      };
-      const Val whole = columns & -tile_.width;
-      builder_.count(builder_.index(0), whole, width, [&](Val column) { square(column, {}); });
-      builder_.when(whole < columns, [&] { square(whole, first_lanes(columns - whole)); });
-    });
   }
 
   void pack() {
@@ -109,16 +77,6 @@ class Routines {
   }
 
  private:
-  /// A mask of so many.
-  Val first_lanes(Val count) {
-    const Val counts = builder_.splat(convert(count, Kind::i32), vector_.lanes);
-    return builder_.iota(counts.type) < counts;
-  }
-
-  Val field(std::size_t offset, Kind kind = Kind::i64) {
-    return builder_.load({kind}, builder_.frame() + offset);
-  }
-
   /// Gives where to fetch next, and then the sums.
   Vals multiply_panel(std::int64_t vectors, Val panel, Val ahead, bool fetches) {
     using Frame = MultiplyFrame;
@@ -131,7 +89,7 @@ class Routines {
     Vals state = {rows, rows + row_stride * 3, panel, ahead + ahead_stride * 3, ahead};
     constexpr std::size_t first_sum = 5;
     state.resize(first_sum + static_cast<std::size_t>(MicroTile::rows * vectors),
-                 Val{&builder_, nullptr, vector_}.like(0));
+                 zero());
     const auto steps = [&](std::int64_t count) {
       return [&, count](Val, Vals now) {
         for (std::int64_t k = 0; k < count; ++k) {
@@ -184,7 +142,7 @@ class Routines {
     const Vals most = builder_.count(
         builder_.index(0), whole, builder_.index(tile_.width),
         Vals(static_cast<std::size_t>(MicroTile::rows * lanes),
-             Val{&builder_, nullptr, vector_}.like(0)),
+             zero()),
         [&](Val k, const Vals& sums) {
           builder_.when(fetches, [&] {
             const Val offset =
@@ -197,7 +155,7 @@ class Routines {
     const Vals all = builder_.branch(
         whole < depth, [&] { return step(whole, most, first_lanes(depth - whole)); },
         [&] { return Vals(most); });
-    store_sums(totals_of(all), lanes,
+    store_tile(totals_of(all), lanes,
                field(offsetof(Frame, sums), Kind::pointer) + first_lane * tile_.element_bytes);
   }
 
@@ -222,68 +180,39 @@ class Routines {
     return totals;
   }
 
-  void add_term(Val& sum, Val x, Val y) {
-    sum = contracts_ ? builder_.intrinsic(Intrinsic::fma, {x, y, sum}) : sum + x * y;
-  }
-
   void add_outer_product(const SixRows& rows, Val panel, std::span<Val> sums) {
     Vals lanes(sums.size() / MicroTile::rows);
     for (std::int64_t i = 0; Val & vector : lanes)
       vector = builder_.load(vector_, panel + i++ * vector_bytes_);
     auto sum = sums.begin();
     for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
-      const Val x = builder_.splat(builder_.load({vector_.kind}, rows[row]), vector_.lanes);
+      const Val x = broadcast(rows[row]);
       for (const Val& y : lanes) add_term(*sum++, x, y);
     }
   }
 
-  void store_sums(Vals sums, std::int64_t vectors, Val first) {
+  void store_tile(const Vals& sums, std::int64_t vectors, Val first) {
     const Val stride = field(offsetof(MultiplyFrame, sum_stride));
-    const auto address = [&](std::size_t i) {
-      const auto place = static_cast<std::int64_t>(i);
-      return first + stride * (place / vectors) +
-             place % vectors * (sums[0].type.lanes == 0 ? tile_.element_bytes : vector_bytes_);
-    };
-    const auto added = [&] {
-      Vals totals = sums;
-      for (std::size_t i = 0; i < sums.size(); ++i)
-        totals[i] = builder_.load(sums[i].type, address(i)) + sums[i];
-      return totals;
-    };
-    sums = builder_.branch(not_equal(field(offsetof(MultiplyFrame, adds)), 0), added,
-                           [&] { return sums; });
-    for (std::size_t i = 0; i < sums.size(); ++i) builder_.store(sums[i], address(i));
+    const std::int64_t bytes = sums[0].type.lanes == 0 ? tile_.element_bytes : vector_bytes_;
+    Vals addresses;
+    for (std::int64_t i = 0; i < std::ssize(sums); ++i)
+      addresses.push_back(first + stride * (i / vectors) + i % vectors * bytes);
+    store_sums(sums, addresses, field(offsetof(MultiplyFrame, adds)));
   }
-
-  Builder& builder_;
-  MicroTile tile_;
-  Type vector_;
-  std::int64_t vector_bytes_;
-  bool contracts_;
 };
 
 }  // namespace
 
 void emit_routines(Builder& builder, const ir::Products& products, const Tiling& tiling) {
-  const Val chosen = builder.load({}, builder.frame() + 8 * routine_word);
-  const auto routine = [&](std::int64_t number, const std::function<void()>& emit) {
-    builder.when(equal(chosen, number), emit);
-  };
-  const auto piece = [&](std::int64_t number, const ir::Piece& each, const Schedule& schedule) {
-    routine(number, [&] {
-      Body body(builder, each.kernel, schedule);
-      emit_resident_rows(body);
-    });
-  };
   Routines routines(builder, products, tiling.tile);
-  if (tiling.takes_dots) routine(routine::multiply, [&] { routines.dots(); });
+  if (tiling.takes_dots) routines.add(routine::multiply, [&] { routines.dots(); });
   for (std::int64_t vectors = 1; !tiling.takes_dots && vectors <= tiling.tile.vectors; ++vectors)
-    routine(routine::multiply + vectors - 1, [&] { routines.multiply(vectors); });
-  routine(routine::transpose, [&] { routines.transpose(); });
-  routine(routine::pack, [&] { routines.pack(); });
-  piece(routine::epilogue, products.epilogue, tiling.epilogue);
+    routines.add(routine::multiply + vectors - 1, [&] { routines.multiply(vectors); });
+  routines.add_transpose();
+  routines.add(routine::pack, [&] { routines.pack(); });
+  routines.add_piece(routine::epilogue, products.epilogue, tiling.epilogue);
   for (std::size_t i = 0; i < products.factors.size(); ++i)
-    piece(routine::first_factor + static_cast<std::int64_t>(i), products.factors[i],
+    routines.add_piece(routine::first_factor + static_cast<std::int64_t>(i), products.factors[i],
           tiling.factors[i].schedule);
   builder.finish();
 }

@@ -47,8 +47,8 @@ struct MultiplyFrame {
   static constexpr std::int64_t fetch_depth = 4;
 };
 
-/// To transpose is `to[column][row] = from[row][column]`, in whole squares of vectors, for which
-/// `to` needs room. To pack is to copy into panels, which are `to_stride` apart.
+/// To transpose is `to[column][row] = from[row][column]`, in whole vectors, for which the rows of
+/// `to` need room. To pack is to copy into panels, which are `to_stride` apart.
 struct MoveFrame {
   std::array<std::int64_t, routine_word> unused;
   std::int64_t routine;

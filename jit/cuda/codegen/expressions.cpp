@@ -50,6 +50,8 @@ const char* exact_pattern(Op op, DType operand) {
     case Op::copysign: return "copysign({0}, {1})";
     case Op::nextafter: return "nextafter({0}, {1})";
     case Op::where: return "{0} ? {1} : {2}";
+    case Op::in_image: return "(u64({0}) < u64({1})) & {2}";
+    case Op::window_shift: return "kf::floor_divide({0}, {1}) - {0}";
     case Op::philox: return "kf::philox({0}, {1}, {2})";
     default: return nullptr;
   }

@@ -9,6 +9,7 @@ import kfuse as kf
 from kfuse._arrays import to_dtype
 from kfuse.torch import (
     _attention,
+    _convolution,
     _host,
     _indexing,
     _pointwise,
@@ -34,7 +35,7 @@ from kfuse.torch._values import (
 aten = torch.ops.aten
 
 # Importing them fills RULES.
-RULE_MODULES = (_attention, _indexing, _pointwise, _products, _reductions, _scatters, _windows)
+RULE_MODULES = (_attention, _convolution, _indexing, _pointwise, _products, _reductions, _scatters, _windows)
 
 
 def rule_for(node: fx.Node) -> Rule | None:

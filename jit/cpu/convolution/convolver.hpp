@@ -1,0 +1,39 @@
+#pragma once
+
+#include "jit/cpu/convolution/box_worker.hpp"
+#include "jit/cpu/runner.hpp"
+
+namespace kfuse::jit::cpu {
+
+/// Runs a convolution in boxes, on a micro-kernel. See form.hpp.
+class Convolver final : public Runner {
+ public:
+  using Runner::Runner;
+
+  /// False if it does not suit the kernel.
+  bool schedule(const ir::Kernel& kernel, const ir::Arguments& arguments);
+  void append_key(std::string& key) const override;
+  ScratchNeeds emit(Builder& builder) const override;
+  int load(const LoadedCode& code) override;
+  void run(ir::IndexFault& fault, bool (*is_interrupted)()) override;
+  void clear() noexcept override { scratch_.reset(); }
+  [[nodiscard]] std::int64_t work() const override;
+  [[nodiscard]] bool can_take_parts() const override { return false; }
+  [[nodiscard]] std::unique_ptr<Runner> for_parts(const ir::Arguments& part,
+                                                  Threads& threads) const override;
+  void next_part(const std::vector<bool>& /*has_moved*/) override {}
+
+ private:
+  const ir::Kernel* kernel_ = nullptr;
+  const ir::Arguments* arguments_ = nullptr;
+  Form form_;
+  PerDimension uncut_sizes_{};
+  BoxSpace space_;
+  PieceMaps maps_;
+  KernelFunction function_ = nullptr;
+  int cut_for_ = 0;  // So many threads.
+  int workers_ = 1;
+  std::shared_ptr<Buffer> scratch_;
+};
+
+}  // namespace kfuse::jit::cpu

@@ -1,0 +1,129 @@
+#include "jit/cpu/convolution/form.hpp"
+
+#include "jit/cpu/frame.hpp"
+
+#include <fmt/format.h>
+
+namespace kfuse::jit::cpu {
+namespace {
+
+constexpr std::int64_t boxes_per_worker = 4;
+constexpr std::int64_t least_box_rows = 24;
+
+std::int64_t floor_div(std::int64_t a, std::int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
+
+}  // namespace
+
+unsigned Form::vector_counts() const {
+  unsigned counts = 0;
+  for (const std::int64_t lanes : {sizes[lane], (extents[lane] - 1) % sizes[lane] + 1}) {
+    const std::int64_t vectors = ceil_div(lanes, tile.width);
+    counts |= 1U << std::min(vectors, tile.vectors) | 1U << vectors % tile.vectors;
+  }
+  return counts & ~1U;
+}
+
+std::int64_t Form::box_count(std::span<const std::size_t> dimensions) const {
+  std::int64_t count = 1;
+  for (const std::size_t d : dimensions) count *= ceil_div(extents[d], sizes[d]);
+  return count;
+}
+
+void Form::aim(std::span<const std::size_t> dimensions, std::int64_t number, Box& box) const {
+  for (const std::size_t d : dimensions) {
+    box.first[d] = 0;
+    if (number > 0 && sizes[d] < extents[d]) {
+      const std::int64_t count = ceil_div(extents[d], sizes[d]);
+      box.first[d] = number % count * sizes[d];
+      number /= count;
+    }
+    box.count[d] = std::min(sizes[d], extents[d] - box.first[d]);
+  }
+}
+
+Box Form::rounded(Box box) const {
+  if (!winograd) return box;
+  for (const Slide& slide : winograd->slides)
+    box.count[slide.out] = round_up(box.count[slide.out], Winograd::tile);
+  return box;
+}
+
+Box Form::patch_of(const Box& box) const {
+  Box patch = box;
+  for (const Slide& slide : slides) {
+    std::int64_t lowest = slide.place(box.first);
+    std::int64_t highest = lowest;
+    for (const auto& [d, step] : {std::pair(slide.out, slide.step), {slide.tap, slide.dilation}}) {
+      if (d != no_dimension) (step < 0 ? lowest : highest) += step * (box.count[d] - 1);
+    }
+    patch.first[slide.axis()] = floor_div(lowest, slide.divisor);
+    patch.count[slide.axis()] = floor_div(highest, slide.divisor) - patch.first[slide.axis()] + 1;
+  }
+  return patch;
+}
+
+PerDimension Form::patch_sizes() const {
+  PerDimension count = patch_of(rounded({{}, sizes})).count;
+  for (const Slide& slide : slides) count[slide.axis()] += slide.divisor > 1 ? 1 : 0;
+  return count;
+}
+
+View Form::lay_out(const Dimensions& order, const PerDimension& count) const {
+  constexpr std::int64_t aliasing_bytes = 1024;  // Lines so far apart share few of a cache's sets.
+  View view{tile.element_bytes};
+  for (const std::size_t d : order) {
+    // A gap would part the runs of the others, and only these are read across.
+    const bool is_crossed = d == rank || (&order == &image.order && d != order[0]);
+    if (is_crossed && view.address % aliasing_bytes == 0) view.address += cache_line;
+    view.strides[d] = view.address;
+    const bool has_vectors = d == order[0] && (d == lane || winograd);
+    view.address *= has_vectors ? round_up(count[d], tile.width) : count[d];
+  }
+  // A vector that starts in the last window may reach past the end.
+  view.address = round_up(view.address + tile.width * tile.element_bytes, cache_line);
+  return view;
+}
+
+void Form::cut_for(int workers) {
+  if (workers == 1) return;
+  const auto step_of = [&](std::size_t d) {
+    const bool is_tiled = winograd && std::ranges::count(winograd->slides, d, &Slide::out) > 0;
+    return is_tiled ? Winograd::tile : 1;
+  };
+  // Each box then stages the weights again, which only enough rows repay.
+  const std::int64_t least = least_box_rows * (winograd ? Winograd::tile * Winograd::tile / 2 : 1);
+  for (const std::size_t d : result.order | std::views::drop(1) | std::views::reverse) {
+    while (sizes[d] > step_of(d)) {
+      const std::int64_t tasks = box_count(task_order);
+      const std::int64_t area = volume(sizes, result.order) / sizes[lane];
+      const bool is_even = tasks % workers == 0;
+      if (tasks >= boxes_per_worker * workers || (area < 2 * least && tasks >= workers) ||
+          (is_even && area < 8 * least))
+        return;
+      const std::int64_t most = sizes[d] - step_of(d);
+      sizes[d] = even_blocks(extents[d], most, step_of(d)).size;
+    }
+  }
+}
+
+ir::IndexMap in_image(ir::IndexMap map, std::span<const Slide> slides) {
+  for (const Slide& slide : slides) {
+    const std::size_t axis = slide.axis();
+    const std::int64_t stride = map.strides[axis] / (axis == slide.out ? slide.step : slide.dilation);
+    if (slide.tap != no_dimension) map.strides[slide.tap] = 0;
+    map.strides[axis] = stride;
+    map.base -= slide.start * stride;
+  }
+  return map;
+}
+
+std::string describe(const Form& form) {
+  return fmt::format("convolution{}, with vectors along {} {}, in boxes of {} sums",
+                     form.winograd ? " by Winograd's tiles" : "", form.extents[form.lane],
+                     form.rows_are_vectors ? "groups or places"
+                     : form.image_is_panel ? "places"
+                                           : "channels",
+                     volume(form.sizes, form.result.order));
+}
+
+}  // namespace kfuse::jit::cpu
