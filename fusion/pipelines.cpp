@@ -16,8 +16,7 @@ bool can_be_a_stage(const Step& step) {
   const ir::Kernel& kernel = step.kernels[0].kernel;
   // A product's link has one store, and a complex value takes two.
   const auto stores = std::ranges::count(kernel.accesses, ir::Op::store, &ir::Access::op);
-  const bool has_windows = std::ranges::count(kernel.body, ir::Op::in_image, &ir::Instruction::op) > 0;
-  return !has_windows && !kernel.has_scatter && kernel.column_sums.empty() && stores <= std::ssize(step.outputs);
+  return !kernel.has_scatter && kernel.column_sums.empty() && stores <= std::ssize(step.outputs);
 }
 
 bool reads_any_output(const Step& user, const Step& maker) {

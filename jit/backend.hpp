@@ -165,6 +165,8 @@ class Queue {
   /// Calls `step`, which allocates, orders and launches, and calls no host code but the allocator.
   /// What each of those would ask the driver is asked once.
   virtual void run_step(const std::function<void()>& step) { step(); }
+  /// Calls `steps`, which runs several, one after another. They may then share scratch memory.
+  virtual void run_steps(const std::function<void()>& steps) { steps(); }
   /// Lets go of what the host has finished with. It may call the host, so not inside an evaluation.
   virtual void collect() noexcept {}
   /// Puts later work after the last write to the buffer, whichever queue made that.

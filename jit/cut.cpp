@@ -57,7 +57,7 @@ std::optional<Cut::SharedAxis> Peeler::peel() {
   for (std::size_t stage = 0; Cut::Along & along : axis.stages)
     along.step = left_[stage++][along.dimension].extent /= axis.extent;
   for (const Link& link : links_) {
-    if (!std::ranges::all_of(link.uses, [&](ir::Use use) { return stays_inside(link, use); }))
+    if (!std::ranges::all_of(link.uses, [&](ir::Use use) { return stays_inside(link, use, axis.stages[use.stage].dimension); }))
       return std::nullopt;
   }
   return axis;
@@ -94,14 +94,24 @@ std::size_t Peeler::outermost(const Link& link, ir::Use use) const {
   return no_dimension;
 }
 
-bool Peeler::stays_inside(const Link& link, ir::Use use) const {
+bool Peeler::stays_inside(const Link& link, ir::Use use, std::size_t along) const {
+  if (!kind_of(use).plain) {
+    // A mask keeps the first slab's loads and the last one's in the link. If it is the same for
+    // every slab, it then keeps each in its own.
+    const auto& [kernel, arguments] = stages_[use.stage];
+    for (const ir::Instruction& each : kernel->body) {
+      if (each.op == ir::Op::index && arguments->maps[each.slot].strides[along] != 0) return false;
+      if (each.op == ir::Op::load && each.args[0] != ir::no_value) return false;
+    }
+    return kind_of(use).op == ir::Op::load && !kernel->has_checks;
+  }
   std::int64_t lowest = map_of(use).base - reinterpret_cast<std::intptr_t>(link.start);
   std::int64_t highest = lowest;
   for (std::size_t d = 0; d < left_[use.stage].size(); ++d) {
     const std::int64_t reach = map_of(use).strides[d] * (left_[use.stage][d].extent - 1);
     (reach < 0 ? lowest : highest) += reach;
   }
-  return kind_of(use).plain && lowest >= 0 && highest < slab(link);
+  return lowest >= 0 && highest < slab(link);
 }
 
 }  // namespace kfuse::jit

@@ -62,7 +62,8 @@ class Peeler {
   [[nodiscard]] std::int64_t slab(const Link& link) const { return link.bytes / slabs_; }
   /// The parallel dimension that runs through the whole of what is left of the link.
   [[nodiscard]] std::size_t outermost(const Link& link, ir::Use use) const;
-  [[nodiscard]] bool stays_inside(const Link& link, ir::Use use) const;
+  /// `along` is the dimension that has just been peeled.
+  [[nodiscard]] bool stays_inside(const Link& link, ir::Use use, std::size_t along) const;
 
   std::vector<Stage> stages_;
   std::span<const Link> links_;

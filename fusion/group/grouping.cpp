@@ -283,7 +283,7 @@ class Grouper {
   }
 
   /// Whether an edge is merged only after the others. If a broadcast has to be cut somewhere, it
-  /// should be where the value is small. And ops between an expanding product and a reduction cost
+  /// should be where the value is small. And ops between an expanding matmul and a reduction cost
   /// less in the reduction's pass than in an epilogue, as that does than a prologue. The
   /// readers of a stencil's operand join one another first: one that joined it would be stored too.
   /// So do those of a product's factor, such as an activation's derivative.
@@ -293,7 +293,8 @@ class Grouper {
       if (ir::is_product(graph_[source].op) || widens_a_factor(user)) return true;
       if (widens_a_factor(source)) return false;
     }
-    return graph_[source].expands || is_shifted_[source] || is_factor_[source] ||
+    const bool is_wide = graph_[source].expands && graph_[source].op == Op::matmul;
+    return is_wide || is_shifted_[source] || is_factor_[source] ||
            ir::is_product(graph_[user].op) ||
            (graph_[user].large && long_axes(graph_[source]) < long_axes(graph_[user]));
   }

@@ -51,7 +51,8 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
                                       !std::ranges::binary_search(resting, request.node));
     if (is_again) estimate.copied_cost += ir::cost_of(node);
     if (is_windowed && ir::kind_of(node.op) == ir::OpKind::indexing) {
-      estimate.repeated_cost += graph.costs().masked_window;
+      // With the channels last, one test serves a whole vector.
+      estimate.repeated_cost += emitter.has_channels_last(request.node) ? ir::cost_of(node) : graph.costs().masked_window;
     } else if (is_again || is_windowed || is_spread ||
                (masks_much && std::ranges::any_of(request.indices, &Index::guarded))) {
       estimate.repeated_cost += ir::cost_of(node);

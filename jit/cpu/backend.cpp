@@ -37,6 +37,10 @@ class CpuQueue final : public Queue {
   std::unique_ptr<Launch> make_launch() override {
     return std::make_unique<CpuLaunch>(compiler_, memory_, threads_);
   }
+  void run_steps(const std::function<void()>& steps) override {
+    const Memory::SharedScratch shared(memory_);
+    steps();
+  }
   void run_in_any_order(std::span<Launch* const> loaded, ir::IndexFault& fault) override {
     CpuLaunch::run_in_any_order(threads_, loaded, fault);
   }

@@ -17,6 +17,7 @@ namespace {
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 // From here up blocks are mapped directly, so that freeing one really returns it to the system.
 constexpr std::size_t mapped_bytes = std::size_t{256} << 10;
+constexpr std::size_t most_shared_bytes = 16 << 20;
 constexpr std::size_t most_lent_bytes = std::size_t{16} << 20;  // To a smaller request for scratch.
 
 // Four size classes per power of two, from 256 bytes, so at most a fifth of a block is unused.
@@ -70,6 +71,13 @@ std::shared_ptr<Buffer> Memory::allocate(std::size_t bytes) {
 }
 
 std::shared_ptr<Buffer> Memory::allocate_scratch(std::size_t bytes) {
+  SharedScratch* shared = host_.allocate ? SharedScratch::current : nullptr;
+  if (shared != nullptr && &shared->memory_ == this && shared->block_.use_count() <= 1 &&
+      bytes <= most_shared_bytes) {
+    if (shared->block_ && shared->block_->bytes >= bytes) return shared->block_;
+    shared->block_.reset();
+    return shared->block_ = allocate(bytes);
+  }
   if (bytes >= mapped_bytes) {
     const std::lock_guard lock(mutex_);
     for (std::size_t i = class_of(bytes); i < idle_.size() && class_bytes(i) <= most_lent_bytes;

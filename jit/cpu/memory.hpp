@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 namespace kfuse::jit::cpu {
 
@@ -21,6 +22,24 @@ MemoryFigures system_memory();
 class Memory {
  public:
   static constexpr std::size_t alignment = 64;
+
+  /// While it lives, this thread's launches pass one block of the host's on from each to the next.
+  /// Taking a large block for each and freeing it fragments a heap, which then grows.
+  class SharedScratch {
+   public:
+    explicit SharedScratch(const Memory& memory) : memory_(memory), outer_(std::exchange(current, this)) {}
+    SharedScratch(const SharedScratch&) = delete;
+    SharedScratch& operator=(const SharedScratch&) = delete;
+    ~SharedScratch() { current = outer_; }
+
+   private:
+    friend class Memory;
+    static inline thread_local SharedScratch* current = nullptr;
+
+    const Memory& memory_;
+    SharedScratch* outer_;
+    std::shared_ptr<Buffer> block_;
+  };
 
   Memory(Allocator host, std::size_t pool_max_bytes)
       : host_(std::move(host)), max_idle_bytes_(pool_max_bytes) {}

@@ -25,6 +25,7 @@ class Runner {
 
   /// Whether the domain can be taken in parts, which are cut along its parallel dimensions.
   [[nodiscard]] virtual bool can_take_parts() const = 0;
+  [[nodiscard]] virtual bool can_be_cut_along(std::size_t /*dimension*/) const { return true; }
   /// One with this schedule, yet to be loaded, for a part that is no smaller than any to come.
   [[nodiscard]] virtual std::unique_ptr<Runner> for_parts(const ir::Arguments& part,
                                                           Threads& threads) const = 0;

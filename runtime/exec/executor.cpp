@@ -296,10 +296,14 @@ void Executor::run_next(bool chooses) {
 void Executor::run(std::size_t end) {
   end_ = end;
   const HostTime time(engine_, HostTime::launching);
+  if (queue_.is_asynchronous()) open_checks();
+  end > 1 ? queue_.run_steps([this] { run_to_end(); }) : run_to_end();
+}
+
+void Executor::run_to_end() {
   const auto is_interrupted = engine_.interpreter_lock.is_interrupted;
   const bool is_asynchronous = queue_.is_asynchronous();
-  if (is_asynchronous) open_checks();
-  while (bound_.steps_done < end) {
+  while (bound_.steps_done < end_) {
     if (bound_.steps_done > 0 && is_interrupted != nullptr && is_interrupted())
       throw jit::Interrupted();
     const Kind kind = plan_.steps[bound_.steps_done].kind;

@@ -63,6 +63,7 @@ class Executor {
   std::size_t run_wave(std::span<jit::Launch* const> loaded);
   void run_writes(std::span<const fusion::Step> steps);
   void run_batch(Launches::Stretch& stretch);
+  void run_to_end();
   void run_next(bool chooses);
   void finish(const fusion::Step& step);
 

@@ -334,7 +334,10 @@ Val Body::emit(ValueId id, const Scope& scope, const Lanes& lanes) {
     case Op::running_prod: return emit_running(id, arg(0), lanes);
     case Op::check: emit_check(arg(0), arg(1), arg(2), lanes); return {};
     case Op::astype: return cast(arg(0), kernel[instruction.args[0]].dtype, dtype);
-    case Op::where: return select(edges.empty() ? arg(0) : scalar_if_uniform(0), arg(1), arg(2));
+    case Op::where: {
+      const bool may_branch = !edges.empty() || schedule.nest == Nest::unrolled;
+      return select(may_branch ? scalar_if_uniform(0) : arg(0), arg(1), arg(2));
+    }
     default: return emit_elementwise(instruction.op, dtype, arg(0), arg(1), arg(2));
   }
 }

@@ -125,6 +125,10 @@ class Unrolled {
   /// A function is a long chain, so it takes the points as one wide vector, whose parts overlap.
   void evaluate(ValueId id, std::span<Scope> points) {
     const ir::Instruction& instruction = body_.kernel[id];
+    if (body_.uniform.has(id) && lanes_.width > body_.width) {
+      for (Scope& point : points) body_.evaluate({&id, 1}, point, body_.one_vector());
+      return;
+    }
     if (!ir::is_costly(instruction.op) || instruction.args[1] != ir::no_value) {
       for (Scope& point : points) body_.evaluate({&id, 1}, point, lanes_);
       return;
@@ -172,7 +176,7 @@ class Unrolled {
     for (const ValueId id : sweep.reductions) {
       // In pairs, so that they need not wait for each other.
       Vals terms;
-      for (const Scope& point : points_) terms.push_back(point[body_.kernel[id].args[0]]);
+      for (const Scope& point : points_) terms.push_back(body_.operand(body_.kernel[id].args[0], point, lanes_));
       for (std::size_t i = 0; i + 1 < terms.size(); i += 2)
         terms.push_back(body_.reducer(id).combine(terms[i], terms[i + 1]));
       row_.set(id, terms.back());
@@ -189,8 +193,17 @@ class Unrolled {
 }  // namespace
 
 void emit_unrolled(Body& body) {
+  // A mask that is the same for all the lanes, as a pool's is with the channels last, costs more
+  // than the loads that it guards, unless several vectors share it.
+  const auto is_shared_mask = [&](ValueId id) {
+    return body.kernel[id].op == Op::index && body.uniform.has(id);
+  };
+  const auto is_simple = [](Walk walk) { return walk == Walk::uniform || walk == Walk::contiguous; };
+  const bool shares = std::ranges::any_of(std::views::iota(0, body.kernel.size()), is_shared_mask) &&
+                      std::ranges::all_of(body.schedule.walks, is_simple) &&
+                      std::ranges::none_of(body.kernel.body, ir::is_costly, &ir::Instruction::op);
   body.for_each_row([&](const Scope& row) {
-    body.for_lanes(1, [&](const Lanes& lanes) { Unrolled(body, row, lanes).emit(); });
+    body.for_lanes(shares ? 4 : 1, [&](const Lanes& lanes) { Unrolled(body, row, lanes).emit(); });
   });
 }
 

@@ -8,6 +8,8 @@
 namespace kfuse::jit::cpu {
 namespace {
 
+constexpr std::int64_t most_fetched_lines = 4096;
+
 template <class T>
 T* pointer_to(std::int64_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
@@ -32,8 +34,32 @@ bool are_alike(const Box& a, const Box& b, const Dimensions& along) {
       along, [&](std::size_t d) { return a.first[d] == b.first[d] && a.count[d] == b.count[d]; });
 }
 
+/// Whether two tasks have the same weights.
+bool share_weights(const Box& a, const Box& b, const Form& form) {
+  return std::ranges::all_of(form.task_order, [&](std::size_t d) {
+    return a.first[d] == b.first[d] || std::ranges::count(form.weights.order, d) == 0;
+  });
+}
+
 View in_memory(const ir::IndexMap& map, const Dimensions& order, const Box& box) {
   return {map.base + offset_of(order, box.first, map.strides), map.strides};
+}
+
+/// Lists the cache lines of a box in memory, or none if there are too many.
+std::span<Offsets> list_lines(const Transfer& how, const ir::IndexMap& map, PerDimension count,
+                              Offsets* table) {
+  Dimensions order = how.order;
+  std::ranges::sort(order, {}, [&](std::size_t d) { return std::abs(map.strides[d]); });
+  View lines{0, map.strides};
+  std::int64_t bytes = map.strides[how.run];
+  for (const std::size_t d : order) {
+    if (map.strides[d] == bytes) bytes *= count[d];
+    if (map.strides[d] >= 0 && map.strides[d] < bytes) count[d] = 1;
+  }
+  count[how.run] = ceil_div(bytes, cache_line);
+  lines.strides[how.run] = cache_line;
+  if (volume(count, order) > most_fetched_lines) return {table, 0};
+  return {table, static_cast<std::size_t>(tabulate(order, count, lines, lines, table))};
 }
 
 }  // namespace
@@ -64,6 +90,7 @@ BoxSpace::BoxSpace(const Form& form) : size(Mover::bytes(form)) {
   }
   row_table = take((rows + Form::most_rows) * std::int64_t{sizeof(Offsets)});
   depth_table = take(volume(box, form.depth) * std::int64_t{sizeof(Offsets)});
+  for (std::int64_t& table : line_tables) table = take(most_fetched_lines * std::int64_t{sizeof(Offsets)});
   patch = buffer(form.image.order, patch_box, 1);
   weights = buffer(form.weights.order, box, form.winograd ? 1 : kept);
   sums = buffer(form.result.order, box, 1);
@@ -126,7 +153,7 @@ View BoxWorker::stage_patch(const Box& patch) {
 
 bool BoxWorker::has_weights_of(const Box& box) const {
   return (form_.keeps_weights || steps_ == 1) && weights_box_ &&
-         are_alike(*weights_box_, box, form_.weights.order);
+         share_weights(*weights_box_, box, form_);
 }
 
 View BoxWorker::stage_weights(const Box& box, std::int64_t place, bool is_there) {
@@ -134,6 +161,29 @@ View BoxWorker::stage_weights(const Box& box, std::int64_t place, bool is_there)
   const View buffer = view_of(space_.weights, place);
   if (!is_there) mover_.run({form_.weights, maps_.weights, routine::weights}, box, buffer);
   return buffer;
+}
+
+/// Chooses what the box's products are to fetch meanwhile: the next box's weights if they will have
+/// to be read, and else its patch.
+void BoxWorker::aim_ahead(Box box, std::int64_t step) {
+  if (form_.rows_are_vectors) return;
+  const Box now = box;
+  const bool is_last = step + 1 == steps_;
+  if (is_last) form_.aim(form_.task_order, task_ + 1, box);
+  form_.aim(form_.depth, is_last ? 0 : step + 1, box);
+  const bool is_kept = is_last ? (form_.keeps_weights || steps_ == 1) && share_weights(now, box, form_)
+                               : has_weights_of(now);
+  const bool of_weights = !is_kept && !form_.image_is_panel;
+  const Transfer& how = of_weights ? form_.weights : form_.image;
+  if (how.largest == SIZE_MAX) return;
+  const ir::IndexMap& map = (of_weights ? maps_.weights : maps_.image)[how.largest];
+  std::span<Offsets>& lines = lines_[of_weights ? 1 : 0];
+  if (lines.data() == nullptr) {
+    lines = list_lines(how, map, of_weights ? form_.sizes : form_.patch_sizes(),
+                       pointer_to<Offsets>(scratch_ + space_.line_tables[of_weights ? 1 : 0]));
+  }
+  ahead_ = lines;
+  ahead_base_ = in_memory(map, how.order, of_weights ? box : form_.patch_of(box)).address;
 }
 
 void BoxWorker::multiply(const PerDimension& count, const Operands& operands, bool adds,
@@ -152,6 +202,13 @@ void BoxWorker::multiply(const PerDimension& count, const Operands& operands, bo
   std::array<std::size_t, ir::max_dimensions> dimensions{};
   *std::ranges::copy(form_.outer, dimensions.begin()).out = form_.rank;
   const auto outer = std::span(dimensions).first(form_.outer.size() + (by_points ? 1 : 0));
+  const std::int64_t stretches = volume(count, outer) * ceil_div(vectors, tile.vectors) *
+                                 ceil_div(frame.row_count, form_.height(std::min(vectors, tile.vectors))) *
+                                 ceil_div(frame.depth_count, TabledFrame::fetch_depth);
+  frame.ahead = ahead_.data();
+  frame.ahead_end = ahead_.data() + ahead_.size();
+  frame.ahead_base = ahead_base_;
+  frame.ahead_share = ceil_div(std::ssize(std::exchange(ahead_, {})), std::max<std::int64_t>(stretches, 1));
   for_each_point(outer, count, [&](const PerDimension& place) {
     for (std::int64_t done = 0; done < vectors; done += tile.vectors) {
       const std::int64_t skipped = done * tile.width * tile.element_bytes;
@@ -212,6 +269,7 @@ void BoxWorker::add_up(Box box, const View& sums) {
     form_.aim(form_.depth, step, box);
     const Box patch = form_.patch_of(box);
     const std::int64_t place = form_.keeps_weights && !form_.winograd ? step : 0;
+    aim_ahead(box, step);
     Lattice lattice{box, {}};
     lattice.jump.fill(1);
     multiply_phases(box, patch, lattice, 0,
@@ -273,6 +331,7 @@ bool BoxWorker::add_up_tiles(Box box, const View& sums) {
       if (slide.out != no_dimension) points.image.strides[slide.out] = slide.step * pitch;
       if (slide.tap != no_dimension) points.image.strides[slide.tap] = slide.dilation * pitch;
     }
+    aim_ahead(box, step);
     multiply(count, points, step > 0, true);
   }
   return transform(routine::transform_sums, form_.result.order, in_tiles(box.count, form_, box.count),
@@ -282,7 +341,7 @@ bool BoxWorker::add_up_tiles(Box box, const View& sums) {
 void BoxWorker::run_task(std::int64_t task) {
   Box box;
   box.count.fill(1);
-  form_.aim(form_.task_order, task, box);
+  form_.aim(form_.task_order, task_ = task, box);
   const View sums = view_of(space_.sums);
   if (!form_.winograd) {
     add_up(box, sums);

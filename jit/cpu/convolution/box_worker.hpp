@@ -17,6 +17,7 @@ struct BoxSpace {
 
   std::int64_t row_table = 0;
   std::int64_t depth_table = 0;
+  std::array<std::int64_t, 2> line_tables{};  ///< Of the patch, and of the weights.
   Buffer patch;
   Buffer weights;  ///< Or the first of them, if the whole depth is kept and there are no tiles.
   Buffer sums;
@@ -60,6 +61,7 @@ class BoxWorker {
   [[nodiscard]] bool has_weights_of(const Box& box) const;
   View stage_patch(const Box& patch);
   View stage_weights(const Box& box, std::int64_t place, bool is_there);
+  void aim_ahead(Box box, std::int64_t step);
   void multiply(const PerDimension& count, const Operands& operands, bool adds, bool by_points);
   void multiply_phases(const Box& box, const Box& patch, Lattice lattice, std::size_t slide,
                        const Operands& operands, bool adds);
@@ -77,6 +79,10 @@ class BoxWorker {
   Offsets* depth_table_;
   Mover mover_;
   std::int64_t steps_;
+  std::int64_t task_ = 0;
+  std::array<std::span<Offsets>, 2> lines_;  // Of a whole box of each factor, once they are listed.
+  std::span<const Offsets> ahead_;           // What the next multiplication is to fetch.
+  std::int64_t ahead_base_ = 0;
   std::optional<Box> staged_patch_;
   std::optional<Box> inside_;       // The part of that buffer that is not zeros, if it has padding.
   std::optional<Box> weights_box_;  // Of the task whose weights are there.

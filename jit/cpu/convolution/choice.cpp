@@ -8,16 +8,17 @@
 namespace kfuse::jit::cpu {
 namespace {
 
+#define TUNE(n,v) const std::int64_t n = getenv(#n) ? atol(getenv(#n)) : v
 // Measured on an AMD EPYC (Zen 5). Those of the depth must not follow the host's caches.
-constexpr std::int64_t most_depth = 576;
-constexpr std::int64_t most_tiled_depth = 576;
-constexpr std::int64_t panel_bytes = 256;
-constexpr std::int64_t image_panel_bytes = 1024;
-constexpr std::int64_t most_staged_bytes = 256 << 10;
-constexpr std::int64_t most_sums_bytes = 64 << 10;
-constexpr std::int64_t most_tiled_sums_bytes = 128 << 10;
-constexpr std::int64_t most_unkept_sums_bytes = 256 << 10;
-constexpr std::int64_t most_kept_weight_bytes = 2 << 20;
+TUNE(most_depth, 576);
+TUNE(most_tiled_depth, 576);
+TUNE(panel_bytes, 256);
+TUNE(image_panel_bytes, 1024);
+TUNE(most_staged_bytes, 256 << 10);
+TUNE(most_sums_bytes, 64 << 10);
+TUNE(most_tiled_sums_bytes, 128 << 10);
+TUNE(most_unkept_sums_bytes, 256 << 10);
+TUNE(most_kept_weight_bytes, 2 << 20);
 constexpr std::int64_t least_tiled_channels = 8;
 // In cycles for each vector.
 constexpr double multiply_cycles = 0.5;
@@ -47,6 +48,7 @@ struct Walked {
           (largest == nullptr || dimensions_of(maps[i]) > dimensions_of(*largest)))
         largest = &maps[i];
     }
+    if (largest != nullptr) leader = static_cast<std::size_t>(largest - maps.data());
     for (std::size_t d = arguments.domain.size(); d-- > 0;) {
       if (largest != nullptr) strides[d] = std::abs(largest->strides[d]);
       if (std::ranges::count(slides, d, &Slide::axis) > 0 ||
@@ -81,12 +83,16 @@ struct Walked {
                                    : stride == unit_in(piece.kernel.accesses[i]) ? Walk::contiguous
                                                                                   : Walk::strided;
     }
+    const bool streams = leader != SIZE_MAX && transfer.run != no_dimension && piece.kernel.accesses[leader].plain &&
+                         transfer.schedule.walks[leader] == Walk::contiguous;
+    transfer.largest = streams ? leader : SIZE_MAX;
     transfer.is_memory = piece.is_copy() && transfer.schedule.walks[0] == Walk::contiguous;
   }
 
   const ir::Piece& piece;
   std::vector<ir::IndexMap> maps;
-  PerDimension strides{};  ///< Of its largest access.
+  std::size_t leader = SIZE_MAX;  ///< Its largest access...
+  PerDimension strides{};  ///< ...and how far apart that has its elements.
   Dimensions order;        ///< Those that it moves along.
 };
 
@@ -182,7 +188,7 @@ class FormChooser {
              (vectors_along == no_dimension || form_.extents[vectors_along] % form_.tile.width == 0);
     };
     // Planes that lie far apart would crowd each other out of the cache, between their windows.
-    const std::size_t inner = form_.image.order[0];
+    const std::size_t inner = form_.image.order.empty() ? form_.lane : form_.image.order[0];
     form_.image.stays_in_place =
         slide_along(inner) == nullptr &&
         is_readable(form_.image, inner == form_.lane || form_.winograd ? inner : no_dimension);
@@ -238,18 +244,18 @@ class FormChooser {
     }
     // A vector that straddles two cache lines is two loads.
     const double straddling = slide_along(form_.lane) != nullptr ? 2 : 1;
-    const auto height = static_cast<double>(Form::rows_beside(vectors, form_.tile));
+    const auto height = static_cast<double>(form_.height(vectors, rows));
     const double loads = form_.rows_are_vectors
                              ? 1.5 * straddling
                              : straddling / height + (1 + 2 / height) / static_cast<double>(vectors);
-    return cycles + terms * padded(rows, Form::rows_beside(vectors, form_.tile)) * multiply_cycles *
+    return cycles + terms * padded(rows, form_.height(vectors, rows)) * multiply_cycles *
                         std::max(loads, 1.0);
   }
 
   [[nodiscard]] bool stages_too_much() const {
     const auto exceeds = [&](const Dimensions& order, const PerDimension& count) {
       return vectors_in(order, count) * static_cast<double>(form_.tile.width * form_.tile.element_bytes) >
-             most_staged_bytes;
+             static_cast<double>(most_staged_bytes);
     };
     return exceeds(form_.image.order, form_.patch_sizes()) ||
            exceeds(form_.weights.order, form_.sizes);
@@ -299,6 +305,14 @@ class FormChooser {
     order.insert(order.end(), form_.outer.begin(), form_.outer.end());
     grow(order, bytes / lane_bytes);
 
+    PerDimension counts = form_.sizes;
+    for (const Slide& slide : form_.slides) {
+      if (slide.out == no_dimension) continue;
+      const bool is_tiled = form_.winograd && &slide + 2 >= form_.slides.data() + form_.slides.size();
+      counts[slide.out] = ceil_div(counts[slide.out], is_tiled ? Winograd::tile : slide.divisor);
+    }
+    form_.box_rows = volume(counts, form_.rows);
+
     // Tasks in a row share what took the longest to stage.
     form_.task_order = form_.result.order;
     if (form_.image_is_panel || !form_.rows_are_vectors) {
@@ -321,7 +335,7 @@ class FormChooser {
 
 bool choose_form(const ir::Products& products, const ir::Arguments& arguments, const Target& target,
                  Form& form) {
-  if (products.windows.empty()) return false;
+  if (products.terms.size() > 1 || (products.windows.empty() && !getenv("ALL"))) return false;
   form.tile = {target, products.dtype};
   form.rank = arguments.domain.size();
   form.extents.fill(1);

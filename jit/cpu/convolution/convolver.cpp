@@ -15,7 +15,8 @@ bool Convolver::schedule(const ir::Kernel& kernel, const ir::Arguments& argument
 
 void Convolver::append_key(std::string& key) const {
   key += "cpu convolution";
-  key += static_cast<char>(form_.vector_counts());
+  for (std::int64_t vectors = 1; vectors <= form_.tile.vectors; ++vectors)
+    key += static_cast<char>((form_.vector_counts() >> vectors & 1) * form_.height(vectors));
   key += form_.winograd ? 'w' : form_.rows_are_vectors ? 'v' : 'b';
   key += form_.turns_beside_padding() ? 'p' : form_.turns() ? 't' : 's';
   for (const Transfer* each : {&form_.image, &form_.weights, &form_.result}) {
@@ -50,9 +51,21 @@ int Convolver::load(const LoadedCode& code) {
   return workers_;
 }
 
+bool Convolver::can_be_cut_along(std::size_t dimension) const {
+  return dimension != form_.lane && std::ranges::count(form_.slides, dimension, &Slide::out) == 0;
+}
+
+void Convolver::next_part(const std::vector<bool>& /*has_moved*/) {
+  for (const std::size_t d : form_.task_order) form_.extents[d] = arguments_->domain[d].extent;
+}
+
 std::unique_ptr<Runner> Convolver::for_parts(const ir::Arguments& part, Threads& threads) const {
   auto made = std::make_unique<Convolver>(target_, memory_, threads);
-  made->schedule(*kernel_, part);
+  made->kernel_ = kernel_;
+  made->arguments_ = &part;
+  made->form_ = form_;
+  made->next_part({});
+  std::ranges::transform(uncut_sizes_, made->form_.extents, made->uncut_sizes_.begin(), std::ranges::min);
   return made;
 }
 

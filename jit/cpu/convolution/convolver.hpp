@@ -18,10 +18,11 @@ class Convolver final : public Runner {
   void run(ir::IndexFault& fault, bool (*is_interrupted)()) override;
   void clear() noexcept override { scratch_.reset(); }
   [[nodiscard]] std::int64_t work() const override;
-  [[nodiscard]] bool can_take_parts() const override { return false; }
+  [[nodiscard]] bool can_take_parts() const override { return true; }
+  [[nodiscard]] bool can_be_cut_along(std::size_t dimension) const override;
   [[nodiscard]] std::unique_ptr<Runner> for_parts(const ir::Arguments& part,
                                                   Threads& threads) const override;
-  void next_part(const std::vector<bool>& /*has_moved*/) override {}
+  void next_part(const std::vector<bool>& has_moved) override;
 
  private:
   const ir::Kernel* kernel_ = nullptr;

@@ -14,6 +14,20 @@ std::int64_t floor_div(std::int64_t a, std::int64_t b) { return a / b - (a % b <
 
 }  // namespace
 
+std::int64_t Form::height(std::int64_t vectors, std::int64_t count) const {
+  constexpr std::int64_t least_rows = 4;
+  constexpr std::int64_t busy_sums = 8;  // Fewer would wait for each other.
+  std::int64_t best = vectors < tile.vectors ? most_rows : MicroTile::rows;
+  const auto cost = [&](std::int64_t each) {
+    return ceil_div(count, each) * (2 * std::max(each * vectors, busy_sums) + 1);
+  };
+  // Each height is code of its own, which only a few rows are worth.
+  for (std::int64_t each = best - 1; each >= least_rows && count <= most_rows * most_rows; --each) {
+    if (cost(each) < cost(best)) best = each;
+  }
+  return best;
+}
+
 unsigned Form::vector_counts() const {
   unsigned counts = 0;
   for (const std::int64_t lanes : {sizes[lane], (extents[lane] - 1) % sizes[lane] + 1}) {

@@ -45,6 +45,7 @@ struct Transfer {
   std::size_t run = no_dimension;  ///< That its vectors run along. If not the first, they turn.
   bool is_memory = false;          ///< It is a load, which is contiguous along the run.
   bool stays_in_place = false;     ///< It needs no buffer, but for a patch that has padding.
+  std::size_t largest = SIZE_MAX;  ///< The access that is worth fetching ahead, if any.
   Schedule schedule;
 
   [[nodiscard]] bool turns() const { return !order.empty() && run != order[0]; }
@@ -80,12 +81,13 @@ struct Form {
 
   /// Of a box. Those of the depth set the order of summation, so they follow the shapes alone.
   PerDimension sizes{};
+  std::int64_t box_rows = 1;  ///< That a micro-kernel goes through, before `cut_for`.
   Dimensions task_order;  ///< The parallel dimensions, from the one that tasks go along first.
   bool keeps_weights = false;  ///< Of the whole depth, for the next task.
 
-  [[nodiscard]] static std::int64_t rows_beside(std::int64_t vectors, const MicroTile& tile) {
-    return vectors < tile.vectors ? most_rows : MicroTile::rows;
-  }
+  /// Of a micro-tile with so many vectors, if there are `count` rows in all.
+  [[nodiscard]] std::int64_t height(std::int64_t vectors, std::int64_t count) const;
+  [[nodiscard]] std::int64_t height(std::int64_t vectors) const { return height(vectors, box_rows); }
   [[nodiscard]] bool turns() const { return image.turns() || weights.turns() || result.turns(); }
   [[nodiscard]] bool turns_beside_padding() const {
     return image.turns() && std::ranges::count(slides, image.order[0], &Slide::axis) > 0;

@@ -59,9 +59,8 @@ class TabledRoutines : public RoutineEmitter {
  public:
   using RoutineEmitter::RoutineEmitter;
 
-  void multiply(std::int64_t vectors, bool rows_are_vectors) {
+  void multiply(std::int64_t vectors, std::int64_t height, bool rows_are_vectors) {
     using Frame = TabledFrame;
-    const std::int64_t height = Form::rows_beside(vectors, tile_);
     const Val table = field(offsetof(Frame, row_table), Kind::pointer);
     builder_.count(
         builder_.index(0), field(offsetof(Frame, row_count)), builder_.index(height), [&](Val row) {
@@ -111,12 +110,34 @@ class TabledRoutines : public RoutineEmitter {
 
   Val entry(Val address) { return builder_.load({}, address); }
 
+  void fetch_some() {
+    const Val cursor = builder_.frame() + offsetof(TabledFrame, ahead);
+    const Val first = builder_.load({Kind::pointer}, cursor);
+    const Val end = at_most(first + field(offsetof(TabledFrame, ahead_share)) * entry_bytes,
+                            field(offsetof(TabledFrame, ahead_end), Kind::pointer));
+    const Val base = field(offsetof(TabledFrame, ahead_base), Kind::pointer);
+    builder_.count(first, end, builder_.index(entry_bytes),
+                   [&](Val at) { builder_.prefetch(base + entry(at), 2); });
+    builder_.store(end, cursor);
+  }
+
   Vals add_up(const Vals& rows, std::int64_t vectors, bool rows_are_vectors) {
     const Val table = field(offsetof(TabledFrame, depth_table), Kind::pointer);
+    const Val end = table + field(offsetof(TabledFrame, depth_count)) * entry_bytes;
+    const Vals zeros(rows.size() * static_cast<std::size_t>(vectors), zero());
+    if (rows_are_vectors) return add_terms(table, end, rows, zeros, true);
+    constexpr std::int64_t stretch = TabledFrame::fetch_depth * entry_bytes;
+    return builder_.count(table, end, builder_.index(stretch), zeros, [&](Val at, const Vals& sums) {
+      fetch_some();
+      return add_terms(at, at_most(at + stretch, end), rows, sums, false);
+    });
+  }
+
+  Vals add_terms(Val first, Val end, const Vals& rows, const Vals& so_far, bool rows_are_vectors) {
+    const std::int64_t vectors = std::ssize(so_far) / std::ssize(rows);
     const Val panel = field(offsetof(TabledFrame, panel), Kind::pointer);
     return builder_.count(
-        table, table + field(offsetof(TabledFrame, depth_count)) * entry_bytes,
-        builder_.index(entry_bytes), Vals(rows.size() * static_cast<std::size_t>(vectors), zero()),
+        first, end, builder_.index(entry_bytes), so_far,
         [&](Val at, Vals sums) {
           const Val along_rows = entry(at);
           const Val lanes = panel + entry(at + offsetof(Offsets, b));
@@ -170,7 +191,7 @@ void emit_convolution(Builder& builder, const ir::Products& products, const Form
   for (std::int64_t vectors = 1; vectors <= form.tile.vectors; ++vectors) {
     if ((form.vector_counts() >> vectors & 1) == 0) continue;
     routines.add(routine::multiply + vectors - 1,
-                 [&] { routines.multiply(vectors, form.rows_are_vectors); });
+                 [&] { routines.multiply(vectors, form.height(vectors), form.rows_are_vectors); });
   }
   routines.add_piece(routine::epilogue, products.epilogue, form.result.schedule);
   routines.add_piece(routine::image, products.image, form.image.schedule);

@@ -30,6 +30,13 @@ struct TabledFrame {
   std::int64_t panel;
   std::int64_t sums;
   std::int64_t adds;
+  /// After each `fetch_depth` terms it prefetches a share of these lines, and moves `ahead` on.
+  const Offsets* ahead;
+  const Offsets* ahead_end;
+  std::int64_t ahead_base;
+  std::int64_t ahead_share;
+
+  static constexpr std::int64_t fetch_depth = 16;
 };
 
 /// Multiplies a square of vectors by one of Winograd's matrices from both sides, at each entry of

@@ -25,6 +25,10 @@ Cut choose_cut(Stages stages, std::span<const Link> links, const Target& target,
   Peeler peeler(std::move(kernels), links);
   Cut cut;
   for (std::int64_t outer = 1; std::optional<Cut::SharedAxis> axis = peeler.peel();) {
+    const auto allows = [&](std::size_t i) {
+      return stages[i]->runner().can_be_cut_along(axis->stages[i].dimension);
+    };
+    if (!std::ranges::all_of(std::views::iota(std::size_t{0}, stages.size()), allows)) break;
     const std::int64_t bytes = peeler.temporary_bytes();
     const std::int64_t fitting = target.core_cache_bytes / 2 / (bytes * streams);
     const std::int64_t least = peeler.shared_bytes(*axis) / most_shared_ratio / bytes;
