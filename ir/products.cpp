@@ -166,7 +166,7 @@ Products split_products(const Kernel& kernel) {
     products.terms.push_back({factor(term.args[0]), factor(term.args[1])});
   }
   products.windows = windows_of(kernel);
-  products.image = image_of(kernel, values[0], products.dtype);
+  if (sums.size() == 1) products.image = image_of(kernel, values[0], products.dtype);
   products.epilogue = cut_out(kernel, sweeps.row_effects, sums);
   summarise_passes(products.epilogue.kernel);
   return products;

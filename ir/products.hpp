@@ -48,6 +48,7 @@ struct Products {
   /// A convolution has one term, whose first factor is read through these.
   std::vector<Window> windows;
   /// That factor with no mask and no divisor, which is right for the places inside the image.
+  /// It is set for any product of one term.
   Piece image;
 };
 

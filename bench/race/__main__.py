@@ -29,6 +29,7 @@ USUAL = [
     "torch-unseen",
     "products",
     "products-fused",
+    "convolutions",
     "int8",
     "arrays",
     "arrays-more",
@@ -48,7 +49,10 @@ USUAL = [
     "guards",
     "prepared",
     "models",
+    "networks",
 ]
+TRANSFORMERS = [f"{name}@{batch}" for name in ("distilgpt2", "bert", "smollm2") for batch in ("1x128", "6x50")]
+NETWORKS = [f"{name}@{batch}" for name in ("resnet18", "resnet50", "mobilenet_v2") for batch in (1, 8)]
 
 
 def measure(race: Race, part: str, pattern: str) -> Figures:
@@ -81,7 +85,7 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
             return programs.guards() if part == "guards" else programs.prepared()
         case "backend":
             return each(CORE, partial(race.steady, size="tiny", engines=("backend", "inductor")))
-        case "torch" | "torch-unseen" | "products" | "products-fused":
+        case "torch" | "torch-unseen" | "products" | "products-fused" | "convolutions":
             names = race.process("eager")("list_cases", part)
             return each(names, partial(race.torch_program, part=part))
         case "arrays" | "arrays-more":
@@ -113,7 +117,12 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
             return each(CORE, race.first_call)
         case "models":
             race.close()  # Their memory is needed.
-            return each(["distilgpt2", "bert", "smollm2"], race.model)
+            return each(TRANSFORMERS, race.model)
+        case "networks":
+            race.close()
+            return each(NETWORKS, partial(race.model, peers=("eager",)))
+        case "network-memory":
+            return each(NETWORKS, race.network_memory)
         case "wider" | "wider-dram":
             return each(WIDER, partial(race.steady, size="cache" if part == "wider" else "dram"))
     return each(CORE, partial(race.steady, size=part))
@@ -124,7 +133,7 @@ def main() -> None:
     parser.add_argument(
         "--parts",
         nargs="+",
-        choices=[*USUAL, "wider-dram", "steps", "memory", "chat"],
+        choices=[*USUAL, "wider-dram", "steps", "memory", "network-memory", "chat"],
         default=USUAL,
     )
     parser.add_argument("--workloads", default="", help="a regular expression for their names")

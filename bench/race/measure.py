@@ -140,8 +140,10 @@ class Race(contextlib.ExitStack):
 
     def torch_program(self, name: str, part: str) -> Figures:
         runners = {"kfuse": "backend", "eager": "eager", "inductor": "inductor"}
-        if part.startswith("products"):
+        if part.startswith(("products", "convolutions")):
             runners["frozen"] = "frozen"
+        if part == "convolutions":
+            del runners["inductor"]
         timers: dict[str, Callable[[], float]] = {}
         for who, engine in runners.items():
             process = self.process(engine)
@@ -259,12 +261,16 @@ class Race(contextlib.ExitStack):
             for ops, figures in rounds[0].items()
         }
 
-    def model(self, name: str) -> Figures:
+    def network_memory(self, name: str) -> Figures:
+        backends = {"kfuse": "kfuse_frozen", "eager": "eager"}
+        return {who: peak_growth("model", "prepare_model", name, each, "") for who, each in backends.items()}
+
+    def model(self, name: str, peers: tuple[str, ...] = ("eager", "inductor", "frozen")) -> Figures:
         figures: Figures = {}
         with contextlib.ExitStack() as stack:
             timers: dict[str, Callable[[], float]] = {}
             shared = stack.enter_context(tempfile.TemporaryDirectory())
-            for who in ("kfuse", "kfuse_frozen", "eager", "inductor", "frozen", *OTHER_RUNTIMES):
+            for who in ("kfuse", "kfuse_frozen", *peers, *OTHER_RUNTIMES):
                 empty = stack.enter_context(tempfile.TemporaryDirectory())
                 backend, variables = ("inductor", FROZEN) if who == "frozen" else (who, {})
                 process = stack.enter_context(

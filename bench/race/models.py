@@ -1,4 +1,4 @@
-"""Whole models at 128 tokens."""
+"""Whole models. "bert@6x50" has a batch of 6 by 50 tokens, and "resnet18@8" one of 8 images."""
 
 import time
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import transformers
 
 from .engines import require_vectorised_inductor
 from .measure import OTHER_RUNTIMES
+from .vision import NETWORKS
 
 
 def smollm2_config() -> Any:
@@ -35,10 +36,10 @@ MODELS = {
 }
 
 
-def exported(model: Any, tokens: Any, backend: str, path: Path) -> Callable[[Any], Any]:
+def exported(model: Any, given: Any, backend: str, path: Path) -> Callable[[Any], Any]:
     """The model in another runtime, through an ONNX file that the first of them writes."""
     if not path.exists():
-        torch.onnx.export(model, (tokens,), path, verbose=False)
+        torch.onnx.export(model, (given,), path, verbose=False)
     threads = torch.get_num_threads()
     if backend == "openvino":
         import openvino
@@ -61,12 +62,17 @@ class Model:
             require_vectorised_inductor()
         torch.manual_seed(0)
         torch.set_grad_enabled(False)
-        model = MODELS[name]().eval()
-        self.tokens = torch.randint(1000, 20000, (1, 128))
-        expected = model(self.tokens)[0]
+        name, batch = name.split("@")
+        model = (MODELS | NETWORKS)[name]().eval()
+        self.given = (
+            torch.randn(int(batch), 3, 224, 224)
+            if name in NETWORKS
+            else torch.randint(1000, 20000, tuple(map(int, batch.split("x"))))
+        )
+        expected = model(self.given)[0]
         self.run = model
         if backend in OTHER_RUNTIMES:
-            self.run = exported(model, self.tokens, backend, Path(folder, "model.onnx"))
+            self.run = exported(model, self.given, backend, Path(folder, "model.onnx"))
         elif backend == "kfuse_frozen":
             self.run = torch.compile(
                 model, backend="kfuse", dynamic=False, options={"freeze": True}
@@ -74,12 +80,12 @@ class Model:
         elif backend != "eager":
             self.run = torch.compile(model, backend=backend, dynamic=False)
         start = time.perf_counter()
-        result = self.run(self.tokens)[0]
+        result = self.run(self.given)[0]
         self.first_seconds = time.perf_counter() - start
         self.error = float((result - expected).abs().max() / expected.abs().max())
 
     def time(self) -> float:
-        self.run(self.tokens)
+        self.run(self.given)
         start = time.perf_counter()
-        self.run(self.tokens)
+        self.run(self.given)
         return time.perf_counter() - start

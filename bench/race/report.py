@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from .measure import PEERS, Figures
+from .measure import OTHER_RUNTIMES, PEERS, Figures
 
 # For each set: the geometric mean of the speed-ups over the best peer, and the least of them.
 TARGETS = {
@@ -16,12 +16,13 @@ TARGETS = {
     "torch-unseen": (1.3, 0.0),
     "products": (1.0, 0.85),
     "products-fused": (1.25, 0.9),
+    "convolutions": (1.5, 0.9),
     "arrays": (1.5, 0.9),
     "arrays-more": (1.3, 0.8),
     "expressions": (1.0, 0.8),
     "gradients": (1.3, 0.0),
 }
-MEMORY = ("memory", "array-memory", "gradient-memory")
+MEMORY = ("memory", "array-memory", "gradient-memory", "network-memory")
 COLOURS = {"kfuse": "#1f6feb", "eager": "#b0b7c0", "inductor": "#f0883e", "xla": "#3fb950"}
 
 Verdict = tuple[str, str, str, bool]  # What, the target, the figure, and whether that meets it.
@@ -114,10 +115,10 @@ def tables(results: Figures) -> Iterator[str]:
             [ops, micro(f["seconds"]), f"{f['bytes']:.0f}"] for ops, f in results["graphs"].items()
         ]
         yield table(["ops", "µs per op", "bytes per op"], rows)
-    if "models" in results:
+    if models := results.get("models", {}) | results.get("networks", {}):
         rows = [
             [f"{name}, {backend}", f"{f['total'] * 1e3:.1f}", f"{f['first_seconds']:.1f}"]
-            for name, backends in results["models"].items()
+            for name, backends in models.items()
             for backend, f in backends.items()
         ]
         yield table(["model", "a call (ms)", "first call (s)"], rows)
@@ -143,11 +144,32 @@ def set_verdicts(name: str, cases: Figures) -> Iterator[Verdict]:
         yield at_most("dram: time over the copy's", 1.15, ratio, f" ({worst})")
 
 
-def model_verdicts(name: str, f: Figures) -> Iterator[Verdict]:
-    totals = {who: figures["total"] for who, figures in f.items()}
-    yield at_least(f"{name}: over the best peer", 1.15, speed_up(totals))
-    gain = f["inductor"]["first_seconds"] / f["kfuse"]["first_seconds"]
-    yield at_least(f"{name}: cold compile, over Inductor's", 3, gain)
+def spread(what: str, mean: float, least: float, gains: Figures) -> Iterator[Verdict]:
+    yield at_least(what, mean, statistics.geometric_mean(gains.values()))
+    worst = min(gains, key=gains.__getitem__)
+    yield at_least(f"{what}: the worst", least, gains[worst], f" ({worst})")
+
+
+def over_runtimes(cases: Figures, ours: str) -> Figures:
+    return {
+        name: min(f[who]["total"] for who in OTHER_RUNTIMES) / f[ours]["total"]
+        for name, f in cases.items()
+    }
+
+
+def model_verdicts(cases: Figures) -> Iterator[Verdict]:
+    gains = {
+        name: speed_up({who: figures["total"] for who, figures in f.items()})
+        for name, f in cases.items()
+    }
+    yield from spread("transformers, over eager mode and Inductor", 1.25, 1.0, gains)
+    gain = statistics.geometric_mean(over_runtimes(cases, "kfuse_frozen").values())
+    yield at_least("transformers, over ONNX Runtime and OpenVINO", 1.05, gain)
+    gain, worst = min(
+        (f["inductor"]["first_seconds"] / f["kfuse"]["first_seconds"], name)
+        for name, f in cases.items()
+    )
+    yield at_least("transformers: cold compile, over Inductor's", 3, gain, f" ({worst})")
 
 
 def highest(what: str, target: float, cases: Figures, key: str) -> Verdict:
@@ -207,7 +229,7 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
         note = f" (geometric mean {statistics.geometric_mean(gains):.2f})"
         yield at_least("fusion on over off: the worst", 0.9, min(gains), note)
     for name, times in results.get("steps", {}).items():
-        if target := {"resnet18": 1.05, "smollm2": 1.1}.get(name):
+        if target := {"resnet18": 1.3, "smollm2": 1.15}.get(name):
             yield at_least(f"{name}, a training step: over the best peer", target, speed_up(times))
         elif "eager" in times:
             target = 1.5 if name == "adamw" else 1
@@ -247,8 +269,14 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     for key, what in (("seconds", "time"), ("bytes", "memory")):
         if per_op := [figures[key] for figures in results.get("graphs", {}).values()]:
             yield at_most(f"long graphs: spread of {what} per op", 1.5, max(per_op) / min(per_op))
-    for name, figures in results.get("models", {}).items():
-        yield from model_verdicts(name, figures)
+    if cases := results.get("models"):
+        yield from model_verdicts(cases)
+    if cases := results.get("networks"):
+        what = "frozen networks, over ONNX Runtime and OpenVINO"
+        yield from spread(what, 1.1, 0.9, over_runtimes(cases, "kfuse_frozen"))
+    if peaks := results.get("network-memory"):
+        ratio, worst = max((f["kfuse"] / max(f["eager"], 1), case) for case, f in peaks.items())
+        yield at_most("networks: memory over eager mode's", 1, ratio, f" ({worst})")
 
 
 def to_text(results: Figures) -> str:

@@ -1,5 +1,6 @@
 """Ordinary PyTorch code, as its users write it. Each entry makes a function and its arguments."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -168,7 +169,8 @@ def prepare(case: Callable[[], Case], backend: str | None) -> tuple[Callable[[],
     run = function
     if backend is not None:
         run = torch.compile(lambda *given: function(*given), backend=backend, dynamic=False)
-    ours, exact = tree_leaves((run(*arguments), arguments)), tree_leaves((function(*wide), wide))
+    reference = copy.deepcopy(function).double() if isinstance(function, torch.nn.Module) else function
+    ours, exact = tree_leaves((run(*arguments), arguments)), tree_leaves((reference(*wide), wide))
     errors = [
         ((x.double() - y.double()).abs().max() / y.double().abs().max().clamp(min=1e-30)).item()
         for x, y in zip(ours, exact, strict=True)

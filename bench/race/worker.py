@@ -7,6 +7,7 @@ import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,12 @@ def memory_figure(name: str) -> int:
 
 
 def torch_cases(part: str) -> dict[str, Any]:
+    from .torch_convolutions import CONVOLUTIONS
     from .torch_products import FUSED, PLAIN, QUANTISED
     from .torch_programs import TUNED, UNSEEN
 
     sets = {"torch": TUNED, "torch-unseen": UNSEEN, "products": PLAIN, "products-fused": FUSED}
-    return (sets | {"int8": QUANTISED})[part]
+    return (sets | {"int8": QUANTISED, "convolutions": CONVOLUTIONS})[part]
 
 
 class Worker:
@@ -110,7 +112,8 @@ class Worker:
 
         assert self.engine is not None
         self.calls = []
-        torch.set_grad_enabled(not part.startswith("products"))  # Or Inductor would not freeze.
+        # With gradients Inductor would not freeze.
+        torch.set_grad_enabled(not part.startswith(("products", "convolutions")))
         call, error = prepare(torch_cases(part)[name], self.engine.backend)
         self.calls = [call]
         return {"error": error}
@@ -208,6 +211,7 @@ class Worker:
         from .models import Model
 
         self.model = Model(name, backend, folder)
+        self.calls = [partial(self.model.run, self.model.given)]
         return {"first_seconds": self.model.first_seconds, "error": self.model.error}
 
     def time_model(self) -> float:

@@ -7,6 +7,8 @@
 
 #include <chrono>
 #include <map>
+#include <numeric>
+#include <random>
 
 namespace kfuse::python {
 namespace {
@@ -43,6 +45,28 @@ class Reader {
   const void* exchange_;
   nb::object is_neg_ = nb::steal(PyUnicode_InternFromString("is_neg"));
 };
+
+/// Where each tensor lies, and some of its elements. They are on the CPU, and none is empty.
+nb::bytes fingerprint(const nb::list& tensors, const std::optional<nb::capsule>& exchange) {
+  constexpr std::int64_t elements_per_sample = 256;
+  constexpr std::int64_t most_samples = 32;
+  const Reader reader(exchange);
+  std::string bytes;
+  for (const nb::handle x : tensors) {
+    const MemoryView view = reader.look_at(x);
+    bytes.append(reinterpret_cast<const char*>(&view.data), sizeof view.data);
+    const std::int64_t count = std::reduce(view.shape.begin(), view.shape.end(), std::int64_t{1}, std::multiplies());
+    std::minstd_rand draw;  // NOLINT(*-random-generator-seed, cert-*): each call has the same places.
+    for (std::int64_t i = std::min(count / elements_per_sample + 2, most_samples); i-- > 0;) {
+      std::int64_t offset = 0;
+      for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
+        offset += static_cast<std::int64_t>(draw()) % view.shape[axis] * view.strides[axis];
+      const std::size_t size = size_of(view.dtype);
+      bytes.append(static_cast<const char*>(view.data) + offset * static_cast<std::int64_t>(size), size);
+    }
+  }
+  return nb::bytes(bytes.data(), bytes.size());
+}
 
 class ForeignCall {
  public:
@@ -130,6 +154,7 @@ class ForeignCall {
 }  // namespace
 
 void bind_foreign(nb::module_& module) {
+  module.def("_fingerprint", fingerprint, "tensors"_a, "exchange"_a.none());
   nb::class_<ForeignCall>(module, "_ForeignCall")
       .def(nb::init<const Program&, std::vector<std::optional<DType>>, std::vector<bool>,
                     const std::optional<nb::capsule>&, Function, Function>(),

@@ -8,8 +8,6 @@
 namespace kfuse::jit::cpu {
 namespace {
 
-constexpr std::int64_t most_fetched_lines = 4096;
-
 template <class T>
 T* pointer_to(std::int64_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
@@ -45,23 +43,6 @@ View in_memory(const ir::IndexMap& map, const Dimensions& order, const Box& box)
   return {map.base + offset_of(order, box.first, map.strides), map.strides};
 }
 
-/// Lists the cache lines of a box in memory, or none if there are too many.
-std::span<Offsets> list_lines(const Transfer& how, const ir::IndexMap& map, PerDimension count,
-                              Offsets* table) {
-  Dimensions order = how.order;
-  std::ranges::sort(order, {}, [&](std::size_t d) { return std::abs(map.strides[d]); });
-  View lines{0, map.strides};
-  std::int64_t bytes = map.strides[how.run];
-  for (const std::size_t d : order) {
-    if (map.strides[d] == bytes) bytes *= count[d];
-    if (map.strides[d] >= 0 && map.strides[d] < bytes) count[d] = 1;
-  }
-  count[how.run] = ceil_div(bytes, cache_line);
-  lines.strides[how.run] = cache_line;
-  if (volume(count, order) > most_fetched_lines) return {table, 0};
-  return {table, static_cast<std::size_t>(tabulate(order, count, lines, lines, table))};
-}
-
 }  // namespace
 
 BoxSpace::BoxSpace(const Form& form) : size(Mover::bytes(form)) {
@@ -90,7 +71,7 @@ BoxSpace::BoxSpace(const Form& form) : size(Mover::bytes(form)) {
   }
   row_table = take((rows + Form::most_rows) * std::int64_t{sizeof(Offsets)});
   depth_table = take(volume(box, form.depth) * std::int64_t{sizeof(Offsets)});
-  for (std::int64_t& table : line_tables) table = take(most_fetched_lines * std::int64_t{sizeof(Offsets)});
+  fetcher = take(Fetcher::bytes);
   patch = buffer(form.image.order, patch_box, 1);
   weights = buffer(form.weights.order, box, form.winograd ? 1 : kept);
   sums = buffer(form.result.order, box, 1);
@@ -108,6 +89,7 @@ BoxWorker::BoxWorker(const Form& form, const ir::Arguments& arguments, const Pie
       row_table_(pointer_to<Offsets>(scratch_ + space.row_table)),
       depth_table_(pointer_to<Offsets>(scratch_ + space.depth_table)),
       mover_(form, arguments, function, scratch, fault),
+      fetcher_(scratch + space.fetcher),
       steps_(form.box_count(form.depth)) {
   // Lanes past the last go through the arithmetic too, where a subnormal would be slow.
   for (const auto& [how, buffer] : {std::pair(&form.image, &space.patch), {&form.weights, &space.weights}}) {
@@ -163,27 +145,23 @@ View BoxWorker::stage_weights(const Box& box, std::int64_t place, bool is_there)
   return buffer;
 }
 
-/// Chooses what the box's products are to fetch meanwhile: the next box's weights if they will have
-/// to be read, and else its patch.
+/// Chooses what the box's products are to fetch meanwhile: what is to be read or written next.
 void BoxWorker::aim_ahead(Box box, std::int64_t step) {
   if (form_.rows_are_vectors) return;
+  const auto fetch = [&](const Transfer& how, const std::vector<ir::IndexMap>& maps,
+                         const PerDimension& sizes, const Box& part) {
+    for (const std::size_t access : how.streams) fetcher_.add(how, maps[access], sizes, part.first);
+  };
   const Box now = box;
   const bool is_last = step + 1 == steps_;
-  if (is_last) form_.aim(form_.task_order, task_ + 1, box);
+  if (is_last) fetch(form_.result, maps_.result, form_.sizes, box);
+  if (is_last) form_.aim_task(task_ + 1, box);
   form_.aim(form_.depth, is_last ? 0 : step + 1, box);
   const bool is_kept = is_last ? (form_.keeps_weights || steps_ == 1) && share_weights(now, box, form_)
                                : has_weights_of(now);
-  const bool of_weights = !is_kept && !form_.image_is_panel;
-  const Transfer& how = of_weights ? form_.weights : form_.image;
-  if (how.largest == SIZE_MAX) return;
-  const ir::IndexMap& map = (of_weights ? maps_.weights : maps_.image)[how.largest];
-  std::span<Offsets>& lines = lines_[of_weights ? 1 : 0];
-  if (lines.data() == nullptr) {
-    lines = list_lines(how, map, of_weights ? form_.sizes : form_.patch_sizes(),
-                       pointer_to<Offsets>(scratch_ + space_.line_tables[of_weights ? 1 : 0]));
-  }
-  ahead_ = lines;
-  ahead_base_ = in_memory(map, how.order, of_weights ? box : form_.patch_of(box)).address;
+  if (!is_kept) fetch(form_.weights, maps_.weights, form_.sizes, box);
+  if (!are_alike(now, box, form_.image.order) || steps_ > 1)
+    fetch(form_.image, maps_.image, patch_sizes_, form_.patch_of(box));
 }
 
 void BoxWorker::multiply(const PerDimension& count, const Operands& operands, bool adds,
@@ -205,10 +183,10 @@ void BoxWorker::multiply(const PerDimension& count, const Operands& operands, bo
   const std::int64_t stretches = volume(count, outer) * ceil_div(vectors, tile.vectors) *
                                  ceil_div(frame.row_count, form_.height(std::min(vectors, tile.vectors))) *
                                  ceil_div(frame.depth_count, TabledFrame::fetch_depth);
-  frame.ahead = ahead_.data();
-  frame.ahead_end = ahead_.data() + ahead_.size();
-  frame.ahead_base = ahead_base_;
-  frame.ahead_share = ceil_div(std::ssize(std::exchange(ahead_, {})), std::max<std::int64_t>(stretches, 1));
+  const std::span ahead = fetcher_.take();
+  frame.ahead = ahead.data();
+  frame.ahead_end = ahead.data() + ahead.size();
+  frame.ahead_share = ceil_div(std::ssize(ahead), std::max<std::int64_t>(stretches, 1));
   for_each_point(outer, count, [&](const PerDimension& place) {
     for (std::int64_t done = 0; done < vectors; done += tile.vectors) {
       const std::int64_t skipped = done * tile.width * tile.element_bytes;
@@ -341,7 +319,7 @@ bool BoxWorker::add_up_tiles(Box box, const View& sums) {
 void BoxWorker::run_task(std::int64_t task) {
   Box box;
   box.count.fill(1);
-  form_.aim(form_.task_order, task_ = task, box);
+  form_.aim_task(task_ = task, box);
   const View sums = view_of(space_.sums);
   if (!form_.winograd) {
     add_up(box, sums);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "jit/cpu/convolution/fetcher.hpp"
 #include "jit/cpu/convolution/mover.hpp"
 
 namespace kfuse::jit::cpu {
@@ -17,7 +18,7 @@ struct BoxSpace {
 
   std::int64_t row_table = 0;
   std::int64_t depth_table = 0;
-  std::array<std::int64_t, 2> line_tables{};  ///< Of the patch, and of the weights.
+  std::int64_t fetcher = 0;
   Buffer patch;
   Buffer weights;  ///< Or the first of them, if the whole depth is kept and there are no tiles.
   Buffer sums;
@@ -78,11 +79,10 @@ class BoxWorker {
   Offsets* row_table_;
   Offsets* depth_table_;
   Mover mover_;
+  Fetcher fetcher_;
   std::int64_t steps_;
+  PerDimension patch_sizes_ = form_.patch_sizes();
   std::int64_t task_ = 0;
-  std::array<std::span<Offsets>, 2> lines_;  // Of a whole box of each factor, once they are listed.
-  std::span<const Offsets> ahead_;           // What the next multiplication is to fetch.
-  std::int64_t ahead_base_ = 0;
   std::optional<Box> staged_patch_;
   std::optional<Box> inside_;       // The part of that buffer that is not zeros, if it has padding.
   std::optional<Box> weights_box_;  // Of the task whose weights are there.

@@ -8,17 +8,16 @@
 namespace kfuse::jit::cpu {
 namespace {
 
-#define TUNE(n,v) const std::int64_t n = getenv(#n) ? atol(getenv(#n)) : v
 // Measured on an AMD EPYC (Zen 5). Those of the depth must not follow the host's caches.
-TUNE(most_depth, 576);
-TUNE(most_tiled_depth, 576);
-TUNE(panel_bytes, 256);
-TUNE(image_panel_bytes, 1024);
-TUNE(most_staged_bytes, 256 << 10);
-TUNE(most_sums_bytes, 64 << 10);
-TUNE(most_tiled_sums_bytes, 128 << 10);
-TUNE(most_unkept_sums_bytes, 256 << 10);
-TUNE(most_kept_weight_bytes, 2 << 20);
+constexpr std::int64_t most_depth = 576;
+constexpr std::int64_t most_tiled_depth = 432;
+constexpr std::int64_t panel_bytes = 256;
+constexpr std::int64_t image_panel_bytes = 1024;
+constexpr std::int64_t most_staged_bytes = 256 << 10;
+constexpr std::int64_t most_sums_bytes = 64 << 10;
+constexpr std::int64_t most_tiled_sums_bytes = 128 << 10;
+constexpr std::int64_t most_unkept_sums_bytes = 256 << 10;
+constexpr std::int64_t most_kept_weight_bytes = 2 << 20;
 constexpr std::int64_t least_tiled_channels = 8;
 // In cycles for each vector.
 constexpr double multiply_cycles = 0.5;
@@ -48,7 +47,6 @@ struct Walked {
           (largest == nullptr || dimensions_of(maps[i]) > dimensions_of(*largest)))
         largest = &maps[i];
     }
-    if (largest != nullptr) leader = static_cast<std::size_t>(largest - maps.data());
     for (std::size_t d = arguments.domain.size(); d-- > 0;) {
       if (largest != nullptr) strides[d] = std::abs(largest->strides[d]);
       if (std::ranges::count(slides, d, &Slide::axis) > 0 ||
@@ -83,16 +81,19 @@ struct Walked {
                                    : stride == unit_in(piece.kernel.accesses[i]) ? Walk::contiguous
                                                                                   : Walk::strided;
     }
-    const bool streams = leader != SIZE_MAX && transfer.run != no_dimension && piece.kernel.accesses[leader].plain &&
-                         transfer.schedule.walks[leader] == Walk::contiguous;
-    transfer.largest = streams ? leader : SIZE_MAX;
+    transfer.streams.clear();
+    for (std::size_t i = 0; i < maps.size() && transfer.run != no_dimension; ++i) {
+      const ir::Access& access = piece.kernel.accesses[i];
+      const auto moves = [&](std::size_t d) { return maps[i].strides[d] != 0; };
+      if (access.plain && access.op != ir::Op::index && std::ranges::all_of(order, moves))
+        transfer.streams.push_back(i);
+    }
     transfer.is_memory = piece.is_copy() && transfer.schedule.walks[0] == Walk::contiguous;
   }
 
   const ir::Piece& piece;
   std::vector<ir::IndexMap> maps;
-  std::size_t leader = SIZE_MAX;  ///< Its largest access...
-  PerDimension strides{};  ///< ...and how far apart that has its elements.
+  PerDimension strides{};  ///< Of its largest access.
   Dimensions order;        ///< Those that it moves along.
 };
 
@@ -209,12 +210,18 @@ class FormChooser {
     return total;
   }
 
-  [[nodiscard]] double cost_of(const Transfer& transfer, const PerDimension& count) const {
+  [[nodiscard]] double cost_of(const Transfer& transfer, const Walked& memory,
+                               const PerDimension& count) const {
     if (transfer.order.empty()) return 0;
+    // The dimensions join into one run for as long as they are neighbours here and in the buffer.
+    const bool can_join = transfer.run != form_.lane &&
+                          (&transfer != &form_.image || slide_along(transfer.run) == nullptr);
+    std::int64_t run = count[transfer.run];
+    for (const std::size_t d : std::span(transfer.order).subspan(1)) {
+      if (can_join && memory.strides[d] == memory.strides[transfer.run] * run) run *= count[d];
+    }
     const std::int64_t width = form_.tile.width;
-    // A window's axes are apart in a patch, and other dimensions mostly join into one run.
-    const bool is_short = &transfer == &form_.image || transfer.run == form_.lane;
-    return vectors_in(transfer.order, count) * (is_short ? padded(count[transfer.run], width) : 1) *
+    return vectors_in(transfer.order, count) * padded(run, width) *
            (transfer.turns() ? turn_cycles * padded(count[transfer.order[0]], width) : copy_cycles);
   }
 
@@ -226,8 +233,8 @@ class FormChooser {
     const PerDimension patch = form_.patch_of({{}, extents}).count;
     const auto panels = static_cast<double>(
         image_.moves_along(form_.lane) ? 1 : ceil_div(lanes * form_.tile.element_bytes, panel_bytes));
-    double cycles = panels * cost_of(form_.image, patch) + 2 * cost_of(form_.weights, extents) +
-                    cost_of(form_.result, extents);
+    double cycles = panels * cost_of(form_.image, image_, patch) + 2 * cost_of(form_.weights, weights_, extents) +
+                    cost_of(form_.result, result_, extents);
     double terms = sums * static_cast<double>(volume(extents, form_.depth));
     for (const Slide& slide : form_.slides) terms /= static_cast<double>(slide.divisor);
     std::int64_t rows = volume(extents, form_.rows);
@@ -252,13 +259,13 @@ class FormChooser {
                         std::max(loads, 1.0);
   }
 
-  [[nodiscard]] bool stages_too_much() const {
-    const auto exceeds = [&](const Dimensions& order, const PerDimension& count) {
-      return vectors_in(order, count) * static_cast<double>(form_.tile.width * form_.tile.element_bytes) >
-             static_cast<double>(most_staged_bytes);
+  /// The depth leaves the patch room to grow with the result's box.
+  [[nodiscard]] bool stages_too_much(bool of_depth) const {
+    const auto bytes = [&](const Dimensions& order, const PerDimension& count) {
+      return vectors_in(order, count) * static_cast<double>(form_.tile.width * form_.tile.element_bytes);
     };
-    return exceeds(form_.image.order, form_.patch_sizes()) ||
-           exceeds(form_.weights.order, form_.sizes);
+    return bytes(form_.image.order, form_.patch_sizes()) * (of_depth ? 2 : 1) > most_staged_bytes ||
+           bytes(form_.weights.order, form_.sizes) > most_staged_bytes;
   }
 
   /// Gives each dimension in turn all that there is room for, up to `most` points in all.
@@ -271,9 +278,9 @@ class FormChooser {
       for (;; room = std::max(size * 3 / 4 / least * least, least)) {
         const bool takes_vectors = least == 1 && arguments_.domain[d].reduced && room >= 32;
         size = std::min(even_blocks(extent, room, takes_vectors ? 16 : least).size, extent);
-        if (size <= least || !stages_too_much()) break;
+        if (size <= least || !stages_too_much(arguments_.domain[d].reduced)) break;
       }
-      if (size < extent) return;
+      if (size < extent && 2 * volume(form_.sizes, dimensions) > most) return;
     }
   }
 
@@ -301,8 +308,12 @@ class FormChooser {
     if (!form_.keeps_weights && !form_.image_is_panel) bytes = most_unkept_sums_bytes;
     for (const Slide& slide : form_.slides)
       bytes = std::min(bytes * std::min<std::int64_t>(slide.divisor, 4), most_unkept_sums_bytes);
-    Dimensions order = form_.rows;
-    order.insert(order.end(), form_.outer.begin(), form_.outer.end());
+    // The results' runs in memory come first, and then what a micro-kernel goes through.
+    Dimensions order(result_.order.begin(), std::ranges::find(result_.order, lane));
+    for (const Dimensions* more : {&form_.rows, &form_.outer}) {
+      std::ranges::copy_if(*more, std::back_inserter(order),
+                           [&](std::size_t d) { return std::ranges::count(order, d) == 0; });
+    }
     grow(order, bytes / lane_bytes);
 
     PerDimension counts = form_.sizes;
@@ -331,11 +342,35 @@ class FormChooser {
   const Walked result_;
 };
 
+/// Whether a plain product's second factor lies in panels already, which then need no packing.
+bool has_packed_weights(const ir::Products& products, const ir::Arguments& arguments) {
+  const ir::Piece& weights = products.factors[products.terms[0].right];
+  if (products.terms.size() > 1 || !products.may_contract || !weights.is_copy()) return false;
+  const ir::IndexMap& map = arguments.maps[weights.sources[0]];
+  const auto dimension_at = [&](std::int64_t stride) {
+    const auto strides = std::span(map.strides).first(arguments.domain.size());
+    const auto found = std::ranges::find(strides, stride);
+    return found == strides.end() ? no_dimension : static_cast<std::size_t>(found - strides.begin());
+  };
+  const auto is_of_image = [&](std::size_t d) {
+    return std::ranges::any_of(products.image.sources,
+                               [&](std::size_t access) { return arguments.maps[access].strides[d] != 0; });
+  };
+  auto stride = static_cast<std::int64_t>(size_of(products.dtype));
+  for (const bool is_depth : {false, true, false}) {
+    const std::size_t d = dimension_at(stride);
+    if (d == no_dimension || arguments.domain[d].reduced != is_depth) return false;
+    if (is_depth ? stride > panel_bytes || 2 * stride < panel_bytes : is_of_image(d)) return false;
+    stride *= arguments.domain[d].extent;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool choose_form(const ir::Products& products, const ir::Arguments& arguments, const Target& target,
                  Form& form) {
-  if (products.terms.size() > 1 || (products.windows.empty() && !getenv("ALL"))) return false;
+  if (products.windows.empty() && !has_packed_weights(products, arguments)) return false;
   form.tile = {target, products.dtype};
   form.rank = arguments.domain.size();
   form.extents.fill(1);

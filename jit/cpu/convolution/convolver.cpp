@@ -57,6 +57,7 @@ bool Convolver::can_be_cut_along(std::size_t dimension) const {
 
 void Convolver::next_part(const std::vector<bool>& /*has_moved*/) {
   for (const std::size_t d : form_.task_order) form_.extents[d] = arguments_->domain[d].extent;
+  form_.shares = 1;
 }
 
 std::unique_ptr<Runner> Convolver::for_parts(const ir::Arguments& part, Threads& threads) const {

@@ -55,6 +55,16 @@ void Form::aim(std::span<const std::size_t> dimensions, std::int64_t number, Box
   }
 }
 
+void Form::aim_task(std::int64_t task, Box& box) const {
+  if (shares > 1) {
+    const std::int64_t row_boxes = box_count(rows);
+    const std::int64_t each = row_boxes / shares;
+    const std::int64_t others = box_count(task_order) / row_boxes;
+    task = task / each % others * row_boxes + task / each / others * each + task % each;
+  }
+  aim(task_order, task, box);
+}
+
 Box Form::rounded(Box box) const {
   if (!winograd) return box;
   for (const Slide& slide : winograd->slides)
@@ -99,25 +109,29 @@ View Form::lay_out(const Dimensions& order, const PerDimension& count) const {
 }
 
 void Form::cut_for(int workers) {
+  shares = 1;
   if (workers == 1) return;
   const auto step_of = [&](std::size_t d) {
     const bool is_tiled = winograd && std::ranges::count(winograd->slides, d, &Slide::out) > 0;
     return is_tiled ? Winograd::tile : 1;
   };
+  // Either each thread reads all the weights, or each reads the whole image.
+  const bool by_rows = !image_is_panel && !rows_are_vectors &&
+                       volume(extents, weights.order) * (winograd ? 4 : 1) <
+                           volume(patch_of({{}, extents}).count, image.order) + volume(extents, result.order);
   // Each box then stages the weights again, which only enough rows repay.
   const std::int64_t least = least_box_rows * (winograd ? Winograd::tile * Winograd::tile / 2 : 1);
+  const auto is_enough = [&] {
+    const std::int64_t tasks = box_count(by_rows ? rows : task_order);
+    const std::int64_t area = volume(sizes, result.order) / sizes[lane];
+    if (tasks % workers == 0) return tasks >= boxes_per_worker * workers || area < 8 * least;
+    return tasks >= 2 * boxes_per_worker * workers || (area < least && tasks >= workers);
+  };
   for (const std::size_t d : result.order | std::views::drop(1) | std::views::reverse) {
-    while (sizes[d] > step_of(d)) {
-      const std::int64_t tasks = box_count(task_order);
-      const std::int64_t area = volume(sizes, result.order) / sizes[lane];
-      const bool is_even = tasks % workers == 0;
-      if (tasks >= boxes_per_worker * workers || (area < 2 * least && tasks >= workers) ||
-          (is_even && area < 8 * least))
-        return;
-      const std::int64_t most = sizes[d] - step_of(d);
-      sizes[d] = even_blocks(extents[d], most, step_of(d)).size;
-    }
+    while (sizes[d] > step_of(d) && !is_enough())
+      sizes[d] = even_blocks(extents[d], sizes[d] - step_of(d), step_of(d)).size;
   }
+  if (by_rows && box_count(rows) % workers == 0) shares = workers;
 }
 
 ir::IndexMap in_image(ir::IndexMap map, std::span<const Slide> slides) {
@@ -134,9 +148,7 @@ ir::IndexMap in_image(ir::IndexMap map, std::span<const Slide> slides) {
 std::string describe(const Form& form) {
   return fmt::format("convolution{}, with vectors along {} {}, in boxes of {} sums",
                      form.winograd ? " by Winograd's tiles" : "", form.extents[form.lane],
-                     form.rows_are_vectors ? "groups or places"
-                     : form.image_is_panel ? "places"
-                                           : "channels",
+                     std::ranges::count(form.slides, form.lane, &Slide::out) > 0 ? "places" : "channels",
                      volume(form.sizes, form.result.order));
 }
 

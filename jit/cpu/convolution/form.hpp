@@ -45,7 +45,7 @@ struct Transfer {
   std::size_t run = no_dimension;  ///< That its vectors run along. If not the first, they turn.
   bool is_memory = false;          ///< It is a load, which is contiguous along the run.
   bool stays_in_place = false;     ///< It needs no buffer, but for a patch that has padding.
-  std::size_t largest = SIZE_MAX;  ///< The access that is worth fetching ahead, if any.
+  std::vector<std::size_t> streams;  ///< The accesses that are worth fetching ahead.
   Schedule schedule;
 
   [[nodiscard]] bool turns() const { return !order.empty() && run != order[0]; }
@@ -83,6 +83,9 @@ struct Form {
   PerDimension sizes{};
   std::int64_t box_rows = 1;  ///< That a micro-kernel goes through, before `cut_for`.
   Dimensions task_order;  ///< The parallel dimensions, from the one that tasks go along first.
+  /// The rows' boxes are cut into so many shares, and all the tasks of one come before the next's.
+  /// A thread then has the same part of the image as in the layer before.
+  std::int64_t shares = 1;
   bool keeps_weights = false;  ///< Of the whole depth, for the next task.
 
   /// Of a micro-tile with so many vectors, if there are `count` rows in all.
@@ -97,6 +100,7 @@ struct Form {
   [[nodiscard]] std::int64_t box_count(std::span<const std::size_t> dimensions) const;
   /// Puts the box at its place among those along the dimensions.
   void aim(std::span<const std::size_t> dimensions, std::int64_t number, Box& box) const;
+  void aim_task(std::int64_t task, Box& box) const;
   /// With Winograd's tiles whole.
   [[nodiscard]] Box rounded(Box box) const;
   /// The image's elements that a box reads, with any padding.

@@ -113,11 +113,10 @@ class TabledRoutines : public RoutineEmitter {
   void fetch_some() {
     const Val cursor = builder_.frame() + offsetof(TabledFrame, ahead);
     const Val first = builder_.load({Kind::pointer}, cursor);
-    const Val end = at_most(first + field(offsetof(TabledFrame, ahead_share)) * entry_bytes,
+    const Val end = at_most(first + field(offsetof(TabledFrame, ahead_share)) * 8,
                             field(offsetof(TabledFrame, ahead_end), Kind::pointer));
-    const Val base = field(offsetof(TabledFrame, ahead_base), Kind::pointer);
-    builder_.count(first, end, builder_.index(entry_bytes),
-                   [&](Val at) { builder_.prefetch(base + entry(at), 2); });
+    builder_.count(first, end, builder_.index(8),
+                   [&](Val at) { builder_.prefetch(builder_.load({Kind::pointer}, at), 2); });
     builder_.store(end, cursor);
   }
 

@@ -31,9 +31,8 @@ struct TabledFrame {
   std::int64_t sums;
   std::int64_t adds;
   /// After each `fetch_depth` terms it prefetches a share of these lines, and moves `ahead` on.
-  const Offsets* ahead;
-  const Offsets* ahead_end;
-  std::int64_t ahead_base;
+  const std::int64_t* ahead;
+  const std::int64_t* ahead_end;
   std::int64_t ahead_share;
 
   static constexpr std::int64_t fetch_depth = 16;

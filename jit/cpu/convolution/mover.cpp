@@ -5,6 +5,7 @@ namespace {
 
 constexpr std::int64_t turned_rows = 16;  // Whole vectors, on any processor.
 constexpr std::int64_t turned_columns = 256;
+constexpr std::int64_t least_call_elements = 256;
 
 std::int64_t frame_bytes(const Form& form) {
   std::size_t words = 0;
@@ -116,6 +117,10 @@ void Mover::run(const Job& job, const Box& box, const View& buffer) const {
   std::span left(dimensions.begin(),
                  std::ranges::copy(std::span(how.order).subspan(skipped), dimensions.begin()).out);
   const Stretch run = left.empty() ? Stretch{} : join(job, box, buffer, how.run, left);
+  // A call on a few short rows would be mostly overhead.
+  const auto extent = [&](std::size_t d) { return box.count[d]; };
+  if (!left.empty() && run.count * extent(left[0]) < least_call_elements)
+    std::swap(left[0], *std::ranges::max_element(left, {}, extent));
   const Stretch rows = how.turns()    ? Stretch{how.order[0], box.count[how.order[0]]}
                        : left.empty() ? Stretch{}
                                       : join(job, box, buffer, left[0], left);

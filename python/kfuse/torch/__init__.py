@@ -13,7 +13,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from kfuse.torch._aliases import with_aliases_checked
 from kfuse.torch._direct import call_directly
 from kfuse.torch._foreach import PER_TENSOR
-from kfuse.torch._freezing import with_frozen_weights
+from kfuse.torch._freezing import freeze, with_frozen_weights
 from kfuse.torch._layouts import following_kernels
 from kfuse.torch._partition import fuse
 from kfuse.torch._random import KEYED
@@ -49,8 +49,8 @@ class _Compilers:
         self.saved: set[StorageWeakRef] = set()
 
     def inference(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
-        run = _compile(module, set(), is_guarded=True)
-        return with_frozen_weights(module.graph, run) if self.freezes else run
+        recipes = freeze(module.graph) if self.freezes else []
+        return with_frozen_weights(recipes, _compile(module, set(), is_guarded=True))
 
     def forward(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
         results = module.graph.output_node().all_input_nodes

@@ -31,6 +31,8 @@ def convolution(
     if call.dtype in HALVES and has_own_instructions(call.dtype):
         raise UnsupportedError("its own kernel has instructions for 16-bit floats")
     x, weight, bias = (cast(each, call.wide) for each in (x, weight, bias))
+    if weight.ndim > x.ndim:  # It is frozen, and in panels.
+        weight = kf.reshape(weight, (-1, *weight.shape[2:]))
     stride, padding, dilation = map(fixed, (stride, padding, dilation))
     if transposed:
         added = fixed(output_padding)

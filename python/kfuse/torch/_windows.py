@@ -1,4 +1,4 @@
-"""Rules for pools, the gradients of those that average, and for the ops that repeat elements."""
+"""Rules for pools and their gradients, and for the ops that resample or repeat elements."""
 
 import functools
 import math
@@ -195,11 +195,48 @@ def _upsample_backward(
     return _avg_pool(rank, call, grad, counts, divisor_override=1)
 
 
+def _max_pool_backward(rank: int, call: Call, grad: T, x: T, *rest: T) -> T:
+    """The last argument has the position of each maximum in its plane."""
+    _check_floats(x)
+    planes = (*x.shape[:-rank], -1)
+    zeros = kf.reshape(cast(full(call, x.shape, 0), call.wide), planes)
+    places, values = (kf.reshape(each, planes) for each in (rest[-1], cast(grad, call.wide)))
+    return kf.reshape(kf.scatter_add(zeros, places, values), x.shape)
+
+
+def _interpolate(call: Call, x: T, size: Ints, align_corners: bool, *scales: float | None) -> T:
+    """Linearly, along one axis at a time. The last goes first, when it has the fewest to gather."""
+    _check_floats(x)
+    if call.order is not None:
+        raise UnsupportedError("in channels_last, its own kernel is quicker")
+    x = cast(x, call.wide)
+    for i in reversed(range(len(size))):
+        axis = i - len(size)
+        old, new = fixed([call.traced_shapes[0][axis], size[i]])
+        if old == new:
+            continue
+        counts = kf.arange(new, dtype=call.wide, engine=call.engine)
+        if align_corners:
+            places = counts * ((old - 1) / max(new - 1, 1))
+        else:
+            scale = scales[i] if i < len(scales) else None
+            places = kf.maximum((counts + 0.5) * (1 / scale if scale else old / new) - 0.5, 0)
+        before = kf.minimum(kf.astype(places, kf.int64), old - 1)
+        share = kf.reshape(kf.minimum(places - before, 1), [new] + [1] * (-1 - axis))
+        after = kf.minimum(before + 1, old - 1)
+        x = kf.take(x, before, axis) * (1 - share) + kf.take(x, after, axis) * share
+    return x
+
+
+rule("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", checks_indices=True)(_interpolate)
 for _rank in (1, 2, 3):
     rule(f"upsample_nearest{_rank}d")(functools.partial(_upsample, _rank))
     rule(f"upsample_nearest{_rank}d_backward")(functools.partial(_upsample_backward, _rank))
 for _rank in (2, 3):
     rule(f"max_pool{_rank}d_with_indices")(functools.partial(_max_pool, _rank))
+    rule(f"max_pool{_rank}d_with_indices_backward", checks_indices=True)(
+        functools.partial(_max_pool_backward, _rank)
+    )
     rule(f"avg_pool{_rank}d")(functools.partial(_avg_pool, _rank))
     rule(f"avg_pool{_rank}d_backward")(functools.partial(_avg_pool_backward, _rank))
     rule(f"_adaptive_avg_pool{_rank}d")(functools.partial(_adaptive_avg_pool, _rank))
