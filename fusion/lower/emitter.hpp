@@ -34,6 +34,7 @@ class Emitter {
   Index position(ir::NodeId memory, const ir::Node& shaped_as, const Indices& indices);
   [[nodiscard]] bool is_member(ir::NodeId id) const;
   [[nodiscard]] bool has_channels_last(ir::NodeId id) const { return roles_[id].inner_axes != 0; }
+  [[nodiscard]] ir::NodeId source_of(ir::NodeId id) const { return roles_[id].source; }
   /// The memory to load a node from, if this kernel does not compute it.
   [[nodiscard]] ir::NodeId memory_of(ir::NodeId id) const;
 

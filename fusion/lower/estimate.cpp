@@ -3,6 +3,7 @@
 #include "ir/sweeps.hpp"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 namespace kfuse::fusion {
@@ -31,6 +32,13 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
     return emitter.is_member(each.first.node) && ir::kind_of(node.op) == ir::OpKind::indexing &&
            !node.covers;
   });
+  // What is computed from narrow integers is a product's way to read less, and is done about once.
+  std::set<ir::NodeId> unpacking;
+  const auto is_packed = [&](ir::NodeId operand) {
+    const ir::NodeId source = emitter.source_of(operand);
+    return unpacking.contains(source) || (source != ir::no_node && !emitter.is_member(source) &&
+                                          ir::is_integer(graph[source].dtype) && size_of(graph[source].dtype) <= 4);
+  };
   ir::NodeId previous = ir::no_node;  // The requests are sorted by node.
   for (const auto& [request, value] : emitter.emitted) {
     const DimensionSet dimensions = dimensions_of(request.indices);
@@ -49,6 +57,12 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
     // What follows a reduction is evaluated once for each row.
     const bool is_spread = !spans && (dimensions != domain.parallel() ||
                                       !std::ranges::binary_search(resting, request.node));
+    if (has_product && (dimensions & domain.reduced) != 0 && !ir::is_costly(node.op) &&
+        ir::kind_of(node.op) != ir::OpKind::reduction && node.op != ir::Op::take &&
+        std::ranges::any_of(graph.operands(request.node), is_packed)) {
+      unpacking.insert(request.node);
+      if (!is_again && !is_windowed) continue;
+    }
     if (is_again) estimate.copied_cost += ir::cost_of(node);
     if (is_windowed && ir::kind_of(node.op) == ir::OpKind::indexing) {
       // With the channels last, one test serves a whole vector.

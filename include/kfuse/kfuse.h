@@ -853,6 +853,19 @@ KFUSE_C_API kfuse_status kfuse_conv_transpose(const kfuse_tensor* x, const kfuse
                                               const int64_t* dilation, int64_t groups,
                                               const int64_t* output_padding, kfuse_tensor** out);
 
+/* See Quantized in ops.hpp. offsets may be NULL. With `halves`, each byte of 4-bit values has one
+   from each half of its group, and otherwise two neighbours. A group_size of 0 is a whole row, and
+   out has room for the values and the scales. */
+KFUSE_C_API kfuse_status kfuse_quantize(const kfuse_tensor* x, int32_t bits, int64_t group_size,
+                                        bool halves, kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_dequantize(const kfuse_tensor* values, const kfuse_tensor* scales,
+                                          const kfuse_tensor* offsets, int32_t bits, bool halves,
+                                          kfuse_tensor** out);
+KFUSE_C_API kfuse_status kfuse_quantized_matmul(const kfuse_tensor* x, const kfuse_tensor* values,
+                                                const kfuse_tensor* scales,
+                                                const kfuse_tensor* offsets, int32_t bits,
+                                                bool halves, kfuse_tensor** out);
+
 /* mask and scale may be NULL. */
 KFUSE_C_API kfuse_status kfuse_attention(const kfuse_tensor* q, const kfuse_tensor* k,
                                          const kfuse_tensor* v, const kfuse_tensor* mask,

@@ -178,6 +178,27 @@ enum class Causal : std::uint8_t { no, yes };
 KFUSE_API Tensor attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask = std::nullopt,
                            Causal causal = Causal::no, std::optional<double> scale = std::nullopt);
 
+/// Which two 4-bit numbers share a byte, the low half first: neighbours, or one from each half of
+/// their group, as in GGUF.
+enum class Packing : std::uint8_t { pairs, halves };
+/// Each element is `step * scale + offset`. An 8-bit value is its own step, and the step of a 4-bit
+/// one is 8 less, from -8 to 7.
+struct Quantized {
+  Tensor values;  ///< int8 or uint8: [..., n], or with 4 bits [..., n / 2].
+  Tensor scales;  ///< Floats: [..., groups] for equal groups along the last axis, or [...] for one.
+  std::optional<Tensor> offsets = std::nullopt;  ///< As the scales.
+  int bits = 8;
+  Packing packing = Packing::pairs;
+};
+/// To the nearest step, with a scale for each group along the last axis, by default for each row.
+KFUSE_API Quantized quantize(Tensor x, int bits = 8,
+                             std::optional<std::int64_t> group_size = std::nullopt,
+                             Packing packing = Packing::pairs);
+/// As float32, or as float64 if the scales are.
+KFUSE_API Tensor dequantize(const Quantized& weights);
+/// `x @ dequantize(weights)^T`, in the dtype of `x`. The weights are unpacked in registers.
+KFUSE_API Tensor quantized_matmul(Tensor x, const Quantized& weights);
+
 // Scans: each element together with those before it, or going backward with those after it.
 enum class ScanDirection : std::uint8_t { forward, backward };
 KFUSE_API Tensor cumulative_sum(Tensor x, std::int64_t axis = -1,

@@ -71,8 +71,8 @@ class CpuBackend final : public Backend {
     return [target = compiler_.target()](const ir::Kernel& kernel, const ir::Arguments& arguments) {
       if (Form form; kernel.products && choose_form(*kernel.products, arguments, target, form))
         return std::vector{"schedule: " + describe(form)};
-      if (Tiling tiling;
-          kernel.products && choose_tiling(*kernel.products, arguments, target, tiling))
+      Words words;
+      if (Tiling tiling; kernel.products && choose_tiling(kernel, arguments, target, words, tiling))
         return std::vector{"schedule: " + describe(tiling)};
       Schedule schedule;
       Geometry geometry;

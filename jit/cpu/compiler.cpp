@@ -61,6 +61,8 @@ Target host_target() {
   if (features.lookup("avx2") && features.lookup("fma") && features.lookup("f16c")) {
     target.isa =
         features.lookup("avx512bw") && features.lookup("avx512vl") ? Isa::avx512 : Isa::avx2;
+    target.has_byte_dots = features.lookup(target.isa == Isa::avx512 ? "avx512vnni" : "avxvnni");
+    target.has_bfloat16_dots = target.isa == Isa::avx512 && features.lookup("avx512bf16");
   }
 #endif
   target.lanes = register_bytes(target.isa) / unsigned{sizeof(float)};

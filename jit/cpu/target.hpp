@@ -12,6 +12,10 @@ constexpr unsigned register_bytes(Isa isa) {
   return isa == Isa::avx512 ? 64 : isa == Isa::avx2 ? 32 : 16;
 }
 
+/// The instructions that multiply the numbers in two 32-bit words, and add the products to a sum:
+/// four bytes (unsigned by signed), two int16s, or two bfloat16s.
+enum class Dot : std::uint8_t { none, bytes, pairs, bfloat16 };
+
 /// The processor that code is made for.
 struct Target {
   std::string cpu;       ///< LLVM's name for it.
@@ -22,6 +26,8 @@ struct Target {
   /// the cores of one machine can differ.
   std::int64_t core_cache_bytes = 512 << 10;
   std::int64_t cache_bytes = 32 << 20;
+  bool has_byte_dots = false;
+  bool has_bfloat16_dots = false;
 
   [[nodiscard]] bool has_fma() const { return isa != Isa::sse2; }
   [[nodiscard]] bool converts_float16() const { return isa != Isa::sse2; }

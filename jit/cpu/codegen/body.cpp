@@ -239,7 +239,7 @@ unsigned Body::unroll_for(const ir::Sweep& sweep, const ir::ValueSet& given) con
 
 Val Body::operand(ValueId id, const Scope& scope, const Lanes& lanes) const {
   if (id == ir::no_value) return {};
-  if (kernel[id].op == Op::param && kernel.param_count > most_held_params)
+  if (kernel[id].op == Op::param && kernel.param_count > most_held_params && !holds_params)
     return load_param(id, lanes.width);
   const Val value = scope[id];
   if (value.type.lanes == lanes.width) return value;

@@ -102,6 +102,7 @@ class Body {
   /// Comparisons of a position along the lanes with a param, as a concat or an update has. Each
   /// changes once in a row. If the schedule cuts the row there, they count as uniform.
   std::vector<ir::ValueId> edges;
+  bool holds_params = false;  ///< However many there are: the scope has constants for some.
   ScratchNeeds scratch;
   Val sort_keys;  ///< The slot in which a sort leaves each point's key.
 

@@ -107,6 +107,8 @@ class Builder {
   Val binary(Binary op, Val a, Val b);
   Val compare(Compare op, Val a, Val b);
   Val intrinsic(Intrinsic op, std::initializer_list<Val> args);
+  /// `sums` plus the dot product of each lane of the others. All fill a register of x86.
+  Val dot(Dot kind, Val sums, Val a, Val b);
   Val negate(Val x);
   Val select(Val condition, Val a, Val b);
   /// By value. A float must be within the range of an integer kind.
@@ -120,6 +122,8 @@ class Builder {
   Val insert(Val vector, Val scalar, unsigned lane);
   /// Lane `i` of the result is lane `from(i)` of `a` and `b` end to end.
   Val shuffle(Val a, Val b, unsigned lanes, const std::function<unsigned(unsigned)>& from);
+  /// The floats of `table` that the low four bits of the indices pick. It needs AVX-512.
+  Val look_up(Val table, Val indices);
   /// A vector of bits as an integer.
   Val bits_of(Val mask);
 

@@ -1,6 +1,6 @@
 #include "jit/cpu/product/emitter.hpp"
 
-#include "jit/cpu/codegen/nests.hpp"
+#include <utility>
 
 namespace kfuse::jit::cpu {
 
@@ -16,10 +16,10 @@ void RoutineEmitter::add(std::int64_t number, const std::function<void()>& emit)
   builder_.when(equal(chosen_, number), emit);
 }
 
-void RoutineEmitter::add_piece(std::int64_t number, const ir::Piece& piece, const Schedule& schedule) {
+void RoutineEmitter::add_piece(std::int64_t number, const ir::Piece& piece, const Schedule& schedule, const std::function<void(Body&)>& nest) {
   add(number, [&] {
     Body body(builder_, piece.kernel, schedule);
-    emit_resident_rows(body);
+    nest(body);
   });
 }
 

@@ -4,10 +4,17 @@
 
 namespace kfuse::jit::cpu {
 
+void Multiplier::aim(const ir::Kernel& kernel, const ir::Arguments& arguments) {
+  const bool has_words = tiling_.dot != Dot::none;
+  given_ = &arguments;
+  kernel_ = has_words ? &words_.kernel : &kernel;
+  arguments_ = has_words ? &words_.arguments : &arguments;
+}
+
 bool Multiplier::schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) {
-  kernel_ = &kernel;
-  arguments_ = &arguments;
-  return choose_tiling(*kernel.products, arguments, target_, tiling_);
+  const bool suits = choose_tiling(kernel, arguments, target_, words_, tiling_);
+  aim(kernel, arguments);
+  return suits;
 }
 
 void Multiplier::append_key(std::string& key) const {
@@ -16,6 +23,15 @@ void Multiplier::append_key(std::string& key) const {
   };
   key += tiling_.takes_dots ? "cpu dots" : "cpu product";
   add(tiling_.epilogue);
+  if (tiling_.dot != Dot::none) {
+    key += {'w', static_cast<char>(tiling_.dot), tiling_.rows_are_unsigned ? 'u' : 's',
+            tiling_.lanes_are_unsigned ? 'u' : 's'};
+    for (const ir::Piece& factor : kernel_->products->factors) key += factor.kernel.key();
+  }
+  if (tiling_.groups) {
+    key += {'g', static_cast<char>(dot_counts(tiling_)), tiling_.groups->outer == no_dimension ? 'c' : 'w'};
+    tiling_.groups->append_key(key);
+  }
   for (const Tiling::Factor& factor : tiling_.factors) add(factor.schedule);
 }
 
@@ -46,17 +62,23 @@ int Multiplier::load(const LoadedCode& code) {
 }
 
 void Multiplier::measure_axes() {
+  if (tiling_.dot != Dot::none) words_.follow(*given_);
   for (Axis* axis : {&tiling_.batch, &tiling_.rows, &tiling_.lanes}) {
     axis->extent = 1;
     for (const std::size_t d : axis->dimensions) axis->extent *= arguments_->domain[d].extent;
   }
 }
 
+bool Multiplier::can_be_cut_along(std::size_t dimension) const {
+  // The code is for one number of lanes.
+  return !tiling_.unpacks_into_dots || std::ranges::count(tiling_.lanes.dimensions, dimension) == 0;
+}
+
 std::unique_ptr<Runner> Multiplier::for_parts(const ir::Arguments& part, Threads& threads) const {
   auto made = std::make_unique<Multiplier>(target_, memory_, threads);
-  made->kernel_ = kernel_;
-  made->arguments_ = &part;
   made->tiling_ = tiling_;
+  if (tiling_.dot != Dot::none) made->words_ = words_;
+  made->aim(*kernel_, part);
   made->measure_axes();
   made->tiling_.is_in_parts = made->tiling_.rows.extent < tiling_.rows.extent;
   return made;
@@ -70,11 +92,12 @@ void Multiplier::next_part(const std::vector<bool>& has_moved) {
   tiling_.lane_blocks.shorten(tiling_.lanes.extent);
   for (std::size_t i = 0; i < tiling_.factors.size(); ++i) {
     for (const std::size_t access : kernel_->products->factors[i].sources)
-      is_packed_ &= !tiling_.is_in_lanes[i] || !has_moved[access];
+      is_packed_ &= !tiling_.is_in_lanes[i] || !has_moved[tiling_.dot != Dot::none ? words_.source_of(access) : access];
   }
 }
 
 void Multiplier::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
+  if (tiling_.dot != Dot::none) words_.follow(*given_);
   share_out(threads_, workers_, tiling_.task_count(), work(), is_interrupted,
             [&](int number, Tiles& tasks) {
               Worker worker(*kernel_, *arguments_, tiling_, workspace_, function_,

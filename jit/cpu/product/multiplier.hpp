@@ -19,15 +19,19 @@ class Multiplier final : public Runner {
   void clear() noexcept override { scratch_.reset(); }
   [[nodiscard]] std::int64_t work() const override;
   [[nodiscard]] bool can_take_parts() const override { return true; }
+  [[nodiscard]] bool can_be_cut_along(std::size_t dimension) const override;
   [[nodiscard]] std::unique_ptr<Runner> for_parts(const ir::Arguments& part,
                                                   Threads& threads) const override;
   void next_part(const std::vector<bool>& has_moved) override;
 
  private:
+  void aim(const ir::Kernel& kernel, const ir::Arguments& arguments);
   void measure_axes();
 
   const ir::Kernel* kernel_ = nullptr;
   const ir::Arguments* arguments_ = nullptr;
+  const ir::Arguments* given_ = nullptr;  // The launch's own. Those above are the words', if any.
+  Words words_;
   Tiling tiling_;
   Workspace workspace_;
   KernelFunction function_ = nullptr;

@@ -37,6 +37,10 @@ class Pieces {
 
   /// Writes a factor's values. `inner` is the axis that it runs along.
   void evaluate(std::size_t factor, std::int64_t batch, Range outer, Range inner, Matrix to) const;
+  /// Multiplies some rows of a quantised factor by `count` rows of the lanes' factor, which have
+  /// the whole depth. The sums have a row for each of those.
+  void take_dots(std::size_t factor, std::int64_t batch, Range rows, Matrix lanes,
+                 std::int64_t count, Matrix sums) const;
   /// Runs the epilogue. Each term's sums lie `term_bytes` after those of the one before.
   void finish(std::int64_t batch, Range outer, Range inner, Matrix sums,
               std::int64_t term_bytes) const;
@@ -49,6 +53,9 @@ class Pieces {
   [[nodiscard]] bool is_even(Range range) const { return run_length(range) == range.count; }
 
  private:
+  /// The buffer moves on with the rows, unless `sums` does.
+  void run_groups(std::size_t factor, std::int64_t routine, std::int64_t batch, Range rows,
+                  Range depth, Matrix buffer, Matrix sums) const;
   void run(const ir::Piece& piece, std::int64_t routine, std::int64_t batch, Range outer,
            Range inner, Matrix buffers, std::int64_t buffer_bytes) const;
 

@@ -23,19 +23,26 @@ static_assert(MicroTile::rows == 6);
 
 class Routines : public RoutineEmitter {
  public:
-  using RoutineEmitter::RoutineEmitter;
+  Routines(Builder& builder, const ir::Products& products, const Tiling& tiling)
+      : RoutineEmitter(builder, products, tiling.tile), tiling_(tiling) {}
 
   void multiply(std::int64_t vectors) {
     const Vals first = {field(offsetof(MultiplyFrame, panel), Kind::pointer),
                         field(offsetof(MultiplyFrame, sums), Kind::pointer),
                         field(offsetof(MultiplyFrame, ahead), Kind::pointer)};
     const Val fetches = not_equal(field(offsetof(MultiplyFrame, ahead)), 0);
+    const Val excess = flips_lanes() ? excess_of_rows() : Val{};
     builder_.count(builder_.index(0), field(offsetof(MultiplyFrame, panel_count)),
                    builder_.index(1), first, [&](Val, const Vals& at) {
                      const Vals made = builder_.branch(
                          fetches, [&] { return multiply_panel(vectors, at[0], at[2], true); },
                          [&] { return multiply_panel(vectors, at[0], at[2], false); });
-                     store_tile(Vals(made.begin() + 1, made.end()), vectors, at[1]);
+                     Vals sums(made.begin() + 1, made.end());
+                     for (std::int64_t i = 0; excess && i < std::ssize(sums); ++i) {
+                       Val& sum = sums[static_cast<std::size_t>(i)];
+                       sum = sum - broadcast(excess + i / vectors * tile_.element_bytes);
+                     }
+                     store_tile(sums, vectors, at[1]);
                      return Vals{at[0] + field(offsetof(MultiplyFrame, panel_stride)),
                                  at[1] + tile_.vectors * vector_bytes_, made[0]};
                    });
@@ -43,10 +50,11 @@ class Routines : public RoutineEmitter {
 
   void dots() {
     const Val lanes = field(offsetof(MultiplyFrame, lanes));
+    const Val excess = flips_lanes() ? excess_of_rows() : Val{};
     const Val paired = lanes & -2;
     builder_.count(builder_.index(0), paired, builder_.index(2),
-                   [&](Val lane) { dot_tile(lane, 2); });
-    builder_.when(paired < lanes, [&] { dot_tile(paired, 1); });
+                   [&](Val lane) { dot_tile(lane, 2, excess); });
+    builder_.when(paired < lanes, [&] { dot_tile(paired, 1, excess); });
   }
 
   void pack() {
@@ -77,6 +85,55 @@ class Routines : public RoutineEmitter {
   }
 
  private:
+  /// The instruction for bytes takes one side as unsigned and the other as signed. If they are
+  /// alike, the lanes' top bits are flipped, which adds the same to all of a row's sums.
+  [[nodiscard]] bool flips_lanes() const {
+    return tiling_.dot == Dot::bytes && tiling_.rows_are_unsigned == tiling_.lanes_are_unsigned;
+  }
+  Val top_bits() { return zero().like(std::int32_t{-0x7f7f7f80}); }
+  Val lanes_at(Val address, Val mask = {}) {
+    const Val loaded = builder_.load(vector_, address, mask);
+    return flips_lanes() ? loaded ^ top_bits() : loaded;
+  }
+
+  /// `x` is of the rows.
+  void add_product(Val& sum, Val x, Val y) {
+    if (tiling_.dot == Dot::none) return add_term(sum, x, y);
+    if (!tiling_.rows_are_unsigned) std::swap(x, y);
+    sum = builder_.dot(tiling_.dot, sum, x, y);
+  }
+
+  /// Goes along the depth a vector at a time. `step` is given the place, the sums and any mask.
+  Vals along_depth(std::int64_t sums, const std::function<Vals(Val, Vals, Val)>& step) {
+    const Val depth = field(offsetof(MultiplyFrame, depth));
+    const Val whole = depth & -tile_.width;
+    const Vals most = builder_.count(builder_.index(0), whole, builder_.index(tile_.width),
+                                     Vals(static_cast<std::size_t>(sums), zero()),
+                                     [&](Val k, const Vals& so_far) { return step(k, so_far, {}); });
+    return builder_.branch(
+        whole < depth, [&] { return step(whole, most, first_lanes(depth - whole)); },
+        [&] { return Vals(most); });
+  }
+
+  SixRows six_rows(std::size_t start, std::size_t stride) {
+    const Val first = field(start, Kind::pointer);
+    return {first, first + field(stride) * 3, field(stride)};
+  }
+
+  /// What the flip adds to each row's sums. It gives their address.
+  Val excess_of_rows() {
+    const SixRows rows = six_rows(offsetof(MultiplyFrame, rows), offsetof(MultiplyFrame, row_stride));
+    const Vals totals = totals_of(along_depth(MicroTile::rows, [&](Val k, Vals sums, Val mask) {
+      for (std::int64_t row = 0; Val & sum : sums)
+        add_product(sum, builder_.load(vector_, rows[row++] + k * tile_.element_bytes, mask), top_bits());
+      return sums;
+    }));
+    const Val address = builder_.local({vector_.kind, MicroTile::rows});
+    for (std::int64_t row = 0; const Val& total : totals)
+      builder_.store(total, address + row++ * tile_.element_bytes);
+    return address;
+  }
+
   /// Gives where to fetch next, and then the sums.
   Vals multiply_panel(std::int64_t vectors, Val panel, Val ahead, bool fetches) {
     using Frame = MultiplyFrame;
@@ -113,12 +170,8 @@ class Routines : public RoutineEmitter {
     return {state.begin() + first_sum - 1, state.end()};
   }
 
-  void dot_tile(Val first_lane, std::int64_t lanes) {
+  void dot_tile(Val first_lane, std::int64_t lanes, Val excess) {
     using Frame = MultiplyFrame;
-    const auto six_rows = [&](std::size_t start, std::size_t stride) {
-      const Val first = field(start, Kind::pointer);
-      return SixRows{first, first + field(stride) * 3, field(stride)};
-    };
     const SixRows rows = six_rows(offsetof(Frame, rows), offsetof(Frame, row_stride));
     const SixRows ahead = six_rows(offsetof(Frame, ahead), offsetof(Frame, ahead_stride));
     const Val fetches = not_equal(field(offsetof(Frame, ahead)), 0) & equal(first_lane, 0);
@@ -126,36 +179,30 @@ class Routines : public RoutineEmitter {
     const Val lane_stride = field(offsetof(Frame, panel_step));
     const Val panel = field(offsetof(Frame, panel), Kind::pointer) + first_lane * lane_stride;
     const auto step = [&](Val k, Vals sums, Val mask) {
+      const auto fetch = [&] {
+        const Val offset =
+            shift_unsigned(k, std::countr_zero<std::uint64_t>(Frame::fetch_depth)) * ahead_step;
+        for (std::int64_t row = 0; row < MicroTile::rows; ++row)
+          builder_.prefetch(ahead[row] + offset, 2);
+      };
+      if (!mask) builder_.when(fetches, fetch);
       Vals ys;
       for (std::int64_t lane = 0; lane < lanes; ++lane)
         ys.push_back(
-            builder_.load(vector_, panel + lane_stride * lane + k * tile_.element_bytes, mask));
+            lanes_at(panel + lane_stride * lane + k * tile_.element_bytes, mask));
       auto sum = sums.begin();
       for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
         const Val x = builder_.load(vector_, rows[row] + k * tile_.element_bytes, mask);
-        for (const Val& y : ys) add_term(*sum++, x, y);
+        for (const Val& y : ys) add_product(*sum++, x, y);
       }
       return sums;
     };
-    const Val depth = field(offsetof(Frame, depth));
-    const Val whole = depth & -tile_.width;
-    const Vals most = builder_.count(
-        builder_.index(0), whole, builder_.index(tile_.width),
-        Vals(static_cast<std::size_t>(MicroTile::rows * lanes),
-             zero()),
-        [&](Val k, const Vals& sums) {
-          builder_.when(fetches, [&] {
-            const Val offset =
-                shift_unsigned(k, std::countr_zero<std::uint64_t>(Frame::fetch_depth)) * ahead_step;
-            for (std::int64_t row = 0; row < MicroTile::rows; ++row)
-              builder_.prefetch(ahead[row] + offset, 2);
-          });
-          return step(k, sums, {});
-        });
-    const Vals all = builder_.branch(
-        whole < depth, [&] { return step(whole, most, first_lanes(depth - whole)); },
-        [&] { return Vals(most); });
-    store_tile(totals_of(all), lanes,
+    Vals totals = totals_of(along_depth(MicroTile::rows * lanes, step));
+    for (std::int64_t i = 0; excess && i < std::ssize(totals); ++i) {
+      Val& total = totals[static_cast<std::size_t>(i)];
+      total = total - builder_.load(total.type, excess + i / lanes * tile_.element_bytes);
+    }
+    store_tile(totals, lanes,
                field(offsetof(Frame, sums), Kind::pointer) + first_lane * tile_.element_bytes);
   }
 
@@ -183,11 +230,11 @@ class Routines : public RoutineEmitter {
   void add_outer_product(const SixRows& rows, Val panel, std::span<Val> sums) {
     Vals lanes(sums.size() / MicroTile::rows);
     for (std::int64_t i = 0; Val & vector : lanes)
-      vector = builder_.load(vector_, panel + i++ * vector_bytes_);
+      vector = lanes_at(panel + i++ * vector_bytes_);
     auto sum = sums.begin();
     for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
       const Val x = broadcast(rows[row]);
-      for (const Val& y : lanes) add_term(*sum++, x, y);
+      for (const Val& y : lanes) add_product(*sum++, x, y);
     }
   }
 
@@ -199,21 +246,37 @@ class Routines : public RoutineEmitter {
       addresses.push_back(first + stride * (i / vectors) + i % vectors * bytes);
     store_sums(sums, addresses, field(offsetof(MultiplyFrame, adds)));
   }
+
+  const Tiling& tiling_;
 };
 
 }  // namespace
 
 void emit_routines(Builder& builder, const ir::Products& products, const Tiling& tiling) {
-  Routines routines(builder, products, tiling.tile);
-  if (tiling.takes_dots) routines.add(routine::multiply, [&] { routines.dots(); });
-  for (std::int64_t vectors = 1; !tiling.takes_dots && vectors <= tiling.tile.vectors; ++vectors)
-    routines.add(routine::multiply + vectors - 1, [&] { routines.multiply(vectors); });
-  routines.add_transpose();
-  routines.add(routine::pack, [&] { routines.pack(); });
+  Routines routines(builder, products, tiling);
   routines.add_piece(routine::epilogue, products.epilogue, tiling.epilogue);
-  for (std::size_t i = 0; i < products.factors.size(); ++i)
-    routines.add_piece(routine::first_factor + static_cast<std::int64_t>(i), products.factors[i],
-          tiling.factors[i].schedule);
+  for (std::size_t i = 0; i < products.factors.size(); ++i) {
+    const auto add = [&](std::int64_t number, const std::function<void(Body&)>& nest) {
+      routines.add_piece(number, products.factors[i], tiling.factors[i].schedule, nest);
+    };
+    const std::int64_t own = routine::first_factor + static_cast<std::int64_t>(i);
+    if (tiling.is_in_lanes[i] || !tiling.unpacks_groups()) {
+      add(own, emit_resident_rows);
+    } else if (!tiling.unpacks_into_dots) {
+      add(own, [&](Body& body) { emit_unpacking(body, *tiling.groups, i); });
+    }
+    for (std::int64_t dots = 1; !tiling.is_in_lanes[i] && dots <= Groups::most_dots; ++dots) {
+      if ((dot_counts(tiling) >> dots & 1) != 0)
+        add(routine::dots_of(i, dots), [&](Body& body) { emit_group_dots(body, *tiling.groups, i, dots); });
+    }
+  }
+  if (tiling.takes_dots) routines.add(routine::multiply, [&] { routines.dots(); });
+  if (!tiling.unpacks_into_dots) {
+    for (std::int64_t vectors = 1; !tiling.takes_dots && vectors <= tiling.tile.vectors; ++vectors)
+      routines.add(routine::multiply + vectors - 1, [&] { routines.multiply(vectors); });
+    routines.add_transpose();
+    routines.add(routine::pack, [&] { routines.pack(); });
+  }
   builder.finish();
 }
 

@@ -21,7 +21,18 @@ enum : std::uint8_t {
   epilogue,  ///< It and the factors, which follow, have the frames of pointwise kernels.
   first_factor,
 };
+/// Of a factor that is unpacked into so many dot products.
+constexpr std::int64_t dots_of(std::size_t factor, std::int64_t dots) {
+  return -static_cast<std::int64_t>(factor) * Groups::most_dots - dots;
+}
 }  // namespace routine
+
+/// One bit for each number of dot products that a call may make.
+inline unsigned dot_counts(const Tiling& tiling) {
+  if (!tiling.unpacks_into_dots) return 0;
+  const std::int64_t lanes = tiling.lanes.extent;
+  return (1U << std::min(lanes, Groups::most_dots) | 1U << lanes % Groups::most_dots) & ~1U;
+}
 
 /// Sets a micro-tile of sums for each panel, or adds to it. Strides are in bytes.
 /// Dot products have one panel, whose lanes are `panel_step` apart and run along the depth.

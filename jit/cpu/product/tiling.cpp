@@ -13,6 +13,8 @@ namespace {
 constexpr std::int64_t least_products = 512;  // In one matrix of the batch.
 constexpr std::int64_t least_side = 6;        // Of the longer.
 constexpr std::int64_t least_dot_vectors = 4;
+constexpr std::int64_t most_unpacked_dots = 2 * Groups::most_dots;
+constexpr std::int64_t streamed_bytes = 32 << 10;  // Of a task that unpacks into dots, at a byte each.
 constexpr std::int64_t depth_bytes = 1536;
 constexpr std::int64_t few_lanes = 32;  // Whose panels leave room for a greater depth.
 constexpr std::int64_t few_lanes_depth_bytes = 4096;
@@ -41,21 +43,25 @@ class Tiler {
   Tiler(const ir::Products& products, const ir::Arguments& arguments, Tiling& tiling)
       : products_(products), arguments_(arguments), tiling_(tiling) {}
 
-  bool run() {
+  bool run(const Target& target) {
     tiling_.sort(products_, arguments_);
+    const std::vector<bool> sides = tiling_.is_in_lanes;
+    tiling_.groups = find_groups(products_, arguments_, target, tiling_);
+    if (!tiling_.groups && tiling_.is_in_lanes != sides) tiling_.swap_sides();
+    tiling_.unpacks_into_dots = tiling_.groups && tiling_.lanes.extent <= most_unpacked_dots;
     tiling_.factors.resize(products_.factors.size());
     const auto [shorter, longer] = std::minmax(tiling_.rows.extent, tiling_.lanes.extent);
-    if (shorter == 1 || longer < least_side ||
+    if ((shorter == 1 && !tiling_.unpacks_into_dots) || longer < least_side ||
         shorter * longer * tiling_.depth.extent < least_products)
       return false;
     for (std::size_t i = 0; i < products_.factors.size(); ++i) describe_factor(i);
-    const double as_it_is = cost();
-    tiling_.swap_sides();
-    if (arguments_.tuning.decided(ir::Knob::sides, as_it_is <= cost())) tiling_.swap_sides();
-    tiling_.turns_sums = is_stored_along_rows();
-    tiling_.takes_dots = 2 * tiling_.lanes.extent <= tiling_.tile.width &&
-                         tiling_.depth.extent >= least_dot_vectors * tiling_.tile.width &&
-                         std::ranges::all_of(tiling_.factors, &Tiling::Factor::runs_along_depth);
+    if (!tiling_.groups) {
+      const double as_it_is = cost();
+      tiling_.swap_sides();
+      if (arguments_.tuning.decided(ir::Knob::sides, as_it_is <= cost())) tiling_.swap_sides();
+    }
+    tiling_.turns_sums = tiling_.unpacks_into_dots || is_stored_along_rows();
+    tiling_.takes_dots = suits_dots();
     classify_walks(products_.epilogue, tiling_.turns_sums ? tiling_.rows : tiling_.lanes,
                    tiling_.epilogue);
     tiling_.is_plain_store = products_.epilogue.is_copy() && !tiling_.turns_sums &&
@@ -91,6 +97,10 @@ class Tiler {
           (factor.runs_along_depth ? tiling_.depth : side).stride(map) == unit_of(kind);
       factor.streamed = kind.plain && is_dense ? piece.sources[access] : SIZE_MAX;
     }
+    if (tiling_.groups && (!tiling_.is_in_lanes[i] || tiling_.unpacks_into_dots)) {
+      factor.runs_along_depth = true;
+      factor.streamed = SIZE_MAX;
+    }
     factor.is_memory = piece.is_copy() && factor.streamed != SIZE_MAX;
     classify_walks(piece, factor.runs_along_depth ? tiling_.depth : side, factor.schedule);
   }
@@ -104,10 +114,16 @@ class Tiler {
     return std::abs(tiling_.rows.stride(map)) < std::abs(tiling_.lanes.stride(map));
   }
 
+  [[nodiscard]] bool suits_dots() const {
+    return !tiling_.groups && 2 * tiling_.lanes.extent <= tiling_.tile.width &&
+           tiling_.depth.extent >= least_dot_vectors * tiling_.tile.width &&
+           std::ranges::all_of(tiling_.factors, &Tiling::Factor::runs_along_depth);
+  }
+
   [[nodiscard]] double cost() const {
     const MicroTile& tile = tiling_.tile;
     const auto rows = static_cast<double>(round_up(tiling_.rows.extent, MicroTile::rows));
-    const auto lanes = static_cast<double>(round_up(tiling_.lanes.extent, tile.width));
+    const auto lanes = static_cast<double>(round_up(tiling_.lanes.extent, suits_dots() ? 1 : tile.width));
     const auto terms = static_cast<double>(products_.terms.size());
     // One vector of lanes has too few sums to hide their latency.
     double total =
@@ -128,6 +144,11 @@ class Tiler {
     const std::int64_t bytes =
         tiling_.lanes.extent <= few_lanes ? few_lanes_depth_bytes : depth_bytes;
     std::int64_t most = bytes / tiling_.tile.element_bytes;
+    if (tiling_.groups && tiling_.groups->outer != no_dimension) {
+      const std::int64_t size = tiling_.groups->size();
+      tiling_.depth_blocks = even_blocks(tiling_.depth.extent, std::max(2 * most, size), size);
+      return true;
+    }
     if (tiling_.streams_lanes() && tiling_.rows.extent <= few_rows) most = few_rows_depth;
     if (tiling_.depth.extent > few_rows_depth)
       most = arguments_.tuning.scaled(ir::Knob::depth, most);
@@ -145,6 +166,14 @@ class Tiler {
 }  // namespace
 
 void Tiling::cut_for(int workers, const Target& target, const ir::Tuning& tuning) {
+  if (unpacks_into_dots) {
+    const std::int64_t share = ceil_div(rows.extent * batch.extent, workers * tasks_per_worker);
+    const std::int64_t most = std::clamp(std::min(streamed_bytes / depth.extent, share), row_step, most_rows);
+    row_blocks = even_blocks(rows.extent, most, tile.width);
+    lane_blocks = {lanes.extent, lanes.extent};
+    kept_columns = 0;
+    return;
+  }
   is_one_strip = rows.extent <= MicroTile::rows;
   const std::int64_t lane_bytes = depth_blocks.length(0) * tile.element_bytes;
   // The panels take three eighths of the core's cache, and what is fetched ahead may take as much.
@@ -177,12 +206,29 @@ void Tiling::cut_for(int workers, const Target& target, const ir::Tuning& tuning
 bool choose_tiling(const ir::Products& products, const ir::Arguments& arguments,
                    const Target& target, Tiling& tiling) {
   tiling.tile = {target, products.dtype};
-  return Tiler(products, arguments, tiling).run();
+  tiling.dot = Dot::none;
+  return Tiler(products, arguments, tiling).run(target);
+}
+
+bool choose_tiling(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
+                   Words& words, Tiling& tiling) {
+  if (!words.rewrite(kernel, arguments, target) ||
+      !choose_tiling(*words.kernel.products, words.arguments, target, tiling))
+    return choose_tiling(*kernel.products, arguments, target, tiling);
+  tiling.dot = words.dot;
+  for (std::size_t i = 0; i < tiling.factors.size(); ++i)
+    (tiling.is_in_lanes[i] ? tiling.lanes_are_unsigned : tiling.rows_are_unsigned) = words.is_unsigned[i];
+  return true;
 }
 
 std::string describe(const Tiling& tiling) {
-  return fmt::format("product, {} rows by {} packed lanes in tiles of {} x {}{}",
-                     tiling.rows.extent, tiling.lanes.extent, MicroTile::rows, tiling.tile.lanes(),
+  if (tiling.unpacks_into_dots) {
+    return fmt::format("product, {} rows by {}, with groups of {} unpacked into dot products",
+                       tiling.rows.extent, tiling.lanes.extent, tiling.groups->size());
+  }
+  const char* how = tiling.groups ? ", unpacked by groups" : tiling.dot != Dot::none ? ", on dot instructions" : "";
+  return fmt::format("product, {} rows by {} packed lanes in tiles of {} x {}{}{}",
+                     tiling.rows.extent, tiling.lanes.extent, MicroTile::rows, tiling.tile.lanes(), how,
                      tiling.takes_dots   ? ", as dot products"
                      : tiling.turns_sums ? ", turned round"
                                          : "");

@@ -11,7 +11,8 @@
 // so for `x @ w.T` it is x that is packed, and the weights pass through once and are never copied.
 
 #include "ir/products.hpp"
-#include "jit/cpu/schedule.hpp"
+#include "jit/cpu/product/groups.hpp"
+#include "jit/cpu/product/words.hpp"
 
 namespace kfuse::jit::cpu {
 
@@ -45,6 +46,11 @@ struct Tiling : ir::ProductAxes {
   MicroTile tile;
   std::vector<Factor> factors;
   Schedule epilogue;
+  Dot dot = Dot::none;  ///< If the elements are words. See words.hpp.
+  bool rows_are_unsigned = false;
+  bool lanes_are_unsigned = false;
+  std::optional<Groups> groups;  ///< Of the rows' factors, if they are quantised.
+  bool unpacks_into_dots = false;
   /// The lanes would leave a vector half empty, so vectors run along the depth instead.
   bool takes_dots = false;
   bool turns_sums = false;      ///< The epilogue runs along the rows.
@@ -60,6 +66,10 @@ struct Tiling : ir::ProductAxes {
   /// Of so many columns the panels of the whole depth stay packed, for later tasks.
   std::int64_t kept_columns = 0;
 
+  /// Whether the rows' factors have code for a group. A long run does as well without, in a buffer.
+  [[nodiscard]] bool unpacks_groups() const {
+    return groups && (unpacks_into_dots || groups->outer != no_dimension);
+  }
   /// A column is one block of lanes in one matrix of the batch.
   [[nodiscard]] std::int64_t column_count() const { return batch.extent * lane_blocks.count; }
   [[nodiscard]] std::int64_t task_count() const { return column_count() * row_blocks.count; }
@@ -71,6 +81,9 @@ struct Tiling : ir::ProductAxes {
 /// False if the ordinary loops suit it better, as they do a matrix and a vector.
 bool choose_tiling(const ir::Products& products, const ir::Arguments& arguments,
                    const Target& target, Tiling& tiling);
+/// The same for the words, if the factors can be taken so.
+bool choose_tiling(const ir::Kernel& kernel, const ir::Arguments& arguments, const Target& target,
+                   Words& words, Tiling& tiling);
 
 std::string describe(const Tiling& tiling);
 

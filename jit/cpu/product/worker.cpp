@@ -25,6 +25,16 @@ void clear(std::int64_t address, std::int64_t bytes) {
 
 Workspace::Workspace(const ir::Products& products, const Tiling& tiling) {
   const MicroTile& tile = tiling.tile;
+  if (tiling.unpacks_into_dots) {
+    depth_stride = stride_for(tiling.depth.extent, tile);
+    sums_stride = stride_for(tiling.row_blocks.length(0), tile);
+    block_bytes = tiling.lanes.extent * depth_stride;
+    sums_bytes = tiling.lanes.extent * sums_stride;
+    sums = round_up(8 * Pieces::words(products, tiling), cache_line);
+    panels = sums + std::ssize(products.terms) * sums_bytes;
+    size = panels + std::ssize(products.factors) * block_bytes;
+    return;
+  }
   const std::int64_t depth = round_up(tiling.depth_blocks.length(0), strip_rows);
   const std::int64_t row_count = round_up(tiling.row_blocks.length(0), MicroTile::rows);
   const std::int64_t lane_count = round_up(tiling.lane_blocks.length(0), tile.lanes());
@@ -314,7 +324,25 @@ void Worker::finish_turned(const Block& block) const {
   }
 }
 
+void Worker::unpack_into_dots(std::int64_t task) {
+  const Matrix sums{scratch_ + space_.sums, space_.sums_stride};
+  const Block block = block_at(task, 0, 0);
+  for (std::size_t term = 0; term < products_.terms.size(); ++term) {
+    const Block own = block_at(task, 0, term);
+    const Matrix lanes{scratch_ + space_.panels + static_cast<std::int64_t>(own.lane_factor) * space_.block_bytes,
+                       space_.depth_stride};
+    if (needs_packing(own))
+      pieces_.evaluate(own.lane_factor, own.batch, own.lanes, {tiling_.depth, 0, tiling_.depth.extent}, lanes);
+    pieces_.take_dots(own.row_factor, own.batch, own.rows, lanes, own.lanes.count,
+                      {sums.address + static_cast<std::int64_t>(term) * space_.sums_bytes, sums.stride});
+  }
+  packed_begin_ = column_of(block);
+  packed_end_ = packed_begin_ + 1;
+  pieces_.finish(block.batch, block.lanes, block.rows, sums, space_.sums_bytes);
+}
+
 void Worker::run_task(std::int64_t task) {
+  if (tiling_.unpacks_into_dots) return unpack_into_dots(task);
   for (std::int64_t step = 0; step < tiling_.depth_blocks.count; ++step) {
     for (std::size_t term = 0; term < products_.terms.size(); ++term)
       multiply(block_at(task, step, term));

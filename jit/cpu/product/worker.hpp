@@ -74,6 +74,7 @@ class Worker {
   bool start_fetching(const Block& block, const Block& next);
   void multiply_strip(Matrix rows, std::int64_t panels, std::int64_t lanes, Matrix sums);
   void multiply(const Block& block);
+  void unpack_into_dots(std::int64_t task);
   void finish_turned(const Block& block) const;
 
   const ir::Kernel& kernel_;

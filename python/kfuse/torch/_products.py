@@ -49,6 +49,16 @@ def product(call: Call, a: T, b: T) -> T:
     return cast(a, call.wide) @ cast(b, call.wide)
 
 
+@rule("_int_mm", is_product=True)
+def integer_product(call: Call, a: T, b: T) -> T:
+    return cast(a, call.dtype) @ cast(b, call.dtype)
+
+
+@rule("_weight_int8pack_mm", is_product=True)
+def int8_weights(call: Call, x: T, weight: T, scales: T) -> T:
+    return (cast(x, call.wide) @ cast(weight, call.wide).mT) * cast(scales, call.wide)
+
+
 @rule("addmm baddbmm", is_product=True)
 def add_product(call: Call, x: T, a: T, b: T, *, beta: T = 1, alpha: T = 1) -> T:
     if isinstance(alpha, kf.Size) or isinstance(beta, kf.Size):
