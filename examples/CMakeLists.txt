@@ -18,6 +18,6 @@ add_executable(kfuse_train train/main.cpp)
 target_link_libraries(kfuse_train PRIVATE kfuse_autograd kfuse::kfuse fmt::fmt)
 
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
-add_executable(kfuse_chat chat/llama.cpp chat/main.cpp chat/tokenizer.cpp)
+add_executable(kfuse_chat chat/checkpoint.cpp chat/gguf.cpp chat/llama.cpp chat/main.cpp chat/tokenizer.cpp)
 kfuse_unite(kfuse_chat)
 target_link_libraries(kfuse_chat PRIVATE kfuse_model_files PkgConfig::pcre2)

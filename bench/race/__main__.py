@@ -68,11 +68,11 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
         case "threads" | "graphs" | "program" | "memory" | "int8":
             print(part, file=sys.stderr)
             return race.long_graphs() if part == "graphs" else dict(getattr(race, part)())
-        case "chat":
+        case "chat" | "perplexity":
             from . import chat
 
             race.close()
-            return chat.race()
+            return chat.race(part)
         case "tuning":
             os.environ["KFUSE_CACHE_DIR"] = ""  # Or the winners would be an earlier run's.
             from . import tuning
@@ -133,7 +133,7 @@ def main() -> None:
     parser.add_argument(
         "--parts",
         nargs="+",
-        choices=[*USUAL, "wider-dram", "steps", "memory", "network-memory", "chat"],
+        choices=[*USUAL, "wider-dram", "steps", "memory", "network-memory", "chat", "perplexity"],
         default=USUAL,
     )
     parser.add_argument("--workloads", default="", help="a regular expression for their names")

@@ -5,14 +5,13 @@ import os
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
-import gguf
-import torch
-from safetensors.torch import load_file
-
-BUILD = Path(__file__).resolve().parents[2] / "build"
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
+PROGRAM = BUILD / "dev/examples/kfuse_chat"
 MODEL = BUILD / "models/SmolLM2-135M-Instruct"
 PROMPT = f"Explain in detail what a compiler does. {' '.join(map(str, range(1, 34)))}"
 # conda-forge's is built for the oldest x86-64, so one that is built for this processor is fairer.
@@ -20,39 +19,14 @@ PEER = os.environ.get("LLAMA_BENCH", BUILD / "llama/bin/llama-bench")
 TURNS = 3
 
 
-def convert(path: Path, kind: gguf.GGMLQuantizationType) -> None:
-    """With no vocabulary, and each head's columns left as they are. Speed depends on neither."""
-    config = json.loads((MODEL / "config.json").read_text())
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_vocab_size(config["vocab_size"])
-    writer.add_tokenizer_model("none")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, weight in load_file(MODEL / "model.safetensors").items():
-        own = kind if weight.ndim == 2 else gguf.GGMLQuantizationType.F32
-        data = gguf.quantize(weight.to(torch.float32).numpy(), own)
-        writer.add_tensor(names.get_name(name, [".weight"]), data, raw_dtype=own)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
 def run(*command: object) -> subprocess.CompletedProcess[str]:
     words = list(map(str, command))
     return subprocess.run(words, capture_output=True, check=True, errors="replace")
 
 
-def ours() -> tuple[list[int], list[float]]:
+def ours(path: Path) -> tuple[list[int], list[float]]:
     """How many tokens the prompt and the reply have, and the seconds for each token of those."""
-    program = BUILD / "dev/examples/kfuse_chat"
-    text = run(program, "--model", MODEL, "--new-tokens", 65, "--repeat", 1, PROMPT).stderr
+    text = run(PROGRAM, "--model", path, "--new-tokens", 65, "--repeat", 1, PROMPT).stderr
     found = re.findall(r"(\d+) tokens in ([\d.]+) ms", text)[-2:]
     return [int(n) for n, _ in found], [float(ms) / 1e3 / int(n) for n, ms in found]
 
@@ -66,17 +40,30 @@ def theirs(path: Path, given: int, made: int) -> list[float]:
     return [1 / json.loads(text)[0]["avg_ts"] for text in texts]
 
 
-def race() -> dict[str, dict[str, float]]:
-    with tempfile.TemporaryDirectory() as folder:
-        files = {name: Path(folder, f"{name}.gguf") for name in ("F16", "BF16")}
-        for name, path in files.items():
-            convert(path, gguf.GGMLQuantizationType[name])
-        turns = []
-        for _ in range(TURNS):
-            counts, seconds = ours()
-            peers = {f"llama.cpp {name}": theirs(path, *counts) for name, path in files.items()}
-            turns.append({"kfuse": seconds} | peers)
+def perplexities(path: Path) -> dict[str, float]:
+    text = ROOT / "docs/walkthrough.md"
+    peer = run(Path(PEER).with_name("llama-perplexity"), "-m", path, "-f", text, "--no-escape")
     return {
-        phase: {who: statistics.median(turn[who][i] for turn in turns) for who in turns[0]}
-        for i, phase in enumerate(["prompt", "decoding"])
+        "kfuse": float(run(PROGRAM, "--model", path, "--perplexity", text).stdout.split()[-1]),
+        "llama.cpp": float(re.findall(r"PPL = ([\d.]+)", peer.stdout + peer.stderr)[-1]),
     }
+
+
+def race(part: str) -> dict[str, dict[str, float]]:
+    figures = {}
+    for kind in ("F16", "Q8_0", "Q4_0"):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.gguf")
+            run(sys.executable, ROOT / "examples/chat/to_gguf.py", MODEL, path, kind)
+            if part == "perplexity":
+                figures[kind] = perplexities(path)
+                continue
+            turns = []
+            for _ in range(TURNS):
+                counts, seconds = ours(path)
+                turns.append({"kfuse": seconds, "llama.cpp": theirs(path, *counts)})
+        for i, phase in enumerate(["prompt", "decoding"]):
+            figures[f"{kind} {phase}"] = {
+                who: statistics.median(turn[who][i] for turn in turns) for who in turns[0]
+            }
+    return figures

@@ -52,6 +52,7 @@ def tables(results: Figures) -> Iterator[str]:
             yield table([f"{name} (µs)", *engines, "speed-up"], rows)
     units = {"chat": ("ms a token", 1e3), "small-arrays": ("µs a step", 1e3)}
     units["statements"] = "µs", 1e3
+    units["perplexity"] = "of a page of the manual", 1
     units["tuning"] = "µs", 1e6
     for name, (unit, scale) in (units | dict.fromkeys(MEMORY, ("MB", 1e-6))).items():
         if cases := results.get(name):
@@ -235,8 +236,11 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
             target = 1.5 if name == "adamw" else 1
             yield at_least(f"{name}: over eager mode", target, times["eager"] / times["kfuse"])
     for phase, times in results.get("chat", {}).items():
-        best = min(seconds for who, seconds in times.items() if who != "kfuse")
-        yield at_least(f"chat, {phase}: over llama.cpp", 1.0, best / times["kfuse"])
+        target = 1.0 if "F16" in phase else 1.1 if "prompt" in phase else 1.05
+        yield at_least(f"chat, {phase}: over llama.cpp", target, times["llama.cpp"] / times["kfuse"])
+    for kind, f in results.get("perplexity", {}).items():
+        distance = 100 * abs(f["kfuse"] / f["llama.cpp"] - 1)
+        yield at_most(f"chat, {kind}: perplexity's distance from llama.cpp's (%)", 1, distance)
     for times in results.get("small-arrays", {}).values():
         yield at_most("ten elements: time over NumPy's", 1.5, times["kfuse"] / times["numpy"])
         yield at_least("and with kf.compile, over NumPy", 3, times["numpy"] / times["compiled"])

@@ -4,33 +4,34 @@
 #include "examples/common/files.hpp"
 
 #include <chrono>
+#include <cmath>
 #include <fstream>
 
 namespace chat {
 namespace {
 
 constexpr const char* usage =
-    "usage: kfuse_chat --model FOLDER [OPTION...] PROMPT...\n"
+    "usage: kfuse_chat --model PATH [OPTION...] PROMPT...\n"
     "\n"
     "Prints a chat model's reply. './run chat PROMPT' downloads SmolLM2-135M-Instruct, and runs "
     "that.\n"
-    "  --model FOLDER   has config.json, vocab.json, merges.txt and model.safetensors\n"
+    "  --model PATH     a GGUF file, or a folder with config.json, vocab.json, merges.txt and\n"
+    "                   model.safetensors\n"
+    "  --quantize NAME  q8_0 or q4_0: quantise a folder's weights first\n"
     "  --new-tokens N   the longest reply (default 256)\n"
     "  --top-k N        draw each token from the likeliest N (default 40; 1 is greedy)\n"
     "  --temperature T  (default 0.3)\n"
     "  --seed N         (default 0)\n"
     "  --repeat N       reply N more times in silence, and give the speed of each\n"
-    "  --record FILE    also write the tokens, and the logits before each new one, as JSON\n";
+    "  --record FILE    also write the tokens, and the logits before each new one, as JSON\n"
+    "  --perplexity FILE  print the perplexity of a text, and no reply\n";
 
-constexpr const char* system_prompt =
-    "You are a helpful AI assistant named SmolLM, trained by Hugging Face";
 // The part of the cache that is attended to grows by so much, and between those steps they replay.
 constexpr std::int64_t span_step = 64;
 
-using Tensors = std::vector<Tensor>;
-
 struct Options {
-  std::filesystem::path folder;
+  std::filesystem::path model;
+  int bits = 0;
   std::string prompt;
   std::int64_t new_tokens = 256;
   std::int64_t top_k = 40;
@@ -38,7 +39,14 @@ struct Options {
   std::int64_t seed = 0;
   std::int64_t repeats = 0;
   std::filesystem::path record;
+  std::filesystem::path scored_text;
 };
+
+int bits_of(std::string name) {
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (name == "q8_0" || name == "q4_0") return name[1] - '0';
+  throw example::UsageError(fmt::format("--quantize takes q8_0 or q4_0, not {:?}", name));
+}
 
 Options parse_options(std::span<char*> args) {
   Options options;
@@ -46,6 +54,8 @@ Options parse_options(std::span<char*> args) {
                                                        {"--top-k", &options.top_k},
                                                        {"--seed", &options.seed},
                                                        {"--repeat", &options.repeats}};
+  const std::map<std::string, std::filesystem::path*> paths = {
+      {"--model", &options.model}, {"--record", &options.record}, {"--perplexity", &options.scored_text}};
   for (std::size_t i = 0; i < args.size(); ++i) {
     const std::string arg = args[i];
     if (!arg.starts_with("--") || arg.find(' ') != std::string::npos) {
@@ -56,30 +66,19 @@ Options parse_options(std::span<char*> args) {
       *counts.at(arg) = example::parse_number<std::int64_t>(args[i], "a whole number");
     } else if (arg == "--temperature") {
       options.temperature = example::parse_number<double>(args[i], "a temperature");
-    } else if (arg == "--model" || arg == "--record") {
-      (arg == "--model" ? options.folder : options.record) = args[i];
+    } else if (arg == "--quantize") {
+      options.bits = bits_of(args[i]);
+    } else if (paths.contains(arg)) {
+      *paths.at(arg) = args[i];
     } else {
       throw example::UsageError("there is no option " + arg);
     }
   }
-  if (options.prompt.empty()) throw example::UsageError("no prompt was given");
-  if (options.folder.empty()) throw example::UsageError("no model was given");
+  if (options.prompt.empty() && options.scored_text.empty()) throw example::UsageError("no prompt was given");
+  if (options.model.empty()) throw example::UsageError("no model was given");
   if (options.top_k == 0 || options.new_tokens == 0)
     throw example::UsageError("--top-k and --new-tokens must be 1 or more");
   return options;
-}
-
-Tokens conversation(const Tokenizer& tokenizer, const std::string& prompt) {
-  Tokens tokens;
-  for (const std::string& turn : {std::string("system\n") + system_prompt, "user\n" + prompt}) {
-    tokens.push_back(tokenizer.id_of("<|im_start|>"));
-    tokenizer.append(turn, tokens);
-    tokens.push_back(tokenizer.id_of("<|im_end|>"));
-    tokenizer.append("\n", tokens);
-  }
-  tokens.push_back(tokenizer.id_of("<|im_start|>"));
-  tokenizer.append("assistant\n", tokens);
-  return tokens;
 }
 
 std::int64_t span_for(std::int64_t length) {
@@ -89,16 +88,17 @@ std::int64_t span_for(std::int64_t length) {
 class Chat {
  public:
   explicit Chat(const Options& options) : options_(options) {
-    if (std::ssize(prompt_) >= model_.most_positions) {
+    std::tie(prompt_, end_of_turn_) = tokenizer_.conversation(options.prompt);
+    if (std::ssize(prompt_) >= checkpoint_.most_positions) {
       throw std::invalid_argument(
           fmt::format("the prompt takes {} tokens, and the model has {} positions", prompt_.size(),
-                      model_.most_positions));
+                      checkpoint_.most_positions));
     }
   }
 
   void reply(bool aloud) {
     const std::int64_t given = std::ssize(prompt_);
-    const std::int64_t end = given + std::min(options_.new_tokens, model_.most_positions - given);
+    const std::int64_t end = given + std::min(options_.new_tokens, checkpoint_.most_positions - given);
     const Tensor cache = model_.make_cache(span_for(end));
     const auto key_for = [&](std::int64_t place) {
       return engine_.tensor(Tokens{options_.seed, place});
@@ -124,7 +124,7 @@ class Chat {
         record["logits"].push_back(next[1].to_vector<float>());
       }
       if (token == end_of_turn_) break;
-      if (aloud) fmt::print("{}", tokenizer_.vocabulary.text_of({token}));
+      if (aloud) fmt::print("{}", tokenizer_.text_of(token));
       std::fflush(stdout);
       if (position + 1 == end) break;
       next = step_->run({next[0], engine_.tensor(Tokens{position}), cache, key_for(position)},
@@ -140,14 +140,36 @@ class Chat {
       example::bad_file(options_.record, "cannot be written");
   }
 
+  /// As llama.cpp has it: the text is cut into pieces, and the second half of each is predicted.
+  [[nodiscard]] double perplexity() const {
+    const std::int64_t length = std::min<std::int64_t>(512, checkpoint_.most_positions);
+    Tokens all = tokenizer_.start();
+    tokenizer_.append(example::MappedFile(options_.scored_text).bytes, all);
+    if (std::ssize(all) < length)
+      example::bad_file(options_.scored_text, fmt::format("has {} tokens, and needs {}", all.size(), length));
+    const Tensor cache = model_.make_cache(length);
+    const std::int64_t pieces = std::ssize(all) / length;
+    double total = 0;
+    for (std::int64_t i = 0; i < pieces; ++i) {
+      Tokens piece(all.begin() + i * length, all.begin() + (i + 1) * length);
+      std::ranges::copy(tokenizer_.start(), piece.begin());
+      const Tensor tokens = engine_.tensor(piece);
+      const Tensor logits = model_.forward(tokens, engine_.arange(0, length), cache, {}, length / 2);
+      const Tensor next = expand_dims(slice(tokens, {{1 - length / 2}}), 1);
+      total -= mean(take_along_axis(log_softmax(slice(logits, {{0, -1}})), next)).item<float>();
+    }
+    return std::exp(total / static_cast<double>(pieces));
+  }
+
  private:
   using Clock = std::chrono::steady_clock;
   using Milliseconds = std::chrono::duration<double, std::milli>;
 
   /// A token, and the logits. The largest of those, with Gumbel noise, is a draw from their
   /// softmax.
-  [[nodiscard]] Tensors sample(const Tensor& logits, const Tensor& key) const {
-    const auto [values, ids] = top_k(logits, std::min(options_.top_k, model_.vocabulary));
+  [[nodiscard]] Tensors sample(Tensor logits, const Tensor& key) const {
+    logits = reshape(std::move(logits), {-1});
+    const auto [values, ids] = top_k(logits, std::min(options_.top_k, checkpoint_.vocabulary));
     const Tensor noise = -log(-log(maximum(random_uniform(key, values.shape()), 1e-30)));
     return {take(ids, argmax(values + noise * options_.temperature, 0, kfuse::KeepDims::yes)),
             logits};
@@ -155,16 +177,18 @@ class Chat {
 
   const Options& options_;
   kfuse::Engine engine_;
-  Llama model_{engine_, options_.folder};
-  Tokenizer tokenizer_{options_.folder};
-  Tokens prompt_ = conversation(tokenizer_, options_.prompt);
-  std::int64_t end_of_turn_ = tokenizer_.id_of("<|im_end|>");
+  Checkpoint checkpoint_ = read_checkpoint(engine_, options_.model, options_.bits);
+  Llama model_{engine_, checkpoint_};
+  Tokenizer tokenizer_{std::move(checkpoint_.tokenizer)};
+  Tokens prompt_;
+  std::int64_t end_of_turn_ = 0;
   std::optional<kfuse::Program> step_;
 };
 
 void run(std::span<char*> args) {
   const Options options = parse_options(args);
   Chat chat(options);
+  if (!options.scored_text.empty()) return fmt::print("perplexity: {:.4f}\n", chat.perplexity());
   for (std::int64_t turn = 0; turn <= options.repeats; ++turn) chat.reply(turn == 0);
 }
 

@@ -29,13 +29,4 @@ Vocabulary::Vocabulary(const std::filesystem::path& folder) {
   }
 }
 
-std::string Vocabulary::text_of(const Tokens& tokens) const {
-  std::string text;
-  for (const std::int64_t token : tokens) {
-    const auto found = pieces.find(token);
-    text += found != pieces.end() ? found->second : fmt::format("<{}>", token);
-  }
-  return text;
-}
-
 }  // namespace example

@@ -16,8 +16,6 @@ std::string bytes_of(const std::string& piece);
 struct Vocabulary {
   explicit Vocabulary(const std::filesystem::path& folder);
 
-  [[nodiscard]] std::string text_of(const Tokens& tokens) const;
-
   std::unordered_map<std::int64_t, std::string> pieces;
 };
 

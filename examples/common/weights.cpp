@@ -2,10 +2,7 @@
 
 #include "examples/common/files.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstring>
 
@@ -17,26 +14,14 @@ using nlohmann::json;
 // The file is this many bytes that give the length of a JSON index, the index, and then the data.
 constexpr std::uint64_t prefix_bytes = 8;
 
-std::shared_ptr<const char> map_file(const std::filesystem::path& path, std::uint64_t bytes) {
-  const int file = open(path.c_str(), O_RDONLY);
-  void* start =
-      file < 0 ? MAP_FAILED : mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
-  const int error = errno;
-  if (file >= 0) close(file);
-  if (start == MAP_FAILED)
-    bad_file(path, "cannot be read: " + std::generic_category().message(error));
-  return {static_cast<const char*>(start), [start, bytes](const char*) { munmap(start, bytes); }};
-}
-
 }  // namespace
 
 Weights::Weights(std::filesystem::path path) : path_(std::move(path)) {
-  std::error_code error;
-  const std::uint64_t bytes = file_size(path_, error);
-  if (error) bad_file(path_, "cannot be opened: " + error.message());
+  const MappedFile file(path_);
+  const std::uint64_t bytes = file.bytes.size();
   if (bytes <= prefix_bytes)
     bad_file(path_, fmt::format("is truncated: it has only {} bytes", bytes));
-  mapping_ = map_file(path_, bytes);
+  mapping_ = file.mapping;
   const char* index = mapping_.get() + prefix_bytes;
   if (*index != '{')
     bad_file(path_, "is not a safetensors file. If it came from Git, fetch it with Git LFS.");

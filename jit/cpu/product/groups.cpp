@@ -200,13 +200,13 @@ std::optional<Groups> find_groups(const ir::Products& products, const ir::Argume
   if (run == no_dimension) return std::nullopt;
   Groups groups{.run = run, .run_length = arguments.domain[run].extent, .count = 1};
   for (const std::size_t d : axes.depth.dimensions) {
-    if (d == run) continue;
-    if (map->strides[d] == 0) {
-      groups.folds.push_back(d);
-      groups.fold_count *= arguments.domain[d].extent;
-    } else if (std::exchange(groups.outer, d) != no_dimension) {
-      return std::nullopt;
-    }
+    const std::int64_t widest = groups.outer == no_dimension ? 0 : std::abs(map->strides[groups.outer]);
+    if (d != run && std::abs(map->strides[d]) > widest) groups.outer = d;
+  }
+  for (const std::size_t d : axes.depth.dimensions) {
+    if (d == run || d == groups.outer) continue;
+    groups.folds.push_back(d);
+    groups.fold_count *= arguments.domain[d].extent;
   }
   if (groups.outer != no_dimension) {
     groups.count = arguments.domain[groups.outer].extent;
