@@ -115,6 +115,7 @@ struct Kernel {
 };
 
 inline constexpr std::size_t max_dimensions = 16;
+inline constexpr std::size_t no_dimension = SIZE_MAX;
 
 /// An affine function of the domain: in bytes from address 0 for a load or a store, and in plain
 /// units for an index.

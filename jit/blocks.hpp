@@ -1,12 +1,14 @@
 #pragma once
 
+#include "ir/kernel.hpp"
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
 namespace kfuse::jit {
 
-inline constexpr std::size_t no_dimension = SIZE_MAX;
+using ir::no_dimension;
 
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) {
   return a / b + (a % b > 0 ? 1 : 0);

@@ -73,7 +73,13 @@ if(KFUSE_BUILD_PYTHON)
     set_tests_properties(Python.${name} PROPERTIES SKIP_RETURN_CODE 5 COST 50
       ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;${bytecode};${stand_in}")
   endforeach()
-  add_test(NAME ChatExample COMMAND ${Python_EXECUTABLE} -m pytest -q ${here}/examples/chat_test.py)
+  # PyTorch brings cuDNN with it.
+  find_library(KFUSE_CUDA_STUB cuda ${toolkit} PATH_SUFFIXES lib64/stubs lib/stubs NO_DEFAULT_PATH)
+  add_test(NAME CudnnDescriptors COMMAND kfuse_tests --gtest_filter=Cudnn.*)
+  set_tests_properties(CudnnDescriptors PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED ENVIRONMENT
+    "KFUSE_TEST_CUDNN=${PROJECT_SOURCE_DIR}/build/venv/lib/python${Python3_VERSION_MAJOR}.${Python3_VERSION_MINOR}/site-packages/nvidia/cudnn/lib/libcudnn.so.9;KFUSE_TEST_CUDA_STUB=${KFUSE_CUDA_STUB}")
+  add_test(NAME ChatExample COMMAND ${Python_EXECUTABLE} -m pytest -q
+    ${here}/examples/chat_test.py ${here}/examples/chat_gguf_test.py)
   set_tests_properties(ChatExample PROPERTIES SKIP_RETURN_CODE 5 COST 50
     ENVIRONMENT "KFUSE_CHAT=$<TARGET_FILE:kfuse_chat>;${bytecode}")
 endif()

@@ -12,8 +12,8 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const Driver& driver, int index, const EngineOptions& options,
-              const std::filesystem::path& nvrtc, const std::filesystem::path& cublaslt)
-      : owned_(std::make_unique<DeviceState>(driver, index, options, nvrtc, cublaslt)),
+              const Libraries& libraries)
+      : owned_(std::make_unique<DeviceState>(driver, index, options, libraries)),
         device_(*owned_) {}
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
@@ -63,10 +63,8 @@ class CudaBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(int index, const EngineOptions& options,
-                                      const std::filesystem::path& driver,
-                                      const std::filesystem::path& nvrtc,
-                                      const std::filesystem::path& cublaslt) {
-  return std::make_unique<CudaBackend>(Driver::load(driver), index, options, nvrtc, cublaslt);
+                                      const Libraries& libraries) {
+  return std::make_unique<CudaBackend>(Driver::load(libraries.driver), index, options, libraries);
 }
 
 std::vector<kfuse::cuda::DeviceProperties> list_devices(const std::filesystem::path& driver) {
@@ -104,6 +102,10 @@ std::vector<kfuse::cuda::CompiledKernel> inspect_all(const ir::Kernel& kernel,
 Describe describer(const Target& target) {
   return [target](const ir::Kernel& kernel, const ir::Arguments& arguments) {
     const std::unique_ptr<Recipe> recipe = make_recipe(kernel, arguments);
+    if (const std::unique_ptr<Recipe> whole = make_convolution_recipe(kernel, arguments)) {
+      return std::vector{"schedule: " + whole->describe(),
+                         "without cuDNN: " + (recipe && !recipe->terms.empty() ? recipe->describe() : "a reduction")};
+    }
     if (recipe && !recipe->terms.empty()) return std::vector{"schedule: " + recipe->describe()};
     const kfuse::cuda::CompiledKernel compiled = inspect_all(kernel, arguments, target)[0];
     const kfuse::cuda::LaunchConfig& launch = compiled.launch;

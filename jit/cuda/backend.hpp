@@ -1,6 +1,7 @@
 #pragma once
 
 #include "jit/backend.hpp"
+#include "jit/cuda/libraries.hpp"
 #include "jit/cuda/codegen/target.hpp"
 
 #include <kfuse/host.hpp>
@@ -11,11 +12,9 @@
 
 namespace kfuse::jit::cuda {
 
-/// Throws, with the cause, if the GPU cannot be had. Empty paths mean the usual places.
+/// Throws, with the cause, if the GPU cannot be had.
 std::unique_ptr<Backend> make_backend(int index, const EngineOptions& options,
-                                      const std::filesystem::path& driver,
-                                      const std::filesystem::path& nvrtc,
-                                      const std::filesystem::path& cublaslt);
+                                      const Libraries& libraries);
 
 std::vector<kfuse::cuda::DeviceProperties> list_devices(const std::filesystem::path& driver);
 

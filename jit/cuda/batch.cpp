@@ -46,18 +46,11 @@ void CudaBatch::launch(const std::shared_ptr<const Module>& module, BlockSearch:
       [&](Handle node) { return driver.instance_set_kernel(instance_, node, &parameters); });
 }
 
-/// cuBLASLt does not tell which kernels it launches, so each call is captured into a graph of its
+/// A library does not tell which kernels it launches, so each call is captured into a graph of its
 /// own.
-void CudaBatch::multiply(const Gemm& gemm, const Blas::Choice& choice, std::byte* workspace) {
+void CudaBatch::call(std::span<const std::int64_t> addresses, const std::function<void(Handle)>& work) {
   const Driver& driver = gpu_.driver;
-  const auto captured = [&] {
-    return gpu_.capture(
-        [&](Handle stream) { queue_.device.blas.multiply(gemm, choice, workspace, stream); });
-  };
-  const auto& [a, b, d] = gemm.matrices;
-  const std::array<std::int64_t, 5> addresses = {a.address, b.address, d.address,
-                                                 gemm.bias.value_or(0),
-                                                 reinterpret_cast<std::intptr_t>(workspace)};
+  const auto captured = [&] { return gpu_.capture(work); };
   take_node(
       nullptr, addresses,
       [&](Handle* node, const Handle* before, std::size_t count) {

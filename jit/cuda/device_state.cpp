@@ -37,11 +37,12 @@ Closing& closing() {
 }  // namespace
 
 DeviceState::DeviceState(const Driver& driver, int index, const EngineOptions& options,
-                         const std::filesystem::path& nvrtc, const std::filesystem::path& cublaslt)
+                         const Libraries& libraries)
     : gpu(driver, index),
-      target(gpu.properties, options.cuda.heuristics, Nvrtc::load(nvrtc, driver.major_version),
+      target(gpu.properties, options.cuda.heuristics, Nvrtc::load(libraries.nvrtc, driver.major_version),
              gpu.has_clusters),
-      blas(gpu, cublaslt),
+      blas(gpu, libraries.cublaslt),
+      dnn(gpu, libraries.cudnn),
       memory(gpu, streams, releases, options.cuda.allocator, options.pool_max_bytes),
       exports(gpu, streams, options.pool_max_bytes) {}
 

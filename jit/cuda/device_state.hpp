@@ -2,7 +2,9 @@
 
 #include "jit/cuda/codegen/target.hpp"
 #include "jit/cuda/driver/blas.hpp"
+#include "jit/cuda/driver/dnn.hpp"
 #include "jit/cuda/driver/timing.hpp"
+#include "jit/cuda/libraries.hpp"
 #include "jit/cuda/memory/exports.hpp"
 
 #include <atomic>
@@ -12,7 +14,7 @@ namespace kfuse::jit::cuda {
 /// What the queues of one device share.
 struct DeviceState {
   DeviceState(const Driver& driver, int index, const EngineOptions& options,
-              const std::filesystem::path& nvrtc, const std::filesystem::path& cublaslt);
+              const Libraries& libraries);
   DeviceState(const DeviceState&) = delete;
   DeviceState& operator=(const DeviceState&) = delete;
   ~DeviceState();
@@ -28,6 +30,7 @@ struct DeviceState {
   Gpu gpu;
   const Target target;
   Blas blas;
+  Dnn dnn;
   Graphs graphs{gpu};
   Streams streams{gpu, graphs};
   Retirement own_clean_ups{gpu, streams};

@@ -32,7 +32,9 @@ void StepLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& argumen
   kernel_ = &kernel;
   arguments_ = &arguments;
   parts.clear();
-  recipe_ = make_recipe(kernel, arguments);
+  recipe_ = make_convolution_recipe(kernel, arguments);
+  dnn_plan_ = recipe_ && recipe_->convolving ? queue_.device.dnn.plan(recipe_->convolving->convolution) : nullptr;
+  if (!dnn_plan_) recipe_ = make_recipe(kernel, arguments);
   if (!recipe_) return launches_[0].schedule(kernel, arguments);
   if (!choose_algorithms()) {
     recipe_ = make_recipe(kernel, arguments, Demands::plain);
@@ -98,6 +100,8 @@ std::size_t StepLaunch::scratch_bytes() const {
     if (const std::size_t bytes = choice.heuristic.workspace_bytes)
       most = std::max(most, bytes + lt::workspace_alignment);
   }
+  if (dnn_plan_ && dnn_plan_->workspace_bytes > 0)
+    most = std::max(most, dnn_plan_->workspace_bytes + lt::workspace_alignment);
   return static_cast<std::size_t>(recipe_->scratch_bytes) + most;
 }
 
@@ -106,7 +110,7 @@ void StepLaunch::reserve() {
 }
 
 void StepLaunch::report_shape(LaunchRecord& record) const {
-  if (!recipe_ || recipe_->terms.empty()) launches_[0].report_shape(record);
+  if (!recipe_ || (recipe_->terms.empty() && !dnn_plan_)) launches_[0].report_shape(record);
 }
 
 void StepLaunch::emit(std::byte* scratch, Sink& sink) {
@@ -120,10 +124,20 @@ void StepLaunch::emit(std::byte* scratch, Sink& sink) {
     }
   };
   emit_kernels(0, recipe_->factor_count);
+  std::byte* aligned = rest + -reinterpret_cast<std::uintptr_t>(rest) % lt::workspace_alignment;
   for (std::size_t i = 0; i < choices_.size(); ++i) {
-    const std::size_t gap = -reinterpret_cast<std::uintptr_t>(rest) % lt::workspace_alignment;
-    sink.multiply(recipe_->terms[i].gemm, choices_[i],
-                  choices_[i].heuristic.workspace_bytes > 0 ? rest + gap : nullptr);
+    const Gemm& gemm = recipe_->terms[i].gemm;
+    const auto& [a, b, d] = gemm.matrices;
+    std::byte* workspace = choices_[i].heuristic.workspace_bytes > 0 ? aligned : nullptr;
+    sink.call(std::array{a.address, b.address, d.address, gemm.bias.value_or(0), reinterpret_cast<std::intptr_t>(workspace)},
+              [&](Handle stream) { queue_.device.blas.multiply(gemm, choices_[i], workspace, stream); });
+  }
+  if (const auto& convolving = recipe_->convolving) {
+    const auto& [x, w, y] = convolving->addresses;
+    std::byte* workspace = dnn_plan_->workspace_bytes > 0 ? aligned : nullptr;
+    sink.call(std::array{x, w, y, reinterpret_cast<std::intptr_t>(workspace)}, [&](Handle stream) {
+      queue_.device.dnn.run(*dnn_plan_, convolving->addresses, workspace, stream);
+    });
   }
   emit_kernels(recipe_->factor_count, count());
 }

@@ -51,6 +51,7 @@ class StepLaunch final : public Launch, public Work {
   std::deque<CudaLaunch> launches_;
   std::unique_ptr<Recipe> recipe_;
   std::vector<Blas::Choice> choices_;  // By term.
+  std::shared_ptr<const DnnLibrary::Plan> dnn_plan_;
   std::shared_ptr<const Code> code_;
   std::shared_ptr<Buffer> scratch_;
 };

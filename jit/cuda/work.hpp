@@ -9,7 +9,8 @@ class Sink {
  public:
   virtual void launch(const std::shared_ptr<const Module>& module, BlockSearch::Choice choice,
                       std::vector<std::int64_t>& words, bool has_checks) = 0;
-  virtual void multiply(const Gemm& gemm, const Blas::Choice& choice, std::byte* workspace) = 0;
+  /// `work` queues a library's kernels, which use the addresses, on the stream that it is given.
+  virtual void call(std::span<const std::int64_t> addresses, const std::function<void(Handle)>& work) = 0;
 
  protected:
   ~Sink() = default;
@@ -26,9 +27,9 @@ class StreamSink final : public Sink {
     module->launch(choice, queue_.stream(), words);
     if (has_checks) queue_.note_checks();
   }
-  void multiply(const Gemm& gemm, const Blas::Choice& choice, std::byte* workspace) override {
+  void call(std::span<const std::int64_t> /*addresses*/, const std::function<void(Handle)>& work) override {
     queue_.will_need(nullptr);
-    queue_.device.blas.multiply(gemm, choice, workspace, queue_.stream());
+    work(queue_.stream());
   }
 
  private:

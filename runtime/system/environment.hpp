@@ -13,6 +13,7 @@ struct Environment {
   std::filesystem::path cuda_driver;
   std::filesystem::path nvrtc;
   std::filesystem::path cublaslt;
+  std::filesystem::path cudnn;
   std::filesystem::path nvtx_tool;       ///< NVTX_INJECTION64_PATH, which Nsight sets.
   std::filesystem::path cache_dir = {};  ///< Empty for no disk cache.
   std::int64_t cache_dir_max_bytes = std::int64_t{256} << 20;

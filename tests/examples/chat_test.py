@@ -22,9 +22,7 @@ TEMPLATE = (
 )
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
+def make_model(folder, width=48, heads=6, inner=70):
     steps = tokenizers.pre_tokenizers
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
     tokenizer.pre_tokenizer = steps.Sequence(
@@ -43,10 +41,10 @@ def folder(tmp_path_factory):
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
         vocab_size=900,
-        hidden_size=48,
-        intermediate_size=70,
+        hidden_size=width,
+        intermediate_size=inner,
         num_hidden_layers=2,
-        num_attention_heads=6,
+        num_attention_heads=heads,
         num_key_value_heads=2,
         max_position_embeddings=300,
         initializer_range=0.2,
@@ -58,6 +56,11 @@ def folder(tmp_path_factory):
     model.lm_head.weight.data[tokenizer.token_to_id("<|im_end|>")] = 0
     model.save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return make_model(tmp_path_factory.mktemp("model"))
 
 
 def chat(folder, *args):

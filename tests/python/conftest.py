@@ -18,7 +18,7 @@ slow = pytest.mark.skipif(not EXHAUSTIVE, reason="it is slow: ./run test --all")
 TORCH_DEVICE = "cuda" if os.environ.get("KFUSE_TEST_GPU") == "1" else "cpu"
 
 if "KFUSE_STAND_IN" in os.environ and TORCH_DEVICE == "cpu":
-    for name in ("KFUSE_CUDA_DRIVER", "KFUSE_NVRTC", "KFUSE_CUBLASLT"):
+    for name in ("KFUSE_CUDA_DRIVER", "KFUSE_NVRTC", "KFUSE_CUBLASLT", "KFUSE_CUDNN"):
         os.environ[name] = os.environ["KFUSE_STAND_IN"]
 
 

@@ -207,6 +207,16 @@ CASES |= {
     "roll": (lambda x: kf.roll(x, -7, 1), lambda x: x.roll(-7, 1), ONE),
     "repeat": (lambda x: kf.repeat(x, 3, 0), lambda x: x.repeat_interleave(3, 0), ONE),
     "tile": (lambda x: kf.tile(x, (2, 1, 3)), lambda x: x.tile(2, 1, 3), ONE),
+    "conv": (
+        lambda x, w, b: kf.conv(x, w, b, (2, 1), 1, (1, 2), 2),
+        lambda x, w, b: F.conv2d(x, w, b, (2, 1), 1, (1, 2), 2),
+        [(2, 4, 6, 5), (6, 2, 3, 2), (6,)],
+    ),
+    "conv_transpose": (
+        lambda x, w: kf.conv_transpose(x, w, None, 3, 1, 2),
+        lambda x, w: F.conv_transpose1d(x, w, None, 3, 1, 2),
+        [(2, 3, 4), (3, 2, 2)],
+    ),
     "attention": (kf.attention, attend, HEADS),
     "attention causal": (
         lambda *x: kf.attention(*x, causal=True, scale=0.7),

@@ -66,6 +66,8 @@ void add_ternary(Draft& draft, const Draft::Value& x);
 void add_reduction(Draft& draft, const Draft::Value& x);
 void add_normalizer(Draft& draft, const Draft::Value& x);
 void add_product(Draft& draft, const Draft::Value& x);
+void add_convolution(Draft& draft, const Draft::Value& x);
+void add_quantized_product(Draft& draft, const Draft::Value& x);
 void add_scan(Draft& draft, const Draft::Value& x);
 void add_activation(Draft& draft, const Draft::Value& given);
 void add_pattern(Draft& draft, const Draft::Value& given);

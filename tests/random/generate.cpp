@@ -1,6 +1,7 @@
 // The generator's steps that move elements or steer the engine, and the whole program.
 
 #include "ir/types.hpp"
+#include "ir/operation.hpp"
 #include "tests/random/draft.hpp"
 
 #include <fmt/format.h>
@@ -396,6 +397,29 @@ Steps generate_attention(unsigned seed) {
     add_any({add_binary, add_ternary, add_any_view, add_normalizer, add_scan, add_pattern});
   add_any({add_product, add_product, add_reduction});
   return finish(draft, 8);
+}
+
+Steps generate_network(unsigned seed, bool may_be_large) {
+  Draft draft(seed, may_be_large);
+  add_config(draft);
+  Shape shape = {draft.pick<int>({1, 1, 2, 3}), draft.pick<int>({1, 2, 3, 16, 17})};
+  for (std::int64_t left = 1 + draft.below(3); left > 0; --left)
+    shape.push_back(draft.one_in(30) ? 0 : 1 + draft.below(shape.size() == 2 ? 20 : 5));
+  draft.allow(std::max<std::int64_t>(ir::element_count(shape), may_be_large ? 6000 : 1000));
+  const Value digits = add_named(draft, "remainder", draft.input(shape, DType::int32), Scalar(3));
+  add_cast(draft, digits, draft.one_in(4) ? draft.random_dtype() : DType::float32);
+  for (std::int64_t left = 2 + draft.below(6); left > 0; --left) {
+    try {
+      if (draft.one_in(2)) {
+        add_step(draft);
+      } else {
+        (draft.one_in(5) ? add_quantized_product : add_convolution)(draft, draft.any());
+      }
+    } catch (const Draft::Refused&) {
+      continue;
+    }
+  }
+  return finish(draft, 6);
 }
 
 Steps generate_long(unsigned seed) {

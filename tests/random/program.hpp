@@ -22,7 +22,7 @@ enum class Drift : std::uint8_t {
   steady,    ///< Elementwise, and its extremes over any ranges lie at their ends.
   smooth,    ///< The same, but only over narrow ranges.
   jumpy,     ///< Elementwise, and anything may come of the least difference.
-  product,   ///< A matmul.
+  product,   ///< A matmul or a conv.
   sum,
   mean,
   prod,
@@ -42,7 +42,7 @@ struct Op {
   Drift drift = Drift::indexing;
   Tolerance tolerance = {};  ///< Against the interpreter.
   Dims axes = {};            ///< That it reduces.
-  double parameter = 0;      ///< The correction of `var`, or a norm's eps.
+  double parameter = 0;      ///< The correction of `var`, a norm's eps, or a conv's depth.
 };
 
 struct Step {
@@ -81,6 +81,8 @@ Steps generate(unsigned seed, bool may_be_large);
 Steps generate_long(unsigned seed);
 /// A product that is larger than its operands, any few steps on it, and what makes it small again.
 Steps generate_attention(unsigned seed);
+/// Convolutions and quantised products, with any few steps between them.
+Steps generate_network(unsigned seed, bool may_be_large);
 
 /// How many elements of fused results were held to what.
 struct Coverage {

@@ -49,6 +49,11 @@ TEST_P(RandomPrograms, AreRightFusedAndUnfused) {
                [&](unsigned seed) { return generate(seed, !on_gpu()); });
 }
 
+TEST_P(RandomPrograms, WithConvolutionsAreRight) {
+  run_programs([] { return Runner(GetParam()); }, 7'000'000 + 100'000 * static_cast<unsigned>(GetParam()),
+               on_gpu() ? 12 : 150, [&](unsigned seed) { return generate_network(seed, !on_gpu()); });
+}
+
 TEST(LongRandomPrograms, AreRightFusedAndUnfused) {
   run_programs([] { return Runner(Machine::host); }, 5'000'000, 12, generate_long);
 }

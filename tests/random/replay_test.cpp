@@ -135,7 +135,7 @@ TEST_P(RandomReplays, LeaveWhatRecordingLeaves) {
   const unsigned count = setting("KFUSE_TEST_PROGRAMS", on_gpu() ? 3 : is_exhaustive() ? 400 : 60);
   const Engine guarded = make_engine(GetParam(), {}, {.allocator = guarding_allocator()});
   for (unsigned seed = first; seed < first + count; ++seed) {
-    const Steps steps = generate(seed, false);
+    const Steps steps = seed % 4 == 3 ? generate_network(seed, false) : generate(seed, false);
     check_replays(guarded, steps, static_cast<Form>(1 + seed % 3));
     ASSERT_FALSE(HasFailure()) << "seed " << seed << ":\n" << to_string(steps);
   }

@@ -1,10 +1,10 @@
 // As much of cuBLASLt as kfuse calls, with the rules that its header and manual state. The header
 // is not needed to build it: tests/jit/cuda/blas_test.cpp checks the numbers where there is one.
 
+#include "tests/stand_in/elements.hpp"
 #include "tests/stand_in/machine.hpp"
 
 #include <bit>
-#include <cmath>
 #include <cstring>
 #include <map>
 
@@ -15,7 +15,6 @@ namespace {
 constexpr int invalid_value = 7;
 constexpr int unsupported = 15;
 constexpr std::size_t needed_workspace = 1000;
-enum BlasType : std::uint8_t { real32 = 0, real64 = 1, half = 2, brain = 14 };
 
 struct Descriptor {
   std::map<int, std::size_t> sizes;  ///< Of the attributes that it can have.
@@ -49,29 +48,6 @@ int set_attribute(Descriptor* descriptor, int attribute, const void* value, std:
            "an attribute is unknown, or has another size");
     std::memcpy(&(descriptor->values[attribute] = 0), value, size);
   });
-}
-
-double read_as(int type, const std::byte* at) {
-  if (type == real64) return *reinterpret_cast<const double*>(at);
-  if (type == real32) return *reinterpret_cast<const float*>(at);
-  const std::uint16_t bits = *reinterpret_cast<const std::uint16_t*>(at);
-  if (type == brain) return std::bit_cast<float>(std::uint32_t{bits} << 16);
-  return static_cast<double>(std::bit_cast<_Float16>(bits));
-}
-
-void write_as(int type, std::byte* at, double value) {
-  const auto single = static_cast<float>(value);
-  const auto bits = std::bit_cast<std::uint32_t>(single);
-  if (type == real64) {
-    *reinterpret_cast<double*>(at) = value;
-  } else if (type == real32) {
-    *reinterpret_cast<float*>(at) = single;
-  } else if (type == half) {
-    *reinterpret_cast<_Float16*>(at) = static_cast<_Float16>(single);
-  } else {
-    *reinterpret_cast<std::uint16_t*>(at) = static_cast<std::uint16_t>(
-        std::isnan(single) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-  }
 }
 
 /// Column-major. A copy, since the descriptors may be gone when the work runs.

@@ -26,6 +26,7 @@ const char* choose_driver() {
   setenv("KFUSE_CUDA_DRIVER", KFUSE_STAND_IN, 1);
   setenv("KFUSE_NVRTC", KFUSE_STAND_IN, 1);
   setenv("KFUSE_CUBLASLT", KFUSE_STAND_IN, 1);
+  setenv("KFUSE_CUDNN", KFUSE_STAND_IN, 1);
   return nullptr;
 #else
   return "NVRTC or the CUDA headers were not found. Set CUDA_HOME, and configure again.";

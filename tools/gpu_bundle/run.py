@@ -26,7 +26,7 @@ SANITIZED = (
     "*.AScanAndTheWork*/cuda:*.ABadIndexInAScatter*/cuda:*.APoolIs*/cuda:"
     "OnTheGpu.ClustersOfEverySize*:OnTheGpu.PeelingIsRight*:OnTheGpu.PiecesAreRight*:"
     "OnTheGpu.CublasLtTakes*:OnTheGpu.AScanInParts*:OnTheGpu.ASortOfManyTiles*:"
-    "OnTheGpu.AScatterBySorting*"
+    "OnTheGpu.AScatterBySorting*:OnTheGpu.CudnnTakes*"
 )
 
 

@@ -24,7 +24,9 @@ constexpr double multiply_cycles = 0.5;
 constexpr double copy_cycles = 2;
 constexpr double turn_cycles = 5;
 constexpr double transform_cycles = 1.5;  // For each that it writes or reads, whichever are more.
-constexpr double least_tiled_gain = 1.15;  // Less is not worth the error.
+// Less is not worth the error.
+constexpr double least_tiled_gain = 1.15;
+constexpr double least_tiled_saving = 20'000;
 
 std::int64_t unit_in(const ir::Access& access) {
   return access.op == ir::Op::index ? 1 : static_cast<std::int64_t>(size_of(access.dtype));
@@ -116,7 +118,7 @@ class FormChooser {
       if (slide != nullptr && (slide->step != 1 || slide->divisor != 1)) continue;
       for (const bool is_tiled : {false, true}) {
         if (!arrange(lane, is_tiled)) continue;
-        const double cycles = cost() * (is_tiled ? least_tiled_gain : 1);
+        const double cycles = is_tiled ? cost() * least_tiled_gain + least_tiled_saving : cost();
         if (cycles >= least) continue;
         std::tie(least, best_lane, best_is_tiled) = std::tuple(cycles, lane, is_tiled);
       }
@@ -375,21 +377,7 @@ bool choose_form(const ir::Products& products, const ir::Arguments& arguments, c
   form.rank = arguments.domain.size();
   form.extents.fill(1);
   for (std::size_t d = 0; d < form.rank; ++d) form.extents[d] = arguments.domain[d].extent;
-  form.slides.clear();
-  for (const ir::Products::Window& window : products.windows) {
-    const ir::IndexMap& place = arguments.maps[window.place];
-    Slide& slide = form.slides.emplace_back(
-        Slide{.start = place.base,
-              .divisor = window.divisor ? arguments.params[*window.divisor] : 1,
-              .extent = arguments.params[window.extent]});
-    for (std::size_t d = 0; d < form.rank; ++d) {
-      if (place.strides[d] == 0) continue;
-      (arguments.domain[d].reduced ? slide.tap : slide.out) = d;
-      (arguments.domain[d].reduced ? slide.dilation : slide.step) = place.strides[d];
-    }
-    if (slide.axis() == no_dimension) return false;
-  }
-  return FormChooser(products, arguments, form).run();
+  return ir::find_slides(products, arguments, form.slides) && FormChooser(products, arguments, form).run();
 }
 
 }  // namespace kfuse::jit::cpu

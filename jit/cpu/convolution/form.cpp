@@ -134,17 +134,6 @@ void Form::cut_for(int workers) {
   if (by_rows && box_count(rows) % workers == 0) shares = workers;
 }
 
-ir::IndexMap in_image(ir::IndexMap map, std::span<const Slide> slides) {
-  for (const Slide& slide : slides) {
-    const std::size_t axis = slide.axis();
-    const std::int64_t stride = map.strides[axis] / (axis == slide.out ? slide.step : slide.dilation);
-    if (slide.tap != no_dimension) map.strides[slide.tap] = 0;
-    map.strides[axis] = stride;
-    map.base -= slide.start * stride;
-  }
-  return map;
-}
-
 std::string describe(const Form& form) {
   return fmt::format("convolution{}, with vectors along {} {}, in boxes of {} sums",
                      form.winograd ? " by Winograd's tiles" : "", form.extents[form.lane],

@@ -13,30 +13,13 @@
 //   the image's width         the image    the result's channels, of which there may be few
 //   the groups (depthwise)    the weights  places in the image, read as vectors too
 
-#include "ir/products.hpp"
+#include "ir/slides.hpp"
 #include "jit/cpu/convolution/boxes.hpp"
 #include "jit/cpu/product/tiling.hpp"
 
 namespace kfuse::jit::cpu {
 
-/// One of ir::Products::windows, for a launch. See ir::Window.
-struct Slide {
-  std::size_t out = no_dimension;
-  std::size_t tap = no_dimension;
-  std::int64_t start = 0;
-  std::int64_t step = 0;
-  std::int64_t dilation = 0;
-  std::int64_t divisor = 1;
-  std::int64_t extent = 0;
-
-  /// The dimension that stands for the image's axis, in a patch.
-  [[nodiscard]] std::size_t axis() const { return out != no_dimension ? out : tap; }
-  /// Before it is divided.
-  [[nodiscard]] std::int64_t place(const PerDimension& point) const {
-    return start + (out != no_dimension ? point[out] * step : 0) +
-           (tap != no_dimension ? point[tap] * dilation : 0);
-  }
-};
+using ir::Slide;
 
 /// How a piece's values go between memory and a buffer.
 struct Transfer {
@@ -112,9 +95,6 @@ struct Form {
   /// Makes the boxes smaller, if there would be too few.
   void cut_for(int workers);
 };
-
-/// An access of the image's piece, as a map of a patch's dimensions.
-ir::IndexMap in_image(ir::IndexMap map, std::span<const Slide> slides);
 
 /// False if the kernel is no convolution, or if there is nothing for vectors to run along.
 bool choose_form(const ir::Products& products, const ir::Arguments& arguments, const Target& target,

@@ -21,7 +21,9 @@ std::optional<DType> narrow_type(const ir::Piece& factor) {
   const DType narrow = kernel[0].dtype;
   DType last = narrow;
   for (const ir::Instruction& each : std::span(kernel.body).subspan(1, kernel.body.size() - 2)) {
-    if (each.op != Op::astype || ir::promote(last, each.dtype) != each.dtype) return std::nullopt;
+    const bool widens = size_of(each.dtype) > size_of(last) && ir::is_float(each.dtype) == ir::is_float(last) &&
+                        (ir::is_float(last) || ir::traits(each.dtype).is_signed);
+    if (each.op != Op::astype || !widens) return std::nullopt;
     last = each.dtype;
   }
   return narrow;

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <glob.h>
 
-#include <array>
 #include <cstdlib>
 #include <sstream>
 
@@ -11,8 +10,6 @@ namespace kfuse::jit::cuda {
 namespace {
 
 using Path = std::filesystem::path;
-
-constexpr std::array versions = {".so.13", ".so.12"};
 
 /// The absolute folders in a variable that is a list such as PATH. Code is never loaded from
 /// wherever the process happens to have been started.
@@ -29,7 +26,7 @@ std::vector<Path> folders_in(const char* variable) {
 /// Where pip may have put packages: beside this library, and under each Python in reach.
 std::vector<Path> package_folders() {
   std::vector<Path> folders = folders_in("PYTHONPATH");
-  if (Dl_info self; dladdr(&versions, &self) != 0 && self.dli_fname[0] == '/')
+  if (Dl_info self; dladdr(reinterpret_cast<const void*>(&folders_in), &self) != 0 && self.dli_fname[0] == '/')
     folders.push_back(Path(self.dli_fname).parent_path().parent_path());
   std::vector<Path> prefixes = folders_in("VIRTUAL_ENV");
   for (const Path& folder : folders_in("PATH")) prefixes.push_back(folder.parent_path());
@@ -47,9 +44,13 @@ std::vector<Path> package_folders() {
 
 std::vector<std::string> library_candidates(LibraryName name, const Path& given) {
   std::vector<std::string> found;
+  std::vector<std::string> files;
+  for (const std::string_view version : name.versions) {
+    if (!version.empty()) files.push_back(std::string(name.stem).append(version));
+  }
   const auto add_folder = [&](const Path& folder) {
-    for (const char* version : versions) {
-      const Path file = folder / (std::string(name.stem) + version);
+    for (const std::string& each : files) {
+      const Path file = folder / each;
       if (std::error_code unreadable; exists(file, unreadable)) found.push_back(file);
     }
   };
@@ -59,7 +60,7 @@ std::vector<std::string> library_candidates(LibraryName name, const Path& given)
     return found;
   }
   // A bare name gives the copy that the host has loaded, if it has one.
-  for (const char* version : versions) found.push_back(std::string(name.stem) + version);
+  found = files;
   std::vector<Path> toolkits;
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"}) {
     for (const Path& folder : folders_in(variable)) toolkits.push_back(folder);

@@ -1,8 +1,8 @@
 #include "jit/cuda/product/recipe.hpp"
 
-#include "ir/sweeps.hpp"
 #include "ir/types.hpp"
 #include "jit/cuda/product/few_rows.hpp"
+#include "jit/cuda/product/narrowing.hpp"
 
 #include <cstdlib>
 
@@ -19,42 +19,6 @@ constexpr std::int64_t least_long_side = 16;  // And the least depth.
 constexpr std::int64_t aligned_elements = 8;  // Of a column, for the tensor cores.
 
 std::int64_t bytes_of(DType dtype) { return static_cast<std::int64_t>(size_of(dtype)); }
-
-/// The dtype that a factor has just before it is widened for the product.
-DType narrow_dtype(const ir::Kernel& factor) {
-  const ir::Instruction& last = factor[factor.size() - 2];
-  return last.op == Op::astype ? factor[last.args[0]].dtype : factor.body.back().dtype;
-}
-
-ir::Piece without_widening(ir::Piece factor) {
-  ir::Kernel& kernel = factor.kernel;
-  kernel.accesses.back().dtype = kernel.body.back().dtype = narrow_dtype(kernel);
-  kernel.body.back().args[0] = kernel[kernel.size() - 2].args[0];
-  kernel.body.erase(kernel.body.end() - 2);
-  return factor;
-}
-
-/// The epilogue with sums that are in `dtype` already, if it does nothing but round them to that.
-std::optional<ir::Piece> with_narrow_sums(ir::Piece epilogue, std::size_t sums, DType dtype) {
-  std::vector<ir::Instruction> body;
-  std::vector<ir::ValueId> places;
-  const auto is_sum = [&](ir::ValueId id) { return std::cmp_less(id, sums); };
-  for (ir::Instruction each : epilogue.kernel.body) {
-    if (std::ranges::any_of(each.operands(), is_sum)) {
-      if (each.op != Op::astype || each.dtype != dtype) return std::nullopt;
-      places.push_back(each.args[0]);
-      continue;
-    }
-    if (body.size() < sums) epilogue.kernel.accesses[each.slot].dtype = each.dtype = dtype;
-    for (ir::ValueId& arg : each.args)
-      arg = arg == ir::no_value ? arg : places[static_cast<std::size_t>(arg)];
-    places.push_back(static_cast<ir::ValueId>(body.size()));
-    body.push_back(each);
-  }
-  epilogue.kernel.body = std::move(body);
-  ir::summarise_passes(epilogue.kernel);
-  return epilogue;
-}
 
 class RecipeWriter {
  public:
@@ -266,6 +230,7 @@ void Recipe::bind(const ir::Arguments& whole, const std::byte* scratch) {
     for (std::size_t i = 0; i < each.places.size(); ++i)
       each.arguments.maps[i].base = address(each.places[i]);
   }
+  if (convolving) std::ranges::transform(convolving->places, convolving->addresses.begin(), address);
   for (Term& term : terms) {
     for (std::size_t i = 0; i < term.places.size(); ++i)
       term.gemm.matrices[i].address = address(term.places[i]);
@@ -274,6 +239,12 @@ void Recipe::bind(const ir::Arguments& whole, const std::byte* scratch) {
 }
 
 std::string Recipe::describe() const {
+  if (convolving) {
+    constexpr std::array kinds = {"forward", "backward for the data", "backward for the filter"};
+    return fmt::format("cuDNN {} on {}; kernels for factors: {}, for the epilogue: {}",
+                       kinds[static_cast<std::size_t>(convolving->convolution.kind)],
+                       name_of(convolving->convolution.dtype), factor_count, kernels.size() - factor_count);
+  }
   const Gemm& gemm = terms[0].gemm;
   return fmt::format(
       "cuBLASLt on {}, {} of {} x {}{}; kernels for factors: {}, for the epilogue: {}",

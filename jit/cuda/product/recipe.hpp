@@ -8,6 +8,7 @@
 
 #include "ir/products.hpp"
 #include "jit/cuda/driver/blas.hpp"
+#include "jit/cuda/driver/dnn.hpp"
 
 namespace kfuse::jit::cuda {
 
@@ -27,10 +28,16 @@ struct Recipe {
     std::array<Place, 3> places;
     std::optional<std::size_t> bias_access = std::nullopt;
   };
+  struct Convolving {
+    Convolution convolution;
+    std::array<Place, 3> places;
+    Convolution::Addresses addresses{};
+  };
 
   std::vector<Launch> kernels;
   std::size_t factor_count = 0;  ///< Those that come before the terms. Any other is the epilogue.
-  std::vector<Term> terms;       ///< None if its one kernel does everything.
+  std::vector<Term> terms;       ///< None if its one kernel does everything, or cuDNN multiplies.
+  std::optional<Convolving> convolving = std::nullopt;
   std::int64_t scratch_bytes = 0;
 
   /// Fills in the addresses.
@@ -44,5 +51,7 @@ enum class Demands : std::uint8_t { any, plain };
 /// Null if an ordinary reduction suits it better, as it does a matrix and a vector.
 std::unique_ptr<Recipe> make_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments,
                                     Demands demands = Demands::any);
+/// The same for cuDNN. Null if the kernel is no convolution that it has.
+std::unique_ptr<Recipe> make_convolution_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments);
 
 }  // namespace kfuse::jit::cuda

@@ -147,9 +147,23 @@ Action logic(Statement& s, Type type) {
   });
 }
 
+/// dp4a multiplies four bytes by four, and dp2a two halves by the low or the high two.
+Action dot_product(Statement& s) {
+  const int count = s.name == "dp4a" ? 4 : 2;
+  const int skipped = count == 2 && s.take_one_of({"lo", "hi"}) == 1 ? 16 : 0;
+  const Type left{s.types.at(0).kind, 32 / count};
+  const Type right{s.types.at(1).kind, 8};
+  return lanewise<3>(s, [=](Word a, Word b, Word sum) {
+    for (int i = 0; i < count; ++i)
+      sum += left.extended(a >> i * left.width) * right.extended(b >> (skipped + 8 * i));
+    return sum;
+  });
+}
+
 }  // namespace
 
 Action integer_action(Statement& statement) {
+  if (statement.name == "dp2a" || statement.name == "dp4a") return dot_product(statement);
   if (statement.types.size() != 1 || statement.types[0].is_float()) return nullptr;
   const Type type = statement.types[0];
   if (statement.name == "setp") return comparison(statement, type);
