@@ -43,8 +43,12 @@ ConvOptions conv_options(const kfuse_tensor* x, const kfuse_tensor* bias, const 
                          const int64_t* padding, const int64_t* padding_after,
                          const int64_t* dilation, int64_t groups) {
   const Dims before = for_image(x, padding, 0);
-  return {maybe(bias), for_image(x, stride, 1), before, for_image(x, padding_after, before),
-          for_image(x, dilation, 1), groups};
+  return {maybe(bias),
+          for_image(x, stride, 1),
+          before,
+          for_image(x, padding_after, before),
+          for_image(x, dilation, 1),
+          groups};
 }
 
 Packing packing_from(bool halves) { return halves ? Packing::halves : Packing::pairs; }
@@ -263,30 +267,36 @@ kfuse_status kfuse_conv_transpose(const kfuse_tensor* x, const kfuse_tensor* wei
                                   const int64_t* padding, const int64_t* padding_after,
                                   const int64_t* dilation, int64_t groups,
                                   const int64_t* output_padding, kfuse_tensor** out) {
-  KFUSE_RETURN(conv_transpose(
-      from(x), from(weight), conv_options(x, bias, stride, padding, padding_after, dilation, groups),
-      for_image(x, output_padding, 0)));
+  KFUSE_RETURN(
+      conv_transpose(from(x), from(weight),
+                     conv_options(x, bias, stride, padding, padding_after, dilation, groups),
+                     for_image(x, output_padding, 0)));
 }
 
 kfuse_status kfuse_quantize(const kfuse_tensor* x, int32_t bits, int64_t group_size, bool halves,
                             kfuse_tensor** out) {
   return guard(__func__, [&] {
     fill_results(out, 2, [&] {
-      const Quantized made = quantize(from(x), bits, group_size != 0 ? std::optional(group_size) : std::nullopt, packing_from(halves));
+      const Quantized made =
+          quantize(from(x), bits, group_size != 0 ? std::optional(group_size) : std::nullopt,
+                   packing_from(halves));
       return std::vector{made.values, made.scales};
     });
   });
 }
 
 kfuse_status kfuse_dequantize(const kfuse_tensor* values, const kfuse_tensor* scales,
-                              const kfuse_tensor* offsets, int32_t bits, bool halves, kfuse_tensor** out) {
-  KFUSE_RETURN(dequantize({from(values), from(scales), maybe(offsets), bits, packing_from(halves)}));
+                              const kfuse_tensor* offsets, int32_t bits, bool halves,
+                              kfuse_tensor** out) {
+  KFUSE_RETURN(
+      dequantize({from(values), from(scales), maybe(offsets), bits, packing_from(halves)}));
 }
 
 kfuse_status kfuse_quantized_matmul(const kfuse_tensor* x, const kfuse_tensor* values,
                                     const kfuse_tensor* scales, const kfuse_tensor* offsets,
                                     int32_t bits, bool halves, kfuse_tensor** out) {
-  KFUSE_RETURN(quantized_matmul(from(x), {from(values), from(scales), maybe(offsets), bits, packing_from(halves)}));
+  KFUSE_RETURN(quantized_matmul(
+      from(x), {from(values), from(scales), maybe(offsets), bits, packing_from(halves)}));
 }
 
 kfuse_status kfuse_attention(const kfuse_tensor* q, const kfuse_tensor* k, const kfuse_tensor* v,

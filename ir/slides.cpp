@@ -6,9 +6,10 @@ bool find_slides(const Products& products, const Arguments& arguments, std::vect
   slides.clear();
   for (const Products::Window& window : products.windows) {
     const IndexMap& place = arguments.maps[window.place];
-    Slide& slide = slides.emplace_back(Slide{.start = place.base,
-                                             .divisor = window.divisor ? arguments.params[*window.divisor] : 1,
-                                             .extent = arguments.params[window.extent]});
+    Slide& slide =
+        slides.emplace_back(Slide{.start = place.base,
+                                  .divisor = window.divisor ? arguments.params[*window.divisor] : 1,
+                                  .extent = arguments.params[window.extent]});
     for (std::size_t d = 0; d < arguments.domain.size(); ++d) {
       if (place.strides[d] == 0) continue;
       (arguments.domain[d].reduced ? slide.tap : slide.out) = d;
@@ -22,7 +23,8 @@ bool find_slides(const Products& products, const Arguments& arguments, std::vect
 IndexMap in_image(IndexMap map, std::span<const Slide> slides) {
   for (const Slide& slide : slides) {
     const std::size_t axis = slide.axis();
-    const std::int64_t stride = map.strides[axis] / (axis == slide.out ? slide.step : slide.dilation);
+    const std::int64_t stride =
+        map.strides[axis] / (axis == slide.out ? slide.step : slide.dilation);
     if (slide.tap != no_dimension) map.strides[slide.tap] = 0;
     map.strides[axis] = stride;
     map.base -= slide.start * stride;

@@ -57,7 +57,9 @@ std::optional<Cut::SharedAxis> Peeler::peel() {
   for (std::size_t stage = 0; Cut::Along & along : axis.stages)
     along.step = left_[stage++][along.dimension].extent /= axis.extent;
   for (const Link& link : links_) {
-    if (!std::ranges::all_of(link.uses, [&](ir::Use use) { return stays_inside(link, use, axis.stages[use.stage].dimension); }))
+    if (!std::ranges::all_of(link.uses, [&](ir::Use use) {
+          return stays_inside(link, use, axis.stages[use.stage].dimension);
+        }))
       return std::nullopt;
   }
   return axis;

@@ -51,8 +51,12 @@ USUAL = [
     "models",
     "networks",
 ]
-TRANSFORMERS = [f"{name}@{batch}" for name in ("distilgpt2", "bert", "smollm2") for batch in ("1x128", "6x50")]
-NETWORKS = [f"{name}@{batch}" for name in ("resnet18", "resnet50", "mobilenet_v2") for batch in (1, 8)]
+TRANSFORMERS = [
+    f"{name}@{batch}" for name in ("distilgpt2", "bert", "smollm2") for batch in ("1x128", "6x50")
+]
+NETWORKS = [
+    f"{name}@{batch}" for name in ("resnet18", "resnet50", "mobilenet_v2") for batch in (1, 8)
+]
 
 
 def measure(race: Race, part: str, pattern: str) -> Figures:

@@ -263,7 +263,10 @@ class Race(contextlib.ExitStack):
 
     def network_memory(self, name: str) -> Figures:
         backends = {"kfuse": "kfuse_frozen", "eager": "eager"}
-        return {who: peak_growth("model", "prepare_model", name, each, "") for who, each in backends.items()}
+        return {
+            who: peak_growth("model", "prepare_model", name, each, "")
+            for who, each in backends.items()
+        }
 
     def model(self, name: str, peers: tuple[str, ...] = ("eager", "inductor", "frozen")) -> Figures:
         figures: Figures = {}

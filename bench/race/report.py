@@ -237,7 +237,9 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
             yield at_least(f"{name}: over eager mode", target, times["eager"] / times["kfuse"])
     for phase, times in results.get("chat", {}).items():
         target = 1.0 if "F16" in phase else 1.1 if "prompt" in phase else 1.05
-        yield at_least(f"chat, {phase}: over llama.cpp", target, times["llama.cpp"] / times["kfuse"])
+        yield at_least(
+            f"chat, {phase}: over llama.cpp", target, times["llama.cpp"] / times["kfuse"]
+        )
     for kind, f in results.get("perplexity", {}).items():
         distance = 100 * abs(f["kfuse"] / f["llama.cpp"] - 1)
         yield at_most(f"chat, {kind}: perplexity's distance from llama.cpp's (%)", 1, distance)

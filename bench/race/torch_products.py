@@ -52,6 +52,13 @@ PLAIN: dict[str, Callable[[], Case]] = {
     "batch_of_96": lambda: (torch.bmm, randn(96, 128, 64), randn(96, 64, 128)),
     "input_gradient": lambda: (torch.mm, randn(128, 3072), weight(3072, 768)),
     "weight_gradient": lambda: (lambda g, x: g.T @ x, randn(128, 3072), randn(128, 768)),
+    "odd_sizes": lambda: (torch.mm, randn(197, 333), randn(333, 1001)),
+    "100_rows_deep": partial(linears, 100, 8192, 1024),
+    "long_weight_gradient": lambda: (lambda g, x: g.T @ x, randn(32768, 96), randn(32768, 64)),
+    "short_sequences": lambda: (lambda q, k: q @ k.mT, randn(72, 50, 64), randn(72, 50, 64)),
+    "many_of_16": lambda: (torch.bmm, randn(2048, 16, 16), randn(2048, 16, 16)),
+    "many_of_32": lambda: (torch.bmm, randn(512, 32, 32), randn(512, 32, 32)),
+    "experts": lambda: (torch.bmm, randn(16, 20, 768), randn(16, 768, 1024)),
 }
 
 

@@ -169,7 +169,9 @@ def prepare(case: Callable[[], Case], backend: str | None) -> tuple[Callable[[],
     run = function
     if backend is not None:
         run = torch.compile(lambda *given: function(*given), backend=backend, dynamic=False)
-    reference = copy.deepcopy(function).double() if isinstance(function, torch.nn.Module) else function
+    reference = (
+        copy.deepcopy(function).double() if isinstance(function, torch.nn.Module) else function
+    )
     ours, exact = tree_leaves((run(*arguments), arguments)), tree_leaves((reference(*wide), wide))
     errors = [
         ((x.double() - y.double()).abs().max() / y.double().abs().max().clamp(min=1e-30)).item()

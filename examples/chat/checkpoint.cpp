@@ -60,9 +60,10 @@ Matrix quantised(const Tensor& weight, int bits) {
   const kfuse::Quantized made = quantize(weight, bits, group, kfuse::Packing::halves);
   const Tensors parts = {made.values, astype(made.scales, DType::float16)};
   weight.engine().eval(parts);
-  return {parts, [bits](const Tensors& some) {
-            return kfuse::dequantize({some[0], some[1], std::nullopt, bits, kfuse::Packing::halves});
-          }};
+  return {
+      parts, [bits](const Tensors& some) {
+        return kfuse::dequantize({some[0], some[1], std::nullopt, bits, kfuse::Packing::halves});
+      }};
 }
 
 Tokenizer::Description tokenizer_in(const std::filesystem::path& folder) {
@@ -77,8 +78,11 @@ Tokenizer::Description tokenizer_in(const std::filesystem::path& folder) {
 
 Checkpoint read_folder(const kfuse::Engine& engine, const std::filesystem::path& folder, int bits) {
   const example::ConfigFile config = example::read_config(folder);
-  config.require({{"model_type", "llama"}, {"hidden_act", "silu"}, {"attention_bias", false},
-                  {"mlp_bias", false}, {"rope_scaling", nullptr}});
+  config.require({{"model_type", "llama"},
+                  {"hidden_act", "silu"},
+                  {"attention_bias", false},
+                  {"mlp_bias", false},
+                  {"rope_scaling", nullptr}});
   const Widths widths{config.size("hidden_size"), config.size("intermediate_size"),
                       config.size("num_attention_heads"), config.size("num_hidden_layers")};
   Checkpoint model{.most_positions = config.size("max_position_embeddings"),
@@ -107,15 +111,19 @@ Tokenizer::Description tokenizer_in(const example::ConfigFile& config) {
   constexpr int byte = 6;
   const std::string kind = config.text("tokenizer.ggml.model");
   if (kind != "gpt2" && kind != "llama")
-    example::bad_file(config.path, fmt::format("has a tokenizer {:?}, and this program has gpt2 and llama", kind));
+    example::bad_file(
+        config.path,
+        fmt::format("has a tokenizer {:?}, and this program has gpt2 and llama", kind));
   Tokenizer::Description made{.words = kind == "gpt2" ? config.text("tokenizer.ggml.pre") : "",
                               .chat_template = config.text("tokenizer.chat_template")};
   const auto tokens = config.list<std::string>("tokenizer.ggml.tokens");
   if (kind == "gpt2") {
-    for (const std::string& token : tokens) made.pieces.emplace(made.pieces.size(), example::bytes_of(token));
+    for (const std::string& token : tokens)
+      made.pieces.emplace(made.pieces.size(), example::bytes_of(token));
     for (const std::string& pair : config.list<std::string>("tokenizer.ggml.merges")) {
       const std::size_t gap = std::min(pair.find(' ', 1), pair.size() - 1);
-      made.merges.emplace_back(example::bytes_of(pair.substr(0, gap)), example::bytes_of(pair.substr(gap + 1)));
+      made.merges.emplace_back(example::bytes_of(pair.substr(0, gap)),
+                               example::bytes_of(pair.substr(gap + 1)));
     }
     return made;
   }
@@ -125,7 +133,8 @@ Tokenizer::Description tokenizer_in(const example::ConfigFile& config) {
     example::bad_file(config.path, "is damaged: it needs a score and a type for each token");
   for (std::size_t id = 0; id < tokens.size(); ++id) {
     std::string text = tokens[id];
-    for (std::size_t at = 0; (at = text.find("▁", at)) != std::string::npos;) text.replace(at, 3, " ");
+    for (std::size_t at = 0; (at = text.find("▁", at)) != std::string::npos;)
+      text.replace(at, 3, " ");
     if (types[id] == byte && text.size() == 6) {  // As in "<0x0A>".
       text = {static_cast<char>(std::strtol(&text[1], nullptr, 16))};
       made.bytes[static_cast<unsigned char>(text[0])] = static_cast<std::int64_t>(id);
@@ -139,9 +148,12 @@ Tokenizer::Description tokenizer_in(const example::ConfigFile& config) {
 Checkpoint read_gguf(const kfuse::Engine& engine, const std::filesystem::path& path) {
   const Gguf file(path);
   const example::ConfigFile& config = file.config;
-  config.require({{"general.architecture", "llama"}, {"llama.expert_count", 0},
-                  {"llama.rope.scaling.type", "none"}, {"split.count", 1}});
-  const Widths widths{config.size("llama.embedding_length"), config.size("llama.feed_forward_length"),
+  config.require({{"general.architecture", "llama"},
+                  {"llama.expert_count", 0},
+                  {"llama.rope.scaling.type", "none"},
+                  {"split.count", 1}});
+  const Widths widths{config.size("llama.embedding_length"),
+                      config.size("llama.feed_forward_length"),
                       config.size("llama.attention.head_count"), config.size("llama.block_count")};
   Checkpoint model{
       .most_positions = config.size("llama.context_length"),
@@ -151,9 +163,11 @@ Checkpoint read_gguf(const kfuse::Engine& engine, const std::filesystem::path& p
       .rotates_neighbours = true,
       .tokenizer = tokenizer_in(config)};
   config.require({{"llama.rope.dimension_count", model.head_width}});
-  if (file.has("blk.0.attn_q.bias")) example::bad_file(path, "has biases, which this program lacks");
+  if (file.has("blk.0.attn_q.bias"))
+    example::bad_file(path, "has biases, which this program lacks");
   model.vocabulary = std::ssize(model.tokenizer.pieces);
-  model.rates = rotary_rates(engine, config.number("llama.rope.freq_base", 10'000), model.head_width);
+  model.rates =
+      rotary_rates(engine, config.number("llama.rope.freq_base", 10'000), model.head_width);
   if (const char* name = "rope_freqs.weight"; file.has(name))
     model.rates /= reshape(file.get(engine, name, {model.head_width / 2}).whole(), {-1});
   const auto get = [&](std::optional<std::int64_t> layer, Name name, const kfuse::Shape& shape) {
@@ -166,9 +180,12 @@ Checkpoint read_gguf(const kfuse::Engine& engine, const std::filesystem::path& p
 
 }  // namespace
 
-Checkpoint read_checkpoint(const kfuse::Engine& engine, const std::filesystem::path& path, int bits) {
+Checkpoint read_checkpoint(const kfuse::Engine& engine, const std::filesystem::path& path,
+                           int bits) {
   if (!is_regular_file(path) && path.extension() != ".gguf") return read_folder(engine, path, bits);
-  if (bits != 0) throw std::invalid_argument("--quantize is for a folder of safetensors, and not for a GGUF file");
+  if (bits != 0)
+    throw std::invalid_argument(
+        "--quantize is for a folder of safetensors, and not for a GGUF file");
   return read_gguf(engine, path);
 }
 

@@ -27,7 +27,7 @@ struct Checkpoint {
   std::int64_t key_heads = 0;
   std::int64_t head_width = 0;
   double eps = 0;
-  Tensor rates;  ///< Of the rotary embedding, for each pair of a head's columns.
+  Tensor rates;                     ///< Of the rotary embedding, for each pair of a head's columns.
   bool rotates_neighbours = false;  ///< If not, each column is paired with one half a head on.
   Matrix embedding;
   Matrix unembedding;
@@ -38,6 +38,7 @@ struct Checkpoint {
 
 /// `path` is a GGUF file, or a folder with safetensors. With `bits`, a folder's matrices are
 /// quantised as GGUF's Q8_0 or Q4_0 are.
-Checkpoint read_checkpoint(const kfuse::Engine& engine, const std::filesystem::path& path, int bits);
+Checkpoint read_checkpoint(const kfuse::Engine& engine, const std::filesystem::path& path,
+                           int bits);
 
 }  // namespace chat

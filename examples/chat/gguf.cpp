@@ -19,13 +19,15 @@ class Cursor {
   [[nodiscard]] const char* place() const { return left_.data(); }
 
   std::string_view take(std::uint64_t count) {
-    if (count > left_.size()) example::bad_file(path_, "is truncated or damaged: its header runs past its end");
+    if (count > left_.size())
+      example::bad_file(path_, "is truncated or damaged: its header runs past its end");
     return std::exchange(left_, left_.substr(count)).substr(0, count);
   }
   template <class T>
   T number() {
     T value{};
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);  // NOLINT(*-stringview-data-usage)
+    std::memcpy(&value, take(sizeof value).data(),
+                sizeof value);  // NOLINT(*-stringview-data-usage)
     return value;
   }
   std::string text() { return std::string(take(number<std::uint64_t>())); }
@@ -52,7 +54,8 @@ class Cursor {
     const auto element = number<std::uint32_t>();
     const auto count = number<std::uint64_t>();
     if (count > longest_array)
-      example::bad_file(path_, fmt::format("is damaged: its header has a list of {} values", count));
+      example::bad_file(path_,
+                        fmt::format("is damaged: its header has a list of {} values", count));
     json list = json::array();
     while (list.size() < count) list.push_back(value(element, true));
     return list;
@@ -95,7 +98,8 @@ Tensor q4_1(const Tensors& fields) {
 /// low four bits and high two lie apart, and each 16 numbers have a scale.
 Tensor q6_k(const Tensors& fields) {
   const kfuse::Engine engine = fields[0].engine();
-  const auto shaped = [&](std::size_t i, std::int64_t nibbles, std::int64_t runs, std::int64_t last) {
+  const auto shaped = [&](std::size_t i, std::int64_t nibbles, std::int64_t runs,
+                          std::int64_t last) {
     const kfuse::Shape shape = fields[i].shape();
     return reshape(fields[i], {shape.extent(0), shape.extent(1), 2, nibbles, runs, 2, last});
   };
@@ -118,7 +122,12 @@ const std::vector<Format>& formats() {
       {8, "Q8_0", 32, 34, {{float16, 0, 1}, {int8, 2, 32}}, q8_0},
       {2, "Q4_0", 32, 18, {{float16, 0, 1}, {uint8, 2, 16}}, q4_0},
       {3, "Q4_1", 32, 20, {{float16, 0, 1}, {float16, 2, 1}, {uint8, 4, 16}}, q4_1},
-      {14, "Q6_K", 256, 210, {{uint8, 0, 128}, {uint8, 128, 64}, {int8, 192, 16}, {float16, 208, 1}}, q6_k}};
+      {14,
+       "Q6_K",
+       256,
+       210,
+       {{uint8, 0, 128}, {uint8, 128, 64}, {int8, 192, 16}, {float16, 208, 1}},
+       q6_k}};
   return all;
 }
 
@@ -127,12 +136,14 @@ const std::vector<Format>& formats() {
 Gguf::Gguf(const std::filesystem::path& path) : config{path, json::object()}, file_(path) {
   constexpr std::uint32_t most_axes = 4;
   if (!file_.bytes.starts_with("GGUF")) {
-    example::bad_file(path, "is not a GGUF file. Give one, or the folder of a safetensors model. "
-                            "If it came from Git, fetch it with Git LFS.");
+    example::bad_file(path,
+                      "is not a GGUF file. Give one, or the folder of a safetensors model. "
+                      "If it came from Git, fetch it with Git LFS.");
   }
   Cursor cursor(path, file_.bytes.substr(4));
   if (const auto version = cursor.number<std::uint32_t>(); version != 2 && version != 3)
-    example::bad_file(path, fmt::format("is of GGUF version {}, and this program reads 2 and 3", version));
+    example::bad_file(
+        path, fmt::format("is of GGUF version {}, and this program reads 2 and 3", version));
   const auto tensors = cursor.number<std::uint64_t>();
   for (auto left = cursor.number<std::uint64_t>(); left > 0; --left) {
     const std::string key = cursor.text();
@@ -141,9 +152,11 @@ Gguf::Gguf(const std::filesystem::path& path) : config{path, json::object()}, fi
   for (std::uint64_t i = 0; i < tensors; ++i) {
     Entry& entry = entries_[cursor.text()];
     const auto axes = cursor.number<std::uint32_t>();
-    if (axes > most_axes) example::bad_file(path, fmt::format("is damaged: a tensor has {} axes", axes));
+    if (axes > most_axes)
+      example::bad_file(path, fmt::format("is damaged: a tensor has {} axes", axes));
     entry.shape.resize(axes);
-    for (std::uint64_t& extent : entry.shape | std::views::reverse) extent = cursor.number<std::uint64_t>();
+    for (std::uint64_t& extent : entry.shape | std::views::reverse)
+      extent = cursor.number<std::uint64_t>();
     entry.type = cursor.number<std::uint32_t>();
     entry.offset = cursor.number<std::uint64_t>();
   }
@@ -152,7 +165,8 @@ Gguf::Gguf(const std::filesystem::path& path) : config{path, json::object()}, fi
   data_start_ = (header + alignment - 1) / alignment * alignment;
 }
 
-Matrix Gguf::get(const kfuse::Engine& engine, const std::string& name, const kfuse::Shape& shape) const {
+Matrix Gguf::get(const kfuse::Engine& engine, const std::string& name,
+                 const kfuse::Shape& shape) const {
   const auto refuse = [&](const std::string& problem) { example::bad_file(config.path, problem); };
   if (!has(name)) refuse("is not this model: it has no tensor " + name);
   const Entry& entry = entries_.at(name);
@@ -160,13 +174,17 @@ Matrix Gguf::get(const kfuse::Engine& engine, const std::string& name, const kfu
     refuse(fmt::format("is damaged: {} has shape {}, not {}", name, entry.shape, to_string(shape)));
   const auto format = std::ranges::find(formats(), entry.type, &Format::type);
   if (format == formats().end()) {
-    refuse(fmt::format("holds {} as type {}. This program reads {}: try the model's Q8_0 or Q4_0 file.",
-                       name, entry.type, fmt::join(formats() | std::views::transform(&Format::name), ", ")));
+    refuse(fmt::format(
+        "holds {} as type {}. This program reads {}: try the model's Q8_0 or Q4_0 file.", name,
+        entry.type, fmt::join(formats() | std::views::transform(&Format::name), ", ")));
   }
   const std::int64_t rows = shape.size() == 2 ? shape[0] : 1;
   const std::int64_t blocks = shape.back() / format->elements;
-  const std::uint64_t room = file_.bytes.size() - std::min<std::uint64_t>(data_start_, file_.bytes.size());
-  if (entry.offset > room || std::cmp_greater(blocks * format->bytes, (room - entry.offset) / static_cast<std::uint64_t>(rows)))
+  const std::uint64_t room =
+      file_.bytes.size() - std::min<std::uint64_t>(data_start_, file_.bytes.size());
+  if (entry.offset > room ||
+      std::cmp_greater(blocks * format->bytes,
+                       (room - entry.offset) / static_cast<std::uint64_t>(rows)))
     refuse("is truncated: it ends before " + name + " does");
   if (shape.back() % format->elements != 0 || (data_start_ + entry.offset) % sizeof(float) != 0)
     refuse("is damaged: " + name + " is not in whole, aligned blocks");

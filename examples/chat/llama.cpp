@@ -19,8 +19,8 @@ Llama::Llama(const kfuse::Engine& engine, const Checkpoint& model)
 }
 
 Tensor Llama::make_cache(std::int64_t length) const {
-  Tensor cache =
-      engine_.full({2 * model_.layers.size(), length, model_.key_heads, model_.head_width}, 0, DType::float32);
+  Tensor cache = engine_.full(
+      {2 * model_.layers.size(), length, model_.key_heads, model_.head_width}, 0, DType::float32);
   engine_.eval(cache);
   return cache;
 }
@@ -31,7 +31,9 @@ Tensor Llama::forward(const Tensor& tokens, const Tensor& positions, const Tenso
   const Tensor angles = astype(reshape(positions, {count, 1, 1, 1}), DType::float32) * frequencies_;
   const Tensor cosines = cos(angles);
   const Tensor sines = sin(angles);
-  const auto in_heads = [&](Tensor x) { return reshape(std::move(x), {count, -1, model_.head_width}); };
+  const auto in_heads = [&](Tensor x) {
+    return reshape(std::move(x), {count, -1, model_.head_width});
+  };
   const auto rotated = [&](Tensor x) {
     const std::int64_t half = model_.head_width / 2;
     const Tensor halves = model_.rotates_neighbours

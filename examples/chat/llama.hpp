@@ -22,7 +22,8 @@ class Llama {
  private:
   kfuse::Engine engine_;
   const Checkpoint& model_;
-  Tensor frequencies_;  // Of the rotary embedding: [2, head width / 2], and negative in the first row.
+  Tensor
+      frequencies_;  // Of the rotary embedding: [2, head width / 2], and negative in the first row.
 };
 
 }  // namespace chat

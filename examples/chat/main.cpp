@@ -55,7 +55,9 @@ Options parse_options(std::span<char*> args) {
                                                        {"--seed", &options.seed},
                                                        {"--repeat", &options.repeats}};
   const std::map<std::string, std::filesystem::path*> paths = {
-      {"--model", &options.model}, {"--record", &options.record}, {"--perplexity", &options.scored_text}};
+      {"--model", &options.model},
+      {"--record", &options.record},
+      {"--perplexity", &options.scored_text}};
   for (std::size_t i = 0; i < args.size(); ++i) {
     const std::string arg = args[i];
     if (!arg.starts_with("--") || arg.find(' ') != std::string::npos) {
@@ -74,7 +76,8 @@ Options parse_options(std::span<char*> args) {
       throw example::UsageError("there is no option " + arg);
     }
   }
-  if (options.prompt.empty() && options.scored_text.empty()) throw example::UsageError("no prompt was given");
+  if (options.prompt.empty() && options.scored_text.empty())
+    throw example::UsageError("no prompt was given");
   if (options.model.empty()) throw example::UsageError("no model was given");
   if (options.top_k == 0 || options.new_tokens == 0)
     throw example::UsageError("--top-k and --new-tokens must be 1 or more");
@@ -98,7 +101,8 @@ class Chat {
 
   void reply(bool aloud) {
     const std::int64_t given = std::ssize(prompt_);
-    const std::int64_t end = given + std::min(options_.new_tokens, checkpoint_.most_positions - given);
+    const std::int64_t end =
+        given + std::min(options_.new_tokens, checkpoint_.most_positions - given);
     const Tensor cache = model_.make_cache(span_for(end));
     const auto key_for = [&](std::int64_t place) {
       return engine_.tensor(Tokens{options_.seed, place});
@@ -146,7 +150,8 @@ class Chat {
     Tokens all = tokenizer_.start();
     tokenizer_.append(example::MappedFile(options_.scored_text).bytes, all);
     if (std::ssize(all) < length)
-      example::bad_file(options_.scored_text, fmt::format("has {} tokens, and needs {}", all.size(), length));
+      example::bad_file(options_.scored_text,
+                        fmt::format("has {} tokens, and needs {}", all.size(), length));
     const Tensor cache = model_.make_cache(length);
     const std::int64_t pieces = std::ssize(all) / length;
     double total = 0;
@@ -154,7 +159,8 @@ class Chat {
       Tokens piece(all.begin() + i * length, all.begin() + (i + 1) * length);
       std::ranges::copy(tokenizer_.start(), piece.begin());
       const Tensor tokens = engine_.tensor(piece);
-      const Tensor logits = model_.forward(tokens, engine_.arange(0, length), cache, {}, length / 2);
+      const Tensor logits =
+          model_.forward(tokens, engine_.arange(0, length), cache, {}, length / 2);
       const Tensor next = expand_dims(slice(tokens, {{1 - length / 2}}), 1);
       total -= mean(take_along_axis(log_softmax(slice(logits, {{0, -1}})), next)).item<float>();
     }

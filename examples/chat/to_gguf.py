@@ -44,9 +44,13 @@ def convert(folder: Path, path: Path, kind: str) -> None:
         weight = tensor.float().numpy()
         # GGUF has the two columns that the rotary embedding turns together side by side.
         if count := heads.get(name.split(".")[-2]):
-            weight = weight.reshape(count, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+            weight = (
+                weight.reshape(count, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+            )
         own = gguf.GGMLQuantizationType[kind if weight.ndim == 2 else "F32"]
-        writer.add_tensor(names.get_name(name, [".weight"]), gguf.quantize(weight, own), raw_dtype=own)
+        writer.add_tensor(
+            names.get_name(name, [".weight"]), gguf.quantize(weight, own), raw_dtype=own
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -22,7 +22,8 @@ std::string_view word_pattern(const std::string& name) {
            R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
   }
   throw std::invalid_argument(fmt::format(
-      "the model cuts text into words as {:?} does, and this program has smollm and llama-bpe", name));
+      "the model cuts text into words as {:?} does, and this program has smollm and llama-bpe",
+      name));
 }
 
 PCRE2_SPTR units_of(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
@@ -52,7 +53,7 @@ std::optional<double> Tokenizer::rank_of(std::string_view both, std::size_t cut)
 }
 
 void Tokenizer::append_word(std::string_view word, Tokens& tokens) const {
-  std::set<std::size_t> cuts = {word.size()};            // Where each part starts, and the end.
+  std::set<std::size_t> cuts = {word.size()};           // Where each part starts, and the end.
   std::set<std::pair<double, std::size_t>> candidates;  // A rank, and the cut that would go.
   const auto rank_at = [&](auto cut) -> std::optional<double> {
     if (cut == cuts.end() || cut == cuts.begin() || *cut == word.size()) return std::nullopt;
@@ -95,7 +96,8 @@ void Tokenizer::append(std::string_view text, Tokens& tokens) const {
   int error = 0;
   PCRE2_SIZE where = 0;
   const std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> words(
-      pcre2_compile(units_of(pattern), pattern.size(), PCRE2_UTF | PCRE2_UCP, &error, &where, nullptr),
+      pcre2_compile(units_of(pattern), pattern.size(), PCRE2_UTF | PCRE2_UCP, &error, &where,
+                    nullptr),
       pcre2_code_free);
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
@@ -125,11 +127,19 @@ std::pair<Tokens, std::int64_t> Tokenizer::conversation(const std::string& promp
   std::string end = "</s>";
   if (ids_.contains("<|im_start|>")) {
     end = "<|im_end|>";
-    parts = {"<|im_start|>", std::string("system\n") + system_prompt, end, "\n",
-             "<|im_start|>", "user\n" + prompt, end, "\n", "<|im_start|>", "assistant\n"};
+    parts = {"<|im_start|>",
+             std::string("system\n") + system_prompt,
+             end,
+             "\n",
+             "<|im_start|>",
+             "user\n" + prompt,
+             end,
+             "\n",
+             "<|im_start|>",
+             "assistant\n"};
   } else if (ids_.contains("<|start_header_id|>")) {
     end = "<|eot_id|>";
-    parts = {"<|start_header_id|>", "user", "<|end_header_id|>", "\n\n" + prompt, end, "",
+    parts = {"<|start_header_id|>", "user",      "<|end_header_id|>", "\n\n" + prompt, end, "",
              "<|start_header_id|>", "assistant", "<|end_header_id|>", "\n\n"};
   } else if (given_.chat_template.find("<|user|>") != std::string::npos) {
     parts = {"", "<|user|>\n" + prompt, end, "\n<|assistant|>\n"};

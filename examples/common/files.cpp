@@ -43,7 +43,8 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
       file < 0 ? MAP_FAILED : mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
   const int cause = errno;
   if (file >= 0) close(file);
-  if (start == MAP_FAILED) bad_file(path, "cannot be read: " + std::generic_category().message(cause));
+  if (start == MAP_FAILED)
+    bad_file(path, "cannot be read: " + std::generic_category().message(cause));
   mapping = {static_cast<const char*>(start), [start, size](const char*) { munmap(start, size); }};
   bytes = {mapping.get(), size};
 }
@@ -79,7 +80,8 @@ double ConfigFile::number(const char* key, double otherwise) const {
 
 std::string ConfigFile::text(const char* key) const {
   const json value = values.value(key, json(""));
-  if (!value.is_string()) bad_file(path, fmt::format("needs {} as text, and has {}", key, shown(value)));
+  if (!value.is_string())
+    bad_file(path, fmt::format("needs {} as text, and has {}", key, shown(value)));
   return value.get<std::string>();
 }
 

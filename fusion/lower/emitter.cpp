@@ -106,7 +106,8 @@ std::optional<Indices> Emitter::product_indices(const Request& request) {
                                               : graph_[operands[0]].shape().last(1);
   std::optional<Indices> along = Indices(depth.size());
   // A back end finds a window by its one dimension of places.
-  for (std::size_t axis = ir::first_window_axis; ir::has_windows(node) && axis < node.rank; ++axis) {
+  for (std::size_t axis = ir::first_window_axis; ir::has_windows(node) && axis < node.rank;
+       ++axis) {
     if (request.indices[axis].terms.size() > 1 || !request.indices[axis].whole) return std::nullopt;
   }
   if (ir::has_depth(graph_, request.node)) {

@@ -45,7 +45,8 @@ class Emitter {
  private:
   struct Frame {
     Request request;
-    Indices inner;  ///< Where the first operand is evaluated. A product's has its own, then the depth's.
+    Indices inner;  ///< Where the first operand is evaluated. A product's has its own, then the
+                    ///< depth's.
     std::size_t operand_count = 0;
     std::vector<ir::ValueId> operands;
   };

@@ -36,8 +36,9 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
   std::set<ir::NodeId> unpacking;
   const auto is_packed = [&](ir::NodeId operand) {
     const ir::NodeId source = emitter.source_of(operand);
-    return unpacking.contains(source) || (source != ir::no_node && !emitter.is_member(source) &&
-                                          ir::is_integer(graph[source].dtype) && size_of(graph[source].dtype) <= 4);
+    return unpacking.contains(source) ||
+           (source != ir::no_node && !emitter.is_member(source) &&
+            ir::is_integer(graph[source].dtype) && size_of(graph[source].dtype) <= 4);
   };
   ir::NodeId previous = ir::no_node;  // The requests are sorted by node.
   for (const auto& [request, value] : emitter.emitted) {
@@ -66,7 +67,8 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
     if (is_again) estimate.copied_cost += ir::cost_of(node);
     if (is_windowed && ir::kind_of(node.op) == ir::OpKind::indexing) {
       // With the channels last, one test serves a whole vector.
-      estimate.repeated_cost += emitter.has_channels_last(request.node) ? ir::cost_of(node) : graph.costs().masked_window;
+      estimate.repeated_cost +=
+          emitter.has_channels_last(request.node) ? ir::cost_of(node) : graph.costs().masked_window;
     } else if (is_again || is_windowed || is_spread ||
                (masks_much && std::ranges::any_of(request.indices, &Index::guarded))) {
       estimate.repeated_cost += ir::cost_of(node);

@@ -112,7 +112,8 @@ ValueId emit_product(KernelBuilder& builder, const ir::Node& node, bool has_dept
   const auto dot = [&](ValueId a, ValueId b) {
     const ValueId term = builder.op(Op::product_term, part, a, b);
     // A sum starts from zero, so that of one term is never -0.0 either.
-    return has_depth ? builder.op(Op::sum, part, term) : builder.op(Op::add, part, term, builder.zero(part));
+    return has_depth ? builder.op(Op::sum, part, term)
+                     : builder.op(Op::add, part, term, builder.zero(part));
   };
   if (!ir::is_complex(dtype)) return builder.cast(dot(left, right), node.dtype);
   const auto [a, b] = builder.parts(left);

@@ -339,7 +339,8 @@ bool may_gain_from_pieces(const Analysis& analysis, std::span<const NodeId> memb
 std::variant<Lowered, Obstacle> lower(const Analysis& analysis, std::span<const NodeId> members,
                                       int most_cost) {
   const auto reduces = [&](NodeId id) { return ir::reduces(analysis.graph[id].op); };
-  const auto conv = std::ranges::find_if(members, [&](NodeId id) { return ir::has_windows(analysis.graph[id]); });
+  const auto conv =
+      std::ranges::find_if(members, [&](NodeId id) { return ir::has_windows(analysis.graph[id]); });
   if (conv != members.end() && std::ranges::count_if(members, reduces) > 1)
     return Obstacle{Refusal::product, *conv};
   const auto placing =

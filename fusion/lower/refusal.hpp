@@ -55,7 +55,8 @@ constexpr std::string_view describe(Refusal refusal) {
     case Refusal::placing:
       return "a scatter or a sort shares a step only with what computes its operands";
     case Refusal::product:
-      return "a product shares a kernel only with elementwise ops, and a matmul with others of its shape";
+      return "a product shares a kernel only with elementwise ops, and a matmul with others of its "
+             "shape";
     case Refusal::copied:
       return "the value is copied first: no index reaches it, or its source is being overwritten";
     case Refusal::recompute: return "too much would be computed again at other indices";

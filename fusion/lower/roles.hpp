@@ -19,9 +19,9 @@ enum class Role : std::uint8_t {
 
 struct NodeRole {
   Role role = Role::member;
-  bool needed = false;   ///< A member that is written even if only its own group reads it.
-  bool barrier = false;  ///< A member that never shares a kernel with its users.
-  bool dense = true;     ///< In row-major order in its source's memory.
+  bool needed = false;         ///< A member that is written even if only its own group reads it.
+  bool barrier = false;        ///< A member that never shares a kernel with its users.
+  bool dense = true;           ///< In row-major order in its source's memory.
   ir::AxisSet inner_axes = 0;  ///< Of a member: those that go last in its memory, if any must.
   /// The nearest node that is not folded: itself, the one under its views, or none for a source.
   ir::NodeId source = ir::no_node;

@@ -27,7 +27,8 @@ class Memory {
   /// Taking a large block for each and freeing it fragments a heap, which then grows.
   class SharedScratch {
    public:
-    explicit SharedScratch(const Memory& memory) : memory_(memory), outer_(std::exchange(current, this)) {}
+    explicit SharedScratch(const Memory& memory)
+        : memory_(memory), outer_(std::exchange(current, this)) {}
     SharedScratch(const SharedScratch&) = delete;
     SharedScratch& operator=(const SharedScratch&) = delete;
     ~SharedScratch() { current = outer_; }

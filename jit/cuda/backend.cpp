@@ -104,7 +104,8 @@ Describe describer(const Target& target) {
     const std::unique_ptr<Recipe> recipe = make_recipe(kernel, arguments);
     if (const std::unique_ptr<Recipe> whole = make_convolution_recipe(kernel, arguments)) {
       return std::vector{"schedule: " + whole->describe(),
-                         "without cuDNN: " + (recipe && !recipe->terms.empty() ? recipe->describe() : "a reduction")};
+                         "without cuDNN: " + (recipe && !recipe->terms.empty() ? recipe->describe()
+                                                                               : "a reduction")};
     }
     if (recipe && !recipe->terms.empty()) return std::vector{"schedule: " + recipe->describe()};
     const kfuse::cuda::CompiledKernel compiled = inspect_all(kernel, arguments, target)[0];

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "jit/backend.hpp"
-#include "jit/cuda/libraries.hpp"
 #include "jit/cuda/codegen/target.hpp"
+#include "jit/cuda/libraries.hpp"
 
 #include <kfuse/host.hpp>
 

@@ -48,7 +48,8 @@ void CudaBatch::launch(const std::shared_ptr<const Module>& module, BlockSearch:
 
 /// A library does not tell which kernels it launches, so each call is captured into a graph of its
 /// own.
-void CudaBatch::call(std::span<const std::int64_t> addresses, const std::function<void(Handle)>& work) {
+void CudaBatch::call(std::span<const std::int64_t> addresses,
+                     const std::function<void(Handle)>& work) {
   const Driver& driver = gpu_.driver;
   const auto captured = [&] { return gpu_.capture(work); };
   take_node(

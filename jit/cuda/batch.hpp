@@ -24,7 +24,8 @@ class CudaBatch final : public Batch, private Sink {
 
   void launch(const std::shared_ptr<const Module>& module, BlockSearch::Choice choice,
               std::vector<std::int64_t>& words, bool has_checks) override;
-  void call(std::span<const std::int64_t> addresses, const std::function<void(Handle)>& work) override;
+  void call(std::span<const std::int64_t> addresses,
+            const std::function<void(Handle)>& work) override;
   /// Adds the next node while the graph is being built, and afterwards updates it if it must.
   void take_node(const std::shared_ptr<const Module>& module, std::span<const std::int64_t> words,
                  const auto& add, const auto& update);

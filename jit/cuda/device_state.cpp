@@ -39,8 +39,8 @@ Closing& closing() {
 DeviceState::DeviceState(const Driver& driver, int index, const EngineOptions& options,
                          const Libraries& libraries)
     : gpu(driver, index),
-      target(gpu.properties, options.cuda.heuristics, Nvrtc::load(libraries.nvrtc, driver.major_version),
-             gpu.has_clusters),
+      target(gpu.properties, options.cuda.heuristics,
+             Nvrtc::load(libraries.nvrtc, driver.major_version), gpu.has_clusters),
       blas(gpu, libraries.cublaslt),
       dnn(gpu, libraries.cudnn),
       memory(gpu, streams, releases, options.cuda.allocator, options.pool_max_bytes),

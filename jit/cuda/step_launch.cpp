@@ -33,7 +33,9 @@ void StepLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& argumen
   arguments_ = &arguments;
   parts.clear();
   recipe_ = make_convolution_recipe(kernel, arguments);
-  dnn_plan_ = recipe_ && recipe_->convolving ? queue_.device.dnn.plan(recipe_->convolving->convolution) : nullptr;
+  dnn_plan_ = recipe_ && recipe_->convolving
+                  ? queue_.device.dnn.plan(recipe_->convolving->convolution)
+                  : nullptr;
   if (!dnn_plan_) recipe_ = make_recipe(kernel, arguments);
   if (!recipe_) return launches_[0].schedule(kernel, arguments);
   if (!choose_algorithms()) {
@@ -129,8 +131,10 @@ void StepLaunch::emit(std::byte* scratch, Sink& sink) {
     const Gemm& gemm = recipe_->terms[i].gemm;
     const auto& [a, b, d] = gemm.matrices;
     std::byte* workspace = choices_[i].heuristic.workspace_bytes > 0 ? aligned : nullptr;
-    sink.call(std::array{a.address, b.address, d.address, gemm.bias.value_or(0), reinterpret_cast<std::intptr_t>(workspace)},
-              [&](Handle stream) { queue_.device.blas.multiply(gemm, choices_[i], workspace, stream); });
+    sink.call(
+        std::array{a.address, b.address, d.address, gemm.bias.value_or(0),
+                   reinterpret_cast<std::intptr_t>(workspace)},
+        [&](Handle stream) { queue_.device.blas.multiply(gemm, choices_[i], workspace, stream); });
   }
   if (const auto& convolving = recipe_->convolving) {
     const auto& [x, w, y] = convolving->addresses;

@@ -10,7 +10,8 @@ class Sink {
   virtual void launch(const std::shared_ptr<const Module>& module, BlockSearch::Choice choice,
                       std::vector<std::int64_t>& words, bool has_checks) = 0;
   /// `work` queues a library's kernels, which use the addresses, on the stream that it is given.
-  virtual void call(std::span<const std::int64_t> addresses, const std::function<void(Handle)>& work) = 0;
+  virtual void call(std::span<const std::int64_t> addresses,
+                    const std::function<void(Handle)>& work) = 0;
 
  protected:
   ~Sink() = default;
@@ -27,7 +28,8 @@ class StreamSink final : public Sink {
     module->launch(choice, queue_.stream(), words);
     if (has_checks) queue_.note_checks();
   }
-  void call(std::span<const std::int64_t> /*addresses*/, const std::function<void(Handle)>& work) override {
+  void call(std::span<const std::int64_t> /*addresses*/,
+            const std::function<void(Handle)>& work) override {
     queue_.will_need(nullptr);
     work(queue_.stream());
   }

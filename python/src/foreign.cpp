@@ -55,14 +55,17 @@ nb::bytes fingerprint(const nb::list& tensors, const std::optional<nb::capsule>&
   for (const nb::handle x : tensors) {
     const MemoryView view = reader.look_at(x);
     bytes.append(reinterpret_cast<const char*>(&view.data), sizeof view.data);
-    const std::int64_t count = std::reduce(view.shape.begin(), view.shape.end(), std::int64_t{1}, std::multiplies());
-    std::minstd_rand draw;  // NOLINT(*-random-generator-seed, cert-*): each call has the same places.
+    const std::int64_t count =
+        std::reduce(view.shape.begin(), view.shape.end(), std::int64_t{1}, std::multiplies());
+    std::minstd_rand
+        draw;  // NOLINT(*-random-generator-seed, cert-*): each call has the same places.
     for (std::int64_t i = std::min(count / elements_per_sample + 2, most_samples); i-- > 0;) {
       std::int64_t offset = 0;
       for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
         offset += static_cast<std::int64_t>(draw()) % view.shape[axis] * view.strides[axis];
       const std::size_t size = size_of(view.dtype);
-      bytes.append(static_cast<const char*>(view.data) + offset * static_cast<std::int64_t>(size), size);
+      bytes.append(static_cast<const char*>(view.data) + offset * static_cast<std::int64_t>(size),
+                   size);
     }
   }
   return nb::bytes(bytes.data(), bytes.size());

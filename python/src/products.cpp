@@ -88,46 +88,56 @@ void bind_convolutions(nb::module_& module) {
       },
       "x"_a, "weight"_a, "bias"_a = nb::none(), "stride"_a = 1, "padding"_a = 0,
       "output_padding"_a = 0, "groups"_a = 1, "dilation"_a = 1,
-      "As PyTorch's conv_transpose1d, 2d and 3d. weight is [channels, outputs / groups, window...].");
+      "As PyTorch's conv_transpose1d, 2d and 3d. weight is [channels, outputs / groups, "
+      "window...].");
 }
 
 Packing to_packing(const std::string& name) {
-  if (name == "pairs" || name == "halves") return name == "pairs" ? Packing::pairs : Packing::halves;
-  throw Error(ErrorCode::invalid_argument, "the packing is \"" + name + "\", and must be pairs or halves");
+  if (name == "pairs" || name == "halves")
+    return name == "pairs" ? Packing::pairs : Packing::halves;
+  throw Error(ErrorCode::invalid_argument,
+              "the packing is \"" + name + "\", and must be pairs or halves");
 }
 
 Quantized to_quantized(const Beside& all, const TensorLike& values, const TensorLike& scales,
-                       const std::optional<TensorLike>& offsets, int bits, const std::string& packing) {
+                       const std::optional<TensorLike>& offsets, int bits,
+                       const std::string& packing) {
   return {to_tensor(values, all), to_tensor(scales, all),
-          offsets ? std::optional(to_tensor(*offsets, all)) : std::nullopt, bits, to_packing(packing)};
+          offsets ? std::optional(to_tensor(*offsets, all)) : std::nullopt, bits,
+          to_packing(packing)};
 }
 
 void bind_quantization(nb::module_& module) {
   module.def(
       "quantize",
-      [](const TensorLike& x, int bits, std::optional<std::int64_t> group_size, const std::string& packing) {
+      [](const TensorLike& x, int bits, std::optional<std::int64_t> group_size,
+         const std::string& packing) {
         const Quantized made = quantize(to_tensor(x), bits, group_size, to_packing(packing));
         return std::pair(made.values, made.scales);
       },
       "x"_a, nb::kw_only(), "bits"_a = 8, "group_size"_a = nb::none(), "packing"_a = "pairs",
       "Values, and a scale for each group along the last axis, by default for each row.\n\n"
-      "With 4 bits a byte has two neighbours, or with packing=\"halves\" one from each half of its group.");
+      "With 4 bits a byte has two neighbours, or with packing=\"halves\" one from each half of its "
+      "group.");
   module.def(
       "dequantize",
-      [](const TensorLike& values, const TensorLike& scales, const std::optional<TensorLike>& offsets,
-         int bits, const std::string& packing) {
+      [](const TensorLike& values, const TensorLike& scales,
+         const std::optional<TensorLike>& offsets, int bits, const std::string& packing) {
         return dequantize(to_quantized({values, scales}, values, scales, offsets, bits, packing));
       },
-      "values"_a, "scales"_a, "offsets"_a = nb::none(), nb::kw_only(), "bits"_a = 8, "packing"_a = "pairs",
+      "values"_a, "scales"_a, "offsets"_a = nb::none(), nb::kw_only(), "bits"_a = 8,
+      "packing"_a = "pairs",
       "step * scale + offset. An 8-bit value is its own step, and a 4-bit one's is 8 less.");
   module.def(
       "quantized_matmul",
       [](const TensorLike& x, const TensorLike& values, const TensorLike& scales,
          const std::optional<TensorLike>& offsets, int bits, const std::string& packing) {
         const Beside all = {x, values, scales};
-        return quantized_matmul(to_tensor(x, all), to_quantized(all, values, scales, offsets, bits, packing));
+        return quantized_matmul(to_tensor(x, all),
+                                to_quantized(all, values, scales, offsets, bits, packing));
       },
-      "x"_a, "values"_a, "scales"_a, "offsets"_a = nb::none(), nb::kw_only(), "bits"_a = 8, "packing"_a = "pairs",
+      "x"_a, "values"_a, "scales"_a, "offsets"_a = nb::none(), nb::kw_only(), "bits"_a = 8,
+      "packing"_a = "pairs",
       "x @ dequantize(values, scales, offsets).mT, with the weights unpacked in registers.");
 }
 

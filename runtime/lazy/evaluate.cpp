@@ -204,7 +204,8 @@ class Evaluation {
     if (!made) return;
     Node& node = *entry(id).node;
     node.aliasing.store(entry(id).base_held);
-    const ir::Placement placement{made->data, ir::dense_strides(node.operation.shape, plan_->inner_axes[id])};
+    const ir::Placement placement{made->data,
+                                  ir::dense_strides(node.operation.shape, plan_->inner_axes[id])};
     context_.give_memory(node, {std::move(made), placement}, space_->dropped);
   }
 

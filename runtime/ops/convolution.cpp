@@ -41,8 +41,8 @@ struct Sliding {
     check_list("padding", before, 0);
     check_list("padding", after, -longest_reach);
     if (groups < 1 || x[1] % groups != 0) {
-      ir::fail(ErrorCode::invalid_argument, "{}: {} groups do not divide the {} channels of shape {}",
-               name, groups, x[1], x);
+      ir::fail(ErrorCode::invalid_argument,
+               "{}: {} groups do not divide the {} channels of shape {}", name, groups, x[1], x);
     }
   }
 
@@ -51,8 +51,9 @@ struct Sliding {
                                   std::size_t i) const {
     const std::int64_t taps = weights[2 + i];
     if (taps < 1 || taps > longest_reach) {
-      ir::fail(ErrorCode::invalid_shape, "{}: a window of shape {} must have 1 to 2^28 elements along each axis",
-               name, weights);
+      ir::fail(ErrorCode::invalid_shape,
+               "{}: a window of shape {} must have 1 to 2^28 elements along each axis", name,
+               weights);
     }
     return (taps - 1) * dilation[i] + 1;
   }
@@ -113,16 +114,17 @@ Tensor record_conv(Tensor x, Tensor w, const Dims& stride, const Dims& before, c
   const Shape weights = operation_of(name, w).shape;
   how.check(name, image, weights);
   if (weights[1] != image[1] / groups || weights[0] % groups != 0) {
-    ir::fail(ErrorCode::invalid_shape,
-             "conv: the weights {} do not fit shape {} in {} group{}. They need to be [outputs, {}, "
-             "...], with as many outputs in each group.",
-             weights, image, groups, groups == 1 ? "" : "s", image[1] / groups);
+    ir::fail(
+        ErrorCode::invalid_shape,
+        "conv: the weights {} do not fit shape {} in {} group{}. They need to be [outputs, {}, "
+        "...], with as many outputs in each group.",
+        weights, image, groups, groups == 1 ? "" : "s", image[1] / groups);
   }
   const auto window = [&](std::size_t i) { return ir::Window{-before[i], stride[i], dilation[i]}; };
-  return out_of_groups(record_windows(name, in_groups(std::move(x), 1, groups),
-                                      in_groups(std::move(w), 0, groups),
-                                      how.places(name, image, weights), window),
-                       1);
+  return out_of_groups(
+      record_windows(name, in_groups(std::move(x), 1, groups), in_groups(std::move(w), 0, groups),
+                     how.places(name, image, weights), window),
+      1);
 }
 
 Tensor record_conv_transpose(Tensor x, Tensor w, const Dims& stride, const Dims& before,
@@ -209,7 +211,8 @@ Tensor spread_over(const Tensor& x, const Tensor& g, const Tensor& w, const Slid
 void conv_gradient(Backward& back, const Tensor& x, const Tensor& w, const Dims& stride,
                    const Dims& before, const Dims& after, const Dims& dilation,
                    std::int64_t groups) {
-  back.give(x, [&] { return spread_over(x, back.g, w, {stride, before, after, dilation, groups}); });
+  back.give(x,
+            [&] { return spread_over(x, back.g, w, {stride, before, after, dilation, groups}); });
   back.give(w, [&] {
     return conv_weights_op(x, back.g, w.shape(), stride, before, after, dilation, groups);
   });
@@ -227,7 +230,8 @@ void conv_transpose_gradient(Backward& back, const Tensor& x, const Tensor& w, c
 void conv_weights_gradient(Backward& back, const Tensor& x, const Tensor& g,
                            const Shape& /*weights*/, const Dims& stride, const Dims& before,
                            const Dims& after, const Dims& dilation, std::int64_t groups) {
-  back.give(x, [&] { return spread_over(x, g, back.g, {stride, before, after, dilation, groups}); });
+  back.give(x,
+            [&] { return spread_over(x, g, back.g, {stride, before, after, dilation, groups}); });
   back.give(g, [&] { return conv_op(x, back.g, stride, before, after, dilation, groups); });
 }
 
@@ -241,7 +245,8 @@ struct ConvLists {
         after(for_each_axis(options.padding_after.value_or(options.padding))) {
     for (std::size_t i = 0; i < after.size(); ++i) {
       if (after.extent(i).example() < 0)
-        ir::fail(ErrorCode::invalid_argument, "{}: the padding {} is negative", name, to_string(after));
+        ir::fail(ErrorCode::invalid_argument, "{}: the padding {} is negative", name,
+                 to_string(after));
     }
   }
 

@@ -14,7 +14,8 @@ void check_bits(std::string_view name, int bits) {
 /// [..., n] as [..., groups, n / groups].
 Tensor by_group(Tensor x, Size groups) {
   const Shape shape = x.shape();
-  return reshape(std::move(x), spliced(shape, shape.size() - 1, 1, {groups, shape.extent(-1) / groups}));
+  return reshape(std::move(x),
+                 spliced(shape, shape.size() - 1, 1, {groups, shape.extent(-1) / groups}));
 }
 
 /// Joins the last `count` axes.
@@ -32,7 +33,8 @@ Tensor for_each_group(std::string_view what, Tensor given, const Tensor& values)
   const ir::Operation& own = operation_of("dequantize", given);
   Shape shape = own.shape;
   if (shape.size() + 1 == whole.size()) shape.push_back(1);
-  const bool fits = shape.size() == whole.size() && shape.back() > 0 && whole.back() % shape.back() == 0 &&
+  const bool fits = shape.size() == whole.size() && shape.back() > 0 &&
+                    whole.back() % shape.back() == 0 &&
                     std::equal(shape.begin(), shape.end() - 1, whole.begin());
   if (!fits) {
     ir::fail(ErrorCode::invalid_shape,
@@ -49,7 +51,8 @@ Tensor nibbles_of(Tensor bytes, Packing packing) {
   const Context::Scope beside(bytes.engine().context(bytes.device()));
   Tensor places = bytes.engine().arange(0, 8, 4, DType::uint8);
   if (packing == Packing::halves) places = expand_dims(std::move(places), -1);
-  bytes = expand_dims(converted(std::move(bytes), DType::uint8), packing == Packing::halves ? -2 : -1);
+  bytes =
+      expand_dims(converted(std::move(bytes), DType::uint8), packing == Packing::halves ? -2 : -1);
   return bitwise_right_shift(std::move(bytes), std::move(places)) & 15;
 }
 
@@ -86,9 +89,12 @@ Quantized quantize(Tensor x, int bits, std::optional<std::int64_t> group_size, P
   const std::size_t last = levels.ndim() - 1;
   const Size half = extent(levels, -1) / 2;
   const auto part = [&](std::int64_t i) {
-    return part_along(levels, last, packing == Packing::halves ? Slice{half * i, half * (i + 1)} : Slice{i, half * 2, 2});
+    return part_along(
+        levels, last,
+        packing == Packing::halves ? Slice{half * i, half * (i + 1)} : Slice{i, half * 2, 2});
   };
-  return {flattened(part(0) | bitwise_left_shift(part(1), 4), 2), scales, std::nullopt, bits, packing};
+  return {flattened(part(0) | bitwise_left_shift(part(1), 4), 2), scales, std::nullopt, bits,
+          packing};
 }
 
 Tensor dequantize(const Quantized& weights) {
@@ -101,11 +107,13 @@ Tensor dequantize(const Quantized& weights) {
              "dequantize: takes int8 or uint8 values and float scales, not {} and {}",
              name_of(values.dtype), name_of(dtype));
   }
-  if (values.shape.empty()) ir::fail(ErrorCode::invalid_shape, "dequantize: the values have no axis");
+  if (values.shape.empty())
+    ir::fail(ErrorCode::invalid_shape, "dequantize: the values have no axis");
   Tensor scales = widened(for_each_group("scales", weights.scales, weights.values));
   std::optional<Tensor> offsets;
   if (weights.offsets) {
-    offsets = converted(for_each_group("offsets", *weights.offsets, weights.values), scales.dtype());
+    offsets =
+        converted(for_each_group("offsets", *weights.offsets, weights.values), scales.dtype());
     if (offsets->shape() != scales.shape()) {
       ir::fail(ErrorCode::invalid_shape, "dequantize: the offsets have shape {}, and the scales {}",
                weights.offsets->shape(), weights.scales.shape());

@@ -23,7 +23,8 @@ const char* name_in_list(Op op) {
 /// An executor has no way to report a bad index, or to know the generator of random bits or the
 /// order of ties. The list has no place for a conv's windows.
 bool stays_with_kfuse(Op op) {
-  return op == Op::take || op == Op::take_along_axis || ir::places(op) || op == Op::philox || op == Op::conv;
+  return op == Op::take || op == Op::take_along_axis || ir::places(op) || op == Op::philox ||
+         op == Op::conv;
 }
 
 /// The graph leaves open where axes of extent 1 come from.

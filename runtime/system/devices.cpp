@@ -21,7 +21,9 @@ jit::Backend& Devices::open(Device device) {
   if (const std::lock_guard lock(mutex_); find() != backends_.end()) return *find()->second;
   if (device.kind != Device::Kind::cuda)
     ir::fail(ErrorCode::device_unavailable, "there is no device {}", to_string(device));
-  auto backend = jit::cuda::make_backend(device.index, options, {environment_.cuda_driver, environment_.nvrtc, environment_.cublaslt, environment_.cudnn});
+  auto backend = jit::cuda::make_backend(
+      device.index, options,
+      {environment_.cuda_driver, environment_.nvrtc, environment_.cublaslt, environment_.cudnn});
   const std::lock_guard lock(mutex_);
   if (find() == backends_.end()) backends_.emplace_back(device, std::move(backend));
   return *find()->second;

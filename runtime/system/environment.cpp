@@ -67,7 +67,7 @@ Environment read_environment() {
                           .cuda_driver = variable("KFUSE_CUDA_DRIVER"),
                           .nvrtc = variable("KFUSE_NVRTC"),
                           .cublaslt = variable("KFUSE_CUBLASLT"),
-.cudnn = variable("KFUSE_CUDNN"),
+                          .cudnn = variable("KFUSE_CUDNN"),
                           .nvtx_tool = variable("NVTX_INJECTION64_PATH")};
   const std::string fusion = variable("KFUSE_FUSION");
   if (!fusion.empty() && fusion != "0" && fusion != "1") {

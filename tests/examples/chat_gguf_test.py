@@ -22,7 +22,9 @@ def folder(tmp_path_factory):
 def files(folder):
     paths = {kind: folder / f"{kind}.gguf" for kind in ("BF16", "Q8_0", "Q4_0", "Q4_1")}
     for kind, path in paths.items():
-        subprocess.run([sys.executable, ROOT / "examples/chat/to_gguf.py", folder, path, kind], check=True)
+        subprocess.run(
+            [sys.executable, ROOT / "examples/chat/to_gguf.py", folder, path, kind], check=True
+        )
     return paths
 
 
@@ -76,7 +78,9 @@ def test_logits_are_those_of_the_rounded_weights(folder, files, kind, tmp_path):
 def test_an_output_layer_may_be_in_q6_k(folder, files, tmp_path):
     blocks = np.random.default_rng(0).integers(0, 256, (900, 210), np.uint8)
     blocks[:, 208:] = np.array([1e-3], np.float16).view(np.uint8)
-    path = rewritten(files["Q4_0"], tmp_path / "m.gguf", {}, {"output.weight": (blocks, TYPES.Q6_K)})
+    path = rewritten(
+        files["Q4_0"], tmp_path / "m.gguf", {}, {"output.weight": (blocks, TYPES.Q6_K)}
+    )
     model = reference(folder, "Q4_0", gguf.dequantize(blocks, TYPES.Q6_K))
     assert error_of(recorded(path, tmp_path), model) < 1e-3
 
@@ -95,18 +99,33 @@ def test_perplexity_is_that_of_each_pieces_second_half(folder, files, tmp_path):
     ids = transformers.AutoTokenizer.from_pretrained(folder)(text.read_text()).input_ids
     pieces = torch.tensor(ids[: len(ids) // 300 * 300]).view(-1, 300)
     logits = reference(folder, "Q8_0")(pieces).logits
-    loss = torch.nn.functional.cross_entropy(logits[:, 150:-1].flatten(0, 1), pieces[:, 151:].flatten())
+    loss = torch.nn.functional.cross_entropy(
+        logits[:, 150:-1].flatten(0, 1), pieces[:, 151:].flatten()
+    )
     printed = chat(files["Q8_0"], "--perplexity", text).stdout
     assert float(printed.split()[-1]) == pytest.approx(loss.exp().item(), rel=1e-2)
 
 
 def test_sentencepiece_merges_by_score_and_falls_back_to_bytes(files, tmp_path):
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{i:02X}>" for i in range(256)), "▁", "a", "b", "ab", "▁a", "ba"]
+    tokens = [
+        "<unk>",
+        "<s>",
+        "</s>",
+        *(f"<0x{i:02X}>" for i in range(256)),
+        "▁",
+        "a",
+        "b",
+        "ab",
+        "▁a",
+        "ba",
+    ]
     tokens += [f"unused{i}" for i in range(900 - len(tokens))]
     scores = [{"ab": -2.0, "▁a": -3.0, "ba": -1.0}.get(each, -9.0) for each in tokens]
     values = {"model": "llama", "tokens": tokens, "scores": scores}
     values["token_type"] = [2, 3, 3] + [6] * 256 + [1] * 641
-    path = rewritten(files["Q8_0"], tmp_path / "m.gguf", {f"tokenizer.ggml.{k}": v for k, v in values.items()})
+    path = rewritten(
+        files["Q8_0"], tmp_path / "m.gguf", {f"tokenizer.ggml.{k}": v for k, v in values.items()}
+    )
     pieces = " ".join(tokens[i] for i in recorded(path, tmp_path, prompt="aba é")["prompt"])
     assert re.fullmatch(r"<s> ▁ <0x5B> .* <0x5D> ▁a ba ▁ <0xC3> <0xA9> ▁ <0x5B> .*", pieces)
 
@@ -121,7 +140,10 @@ def test_damaged_and_foreign_files_are_refused(files, tmp_path):
 
     assert "cannot be opened" in refusal()
     for contents, message in (
-        *((whole[:length], "is truncated") for length in (0, 6, 30, 5000, len(whole) // 2, len(whole) - 64)),
+        *(
+            (whole[:length], "is truncated")
+            for length in (0, 6, 30, 5000, len(whole) // 2, len(whole) - 64)
+        ),
         (b"PK\x03\x04" + bytes(200), "not a GGUF file"),
         (b"GGUF\x07" + whole[5:], "version 7"),
         (whole[:24] + b"\xff" * 8 + whole[32:], "runs past its end"),

@@ -78,7 +78,8 @@ TEST_P(OnEveryBackend, AConvolutionAndItsGradientsAreRightForEveryGeometryAndLay
 TEST_P(OnEveryBackend, ATransposedConvolutionSpreadsEachElement) {
   const Tensor x = in.values({1, 10, 100}, {1, 1, 3}, DType::float32);
   const Tensor w = in.values({1, 2, 3}, {1, 1, 3}, DType::float32);
-  EXPECT_THAT(numbers(conv_transpose(x, w, {.stride = 2})), ElementsAre(1, 2, 13, 20, 130, 200, 300));
+  EXPECT_THAT(numbers(conv_transpose(x, w, {.stride = 2})),
+              ElementsAre(1, 2, 13, 20, 130, 200, 300));
   EXPECT_THAT(numbers(conv_transpose(x, w, {.stride = 2, .padding = 1}, 1)),
               ElementsAre(2, 13, 20, 130, 200, 300));
   EXPECT_THAT(numbers(conv(x, w, {.bias = in.values({0.5}), .padding = 1})),
@@ -86,9 +87,11 @@ TEST_P(OnEveryBackend, ATransposedConvolutionSpreadsEachElement) {
 }
 
 TEST_P(OnEveryBackend, AConvolutionTakesAnyDtype) {
-  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float64, DType::int32, DType::int8}) {
+  for (const DType dtype :
+       {DType::float16, DType::bfloat16, DType::float64, DType::int32, DType::int8}) {
     check([&](Inputs& i) {
-      return Tensors{conv(digits(i, {1, 3, 6, 5}, dtype), digits(i, {9, 3, 2, 2}, dtype), {.padding = 1})};
+      return Tensors{
+          conv(digits(i, {1, 3, 6, 5}, dtype), digits(i, {9, 3, 2, 2}, dtype), {.padding = 1})};
     });
     if (on_gpu() && !is_exhaustive()) break;
   }
@@ -205,7 +208,8 @@ TEST_F(OnTheHost, AConvolutionMayOverwriteItsImage) {
 
 TEST_F(OnTheHost, EmptyConvolutionsAreZerosAndBadOnesAreRefusedByName) {
   EXPECT_THAT(numbers(conv(in.random({1, 0, 3}), in.random({1, 0, 2}))), ElementsAre(0, 0));
-  EXPECT_THAT(numbers(conv(in.random({1, 1, 0}), in.random({1, 1, 2}), {.padding = 1})), ElementsAre(0));
+  EXPECT_THAT(numbers(conv(in.random({1, 1, 0}), in.random({1, 1, 2}), {.padding = 1})),
+              ElementsAre(0));
   EXPECT_EQ(conv(in.random({0, 2, 3}), in.random({4, 2, 2})).shape(), (Shape{0, 4, 2}));
   EXPECT_EQ(conv_transpose(in.random({1, 2, 3}), in.random({2, 0, 2})).shape(), (Shape{1, 0, 4}));
   const Tensor x = in.random({1, 4, 5, 5});
@@ -224,7 +228,8 @@ TEST_F(OnTheHost, EmptyConvolutionsAreZerosAndBadOnesAreRefusedByName) {
   EXPECT_TRUE(refused(invalid_shape, "spans 7", w, {.dilation = 3}));
   EXPECT_TRUE(refused(invalid_shape, "bias has shape [4]", w, {.bias = in.random({4})}));
   EXPECT_TRUE(refused(invalid_dtype, "real numbers", astype(w, DType::complex64), {}));
-  EXPECT_TRUE(fails(invalid_shape, {"conv_transpose", "[4, outputs"}, [&] { conv_transpose(x, w); }));
+  EXPECT_TRUE(
+      fails(invalid_shape, {"conv_transpose", "[4, outputs"}, [&] { conv_transpose(x, w); }));
 }
 
 }  // namespace

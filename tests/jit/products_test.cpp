@@ -84,6 +84,21 @@ TEST_P(OnEveryBackend, BatchesBroadcastAndVectorsLoseTheirAxis) {
   }
 }
 
+TEST_P(OnEveryBackend, ManySmallProductsAndLongGradientsAreRight) {
+  const auto program = [](Inputs& i) {
+    const Tensor panels = permute_dims(whole_numbers(i, {2, 20, 48}), {1, 0, 2});
+    return Tensors{
+        matmul(whole_numbers(i, {40, 7, 5}), whole_numbers(i, {40, 5, 16})),
+        relu(matmul(whole_numbers(i, {33, 9, 8}), matrix_transpose(whole_numbers(i, {33, 7, 8})))),
+        matmul(matrix(i, 5, 700, true), matrix(i, 700, 16, false)),
+        matmul(whole_numbers(i, {9, 20}), reshape(panels, {20, 96}))};
+  };
+  if (!on_gpu()) {
+    EXPECT_THAT(explain(program), HasSubstr("in boxes"));
+  }
+  check(program);
+}
+
 TEST_P(OnEveryBackend, WhatSurroundsAProductSharesItsKernel) {
   const auto gated = [](Inputs& i) {
     const Tensor x = whole_numbers(i, {2, 10, 40});

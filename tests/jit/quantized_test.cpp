@@ -14,8 +14,12 @@ Tensor stored(Inputs& i, Tensor x) {
 
 /// From -limit to limit, so that any order of summing gives the same bits.
 Tensor up_to(Inputs& i, std::int64_t limit, const Shape& shape, DType dtype) {
-  const Tensor places = reshape(i.engine.arange(0, std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies())), shape);
-  return stored(i, astype((places * places * 31 + i.random(shape, DType::int64)) % (2 * limit + 1) - limit, dtype));
+  const Tensor places = reshape(i.engine.arange(0, std::reduce(shape.begin(), shape.end(),
+                                                               std::int64_t{1}, std::multiplies())),
+                                shape);
+  return stored(
+      i, astype((places * places * 31 + i.random(shape, DType::int64)) % (2 * limit + 1) - limit,
+                dtype));
 }
 
 TEST_P(OnEveryBackend, QuantisedWeightsAreUnpackedInTheProductsKernel) {
@@ -26,9 +30,10 @@ TEST_P(OnEveryBackend, QuantisedWeightsAreUnpackedInTheProductsKernel) {
     std::int64_t depth;
   };
   using enum Packing;
-  const std::vector<Case> cases = {{8, pairs, 32, 96},   {4, halves, 32, 64}, {4, pairs, 32, 96},
-                                   {4, pairs, 128, 896}, {4, pairs, 8, 40},   {4, halves, 576, 576},
-                                   {8, pairs, 50, 50},   {4, halves, 6, 18},  {8, pairs, 512, 1024}};
+  const std::vector<Case> cases = {
+      {8, pairs, 32, 96},   {4, halves, 32, 64}, {4, pairs, 32, 96},
+      {4, pairs, 128, 896}, {4, pairs, 8, 40},   {4, halves, 576, 576},
+      {8, pairs, 50, 50},   {4, halves, 6, 18},  {8, pairs, 512, 1024}};
   for (std::size_t place = 0; const Case& each : cases) {
     for (const std::int64_t rows : {1, 2, 7, 19}) {
       if (!is_sampled(place++, 13)) continue;
@@ -36,9 +41,11 @@ TEST_P(OnEveryBackend, QuantisedWeightsAreUnpackedInTheProductsKernel) {
       const auto program = [&](Inputs& i) {
         const Shape groups = {13, each.depth / each.group};
         Quantized weights{up_to(i, 127, {13, each.depth * each.bits / 8}, DType::int8),
-                          up_to(i, 3, groups, DType::float16), std::nullopt, each.bits, each.packing};
+                          up_to(i, 3, groups, DType::float16), std::nullopt, each.bits,
+                          each.packing};
         if (rows % 2 == 1) weights.offsets = up_to(i, 3, groups, DType::float32);
-        return Tensors{relu(quantized_matmul(up_to(i, 2, {rows, each.depth}, DType::float32), weights))};
+        return Tensors{
+            relu(quantized_matmul(up_to(i, 2, {rows, each.depth}, DType::float32), weights))};
       };
       EXPECT_THAT(explain(program), HasSubstr("in 1 kernel"));
       check(program);
@@ -56,7 +63,8 @@ TEST_F(OnTheHost, WeightsThatAreSpelledOutTakeTheSamePath) {
         if (spelling == 1) q = reshape(stack({q & 15, bitwise_right_shift(q, 4)}, -1), {70, 4, 32});
         if (spelling == 2) {
           const Tensor words = up_to(i, 1 << 29, {70, 4, 4, 1}, DType::int32);
-          q = reshape(bitwise_right_shift(words, i.engine.arange(0, 32, 4, DType::int32)) & 15, {70, 4, 32});
+          q = reshape(bitwise_right_shift(words, i.engine.arange(0, 32, 4, DType::int32)) & 15,
+                      {70, 4, 32});
         }
         const Tensor w = (astype(q, DType::float32) - 8) * up_to(i, 3, {70, 4, 1}, DType::float32);
         return matmul(x, matrix_transpose(reshape(w, {70, 128})));
@@ -77,8 +85,9 @@ TEST_P(OnEveryBackend, BytesMultiplyIntoInt32WhateverTheirSignsAndLayout) {
       check([&](Inputs& i) {
         const auto operand = [&](std::int64_t rows, std::int64_t columns, int bit) {
           const DType dtype = (kind >> bit & 1) != 0 ? DType::uint8 : DType::int8;
-          const Tensor x = (kind >> bit & 4) != 0 ? matrix_transpose(up_to(i, 128, {columns, rows}, dtype))
-                                                  : up_to(i, 128, {rows, columns}, dtype);
+          const Tensor x = (kind >> bit & 4) != 0
+                               ? matrix_transpose(up_to(i, 128, {columns, rows}, dtype))
+                               : up_to(i, 128, {rows, columns}, dtype);
           return astype(x, DType::int32);
         };
         const Tensor a = operand(size[0], size[1], 0);
@@ -91,9 +100,12 @@ TEST_P(OnEveryBackend, BytesMultiplyIntoInt32WhateverTheirSignsAndLayout) {
 TEST_P(OnEveryBackend, Bfloat16FactorsMultiplyInPairs) {
   for (const Shape& size : {Shape{13, 64, 70}, {3, 900, 20}, {20, 31, 20}}) {
     check([&](Inputs& i) {
-      const auto operand = [&](const Shape& shape) { return astype(up_to(i, 9, shape, DType::bfloat16), DType::float32); };
+      const auto operand = [&](const Shape& shape) {
+        return astype(up_to(i, 9, shape, DType::bfloat16), DType::float32);
+      };
       const Tensor a = operand({size[0], size[1]});
-      return Tensors{matmul(a, operand({size[1], size[2]})), matmul(a, matrix_transpose(operand({size[2] + 1, size[1]})))};
+      return Tensors{matmul(a, operand({size[1], size[2]})),
+                     matmul(a, matrix_transpose(operand({size[2] + 1, size[1]})))};
     });
   }
 }
@@ -132,8 +144,10 @@ TEST_F(OnTheHost, QuantisedWeightsThatDoNotFitAreRefusedByName) {
   EXPECT_TRUE(fails(invalid_shape, {"groups of 3", "[3, 8]"}, [&] { quantize(x, 8, 3); }));
   EXPECT_TRUE(fails(invalid_dtype, {"quantize", "int8"}, [&] { quantize(bytes); }));
   EXPECT_TRUE(fails(invalid_dtype, {"dequantize", "float32"}, [&] { dequantize({x, x}); }));
-  EXPECT_TRUE(fails(invalid_shape, {"scales have shape [3, 3]"}, [&] { dequantize({bytes, in.random({3, 3})}); }));
-  EXPECT_TRUE(fails(invalid_shape, {"offsets have shape [3]"}, [&] { dequantize({bytes, x, in.random({3})}); }));
+  EXPECT_TRUE(fails(invalid_shape, {"scales have shape [3, 3]"},
+                    [&] { dequantize({bytes, in.random({3, 3})}); }));
+  EXPECT_TRUE(fails(invalid_shape, {"offsets have shape [3]"},
+                    [&] { dequantize({bytes, x, in.random({3})}); }));
 }
 
 }  // namespace

@@ -18,7 +18,10 @@ class Network(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = nn.Sequential(
-            nn.Conv2d(3, 96, 3, 2, 1, bias=False), nn.BatchNorm2d(96), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
+            nn.Conv2d(3, 96, 3, 2, 1, bias=False),
+            nn.BatchNorm2d(96),
+            nn.ReLU(),
+            nn.MaxPool2d(3, 2, 1),
         )
         self.block = nn.Sequential(
             *(nn.Conv2d(96, 128, 1), nn.BatchNorm2d(128, affine=False), nn.SiLU()),
@@ -45,7 +48,11 @@ def test_a_network_is_one_program_and_follows_its_weights(freeze):
     model, x = Network().eval(), torch.randn(2, 3, 30, 26)
     fused = compiled(model, options={"freeze": freeze})
     with torch.no_grad():
-        for change in (lambda: None, model.stem[1].running_mean.neg_, model.block[0].weight.data.neg_):
+        for change in (
+            lambda: None,
+            model.stem[1].running_mean.neg_,
+            model.block[0].weight.data.neg_,
+        ):
             change()
             close(fused(x), model(x))
     assert (kfuse.torch.report().programs, kfuse.torch.report().left) == (1, {})
@@ -86,7 +93,12 @@ def test_integer_products_are_lowered():
 
 @pytest.mark.parametrize(
     ("padding", "widths"),
-    [("same", (1, 2, 1, 1)), ("valid", (0,) * 4), ([(2, 0), 1], (1, 1, 2, 0)), (np.int64(1), (1,) * 4)],
+    [
+        ("same", (1, 2, 1, 1)),
+        ("valid", (0,) * 4),
+        ([(2, 0), 1], (1, 1, 2, 0)),
+        (np.int64(1), (1,) * 4),
+    ],
 )
 def test_padding_may_be_a_word_or_pairs(padding, widths):
     x, w = torch.randn(1, 2, 5, 6, device="cpu"), torch.randn(3, 2, 3, 4, device="cpu")

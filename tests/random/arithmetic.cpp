@@ -280,18 +280,25 @@ void add_product(Draft& draft, const Value& x) {
 void add_convolution(Draft& draft, const Value& given) {
   Value x = given;
   while (x.like.ndim() < 3) {
-    const std::int64_t axis = draft.below(2) * std::min<std::int64_t>(static_cast<std::int64_t>(x.like.ndim()), 1);
-    const auto expand = [=](const Engine&, Tensors in) { return expand_dims(std::move(in[0]), axis); };
+    const std::int64_t axis =
+        draft.below(2) * std::min<std::int64_t>(static_cast<std::int64_t>(x.like.ndim()), 1);
+    const auto expand = [=](const Engine&, Tensors in) {
+      return expand_dims(std::move(in[0]), axis);
+    };
     x = draft.add(fmt::format("expand_dims({{0}}, {})", axis), {x}, {expand}, true);
   }
   // A second one may read the first with its channels last.
   for (std::int64_t left = 1 + draft.below(2); left > 0; --left) {
     const std::int64_t channels = x.like.shape()[1];
     const bool is_transposed = draft.one_in(3);
-    ConvOptions options{.stride = {}, .padding = {}, .dilation = {},
+    ConvOptions options{.stride = {},
+                        .padding = {},
+                        .dilation = {},
                         .groups = draft.one_in(3) ? std::max<std::int64_t>(channels, 1) : 1};
-    const auto outputs = draft.pick<std::int64_t>({1, 2, options.groups > 1 ? 1 : 5, options.groups > 1 ? 1 : 17});
-    Shape shape = is_transposed ? Shape{channels, outputs} : Shape{outputs * options.groups, channels / options.groups};
+    const auto outputs =
+        draft.pick<std::int64_t>({1, 2, options.groups > 1 ? 1 : 5, options.groups > 1 ? 1 : 17});
+    Shape shape = is_transposed ? Shape{channels, outputs}
+                                : Shape{outputs * options.groups, channels / options.groups};
     std::int64_t depth = channels + 1;
     for (std::size_t axis = 2; axis < x.like.ndim(); ++axis) {
       // Winograd's tiles have a bound of another kind, and a test of their own.
@@ -311,7 +318,8 @@ void add_convolution(Draft& draft, const Value& given) {
     };
     x = draft.add(fmt::format("conv{}({{0}}, {{1}}, stride {}, padding {}, dilation {}, {} groups)",
                               is_transposed ? "_transpose" : "", kfuse::to_string(options.stride),
-                              kfuse::to_string(options.padding), kfuse::to_string(options.dilation), options.groups),
+                              kfuse::to_string(options.padding), kfuse::to_string(options.dilation),
+                              options.groups),
                   {x, weight}, {apply, Drift::product, {}, {}, static_cast<double>(depth)});
   }
 }
@@ -327,10 +335,13 @@ void add_quantized_product(Draft& draft, const Value& given) {
   const auto unpack = [=](const Engine&, Tensors in) {
     return matrix_transpose(dequantize({in[0], in[1], std::nullopt, bits, packing}));
   };
-  const Value weights = draft.add(fmt::format("dequantize({{0}}, {{1}}, {} bits{})^T", bits, packing == Packing::halves ? " in halves" : ""),
+  const Value weights = draft.add(fmt::format("dequantize({{0}}, {{1}}, {} bits{})^T", bits,
+                                              packing == Packing::halves ? " in halves" : ""),
                                   {values, scales}, {unpack, Drift::opaque});
   const bool fits = given.like.ndim() > 0 && given.like.shape().back() == depth;
-  add_matmul(draft, fits ? given : draft.partner({1 + draft.below(12), depth}, true, DType::float32), weights);
+  add_matmul(draft,
+             fits ? given : draft.partner({1 + draft.below(12), depth}, true, DType::float32),
+             weights);
 }
 
 void add_scan(Draft& draft, const Value& x) {

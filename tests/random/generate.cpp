@@ -1,7 +1,7 @@
 // The generator's steps that move elements or steer the engine, and the whole program.
 
-#include "ir/types.hpp"
 #include "ir/operation.hpp"
+#include "ir/types.hpp"
 #include "tests/random/draft.hpp"
 
 #include <fmt/format.h>

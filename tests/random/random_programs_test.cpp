@@ -50,8 +50,9 @@ TEST_P(RandomPrograms, AreRightFusedAndUnfused) {
 }
 
 TEST_P(RandomPrograms, WithConvolutionsAreRight) {
-  run_programs([] { return Runner(GetParam()); }, 7'000'000 + 100'000 * static_cast<unsigned>(GetParam()),
-               on_gpu() ? 12 : 150, [&](unsigned seed) { return generate_network(seed, !on_gpu()); });
+  run_programs([] { return Runner(GetParam()); },
+               7'000'000 + 100'000 * static_cast<unsigned>(GetParam()), on_gpu() ? 12 : 150,
+               [&](unsigned seed) { return generate_network(seed, !on_gpu()); });
 }
 
 TEST(LongRandomPrograms, AreRightFusedAndUnfused) {

@@ -81,6 +81,8 @@ Slack of_product(const Engine& oracle, const Op& op, const std::vector<Known>& o
   const auto magnitudes = [&](bool with_slack) {
     std::vector<Known> sizes = operands;
     for (auto& [contents, given] : sizes) {
+      if (!ir::is_float(contents.dtype))
+        contents.reals.assign(contents.integers.begin(), contents.integers.end());
       contents.dtype = DType::float64;
       for (std::size_t i = 0; i < given.size(); ++i) {
         const double size = std::isfinite(contents.reals[i]) ? std::abs(contents.reals[i]) : 1;
@@ -93,7 +95,8 @@ Slack of_product(const Engine& oracle, const Op& op, const std::vector<Known>& o
   const std::vector<double> near = magnitudes(false);
   const std::vector<double> far = magnitudes(true);
   const bool is_double = result.dtype == DType::float64;
-  const double depth = op.parameter > 0 ? op.parameter : static_cast<double>(operands[0].contents.shape.back());
+  const double depth =
+      op.parameter > 0 ? op.parameter : static_cast<double>(operands[0].contents.shape.back());
   for (std::size_t i = 0; i < slack.size(); ++i) {
     const double rounding =
         (depth + 2) * (is_double ? 0x1p-52 * far[i] + 0x1p-1021 : 0x1p-23 * far[i] + 0x1p-125);

@@ -16,16 +16,19 @@ TEST_F(CApi, ConvolutionsAndQuantisedProductsGiveTheirValues) {
   kfuse_tensor* w = floats({1, 2}, {1, 1, 2});
   const std::int64_t one = 1;
   const std::int64_t two = 2;
-  EXPECT_THAT(values_of(make(kfuse_conv, x, w, floats({0.5}, {1}), nullptr, nullptr, &one, nullptr, 1)),
-              testing::ElementsAre(21.5, 210.5, 100.5));
-  EXPECT_THAT(values_of(make(kfuse_conv_transpose, x, w, nullptr, &two, &one, nullptr, nullptr, 1, &one)),
-              testing::ElementsAre(2, 10, 20, 100, 200));
+  EXPECT_THAT(
+      values_of(make(kfuse_conv, x, w, floats({0.5}, {1}), nullptr, nullptr, &one, nullptr, 1)),
+      testing::ElementsAre(21.5, 210.5, 100.5));
+  EXPECT_THAT(
+      values_of(make(kfuse_conv_transpose, x, w, nullptr, &two, &one, nullptr, nullptr, 1, &one)),
+      testing::ElementsAre(2, 10, 20, 100, 200));
   std::array<kfuse_tensor*, 2> parts{};
   ASSERT_EQ(kfuse_quantize(floats({-8, 1, 2, 3}, {1, 4}), 4, 0, true, parts.data()), KFUSE_OK);
   made.insert(made.end(), parts.begin(), parts.end());
   EXPECT_THAT(values_of(make(kfuse_dequantize, parts[0], parts[1], nullptr, 4, false)),
               testing::ElementsAre(-8, 2, 1, 3));
-  EXPECT_THAT(values_of(make(kfuse_quantized_matmul, floats({1, 10, 100, 0}, {4}), parts[0], parts[1], parts[1], 4, true)),
+  EXPECT_THAT(values_of(make(kfuse_quantized_matmul, floats({1, 10, 100, 0}, {4}), parts[0],
+                             parts[1], parts[1], 4, true)),
               testing::ElementsAre(313));
 }
 

@@ -37,18 +37,22 @@ int dnn_call(const char* function, const std::function<void(Machine&)>& body) {
   return call(function, body) == CUDA_SUCCESS ? 0 : bad_parameter;
 }
 
-void insist(bool holds, const char* complaint) { require(holds, CUDA_ERROR_INVALID_VALUE, complaint); }
+void insist(bool holds, const char* complaint) {
+  require(holds, CUDA_ERROR_INVALID_VALUE, complaint);
+}
 
 struct Convolving {
   explicit Convolving(const Described& operation) {
     // The attributes of the geometry, x, w and y, and which of those three is the result.
-    const std::map<int, std::array<int, 5>> by_kind = {
-        {10, {702, 704, 703, 705, 2}}, {12, {708, 710, 709, 711, 0}}, {11, {714, 716, 715, 717, 1}}};
+    const std::map<int, std::array<int, 5>> by_kind = {{10, {702, 704, 703, 705, 2}},
+                                                       {12, {708, 710, 709, 711, 0}},
+                                                       {11, {714, 716, 715, 717, 1}}};
     const std::array<int, 5>& names = by_kind.at(operation.kind);
     geometry = operation.part(names[0]);
     for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i] = operation.part(names[i + 1]);
     found = static_cast<std::size_t>(names[4]);
-    type = std::map<std::int64_t, int>{{0, real32}, {1, real64}, {2, half}, {9, brain}}.at(tensors[0][901][0]);
+    type = std::map<std::int64_t, int>{{0, real32}, {1, real64}, {2, half}, {9, brain}}.at(
+        tensors[0][901][0]);
   }
 
   [[nodiscard]] const Numbers& extents(std::size_t i) const { return tensors[i][902]; }
@@ -61,43 +65,52 @@ struct Convolving {
     const Numbers& x = extents(0);
     const Numbers& w = extents(1);
     const Numbers& y = extents(2);
-    insist(x.size() >= 4 && x[0] == y[0] && w[0] == y[1] && x[1] % w[1] == 0 && w[0] % (x[1] / w[1]) == 0,
+    insist(x.size() >= 4 && x[0] == y[0] && w[0] == y[1] && x[1] % w[1] == 0 &&
+               w[0] % (x[1] / w[1]) == 0,
            "the batches or the channels do not fit");
     for (std::size_t i = 0; i + 2 < x.size(); ++i) {
-      const std::int64_t room = x[i + 2] + geometry[105][i] + geometry[104][i] - (w[i + 2] - 1) * geometry[102][i] - 1;
-      insist(std::min(geometry[105][i], geometry[104][i]) >= 0 && room >= 0 && y[i + 2] == room / geometry[103][i] + 1,
+      const std::int64_t room =
+          x[i + 2] + geometry[105][i] + geometry[104][i] - (w[i + 2] - 1) * geometry[102][i] - 1;
+      insist(std::min(geometry[105][i], geometry[104][i]) >= 0 && room >= 0 &&
+                 y[i + 2] == room / geometry[103][i] + 1,
              "the result's extents do not fit");
     }
   }
 
   void run(const std::array<std::byte*, 3>& data) const {
     const auto position = [](std::int64_t flat, Numbers shape) {
-      for (std::int64_t& each : shape | std::views::reverse) each = std::exchange(flat, flat / each) % each;
+      for (std::int64_t& each : shape | std::views::reverse)
+        each = std::exchange(flat, flat / each) % each;
       return shape;
     };
     const std::int64_t group_outputs = extents(1)[0] / (extents(0)[1] / extents(1)[1]);
     const std::int64_t depth = count(1) / extents(1)[0];
     std::vector<double> sums(static_cast<std::size_t>(count(found)));
     for (std::int64_t term = 0; term < count(2) * depth; ++term) {
-      std::array<Numbers, 3> at = {{{}, position(term % depth, extents(1)), position(term / depth, extents(2))}};
+      std::array<Numbers, 3> at = {
+          {{}, position(term % depth, extents(1)), position(term / depth, extents(2))}};
       at[1][0] = at[2][1];
       at[0] = {at[2][0], at[2][1] / group_outputs * extents(1)[1] + at[1][1]};
       bool is_inside = true;
       for (std::size_t i = 0; i + 2 < at[2].size(); ++i) {
-        at[0].push_back(at[2][i + 2] * geometry[103][i] + at[1][i + 2] * geometry[102][i] - geometry[105][i]);
+        at[0].push_back(at[2][i + 2] * geometry[103][i] + at[1][i + 2] * geometry[102][i] -
+                        geometry[105][i]);
         is_inside &= at[0].back() >= 0 && at[0].back() < extents(0)[i + 2];
       }
       if (!is_inside && found == 0) continue;
       const auto offset = [&](std::size_t i) {
-        return std::inner_product(at[i].begin(), at[i].end(), tensors[i][903].begin(), std::int64_t{0});
+        return std::inner_product(at[i].begin(), at[i].end(), tensors[i][903].begin(),
+                                  std::int64_t{0});
       };
       double product = 1;
       for (std::size_t i = 0; i < at.size(); ++i) {
-        if (i != found) product *= i > 0 || is_inside ? read_as(type, data[i] + offset(i) * unit()) : 0;
+        if (i != found)
+          product *= i > 0 || is_inside ? read_as(type, data[i] + offset(i) * unit()) : 0;
       }
       sums.at(static_cast<std::size_t>(offset(found))) += product;
     }
-    for (std::int64_t i = 0; const double sum : sums) write_as(type, data[found] + i++ * unit(), sum);
+    for (std::int64_t i = 0; const double sum : sums)
+      write_as(type, data[found] + i++ * unit(), sum);
   }
 
   Described geometry;
@@ -115,7 +128,9 @@ const char* cudnnGetErrorString(int /*status*/) { return Machine::get().last_com
 void cudnnGetLastErrorString(char* text, std::size_t /*room*/) { *text = 0; }
 
 int cudnnCreate(DnnHandle** handle) {
-  return dnn_call(__func__, [&](Machine& machine) { ++(*handle = new DnnHandle{machine.current(), nullptr})->context->others; });
+  return dnn_call(__func__, [&](Machine& machine) {
+    ++(*handle = new DnnHandle{machine.current(), nullptr})->context->others;
+  });
 }
 
 int cudnnDestroy(DnnHandle* handle) {
@@ -126,17 +141,22 @@ int cudnnDestroy(DnnHandle* handle) {
 }
 
 int cudnnSetStream(DnnHandle* handle, CUstream stream) { return handle->stream = stream, 0; }
-int cudnnBackendCreateDescriptor(int kind, Described** made) { return *made = new Described{kind}, 0; }
+int cudnnBackendCreateDescriptor(int kind, Described** made) {
+  return *made = new Described{kind}, 0;
+}
 int cudnnBackendDestroyDescriptor(Described* descriptor) { return delete descriptor, 0; }
 
-int cudnnBackendSetAttribute(Described* descriptor, int attribute, int type, std::int64_t count, const std::byte* values) {
+int cudnnBackendSetAttribute(Described* descriptor, int attribute, int type, std::int64_t count,
+                             const std::byte* values) {
   return dnn_call(__func__, [&](Machine&) {
     insist(!descriptor->is_finished, "it is finished already");
     const std::size_t size = type == 1 || type == 7 || type == 8 ? 4 : 8;
     Numbers& numbers = descriptor->numbers[attribute] = Numbers(static_cast<std::size_t>(count));
-    for (std::size_t i = 0; i < numbers.size(); ++i) std::memcpy(&numbers[i], values + i * size, size);
+    for (std::size_t i = 0; i < numbers.size(); ++i)
+      std::memcpy(&numbers[i], values + i * size, size);
     if (type != 15) return;
-    descriptor->parts[attribute] = std::make_shared<Described>(*std::bit_cast<const Described*>(numbers[0]));
+    descriptor->parts[attribute] =
+        std::make_shared<Described>(*std::bit_cast<const Described*>(numbers[0]));
     insist(descriptor->part(attribute).is_finished, "a part is not finished");
   });
 }
@@ -150,14 +170,17 @@ int cudnnBackendFinalize(Described* descriptor) {
 
 /// It has no engine for float64. For the rest it has three, of which the first sums in any order
 /// and the second uses tensor cores.
-int cudnnBackendGetAttribute(const Described* descriptor, int attribute, int /*type*/, std::int64_t /*room*/,
-                             std::int64_t* count, void* values) {
+int cudnnBackendGetAttribute(const Described* descriptor, int attribute, int /*type*/,
+                             std::int64_t /*room*/, std::int64_t* count, void* values) {
   auto* const* described = static_cast<Described**>(values);
   *count = 1;
   if (attribute == 202) {
     *count = Convolving(descriptor->part(201).part(801)).type == real64 ? 0 : 3;
     for (std::int64_t i = 0; i < *count; ++i)
-      *described[i] = {3, true, {{1303, {std::array{4, 0, 9}.at(static_cast<std::size_t>(i))}}}, descriptor->parts};
+      *described[i] = {3,
+                       true,
+                       {{1303, {std::array{4, 0, 9}.at(static_cast<std::size_t>(i))}}},
+                       descriptor->parts};
   } else if (attribute == 300) {
     *described[0] = *descriptor;
   } else if (attribute == 1303) {
@@ -176,16 +199,19 @@ int cudnnBackendExecute(const DnnHandle* handle, const Described* plan, const De
     insist(note == 9 || (note == 0 && work.type != real32), "the engine changes the arithmetic");
     std::array<std::byte*, 3> data{};
     for (std::size_t i = 0; i < data.size(); ++i) {
-      const auto place = std::ranges::find((*pack)[1000], work.tensors[i][906][0]) - (*pack)[1000].begin();
+      const auto place =
+          std::ranges::find((*pack)[1000], work.tensors[i][906][0]) - (*pack)[1000].begin();
       const std::int64_t address = (*pack)[1001].at(static_cast<std::size_t>(place));
       insist(address % work.tensors[i][900][0] == 0, "it is less aligned than was said");
       data[i] = std::bit_cast<std::byte*>(address);
     }
     auto* workspace = std::bit_cast<std::byte*>((*pack)[1003][0]);
     ++machine.counts.convolutions;
-    machine.enqueue(machine.stream(handle->stream), {[=, &machine, device = handle->context->device] {
+    machine.enqueue(machine.stream(handle->stream),
+                    {[=, &machine, device = handle->context->device] {
                       for (std::size_t i = 0; i < data.size(); ++i)
-                        machine.memory.check(data[i], static_cast<std::size_t>(work.count(i) * work.unit()), device);
+                        machine.memory.check(
+                            data[i], static_cast<std::size_t>(work.count(i) * work.unit()), device);
                       machine.memory.check(workspace, dnn_workspace_bytes, device);
                       if (machine.only_counts(device)) return;
                       std::memset(workspace, 0xcd, dnn_workspace_bytes);

@@ -105,7 +105,7 @@ Engine make_engine(Machine machine, const FusionConfig& config, EngineOptions op
                                              runtime::Environment{.cuda_driver = given.cuda_driver,
                                                                   .nvrtc = given.nvrtc,
                                                                   .cublaslt = given.cublaslt,
-.cudnn = given.cudnn,
+                                                                  .cudnn = given.cudnn,
                                                                   .cache_dir = given.cache_dir},
                                              options, jit::cpu::make_backend(options, target)));
 }

@@ -49,7 +49,13 @@ class Host:
         # kfuse looks for pip's NVRTC in PYTHONPATH, and this Python need not be the first in PATH.
         variables["PYTHONPATH"] = ":".join([str(HERE / "python"), *sys.path])
         if stand_in := self.options.stand_in:
-            names = "KFUSE_CUDA_DRIVER", "KFUSE_NVRTC", "KFUSE_CUBLASLT", "KFUSE_CUDNN", "KFUSE_STAND_IN"
+            names = (
+                "KFUSE_CUDA_DRIVER",
+                "KFUSE_NVRTC",
+                "KFUSE_CUBLASLT",
+                "KFUSE_CUDNN",
+                "KFUSE_STAND_IN",
+            )
             variables |= dict.fromkeys(names, str(stand_in.resolve()))
         self.jobs.append(Job(command, variables, self.options.logs / f"{name}.log"))
         return self.jobs[-1]

@@ -131,18 +131,23 @@ Val Builder::intrinsic(Intrinsic op, std::initializer_list<Val> args) {
 
 Val Builder::dot(Dot kind, Val sums, Val a, Val b) {
   namespace in = llvm::Intrinsic;
-  constexpr std::array bytes = {in::x86_avx512_vpdpbusd_128, in::x86_avx512_vpdpbusd_256, in::x86_avx512_vpdpbusd_512};
-  constexpr std::array pairs = {in::x86_sse2_pmadd_wd, in::x86_avx2_pmadd_wd, in::x86_avx512_pmaddw_d_512};
+  constexpr std::array bytes = {in::x86_avx512_vpdpbusd_128, in::x86_avx512_vpdpbusd_256,
+                                in::x86_avx512_vpdpbusd_512};
+  constexpr std::array pairs = {in::x86_sse2_pmadd_wd, in::x86_avx2_pmadd_wd,
+                                in::x86_avx512_pmaddw_d_512};
   llvm::IRBuilder<>& ir = state_->ir;
   const unsigned size = sums.type.lanes / 8;
   if (kind == Dot::bytes)
-    return wrap(ir.CreateIntrinsic(pick(bytes, size), {}, {sums.value, a.value, b.value}), sums.type);
+    return wrap(ir.CreateIntrinsic(pick(bytes, size), {}, {sums.value, a.value, b.value}),
+                sums.type);
   llvm::Type* halves = llvm::FixedVectorType::get(
       kind == Dot::pairs ? ir.getInt16Ty() : ir.getBFloatTy(), 2 * sums.type.lanes);
   llvm::Value* left = ir.CreateBitCast(a.value, halves);
   llvm::Value* right = ir.CreateBitCast(b.value, halves);
-  if (kind == Dot::pairs) return sums + wrap(ir.CreateIntrinsic(pick(pairs, size), {}, {left, right}), sums.type);
-  return wrap(ir.CreateIntrinsic(in::x86_avx512bf16_dpbf16ps_512, {}, {sums.value, left, right}), sums.type);
+  if (kind == Dot::pairs)
+    return sums + wrap(ir.CreateIntrinsic(pick(pairs, size), {}, {left, right}), sums.type);
+  return wrap(ir.CreateIntrinsic(in::x86_avx512bf16_dpbf16ps_512, {}, {sums.value, left, right}),
+              sums.type);
 }
 
 Val Builder::look_up(Val table, Val indices) {

@@ -176,7 +176,8 @@ class Unrolled {
     for (const ValueId id : sweep.reductions) {
       // In pairs, so that they need not wait for each other.
       Vals terms;
-      for (const Scope& point : points_) terms.push_back(body_.operand(body_.kernel[id].args[0], point, lanes_));
+      for (const Scope& point : points_)
+        terms.push_back(body_.operand(body_.kernel[id].args[0], point, lanes_));
       for (std::size_t i = 0; i + 1 < terms.size(); i += 2)
         terms.push_back(body_.reducer(id).combine(terms[i], terms[i + 1]));
       row_.set(id, terms.back());
@@ -198,10 +199,13 @@ void emit_unrolled(Body& body) {
   const auto is_shared_mask = [&](ValueId id) {
     return body.kernel[id].op == Op::index && body.uniform.has(id);
   };
-  const auto is_simple = [](Walk walk) { return walk == Walk::uniform || walk == Walk::contiguous; };
-  const bool shares = std::ranges::any_of(std::views::iota(0, body.kernel.size()), is_shared_mask) &&
-                      std::ranges::all_of(body.schedule.walks, is_simple) &&
-                      std::ranges::none_of(body.kernel.body, ir::is_costly, &ir::Instruction::op);
+  const auto is_simple = [](Walk walk) {
+    return walk == Walk::uniform || walk == Walk::contiguous;
+  };
+  const bool shares =
+      std::ranges::any_of(std::views::iota(0, body.kernel.size()), is_shared_mask) &&
+      std::ranges::all_of(body.schedule.walks, is_simple) &&
+      std::ranges::none_of(body.kernel.body, ir::is_costly, &ir::Instruction::op);
   body.for_each_row([&](const Scope& row) {
     body.for_lanes(shares ? 4 : 1, [&](const Lanes& lanes) { Unrolled(body, row, lanes).emit(); });
   });

@@ -92,7 +92,8 @@ BoxWorker::BoxWorker(const Form& form, const ir::Arguments& arguments, const Pie
       fetcher_(scratch + space.fetcher),
       steps_(form.box_count(form.depth)) {
   // Lanes past the last go through the arithmetic too, where a subnormal would be slow.
-  for (const auto& [how, buffer] : {std::pair(&form.image, &space.patch), {&form.weights, &space.weights}}) {
+  for (const auto& [how, buffer] :
+       {std::pair(&form.image, &space.patch), {&form.weights, &space.weights}}) {
     const std::size_t inner = how->run;
     const bool has_vectors = !how->turns() && (inner == form.lane || form.winograd);
     if (has_vectors && form.extents[inner] % form.tile.width != 0)
@@ -157,8 +158,9 @@ void BoxWorker::aim_ahead(Box box, std::int64_t step) {
   if (is_last) fetch(form_.result, maps_.result, form_.sizes, box);
   if (is_last) form_.aim_task(task_ + 1, box);
   form_.aim(form_.depth, is_last ? 0 : step + 1, box);
-  const bool is_kept = is_last ? (form_.keeps_weights || steps_ == 1) && share_weights(now, box, form_)
-                               : has_weights_of(now);
+  const bool is_kept = is_last
+                           ? (form_.keeps_weights || steps_ == 1) && share_weights(now, box, form_)
+                           : has_weights_of(now);
   if (!is_kept) fetch(form_.weights, maps_.weights, form_.sizes, box);
   if (!are_alike(now, box, form_.image.order) || steps_ > 1)
     fetch(form_.image, maps_.image, patch_sizes_, form_.patch_of(box));
@@ -180,9 +182,10 @@ void BoxWorker::multiply(const PerDimension& count, const Operands& operands, bo
   std::array<std::size_t, ir::max_dimensions> dimensions{};
   *std::ranges::copy(form_.outer, dimensions.begin()).out = form_.rank;
   const auto outer = std::span(dimensions).first(form_.outer.size() + (by_points ? 1 : 0));
-  const std::int64_t stretches = volume(count, outer) * ceil_div(vectors, tile.vectors) *
-                                 ceil_div(frame.row_count, form_.height(std::min(vectors, tile.vectors))) *
-                                 ceil_div(frame.depth_count, TabledFrame::fetch_depth);
+  const std::int64_t stretches =
+      volume(count, outer) * ceil_div(vectors, tile.vectors) *
+      ceil_div(frame.row_count, form_.height(std::min(vectors, tile.vectors))) *
+      ceil_div(frame.depth_count, TabledFrame::fetch_depth);
   const std::span ahead = fetcher_.take();
   frame.ahead = ahead.data();
   frame.ahead_end = ahead.data() + ahead.size();
@@ -202,8 +205,8 @@ void BoxWorker::multiply(const PerDimension& count, const Operands& operands, bo
 
 /// A window with a divisor has other taps for each remainder of the result's place. Each of those
 /// phases is an ordinary convolution.
-void BoxWorker::multiply_phases(const Box& box, const Box& patch, Lattice lattice, std::size_t slide,
-                                const Operands& operands, bool adds) {
+void BoxWorker::multiply_phases(const Box& box, const Box& patch, Lattice lattice,
+                                std::size_t slide, const Operands& operands, bool adds) {
   while (slide < form_.slides.size() && form_.slides[slide].divisor == 1) ++slide;
   if (slide == form_.slides.size()) {
     Operands some = operands;
@@ -215,9 +218,11 @@ void BoxWorker::multiply_phases(const Box& box, const Box& patch, Lattice lattic
     }
     for (const Slide& each : form_.slides) {
       const std::int64_t pitch = operands.image.strides[each.axis()];
-      some.image.address += (each.place(lattice.first) / each.divisor - patch.first[each.axis()]) * pitch;
+      some.image.address +=
+          (each.place(lattice.first) / each.divisor - patch.first[each.axis()]) * pitch;
       for (const auto& [d, step] : {std::pair(each.out, each.step), {each.tap, each.dilation}}) {
-        if (d != no_dimension) some.image.strides[d] = step * lattice.jump[d] / each.divisor * pitch;
+        if (d != no_dimension)
+          some.image.strides[d] = step * lattice.jump[d] / each.divisor * pitch;
       }
     }
     if (!lattice.has_terms) lattice.count[form_.depth[0]] = 0;
@@ -312,14 +317,20 @@ bool BoxWorker::add_up_tiles(Box box, const View& sums) {
     aim_ahead(box, step);
     multiply(count, points, step > 0, true);
   }
-  return transform(routine::transform_sums, form_.result.order, in_tiles(box.count, form_, box.count),
-                   points.sums, sums);
+  return transform(routine::transform_sums, form_.result.order,
+                   in_tiles(box.count, form_, box.count), points.sums, sums);
 }
 
 void BoxWorker::run_task(std::int64_t task) {
   Box box;
   box.count.fill(1);
   form_.aim_task(task_ = task, box);
+  // Sums that are only to be copied are made where they go.
+  if (form_.result.stays_in_place) {
+    add_up(box, in_memory(maps_.result[0], form_.result.order, box));
+    weights_box_ = box;
+    return;
+  }
   const View sums = view_of(space_.sums);
   if (!form_.winograd) {
     add_up(box, sums);

@@ -11,7 +11,6 @@ namespace {
 // Measured on an AMD EPYC (Zen 5). Those of the depth must not follow the host's caches.
 constexpr std::int64_t most_depth = 576;
 constexpr std::int64_t most_tiled_depth = 432;
-constexpr std::int64_t panel_bytes = 256;
 constexpr std::int64_t image_panel_bytes = 1024;
 constexpr std::int64_t most_staged_bytes = 256 << 10;
 constexpr std::int64_t most_sums_bytes = 64 << 10;
@@ -79,9 +78,9 @@ struct Walked {
     transfer.schedule.walks.assign(piece.kernel.accesses.size(), Walk::contiguous);
     for (std::size_t i = 0; i < maps.size() && transfer.run != no_dimension; ++i) {
       const std::int64_t stride = maps[i].strides[transfer.run];
-      transfer.schedule.walks[i] = stride == 0                                    ? Walk::uniform
+      transfer.schedule.walks[i] = stride == 0                                   ? Walk::uniform
                                    : stride == unit_in(piece.kernel.accesses[i]) ? Walk::contiguous
-                                                                                  : Walk::strided;
+                                                                                 : Walk::strided;
     }
     transfer.streams.clear();
     for (std::size_t i = 0; i < maps.size() && transfer.run != no_dimension; ++i) {
@@ -188,18 +187,20 @@ class FormChooser {
   void choose_what_stays() {
     const auto is_readable = [&](const Transfer& transfer, std::size_t vectors_along) {
       return transfer.is_memory && !transfer.turns() &&
-             (vectors_along == no_dimension || form_.extents[vectors_along] % form_.tile.width == 0);
+             (vectors_along == no_dimension ||
+              form_.extents[vectors_along] % form_.tile.width == 0);
     };
     // Planes that lie far apart would crowd each other out of the cache, between their windows.
     const std::size_t inner = form_.image.order.empty() ? form_.lane : form_.image.order[0];
     form_.image.stays_in_place =
         slide_along(inner) == nullptr &&
         is_readable(form_.image, inner == form_.lane || form_.winograd ? inner : no_dimension);
+    form_.result.stays_in_place = !form_.winograd && is_readable(form_.result, form_.lane);
     const bool is_dense = form_.weights.order.size() < 2 ||
-                          weights_.strides[form_.weights.order[1]] <= panel_bytes;
-    form_.weights.stays_in_place =
-        form_.image_is_panel ? form_.weights.piece->is_copy()
-                             : is_readable(form_.weights, form_.lane) && (is_dense || form_.winograd);
+                          weights_.strides[form_.weights.order[1]] <= Form::panel_bytes;
+    form_.weights.stays_in_place = form_.image_is_panel ? form_.weights.piece->is_copy()
+                                                        : is_readable(form_.weights, form_.lane) &&
+                                                              (is_dense || form_.winograd);
   }
 
   [[nodiscard]] double padded(std::int64_t extent, std::int64_t step) const {
@@ -233,9 +234,12 @@ class FormChooser {
     const std::int64_t vectors = std::min(ceil_div(lanes, form_.tile.width), form_.tile.vectors);
     const double sums = vectors_in(form_.result.order, extents) * padded(lanes, form_.tile.width);
     const PerDimension patch = form_.patch_of({{}, extents}).count;
-    const auto panels = static_cast<double>(
-        image_.moves_along(form_.lane) ? 1 : ceil_div(lanes * form_.tile.element_bytes, panel_bytes));
-    double cycles = panels * cost_of(form_.image, image_, patch) + 2 * cost_of(form_.weights, weights_, extents) +
+    const auto panels =
+        static_cast<double>(image_.moves_along(form_.lane)
+                                ? 1
+                                : ceil_div(lanes * form_.tile.element_bytes, Form::panel_bytes));
+    double cycles = panels * cost_of(form_.image, image_, patch) +
+                    2 * cost_of(form_.weights, weights_, extents) +
                     cost_of(form_.result, result_, extents);
     double terms = sums * static_cast<double>(volume(extents, form_.depth));
     for (const Slide& slide : form_.slides) terms /= static_cast<double>(slide.divisor);
@@ -248,15 +252,17 @@ class FormChooser {
         rows = rows / extents[slide.out] * ceil_div(extents[slide.out], Winograd::tile);
       }
       terms *= growth / (Winograd::taps * Winograd::taps);
-      cycles += transform_cycles * (growth * (2 * sums + panels * vectors_in(form_.image.order, patch)) +
-                                    8 * vectors_in(form_.weights.order, extents));
+      cycles +=
+          transform_cycles * (growth * (2 * sums + panels * vectors_in(form_.image.order, patch)) +
+                              8 * vectors_in(form_.weights.order, extents));
     }
     // A vector that straddles two cache lines is two loads.
     const double straddling = slide_along(form_.lane) != nullptr ? 2 : 1;
     const auto height = static_cast<double>(form_.height(vectors, rows));
-    const double loads = form_.rows_are_vectors
-                             ? 1.5 * straddling
-                             : straddling / height + (1 + 2 / height) / static_cast<double>(vectors);
+    const double loads =
+        form_.rows_are_vectors
+            ? 1.5 * straddling
+            : straddling / height + (1 + 2 / height) / static_cast<double>(vectors);
     return cycles + terms * padded(rows, form_.height(vectors, rows)) * multiply_cycles *
                         std::max(loads, 1.0);
   }
@@ -264,7 +270,8 @@ class FormChooser {
   /// The depth leaves the patch room to grow with the result's box.
   [[nodiscard]] bool stages_too_much(bool of_depth) const {
     const auto bytes = [&](const Dimensions& order, const PerDimension& count) {
-      return vectors_in(order, count) * static_cast<double>(form_.tile.width * form_.tile.element_bytes);
+      return vectors_in(order, count) *
+             static_cast<double>(form_.tile.width * form_.tile.element_bytes);
     };
     return bytes(form_.image.order, form_.patch_sizes()) * (of_depth ? 2 : 1) > most_staged_bytes ||
            bytes(form_.weights.order, form_.sizes) > most_staged_bytes;
@@ -291,7 +298,7 @@ class FormChooser {
     form_.sizes.fill(1);
     const std::size_t lane = form_.lane;
     const bool is_of_image = image_.moves_along(lane) && !weights_.moves_along(lane);
-    form_.sizes[lane] = std::min(form_.extents[lane], panel_bytes / tile.element_bytes);
+    form_.sizes[lane] = std::min(form_.extents[lane], Form::panel_bytes / tile.element_bytes);
     if (form_.winograd) {
       for (const Slide& slide : form_.winograd->slides) {
         form_.sizes[slide.out] = std::min(form_.extents[slide.out], Winograd::tile);
@@ -321,7 +328,8 @@ class FormChooser {
     PerDimension counts = form_.sizes;
     for (const Slide& slide : form_.slides) {
       if (slide.out == no_dimension) continue;
-      const bool is_tiled = form_.winograd && &slide + 2 >= form_.slides.data() + form_.slides.size();
+      const bool is_tiled =
+          form_.winograd && &slide + 2 >= form_.slides.data() + form_.slides.size();
       counts[slide.out] = ceil_div(counts[slide.out], is_tiled ? Winograd::tile : slide.divisor);
     }
     form_.box_rows = volume(counts, form_.rows);
@@ -344,40 +352,17 @@ class FormChooser {
   const Walked result_;
 };
 
-/// Whether a plain product's second factor lies in panels already, which then need no packing.
-bool has_packed_weights(const ir::Products& products, const ir::Arguments& arguments) {
-  const ir::Piece& weights = products.factors[products.terms[0].right];
-  if (products.terms.size() > 1 || !products.may_contract || !weights.is_copy()) return false;
-  const ir::IndexMap& map = arguments.maps[weights.sources[0]];
-  const auto dimension_at = [&](std::int64_t stride) {
-    const auto strides = std::span(map.strides).first(arguments.domain.size());
-    const auto found = std::ranges::find(strides, stride);
-    return found == strides.end() ? no_dimension : static_cast<std::size_t>(found - strides.begin());
-  };
-  const auto is_of_image = [&](std::size_t d) {
-    return std::ranges::any_of(products.image.sources,
-                               [&](std::size_t access) { return arguments.maps[access].strides[d] != 0; });
-  };
-  auto stride = static_cast<std::int64_t>(size_of(products.dtype));
-  for (const bool is_depth : {false, true, false}) {
-    const std::size_t d = dimension_at(stride);
-    if (d == no_dimension || arguments.domain[d].reduced != is_depth) return false;
-    if (is_depth ? stride > panel_bytes || 2 * stride < panel_bytes : is_of_image(d)) return false;
-    stride *= arguments.domain[d].extent;
-  }
-  return true;
-}
-
 }  // namespace
 
 bool choose_form(const ir::Products& products, const ir::Arguments& arguments, const Target& target,
                  Form& form) {
-  if (products.windows.empty() && !has_packed_weights(products, arguments)) return false;
+  if (products.windows.empty() && !suits_boxes(products, arguments)) return false;
   form.tile = {target, products.dtype};
   form.rank = arguments.domain.size();
   form.extents.fill(1);
   for (std::size_t d = 0; d < form.rank; ++d) form.extents[d] = arguments.domain[d].extent;
-  return ir::find_slides(products, arguments, form.slides) && FormChooser(products, arguments, form).run();
+  return ir::find_slides(products, arguments, form.slides) &&
+         FormChooser(products, arguments, form).run();
 }
 
 }  // namespace kfuse::jit::cpu

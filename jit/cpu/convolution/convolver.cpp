@@ -35,7 +35,8 @@ std::int64_t Convolver::work() const {
   const auto each = static_cast<double>(volume(form_.extents, form_.depth) +
                                         kernel_->products->epilogue.kernel.cost);
   return static_cast<std::int64_t>(std::min(
-      (each + moving_cost) * static_cast<double>(volume(form_.extents, form_.result.order)), 0x1p62));
+      (each + moving_cost) * static_cast<double>(volume(form_.extents, form_.result.order)),
+      0x1p62));
 }
 
 int Convolver::load(const LoadedCode& code) {
@@ -66,7 +67,8 @@ std::unique_ptr<Runner> Convolver::for_parts(const ir::Arguments& part, Threads&
   made->arguments_ = &part;
   made->form_ = form_;
   made->next_part({});
-  std::ranges::transform(uncut_sizes_, made->form_.extents, made->uncut_sizes_.begin(), std::ranges::min);
+  std::ranges::transform(uncut_sizes_, made->form_.extents, made->uncut_sizes_.begin(),
+                         std::ranges::min);
   return made;
 }
 

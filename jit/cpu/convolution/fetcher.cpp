@@ -23,7 +23,8 @@ void Fetcher::list(const Transfer& how, PerDimension count, Stream& stream) {
   count[how.run] = ceil_div(run_bytes, cache_line);
   lines.strides[how.run] = cache_line;
   if (volume(count, order) > most_lines) return;
-  const std::span entries(table_, static_cast<std::size_t>(tabulate(order, count, lines, lines, table_)));
+  const std::span entries(table_,
+                          static_cast<std::size_t>(tabulate(order, count, lines, lines, table_)));
   stream.offsets = {addresses_ + (1 + &stream - streams_.data()) * most_lines, entries.size()};
   std::ranges::transform(entries, stream.offsets.begin(), &Offsets::a);
 }

@@ -116,9 +116,11 @@ void Form::cut_for(int workers) {
     return is_tiled ? Winograd::tile : 1;
   };
   // Either each thread reads all the weights, or each reads the whole image.
-  const bool by_rows = !image_is_panel && !rows_are_vectors &&
-                       volume(extents, weights.order) * (winograd ? 4 : 1) <
-                           volume(patch_of({{}, extents}).count, image.order) + volume(extents, result.order);
+  const auto is_of_image = [&](std::size_t d) { return std::ranges::count(image.order, d) > 0; };
+  const bool by_rows =
+      !is_of_image(lane) && std::ranges::none_of(outer, is_of_image) &&
+      volume(extents, weights.order) * (winograd ? 4 : 1) <
+          volume(patch_of({{}, extents}).count, image.order) + volume(extents, result.order);
   // Each box then stages the weights again, which only enough rows repay.
   const std::int64_t least = least_box_rows * (winograd ? Winograd::tile * Winograd::tile / 2 : 1);
   const auto is_enough = [&] {
@@ -128,6 +130,7 @@ void Form::cut_for(int workers) {
     return tasks >= 2 * boxes_per_worker * workers || (area < least && tasks >= workers);
   };
   for (const std::size_t d : result.order | std::views::drop(1) | std::views::reverse) {
+    if (by_rows && std::ranges::count(rows, d) == 0) continue;
     while (sizes[d] > step_of(d) && !is_enough())
       sizes[d] = even_blocks(extents[d], sizes[d] - step_of(d), step_of(d)).size;
   }
@@ -135,10 +138,12 @@ void Form::cut_for(int workers) {
 }
 
 std::string describe(const Form& form) {
-  return fmt::format("convolution{}, with vectors along {} {}, in boxes of {} sums",
-                     form.winograd ? " by Winograd's tiles" : "", form.extents[form.lane],
-                     std::ranges::count(form.slides, form.lane, &Slide::out) > 0 ? "places" : "channels",
-                     volume(form.sizes, form.result.order));
+  return fmt::format(
+      "{}{}, with vectors along {} {}, in boxes of {} sums",
+      form.slides.empty() ? "product" : "convolution", form.winograd ? " by Winograd's tiles" : "",
+      form.extents[form.lane],
+      std::ranges::count(form.slides, form.lane, &Slide::out) > 0 ? "places" : "channels",
+      volume(form.sizes, form.result.order));
 }
 
 }  // namespace kfuse::jit::cpu

@@ -24,10 +24,10 @@ using ir::Slide;
 /// How a piece's values go between memory and a buffer.
 struct Transfer {
   const ir::Piece* piece = nullptr;
-  Dimensions order;                ///< The buffer's, from the innermost.
-  std::size_t run = no_dimension;  ///< That its vectors run along. If not the first, they turn.
-  bool is_memory = false;          ///< It is a load, which is contiguous along the run.
-  bool stays_in_place = false;     ///< It needs no buffer, but for a patch that has padding.
+  Dimensions order;                  ///< The buffer's, from the innermost.
+  std::size_t run = no_dimension;    ///< That its vectors run along. If not the first, they turn.
+  bool is_memory = false;            ///< It is a load, which is contiguous along the run.
+  bool stays_in_place = false;       ///< It needs no buffer, but for a patch that has padding.
   std::vector<std::size_t> streams;  ///< The accesses that are worth fetching ahead.
   Schedule schedule;
 
@@ -45,6 +45,7 @@ struct Winograd {
 
 struct Form {
   static constexpr std::int64_t most_rows = 8;
+  static constexpr std::int64_t panel_bytes = 256;  ///< Of the weights of a box, along the lane.
 
   MicroTile tile;
   std::size_t rank = 0;
@@ -65,7 +66,7 @@ struct Form {
   /// Of a box. Those of the depth set the order of summation, so they follow the shapes alone.
   PerDimension sizes{};
   std::int64_t box_rows = 1;  ///< That a micro-kernel goes through, before `cut_for`.
-  Dimensions task_order;  ///< The parallel dimensions, from the one that tasks go along first.
+  Dimensions task_order;      ///< The parallel dimensions, from the one that tasks go along first.
   /// The rows' boxes are cut into so many shares, and all the tasks of one come before the next's.
   /// A thread then has the same part of the image as in the layer before.
   std::int64_t shares = 1;
@@ -73,7 +74,9 @@ struct Form {
 
   /// Of a micro-tile with so many vectors, if there are `count` rows in all.
   [[nodiscard]] std::int64_t height(std::int64_t vectors, std::int64_t count) const;
-  [[nodiscard]] std::int64_t height(std::int64_t vectors) const { return height(vectors, box_rows); }
+  [[nodiscard]] std::int64_t height(std::int64_t vectors) const {
+    return height(vectors, box_rows);
+  }
   [[nodiscard]] bool turns() const { return image.turns() || weights.turns() || result.turns(); }
   [[nodiscard]] bool turns_beside_padding() const {
     return image.turns() && std::ranges::count(slides, image.order[0], &Slide::axis) > 0;
@@ -96,7 +99,10 @@ struct Form {
   void cut_for(int workers);
 };
 
-/// False if the kernel is no convolution, or if there is nothing for vectors to run along.
+/// Whether a product with no windows is quicker in boxes than in tiles.
+bool suits_boxes(const ir::Products& products, const ir::Arguments& arguments);
+
+/// False if the kernel does not suit boxes, or if there is nothing for vectors to run along.
 bool choose_form(const ir::Products& products, const ir::Arguments& arguments, const Target& target,
                  Form& form);
 

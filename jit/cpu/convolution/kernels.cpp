@@ -75,7 +75,8 @@ class TabledRoutines : public RoutineEmitter {
                              rows_are_vectors);
           Vals addresses;
           for (const Val& first : places(offsetof(Frame, sums), offsetof(Offsets, b))) {
-            for (std::int64_t i = 0; i < vectors; ++i) addresses.push_back(first + i * vector_bytes_);
+            for (std::int64_t i = 0; i < vectors; ++i)
+              addresses.push_back(first + i * vector_bytes_);
           }
           // Every load comes before the stores, since the last rows may be the same one.
           store_sums(std::move(sums), addresses, field(offsetof(Frame, adds)));
@@ -91,9 +92,10 @@ class TabledRoutines : public RoutineEmitter {
         table, table + field(offsetof(Frame, count)) * entry_bytes, builder_.index(entry_bytes),
         {zero()}, [&](Val at, const Vals& so_far) {
           const Val from = field(offsetof(Frame, from), Kind::pointer) + entry(at);
-          const Val to = field(offsetof(Frame, to), Kind::pointer) + entry(at + offsetof(Offsets, b));
-          return builder_.count(builder_.index(0), lane_bytes, builder_.index(vector_bytes_), so_far,
-                                [&](Val lane, const Vals& check) {
+          const Val to =
+              field(offsetof(Frame, to), Kind::pointer) + entry(at + offsetof(Offsets, b));
+          return builder_.count(builder_.index(0), lane_bytes, builder_.index(vector_bytes_),
+                                so_far, [&](Val lane, const Vals& check) {
                                   const Val sum = transform_square(from + lane, to + lane, side,
                                                                    along_one_axis, checks);
                                   return Vals{checks ? check[0] + sum * 0 : check[0]};
@@ -126,31 +128,31 @@ class TabledRoutines : public RoutineEmitter {
     const Vals zeros(rows.size() * static_cast<std::size_t>(vectors), zero());
     if (rows_are_vectors) return add_terms(table, end, rows, zeros, true);
     constexpr std::int64_t stretch = TabledFrame::fetch_depth * entry_bytes;
-    return builder_.count(table, end, builder_.index(stretch), zeros, [&](Val at, const Vals& sums) {
-      fetch_some();
-      return add_terms(at, at_most(at + stretch, end), rows, sums, false);
-    });
+    return builder_.count(table, end, builder_.index(stretch), zeros,
+                          [&](Val at, const Vals& sums) {
+                            fetch_some();
+                            return add_terms(at, at_most(at + stretch, end), rows, sums, false);
+                          });
   }
 
   Vals add_terms(Val first, Val end, const Vals& rows, const Vals& so_far, bool rows_are_vectors) {
     const std::int64_t vectors = std::ssize(so_far) / std::ssize(rows);
     const Val panel = field(offsetof(TabledFrame, panel), Kind::pointer);
-    return builder_.count(
-        first, end, builder_.index(entry_bytes), so_far,
-        [&](Val at, Vals sums) {
-          const Val along_rows = entry(at);
-          const Val lanes = panel + entry(at + offsetof(Offsets, b));
-          Vals ys;
-          for (std::int64_t i = 0; i < vectors; ++i)
-            ys.push_back(builder_.load(vector_, lanes + i * vector_bytes_));
-          auto sum = sums.begin();
-          for (const Val& row : rows) {
-            const Val x = rows_are_vectors ? Val{} : broadcast(row + along_rows);
-            for (std::int64_t i = 0; const Val& y : ys)
-              add_term(*sum++, x ? x : builder_.load(vector_, row + along_rows + i++ * vector_bytes_), y);
-          }
-          return sums;
-        });
+    return builder_.count(first, end, builder_.index(entry_bytes), so_far, [&](Val at, Vals sums) {
+      const Val along_rows = entry(at);
+      const Val lanes = panel + entry(at + offsetof(Offsets, b));
+      Vals ys;
+      for (std::int64_t i = 0; i < vectors; ++i)
+        ys.push_back(builder_.load(vector_, lanes + i * vector_bytes_));
+      auto sum = sums.begin();
+      for (const Val& row : rows) {
+        const Val x = rows_are_vectors ? Val{} : broadcast(row + along_rows);
+        for (std::int64_t i = 0; const Val& y : ys)
+          add_term(*sum++, x ? x : builder_.load(vector_, row + along_rows + i++ * vector_bytes_),
+                   y);
+      }
+      return sums;
+    });
   }
 
   /// Returns the sum of the results, if it is asked to.

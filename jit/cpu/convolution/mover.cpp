@@ -90,9 +90,9 @@ void Mover::turn(const Job& job, PerDimension point, Stretch rows, Stretch run,
   const bool is_result = job.routine == routine::epilogue;
   if (job.how.is_memory && !is_result) {
     const ir::IndexMap& map = job.maps[0];
-    return transpose({map.base + offset_of(job.how.order, point, map.strides),
-                      map.strides[rows.dimension]},
-                     rows.count, run.count, buffer);
+    return transpose(
+        {map.base + offset_of(job.how.order, point, map.strides), map.strides[rows.dimension]},
+        rows.count, run.count, buffer);
   }
   const std::int64_t first_row = point[rows.dimension];
   for (std::int64_t done = 0; done < run.count; done += turned_columns) {

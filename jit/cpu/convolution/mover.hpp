@@ -33,7 +33,8 @@ class Mover {
 
   static Stretch join(const Job& job, const Box& box, const View& buffer, std::size_t first,
                       std::span<std::size_t>& left);
-  void call(const Job& job, const PerDimension& point, Stretch rows, Stretch run, Matrix buffer) const;
+  void call(const Job& job, const PerDimension& point, Stretch rows, Stretch run,
+            Matrix buffer) const;
   void turn(const Job& job, PerDimension point, Stretch rows, Stretch run, Matrix buffer) const;
   void transpose(Matrix from, std::int64_t rows, std::int64_t columns, Matrix to) const;
 

@@ -12,7 +12,8 @@ class RoutineEmitter {
 
   /// What `emit` emits runs when the frame has that number.
   void add(std::int64_t number, const std::function<void()>& emit);
-  void add_piece(std::int64_t number, const ir::Piece& piece, const Schedule& schedule, const std::function<void(Body&)>& nest = emit_resident_rows);
+  void add_piece(std::int64_t number, const ir::Piece& piece, const Schedule& schedule,
+                 const std::function<void(Body&)>& nest = emit_resident_rows);
   /// Whether the rows that a transpose writes may run on to the end of a vector.
   enum class Ends : bool { loose, exact };
   void add_transpose(Ends ends = Ends::loose);

@@ -31,7 +31,8 @@ std::pair<std::size_t, const ir::IndexMap*> find_run(const ir::Piece& factor,
   for (std::size_t i = 0; i < factor.sources.size(); ++i) {
     const ir::Access& access = factor.kernel.accesses[i];
     const ir::IndexMap& map = arguments.maps[factor.sources[i]];
-    if (access.op != ir::Op::load || !ir::is_integer(access.dtype) || side.stride(map) == 0) continue;
+    if (access.op != ir::Op::load || !ir::is_integer(access.dtype) || side.stride(map) == 0)
+      continue;
     std::int64_t elements = 1;
     std::size_t run = no_dimension;
     for (std::size_t d = 0; d < arguments.domain.size(); ++d) {
@@ -43,14 +44,16 @@ std::pair<std::size_t, const ir::IndexMap*> find_run(const ir::Piece& factor,
   return found;
 }
 
-std::optional<Groups::Constants> constants_of(const ir::Piece& factor, const ir::Arguments& arguments,
+std::optional<Groups::Constants> constants_of(const ir::Piece& factor,
+                                              const ir::Arguments& arguments,
                                               const Groups& groups) {
   Groups::Constants constants;
   constants.params.resize(arguments.params.size());
   for (const ir::Instruction& each : factor.kernel.body) {
     if (each.op != ir::Op::param || !ir::is_integer(each.dtype)) continue;
     const std::int64_t value = arguments.params[each.slot];
-    if (value >= -largest_constant && value <= largest_constant) constants.params[each.slot] = value;
+    if (value >= -largest_constant && value <= largest_constant)
+      constants.params[each.slot] = value;
   }
   for (std::size_t i = 0; i < factor.sources.size(); ++i) {
     const ir::Access& access = factor.kernel.accesses[i];
@@ -85,14 +88,17 @@ ir::ValueId find_nibble(const Body& body, const Groups::Constants& constants) {
     const auto [a, b, c] = kernel[id].args;
     const ir::Op op = kernel[id].op;
     if ((op == ir::Op::bitwise_and && is_constant(b, 15)) ||
-        (op == ir::Op::bitwise_right_shift && kernel[id].dtype == DType::uint8 && is_constant(b, 4)) ||
+        (op == ir::Op::bitwise_right_shift && kernel[id].dtype == DType::uint8 &&
+         is_constant(b, 4)) ||
         (op == ir::Op::where && nibbles.has(b) && nibbles.has(c)))
       nibbles.add(found = id);
   }
   if (found == ir::no_value) return found;
   ir::ValueSet given(kernel);
   given.add(found);
-  const auto varies = [&](ir::ValueId id) { return kernel[id].has_access() && !body.uniform.has(id); };
+  const auto varies = [&](ir::ValueId id) {
+    return kernel[id].has_access() && !body.uniform.has(id);
+  };
   const std::vector rest = ir::needed_for(kernel, {kernel.body.back().args.data(), 1}, given);
   return std::ranges::any_of(rest, varies) ? ir::no_value : found;
 }
@@ -129,11 +135,14 @@ void for_each_vector(Body& body, const Groups& groups, const Groups::Constants& 
       Scope point = group;
       for (std::size_t i = 0; i < constants.bases.size(); ++i) {
         const std::optional<std::int64_t>& base = constants.bases[i];
-        point.bases[i] = (base ? builder.index(*base) : group.bases[i]) + constants.offsets[i][fold];
+        point.bases[i] =
+            (base ? builder.index(*base) : group.bases[i]) + constants.offsets[i][fold];
       }
       const Lanes lanes{groups.width, builder.index(lane), {}, {}};
       if (nibble == ir::no_value) body.evaluate({&value, 1}, point, lanes);
-      visit(nibble == ir::no_value ? body.operand(value, point, lanes) : looked_up(body, nibble, point, lanes), first + lane * std::int64_t{sizeof(float)});
+      visit(nibble == ir::no_value ? body.operand(value, point, lanes)
+                                   : looked_up(body, nibble, point, lanes),
+            first + lane * std::int64_t{sizeof(float)});
     }
   }
 }
@@ -145,16 +154,18 @@ Vals for_each_group(Body& body, std::vector<Scope> rows, const Vals& initial,
   const std::size_t count = rows[0].bases.size();
   Vals state(count, builder.index(0));  // How far each access has moved.
   state.insert(state.end(), initial.begin(), initial.end());
-  const auto carried = [&](const Vals& all) { return Vals(all.end() - std::ssize(initial), all.end()); };
-  return carried(builder.count(builder.index(0), body[word::lanes], builder.index(1), state,
-                               [&](Val, Vals now) {
-    for (std::size_t i = 0; i < count; ++i) {
-      for (Scope& row : rows) row.bases[i] = row.bases[i] + now[i];
-    }
-    std::ranges::copy(step(rows, carried(now)), now.end() - std::ssize(initial));
-    for (std::size_t i = 0; i < count; ++i) now[i] = now[i] + body[body.layout.lane_stride(i)];
-    return now;
-  }));
+  const auto carried = [&](const Vals& all) {
+    return Vals(all.end() - std::ssize(initial), all.end());
+  };
+  return carried(builder.count(
+      builder.index(0), body[word::lanes], builder.index(1), state, [&](Val, Vals now) {
+        for (std::size_t i = 0; i < count; ++i) {
+          for (Scope& row : rows) row.bases[i] = row.bases[i] + now[i];
+        }
+        std::ranges::copy(step(rows, carried(now)), now.end() - std::ssize(initial));
+        for (std::size_t i = 0; i < count; ++i) now[i] = now[i] + body[body.layout.lane_stride(i)];
+        return now;
+      }));
 }
 
 /// Weights are mostly far larger than any cache, and a page's end stops the processor's own guess.
@@ -162,7 +173,8 @@ void fetch_ahead(const Body& body, const Groups& groups, const Scope& group) {
   for (std::size_t i = 0; i + 1 < body.kernel.accesses.size(); ++i) {
     const ir::Access& access = body.kernel.accesses[i];
     if (access.op != ir::Op::load || body.walk(i) != Walk::contiguous) continue;
-    for (std::int64_t offset = 0; offset < groups.run_length * unit_for(access); offset += cache_line)
+    for (std::int64_t offset = 0; offset < groups.run_length * unit_for(access);
+         offset += cache_line)
       body.builder.prefetch(group.bases[i] + (fetch_distance + offset));
     return;
   }
@@ -175,9 +187,11 @@ void Groups::append_key(std::string& key) const {
   for (const Constants& each : factors) {
     numbers.push_back(std::ssize(each.bases));
     for (const auto* list : {&each.params, &each.bases}) {
-      for (const std::optional<std::int64_t>& value : *list) numbers.push_back(value.value_or(INT64_MIN));
+      for (const std::optional<std::int64_t>& value : *list)
+        numbers.push_back(value.value_or(INT64_MIN));
     }
-    for (const auto& offsets : each.offsets) numbers.insert(numbers.end(), offsets.begin(), offsets.end());
+    for (const auto& offsets : each.offsets)
+      numbers.insert(numbers.end(), offsets.begin(), offsets.end());
   }
   ir::append_bytes(key, numbers);
 }
@@ -187,7 +201,8 @@ std::optional<Groups> find_groups(const ir::Products& products, const ir::Argume
   const auto masks = [](const ir::Piece& factor) {
     return std::ranges::count(factor.kernel.accesses, ir::Op::index, &ir::Access::op) > 0;
   };
-  const bool is_simple = axes.depth.dimensions.size() < 2 && std::ranges::none_of(products.factors, masks);
+  const bool is_simple =
+      axes.depth.dimensions.size() < 2 && std::ranges::none_of(products.factors, masks);
   if (is_simple || products.dtype != DType::float32 || !products.may_contract) return std::nullopt;
   const auto run_in_rows = [&] {
     const auto first = std::ranges::find(axes.is_in_lanes, false) - axes.is_in_lanes.begin();
@@ -200,7 +215,8 @@ std::optional<Groups> find_groups(const ir::Products& products, const ir::Argume
   if (run == no_dimension) return std::nullopt;
   Groups groups{.run = run, .run_length = arguments.domain[run].extent, .count = 1};
   for (const std::size_t d : axes.depth.dimensions) {
-    const std::int64_t widest = groups.outer == no_dimension ? 0 : std::abs(map->strides[groups.outer]);
+    const std::int64_t widest =
+        groups.outer == no_dimension ? 0 : std::abs(map->strides[groups.outer]);
     if (d != run && std::abs(map->strides[d]) > widest) groups.outer = d;
   }
   for (const std::size_t d : axes.depth.dimensions) {
@@ -226,7 +242,8 @@ std::optional<Groups> find_groups(const ir::Products& products, const ir::Argume
     groups.factors[i] = std::move(*constants);
   }
   axes.depth.dimensions = groups.folds;
-  if (groups.outer != no_dimension) axes.depth.dimensions.insert(axes.depth.dimensions.begin(), groups.outer);
+  if (groups.outer != no_dimension)
+    axes.depth.dimensions.insert(axes.depth.dimensions.begin(), groups.outer);
   axes.depth.dimensions.push_back(run);
   return groups;
 }
@@ -248,10 +265,12 @@ void emit_group_dots(Body& body, const Groups& groups, std::size_t factor, std::
   const std::size_t buffer = body.kernel.accesses.size() - 1;
   const Type type{Kind::f32, groups.width};
   // Each sum waits for its last term, so a lone one is made in parts.
-  const std::int64_t chains = dots == 1 ? std::min<std::int64_t>(groups.size() / groups.width, 2) : 1;
+  const std::int64_t chains =
+      dots == 1 ? std::min<std::int64_t>(groups.size() / groups.width, 2) : 1;
   const auto add_groups = [&](std::span<const Scope> rows, Vals sums) {
     for (std::int64_t row = 0; const Scope& group : rows) {
-      const std::span own(sums.begin() + row++ * chains * dots, static_cast<std::size_t>(chains * dots));
+      const std::span own(sums.begin() + row++ * chains * dots,
+                          static_cast<std::size_t>(chains * dots));
       fetch_ahead(body, groups, group);
       std::size_t next = 0;
       for_each_vector(body, groups, groups.factors[factor], group, [&](Val value, Val address) {
@@ -269,10 +288,13 @@ void emit_group_dots(Body& body, const Groups& groups, std::size_t factor, std::
     Vals places;
     for (Scope& row : rows) {
       places.push_back(at_most(first + places.size(), body[word::rows] - 1));
-      for (std::size_t i = 0; i < buffer; ++i) row.bases[i] = row.bases[i] + places.back() * body.row_stride(i);
+      for (std::size_t i = 0; i < buffer; ++i)
+        row.bases[i] = row.bases[i] + places.back() * body.row_stride(i);
     }
     const Vals sums = for_each_group(
-        body, rows, Vals(static_cast<std::size_t>(row_count * chains * dots), builder.real(type, 0)), add_groups);
+        body, rows,
+        Vals(static_cast<std::size_t>(row_count * chains * dots), builder.real(type, 0)),
+        add_groups);
     for (auto sum = sums.begin(); const Val& place : places) {
       for (std::int64_t i = 0; i < dots; ++i, sum += chains) {
         Val total = std::accumulate(sum + 1, sum + chains, *sum);

@@ -29,7 +29,8 @@ void Multiplier::append_key(std::string& key) const {
     for (const ir::Piece& factor : kernel_->products->factors) key += factor.kernel.key();
   }
   if (tiling_.groups) {
-    key += {'g', static_cast<char>(dot_counts(tiling_)), tiling_.groups->outer == no_dimension ? 'c' : 'w'};
+    key += {'g', static_cast<char>(dot_counts(tiling_)),
+            tiling_.groups->outer == no_dimension ? 'c' : 'w'};
     tiling_.groups->append_key(key);
   }
   for (const Tiling::Factor& factor : tiling_.factors) add(factor.schedule);
@@ -92,7 +93,8 @@ void Multiplier::next_part(const std::vector<bool>& has_moved) {
   tiling_.lane_blocks.shorten(tiling_.lanes.extent);
   for (std::size_t i = 0; i < tiling_.factors.size(); ++i) {
     for (const std::size_t access : kernel_->products->factors[i].sources)
-      is_packed_ &= !tiling_.is_in_lanes[i] || !has_moved[tiling_.dot != Dot::none ? words_.source_of(access) : access];
+      is_packed_ &= !tiling_.is_in_lanes[i] ||
+                    !has_moved[tiling_.dot != Dot::none ? words_.source_of(access) : access];
   }
 }
 

@@ -125,13 +125,15 @@ void Pieces::run_groups(std::size_t factor, std::int64_t routine, std::int64_t b
   frame_[word::chunk] = arguments_.domain[groups.run].extent * bytes;
   frame_[word::total_bytes] = sums.stride;
   frame_[layout.row_stride(last)] = buffer.stride;
-  frame_[layout.lane_stride(last)] = (groups.outer != no_dimension ? groups.size() : groups.run_length) * bytes;
+  frame_[layout.lane_stride(last)] =
+      (groups.outer != no_dimension ? groups.size() : groups.run_length) * bytes;
   const Runs matrix(arguments_, {tiling_.batch, batch, 1});
   const std::int64_t first_group = depth.first / groups.size();
   for (Runs some(arguments_, rows); (frame_[word::rows] = some.length()) > 0; some.next()) {
     for (std::size_t i = 0; i < last; ++i) {
       const ir::IndexMap& map = arguments_.maps[piece.sources[i]];
-      frame_[layout.base(i)] = map.base + matrix.offset(map) + some.offset(map) + first_group * groups.stride(map);
+      frame_[layout.base(i)] =
+          map.base + matrix.offset(map) + some.offset(map) + first_group * groups.stride(map);
       frame_[layout.row_stride(i)] = rows.axis.stride(map);
       frame_[layout.lane_stride(i)] = groups.stride(map);
     }
@@ -144,16 +146,17 @@ void Pieces::run_groups(std::size_t factor, std::int64_t routine, std::int64_t b
 void Pieces::take_dots(std::size_t factor, std::int64_t batch, Range rows, Matrix lanes,
                        std::int64_t count, Matrix sums) const {
   for (std::int64_t done = 0; done < count; done += Groups::most_dots) {
-    run_groups(factor, routine::dots_of(factor, std::min(count - done, Groups::most_dots)), batch, rows,
-               {tiling_.depth, 0, tiling_.depth.extent}, lanes.from_row(done), sums.from_row(done));
+    run_groups(factor, routine::dots_of(factor, std::min(count - done, Groups::most_dots)), batch,
+               rows, {tiling_.depth, 0, tiling_.depth.extent}, lanes.from_row(done),
+               sums.from_row(done));
   }
 }
 
 void Pieces::evaluate(std::size_t factor, std::int64_t batch, Range outer, Range inner,
                       Matrix to) const {
   if (!tiling_.is_in_lanes[factor] && tiling_.unpacks_groups()) {
-    return run_groups(factor, routine::first_factor + static_cast<std::int64_t>(factor), batch, outer,
-                      inner, to, {});
+    return run_groups(factor, routine::first_factor + static_cast<std::int64_t>(factor), batch,
+                      outer, inner, to, {});
   }
   run(products_.factors[factor], routine::first_factor + static_cast<std::int64_t>(factor), batch,
       outer, inner, to, 0);

@@ -107,9 +107,10 @@ class Routines : public RoutineEmitter {
   Vals along_depth(std::int64_t sums, const std::function<Vals(Val, Vals, Val)>& step) {
     const Val depth = field(offsetof(MultiplyFrame, depth));
     const Val whole = depth & -tile_.width;
-    const Vals most = builder_.count(builder_.index(0), whole, builder_.index(tile_.width),
-                                     Vals(static_cast<std::size_t>(sums), zero()),
-                                     [&](Val k, const Vals& so_far) { return step(k, so_far, {}); });
+    const Vals most =
+        builder_.count(builder_.index(0), whole, builder_.index(tile_.width),
+                       Vals(static_cast<std::size_t>(sums), zero()),
+                       [&](Val k, const Vals& so_far) { return step(k, so_far, {}); });
     return builder_.branch(
         whole < depth, [&] { return step(whole, most, first_lanes(depth - whole)); },
         [&] { return Vals(most); });
@@ -122,10 +123,12 @@ class Routines : public RoutineEmitter {
 
   /// What the flip adds to each row's sums. It gives their address.
   Val excess_of_rows() {
-    const SixRows rows = six_rows(offsetof(MultiplyFrame, rows), offsetof(MultiplyFrame, row_stride));
+    const SixRows rows =
+        six_rows(offsetof(MultiplyFrame, rows), offsetof(MultiplyFrame, row_stride));
     const Vals totals = totals_of(along_depth(MicroTile::rows, [&](Val k, Vals sums, Val mask) {
       for (std::int64_t row = 0; Val & sum : sums)
-        add_product(sum, builder_.load(vector_, rows[row++] + k * tile_.element_bytes, mask), top_bits());
+        add_product(sum, builder_.load(vector_, rows[row++] + k * tile_.element_bytes, mask),
+                    top_bits());
       return sums;
     }));
     const Val address = builder_.local({vector_.kind, MicroTile::rows});
@@ -145,8 +148,7 @@ class Routines : public RoutineEmitter {
     const Val rows = field(offsetof(Frame, rows), Kind::pointer);
     Vals state = {rows, rows + row_stride * 3, panel, ahead + ahead_stride * 3, ahead};
     constexpr std::size_t first_sum = 5;
-    state.resize(first_sum + static_cast<std::size_t>(MicroTile::rows * vectors),
-                 zero());
+    state.resize(first_sum + static_cast<std::size_t>(MicroTile::rows * vectors), zero());
     const auto steps = [&](std::int64_t count) {
       return [&, count](Val, Vals now) {
         for (std::int64_t k = 0; k < count; ++k) {
@@ -188,8 +190,7 @@ class Routines : public RoutineEmitter {
       if (!mask) builder_.when(fetches, fetch);
       Vals ys;
       for (std::int64_t lane = 0; lane < lanes; ++lane)
-        ys.push_back(
-            lanes_at(panel + lane_stride * lane + k * tile_.element_bytes, mask));
+        ys.push_back(lanes_at(panel + lane_stride * lane + k * tile_.element_bytes, mask));
       auto sum = sums.begin();
       for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
         const Val x = builder_.load(vector_, rows[row] + k * tile_.element_bytes, mask);
@@ -229,8 +230,7 @@ class Routines : public RoutineEmitter {
 
   void add_outer_product(const SixRows& rows, Val panel, std::span<Val> sums) {
     Vals lanes(sums.size() / MicroTile::rows);
-    for (std::int64_t i = 0; Val & vector : lanes)
-      vector = lanes_at(panel + i++ * vector_bytes_);
+    for (std::int64_t i = 0; Val & vector : lanes) vector = lanes_at(panel + i++ * vector_bytes_);
     auto sum = sums.begin();
     for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
       const Val x = broadcast(rows[row]);
@@ -267,7 +267,8 @@ void emit_routines(Builder& builder, const ir::Products& products, const Tiling&
     }
     for (std::int64_t dots = 1; !tiling.is_in_lanes[i] && dots <= Groups::most_dots; ++dots) {
       if ((dot_counts(tiling) >> dots & 1) != 0)
-        add(routine::dots_of(i, dots), [&](Body& body) { emit_group_dots(body, *tiling.groups, i, dots); });
+        add(routine::dots_of(i, dots),
+            [&](Body& body) { emit_group_dots(body, *tiling.groups, i, dots); });
     }
   }
   if (tiling.takes_dots) routines.add(routine::multiply, [&] { routines.dots(); });

@@ -14,7 +14,8 @@ constexpr std::int64_t least_products = 512;  // In one matrix of the batch.
 constexpr std::int64_t least_side = 6;        // Of the longer.
 constexpr std::int64_t least_dot_vectors = 4;
 constexpr std::int64_t most_unpacked_dots = 2 * Groups::most_dots;
-constexpr std::int64_t streamed_bytes = 32 << 10;  // Of a task that unpacks into dots, at a byte each.
+constexpr std::int64_t streamed_bytes = 32
+                                        << 10;  // Of a task that unpacks into dots, at a byte each.
 constexpr std::int64_t depth_bytes = 1536;
 constexpr std::int64_t few_lanes = 32;  // Whose panels leave room for a greater depth.
 constexpr std::int64_t few_lanes_depth_bytes = 4096;
@@ -123,7 +124,8 @@ class Tiler {
   [[nodiscard]] double cost() const {
     const MicroTile& tile = tiling_.tile;
     const auto rows = static_cast<double>(round_up(tiling_.rows.extent, MicroTile::rows));
-    const auto lanes = static_cast<double>(round_up(tiling_.lanes.extent, suits_dots() ? 1 : tile.width));
+    const auto lanes =
+        static_cast<double>(round_up(tiling_.lanes.extent, suits_dots() ? 1 : tile.width));
     const auto terms = static_cast<double>(products_.terms.size());
     // One vector of lanes has too few sums to hide their latency.
     double total =
@@ -168,7 +170,8 @@ class Tiler {
 void Tiling::cut_for(int workers, const Target& target, const ir::Tuning& tuning) {
   if (unpacks_into_dots) {
     const std::int64_t share = ceil_div(rows.extent * batch.extent, workers * tasks_per_worker);
-    const std::int64_t most = std::clamp(std::min(streamed_bytes / depth.extent, share), row_step, most_rows);
+    const std::int64_t most =
+        std::clamp(std::min(streamed_bytes / depth.extent, share), row_step, most_rows);
     row_blocks = even_blocks(rows.extent, most, tile.width);
     lane_blocks = {lanes.extent, lanes.extent};
     kept_columns = 0;
@@ -217,7 +220,8 @@ bool choose_tiling(const ir::Kernel& kernel, const ir::Arguments& arguments, con
     return choose_tiling(*kernel.products, arguments, target, tiling);
   tiling.dot = words.dot;
   for (std::size_t i = 0; i < tiling.factors.size(); ++i)
-    (tiling.is_in_lanes[i] ? tiling.lanes_are_unsigned : tiling.rows_are_unsigned) = words.is_unsigned[i];
+    (tiling.is_in_lanes[i] ? tiling.lanes_are_unsigned : tiling.rows_are_unsigned) =
+        words.is_unsigned[i];
   return true;
 }
 
@@ -226,9 +230,12 @@ std::string describe(const Tiling& tiling) {
     return fmt::format("product, {} rows by {}, with groups of {} unpacked into dot products",
                        tiling.rows.extent, tiling.lanes.extent, tiling.groups->size());
   }
-  const char* how = tiling.groups ? ", unpacked by groups" : tiling.dot != Dot::none ? ", on dot instructions" : "";
+  const char* how = tiling.groups             ? ", unpacked by groups"
+                    : tiling.dot != Dot::none ? ", on dot instructions"
+                                              : "";
   return fmt::format("product, {} rows by {} packed lanes in tiles of {} x {}{}{}",
-                     tiling.rows.extent, tiling.lanes.extent, MicroTile::rows, tiling.tile.lanes(), how,
+                     tiling.rows.extent, tiling.lanes.extent, MicroTile::rows, tiling.tile.lanes(),
+                     how,
                      tiling.takes_dots   ? ", as dot products"
                      : tiling.turns_sums ? ", turned round"
                                          : "");

@@ -21,7 +21,8 @@ std::optional<DType> narrow_type(const ir::Piece& factor) {
   const DType narrow = kernel[0].dtype;
   DType last = narrow;
   for (const ir::Instruction& each : std::span(kernel.body).subspan(1, kernel.body.size() - 2)) {
-    const bool widens = size_of(each.dtype) > size_of(last) && ir::is_float(each.dtype) == ir::is_float(last) &&
+    const bool widens = size_of(each.dtype) > size_of(last) &&
+                        ir::is_float(each.dtype) == ir::is_float(last) &&
                         (ir::is_float(last) || ir::traits(each.dtype).is_signed);
     if (each.op != Op::astype || !widens) return std::nullopt;
     last = each.dtype;
@@ -47,7 +48,10 @@ ir::Piece Words::in_words(const ir::Piece& factor, const ir::Arguments& given, s
   code.param_count = arguments.params.size();
   const auto add = [&](Op op, DType dtype, ValueId a = ir::no_value, ValueId b = ir::no_value) {
     const bool has_access = op == Op::load || op == Op::store;
-    code.body.push_back({op, dtype, static_cast<std::uint16_t>(has_access ? code.accesses.size() : 0), {a, b, ir::no_value}});
+    code.body.push_back({op,
+                         dtype,
+                         static_cast<std::uint16_t>(has_access ? code.accesses.size() : 0),
+                         {a, b, ir::no_value}});
     if (has_access) code.accesses.push_back({op, dtype});
     return code.size() - 1;
   };
@@ -60,7 +64,8 @@ ir::Piece Words::in_words(const ir::Piece& factor, const ir::Arguments& given, s
   };
   const auto shifted = [&](Op op, ValueId value, std::int64_t bits) {
     const ValueId count = add(Op::param, code[value].dtype);
-    code.body.back().slot = static_cast<std::uint16_t>(given.params.size() + static_cast<std::size_t>(bits / 8 - 1));
+    code.body.back().slot =
+        static_cast<std::uint16_t>(given.params.size() + static_cast<std::size_t>(bits / 8 - 1));
     return add(op, code[value].dtype, value, count);
   };
   const bool is_together = map.strides[depth] == static_cast<std::int64_t>(size_of(narrow));
@@ -70,7 +75,8 @@ ir::Piece Words::in_words(const ir::Piece& factor, const ir::Arguments& given, s
   for (std::int64_t i = 0; i < per_word(dot) && (!is_together || dot == Dot::pairs); ++i) {
     ValueId part = ir::no_value;
     if (dot == Dot::pairs) {
-      part = is_together ? add(Op::astype, narrow, i == 0 ? pair : shifted(Op::bitwise_right_shift, pair, 8))
+      part = is_together ? add(Op::astype, narrow,
+                               i == 0 ? pair : shifted(Op::bitwise_right_shift, pair, 8))
                          : load(narrow, i);
       part = add(Op::astype, DType::uint16, part);
     } else {

@@ -329,12 +329,15 @@ void Worker::unpack_into_dots(std::int64_t task) {
   const Block block = block_at(task, 0, 0);
   for (std::size_t term = 0; term < products_.terms.size(); ++term) {
     const Block own = block_at(task, 0, term);
-    const Matrix lanes{scratch_ + space_.panels + static_cast<std::int64_t>(own.lane_factor) * space_.block_bytes,
-                       space_.depth_stride};
+    const Matrix lanes{
+        scratch_ + space_.panels + static_cast<std::int64_t>(own.lane_factor) * space_.block_bytes,
+        space_.depth_stride};
     if (needs_packing(own))
-      pieces_.evaluate(own.lane_factor, own.batch, own.lanes, {tiling_.depth, 0, tiling_.depth.extent}, lanes);
-    pieces_.take_dots(own.row_factor, own.batch, own.rows, lanes, own.lanes.count,
-                      {sums.address + static_cast<std::int64_t>(term) * space_.sums_bytes, sums.stride});
+      pieces_.evaluate(own.lane_factor, own.batch, own.lanes,
+                       {tiling_.depth, 0, tiling_.depth.extent}, lanes);
+    pieces_.take_dots(
+        own.row_factor, own.batch, own.rows, lanes, own.lanes.count,
+        {sums.address + static_cast<std::int64_t>(term) * space_.sums_bytes, sums.stride});
   }
   packed_begin_ = column_of(block);
   packed_end_ = packed_begin_ + 1;

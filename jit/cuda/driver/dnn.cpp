@@ -11,30 +11,65 @@ constexpr std::size_t most_plans = 1024;
 namespace dnn {
 // NOLINTBEGIN(performance-enum-size): they are passed to C.
 enum Kind : int {
-  convolution = 1, engine = 2, engine_config = 3, heuristic = 4, execution_plan = 5,
-  operation_graph = 15, variant_pack = 16, tensor = 17, device_properties = 38,
+  convolution = 1,
+  engine = 2,
+  engine_config = 3,
+  heuristic = 4,
+  execution_plan = 5,
+  operation_graph = 15,
+  variant_pack = 16,
+  tensor = 17,
+  device_properties = 38,
 };
 enum Type : int {
-  of_handle = 0, of_dtype = 1, of_int64 = 3, of_double = 5, of_pointer = 6, of_mode = 7,
-  of_heuristic_mode = 8, of_note = 11, of_descriptor = 15, of_char = 24,
+  of_handle = 0,
+  of_dtype = 1,
+  of_int64 = 3,
+  of_double = 5,
+  of_pointer = 6,
+  of_mode = 7,
+  of_heuristic_mode = 8,
+  of_note = 11,
+  of_descriptor = 15,
+  of_char = 24,
 };
 enum Attribute : int {
-  compute_type = 100, mode = 101, dilations = 102, filter_strides = 103, post_paddings = 104,
-  pre_paddings = 105, spatial_dimensions = 106,
-  heuristic_mode = 200, heuristic_graph = 201, heuristic_results = 202, heuristic_device = 204,
+  compute_type = 100,
+  mode = 101,
+  dilations = 102,
+  filter_strides = 103,
+  post_paddings = 104,
+  pre_paddings = 105,
+  spatial_dimensions = 106,
+  heuristic_mode = 200,
+  heuristic_graph = 201,
+  heuristic_results = 202,
+  heuristic_device = 204,
   config_engine = 300,
-  plan_handle = 400, plan_config = 401, plan_workspace = 402, plan_device = 407,
-  graph_handle = 800, graph_operations = 801,
-  byte_alignment = 900, data_type = 901, dimensions = 902, strides = 903, unique_id = 906,
-  pack_ids = 1000, pack_pointers = 1001, pack_workspace = 1003,
-  numerical_notes = 1303, device_json = 2702,
+  plan_handle = 400,
+  plan_config = 401,
+  plan_workspace = 402,
+  plan_device = 407,
+  graph_handle = 800,
+  graph_operations = 801,
+  byte_alignment = 900,
+  data_type = 901,
+  dimensions = 902,
+  strides = 903,
+  unique_id = 906,
+  pack_ids = 1000,
+  pack_pointers = 1001,
+  pack_workspace = 1003,
+  numerical_notes = 1303,
+  device_json = 2702,
 };
 // NOLINTEND(performance-enum-size)
 constexpr int cross_correlation = 1;
 constexpr int quick_heuristic = 3;
 constexpr int fallback_heuristic = 2;
 constexpr int tensor_core_note = 0;
-constexpr int last_unwanted_note = 8;  // From 1: narrower inputs or sums, FFTs, any order, Winograd.
+constexpr int last_unwanted_note =
+    8;  // From 1: narrower inputs or sums, FFTs, any order, Winograd.
 
 /// Its kind of descriptor, and the attribute for alpha. Those for beta and the geometry follow.
 struct Operation {
@@ -47,7 +82,10 @@ constexpr std::array<Operation, 3> operations = {
 constexpr std::array<std::int64_t, 3> ids = {1, 2, 3};
 
 int code_of(DType dtype) {
-  return dtype == DType::float32 ? 0 : dtype == DType::float64 ? 1 : dtype == DType::float16 ? 2 : 9;
+  return dtype == DType::float32   ? 0
+         : dtype == DType::float64 ? 1
+         : dtype == DType::float16 ? 2
+                                   : 9;
 }
 bool is_unsupported(int status) { return status / 1000 == 3; }
 }  // namespace dnn
@@ -103,7 +141,8 @@ class DnnLibrary::Descriptor {
 
   template <std::ranges::contiguous_range Values>
   Descriptor& set(int attribute, dnn::Type type, const Values& values) {
-    library_.check(library_.set(held.get(), attribute, type, std::ssize(values), std::data(values)));
+    library_.check(
+        library_.set(held.get(), attribute, type, std::ssize(values), std::data(values)));
     return *this;
   }
   Descriptor& set(int attribute, dnn::Type type, auto value)
@@ -118,7 +157,8 @@ class DnnLibrary::Descriptor {
   template <class T>
   [[nodiscard]] std::vector<T> get(int attribute, dnn::Type type, std::vector<T> values) const {
     std::int64_t count = 0;
-    const int status = library_.get(held.get(), attribute, type, std::ssize(values), &count, values.data());
+    const int status =
+        library_.get(held.get(), attribute, type, std::ssize(values), &count, values.data());
     if (!dnn::is_unsupported(status)) library_.check(status);
     values.resize(status == 0 ? std::min(values.size(), static_cast<std::size_t>(count)) : 0);
     return values;
@@ -149,9 +189,12 @@ Handle DnnLibrary::make_handle() const {
   return made;
 }
 
-void DnnLibrary::destroy(Handle handle) const { functions_->check(functions_->destroy_handle(handle)); }
+void DnnLibrary::destroy(Handle handle) const {
+  functions_->check(functions_->destroy_handle(handle));
+}
 
-std::shared_ptr<const DnnLibrary::Plan> DnnLibrary::plan(const Convolution& convolution, Handle handle,
+std::shared_ptr<const DnnLibrary::Plan> DnnLibrary::plan(const Convolution& convolution,
+                                                         Handle handle,
                                                          std::string_view properties) const {
   using namespace dnn;
   constexpr std::size_t most_configs = 32;
@@ -175,39 +218,45 @@ std::shared_ptr<const DnnLibrary::Plan> DnnLibrary::plan(const Convolution& conv
   }
   const bool is_double = convolution.dtype == DType::float64;
   operation.set(names.alpha, of_double, 1.0).set(names.alpha + 1, of_double, 0.0);
-  operation.set(names.alpha + 2,
-                make(dnn::convolution)
-                    .set(compute_type, of_dtype, code_of(is_double ? DType::float64 : DType::float32))
-                    .set(mode, of_mode, cross_correlation)
-                    .set(spatial_dimensions, of_int64, std::int64_t{std::ssize(convolution.strides)})
-                    .set(pre_paddings, of_int64, convolution.before)
-                    .set(post_paddings, of_int64, convolution.after)
-                    .set(dilations, of_int64, convolution.dilations)
-                    .set(filter_strides, of_int64, convolution.strides)
-                    .finish());
+  operation.set(
+      names.alpha + 2,
+      make(dnn::convolution)
+          .set(compute_type, of_dtype, code_of(is_double ? DType::float64 : DType::float32))
+          .set(mode, of_mode, cross_correlation)
+          .set(spatial_dimensions, of_int64, std::int64_t{std::ssize(convolution.strides)})
+          .set(pre_paddings, of_int64, convolution.before)
+          .set(post_paddings, of_int64, convolution.after)
+          .set(dilations, of_int64, convolution.dilations)
+          .set(filter_strides, of_int64, convolution.strides)
+          .finish());
   if (!operation.try_to_finish()) return nullptr;
   Descriptor graph = make(operation_graph).set(graph_operations, operation);
   if (handle != nullptr) graph.set(graph_handle, of_handle, handle);
   if (!graph.try_to_finish()) return nullptr;
   std::optional<Descriptor> device;
-  if (handle == nullptr) device.emplace(make(device_properties).set(device_json, of_char, properties).finish());
+  if (handle == nullptr)
+    device.emplace(make(device_properties).set(device_json, of_char, properties).finish());
 
   // On tensor cores float32 would be rounded to TF32.
   const auto is_unwanted = [&](int note) {
-    return note == tensor_core_note ? convolution.dtype == DType::float32 : note <= last_unwanted_note;
+    return note == tensor_core_note ? convolution.dtype == DType::float32
+                                    : note <= last_unwanted_note;
   };
   for (const int how : {quick_heuristic, fallback_heuristic}) {
-    Descriptor advice = make(heuristic).set(heuristic_graph, graph).set(heuristic_mode, of_heuristic_mode, how);
+    Descriptor advice =
+        make(heuristic).set(heuristic_graph, graph).set(heuristic_mode, of_heuristic_mode, how);
     if (device) advice.set(heuristic_device, *device);
     if (!advice.try_to_finish()) continue;
     std::vector<Descriptor> configs;
     std::vector<Handle> handles;
-    while (configs.size() < most_configs) handles.push_back(configs.emplace_back(library, engine_config).held.get());
+    while (configs.size() < most_configs)
+      handles.push_back(configs.emplace_back(library, engine_config).held.get());
     for (const Descriptor& config :
          std::span(configs).first(advice.get(heuristic_results, of_descriptor, handles).size())) {
       const Descriptor its_engine(library, engine);
       if (config.get(config_engine, of_descriptor, std::vector{its_engine.held.get()}).empty() ||
-          std::ranges::any_of(its_engine.get(numerical_notes, of_note, std::vector<int>(16)), is_unwanted))
+          std::ranges::any_of(its_engine.get(numerical_notes, of_note, std::vector<int>(16)),
+                              is_unwanted))
         continue;
       Descriptor candidate(library, execution_plan);
       device ? candidate.set(plan_device, *device) : candidate.set(plan_handle, of_handle, handle);
@@ -223,8 +272,8 @@ std::shared_ptr<const DnnLibrary::Plan> DnnLibrary::plan(const Convolution& conv
   return nullptr;
 }
 
-void DnnLibrary::run(const Plan& plan, const Convolution::Addresses& addresses, std::byte* workspace,
-                     Handle handle, Handle stream) const {
+void DnnLibrary::run(const Plan& plan, const Convolution::Addresses& addresses,
+                     std::byte* workspace, Handle handle, Handle stream) const {
   Descriptor pack(*functions_, dnn::variant_pack);
   pack.set(dnn::pack_ids, dnn::of_int64, dnn::ids)
       .set(dnn::pack_pointers, dnn::of_pointer, addresses)
@@ -244,7 +293,8 @@ Dnn::~Dnn() {
 
 bool Dnn::open() {
   std::string failures;
-  for (const std::string& candidate : has_searched_ ? std::vector<std::string>() : library_candidates(cudnn_library, path_)) {
+  for (const std::string& candidate :
+       has_searched_ ? std::vector<std::string>() : library_candidates(cudnn_library, path_)) {
     try {
       if (!library_) library_ = std::make_unique<DnnLibrary>(candidate);
     } catch (const Error& error) {
@@ -252,7 +302,8 @@ bool Dnn::open() {
     }
   }
   if (!library_ && !path_.empty())
-    ir::fail(ErrorCode::device_unavailable, "conv: KFUSE_CUDNN does not name a usable cuDNN 9.{}", failures);
+    ir::fail(ErrorCode::device_unavailable, "conv: KFUSE_CUDNN does not name a usable cuDNN 9.{}",
+             failures);
   has_searched_ = true;
   if (library_ && handle_ == nullptr) handle_ = library_->make_handle();
   return handle_ != nullptr;

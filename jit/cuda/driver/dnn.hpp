@@ -41,7 +41,8 @@ struct Convolution {
 class DnnLibrary {
  public:
   struct Plan {
-    std::vector<std::shared_ptr<void>> descriptors;  ///< The plan's is last, and rests on the others.
+    std::vector<std::shared_ptr<void>>
+        descriptors;  ///< The plan's is last, and rests on the others.
     std::size_t workspace_bytes = 0;
   };
 

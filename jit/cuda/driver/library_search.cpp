@@ -26,7 +26,8 @@ std::vector<Path> folders_in(const char* variable) {
 /// Where pip may have put packages: beside this library, and under each Python in reach.
 std::vector<Path> package_folders() {
   std::vector<Path> folders = folders_in("PYTHONPATH");
-  if (Dl_info self; dladdr(reinterpret_cast<const void*>(&folders_in), &self) != 0 && self.dli_fname[0] == '/')
+  if (Dl_info self;
+      dladdr(reinterpret_cast<const void*>(&folders_in), &self) != 0 && self.dli_fname[0] == '/')
     folders.push_back(Path(self.dli_fname).parent_path().parent_path());
   std::vector<Path> prefixes = folders_in("VIRTUAL_ENV");
   for (const Path& folder : folders_in("PATH")) prefixes.push_back(folder.parent_path());

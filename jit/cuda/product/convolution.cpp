@@ -32,7 +32,8 @@ struct Side {
     return all;
   }
   /// Dense, with its size in bytes for a base.
-  [[nodiscard]] ir::IndexMap laid_out(bool channels_last, DType dtype, Convolution::Tensor& tensor) const {
+  [[nodiscard]] ir::IndexMap laid_out(bool channels_last, DType dtype,
+                                      Convolution::Tensor& tensor) const {
     const auto unit = static_cast<std::int64_t>(size_of(dtype));
     ir::IndexMap map{unit, {}};
     tensor = {std::vector<std::int64_t>(axes.size(), 1), std::vector<std::int64_t>(axes.size())};
@@ -58,9 +59,10 @@ class ConvolutionWriter {
         result_{products.epilogue} {
     conv_.dtype = products.dtype;
     const DType narrow = narrow_dtype(image_.piece.kernel);
-    const std::optional epilogue = ir::is_half(narrow) && narrow_dtype(weights_.piece.kernel) == narrow
-                                       ? with_narrow_sums(result_.piece, 1, narrow)
-                                       : std::nullopt;
+    const std::optional epilogue =
+        ir::is_half(narrow) && narrow_dtype(weights_.piece.kernel) == narrow
+            ? with_narrow_sums(result_.piece, 1, narrow)
+            : std::nullopt;
     if (epilogue) {
       conv_.dtype = narrow;
       result_.piece = *epilogue;
@@ -68,8 +70,10 @@ class ConvolutionWriter {
     }
     for (Side* side : {&image_, &weights_, &result_}) {
       for (const std::size_t access : side->piece.sources)
-        side->maps.push_back(ir::in_image(arguments.maps[access], side == &image_ ? std::span(slides_) : std::span<ir::Slide>()));
-      for (std::size_t d = 0; d < arguments.domain.size(); ++d) side->extents[d] = arguments.domain[d].extent;
+        side->maps.push_back(ir::in_image(
+            arguments.maps[access], side == &image_ ? std::span(slides_) : std::span<ir::Slide>()));
+      for (std::size_t d = 0; d < arguments.domain.size(); ++d)
+        side->extents[d] = arguments.domain[d].extent;
     }
     result_.access = result_.piece.kernel.body.back().slot;
   }
@@ -79,7 +83,8 @@ class ConvolutionWriter {
     sort_dimensions();
     if (!std::ranges::all_of(slides_, [&](const ir::Slide& slide) { return add_window(slide); }))
       return nullptr;
-    if (slides_.size() == 1) add_window({.step = 1, .dilation = conv_.kind == Kind::backward_data ? -1 : 1, .extent = 1});
+    if (slides_.size() == 1)
+      add_window({.step = 1, .dilation = conv_.kind == Kind::backward_data ? -1 : 1, .extent = 1});
     const auto in_place = [&](bool channels_last) {
       return std::ranges::count_if(std::array{&image_, &weights_, &result_},
                                    [&](const Side* side) { return lies_so(*side, channels_last); });
@@ -92,7 +97,8 @@ class ConvolutionWriter {
       if (side == &result_) recipe_->factor_count = recipe_->kernels.size();
       const std::size_t role = roles[static_cast<std::size_t>(conv_.kind)][i++];
       convolving.places[role] = place(*side, channels_last, conv_.tensors[role]);
-      if (conv_.tensors[role].strides[0] * conv_.tensors[role].extents[0] > INT32_MAX) return nullptr;
+      if (conv_.tensors[role].strides[0] * conv_.tensors[role].extents[0] > INT32_MAX)
+        return nullptr;
     }
     convolving.convolution = std::move(conv_);
     recipe_->convolving = std::move(convolving);
@@ -122,11 +128,13 @@ class ConvolutionWriter {
     Dimensions outputs;
     Dimensions channels;
     for (std::size_t d = 0; d < arguments_.domain.size(); ++d) {
-      if (std::ranges::any_of(slides_, [&](auto& each) { return each.out == d || each.tap == d; })) continue;
+      if (std::ranges::any_of(slides_, [&](auto& each) { return each.out == d || each.tap == d; }))
+        continue;
       (arguments_.domain[d].reduced ? channels
        : !weights_.moves_along(d)   ? batch
        : image_.moves_along(d)      ? groups
-                                    : outputs).push_back(d);
+                                    : outputs)
+          .push_back(d);
     }
     const auto grouped = [&](Dimensions inner) {
       inner.insert(inner.begin(), groups.begin(), groups.end());
@@ -146,7 +154,9 @@ class ConvolutionWriter {
 
   /// Returns whether the library has such a window.
   bool add_window(const ir::Slide& slide) {
-    const auto only = [](std::size_t d) { return d == no_dimension ? Dimensions{} : Dimensions{d}; };
+    const auto only = [](std::size_t d) {
+      return d == no_dimension ? Dimensions{} : Dimensions{d};
+    };
     image_.axes.push_back(only(slide.axis()));
     weights_.axes.push_back(only(slide.tap));
     result_.axes.push_back(only(slide.out));
@@ -156,27 +166,32 @@ class ConvolutionWriter {
     std::int64_t dilation = std::max<std::int64_t>(std::abs(slide.dilation), 1);
     const std::int64_t before = is_spread ? slide.start : -slide.start;
     const std::int64_t windows = is_spread ? slide.extent : extent(slide.out);
-    const std::int64_t after = (windows - 1) * stride + (extent(slide.tap) - 1) * dilation + 1 - before -
-                               (is_spread ? extent(slide.out) : slide.extent);
+    const std::int64_t after = (windows - 1) * stride + (extent(slide.tap) - 1) * dilation + 1 -
+                               before - (is_spread ? extent(slide.out) : slide.extent);
     if (conv_.kind == Kind::backward_filter) std::swap(stride, dilation);
     conv_.strides.push_back(stride);
     conv_.dilations.push_back(dilation);
     conv_.before.push_back(before);
-    // Most engines want both ends alike, and the last window is the same one with less than a stride more.
-    conv_.after.push_back(before >= after && before < after + stride ? before : std::max<std::int64_t>(after, 0));
-    return before >= 0 && after > -stride && (!is_spread || (slide.step <= 1 && slide.dilation <= 0));
+    // Most engines want both ends alike, and the last window is the same one with less than a
+    // stride more.
+    conv_.after.push_back(
+        before >= after && before < after + stride ? before : std::max<std::int64_t>(after, 0));
+    return before >= 0 && after > -stride &&
+           (!is_spread || (slide.step <= 1 && slide.dilation <= 0));
   }
 
   /// Whether the memory of its source can stand for its buffer.
   [[nodiscard]] bool lies_so(const Side& side, bool channels_last) const {
     const ir::Kernel& kernel = side.piece.kernel;
-    if (&side != &result_ ? !side.piece.is_copy()
-                          : kernel.body.back().op != ir::Op::store || kernel.body.back().dtype != conv_.dtype)
+    if (&side != &result_
+            ? !side.piece.is_copy()
+            : kernel.body.back().op != ir::Op::store || kernel.body.back().dtype != conv_.dtype)
       return false;
     const ir::IndexMap& map = side.maps[side.access];
     // The sums can lie where the result goes, unless that holds something which is yet to be read.
     const auto is_there = [&](const ir::IndexMap& other) { return other.base == map.base; };
-    if (map.base % Convolution::alignment != 0 || std::ranges::count_if(side.maps, is_there) > 1) return false;
+    if (map.base % Convolution::alignment != 0 || std::ranges::count_if(side.maps, is_there) > 1)
+      return false;
     Convolution::Tensor unused;
     const ir::IndexMap dense = side.laid_out(channels_last, conv_.dtype, unused);
     return std::ranges::all_of(side.axes | std::views::join, [&](std::size_t d) {
@@ -190,11 +205,13 @@ class ConvolutionWriter {
     for (std::size_t i = 0; const std::size_t access : side.piece.sources)
       places.push_back({access, side.maps[i++].base - arguments_.maps[access].base});
     const bool stays = lies_so(side, channels_last);
-    const Recipe::Place buffer = stays ? places[side.access] : Recipe::Place{std::nullopt, recipe_->scratch_bytes};
+    const Recipe::Place buffer =
+        stays ? places[side.access] : Recipe::Place{std::nullopt, recipe_->scratch_bytes};
     if (stays && side.piece.is_copy()) return buffer;
     if (!stays) recipe_->scratch_bytes += round_up(dense.base, Convolution::alignment);
     places.push_back(buffer);
-    Recipe::Launch& added = recipe_->kernels.emplace_back(Recipe::Launch{side.piece.kernel, {}, std::move(places)});
+    Recipe::Launch& added =
+        recipe_->kernels.emplace_back(Recipe::Launch{side.piece.kernel, {}, std::move(places)});
     ir::Arguments& own = added.arguments;
     own.params = arguments_.params;
     own.tuning.steps = arguments_.tuning.steps;
@@ -202,7 +219,8 @@ class ConvolutionWriter {
     for (const std::size_t d : side.axes | std::views::join) {
       if (side.extents[d] == 1) continue;
       for (std::size_t i = 0; i < own.maps.size(); ++i)
-        own.maps[i].strides[own.domain.size()] = (i < side.maps.size() ? side.maps[i] : dense).strides[d];
+        own.maps[i].strides[own.domain.size()] =
+            (i < side.maps.size() ? side.maps[i] : dense).strides[d];
       own.domain.push_back({side.extents[d]});
     }
     own.simplify(added.kernel);
@@ -220,9 +238,11 @@ class ConvolutionWriter {
 
 }  // namespace
 
-std::unique_ptr<Recipe> make_convolution_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments) {
+std::unique_ptr<Recipe> make_convolution_recipe(const ir::Kernel& kernel,
+                                                const ir::Arguments& arguments) {
   std::vector<ir::Slide> slides;
-  if (!kernel.products || kernel.products->windows.empty() || !ir::is_float(kernel.products->dtype) ||
+  if (!kernel.products || kernel.products->windows.empty() ||
+      !ir::is_float(kernel.products->dtype) ||
       !ir::find_slides(*kernel.products, arguments, slides))
     return nullptr;
   return ConvolutionWriter(*kernel.products, arguments, std::move(slides)).run();

@@ -230,7 +230,8 @@ void Recipe::bind(const ir::Arguments& whole, const std::byte* scratch) {
     for (std::size_t i = 0; i < each.places.size(); ++i)
       each.arguments.maps[i].base = address(each.places[i]);
   }
-  if (convolving) std::ranges::transform(convolving->places, convolving->addresses.begin(), address);
+  if (convolving)
+    std::ranges::transform(convolving->places, convolving->addresses.begin(), address);
   for (Term& term : terms) {
     for (std::size_t i = 0; i < term.places.size(); ++i)
       term.gemm.matrices[i].address = address(term.places[i]);
@@ -243,7 +244,8 @@ std::string Recipe::describe() const {
     constexpr std::array kinds = {"forward", "backward for the data", "backward for the filter"};
     return fmt::format("cuDNN {} on {}; kernels for factors: {}, for the epilogue: {}",
                        kinds[static_cast<std::size_t>(convolving->convolution.kind)],
-                       name_of(convolving->convolution.dtype), factor_count, kernels.size() - factor_count);
+                       name_of(convolving->convolution.dtype), factor_count,
+                       kernels.size() - factor_count);
   }
   const Gemm& gemm = terms[0].gemm;
   return fmt::format(

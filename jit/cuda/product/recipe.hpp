@@ -52,6 +52,7 @@ enum class Demands : std::uint8_t { any, plain };
 std::unique_ptr<Recipe> make_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments,
                                     Demands demands = Demands::any);
 /// The same for cuDNN. Null if the kernel is no convolution that it has.
-std::unique_ptr<Recipe> make_convolution_recipe(const ir::Kernel& kernel, const ir::Arguments& arguments);
+std::unique_ptr<Recipe> make_convolution_recipe(const ir::Kernel& kernel,
+                                                const ir::Arguments& arguments);
 
 }  // namespace kfuse::jit::cuda

@@ -67,8 +67,16 @@ def _in_panels(weight: T, groups: int) -> T:
     widths = [n for n in PANEL_WIDTHS if outputs % n == 0 and outputs > PANEL_WIDTHS[0]]
     if groups == 1 and widths:
         panels = weight.unflatten(0, (-1, widths[0]))
-        return panels.movedim((1, 2), (-1, -2)).clone(memory_format=torch.contiguous_format).movedim((-1, -2), (1, 2))
-    return weight.movedim((0, 1), (-1, -2)).clone(memory_format=torch.contiguous_format).movedim((-1, -2), (0, 1))
+        return (
+            panels.movedim((1, 2), (-1, -2))
+            .clone(memory_format=torch.contiguous_format)
+            .movedim((-1, -2), (1, 2))
+        )
+    return (
+        weight.movedim((0, 1), (-1, -2))
+        .clone(memory_format=torch.contiguous_format)
+        .movedim((-1, -2), (0, 1))
+    )
 
 
 def _for_conv(names: list[str], groups: int, eps: float, *tensors: T) -> list[T]:
@@ -78,7 +86,9 @@ def _for_conv(names: list[str], groups: int, eps: float, *tensors: T) -> list[T]
     if "mean" in given:
         wide = {name: x.double() for name, x in given.items()}
         scale = (wide["variance"] + eps).rsqrt() * wide.get("gain", 1)
-        bias = ((wide.get("bias", 0) - wide["mean"]) * scale + wide.get("shift", 0)).to(weight.dtype)
+        bias = ((wide.get("bias", 0) - wide["mean"]) * scale + wide.get("shift", 0)).to(
+            weight.dtype
+        )
         weight = (wide["weight"] * scale.view(-1, *[1] * (weight.ndim - 1))).to(weight.dtype)
     return [_in_panels(weight, groups), *([] if bias is None else [bias.clone()])]
 
@@ -146,7 +156,9 @@ class _Freezer:
             self.graph.erase_node(norm)
         given = {name: node for name, node in sources.items() if node is not None}
         how = list(given), conv.args[8], eps
-        recipe, nodes = self.add(("conv", repr(how)), list(given.values()), partial(_for_conv, *how))
+        recipe, nodes = self.add(
+            ("conv", repr(how)), list(given.values()), partial(_for_conv, *how)
+        )
         for i, node in enumerate(nodes, 1):
             conv.update_arg(i, node)
         return recipe

@@ -35,7 +35,16 @@ from kfuse.torch._values import (
 aten = torch.ops.aten
 
 # Importing them fills RULES.
-RULE_MODULES = (_attention, _convolution, _indexing, _pointwise, _products, _reductions, _scatters, _windows)
+RULE_MODULES = (
+    _attention,
+    _convolution,
+    _indexing,
+    _pointwise,
+    _products,
+    _reductions,
+    _scatters,
+    _windows,
+)
 
 
 def rule_for(node: fx.Node) -> Rule | None:

@@ -13,7 +13,6 @@ T = Any
 MOST_STREAMED_ROWS = 4  # With more, arithmetic is the limit, and no longer the weights' memory.
 # Measured against MKL on an AMD EPYC (Zen 3).
 LEAST_TILED_SIDE = 8
-SMALL_SIDE = 56
 MOST_UNSHARED_DEPTH = 1 << 14
 MANY_SUMS = 1 << 16
 
@@ -30,8 +29,6 @@ def _check_shapes(a: T, b: T) -> None:
     if min(rows, columns) < LEAST_TILED_SIDE:
         return
     sums = math.prod(batch) * rows * columns
-    if max(depth, min(rows, columns)) < SMALL_SIDE and sums > MANY_SUMS:
-        raise UnsupportedError("its own kernel is quicker at so many small products")
     if depth > MOST_UNSHARED_DEPTH and sums <= MANY_SUMS // 4:
         raise UnsupportedError("its own kernel shares a few long sums among threads")
 

@@ -228,7 +228,9 @@ def _interpolate(call: Call, x: T, size: Ints, align_corners: bool, *scales: flo
     return x
 
 
-rule("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", checks_indices=True)(_interpolate)
+rule("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", checks_indices=True)(
+    _interpolate
+)
 for _rank in (1, 2, 3):
     rule(f"upsample_nearest{_rank}d")(functools.partial(_upsample, _rank))
     rule(f"upsample_nearest{_rank}d_backward")(functools.partial(_upsample_backward, _rank))

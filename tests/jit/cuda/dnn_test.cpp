@@ -16,7 +16,8 @@ Tensor twos(Inputs& i, const Shape& shape, DType dtype = DType::float32) {
 
 TEST_F(OnTheGpu, CudnnTakesAConvolutionWhereItLies) {
   const auto layer = [](Inputs& i, DType dtype) {
-    return conv(twos(i, {2, 4, 6, 6}, dtype), twos(i, {8, 2, 3, 3}, dtype), {.padding = 1, .groups = 2});
+    return conv(twos(i, {2, 4, 6, 6}, dtype), twos(i, {8, 2, 3, 3}, dtype),
+                {.padding = 1, .groups = 2});
   };
   const std::vector<std::pair<std::string, Program>> cases = {
       {"forward on float32; kernels for factors: 0, for the epilogue: 0",
@@ -24,7 +25,8 @@ TEST_F(OnTheGpu, CudnnTakesAConvolutionWhereItLies) {
       {"forward on bfloat16; kernels for factors: 0, for the epilogue: 1",
        [&](Inputs& i) { return Tensors{relu(layer(i, DType::bfloat16) - 20)}; }},
       {"backward for the data on float32; kernels for factors: 1", [](Inputs& i) {
-         return Tensors{conv_transpose(twos(i, {2, 4, 5}) + 1, twos(i, {4, 3, 3}), {.stride = 2, .padding = 1}, 1)};
+         return Tensors{conv_transpose(twos(i, {2, 4, 5}) + 1, twos(i, {4, 3, 3}),
+                                       {.stride = 2, .padding = 1}, 1)};
        }}};
   for (const auto& [schedule, program] : cases) {
     EXPECT_THAT(explain(program), HasSubstr("cuDNN " + schedule));
@@ -50,7 +52,8 @@ TEST_F(OnTheStandIn, WhatCudnnDeclinesGoesToCublasLt) {
   for (const DType dtype : {DType::float32, DType::float64}) {
     const auto before = driver->census();
     check([&](Inputs& i) {
-      return Tensors{conv(twos(i, {1, 4, 6, 6}, dtype), twos(i, {9, 4, 2, 2}, dtype), {.padding = 1})};
+      return Tensors{
+          conv(twos(i, {1, 4, 6, 6}, dtype), twos(i, {9, 4, 2, 2}, dtype), {.padding = 1})};
     });
     EXPECT_EQ(driver->census().convolutions > before.convolutions, dtype == DType::float32);
     EXPECT_EQ(driver->census().products > before.products, dtype == DType::float64);
@@ -73,9 +76,11 @@ TEST_F(OnTheStandIn, ACudnnThatFailsOrIsMisnamedIsReported) {
 TEST(Cudnn, AcceptsOurDescriptorsForAnH100) {
   using jit::cuda::Convolution;
   const char* path = std::getenv("KFUSE_TEST_CUDNN");
-  if (path == nullptr || !std::filesystem::exists(path)) GTEST_SKIP() << "KFUSE_TEST_CUDNN names no cuDNN";
+  if (path == nullptr || !std::filesystem::exists(path))
+    GTEST_SKIP() << "KFUSE_TEST_CUDNN names no cuDNN";
   if (const char* stub = std::getenv("KFUSE_TEST_CUDA_STUB")) dlopen(stub, RTLD_NOW | RTLD_GLOBAL);
-  if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr) GTEST_SKIP() << "cuDNN needs a driver, or its stub";
+  if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr)
+    GTEST_SKIP() << "cuDNN needs a driver, or its stub";
   constexpr std::string_view h100 =
       R"({"deviceVer": 900, "multiProcessorCount": 132, "warpSize": 32, "maxSharedMemoryPerBlock": 49152,
           "maxSharedMemoryPerBlockOptin": 232448, "reservedSharedMemoryPerBlock": 1024,
@@ -92,14 +97,20 @@ TEST(Cudnn, AcceptsOurDescriptorsForAnH100) {
   };
   using enum Convolution::Kind;
   for (const Convolution::Kind kind : {forward, backward_data, backward_filter}) {
-    Convolution convolution{kind, DType::bfloat16,
-                            {channels_last(32, 64, 56), channels_last(128, 64, 3), channels_last(32, 128, 28)},
-                            {2, 2}, {1, 1}, {1, 1}, {1, 1}};
+    Convolution convolution{
+        kind,
+        DType::bfloat16,
+        {channels_last(32, 64, 56), channels_last(128, 64, 3), channels_last(32, 128, 28)},
+        {2, 2},
+        {1, 1},
+        {1, 1},
+        {1, 1}};
     EXPECT_NE(library.plan(convolution, nullptr, h100), nullptr) << static_cast<int>(kind);
     convolution.dtype = DType::float32;
     EXPECT_NE(library.plan(convolution, nullptr, h100), nullptr) << static_cast<int>(kind);
     convolution.strides = {3, 3};
-    EXPECT_TRUE(fails(ErrorCode::device_failed, {"BAD_PARAM"}, [&] { std::ignore = library.plan(convolution, nullptr, h100); }));
+    EXPECT_TRUE(fails(ErrorCode::device_failed, {"BAD_PARAM"},
+                      [&] { std::ignore = library.plan(convolution, nullptr, h100); }));
   }
 }
 
