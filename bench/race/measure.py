@@ -154,7 +154,7 @@ class Race(contextlib.ExitStack):
     def int8(self) -> Figures:
         with contextlib.ExitStack() as stack:
             timers: dict[str, Callable[[], float]] = {}
-            for name in ("float32", "int8"):
+            for name in ("float32", "int8", "4-bit"):
                 process = stack.enter_context(Process("backend"))
                 checked("kfuse", name, process("prepare_torch", "int8", name), 1e-4)
                 timers[name] = partial(process, "time", TURN_SECONDS)

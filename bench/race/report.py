@@ -209,9 +209,9 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     if cases := results.get("torch", {}) | results.get("torch-unseen", {}):
         yield from torch_verdicts(cases)
     if times := results.get("int8"):
-        yield at_least(
-            "one token: int8 weights over float32", 2.8, times["float32"] / times["int8"]
-        )
+        for kind in ("int8", "4-bit"):
+            gain = times["float32"] / times[kind]
+            yield at_least(f"one token: {kind} weights over float32", 2.8, gain)
     if gains := [t["usual"] / t["tuned"] for t in results.get("tuning", {}).values()]:
         extremes = f" (from {min(gains):.2f} to {max(gains):.2f})"
         yield at_least("tuned, over not", 1, statistics.geometric_mean(gains), extremes)

@@ -73,8 +73,25 @@ def one_token(dtype: T) -> Case:
     return Weighted(each_in_turn, torch.rand(3072), *weights), randn(1, 768)
 
 
+def one_token_of_nibbles() -> Case:
+    """The same shapes, in groups of 32 as GGUF's Q4_0 has them, and unpacked by hand."""
+    count = ROTATED_BYTES // (768 * 3072)
+    weights = [torch.randint(256, (3072, 24, 1, 16), dtype=torch.uint8) for _ in range(count)]
+    scales = [torch.rand(3072, 24, 1, 1).half() for _ in range(count)]
+
+    def each_in_turn(x: T) -> T:
+        shifts = torch.arange(0, 8, 4, dtype=torch.uint8)[:, None]
+        return [
+            nn.linear(x, (((w >> shifts & 15).to(x.dtype) - 8) * scale.to(x.dtype)).flatten(1))
+            for w, scale in zip(weights, scales, strict=True)
+        ]
+
+    return each_in_turn, randn(1, 768)
+
+
 QUANTISED: dict[str, Callable[[], Case]] = {
-    name: partial(one_token, getattr(torch, name)) for name in ("float32", "int8")
+    **{name: partial(one_token, getattr(torch, name)) for name in ("float32", "int8")},
+    "4-bit": one_token_of_nibbles,
 }
 
 

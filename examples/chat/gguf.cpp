@@ -26,8 +26,8 @@ class Cursor {
   template <class T>
   T number() {
     T value{};
-    std::memcpy(&value, take(sizeof value).data(),
-                sizeof value);  // NOLINT(*-stringview-data-usage)
+    const std::string_view bytes = take(sizeof value);
+    std::memcpy(&value, bytes.data(), bytes.size());
     return value;
   }
   std::string text() { return std::string(take(number<std::uint64_t>())); }

@@ -20,6 +20,8 @@ namespace kfuse::python {
 namespace nb = nanobind;
 using namespace nb::literals;
 
+inline std::string repr_of(nb::handle object) { return nb::repr(object).c_str(); }
+
 void bind_values(nb::module_& module);
 void bind_context(nb::module_& module);
 void bind_engine(nb::module_& module);

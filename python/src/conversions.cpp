@@ -6,8 +6,6 @@
 namespace kfuse::python {
 namespace {
 
-std::string repr_of(nb::handle object) { return nb::repr(object).c_str(); }
-
 std::int64_t to_integer(nb::handle object) {
   const nb::object index = nb::steal(PyNumber_Index(object.ptr()));
   if (!index.is_valid()) throw nb::python_error();

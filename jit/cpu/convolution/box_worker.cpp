@@ -19,7 +19,7 @@ void fill_with_zeros(const View& view, std::int64_t bytes) {
 
 /// The box with a place for each of Winograd's tiles, and for no tap of theirs.
 PerDimension in_tiles(PerDimension count, const Form& form, const PerDimension& of_box) {
-  for (const Slide& slide : form.winograd->slides) {
+  for (const Slide& slide : form.tiled()) {
     count[slide.out] = ceil_div(of_box[slide.out], Winograd::tile);
     count[slide.tap] = 1;
   }
@@ -269,7 +269,7 @@ bool BoxWorker::transform(std::int64_t routine, const Dimensions& order, const P
   const std::int64_t apart = points.strides[form_.rank];
   const TransformFrame::Square of_points{points.address, {Winograd::points * apart, apart}};
   TransformFrame::Square square{plain.address, {}};
-  for (std::size_t i = 0; const Slide& slide : form_.winograd->slides) {
+  for (std::size_t i = 0; const Slide& slide : form_.tiled()) {
     std::int64_t& stride = square.strides[i++];
     if (routine == routine::transform_weights) {
       stride = plain.strides[slide.tap] * slide.dilation;

@@ -66,8 +66,7 @@ void Form::aim_task(std::int64_t task, Box& box) const {
 }
 
 Box Form::rounded(Box box) const {
-  if (!winograd) return box;
-  for (const Slide& slide : winograd->slides)
+  for (const Slide& slide : tiled())
     box.count[slide.out] = round_up(box.count[slide.out], Winograd::tile);
   return box;
 }
@@ -112,7 +111,7 @@ void Form::cut_for(int workers) {
   shares = 1;
   if (workers == 1) return;
   const auto step_of = [&](std::size_t d) {
-    const bool is_tiled = winograd && std::ranges::count(winograd->slides, d, &Slide::out) > 0;
+    const bool is_tiled = std::ranges::count(tiled(), d, &Slide::out) > 0;
     return is_tiled ? Winograd::tile : 1;
   };
   // Either each thread reads all the weights, or each reads the whole image.

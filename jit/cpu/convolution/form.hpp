@@ -77,6 +77,10 @@ struct Form {
   [[nodiscard]] std::int64_t height(std::int64_t vectors) const {
     return height(vectors, box_rows);
   }
+  /// The slides that Winograd's tiles are along.
+  [[nodiscard]] std::span<const Slide> tiled() const {
+    return winograd ? winograd->slides : std::span<const Slide>();
+  }
   [[nodiscard]] bool turns() const { return image.turns() || weights.turns() || result.turns(); }
   [[nodiscard]] bool turns_beside_padding() const {
     return image.turns() && std::ranges::count(slides, image.order[0], &Slide::axis) > 0;

@@ -4,6 +4,8 @@
 #include "jit/cpu/codegen/math.hpp"
 #include "jit/cpu/product/emitter.hpp"
 
+#include <utility>
+
 namespace kfuse::jit::cpu {
 namespace {
 

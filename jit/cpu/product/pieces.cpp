@@ -116,7 +116,7 @@ void Pieces::run(const ir::Piece& piece, std::int64_t routine, std::int64_t batc
 void Pieces::run_groups(std::size_t factor, std::int64_t routine, std::int64_t batch, Range rows,
                         Range depth, Matrix buffer, Matrix sums) const {
   const ir::Piece& piece = products_.factors[factor];
-  const Groups& groups = *tiling_.groups;
+  const Groups& groups = *tiling_.groups;  // NOLINT(*-optional-access): it unpacks groups
   const FrameLayout layout(piece.kernel, tiling_.epilogue);
   const std::size_t last = piece.sources.size();
   const std::int64_t bytes = tiling_.tile.element_bytes;

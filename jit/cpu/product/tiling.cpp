@@ -226,7 +226,7 @@ bool choose_tiling(const ir::Kernel& kernel, const ir::Arguments& arguments, con
 }
 
 std::string describe(const Tiling& tiling) {
-  if (tiling.unpacks_into_dots) {
+  if (tiling.groups && tiling.unpacks_into_dots) {
     return fmt::format("product, {} rows by {}, with groups of {} unpacked into dot products",
                        tiling.rows.extent, tiling.lanes.extent, tiling.groups->size());
   }

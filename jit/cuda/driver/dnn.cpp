@@ -141,8 +141,8 @@ class DnnLibrary::Descriptor {
 
   template <std::ranges::contiguous_range Values>
   Descriptor& set(int attribute, dnn::Type type, const Values& values) {
-    library_.check(
-        library_.set(held.get(), attribute, type, std::ssize(values), std::data(values)));
+    library_.check(library_.set(held.get(), attribute, type, std::ssize(values),
+                                static_cast<const void*>(std::data(values))));
     return *this;
   }
   Descriptor& set(int attribute, dnn::Type type, auto value)
@@ -157,8 +157,8 @@ class DnnLibrary::Descriptor {
   template <class T>
   [[nodiscard]] std::vector<T> get(int attribute, dnn::Type type, std::vector<T> values) const {
     std::int64_t count = 0;
-    const int status =
-        library_.get(held.get(), attribute, type, std::ssize(values), &count, values.data());
+    const int status = library_.get(held.get(), attribute, type, std::ssize(values), &count,
+                                    static_cast<void*>(values.data()));
     if (!dnn::is_unsupported(status)) library_.check(status);
     values.resize(status == 0 ? std::min(values.size(), static_cast<std::size_t>(count)) : 0);
     return values;

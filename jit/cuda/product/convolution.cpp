@@ -202,6 +202,7 @@ class ConvolutionWriter {
   Recipe::Place place(const Side& side, bool channels_last, Convolution::Tensor& tensor) {
     const ir::IndexMap dense = side.laid_out(channels_last, conv_.dtype, tensor);
     std::vector<Recipe::Place> places;
+    places.reserve(side.maps.size());
     for (std::size_t i = 0; const std::size_t access : side.piece.sources)
       places.push_back({access, side.maps[i++].base - arguments_.maps[access].base});
     const bool stays = lies_so(side, channels_last);
