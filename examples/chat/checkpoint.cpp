@@ -31,7 +31,10 @@ void read_weights(const Source& get, const Widths& widths, bool is_tied, Checkpo
   const std::int64_t queries = widths.heads * model.head_width;
   const std::int64_t keys = model.key_heads * model.head_width;
   const auto gains = [&](std::optional<std::int64_t> layer, Name name) {
-    return reshape(get(layer, name, {width}).whole(), {width});
+    Tensor all = reshape(get(layer, name, {width}).whole(), {width});
+    if (!any(all != 0).item<bool>())
+      throw std::invalid_argument("the model is damaged or incomplete: a norm's weights are all 0");
+    return all;
   };
   const kfuse::Shape tokens = {model.vocabulary, width};
   model.embedding = get({}, {"model.embed_tokens", "token_embd"}, tokens);
@@ -165,6 +168,8 @@ Checkpoint read_gguf(const kfuse::Engine& engine, const std::filesystem::path& p
   config.require({{"llama.rope.dimension_count", model.head_width}});
   if (file.has("blk.0.attn_q.bias"))
     example::bad_file(path, "has biases, which this program lacks");
+  if (file.has(fmt::format("blk.{}.attn_norm.weight", widths.layers)))
+    example::bad_file(path, "is damaged: it has more layers than its llama.block_count");
   model.vocabulary = std::ssize(model.tokenizer.pieces);
   model.rates =
       rotary_rates(engine, config.number("llama.rope.freq_base", 10'000), model.head_width);

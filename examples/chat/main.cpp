@@ -24,7 +24,7 @@ constexpr const char* usage =
     "  --seed N         (default 0)\n"
     "  --repeat N       reply N more times in silence, and give the speed of each\n"
     "  --record FILE    also write the tokens, and the logits before each new one, as JSON\n"
-    "  --perplexity FILE  print the perplexity of a text, and no reply\n";
+    "  --perplexity FILE  print the perplexity of a text of 512 tokens or more, and no reply\n";
 
 // The part of the cache that is attended to grows by so much, and between those steps they replay.
 constexpr std::int64_t span_step = 64;
@@ -123,6 +123,7 @@ class Chat {
     std::int64_t position = given;
     for (;; ++position) {
       const auto token = next[0].item<std::int64_t>();
+      if (token < 0) example::bad_file(options_.model, "is damaged: its logits are not finite");
       if (!options_.record.empty()) {
         record["reply"].push_back(token);
         record["logits"].push_back(next[1].to_vector<float>());
@@ -172,13 +173,13 @@ class Chat {
   using Milliseconds = std::chrono::duration<double, std::milli>;
 
   /// A token, and the logits. The largest of those, with Gumbel noise, is a draw from their
-  /// softmax.
+  /// softmax. The token is -1 if they are not finite.
   [[nodiscard]] Tensors sample(Tensor logits, const Tensor& key) const {
     logits = reshape(std::move(logits), {-1});
     const auto [values, ids] = top_k(logits, std::min(options_.top_k, checkpoint_.vocabulary));
     const Tensor noise = -log(-log(maximum(random_uniform(key, values.shape()), 1e-30)));
-    return {take(ids, argmax(values + noise * options_.temperature, 0, kfuse::KeepDims::yes)),
-            logits};
+    const Tensor drawn = argmax(values + noise * options_.temperature, 0, kfuse::KeepDims::yes);
+    return {take(where(isfinite(values), ids, -1), drawn), logits};
   }
 
   const Options& options_;

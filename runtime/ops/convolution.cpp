@@ -24,8 +24,8 @@ struct Sliding {
   void check(std::string_view name, const Shape& x, const Shape& other) const {
     if (x.size() < 3 || x.size() > 2 + ir::most_window_axes || other.size() != x.size()) {
       ir::fail(ErrorCode::invalid_shape,
-               "{}: shapes {} and {} must each have two axes and then the same number of 1 to 3 "
-               "more, as in [batch, channels, height, width]",
+               "{}: shapes {} and {} must both have 3, 4 or 5 axes. The image needs its batch "
+               "axis, as in [batch, channels, height, width].",
                name, x, other);
     }
     const auto check_list = [&](const char* what, const Dims& list, std::int64_t least) {

@@ -65,8 +65,10 @@ Quantized quantize(Tensor x, int bits, std::optional<std::int64_t> group_size, P
   if (!ir::is_float(given.dtype))
     ir::fail(ErrorCode::invalid_dtype, "quantize: takes floats, not {}", name_of(given.dtype));
   const std::int64_t length = given.shape.empty() ? 0 : given.shape.back();
+  if (length == 0)
+    ir::fail(ErrorCode::invalid_shape, "quantize: shape {} has no elements in a row", given.shape);
   const std::int64_t size = group_size.value_or(length);
-  if (length < 1 || size < 1 || length % size != 0 || size * bits % 8 != 0) {
+  if (size < 1 || length % size != 0 || size * bits % 8 != 0) {
     ir::fail(ErrorCode::invalid_shape,
              "quantize: groups of {} must divide the last axis of shape {}, and fill whole bytes",
              size, given.shape);
@@ -135,7 +137,15 @@ Tensor quantized_matmul(Tensor x, const Quantized& weights) {
   Tensor wide = dequantize(weights);
   if (wide.ndim() < 2)
     ir::fail(ErrorCode::invalid_shape, "quantized_matmul: the weights need two axes, and have one");
-  const DType dtype = operation_of("quantized_matmul", x).dtype;
+  const ir::Operation& given = operation_of("quantized_matmul", x);
+  const DType dtype = given.dtype;
+  const std::int64_t depth = operation_of("quantized_matmul", wide).shape.back();
+  if (given.shape.empty() || given.shape.back() != depth) {
+    ir::fail(
+        ErrorCode::invalid_shape,
+        "quantized_matmul: x has shape {}, and with {} bits a row of the values holds {} weights",
+        given.shape, weights.bits, depth);
+  }
   Tensor result = matmul(std::move(x), matrix_transpose(std::move(wide)));
   return ir::is_float(dtype) ? converted(std::move(result), dtype) : result;
 }

@@ -144,6 +144,8 @@ def test_damaged_and_foreign_files_are_refused(files, tmp_path):
             (whole[:length], "is truncated")
             for length in (0, 6, 30, 5000, len(whole) // 2, len(whole) - 64)
         ),
+        (whole[: len(whole) // 2].ljust(len(whole), b"\0"), "damaged or incomplete"),
+        (whole[:-30_000] + b"\xff" * 4096 + whole[-25_904:], "not finite"),
         (b"PK\x03\x04" + bytes(200), "not a GGUF file"),
         (b"GGUF\x07" + whole[5:], "version 7"),
         (whole[:24] + b"\xff" * 8 + whole[32:], "runs past its end"),
@@ -154,6 +156,8 @@ def test_damaged_and_foreign_files_are_refused(files, tmp_path):
     for values, tensors, message in (
         ({"general.architecture": "gemma"}, {}, '"gemma"'),
         ({"llama.block_count": 3}, {}, "has no tensor blk.2"),
+        ({"llama.block_count": 1}, {}, "more layers"),
+        ({"llama.rope.freq_base": 0.0}, {}, "not finite"),
         ({"llama.feed_forward_length": 64}, {}, "has shape [96, 256], not [64, 256]"),
         ({"tokenizer.ggml.tokens": 5}, {}, "no proper list"),
         ({"tokenizer.ggml.pre": "other"}, {}, "smollm and llama-bpe"),

@@ -219,7 +219,7 @@ TEST_F(OnTheHost, EmptyConvolutionsAreZerosAndBadOnesAreRefusedByName) {
     return fails(code, {"conv", part}, [&] { conv(x, weight, options); });
   };
   using enum ErrorCode;
-  EXPECT_TRUE(refused(invalid_shape, "1 to 3 more", in.random({6, 4, 3}), {}));
+  EXPECT_TRUE(refused(invalid_shape, "batch axis", in.random({6, 4, 3}), {}));
   EXPECT_TRUE(refused(invalid_shape, "[outputs, 2, ...]", w, {.groups = 2}));
   EXPECT_TRUE(refused(invalid_argument, "3 groups do not divide", w, {.groups = 3}));
   EXPECT_TRUE(refused(invalid_argument, "stride is [0, 0]", w, {.stride = 0}));

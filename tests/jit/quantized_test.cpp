@@ -142,6 +142,10 @@ TEST_F(OnTheHost, QuantisedWeightsThatDoNotFitAreRefusedByName) {
   EXPECT_EQ(dequantize(quantize(in.random({0, 8}), 4, 4)).shape(), (Shape{0, 8}));
   EXPECT_TRUE(fails(invalid_argument, {"quantize", "4 or 8"}, [&] { quantize(x, 3); }));
   EXPECT_TRUE(fails(invalid_shape, {"groups of 3", "[3, 8]"}, [&] { quantize(x, 8, 3); }));
+  EXPECT_TRUE(fails(invalid_shape, {"no elements"}, [&] { quantize(in.random({2, 0})); }));
+  const Quantized packed = quantize(x, 4);
+  EXPECT_TRUE(fails(invalid_shape, {"with 8 bits", "holds 4"},
+                    [&] { quantized_matmul(x, {packed.values, packed.scales}); }));
   EXPECT_TRUE(fails(invalid_dtype, {"quantize", "int8"}, [&] { quantize(bytes); }));
   EXPECT_TRUE(fails(invalid_dtype, {"dequantize", "float32"}, [&] { dequantize({x, x}); }));
   EXPECT_TRUE(fails(invalid_shape, {"scales have shape [3, 3]"},

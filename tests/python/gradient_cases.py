@@ -210,12 +210,12 @@ CASES |= {
     "conv": (
         lambda x, w, b: kf.conv(x, w, b, (2, 1), 1, (1, 2), 2),
         lambda x, w, b: F.conv2d(x, w, b, (2, 1), 1, (1, 2), 2),
-        [(2, 4, 6, 5), (6, 2, 3, 2), (6,)],
+        [[(2, 4, 6, 5), (6, 2, 3, 2), (6,)], [(3, 6, 5, 7), (4, 3, 2, 3), (4,)]],
     ),
     "conv_transpose": (
         lambda x, w: kf.conv_transpose(x, w, None, 3, 1, 2),
         lambda x, w: F.conv_transpose1d(x, w, None, 3, 1, 2),
-        [(2, 3, 4), (3, 2, 2)],
+        [[(2, 3, 4), (3, 2, 2)], [(4, 2, 5), (2, 3, 4)]],
     ),
     "attention": (kf.attention, attend, HEADS),
     "attention causal": (

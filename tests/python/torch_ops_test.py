@@ -46,6 +46,8 @@ THROUGH = """
     native_dropout_backward index_put nn.functional.max_pool2d nn.functional.max_pool3d
     nn.functional.adaptive_avg_pool2d nn.functional.adaptive_avg_pool3d nn.functional.nll_loss
     nn.functional.logsigmoid nn.functional.prelu linalg.vector_norm
+    nn.functional.conv1d nn.functional.conv2d nn.functional.conv3d nn.functional.conv_transpose1d
+    nn.functional.conv_transpose2d nn.functional.conv_transpose3d nn.functional.interpolate
 """
 
 DTYPES = [torch.float32, torch.int64]
@@ -249,7 +251,10 @@ def check_call(op, args, kwargs):
             # Where eager mode's own rounding is the larger, float64 is the judge.
             wide = function(*(x.double() if x.is_floating_point() else x for x in tensors))[i]
             message = f"{op} of {[signature(x) for x in leaves]}: {error}"
-            torch.testing.assert_close(ours, wide.to(theirs.dtype), equal_nan=True, msg=message)
+            # A convolution's sums cancel, so its stated error is a share of the largest result.
+            unit = 2 ** wide.abs().max().log2().floor().item() if "convolution" in op.name() else 1
+            found, exact = (x if unit == 1 else x / unit for x in (ours, wide.to(theirs.dtype)))
+            torch.testing.assert_close(found, exact, equal_nan=True, msg=message)
 
 
 @pytest.mark.parametrize(("info", "dtype"), CASES)
@@ -328,6 +333,13 @@ def test_upsampling_by_whole_factors(rank):
 
 def test_a_fused_multiply_and_add():
     check_call(torch.ops.prims.fma.default, tuple(torch.randn(3, 5, device=TORCH_DEVICE)), {})
+
+
+def test_products_of_integers():
+    a, b = torch.randint(-128, 128, (2, 24, 32), dtype=torch.int8, device=TORCH_DEVICE)
+    x = torch.randn(3, 32, device=TORCH_DEVICE)
+    check_call(aten._int_mm.default, (a, b.T), {})
+    check_call(aten._weight_int8pack_mm.default, (x, b, x[0, :24] / 128), {})
 
 
 def test_every_lowered_op_was_reached():
