@@ -93,7 +93,7 @@ CASES: dict[str, tuple[tuple[int, ...], Callable[[], Then]]] = {
     ),
     "transposed_3d_avg_pool": (
         (8, 3, 16, 32, 32),
-        lambda: Then(nn.ConvTranspose3d(3, 16, 3, 2, 1), lambda y: f.avg_pool3d(y * 0.5, 2) + 1),
+        lambda: Then(nn.ConvTranspose3d(3, 16, 3, 2, 1), lambda y: f.avg_pool3d(y, 2) * 0.5 + 1),
     ),
     "transposed_3d_swish": (
         (2, 32, 8, 16, 16),

@@ -91,6 +91,20 @@ def test_integer_products_are_lowered():
     assert not kfuse.torch.report().left
 
 
+@on_cpu
+def test_weights_that_are_unpacked_by_hand_share_their_products_kernel():
+    def product(x, packed, scales):
+        steps = torch.cat([packed & 15, packed >> 4], -1).float() - 8
+        return x @ (steps * scales).flatten(1).T
+
+    packed = torch.randint(256, (96, 8, 16), dtype=torch.uint8)
+    given, fused = (torch.randn(1, 256), packed, torch.rand(96, 8, 1)), compiled(product)
+    close(fused(*given), product(*given))
+    with kf.profile() as profile:
+        fused(*given)
+    assert len(profile.records()) == 1
+
+
 @pytest.mark.parametrize(
     ("padding", "widths"),
     [

@@ -342,6 +342,18 @@ def test_products_of_integers():
     check_call(aten._weight_int8pack_mm.default, (x, b, x[0, :24] / 128), {})
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int64])
+def test_shifts_by_any_count(dtype):
+    x = torch.arange(-100, 100, 7, device=TORCH_DEVICE).to(dtype)[:, None]
+    counts = torch.tensor([-1, 0, 4, 7, 8, 63, 64, 100], device=TORCH_DEVICE).to(dtype)
+    for op in (aten.bitwise_left_shift, aten.bitwise_right_shift, aten.__lshift__, aten.__rshift__):
+        by_number = op.Scalar if "Scalar" in op.overloads() else op.Tensor_Scalar
+        calls = [(op.Tensor, counts), (by_number, 4), (by_number, 100), (by_number, 257)]
+        for overload, count in calls:
+            sampled.clear()
+            check_call(overload, (x, count), {})
+
+
 def test_every_lowered_op_was_reached():
     missed = sorted(str(op) for op in (LOWERED & set(RULES)) - covered)
     assert not missed

@@ -1,5 +1,6 @@
 """Rules for elementwise ops and their gradients."""
 
+import functools
 import math
 import platform
 from collections.abc import Callable
@@ -70,6 +71,13 @@ def scaling(names: str, op: Callable[..., kf.Tensor]) -> None:
     rule(names)(lambda call, a, b: op(*(cast(x, _scaling_dtype(call, a, b)) for x in (a, b))))
 
 
+def _shift(op: Callable[..., kf.Tensor], call: Call, x: T, count: T) -> kf.Tensor:
+    fits = isinstance(count, kf.Tensor) or (isinstance(count, int) and 0 <= count < 128)
+    if call.dtype == kf.bool or not fits:
+        raise UnsupportedError("it shifts bools, or by a number that may not fit")
+    return op(cast(x, call.dtype), cast(count, call.dtype))
+
+
 NAMESAKES = """
     abs reciprocal floor ceil trunc round exp expm1 log log1p sqrt rsqrt sin cos tanh erf
     sigmoid silu relu gelu minimum maximum
@@ -83,6 +91,10 @@ rule("isnan")(lambda _call, x: kf.isnan(x))
 rule("isinf")(lambda _call, x: kf.isinf(x))
 for _name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
     direct(f"{_name}.Tensor {_name}.Scalar", getattr(kf, _name))
+for _name, _short in (("bitwise_left_shift", "__lshift__"), ("bitwise_right_shift", "__rshift__")):
+    rule(f"{_name}.Tensor {_name}.Tensor_Scalar {_short}.Tensor {_short}.Scalar")(
+        functools.partial(_shift, getattr(kf, _name))
+    )
 for _name, _op in {
     "eq": kf.equal,
     "ne": kf.not_equal,
