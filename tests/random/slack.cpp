@@ -83,6 +83,7 @@ Slack of_product(const Engine& oracle, const Op& op, const std::vector<Known>& o
     for (auto& [contents, given] : sizes) {
       if (!ir::is_float(contents.dtype))
         contents.reals.assign(contents.integers.begin(), contents.integers.end());
+      contents.integers.clear();
       contents.dtype = DType::float64;
       for (std::size_t i = 0; i < given.size(); ++i) {
         const double size = std::isfinite(contents.reals[i]) ? std::abs(contents.reals[i]) : 1;
