@@ -129,6 +129,13 @@ Points points_of(const KernelPlan& kernel, const ir::Graph& graph) {
     points.all *= extent;
     if (!dimension.reduced) points.rows *= extent;
   }
+  if (!kernel.kernel.products) return points;
+  for (const ir::Products::Window& window : kernel.kernel.products->windows) {
+    if (!window.divisor) continue;
+    std::vector<std::int64_t> values;
+    evaluate(kernel.formulas, graph, values);
+    points.all /= static_cast<double>(values[kernel.params[*window.divisor]]);
+  }
   return points;
 }
 
@@ -170,7 +177,8 @@ double flops_alone(const ir::Graph& graph, ir::NodeId id) {
   const ir::NodeId operand = graph.structure.operands(id)[0];
   if (ir::is_product(node.op)) {
     return 2 * elements(id) *
-           static_cast<double>(ir::depth_of(graph, node.op, graph.structure.operands(id)));
+           static_cast<double>(ir::depth_of(graph, node.op, graph.structure.operands(id))) /
+           ir::spread_of(graph, id);
   }
   return ir::info(node.op).cost * std::max(elements(operand), elements(id));
 }

@@ -11,7 +11,7 @@ WindowKind kind_of(const Window& window, std::int64_t image, std::int64_t taps,
   if (window.divisor > 1) return spreading;
   const auto [lowest, highest] =
       std::minmax({window.start, window.start + (places - 1) * window.step});
-  if (taps > 1 || lowest < 0 || highest >= image) return sliding;
+  if (taps > 1 || lowest < 0 || highest >= image) return window.dilation < 0 ? transposed : sliding;
   return window.start == 0 && window.step == 1 && places == image ? same_places : inner_places;
 }
 
@@ -51,6 +51,14 @@ bool has_depth(const Structure& graph, NodeId product) {
   const std::span depth = graph[product].op == Op::conv ? graph[operands[1]].shape().subspan(2)
                                                         : graph[operands[0]].shape().last(1);
   return std::ranges::count(depth, extent_one) < std::ssize(depth);
+}
+
+double spread_of(const Graph& graph, NodeId product) {
+  const Node& node = graph.structure[product];
+  double spread = 1;
+  for (std::size_t i = 0; node.op == Op::conv && first_window_axis + i < node.rank; ++i)
+    spread *= static_cast<double>(window_of(graph, product, i).divisor);
+  return spread;
 }
 
 std::int64_t depth_of(const Graph& graph, Op op, std::span<const NodeId> operands) {

@@ -4,7 +4,8 @@
 //
 //   out[n, g, o, p...] = sum over c, k... of x[n, g, c, place(p, k)...] * w[g, o, c, k...]
 //
-// `x` is the image, `k` is a tap, and what lies outside the image is zero.
+// `x` is the image and `k` is a tap. Outside the image `x` is zero, but a transposed convolution
+// has no term there, which shows if a weight is not finite.
 
 #include "ir/graph.hpp"
 
@@ -30,7 +31,8 @@ enum WindowKind : std::uint8_t {
   same_places,   ///< There is one tap, and place(p, 0) is p.
   inner_places,  ///< There is one tap, and every place is in the image.
   sliding,
-  spreading,  ///< The divisor is more than 1.
+  transposed,  ///< The dilation is negative.
+  spreading,   ///< It is transposed, and the divisor is more than 1.
 };
 
 /// Where a field of a Window is among its conv's numbers.
@@ -44,12 +46,18 @@ inline bool has_windows(const Node& node) {
          std::ranges::any_of(node.axes, [](std::uint8_t kind) { return kind >= sliding; });
 }
 
+inline bool is_transposed(const Node& conv) {
+  return std::ranges::any_of(conv.axes, [](std::uint8_t kind) { return kind >= transposed; });
+}
+
 /// `extents` are those of `p`. The operands' shapes must agree.
 Operation infer_conv(std::string_view name, const Operation& x, const Operation& w,
                      const Dims& extents, std::span<const Window> windows);
 Window window_of(const Graph& graph, NodeId conv, std::size_t window);
 /// Whether each element of a matmul or a conv adds up more than one product.
 bool has_depth(const Structure& graph, NodeId product);
+/// What `depth_of` is to be divided by for the mean, since a divisor leaves out terms.
+double spread_of(const Graph& graph, NodeId product);
 /// How many products each element of a matmul or a conv adds up, at most.
 std::int64_t depth_of(const Graph& graph, Op op, std::span<const NodeId> operands);
 

@@ -185,7 +185,8 @@ class Interpreter {
         place[axis] = window.start + position[axis] * window.step + tap[axis] * window.dilation;
         is_term &= place[axis] % window.divisor == 0;
         place[axis] /= window.divisor;
-        is_inside &= place[axis] >= 0 && place[axis] < image[axis];
+        (window.dilation < 0 ? is_term : is_inside) &=
+            place[axis] >= 0 && place[axis] < image[axis];
       }
       if (!is_term) continue;
       const Number a = is_inside ? at(0, place, node_.dtype) : Number{};

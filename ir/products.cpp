@@ -54,7 +54,7 @@ Piece factor_of(const Kernel& whole, ValueId value, DType dtype) {
 }
 
 /// Takes every `in_image` to be true and every `window_shift` to be zero, and gives the factor.
-Piece image_of(Kernel kernel, ValueId factor, DType dtype) {
+Piece unmasked(Kernel kernel, ValueId factor, DType dtype) {
   constexpr ValueId known = no_value - 1;  // True, or zero.
   std::vector<ValueId> values(kernel.body.size());
   for (ValueId id = 0; id <= factor; ++id) {
@@ -166,7 +166,12 @@ Products split_products(const Kernel& kernel) {
     products.terms.push_back({factor(term.args[0]), factor(term.args[1])});
   }
   products.windows = windows_of(kernel);
-  if (sums.size() == 1) products.image = image_of(kernel, values[0], products.dtype);
+  if (sums.size() == 1) {
+    products.image = unmasked(kernel, values.front(), products.dtype);
+    products.weights = unmasked(kernel, values.back(), products.dtype);
+    products.has_terms_outside = std::ranges::count(products.factors.back().kernel.body,
+                                                    Op::in_image, &Instruction::op) == 0;
+  }
   products.epilogue = cut_out(kernel, sweeps.row_effects, sums);
   summarise_passes(products.epilogue.kernel);
   return products;

@@ -47,9 +47,11 @@ struct Products {
 
   /// A convolution has one term, whose first factor is read through these.
   std::vector<Window> windows;
-  /// That factor with no mask and no divisor, which is right for the places inside the image.
-  /// It is set for any product of one term.
+  /// Its factors with no mask and no divisor, which are right for the places inside the image.
+  /// They are set for any product of one term.
   Piece image;
+  Piece weights;
+  bool has_terms_outside = true;  ///< Of zero times a weight. If not, the weights are masked too.
 };
 
 /// Some dimensions, counted through as one.

@@ -216,8 +216,10 @@ ValueId Emitter::close(const Frame& frame) {
     std::array factors = {frame.operands[0], frame.operands[1]};
     if (ir::has_windows(node)) {
       const ValueId inside = image_request(graph_, builder, request, frame.inner).guard;
-      const DType dtype = builder.dtype(factors[0]);
-      factors[0] = builder.op(Op::where, dtype, inside, factors[0], builder.zero(dtype));
+      for (ValueId& factor : std::span(factors).first(ir::is_transposed(node) ? 2 : 1)) {
+        const DType dtype = builder.dtype(factor);
+        factor = builder.op(Op::where, dtype, inside, factor, builder.zero(dtype));
+      }
     }
     return emit_product(builder, node, ir::has_depth(graph_, request.node), factors);
   }

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <thread>
 
 namespace kfuse::jit::cpu {
 namespace {
@@ -20,6 +21,34 @@ constexpr std::int64_t shares_to_start = 256;
 std::atomic<std::int64_t> shares_before_start = shares_to_start;
 
 bool is_forked_child() { return cache::fork_depth() > 0; }
+
+/// TBB destroys its statics as the process exits, when other threads may still be computing. This
+/// library is finalised before those that it needs, and from then on it stays out of TBB.
+class TbbVisit {
+ public:
+  TbbVisit() : is_let_in_((++visitors, !is_closed)) {}
+  TbbVisit(const TbbVisit&) = delete;
+  TbbVisit& operator=(const TbbVisit&) = delete;
+  ~TbbVisit() { --visitors; }
+
+  [[nodiscard]] bool is_let_in() const { return is_let_in_; }
+
+  /// Only the start of a visit needs the statics. Its end may never come, if a signal's handler has
+  /// called `exit` from inside it.
+  static void close() {
+    is_closed = true;
+    for (int waits = 0; waits < 200 && visitors > 0 && !is_forked_child(); ++waits)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+
+ private:
+  static inline std::atomic<int> visitors = 0;
+  static inline std::atomic<bool> is_closed = false;
+
+  bool is_let_in_;
+};
+
+[[gnu::destructor]] void leave_tbb() { TbbVisit::close(); }
 
 }  // namespace
 
@@ -38,7 +67,9 @@ Threads::Threads(int count, ParallelFor host)
 
 Threads::~Threads() {
   // Ending an arena would enter TBB too.
-  if (is_forked_child() && arena_->arena) std::ignore = arena_.release();
+  const TbbVisit visit;
+  if (is_forked_child() || !visit.is_let_in()) std::ignore = arena_->arena.release();
+  arena_->arena.reset();
 }
 
 int Threads::count() const { return is_forked_child() ? 1 : count_; }
@@ -55,6 +86,11 @@ int Threads::count_for(std::int64_t shares, std::int64_t most) const {
 void Threads::run(int workers, const std::function<void(int)>& body) {
   if (host_.run) {
     call_host(ErrorCode::callback_failed, "parallel_for", [&] { host_.run(workers, body); });
+    return;
+  }
+  const TbbVisit visit;
+  if (!visit.is_let_in()) {
+    for (int worker = 0; worker < workers; ++worker) body(worker);
     return;
   }
   std::call_once(arena_->started, [&] {

@@ -86,6 +86,27 @@ TEST_P(OnEveryBackend, ATransposedConvolutionSpreadsEachElement) {
               ElementsAre(32.5, 321.5, 210.5));
 }
 
+TEST_P(OnEveryBackend, ATransposedConvolutionsOddWeightReachesOnlyWhereItIsSpread) {
+  const Tensor ones = in.values({1, 1, 1}, {1, 1, 3}, DType::float32);
+  const Tensor w = in.values({inf, 1, 1}, {1, 1, 3}, DType::float32);
+  EXPECT_THAT(numbers(conv_transpose(ones, w, {.stride = 2})),
+              ElementsAre(inf, 1, inf, 1, inf, 1, 1));
+  EXPECT_THAT(numbers(conv_transpose(ones, w)), ElementsAre(inf, inf, inf, 2, 1));
+  const std::span all(geometries().begin(), geometries().end() - 1);
+  for (std::size_t place = 0; const Geometry& each : all) {
+    if (!is_sampled(place++, 3)) continue;
+    SCOPED_TRACE(to_string(each.x) + to_string(each.weight));
+    check([&](Inputs& i) {
+      const DType dtype = place % 4 == 2 ? DType::float64 : DType::float32;
+      const Tensor finite = reshape(digits(i, each.weight, dtype), {-1});
+      const Tensor weights = slice_update(finite, {{0, 1}}, place % 2 == 0 ? inf : nan);
+      const Shape shape = conv(digits(i, each.x), digits(i, each.weight), each.options).shape();
+      return Tensors{conv_transpose(abs(image(i, shape, place % 3 == 0)) + 1,
+                                    reshape(weights, each.weight), each.options)};
+    });
+  }
+}
+
 TEST_P(OnEveryBackend, AConvolutionTakesAnyDtype) {
   for (const DType dtype :
        {DType::float16, DType::bfloat16, DType::float64, DType::int32, DType::int8}) {
@@ -178,6 +199,16 @@ TEST_F(OnTheHost, ATileDoesNotSpreadWhatIsNotFinite) {
     EXPECT_THAT(numbers(conv(x, w, {.padding = 1})),
                 testing::Pointwise(testing::NanSensitiveDoubleNear(0.01), without_tiles(x, w)));
   }
+}
+
+TEST_F(OnTheHost, ATileDoesNotSpreadATransposedConvolutionsOddWeight) {
+  const Tensor x = abs(in.random({1, 64, 22, 22})) + 1;
+  const Tensor w = slice_update(in.random({64, 64, 3, 3}), {{3, 4}, {5, 6}, {0, 1}, {2, 3}}, inf);
+  engine.eval({x, w});
+  EXPECT_THAT(engine.explain({conv_transpose(x, w)}), HasSubstr("Winograd"));
+  const std::vector<double> sums = numbers(conv_transpose(x, w));
+  EXPECT_EQ(std::ranges::count(sums, inf), 22 * 22);
+  EXPECT_EQ(std::ranges::count_if(sums, [](double sum) { return std::isnan(sum); }), 0);
 }
 
 TEST(Threads, ConvolutionsDoNotDependOnHowManyThereAre) {

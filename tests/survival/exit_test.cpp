@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdio>
 #include <thread>
 
 namespace kfuse::test {
@@ -50,6 +51,29 @@ TEST(Exit, AnotherThreadMayBeCompilingAndLaunching) {
     EXPECT_EXIT((std::atexit(+linger), exit_while_compiling(1700 * i)), testing::ExitedWithCode(0),
                 "^$");
   }
+}
+
+/// Streams are flushed last of all, after every library has destroyed its statics. A slow pipe can
+/// keep a process there for long, while its other threads go on.
+[[noreturn]] void work_while_streams_are_flushed(bool has_threads_already) {
+  static const Engine& engine = *new Engine;
+  static const auto work_until_threads_start = [] {
+    for (int i = 0; i < 100; ++i) {
+      if (!does_large_work(engine)) _exit(2);
+    }
+  };
+  if (has_threads_already) work_until_threads_start();
+  const auto write = [](void* /*cookie*/, const char* /*text*/, std::size_t /*size*/) -> ssize_t {
+    std::thread(work_until_threads_start).join();
+    _exit(does_large_work(Engine()) ? 0 : 2);
+  };
+  std::fputs("last words", fopencookie(nullptr, "w", {.write = write}));
+  std::exit(1);
+}
+
+TEST(Exit, WorkMayGoOnAfterOtherLibrariesHaveEnded) {
+  EXPECT_EXIT(work_while_streams_are_flushed(false), testing::ExitedWithCode(0), "^$");
+  EXPECT_EXIT(work_while_streams_are_flushed(true), testing::ExitedWithCode(0), "^$");
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "jit/cpu/convolution/box_worker.hpp"
 
+#include "jit/cpu/convolution/edges.hpp"
+
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -7,11 +9,6 @@
 
 namespace kfuse::jit::cpu {
 namespace {
-
-template <class T>
-T* pointer_to(std::int64_t address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
 
 void fill_with_zeros(const View& view, std::int64_t bytes) {
   std::memset(pointer_to<void>(view.address), 0, static_cast<std::size_t>(bytes));
@@ -257,6 +254,22 @@ void BoxWorker::add_up(Box box, const View& sums) {
     lattice.jump.fill(1);
     multiply_phases(box, patch, lattice, 0,
                     {stage_patch(patch), stage_weights(box, place, has_weights), sums}, step > 0);
+  }
+  if (!form_.skips_padding) return;
+  form_.tile.element_bytes == sizeof(float) ? mend_edges<float>(box, sums)
+                                            : mend_edges<double>(box, sums);
+}
+
+/// A weight that is not finite has made NaNs of the padding's zeros. Those sums are taken again.
+template <class Float>
+void BoxWorker::mend_edges(Box box, const View& sums) {
+  std::vector<SpoiltSum<Float>> spoilt = find_spoilt_sums<Float>(form_, box, sums);
+  for (std::int64_t step = 0; step < steps_ && !spoilt.empty(); ++step) {
+    form_.aim(form_.depth, step, box);
+    const Box patch = form_.patch_of(box);
+    const std::int64_t place = form_.keeps_weights && !form_.winograd ? step : 0;
+    add_inner_terms<Float>(form_, box, patch, stage_patch(patch), stage_weights(box, place, false),
+                           spoilt);
   }
 }
 

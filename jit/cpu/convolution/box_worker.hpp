@@ -67,6 +67,8 @@ class BoxWorker {
   void multiply_phases(const Box& box, const Box& patch, Lattice lattice, std::size_t slide,
                        const Operands& operands, bool adds);
   void add_up(Box box, const View& sums);
+  template <class Float>
+  void mend_edges(Box box, const View& sums);
   bool transform(std::int64_t routine, const Dimensions& order, const PerDimension& count,
                  const View& from, const View& to);
   bool add_up_tiles(Box box, const View& sums);

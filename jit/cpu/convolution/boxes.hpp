@@ -27,6 +27,11 @@ struct View {
   PerDimension strides{};    ///< In bytes.
 };
 
+template <class T>
+T* pointer_to(std::int64_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 inline std::int64_t volume(const PerDimension& count, std::span<const std::size_t> dimensions) {
   std::int64_t total = 1;
   for (const std::size_t d : dimensions) total *= count[d];

@@ -1,5 +1,6 @@
 // Tries each dimension as a convolution's lane, and sizes the boxes of the quickest.
 
+#include "ir/types.hpp"
 #include "jit/cpu/convolution/form.hpp"
 
 #include <cstdlib>
@@ -105,7 +106,7 @@ class FormChooser {
         arguments_(arguments),
         form_(form),
         image_(products.image, arguments, form.slides, ir::Op::load),
-        weights_(products.factors[products.terms[0].right], arguments, {}, ir::Op::load),
+        weights_(products.weights, arguments, {}, ir::Op::load),
         result_(products.epilogue, arguments, {}, ir::Op::store) {}
 
   bool run() {
@@ -358,6 +359,7 @@ bool choose_form(const ir::Products& products, const ir::Arguments& arguments, c
                  Form& form) {
   if (products.windows.empty() && !suits_boxes(products, arguments)) return false;
   form.tile = {target, products.dtype};
+  form.skips_padding = !products.has_terms_outside && ir::is_float(products.dtype);
   form.rank = arguments.domain.size();
   form.extents.fill(1);
   for (std::size_t d = 0; d < form.rank; ++d) form.extents[d] = arguments.domain[d].extent;

@@ -52,6 +52,7 @@ struct Form {
   PerDimension extents{};
   std::vector<Slide> slides;
   std::optional<Winograd> winograd;
+  bool skips_padding = false;  ///< A weight that is not finite must not spoil a sum there.
 
   std::size_t lane = no_dimension;
   bool image_is_panel = false;

@@ -16,7 +16,7 @@ constexpr std::int64_t long_depth_ratio = 16;  // To the longer side.
 
 /// Whether a plain product's second factor lies in panels already, which then need no packing.
 bool has_packed_weights(const ir::Products& products, const ir::Arguments& arguments) {
-  const ir::Piece& weights = products.factors[products.terms[0].right];
+  const ir::Piece& weights = products.weights;
   if (!weights.is_copy()) return false;
   const ir::IndexMap& map = arguments.maps[weights.sources[0]];
   const auto dimension_at = [&](std::int64_t stride) {

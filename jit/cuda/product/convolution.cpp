@@ -55,7 +55,7 @@ class ConvolutionWriter {
       : arguments_(arguments),
         slides_(std::move(slides)),
         image_{products.image},
-        weights_{products.factors[products.terms[0].right]},
+        weights_{products.weights},
         result_{products.epilogue} {
     conv_.dtype = products.dtype;
     const DType narrow = narrow_dtype(image_.piece.kernel);
