@@ -20,7 +20,8 @@ void simplify(ir::Function& function, const Show& show);
 ///   after:   expect(%1, 8, ...);  %3 = reshape(%0, [4, 2])
 void fold_constants(ir::Function& function);
 
-/// Keeps one of the statements that are alike, unless a write could tell their results apart.
+/// Keeps one of the statements that are alike, unless a write could tell their results apart, or
+/// they only widen a tensor.
 ///   before:  %1 = exp(%0);  %2 = exp(%0);  %3 = add(%1, %2)
 ///   after:   %1 = exp(%0);  %3 = add(%1, %1)
 void merge_repeats(ir::Function& function);

@@ -26,6 +26,13 @@ bool has_operands(const Statement& statement) {
   return has_any;
 }
 
+/// Each user does that as it loads. If they shared it, the wide elements would be stored.
+bool widens(const ir::Function& function, const Statement& statement) {
+  return statement.op->name == "astype" &&
+         size_of(function.values[statement.results[0]].dtype) >
+             size_of(function.values[id_of(statement.arguments[0])].dtype);
+}
+
 /// Calls `keep` on each statement in order, and drops those that it refuses.
 void filter(ir::Function& function, const auto& keep) {
   std::vector<Statement> kept;
@@ -81,17 +88,24 @@ void merge_repeats(ir::Function& function) {
   const std::vector<bool> is_writable = find_writable(function);
   std::vector<Variable> first(function.values.size());
   std::iota(first.begin(), first.end(), 0);
+  std::vector<bool> stays(function.values.size());
   std::unordered_map<std::string, std::vector<Variable>> seen;
   filter(function, [&](Statement& each) {
-    for_each_operand(each.arguments, [&](Argument& x) { x.content = first[id_of(x)]; });
+    Argument::List numbered = each.arguments;
+    for_each_operand(numbered, [&](Argument& x) { x.content = first[id_of(x)]; });
+    for_each_operand(each.arguments, [&](Argument& x) {
+      if (!stays[id_of(x)]) x.content = first[id_of(x)];
+    });
     if (each.op->effect == Effect::write) seen = {};
     if (each.op->effect >= Effect::host ||
         std::ranges::any_of(each.results, [&](Variable id) { return is_writable[id]; }))
       return true;
-    const auto [entry, is_new] = seen.try_emplace(
-        std::string(each.op->name) + ' ' + ir::to_text(each.arguments), each.results);
+    const auto [entry, is_new] =
+        seen.try_emplace(std::string(each.op->name) + ' ' + ir::to_text(numbered), each.results);
     for (std::size_t i = 0; i < each.results.size(); ++i) first[each.results[i]] = entry->second[i];
-    return is_new;
+    if (!widens(function, each)) return is_new;
+    stays[each.results[0]] = true;
+    return true;
   });
 }
 

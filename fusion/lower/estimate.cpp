@@ -27,6 +27,9 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
   bool is_narrow = false;
   const bool has_product =
       std::ranges::count(kernel.body, ir::Op::product_term, &ir::Instruction::op) > 0;
+  const bool has_integer_product = std::ranges::any_of(kernel.body, [](const auto& each) {
+    return each.op == ir::Op::product_term && each.dtype == DType::int32;
+  });
   const bool masks_much = std::ranges::any_of(emitter.emitted, [&](const auto& each) {
     const ir::Node& node = graph[each.first.node];
     return emitter.is_member(each.first.node) && ir::kind_of(node.op) == ir::OpKind::indexing &&
@@ -58,6 +61,10 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
     // What follows a reduction is evaluated once for each row.
     const bool is_spread = !spans && (dimensions != domain.parallel() ||
                                       !std::ranges::binary_search(resting, request.node));
+    // Dot instructions take bytes as they lie in memory.
+    if (has_integer_product && (dimensions & domain.reduced) != 0 && node.op == ir::Op::astype &&
+        size_of(node.dtype) == 1 && size_of(graph[graph.operands(request.node)[0]].dtype) > 1)
+      estimate.repeated_cost += graph.costs().storing + 1;
     if (has_product && (dimensions & domain.reduced) != 0 && !ir::is_costly(node.op) &&
         ir::kind_of(node.op) != ir::OpKind::reduction && node.op != ir::Op::take &&
         std::ranges::any_of(graph.operands(request.node), is_packed)) {

@@ -92,6 +92,36 @@ def test_integer_products_are_lowered():
 
 
 @on_cpu
+def test_activations_that_are_quantised_meet_weights_that_stay_narrow():
+    def product(x, w):
+        unsigned = (x.round().clamp(-128, 127).to(torch.int32) + 128).to(torch.uint8)
+        return torch._int_mm(unsigned, w) - 128 * w.sum(0, keepdim=True, dtype=torch.int32)
+
+    given = torch.randn(64, 1024) * 50, torch.randint(-128, 128, (1024, 1024), dtype=torch.int8)
+    fused = compiled(product)
+    assert torch.equal(fused(*given), product(*given))
+    with kf.profile() as profile:
+        fused(*given)
+    assert sum(record.bytes for record in profile.records()) < 4 * 1024 * 1024
+
+
+@on_cpu
+@pytest.mark.parametrize("outputs", [16, 128, 144])
+@pytest.mark.parametrize("rows", [1, 9])
+def test_pytorchs_own_four_bit_weights_are_lowered(outputs, rows):
+    aten = torch.ops.aten
+    steps = torch.randint(16, (outputs, 128), dtype=torch.int32)
+    packed = aten._convert_weight_to_int4pack_for_cpu(steps, 1)
+
+    def product(x, weights, scales_and_zeros):
+        return aten._weight_int4pack_mm_for_cpu(x, weights, 32, scales_and_zeros)
+
+    given = torch.randn(rows, 128), packed, torch.rand(4, outputs, 2)
+    torch.testing.assert_close(compiled(product)(*given), product(*given), rtol=1e-5, atol=1e-3)
+    assert not kfuse.torch.report().left
+
+
+@on_cpu
 def test_weights_that_are_unpacked_by_hand_share_their_products_kernel():
     def product(x, packed, scales):
         steps = torch.cat([packed & 15, packed >> 4], -1).float() - 8

@@ -340,6 +340,11 @@ def test_products_of_integers():
     x = torch.randn(3, 32, device=TORCH_DEVICE)
     check_call(aten._int_mm.default, (a, b.T), {})
     check_call(aten._weight_int8pack_mm.default, (x, b, x[0, :24] / 128), {})
+    packed = aten._convert_weight_to_int4pack_for_cpu(b[:16].int().cpu() & 15, 1).to(TORCH_DEVICE)
+    if x.is_cpu:
+        check_call(
+            aten._weight_int4pack_mm_for_cpu.default, (x, packed, 32, torch.rand(1, 16, 2) / 16), {}
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int64])

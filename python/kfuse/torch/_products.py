@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import kfuse as kf
-from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, is_float, rule
+from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, fixed, is_float, rule
 
 T = Any
 
@@ -15,6 +15,7 @@ MOST_STREAMED_ROWS = 4  # With more, arithmetic is the limit, and no longer the 
 LEAST_TILED_SIDE = 8
 MOST_UNSHARED_DEPTH = 1 << 14
 MANY_SUMS = 1 << 16
+INT4_BLOCKS = {"AVX512": 64, "AVX2": 32}
 
 
 def has_own_instructions(dtype: kf.DType) -> bool:
@@ -54,6 +55,31 @@ def integer_product(call: Call, a: T, b: T) -> T:
 @rule("_weight_int8pack_mm", is_product=True)
 def int8_weights(call: Call, x: T, weight: T, scales: T) -> T:
     return (cast(x, call.wide) @ cast(weight, call.wide).mT) * cast(scales, call.wide)
+
+
+@rule("_weight_int4pack_mm_for_cpu", is_product=True)
+def int4_weights(call: Call, x: T, packed: T, group_size: int, scales_and_zeros: T) -> T:
+    """PyTorch packs a block of outputs at a time, as [depth, half of the block]. A byte has an
+    output from each half of a block as wide as its vectors, or else two neighbours."""
+    outputs, depth = fixed([call.traced_shapes[1][0], call.traced_shapes[0][1]])
+    block = INT4_BLOCKS.get(torch.backends.cpu.get_cpu_capability())
+    whole = outputs // (block or 32) * (block or 32)
+
+    def part(first: int, end: int, width: int, in_halves: bool) -> T:
+        # The axes are blocks, groups, a group's depth, and two for a block's outputs.
+        pair, which = ((1, width // 2), (2, 1)) if in_halves else ((width // 2, 1), (1, 2))
+        data = kf.reshape(packed[first:end], (-1, depth // group_size, group_size, *pair))
+        is_low = kf.reshape(kf.arange(2, engine=call.engine), which) == 0
+        values = cast(kf.where(is_low, data & 15, data >> 4), call.wide) - 8
+        by_output = cast(scales_and_zeros[:, first:end], call.wide)
+        by_output = kf.reshape(by_output, (depth // group_size, -1, *values.shape[3:], 2))
+        by_output = kf.permute_dims(by_output, (1, 0, 2, 3, 4))[:, :, None]
+        weights = kf.reshape(values * by_output[..., 0] + by_output[..., 1], (-1, depth, width))
+        sums = kf.permute_dims(cast(x, call.wide) @ weights, (1, 0, 2))
+        return kf.reshape(sums, (x.shape[0], end - first))
+
+    parts = [(0, whole, block or 32, block is not None), (whole, outputs, outputs - whole, False)]
+    return kf.concat([part(*each) for each in parts if each[0] < each[1]], 1)
 
 
 @rule("addmm baddbmm", is_product=True)
