@@ -13,6 +13,7 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
+#include <sys/auxv.h>
 
 namespace kfuse::jit::cpu {
 namespace {
@@ -57,6 +58,8 @@ Target host_target() {
   }
 #if defined(__aarch64__)
   target.isa = Isa::neon;
+  target.has_byte_dots = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  if (target.has_byte_dots) target.features += target.features.empty() ? "+dotprod" : ",+dotprod";
 #else
   if (features.lookup("avx2") && features.lookup("fma") && features.lookup("f16c")) {
     target.isa =

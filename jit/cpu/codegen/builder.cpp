@@ -1,6 +1,7 @@
 #include "jit/cpu/codegen/builder.hpp"
 
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
@@ -129,13 +130,21 @@ Val Builder::intrinsic(Intrinsic op, std::initializer_list<Val> args) {
   return wrap(state_->ir.CreateIntrinsic(pick(ids, op), {state_->type(type)}, values), type);
 }
 
-Val Builder::dot(Dot kind, Val sums, Val a, Val b) {
+Val Builder::dot(Dot kind, Val sums, Val a, Val b, bool are_unsigned) {
   namespace in = llvm::Intrinsic;
   constexpr std::array bytes = {in::x86_avx512_vpdpbusd_128, in::x86_avx512_vpdpbusd_256,
                                 in::x86_avx512_vpdpbusd_512};
   constexpr std::array pairs = {in::x86_sse2_pmadd_wd, in::x86_avx2_pmadd_wd,
                                 in::x86_avx512_pmaddw_d_512};
   llvm::IRBuilder<>& ir = state_->ir;
+  if (target.isa == Isa::neon) {
+    llvm::Type* sixteen = llvm::FixedVectorType::get(ir.getInt8Ty(), 16);
+    return wrap(ir.CreateIntrinsic(are_unsigned ? in::aarch64_neon_udot : in::aarch64_neon_sdot,
+                                   {sums.value->getType(), sixteen},
+                                   {sums.value, ir.CreateBitCast(a.value, sixteen),
+                                    ir.CreateBitCast(b.value, sixteen)}),
+                sums.type);
+  }
   const unsigned size = sums.type.lanes / 8;
   if (kind == Dot::bytes)
     return wrap(ir.CreateIntrinsic(pick(bytes, size), {}, {sums.value, a.value, b.value}),

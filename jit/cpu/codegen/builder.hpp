@@ -107,8 +107,9 @@ class Builder {
   Val binary(Binary op, Val a, Val b);
   Val compare(Compare op, Val a, Val b);
   Val intrinsic(Intrinsic op, std::initializer_list<Val> args);
-  /// `sums` plus the dot product of each lane of the others. All fill a register of x86.
-  Val dot(Dot kind, Val sums, Val a, Val b);
+  /// `sums` plus the dot product of each lane of the others. All fill a register. On x86 the
+  /// bytes of `a` are unsigned and those of `b` signed. With NEON both are as `are_unsigned` says.
+  Val dot(Dot kind, Val sums, Val a, Val b, bool are_unsigned);
   Val negate(Val x);
   Val select(Val condition, Val a, Val b);
   /// By value. A float must be within the range of an integer kind.

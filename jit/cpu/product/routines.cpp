@@ -85,10 +85,12 @@ class Routines : public RoutineEmitter {
   }
 
  private:
-  /// The instruction for bytes takes one side as unsigned and the other as signed. If they are
-  /// alike, the lanes' top bits are flipped, which adds the same to all of a row's sums.
+  /// x86's instruction for bytes takes one side as unsigned and the other as signed, and NEON's
+  /// take both alike. If they are not so, the lanes' top bits are flipped, which adds the same to
+  /// all of a row's sums.
   [[nodiscard]] bool flips_lanes() const {
-    return tiling_.dot == Dot::bytes && tiling_.rows_are_unsigned == tiling_.lanes_are_unsigned;
+    const bool are_alike = tiling_.rows_are_unsigned == tiling_.lanes_are_unsigned;
+    return tiling_.dot == Dot::bytes && are_alike != (builder_.target.isa == Isa::neon);
   }
   Val top_bits() { return zero().like(std::int32_t{-0x7f7f7f80}); }
   Val lanes_at(Val address, Val mask = {}) {
@@ -100,7 +102,7 @@ class Routines : public RoutineEmitter {
   void add_product(Val& sum, Val x, Val y) {
     if (tiling_.dot == Dot::none) return add_term(sum, x, y);
     if (!tiling_.rows_are_unsigned) std::swap(x, y);
-    sum = builder_.dot(tiling_.dot, sum, x, y);
+    sum = builder_.dot(tiling_.dot, sum, x, y, tiling_.rows_are_unsigned);
   }
 
   /// Goes along the depth a vector at a time. `step` is given the place, the sums and any mask.

@@ -31,11 +31,11 @@ std::optional<DType> narrow_type(const ir::Piece& factor) {
 }
 
 Dot dot_for(DType narrow, DType sums, const Target& target) {
-  if (target.isa == Isa::neon || target.lanes * 4 != register_bytes(target.isa)) return Dot::none;
+  if (target.lanes * 4 != register_bytes(target.isa)) return Dot::none;
   if (sums == DType::float32)
     return narrow == DType::bfloat16 && target.has_bfloat16_dots ? Dot::bfloat16 : Dot::none;
   if (sums != DType::int32 || (narrow != DType::int8 && narrow != DType::uint8)) return Dot::none;
-  return target.has_byte_dots ? Dot::bytes : Dot::pairs;
+  return target.has_byte_dots ? Dot::bytes : target.isa == Isa::neon ? Dot::none : Dot::pairs;
 }
 
 }  // namespace
