@@ -7,6 +7,7 @@
 #include "jit/failure.hpp"
 #include "jit/stopwatch.hpp"
 
+#include <kfuse/host.hpp>
 #include <kfuse/launch_record.hpp>
 
 #include <atomic>
@@ -199,6 +200,28 @@ struct MemoryFigures {
   std::int64_t total_bytes = 0;
 };
 
+/// With no mask, on tensors of [batch, heads, positions, width].
+struct Attention {
+  DType dtype;
+  std::int64_t batch;
+  std::int64_t heads;
+  std::int64_t key_heads;
+  std::int64_t queries;
+  std::int64_t keys;
+  std::int64_t width;
+  std::int64_t value_width;
+  bool is_causal;
+
+  auto operator<=>(const Attention&) const = default;
+};
+
+/// A library's way to compute an op. Its inputs are contiguous, and aligned as new memory is. Its
+/// outputs are the result and some working space.
+struct WholeOp {
+  ExternalOp op;
+  std::size_t workspace_bytes;
+};
+
 /// One device. Thread-safe. It must outlive all that it makes.
 class Backend {
  public:
@@ -213,6 +236,11 @@ class Backend {
   [[nodiscard]] virtual std::string target_name() const = 0;
   /// All else that its speed depends on, as far as kfuse knows.
   [[nodiscard]] virtual std::string capacity() const = 0;
+  /// Nothing if the op is to be made of others.
+  [[nodiscard]] virtual std::optional<WholeOp> take_whole(const Attention& /*attention*/,
+                                                          float /*scale*/) {
+    return std::nullopt;
+  }
   /// Calls `work`, which does not throw, on one to `most` of the device's host threads.
   virtual void run_on_threads(int /*most*/, const std::function<void()>& work) { work(); }
   [[nodiscard]] virtual std::size_t pool_bytes() const = 0;

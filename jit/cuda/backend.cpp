@@ -32,6 +32,9 @@ class CudaBackend final : public Backend {
   [[nodiscard]] std::size_t pool_bytes() const override {
     return device_.memory.idle_bytes() + device_.exports.bytes();
   }
+  std::optional<WholeOp> take_whole(const Attention& attention, float scale) override {
+    return device_.dnn.take_whole(attention, scale);
+  }
   void trim() override {
     device_.graphs.collect();
     device_.exports.collect(device_.streams.default_stream);

@@ -32,10 +32,13 @@ void StepLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& argumen
   kernel_ = &kernel;
   arguments_ = &arguments;
   parts.clear();
-  recipe_ = make_convolution_recipe(kernel, arguments);
-  dnn_plan_ = recipe_ && recipe_->convolving
-                  ? queue_.device.dnn.plan(recipe_->convolving->convolution)
-                  : nullptr;
+  dnn_plan_ = nullptr;
+  for (const Demands demands : {Demands::any, Demands::plain}) {
+    recipe_ = make_convolution_recipe(kernel, arguments, demands);
+    if (!recipe_ || !recipe_->convolving) break;
+    dnn_plan_ = queue_.device.dnn.plan(recipe_->convolving->convolution);
+    if (dnn_plan_) break;
+  }
   if (!dnn_plan_) recipe_ = make_recipe(kernel, arguments);
   if (!recipe_) return launches_[0].schedule(kernel, arguments);
   if (!choose_algorithms()) {
@@ -137,11 +140,12 @@ void StepLaunch::emit(std::byte* scratch, Sink& sink) {
         [&](Handle stream) { queue_.device.blas.multiply(gemm, choices_[i], workspace, stream); });
   }
   if (const auto& convolving = recipe_->convolving) {
-    const auto& [x, w, y] = convolving->addresses;
+    const auto& [x, w, y, bias] = convolving->addresses;
     std::byte* workspace = dnn_plan_->workspace_bytes > 0 ? aligned : nullptr;
-    sink.call(std::array{x, w, y, reinterpret_cast<std::intptr_t>(workspace)}, [&](Handle stream) {
-      queue_.device.dnn.run(*dnn_plan_, convolving->addresses, workspace, stream);
-    });
+    sink.call(std::array{x, w, y, bias, reinterpret_cast<std::intptr_t>(workspace)},
+              [&](Handle stream) {
+                queue_.device.dnn.run(*dnn_plan_, convolving->addresses, workspace, stream);
+              });
   }
   emit_kernels(recipe_->factor_count, count());
 }

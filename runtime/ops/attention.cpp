@@ -1,6 +1,6 @@
-// Attention is one statement of a function. No back end takes it whole, so once its shapes are
-// known it is made of other ops, in which the planner finds the same pipeline as in any other
-// spelling. See fusion/pipelines.hpp.
+// Attention is one statement of a function. Once its shapes are known, a back end may take it
+// whole. If not, it is made of other ops, in which the planner finds the same pipeline as in any
+// other spelling. See fusion/pipelines.hpp.
 
 #include "runtime/ops/define.hpp"
 
@@ -127,12 +127,25 @@ struct Attention {
     const DType mixing = q.device().kind == Device::Kind::cuda ? dtype : wide;
     Tensor mixed = matmul(converted(std::move(weights), mixing),
                           converted(part_from_end(v, 2, 0, keys), mixing));
-    if (has_set_aside) {
-      const Tensor last_seen = expand_dims(positions(earlier + begin, earlier + end), 1);
-      mixed = where(last_seen < first_infinite[0], mixed, mixed + HUGE_VAL);
-      mixed = where(last_seen < first_infinite[1], mixed, mixed - HUGE_VAL);
-    }
-    return converted(std::move(mixed), dtype);
+    return converted(put_back(std::move(mixed), earlier + begin, earlier + end), dtype);
+  }
+
+  /// Adds what `set_aside` took, for the queries whose last keys are these.
+  [[nodiscard]] Tensor put_back(Tensor mixed, std::int64_t begin, std::int64_t end) const {
+    if (!has_set_aside) return mixed;
+    const Tensor last_seen = expand_dims(positions(begin, end), 1);
+    mixed = where(last_seen < first_infinite[0], mixed, mixed + HUGE_VAL);
+    return where(last_seen < first_infinite[1], mixed, mixed - HUGE_VAL);
+  }
+
+  [[nodiscard]] Tensor by_library(const jit::WholeOp& library) const {
+    Shape shape = q.shape();
+    shape[shape.size() - 1] = v.shape().back();
+    const auto workspace = static_cast<std::int64_t>(library.workspace_bytes);
+    // Multiplying gives each new memory. It joins whatever kernel computes the operand.
+    Tensor mixed = q.engine().call(library.op, {{q * 1}, {k * 1}, {v * 1}},
+                                   {{shape, dtype}, {{workspace}, DType::uint8}})[0];
+    return put_back(std::move(mixed), 0, from_end(q.shape(), 2));
   }
 
   /// A weight of zero hides no NaN or infinity. So those in the values that some queries do not
@@ -164,6 +177,29 @@ struct Attention {
   }
 };
 
+/// If the operands are plain enough for a back end to be asked. `shape` is that of the scores.
+std::optional<jit::Attention> plain_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                              const Shape& shape, bool is_causal) {
+  const auto batch_of = [](const Shape& whole) {
+    return Shape(std::span(whole.begin(), std::max<std::size_t>(whole.size(), 3) - 3));
+  };
+  for (const Tensor* each : {&q, &k, &v}) {
+    if (each->dtype() != q.dtype() || each->ndim() != shape.size() ||
+        ir::element_count(each->shape()) == 0 || batch_of(each->shape()) != batch_of(shape))
+      return std::nullopt;
+  }
+  if (from_end(q.shape(), 3) != from_end(shape, 3)) return std::nullopt;
+  return jit::Attention{.dtype = q.dtype(),
+                        .batch = ir::element_count(batch_of(shape)),
+                        .heads = from_end(shape, 3),
+                        .key_heads = from_end(k.shape(), 3),
+                        .queries = from_end(shape, 2),
+                        .keys = from_end(shape, 1),
+                        .width = q.shape().back(),
+                        .value_width = v.shape().back(),
+                        .is_causal = is_causal};
+}
+
 Tensor record_attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask, Causal causal,
                         std::optional<double> scale) {
   runtime::ContextState& context = runtime::context_beside(attention_name, q);
@@ -180,6 +216,14 @@ Tensor record_attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask
     ir::fail(ErrorCode::invalid_shape,
              "attention: a mask of shape {} is larger than the scores, {}", mask->shape(), shape);
   }
+  const double factor = scale.value_or(
+      1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape().back(), 1))));
+  const std::optional<jit::Attention> plain =
+      mask || context.purpose == runtime::Purpose::capture
+          ? std::nullopt
+          : plain_attention(q, k, v, shape, causal == Causal::yes);
+  const std::optional<jit::WholeOp> library =
+      plain ? context.backend.take_whole(*plain, static_cast<float>(factor)) : std::nullopt;
   if (mask) mask = broadcast_to(std::move(*mask), shape);
   const std::int64_t group = group_size(q.shape(), k.shape());
   if (group > 1) {
@@ -190,14 +234,12 @@ Tensor record_attention(Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask
   }
   shape[shape.size() - 1] = v.shape().back();
   const DType dtype = ir::promote(q.dtype(), ir::promote(k.dtype(), v.dtype()));
-  const double factor = scale.value_or(
-      1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape().back(), 1))));
   Attention operands{std::move(q),          std::move(k), std::move(v), std::move(mask),
                      causal == Causal::yes, factor,       dtype};
   // Running only the first of its ops would store the scores.
   return runtime::record_together(context, [&] {
     operands.set_aside();
-    return reshape(operands.whole(), shape);
+    return reshape(library ? operands.by_library(*library) : operands.whole(), shape);
   });
 }
 

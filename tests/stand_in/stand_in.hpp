@@ -35,8 +35,8 @@ struct Census {
   std::int64_t chain_launches = 0;
   std::int64_t node_updates = 0;
   std::int64_t trims = 0;
-  std::int64_t products = 0;      ///< Calls of cublasLtMatmul.
-  std::int64_t convolutions = 0;  ///< Calls of cuDNN.
+  std::int64_t products = 0;   ///< Calls of cublasLtMatmul.
+  std::int64_t dnn_calls = 0;  ///< Calls of cuDNN.
 };
 
 /// What device 1 is.

@@ -1,68 +1,44 @@
 #pragma once
 
-// cuDNN 9's graph API, which is loaded when a device first meets a convolution. The numbers are its
-// header's.
+// cuDNN, which is loaded when a device first has work for it.
 
+#include "jit/cuda/driver/dnn_graphs.hpp"
 #include "jit/cuda/driver/gpu.hpp"
 
-#include <kfuse/dtype.hpp>
-
-#include <array>
 #include <map>
-#include <memory>
-#include <vector>
+#include <variant>
 
 namespace kfuse::jit::cuda {
 
-/// What ties an image `x`, weights `w` and a result `y` together, and which of them is to be found.
-struct Convolution {
-  enum class Kind : std::uint8_t { forward, backward_data, backward_filter };
-  struct Tensor {
-    std::vector<std::int64_t> extents;  ///< As in NCHW and KCRS.
-    std::vector<std::int64_t> strides;  ///< In elements.
-
-    auto operator<=>(const Tensor&) const = default;
-  };
-  /// Those of `x`, `w` and `y`.
-  using Addresses = std::array<std::int64_t, 3>;
-  static constexpr std::int64_t alignment = 16;
-
-  Kind kind = Kind::forward;
-  DType dtype = DType::float32;
-  std::array<Tensor, 3> tensors = {};
-  std::vector<std::int64_t> strides = {};
-  std::vector<std::int64_t> dilations = {};
-  std::vector<std::int64_t> before = {};
-  std::vector<std::int64_t> after = {};
-
-  auto operator<=>(const Convolution&) const = default;
-};
+using DnnWork = std::variant<Convolution, Attention>;
 
 class DnnLibrary {
  public:
   struct Plan {
-    std::vector<std::shared_ptr<void>>
-        descriptors;  ///< The plan's is last, and rests on the others.
+    /// The plan's is last, and rests on the others.
+    std::vector<std::shared_ptr<void>> descriptors;
+    std::int64_t tensor_count = 0;
     std::size_t workspace_bytes = 0;
   };
 
-  explicit DnnLibrary(const std::string& path);
-  ~DnnLibrary();
+  explicit DnnLibrary(const std::string& path) : functions_(path) {}
 
   /// Null if it has no engine that sums in float32 or wider, and in one order. It is for the
   /// handle's device, or without a handle for the one whose properties are given as JSON.
-  [[nodiscard]] std::shared_ptr<const Plan> plan(const Convolution& convolution, Handle handle,
+  [[nodiscard]] std::shared_ptr<const Plan> plan(const DnnWork& work, Handle handle,
                                                  std::string_view properties = {}) const;
-  void run(const Plan& plan, const Convolution::Addresses& addresses, std::byte* workspace,
+  /// How many engines `plan` would try. Unlike that, this loads no kernel.
+  [[nodiscard]] std::size_t count_engines(const DnnWork& work, std::string_view properties) const;
+  /// See dnn::Graph for the order of the addresses. Any that are too many are ignored.
+  void run(const Plan& plan, std::span<const std::int64_t> addresses, std::byte* workspace,
            Handle handle, Handle stream) const;
   [[nodiscard]] Handle make_handle() const;
   void destroy(Handle handle) const;
 
  private:
-  struct Functions;
-  class Descriptor;
+  class Search;
 
-  std::unique_ptr<const Functions> functions_;
+  dnn::Functions functions_;
 };
 
 /// One device's use of the library. Thread-safe.
@@ -74,10 +50,12 @@ class Dnn {
   ~Dnn();
 
   /// Null also if the library is not installed.
-  std::shared_ptr<const DnnLibrary::Plan> plan(const Convolution& convolution);
+  std::shared_ptr<const DnnLibrary::Plan> plan(const DnnWork& work);
   /// The device's context must be current.
-  void run(const DnnLibrary::Plan& plan, const Convolution::Addresses& addresses,
+  void run(const DnnLibrary::Plan& plan, std::span<const std::int64_t> addresses,
            std::byte* workspace, Handle stream);
+  /// See `Backend::take_whole`.
+  std::optional<WholeOp> take_whole(const Attention& attention, float scale);
 
  private:
   bool open();
@@ -88,7 +66,7 @@ class Dnn {
   bool has_searched_ = false;
   std::unique_ptr<const DnnLibrary> library_;
   Handle handle_ = nullptr;
-  std::map<Convolution, std::shared_ptr<const DnnLibrary::Plan>> plans_;
+  std::map<DnnWork, std::shared_ptr<const DnnLibrary::Plan>> plans_;
 };
 
 }  // namespace kfuse::jit::cuda

@@ -78,7 +78,7 @@ class ConvolutionWriter {
     result_.access = result_.piece.kernel.body.back().slot;
   }
 
-  std::unique_ptr<Recipe> run() && {
+  std::unique_ptr<Recipe> run(Demands demands) && {
     choose_kind();
     sort_dimensions();
     if (!std::ranges::all_of(slides_, [&](const ir::Slide& slide) { return add_window(slide); }))
@@ -93,6 +93,7 @@ class ConvolutionWriter {
     // Which of the library's tensors the image, the weights and the result are.
     constexpr std::array<std::array<std::size_t, 3>, 3> roles = {{{0, 1, 2}, {2, 1, 0}, {0, 2, 1}}};
     Recipe::Convolving convolving;
+    if (demands == Demands::any) convolving.places[3] = hand_over_epilogue(channels_last);
     for (std::size_t i = 0; const Side* side : {&image_, &weights_, &result_}) {
       if (side == &result_) recipe_->factor_count = recipe_->kernels.size();
       const std::size_t role = roles[static_cast<std::size_t>(conv_.kind)][i++];
@@ -180,6 +181,34 @@ class ConvolutionWriter {
            (!is_spread || (slide.step <= 1 && slide.dilation <= 0));
   }
 
+  /// The library takes one that only adds a bias. Its activations are not kfuse's to the bit, and
+  /// no engine promises that its ReLU keeps a NaN. This leaves a plain store, and gives the bias's
+  /// place.
+  Recipe::Place hand_over_epilogue(bool channels_last) {
+    using enum ir::Op;
+    const ir::Kernel& kernel = result_.piece.kernel;
+    if (conv_.kind != Kind::forward || conv_.dtype == DType::float64 ||
+        !std::ranges::equal(kernel.body, std::array{load, load, add, store}, {},
+                            &ir::Instruction::op) ||
+        kernel[2].args[0] == kernel[2].args[1] ||
+        std::ranges::count(kernel.body, conv_.dtype, &ir::Instruction::dtype) < kernel.size() ||
+        !kernel.accesses[0].plain || !lies_so(result_, channels_last))
+      return {};
+    ir::IndexMap by_channel{result_.maps[0].base, {}};
+    auto stride = static_cast<std::int64_t>(size_of(conv_.dtype));
+    for (const std::size_t d : result_.axes[1] | std::views::reverse)
+      by_channel.strides[d] = std::exchange(stride, stride * extent(d));
+    const auto walked = [&](const ir::IndexMap& map) {
+      return std::span(map.strides).first(arguments_.domain.size());
+    };
+    if (by_channel.base % Convolution::alignment != 0 ||
+        !std::ranges::equal(walked(by_channel), walked(result_.maps[0])))
+      return {};
+    conv_.has_bias = true;
+    result_.piece.kernel.body = {kernel.body.front(), kernel.body.back()};
+    return {result_.piece.sources[0]};
+  }
+
   /// Whether the memory of its source can stand for its buffer.
   [[nodiscard]] bool lies_so(const Side& side, bool channels_last) const {
     const ir::Kernel& kernel = side.piece.kernel;
@@ -240,13 +269,13 @@ class ConvolutionWriter {
 }  // namespace
 
 std::unique_ptr<Recipe> make_convolution_recipe(const ir::Kernel& kernel,
-                                                const ir::Arguments& arguments) {
+                                                const ir::Arguments& arguments, Demands demands) {
   std::vector<ir::Slide> slides;
   if (!kernel.products || kernel.products->windows.empty() ||
       !ir::is_float(kernel.products->dtype) ||
       !ir::find_slides(*kernel.products, arguments, slides))
     return nullptr;
-  return ConvolutionWriter(*kernel.products, arguments, std::move(slides)).run();
+  return ConvolutionWriter(*kernel.products, arguments, std::move(slides)).run(demands);
 }
 
 }  // namespace kfuse::jit::cuda

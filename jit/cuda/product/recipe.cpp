@@ -242,8 +242,9 @@ void Recipe::bind(const ir::Arguments& whole, const std::byte* scratch) {
 std::string Recipe::describe() const {
   if (convolving) {
     constexpr std::array kinds = {"forward", "backward for the data", "backward for the filter"};
-    return fmt::format("cuDNN {} on {}; kernels for factors: {}, for the epilogue: {}",
+    return fmt::format("cuDNN {}{} on {}; kernels for factors: {}, for the epilogue: {}",
                        kinds[static_cast<std::size_t>(convolving->convolution.kind)],
+                       convolving->convolution.has_bias ? " with a bias" : "",
                        name_of(convolving->convolution.dtype), factor_count,
                        kernels.size() - factor_count);
   }

@@ -30,7 +30,7 @@ struct Recipe {
   };
   struct Convolving {
     Convolution convolution;
-    std::array<Place, 3> places;
+    std::array<Place, 4> places;
     Convolution::Addresses addresses{};
   };
 
@@ -53,6 +53,7 @@ std::unique_ptr<Recipe> make_recipe(const ir::Kernel& kernel, const ir::Argument
                                     Demands demands = Demands::any);
 /// The same for cuDNN. Null if the kernel is no convolution that it has.
 std::unique_ptr<Recipe> make_convolution_recipe(const ir::Kernel& kernel,
-                                                const ir::Arguments& arguments);
+                                                const ir::Arguments& arguments,
+                                                Demands demands = Demands::any);
 
 }  // namespace kfuse::jit::cuda

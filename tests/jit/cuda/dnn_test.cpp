@@ -34,6 +34,42 @@ TEST_F(OnTheGpu, CudnnTakesAConvolutionWhereItLies) {
   }
 }
 
+TEST_F(OnTheGpu, CudnnTakesABiasOrLeavesItToAKernel) {
+  for (const DType dtype : {DType::float32, DType::bfloat16}) {
+    for (const std::int64_t channels : {4, 3}) {
+      const auto layer = [&](Inputs& i) {
+        return conv(twos(i, {2, channels, 6, 6}, dtype), twos(i, {8, channels, 3, 3}, dtype),
+                    {.bias = i.values({-30, -20, nan, 0, 1, -25, 3, 4}, {8}, dtype), .padding = 1});
+      };
+      const Program plain = [&](Inputs& i) { return Tensors{layer(i)}; };
+      const Program rectified = [&](Inputs& i) { return Tensors{relu(layer(i))}; };
+      EXPECT_THAT(explain(plain), HasSubstr("cuDNN forward with a bias on"));
+      EXPECT_THAT(explain(rectified), HasSubstr("for the epilogue: 1"));
+      check(plain);
+      check(rectified);
+    }
+  }
+}
+
+TEST_F(OnTheGpu, CudnnTakesLongAttentionWhole) {
+  for (const Causal causal : {Causal::no, Causal::yes}) {
+    Tensors given = {in.random({1, 4, 512, 9}, DType::float16),
+                     in.random({1, 2, 512, 8}, DType::float16),
+                     in.random({1, 2, 512, 8}, DType::float16)};
+    given[0] = slice(given[0], {{}, {}, {}, {1, 9}});
+    if (causal == Causal::yes) given[2] = slice_update(given[2], {{}, {}, {500, 501}, {3, 4}}, nan);
+    const Tensor whole = attention(given[0], given[1], given[2], std::nullopt, causal);
+    EXPECT_THAT(engine.explain({whole}), HasSubstr("cuDNN attention"));
+    const Engine host = make_engine(Machine::host);
+    for (Tensor& each : given)
+      each =
+          astype(Inputs(host).values(numbers(each), each.shape(), DType::float16), DType::float64);
+    EXPECT_THAT(numbers(whole),
+                testing::Pointwise(testing::NanSensitiveDoubleNear(0x1p-8),
+                                   numbers(attention(given[0], given[1], given[2], {}, causal))));
+  }
+}
+
 TEST_F(OnTheGpu, AProgramOfConvolutionsIsReplayedOnOtherMemory) {
   const auto layers = [](const Tensors& given) {
     Tensor x = given[0];
@@ -55,7 +91,7 @@ TEST_F(OnTheStandIn, WhatCudnnDeclinesGoesToCublasLt) {
       return Tensors{
           conv(twos(i, {1, 4, 6, 6}, dtype), twos(i, {9, 4, 2, 2}, dtype), {.padding = 1})};
     });
-    EXPECT_EQ(driver->census().convolutions > before.convolutions, dtype == DType::float32);
+    EXPECT_EQ(driver->census().dnn_calls > before.dnn_calls, dtype == DType::float32);
     EXPECT_EQ(driver->census().products > before.products, dtype == DType::float64);
   }
 }
@@ -108,9 +144,22 @@ TEST(Cudnn, AcceptsOurDescriptorsForAnH100) {
     EXPECT_NE(library.plan(convolution, nullptr, h100), nullptr) << static_cast<int>(kind);
     convolution.dtype = DType::float32;
     EXPECT_NE(library.plan(convolution, nullptr, h100), nullptr) << static_cast<int>(kind);
+    if (kind == forward) {
+      Convolution fused = convolution;
+      fused.dtype = DType::bfloat16;
+      fused.has_bias = true;
+      EXPECT_GT(library.count_engines(fused, h100), 0);
+    }
     convolution.strides = {3, 3};
     EXPECT_TRUE(fails(ErrorCode::device_failed, {"BAD_PARAM"},
                       [&] { std::ignore = library.plan(convolution, nullptr, h100); }));
+  }
+  // As with an epilogue, building the plan would load a kernel.
+  for (const bool is_causal : {false, true}) {
+    jit::Attention attention{DType::bfloat16, 4, 32, 8, 4096, 4096, 128, 128, is_causal};
+    EXPECT_GT(library.count_engines(attention, h100), 0) << is_causal;
+    attention.width = 36;
+    EXPECT_EQ(library.plan(attention, nullptr, h100), nullptr);
   }
 }
 
