@@ -9,6 +9,10 @@ project(kfuse VERSION ${version} DESCRIPTION "JIT kernel-fusion engine" LANGUAGE
 option(KFUSE_BUILD_TESTS "Build the tests" OFF)
 option(KFUSE_BUILD_EXAMPLES "Build the examples, benchmarks and tools" OFF)
 option(KFUSE_BUILD_PYTHON "Build the Python package" OFF)
+option(KFUSE_BUILD_COMMAND "Build the kfuse command" ON)
+option(KFUSE_CROSS_TARGETS "Let kfuse build make code for the other architecture too" ON)
+option(KFUSE_RUNTIME_ONLY "Build only the runtime for built programs, which needs no LLVM" OFF)
+option(KFUSE_BUNDLE_LIBRARIES "Install the shared libraries that kfuse needs beside it" OFF)
 option(KFUSE_UNITY_BUILD "Compile each folder's sources together" ON)
 option(KFUSE_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
@@ -22,6 +26,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers
                     -ffp-contract=off $<$<BOOL:${KFUSE_WARNINGS_AS_ERRORS}>:-Werror>)
 
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/soversion.cmake)
 include(cmake/unity.cmake)
@@ -29,7 +34,28 @@ include(cmake/unity.cmake)
 # The layers, as objects: the shared library hides their symbols, and the tests need them.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS cache/*.cpp ir/*.cpp jit/*.cpp fusion/*.cpp passes/*.cpp runtime/*.cpp capi/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/ir/interpreter[^/]*$")
+# The folders that the runtime for built programs leaves out, as paths and as the names of objects.
+set(compilers "jit[/_](cuda|cpu[/_](codegen|compile))[^.]*\\.c")
+if(KFUSE_RUNTIME_ONLY)
+  list(FILTER sources EXCLUDE REGEX ${compilers})
+endif()
 add_library(kfuse_objects OBJECT ${sources})
+target_include_directories(kfuse_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(kfuse_objects
+  PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
+  PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json kfuse_xxhash)
+target_compile_definitions(kfuse_objects PRIVATE KFUSE_VERSION="${PROJECT_VERSION}")
+target_compile_options(kfuse_objects PRIVATE -ffunction-sections -fdata-sections)
+set_target_properties(kfuse_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+kfuse_unite(kfuse_objects)
+
+include(cmake/runtime.cmake)
+if(KFUSE_RUNTIME_ONLY)
+  include(cmake/install.cmake)
+  return()
+endif()
+
 # Generated CUDA kernels start with this text.
 set(prelude "")
 foreach(part IN ITEMS elementwise reductions scans sorts memory)
@@ -40,16 +66,9 @@ foreach(part IN ITEMS elementwise reductions scans sorts memory)
 endforeach()
 file(CONFIGURE OUTPUT generated/cuda_prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"\n" @ONLY)
 target_include_directories(kfuse_objects PRIVATE ${PROJECT_BINARY_DIR}/generated)
-target_include_directories(kfuse_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(kfuse_objects
-  PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE kfuse_llvm TBB::tbb PkgConfig::sleef PkgConfig::highway nlohmann_json::nlohmann_json kfuse_xxhash)
+target_link_libraries(kfuse_objects PRIVATE kfuse_llvm TBB::tbb PkgConfig::sleef PkgConfig::highway)
 # The disk cache tells builds apart by this.
 target_link_options(kfuse_objects INTERFACE LINKER:--build-id)
-target_compile_definitions(kfuse_objects PRIVATE KFUSE_VERSION="${PROJECT_VERSION}")
-set_target_properties(kfuse_objects PROPERTIES
-  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-kfuse_unite(kfuse_objects)
 
 add_library(kfuse SHARED)
 add_library(kfuse::kfuse ALIAS kfuse)
@@ -72,6 +91,9 @@ if(outdated)
   file(REMOVE ${outdated})
 endif()
 
+if(KFUSE_BUILD_COMMAND)
+  add_subdirectory(tools/command)
+endif()
 include(cmake/install.cmake)
 
 if(KFUSE_BUILD_PYTHON)

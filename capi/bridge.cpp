@@ -36,6 +36,30 @@ kfuse_status note_failure(const char* function) noexcept {
   }
 }
 
+EngineOptions options_from(const kfuse_engine_options* pointer) {
+  if (pointer == nullptr) return {};
+  const kfuse_engine_options given = sized_struct(pointer, "the options");
+  EngineOptions options{.threads = given.threads, .device = from(given.device)};
+  if (given.pool_max_bytes != 0) options.pool_max_bytes = given.pool_max_bytes;
+  if (given.parallel_for != nullptr) {
+    using Body = std::function<void(int)>;
+    options.parallel_for = {
+        given.threads, [given](int count, const Body& body) {
+          given.parallel_for(
+              given.user, count,
+              [](const void* work, int32_t i) { (*static_cast<const Body*>(work))(i); }, &body);
+        }};
+  }
+  const auto bound = [&](auto& function, auto* callback) {
+    if (callback != nullptr) function = std::bind_front(callback, given.user);
+  };
+  bound(options.allocator.allocate, given.allocate);
+  bound(options.allocator.deallocate, given.deallocate);
+  bound(options.cuda.allocator.allocate, given.cuda_allocate);
+  bound(options.cuda.allocator.deallocate, given.cuda_deallocate);
+  return options;
+}
+
 Scalar scalar_from(const kfuse_operand& operand) {
   switch (operand.kind) {
     case KFUSE_OPERAND_REAL: return operand.real;

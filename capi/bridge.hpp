@@ -24,6 +24,9 @@ struct kfuse_context {
 struct kfuse_tensor {
   kfuse::Tensor value;
 };
+struct kfuse_program {
+  kfuse::Program value;
+};
 // NOLINTEND(readability-identifier-naming)
 
 namespace kfuse::capi {
@@ -87,6 +90,10 @@ std::vector<Tensor> call_with_handles(
 
 inline const Engine& from(const kfuse_engine* engine) { return given(engine, "the engine").value; }
 inline const Tensor& from(const kfuse_tensor* tensor) { return given(tensor, "a tensor").value; }
+inline const Program& from(const kfuse_program* program) {
+  return given(program, "the program").value;
+}
+EngineOptions options_from(const kfuse_engine_options* pointer);
 Operand from(const kfuse_operand& operand);
 inline Size from(kfuse_size size) { return std::bit_cast<Size>(size); }
 Device from(kfuse_device device);

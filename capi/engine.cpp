@@ -10,29 +10,6 @@ namespace {
 constexpr Mirror<FusionConfig, kfuse_config> c_config{"the config"};
 constexpr Mirror<FusionStatsSnapshot, kfuse_stats> c_stats{"the stats"};
 
-EngineOptions read_options(const kfuse_engine_options* pointer) {
-  const kfuse_engine_options given = sized_struct(pointer, "the options");
-  EngineOptions options{.threads = given.threads, .device = from(given.device)};
-  if (given.pool_max_bytes != 0) options.pool_max_bytes = given.pool_max_bytes;
-  if (given.parallel_for != nullptr) {
-    using Body = std::function<void(int)>;
-    options.parallel_for = {
-        given.threads, [given](int count, const Body& body) {
-          given.parallel_for(
-              given.user, count,
-              [](const void* work, int32_t i) { (*static_cast<const Body*>(work))(i); }, &body);
-        }};
-  }
-  const auto bound = [&](auto& function, auto* callback) {
-    if (callback != nullptr) function = std::bind_front(callback, given.user);
-  };
-  bound(options.allocator.allocate, given.allocate);
-  bound(options.allocator.deallocate, given.deallocate);
-  bound(options.cuda.allocator.allocate, given.cuda_allocate);
-  bound(options.cuda.allocator.deallocate, given.cuda_deallocate);
-  return options;
-}
-
 /// The contexts that this thread has entered, as a list that needs no destructor.
 struct Entered {
   Context::Scope scope;
@@ -65,8 +42,8 @@ kfuse_status kfuse_config_to_json(const kfuse_config* config, char** json) {
 kfuse_status kfuse_engine_create(const kfuse_config* config, const kfuse_engine_options* options,
                                  kfuse_engine** engine) {
   return produce(__func__, engine, [&] {
-    return new kfuse_engine{Engine(config != nullptr ? c_config.read(config) : FusionConfig{},
-                                   options != nullptr ? read_options(options) : EngineOptions{})};
+    return new kfuse_engine{
+        Engine(config != nullptr ? c_config.read(config) : FusionConfig{}, options_from(options))};
   });
 }
 

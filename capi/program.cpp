@@ -2,14 +2,8 @@
 
 #include "capi/bridge.hpp"
 
-#include <kfuse/detail/python.hpp>
-
 using namespace kfuse;
 using namespace kfuse::capi;
-
-struct kfuse_program {  // NOLINT(readability-identifier-naming)
-  Program value;
-};
 
 namespace {
 
@@ -47,7 +41,7 @@ kfuse_status call_program(const char* function, Method method, const kfuse_progr
                           size_t size_count, kfuse_tensor** results, size_t result_count) {
   return guard(function, [&] {
     fill_results(results, result_count, [&] {
-      const std::size_t count = detail::counts_of(given(program, "the program").value)[2];
+      const std::size_t count = from(program).interface().results.size();
       if (count != result_count) {
         ir::fail(ErrorCode::invalid_argument, "the program has {} results, and result_count is {}",
                  count, result_count);
@@ -64,8 +58,7 @@ kfuse_status derive(const char* function,
                     kfuse_program** out) {
   return produce(function, out, [&] {
     const std::span chosen = list(argnums, count, "argnums");
-    return new kfuse_program{
-        derivative(given(program, "the program").value, {chosen.begin(), chosen.end()})};
+    return new kfuse_program{derivative(from(program), {chosen.begin(), chosen.end()})};
   });
 }
 
@@ -95,6 +88,17 @@ kfuse_status kfuse_size_divide(kfuse_size a, kfuse_size b, kfuse_size* out) {
 
 kfuse_status kfuse_size_remainder(kfuse_size a, kfuse_size b, kfuse_size* out) {
   return produce_size(__func__, out, [&] { return from(a) % from(b); });
+}
+
+kfuse_status kfuse_size_larger_of(kfuse_size a, kfuse_size b, kfuse_size* out) {
+  return produce_size(__func__, out, [&] { return larger_of(from(a), from(b)); });
+}
+
+kfuse_status kfuse_require_size(kfuse_size size, kfuse_size least, kfuse_size most,
+                                const char* name) {
+  return guard(__func__, [&] {
+    require_size(from(size), from(least), from(most), &given(name, "the name"));
+  });
 }
 
 kfuse_status kfuse_sized_reshape(const kfuse_tensor* x, const kfuse_size* shape, size_t ndim,
@@ -176,14 +180,12 @@ kfuse_status kfuse_program_record(const kfuse_program* program, kfuse_tensor* co
 kfuse_status kfuse_program_prepare(const kfuse_program* program, kfuse_tensor* const* inputs,
                                    size_t input_count, const kfuse_size* sizes, size_t size_count) {
   return guard(__func__, [&] {
-    given(program, "the program")
-        .value.prepare({{tensors_from(inputs, input_count), sizes_from(sizes, size_count)}});
+    from(program).prepare({{tensors_from(inputs, input_count), sizes_from(sizes, size_count)}});
   });
 }
 
 kfuse_status kfuse_program_text(const kfuse_program* program, char** text) {
-  return produce(__func__, text,
-                 [&] { return copy_of(to_string(given(program, "the program").value)); });
+  return produce(__func__, text, [&] { return copy_of(to_string(from(program))); });
 }
 
 kfuse_status kfuse_program_parse(const kfuse_engine* engine, const char* text,
@@ -197,7 +199,7 @@ kfuse_status kfuse_program_parse(const kfuse_engine* engine, const char* text,
 
 kfuse_status kfuse_program_explain(const kfuse_program* program, char** text) {
   return produce(__func__, text, [&] {
-    const Program& shown = given(program, "the program").value;
+    const Program& shown = from(program);
     return copy_of(shown.engine().explain(shown));
   });
 }

@@ -68,7 +68,7 @@ void fold_constants(ir::Function& function) {
       if (is_fixed[id_of(operand)])
         operand.content = Scalar(function.values[id_of(operand)].number);
     });
-    if (each.op->effect == Effect::check) {
+    if (each.op->name == "expect") {
       const auto is_number = [&](std::size_t i) {
         return std::holds_alternative<Scalar>(each.arguments[i].content);
       };

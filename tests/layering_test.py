@@ -15,9 +15,10 @@ MAY_INCLUDE = {
     "passes": {"passes", "ir"},
     "runtime": {"runtime", "passes", "fusion", "jit", "ir", "cache"},
     "capi": {"capi", "ir"},
+    "standalone": {"capi", "runtime", "jit", "ir"},
     "bench": {"bench", "examples"},
     "examples": {"examples"},
-    "tools": set(),
+    "tools": {"tools"},
     "python": {"python"},
 }
 # Within these, a part includes only those before it. A folder's own files come last.
@@ -32,6 +33,7 @@ PARTS = {
         "capture",
         "ops",
         "program",
+        "ship",
         "api",
     ],
     "fusion": ["patterns", "lower", "group"],
@@ -52,6 +54,7 @@ HANDLES = {
     "kfuse/cuda.hpp",
     "kfuse/dlpack.hpp",
     "kfuse/kfuse.h",
+    "kfuse/interface.hpp",
     "kfuse/program.h",
     "kfuse/cuda.h",
     "kfuse/detail/python.hpp",
@@ -72,7 +75,7 @@ def problem(path, header):
             return "it is a later part"
     if top in MAY_INCLUDE or top in ("tests", ".."):
         return None if top in MAY_INCLUDE[folder] else "it is not below"
-    if header in HANDLES and folder not in USERS | {"runtime", "capi", "include"}:
+    if header in HANDLES and folder not in USERS | {"runtime", "capi", "standalone", "include"}:
         return "handles belong to the runtime"
     if DEVICE_LIBRARIES.match(header) and folder not in USERS | {"jit"}:
         return "device libraries stay in jit/"

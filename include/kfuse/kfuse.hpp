@@ -3,6 +3,7 @@
 // The whole public API.
 
 #include <kfuse/version.h>
+#include <kfuse/build.hpp>
 #include <kfuse/config.hpp>
 #include <kfuse/cuda.hpp>
 #include <kfuse/device.hpp>

@@ -28,6 +28,10 @@ KFUSE_C_API kfuse_status kfuse_size_subtract(kfuse_size a, kfuse_size b, kfuse_s
 KFUSE_C_API kfuse_status kfuse_size_multiply(kfuse_size a, kfuse_size b, kfuse_size* out);
 KFUSE_C_API kfuse_status kfuse_size_divide(kfuse_size a, kfuse_size b, kfuse_size* out);
 KFUSE_C_API kfuse_status kfuse_size_remainder(kfuse_size a, kfuse_size b, kfuse_size* out);
+KFUSE_C_API kfuse_status kfuse_size_larger_of(kfuse_size a, kfuse_size b, kfuse_size* out);
+/* Fails unless the size is from `least` to `most`. A program checks that again in each run. */
+KFUSE_C_API kfuse_status kfuse_require_size(kfuse_size size, kfuse_size least, kfuse_size most,
+                                            const char* name);
 
 /* ---- The ops that take sizes, for sizes that vary from run to run ---- */
 
@@ -109,6 +113,40 @@ KFUSE_C_API kfuse_status kfuse_program_explain(const kfuse_program* program, cha
 KFUSE_C_API kfuse_status kfuse_program_parse(const kfuse_engine* engine, const char* text,
                                              kfuse_tensor* const* constants, size_t constant_count,
                                              kfuse_program** program);
+
+/* ---- Saving and loading. A program that calls external ops is refused. ---- */
+
+/* Any file that was there is replaced whole, or not at all. */
+KFUSE_C_API kfuse_status kfuse_program_save(const kfuse_program* program, const char* path);
+/* It goes to the engine's current device. On the CPU its weights stay in the file, which is mapped.
+ * With `verify` they are also read, and checked against the file's checksum. */
+KFUSE_C_API kfuse_status kfuse_program_load(const kfuse_engine* engine, const char* path,
+                                            bool verify, kfuse_program** program);
+/* The same for a file's bytes, which it copies and verifies. */
+KFUSE_C_API kfuse_status kfuse_program_from_bytes(const kfuse_engine* engine, const void* data,
+                                                  size_t bytes, kfuse_program** program);
+
+/* A tensor that a program takes or gives. The name lives as long as the program. */
+typedef struct kfuse_parameter {
+  size_t struct_size;
+  const char* name;
+  kfuse_dtype dtype;
+  size_t ndim;
+  int64_t example[8];
+  bool is_written;
+  bool is_state;
+} kfuse_parameter;
+
+/* Any of the pointers may be null. */
+KFUSE_C_API kfuse_status kfuse_program_counts(const kfuse_program* program, size_t* inputs,
+                                              size_t* sizes, size_t* results);
+KFUSE_C_API kfuse_status kfuse_program_input(const kfuse_program* program, size_t index,
+                                             kfuse_parameter* input);
+KFUSE_C_API kfuse_status kfuse_program_result(const kfuse_program* program, size_t index,
+                                              kfuse_parameter* result);
+/* A new tensor with the first value of an input that is state, such as a KV cache. */
+KFUSE_C_API kfuse_status kfuse_program_new_state(const kfuse_program* program, size_t index,
+                                                 kfuse_tensor** out);
 
 /* ---- Gradients. There is one for each of `argnums`, which are positions among the inputs. ---- */
 

@@ -1,10 +1,11 @@
 #pragma once
 
 // A function that is captured once, and is then data: it runs on inputs of any size, prints, reads
-// back, and can be differentiated.
+// back, and can be differentiated and saved.
 
 #include <kfuse/engine.hpp>
 #include <kfuse/export.hpp>
+#include <kfuse/interface.hpp>
 #include <kfuse/ops.hpp>
 
 #include <functional>
@@ -20,6 +21,15 @@ namespace kfuse {
 namespace runtime {
 struct Module;
 }
+
+struct LoadOptions {
+  /// Also read all the weights, and check them against the file's checksum.
+  bool verify = false;
+  /// By default, that of the engine's current context.
+  std::optional<Device> device = std::nullopt;
+  /// Any that it calls. They are found by their names.
+  std::vector<ExternalOp> externals = {};
+};
 
 /// Immutable and thread-safe. Copies refer to the same program.
 class KFUSE_API Program {
@@ -52,6 +62,21 @@ class KFUSE_API Program {
   [[nodiscard]] static Program parse(const Engine& engine, std::string_view text,
                                      const Tensors& constants = {},
                                      const std::vector<ExternalOp>& externals = {});
+
+  /// Writes the function, its interface and its constants, and no machine code. Any file that was
+  /// there is replaced whole, or not at all.
+  void save(const std::string& path) const;
+  /// On the CPU the constants stay in the file, which is mapped. Replace it only by renaming.
+  [[nodiscard]] static Program load(const Engine& engine, const std::string& path,
+                                    const LoadOptions& options = {});
+  /// The same for a file's bytes, which `from_bytes` copies.
+  [[nodiscard]] std::string to_bytes() const;
+  [[nodiscard]] static Program from_bytes(const Engine& engine, std::string_view bytes,
+                                          const LoadOptions& options = {});
+
+  [[nodiscard]] const Interface& interface() const;
+  /// The same program with the names, axes, first values and notes of a changed `interface()`.
+  [[nodiscard]] Program with_interface(const Interface& changed) const;
 
   [[nodiscard]] Engine engine() const;
   /// The tensors that it has closed over, in the order of its text.

@@ -4,6 +4,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <string>
 
 namespace kfuse {
 
@@ -42,5 +43,9 @@ KFUSE_API Size operator-(Size a, Size b);
 KFUSE_API Size operator*(Size a, Size b);
 KFUSE_API Size operator/(Size a, Size b);
 KFUSE_API Size operator%(Size a, Size b);
+KFUSE_API Size larger_of(Size a, Size b);
+
+/// Throws unless the size is from `least` to `most`. A Program checks that again in each run.
+KFUSE_API void require_size(Size size, Size least, Size most, const std::string& name);
 
 }  // namespace kfuse

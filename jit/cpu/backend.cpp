@@ -21,8 +21,8 @@ class Borrowed final : public Buffer {
 /// Does everything at once, so it has no state of its own.
 class CpuQueue final : public Queue {
  public:
-  CpuQueue(Compiler& compiler, Memory& memory, Threads& threads)
-      : compiler_(compiler), memory_(memory), threads_(threads) {}
+  CpuQueue(CodeSource& source, Memory& memory, Threads& threads)
+      : source_(source), memory_(memory), threads_(threads) {}
 
   std::shared_ptr<Buffer> allocate(std::size_t bytes) override { return memory_.allocate(bytes); }
   std::shared_ptr<Buffer> borrow(std::byte* data, const ir::Region& region) override {
@@ -35,7 +35,7 @@ class CpuQueue final : public Queue {
     std::memcpy(destination, source, bytes);
   }
   std::unique_ptr<Launch> make_launch() override {
-    return std::make_unique<CpuLaunch>(compiler_, memory_, threads_);
+    return std::make_unique<CpuLaunch>(source_, memory_, threads_);
   }
   void run_steps(const std::function<void()>& steps) override {
     const Memory::SharedScratch shared(memory_);
@@ -46,29 +46,29 @@ class CpuQueue final : public Queue {
   }
   std::unique_ptr<Pipeline> make_pipeline(std::span<Launch* const> loaded, std::vector<Link> links,
                                           const FindCode& /*find_code*/) override {
-    return std::make_unique<CpuPipeline>(compiler_.target(), memory_, threads_, loaded,
+    return std::make_unique<CpuPipeline>(source_.target, memory_, threads_, loaded,
                                          std::move(links));
   }
 
  private:
-  Compiler& compiler_;
+  CodeSource& source_;
   Memory& memory_;
   Threads& threads_;
 };
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const EngineOptions& options, Target target)
-      : compiler_(std::move(target)),
+  CpuBackend(const EngineOptions& options, std::unique_ptr<CodeSource> source)
+      : source_(std::move(source)),
         memory_(options.allocator, options.pool_max_bytes),
         threads_(options.threads, options.parallel_for),
         allocator_(options.allocator) {}
 
   std::unique_ptr<Queue> make_queue() override {
-    return std::make_unique<CpuQueue>(compiler_, memory_, threads_);
+    return std::make_unique<CpuQueue>(*source_, memory_, threads_);
   }
   [[nodiscard]] Describe describer() const override {
-    return [target = compiler_.target()](const ir::Kernel& kernel, const ir::Arguments& arguments) {
+    return [target = source_->target](const ir::Kernel& kernel, const ir::Arguments& arguments) {
       if (Form form; kernel.products && choose_form(*kernel.products, arguments, target, form))
         return std::vector{"schedule: " + describe(form)};
       Words words;
@@ -87,7 +87,7 @@ class CpuBackend final : public Backend {
     return written ? Memory::alignment : 1;
   }
   [[nodiscard]] std::string target_name() const override {
-    const Target& target = compiler_.target();
+    const Target& target = source_->target;
     return fmt::format("{} {} {} {}", target.cpu, target.features, static_cast<int>(target.isa),
                        target.lanes);
   }
@@ -100,11 +100,11 @@ class CpuBackend final : public Backend {
   [[nodiscard]] MemoryFigures memory() const override { return system_memory(); }
   DevicePeak measure_peak() override {
     Memory unpooled(allocator_, 0);
-    return cpu::measure_peak(compiler_.target().isa, unpooled, threads_);
+    return cpu::measure_peak(source_->target.isa, unpooled, threads_);
   }
 
  private:
-  Compiler compiler_;
+  std::unique_ptr<CodeSource> source_;
   Memory memory_;
   Threads threads_;
   Allocator allocator_;
@@ -112,8 +112,9 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const EngineOptions& options, Target target) {
-  return std::make_unique<CpuBackend>(options, std::move(target));
+std::unique_ptr<Backend> make_backend(const EngineOptions& options,
+                                      std::unique_ptr<CodeSource> source) {
+  return std::make_unique<CpuBackend>(options, std::move(source));
 }
 
 }  // namespace kfuse::jit::cpu

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "jit/backend.hpp"
-#include "jit/cpu/target.hpp"
+#include "jit/cpu/code.hpp"
 
 #include <kfuse/host.hpp>
 
@@ -9,6 +8,9 @@
 
 namespace kfuse::jit::cpu {
 
+std::unique_ptr<Backend> make_backend(const EngineOptions& options,
+                                      std::unique_ptr<CodeSource> source);
+/// One that compiles with LLVM, into this process.
 std::unique_ptr<Backend> make_backend(const EngineOptions& options, Target target = host_target());
 
 }  // namespace kfuse::jit::cpu

@@ -1,7 +1,5 @@
 #include "jit/cpu/launch.hpp"
 
-#include "cache/fork_safe_mutex.hpp"
-#include "jit/binary.hpp"
 #include "jit/cpu/sharing.hpp"
 
 namespace kfuse::jit::cpu {
@@ -17,18 +15,10 @@ void CpuLaunch::schedule(const ir::Kernel& kernel, const ir::Arguments& argument
   loops_.schedule(kernel, arguments);
 }
 
-std::string CpuLaunch::compile(Listings* listings) const {
-  const cache::ForkBarrier in_llvm;
-  const auto emit = [&](Builder& builder) { return runner_->emit(builder); };
-  const Object object = compiler_.compile(kernel_->symbol, emit, listings);
-  return pack_binary(object.scratch, object.bytes);
-}
-
-std::shared_ptr<const Code> CpuLaunch::link(std::string_view binary) const {
-  const cache::ForkBarrier in_llvm;
-  Object object;
-  object.bytes = unpack_binary(binary, object.scratch);
-  return load_object(object, kernel_->symbol);
+ScratchNeeds CpuLaunch::emit(Builder& builder) const {
+  return runner_ == &loops_        ? loops_.emit(builder)
+         : runner_ == &multiplier_ ? multiplier_.emit(builder)
+                                   : convolver_.emit(builder);
 }
 
 void CpuLaunch::load(std::shared_ptr<const Code> code) {
@@ -38,7 +28,7 @@ void CpuLaunch::load(std::shared_ptr<const Code> code) {
 
 void CpuLaunch::report_shape(LaunchRecord& record) const {
   record.threads = workers_;
-  record.vector_width = compiler_.target().lanes;
+  record.vector_width = source_.target.lanes;
 }
 
 void CpuLaunch::clear() noexcept {

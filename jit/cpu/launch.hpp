@@ -9,16 +9,20 @@ namespace kfuse::jit::cpu {
 /// Gives a kernel to the Runner that suits it, and gets its code.
 class CpuLaunch final : public Launch {
  public:
-  CpuLaunch(Compiler& compiler, Memory& memory, Threads& threads)
-      : compiler_(compiler),
-        loops_(compiler.target(), memory, threads),
-        multiplier_(compiler.target(), memory, threads),
-        convolver_(compiler.target(), memory, threads) {}
+  CpuLaunch(CodeSource& source, Memory& memory, Threads& threads)
+      : source_(source),
+        loops_(source.target, memory, threads),
+        multiplier_(source.target, memory, threads),
+        convolver_(source.target, memory, threads) {}
 
   void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) override;
   void append_key(std::string& key) const override { runner_->append_key(key); }
-  [[nodiscard]] std::string compile(Listings* listings) const override;
-  [[nodiscard]] std::shared_ptr<const Code> link(std::string_view binary) const override;
+  [[nodiscard]] std::string compile(Listings* listings) const override {
+    return source_.compile(*this, listings);
+  }
+  [[nodiscard]] std::shared_ptr<const Code> link(std::string_view binary) const override {
+    return source_.link(*this, binary);
+  }
   void load(std::shared_ptr<const Code> code) override;
   void report_shape(LaunchRecord& record) const override;
   void run(ir::IndexFault& fault) override { runner_->run(fault, is_interrupted); }
@@ -27,6 +31,8 @@ class CpuLaunch final : public Launch {
   /// Those that are too small to share out are each taken whole by one of the threads.
   static void run_in_any_order(Threads& threads, std::span<Launch* const> loaded,
                                ir::IndexFault& fault);
+  /// Writes the whole of its one function.
+  ScratchNeeds emit(Builder& builder) const;
   /// These are for a pipeline, once it is loaded.
   [[nodiscard]] const ir::Kernel& kernel() const { return *kernel_; }
   [[nodiscard]] const ir::Arguments& arguments() const { return *arguments_; }
@@ -34,7 +40,7 @@ class CpuLaunch final : public Launch {
   [[nodiscard]] const LoadedCode& code() const { return static_cast<const LoadedCode&>(*code_); }
 
  private:
-  Compiler& compiler_;
+  CodeSource& source_;
   Loops loops_;
   Multiplier multiplier_;
   Convolver convolver_;

@@ -12,7 +12,7 @@ class Loops final : public Runner {
 
   void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments);
   void append_key(std::string& key) const override;
-  ScratchNeeds emit(Builder& builder) const override;
+  ScratchNeeds emit(Builder& builder) const;
   int load(const LoadedCode& code) override;
   void run(ir::IndexFault& fault, bool (*is_interrupted)()) override;
   void clear() noexcept override;

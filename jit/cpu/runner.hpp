@@ -1,13 +1,16 @@
 #pragma once
 
-#include "jit/cpu/loader.hpp"
+#include "jit/cpu/code.hpp"
 #include "jit/cpu/memory.hpp"
 #include "jit/cpu/threads.hpp"
 
 namespace kfuse::jit::cpu {
 
+class Builder;
+
 /// One way of running kernels on the CPU. Its functions are those of a Launch, for the kernel that
-/// it last scheduled.
+/// it last scheduled. Each also has an `emit`, which is not virtual so that a binary that makes no
+/// code links no code generator.
 class Runner {
  public:
   Runner(const Target& target, Memory& memory, Threads& threads)
@@ -15,7 +18,6 @@ class Runner {
   virtual ~Runner() = default;
 
   virtual void append_key(std::string& key) const = 0;
-  virtual ScratchNeeds emit(Builder& builder) const = 0;
   /// Returns how many threads it will use.
   virtual int load(const LoadedCode& code) = 0;
   virtual void run(ir::IndexFault& fault, bool (*is_interrupted)()) = 0;

@@ -8,15 +8,22 @@
 
 namespace kfuse::jit::cpu {
 
-/// The host's parallel-for if it has lent one, else a TBB arena that is started on first use. Where
-/// an OpenMP runtime has bound the process's threads, only its own can reach the other cores.
+/// Threads of kfuse's own, which start when they are first used.
+class Team {
+ public:
+  virtual ~Team() = default;
+  virtual void run(int workers, const std::function<void(int)>& body) = 0;
+};
+std::unique_ptr<Team> make_team(int count);
+
+/// The host's parallel-for if it has lent one, else a Team.
 class Threads {
  public:
   /// A `count` of 0 means every core.
   Threads(int count, ParallelFor host);
   Threads(const Threads&) = delete;
   Threads& operator=(const Threads&) = delete;
-  ~Threads();
+  ~Threads() = default;
 
   /// 1 in a forked child, where the threads are gone and entering TBB or OpenMP can hang.
   [[nodiscard]] int count() const;
@@ -25,11 +32,9 @@ class Threads {
   void run(int workers, const std::function<void(int)>& body);
 
  private:
-  struct Arena;
-
   int count_;
   ParallelFor host_;
-  std::unique_ptr<Arena> arena_;
+  std::unique_ptr<Team> team_;
 };
 
 }  // namespace kfuse::jit::cpu

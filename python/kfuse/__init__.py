@@ -10,6 +10,7 @@ from kfuse._core import (
     Engine,
     FusionConfig,
     FusionStatsSnapshot,
+    Parameter,
     Size,
     Tensor,
     TunedKernel,
@@ -107,6 +108,7 @@ from kfuse._core import (
     relu,
     remainder,
     repeat,
+    require_size,
     reshape,
     rms_norm,
     roll,
@@ -158,7 +160,7 @@ from kfuse._error import Error
 from kfuse._external import call
 from kfuse._grad import grad, stop_gradient, value_and_grad, vjp
 from kfuse._plan import Plan
-from kfuse._program import Program
+from kfuse._program import Program, load
 from kfuse._sources import arange, full, ones, zeros
 from kfuse.profiling import label, monitor, profile
 from kfuse.selection import SelectionConfig
@@ -184,28 +186,29 @@ complex128 = DType.complex128
 
 # fmt: off
 __all__ = [
-    "Context", "DType", "Device", "Engine", "Error", "FusionConfig", "FusionStatsSnapshot", "Plan",
-    "Program", "SelectionConfig", "Size", "Tensor", "TunedKernel", "TuningReport", "abs", "acos",
-    "acosh", "add", "all", "any", "arange", "argmax", "argmin", "argsort", "asarray", "asin",
-    "asinh", "astype", "atan", "atan2", "atanh", "attention", "bfloat16", "bitwise_and",
-    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-    "bool", "broadcast_to", "call", "ceil", "clip", "complex64", "complex128", "concat", "config",
-    "configure", "conj", "conv", "conv_transpose", "copysign", "cos", "cosh", "cuda",
-    "cumulative_prod", "cumulative_sum", "default_engine", "dequantize", "divide", "equal", "erf",
-    "eval", "eval_into", "exp", "expand_dims", "explain", "explain_into", "expm1", "flip",
-    "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "gelu", "grad",
-    "greater", "greater_equal", "hypot", "imag", "index_add", "index_put", "int8", "int16", "int32",
-    "int64", "isfinite", "isinf", "isnan", "label", "layer_norm", "less", "less_equal", "log",
-    "log1p", "log2", "log10", "log_softmax", "logaddexp", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "make_complex", "matmul", "matrix_transpose", "max", "maximum",
-    "mean", "min", "minimum", "monitor", "multiply", "negative", "nextafter", "not_equal", "ones",
-    "pad", "permute_dims", "pow", "prod", "profile", "profiling", "quantize", "quantized_matmul",
-    "random_normal", "random_uniform", "real", "reciprocal", "relu", "remainder", "repeat",
-    "reset_stats", "reshape", "rms_norm", "roll", "round", "rsqrt", "scatter", "scatter_add",
-    "selection", "settle", "sigmoid", "sign", "signbit", "silu", "sin", "sinh", "slice_update",
-    "sliding_window", "softmax", "softplus", "sort", "sqrt", "square", "squeeze", "stack", "stats",
-    "stop_gradient", "subtract", "sum", "synchronize", "take", "take_along_axis", "tan", "tanh",
-    "tile", "top_k", "trim", "trunc", "tune", "uint8", "uint16", "uint32", "uint64",
-    "value_and_grad", "var", "vjp", "where", "zeros",
+    "Context", "DType", "Device", "Engine", "Error", "FusionConfig", "FusionStatsSnapshot",
+    "Parameter", "Plan", "Program", "SelectionConfig", "Size", "Tensor", "TunedKernel",
+    "TuningReport", "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin",
+    "argsort", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "attention",
+    "bfloat16", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "call", "ceil", "clip",
+    "complex64", "complex128", "concat", "config", "configure", "conj", "conv", "conv_transpose",
+    "copysign", "cos", "cosh", "cuda", "cumulative_prod", "cumulative_sum", "default_engine",
+    "dequantize", "divide", "equal", "erf", "eval", "eval_into", "exp", "expand_dims", "explain",
+    "explain_into", "expm1", "flip", "float16", "float32", "float64", "floor", "floor_divide",
+    "from_dlpack", "full", "gelu", "grad", "greater", "greater_equal", "hypot", "imag", "index_add",
+    "index_put", "int8", "int16", "int32", "int64", "isfinite", "isinf", "isnan", "label",
+    "layer_norm", "less", "less_equal", "load", "log", "log1p", "log2", "log10", "log_softmax",
+    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "make_complex",
+    "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "monitor", "multiply",
+    "negative", "nextafter", "not_equal", "ones", "pad", "permute_dims", "pow", "prod", "profile",
+    "profiling", "quantize", "quantized_matmul", "random_normal", "random_uniform", "real",
+    "reciprocal", "relu", "remainder", "repeat", "require_size", "reset_stats", "reshape",
+    "rms_norm", "roll", "round", "rsqrt", "scatter", "scatter_add", "selection", "settle",
+    "sigmoid", "sign", "signbit", "silu", "sin", "sinh", "slice_update", "sliding_window",
+    "softmax", "softplus", "sort", "sqrt", "square", "squeeze", "stack", "stats", "stop_gradient",
+    "subtract", "sum", "synchronize", "take", "take_along_axis", "tan", "tanh", "tile", "top_k",
+    "trim", "trunc", "tune", "uint8", "uint16", "uint32", "uint64", "value_and_grad", "var", "vjp",
+    "where", "zeros",
 ]
 # fmt: on

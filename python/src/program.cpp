@@ -95,6 +95,65 @@ nb::tuple differentiate(const Program::Tensors& inputs, const Function& function
       }));
 }
 
+std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+void bind_interface(nb::module_& module) {
+  nb::class_<Parameter>(module, "Parameter", "A tensor that a program takes or gives.")
+      .def_ro("name", &Parameter::name)
+      .def_ro("dtype", &Parameter::dtype)
+      .def_prop_ro(
+          "example", [](const Parameter& self) { return to_tuple(self.example); },
+          "Its shape for the examples.")
+      .def_ro("axes", &Parameter::axes, "The named size that each extent follows, or \"\".")
+      .def_ro("is_written", &Parameter::is_written)
+      .def_prop_ro("is_state", [](const Parameter& self) { return self.initial.defined(); })
+      .def("_new_state", &Parameter::new_state, Unlocked())
+      .def(
+          "_changed",
+          [](Parameter self, std::string name, std::vector<std::string> axes,
+             const std::optional<Tensor>& initial) {
+            self.name = std::move(name);
+            self.axes = std::move(axes);
+            if (initial) self.initial = *initial;
+            return self;
+          },
+          "name"_a, "axes"_a, "initial"_a = nb::none())
+      .def("__repr__", [](const Parameter& self) {
+        return nb::str("Parameter(name={!r}, dtype={}, example={}, axes={})")
+            .format(self.name, name_of(self.dtype), to_tuple(self.example), self.axes);
+      });
+  nb::class_<Interface>(module, "_Interface")
+      .def_prop_rw(
+          "inputs", [](const Interface& self) { return self.inputs; },
+          [](Interface& self, std::vector<Parameter> list) { self.inputs = std::move(list); })
+      .def_prop_rw(
+          "results", [](const Interface& self) { return self.results; },
+          [](Interface& self, std::vector<Parameter> list) { self.results = std::move(list); })
+      .def_prop_rw(
+          "sizes",
+          [](const Interface& self) {
+            std::vector<std::string> names(self.sizes.size());
+            std::ranges::transform(self.sizes, names.begin(), &SizeParameter::name);
+            return names;
+          },
+          [](Interface& self, const std::vector<std::string>& names) {
+            for (std::size_t i = 0; SizeParameter & size : self.sizes) size.name = names.at(i++);
+          })
+      .def_ro("externals", &Interface::externals)
+      .def_rw("notes", &Interface::notes);
+  module.def("_larger_size", [](const SizeLike& a, const SizeLike& b) {
+    return larger_of(to_size(a), to_size(b));
+  });
+  module.def(
+      "require_size",
+      [](const SizeLike& size, const SizeLike& least, const SizeLike& most,
+         const std::string& name) {
+        require_size(to_size(size), to_size(least), to_size(most), name);
+      },
+      "size"_a, "least"_a, "most"_a, "name"_a,
+      "Raises unless the size is from least to most. A Program checks that again in each run.");
+}
+
 }  // namespace
 
 bool is_updated_in_place(const Tensor& x) {
@@ -117,6 +176,7 @@ void bind_program(nb::module_& module) {
       return unlocked(method, self, std::move(inputs), to_sizes(sizes));
     };
   };
+  bind_interface(module);
   const nb::class_<Program> base(module, "_AnyProgram");
   nb::class_<Captured, Program>(module, "_Program")
       .def("__init__",
@@ -135,7 +195,39 @@ void bind_program(nb::module_& module) {
       .def("explain", explain_run, "run"_a.none())
       .def("text", [](const Captured& self) { return to_string(self); })
       .def("constants", &Program::constants)
-      .def("counts", kfuse::detail::counts_of)
+      .def("interface", &Program::interface, nb::rv_policy::copy)
+      .def("with_interface",
+           [](const Captured& self, const Interface& changed) {
+             return Captured{self.with_interface(changed), self.taken_as_values};
+           })
+      .def("save", [](const Captured& self,
+                      const nb::bytes& path) { unlocked(&Program::save, self, text_of(path)); })
+      .def("to_bytes",
+           [](const Captured& self) {
+             const std::string bytes = unlocked(&Program::to_bytes, self);
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def_static(
+          "load",
+          [](const Engine& engine, const nb::bytes& path, bool verify, const Anything& device) {
+            const LoadOptions options{
+                verify, device.is_none() ? std::nullopt : std::optional(to_device(device))};
+            return Captured{unlocked(&Program::load, engine, text_of(path), options), {}};
+          },
+          "engine"_a, "path"_a, "verify"_a, "device"_a.none())
+      .def_static("from_bytes",
+                  [](const Engine& engine, const nb::bytes& bytes) {
+                    return Captured{
+                        Program::from_bytes(engine, {bytes.c_str(), bytes.size()}, {true}), {}};
+                  })
+      .def_prop_ro("taken_as_values",
+                   [](const Captured& self) {
+                     return std::vector(self.taken_as_values.begin(), self.taken_as_values.end());
+                   })
+      .def("taking_as_values",
+           [](const Captured& self, const std::vector<std::size_t>& positions) {
+             return Captured{self, {positions.begin(), positions.end()}};
+           })
       .def_static(
           "parse",
           [](const Engine& engine, std::string_view text, const Program::Tensors& constants) {

@@ -2,6 +2,7 @@
 #include "passes/passes.hpp"
 #include "runtime/api/explain.hpp"
 #include "runtime/inplace/assign.hpp"
+#include "runtime/program/interface.hpp"
 #include "runtime/program/preparation.hpp"
 #include "runtime/program/replay.hpp"
 
@@ -12,50 +13,6 @@ namespace {
 
 using runtime::Handles;
 using runtime::Module;
-
-std::vector<ir::Example> examples_of(const Engine& engine, const Program::Tensors& tensors) {
-  std::vector<ir::Example> examples;
-  for (const Tensor& each : tensors) {
-    const runtime::Node& node = Handles::node("Program", each, Handles::state(engine));
-    examples.push_back({.dtype = node.operation.dtype,
-                        .shape = runtime::SizeHandles::with_origin(node.operation.shape, 0),
-                        .device = node.context->device});
-  }
-  return examples;
-}
-
-/// Gives a function from a text its constants and its external ops.
-runtime::Closure close_over(const Engine& engine, ir::Function function,
-                            const Program::Tensors& constants,
-                            const std::vector<ExternalOp>& externals) {
-  if (constants.size() != function.constants.size()) {
-    ir::fail(ErrorCode::invalid_argument, "Program: the text has {} constants, and {} were given",
-             function.constants.size(), constants.size());
-  }
-  std::unordered_map<ir::Variable, runtime::Value> held;
-  for (std::size_t i = 0; const ir::Example& given : examples_of(engine, constants)) {
-    const ir::Example& like = function.values[function.constants[i]];
-    if (given.dtype != like.dtype || given.shape != like.shape) {
-      ir::fail(given.dtype == like.dtype ? ErrorCode::invalid_shape : ErrorCode::invalid_dtype,
-               "Program: constant {} is {}{} in the text, and {}{} was given", i,
-               name_of(like.dtype), like.shape, name_of(given.dtype), given.shape);
-    }
-    held[function.constants[i]] = constants[i];
-    ++i;
-  }
-  for (const ir::Variable id : function.externals) {
-    const std::string& name = function.values[id].name;
-    const auto count = std::ranges::count(externals, name, &ExternalOp::name);
-    if (count != 1) {
-      ir::fail(ErrorCode::invalid_argument,
-               "Program: the text calls the external op {}, and {} of that name were given", name,
-               count);
-    }
-    held[id] =
-        std::make_shared<const ExternalOp>(*std::ranges::find(externals, name, &ExternalOp::name));
-  }
-  return {std::move(function), std::move(held)};
-}
 
 std::string explain_run(const Engine& engine, const Program& program,
                         std::optional<Program::Arguments> run,
@@ -76,17 +33,20 @@ Program::Program(const Engine& engine, const Tensors& examples,
 
 Program::Program(const Engine& engine, const Tensors& examples, const Sizes& example_sizes,
                  const std::function<Tensors(const Tensors&, const Sizes&)>& function)
-    : module_(Module::capture(engine, examples_of(engine, examples), example_sizes, function)) {}
+    : module_(Module::capture(engine, runtime::examples_of(engine, examples), example_sizes,
+                              function)) {}
 
 Program Program::parse(const Engine& engine, std::string_view text, const Tensors& constants,
                        const std::vector<ExternalOp>& externals) {
-  // Capturing it again has every op check its arguments, and finds what it writes.
-  const Module parsed(engine, close_over(engine, ir::parse_function(text), constants, externals));
-  return Program(Module::capture(engine, parsed.examples(parsed.function.inputs),
-                                 parsed.example_sizes(),
-                                 [&](const Tensors& inputs, const Sizes& sizes) {
-                                   return parsed.play({inputs, sizes, constants});
-                                 }));
+  return Program(Module::check_and_capture(engine, ir::parse_function(text), constants, externals));
+}
+
+const Interface& Program::interface() const { return module_->interface; }
+
+Program Program::with_interface(const Interface& changed) const {
+  auto module = std::make_shared<Module>(module_->engine, module_->closure());
+  runtime::take_names(module->interface, changed, module->engine);
+  return Program(std::move(module));
 }
 
 Engine Program::engine() const { return module_->engine; }
@@ -169,11 +129,6 @@ std::pair<Program, std::vector<std::size_t>> detail::donate(
   std::vector<std::size_t> used = passes::donate(closure.function, positions);
   return {Handles::program(std::make_shared<Module>(program.engine(), std::move(closure))),
           std::move(used)};
-}
-
-std::array<std::size_t, 3> detail::counts_of(const Program& program) {
-  const ir::Function& function = Handles::module(program).function;
-  return {function.inputs.size(), function.sizes.size(), function.results.size()};
 }
 
 bool detail::is_part_of(const Tensor& part, const Tensor& whole) {

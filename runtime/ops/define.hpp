@@ -25,8 +25,6 @@ Tensor record_product(std::string_view name, const ir::Operation& operation,
 
 // For gradient rules. None of these reads an extent as a plain number.
 
-Size larger_of(Size a, Size b);
-
 /// An axis that the op has checked, counted from the start.
 inline std::size_t place_of(std::int64_t axis, std::size_t rank) {
   return static_cast<std::size_t>(axis < 0 ? axis + static_cast<std::int64_t>(rank) : axis);

@@ -44,6 +44,17 @@ std::vector<Tensor> expect(Size a, Size b, const std::string& what) {
   return {};
 }
 
+std::vector<Tensor> check_size(Size size, Size least, Size most, const std::string& name) {
+  const std::int64_t low = least.example();
+  const std::int64_t high = most.example();
+  if (size.example() >= low && size.example() <= high) return {};
+  ir::fail(ErrorCode::invalid_shape, "{} is {}, and has to be {}", name, size.example(),
+           low == high         ? fmt::to_string(low)
+           : high == INT64_MAX ? fmt::format("at least {}", low)
+           : low == INT64_MIN  ? fmt::format("at most {}", high)
+                               : fmt::format("from {} to {}", low, high));
+}
+
 Definition<Size, Size, Size> arithmetic(std::string_view name, Size (*op)(Size, Size)) noexcept {
   return {name, op, nullptr, Effect::none, Announced::no};
 }
@@ -56,8 +67,13 @@ const Definition size_remainder_op = arithmetic("size_remainder", operator%);
 const Definition size_maximum_op = arithmetic("size_maximum", larger_of);
 const Definition extent_op("extent", extent, nullptr, Effect::none, Announced::no);
 const Definition expect_op("expect", expect, nullptr, Effect::check, Announced::no);
+const Definition require_size_op("require_size", check_size, nullptr, Effect::check);
 
 }  // namespace
+
+void require_size(Size size, Size least, Size most, const std::string& name) {
+  require_size_op(size, least, most, name);
+}
 
 Size operator+(Size a, Size b) { return compute("size_add", '+', a, b); }
 Size operator-(Size a, Size b) { return compute("size_subtract", '-', a, b); }

@@ -7,6 +7,7 @@
 #include "runtime/exec/host_time.hpp"
 #include "runtime/inplace/deliver.hpp"
 #include "runtime/lazy/record.hpp"
+#include "runtime/program/interface.hpp"
 #include "runtime/system/dump.hpp"
 
 #include <deque>
@@ -26,7 +27,49 @@ void simplify(const EngineState& engine, ir::Function& function) {
   dump(folder, "program", listings[0].second, listings);
 }
 
+/// Gives a function from a text its constants and its external ops.
+Closure close_over(const Engine& engine, ir::Function function, const Module::Tensors& constants,
+                   const std::vector<ExternalOp>& externals) {
+  if (constants.size() != function.constants.size()) {
+    ir::fail(ErrorCode::invalid_argument, "Program: the text has {} constants, and {} were given",
+             function.constants.size(), constants.size());
+  }
+  std::unordered_map<ir::Variable, Value> held;
+  for (std::size_t i = 0; const ir::Example& given : examples_of(engine, constants)) {
+    const ir::Example& like = function.values[function.constants[i]];
+    if (given.dtype != like.dtype || given.shape != like.shape) {
+      ir::fail(given.dtype == like.dtype ? ErrorCode::invalid_shape : ErrorCode::invalid_dtype,
+               "Program: constant {} is {}{} in the text, and {}{} was given", i,
+               name_of(like.dtype), like.shape, name_of(given.dtype), given.shape);
+    }
+    held[function.constants[i]] = constants[i];
+    ++i;
+  }
+  for (const ir::Variable id : function.externals) {
+    const std::string& name = function.values[id].name;
+    const auto count = std::ranges::count(externals, name, &ExternalOp::name);
+    if (count != 1) {
+      ir::fail(ErrorCode::invalid_argument,
+               "Program: it calls the external op {}, and {} of that name were given", name, count);
+    }
+    held[id] =
+        std::make_shared<const ExternalOp>(*std::ranges::find(externals, name, &ExternalOp::name));
+  }
+  return {std::move(function), std::move(held)};
+}
+
 }  // namespace
+
+std::vector<ir::Example> examples_of(const Engine& engine, const Module::Tensors& tensors) {
+  std::vector<ir::Example> examples;
+  for (const Tensor& each : tensors) {
+    const Node& node = Handles::node("Program", each, Handles::state(engine));
+    examples.push_back({.dtype = node.operation.dtype,
+                        .shape = SizeHandles::with_origin(node.operation.shape, 0),
+                        .device = node.context->device});
+  }
+  return examples;
+}
 
 Module::Module(const Engine& owner, Closure closure)
     : id(++modules_made),
@@ -35,6 +78,7 @@ Module::Module(const Engine& owner, Closure closure)
       last_reads_(function.body.size()),
       is_needed_(function.values.size()) {
   ir::verify(function);
+  interface = interface_of(function);
   for (const ir::Variable each : function.constants) {
     const Node& node =
         Handles::node("Program", constants.emplace_back(std::get<Tensor>(closure.held.at(each))));
@@ -56,7 +100,7 @@ Module::~Module() {
       {reinterpret_cast<const char*>(&id), sizeof id});
 }
 
-std::shared_ptr<const Module> Module::capture(
+std::shared_ptr<Module> Module::capture(
     const Engine& engine, std::span<const ir::Example> inputs, std::vector<Size> sizes,
     const std::function<Tensors(const Tensors&, const std::vector<Size>&)>& body) {
   EngineState& state = Handles::state(engine);
@@ -81,6 +125,19 @@ std::shared_ptr<const Module> Module::capture(
   Closure closure = builder.finish(body(stand_ins, sizes));
   simplify(state, closure.function);
   return std::make_shared<Module>(engine, std::move(closure));
+}
+
+std::shared_ptr<Module> Module::check_and_capture(const Engine& engine, ir::Function function,
+                                                  const Tensors& constants,
+                                                  const std::vector<ExternalOp>& externals,
+                                                  Tensor (*finish)(Tensor)) {
+  const Module parsed(engine, close_over(engine, std::move(function), constants, externals));
+  const auto body = [&](const Tensors& inputs, const std::vector<Size>& sizes) {
+    Tensors results = parsed.play({inputs, sizes, constants});
+    if (finish != nullptr) std::ranges::transform(results, results.begin(), finish);
+    return results;
+  };
+  return capture(engine, parsed.examples(parsed.function.inputs), parsed.example_sizes(), body);
 }
 
 Closure Module::closure() const {
@@ -125,7 +182,8 @@ void Module::check(std::span<const Tensor> inputs, std::span<const Size> sizes) 
     const ir::Example& like = input(i);
     if (given.dtype == like.dtype && given.shape.size() == like.shape.size()) continue;
     ir::fail(given.dtype == like.dtype ? ErrorCode::invalid_shape : ErrorCode::invalid_dtype,
-             "Program: input {} is {}{}, and it was captured for {} with {} axes", i,
+             "Program: input {}{} is {}{}, and it was captured for {} with {} axes", i,
+             has_own_name(interface, i) ? fmt::format(" ({})", interface.inputs[i].name) : "",
              name_of(given.dtype), given.shape, name_of(like.dtype), like.shape.size());
   }
   if (const std::optional<std::size_t> i = overwritten_constant()) {
@@ -136,6 +194,7 @@ void Module::check(std::span<const Tensor> inputs, std::span<const Size> sizes) 
              "copy().",
              *i, name_of(like.dtype), like.shape);
   }
+  if (check_built) check_built(inputs, sizes);
 }
 
 Module::Tensors Module::play(Given given) const {

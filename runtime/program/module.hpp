@@ -34,9 +34,16 @@ struct Module {
   ~Module();
 
   /// Calls `body` on stand-ins for the examples, and simplifies the function that that makes.
-  static std::shared_ptr<const Module> capture(
+  static std::shared_ptr<Module> capture(
       const Engine& engine, std::span<const ir::Example> inputs, std::vector<Size> sizes,
       const std::function<Tensors(const Tensors&, const std::vector<Size>&)>& body);
+
+  /// For a function from a text. Capturing it again has every op check its arguments, and finds
+  /// what it writes. `finish` may change each result.
+  static std::shared_ptr<Module> check_and_capture(const Engine& engine, ir::Function function,
+                                                   const Tensors& constants,
+                                                   const std::vector<ExternalOp>& externals,
+                                                   Tensor (*finish)(Tensor) = nullptr);
 
   [[nodiscard]] Closure closure() const;
   [[nodiscard]] const ir::Example& input(std::size_t i) const {
@@ -59,6 +66,11 @@ struct Module {
   const Engine engine;
   const ir::Function function;
   Tensors constants;
+  // These two are set before it is shared.
+  Interface interface;
+  /// A built program's. It throws for a run that has no kernels. The others are always traced, as
+  /// they were for the build.
+  std::function<void(std::span<const Tensor>, std::span<const Size>)> check_built;
 
   mutable std::atomic<bool> has_run = false;
   mutable std::atomic<std::uint64_t> latest_sighting = 0;  ///< Guards that had no executable.
@@ -70,5 +82,7 @@ struct Module {
   std::vector<std::vector<ir::Variable>> last_reads_;  // By statement.
   std::vector<bool> is_needed_;                        // By value.
 };
+
+std::vector<ir::Example> examples_of(const Engine& engine, const Module::Tensors& tensors);
 
 }  // namespace kfuse::runtime

@@ -37,18 +37,21 @@ void for_each_segment(const Module& module, const Program::Arguments& run, const
 
 }  // namespace
 
+void compile_for(const Module& module, const Program::Arguments& run, std::set<std::string>& keys) {
+  EngineState& engine = Handles::state(module.engine);
+  for_each_segment(module, run, [&](ContextState& context, Trace::Segment& segment) {
+    const Yielding yielding(engine);
+    const Observer nobody;
+    Launches launches;
+    Executor(engine, context.site(), *segment.plan, segment.bound, launches, nobody)
+        .compile_only(keys);
+  });
+}
+
 void prepare(const Module& module, std::span<const Program::Arguments> runs) {
   EngineState& engine = Handles::state(module.engine);
   std::set<std::string> keys;
-  for (const Program::Arguments& run : runs) {
-    for_each_segment(module, run, [&](ContextState& context, Trace::Segment& segment) {
-      const Yielding yielding(engine);
-      const Observer nobody;
-      Launches launches;
-      Executor(engine, context.site(), *segment.plan, segment.bound, launches, nobody)
-          .compile_only(keys);
-    });
-  }
+  for (const Program::Arguments& run : runs) compile_for(module, run, keys);
   if (std::ranges::all_of(keys, [&](const auto& key) { return engine.kernels.contains(key); }))
     return;
   ir::fail(ErrorCode::invalid_config,

@@ -136,6 +136,7 @@ class Replay {
     if (!engine_.config().cache_enabled) return false;
     const bool is_first = !module_.has_run.exchange(true);
     if (!is_first) release_holes_now_and_then();
+    if (module_.check_built) return true;
     // If twice running has not led to a third time of late, it waits for the third.
     if (module_.latest_sighting.exchange(hash) == hash &&
         module_.traces_since_replay >= most_vain_traces) {

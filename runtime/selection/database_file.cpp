@@ -2,11 +2,11 @@
 
 #include "ir/fail.hpp"
 #include "runtime/selection/database.hpp"
+#include "runtime/system/files.hpp"
 
-#include <unistd.h>
 #include <nlohmann/json.hpp>
 
-#include <atomic>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <cstring>
@@ -253,18 +253,8 @@ Database::Contents load_database(const std::string& path) {
 }
 
 void save_database(const Database::Contents& contents, const std::string& path) {
-  static std::atomic<int> saves = 0;
-  std::error_code error;
-  // Through any link, which a rename would replace.
-  const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
-  const std::string draft = fmt::format("{}.{}-{}.tmp", target.string(), getpid(), ++saves);
-  if (!error &&
-      !(std::ofstream(draft, std::ios::binary) << format_database(contents) << std::flush))
-    error.assign(errno, std::generic_category());
-  if (!error) std::filesystem::rename(draft, target, error);
-  if (!error) return;
-  unlink(draft.c_str());
-  ir::fail(ErrorCode::io_failed, "save: cannot write {}: {}", path, error.message());
+  const std::string text = format_database(contents);
+  write_whole_file("save", path, std::array{std::string_view(text)});
 }
 
 }  // namespace kfuse::runtime

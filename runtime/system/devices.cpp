@@ -7,6 +7,24 @@
 
 namespace kfuse::runtime {
 
+void check_options(const EngineOptions& options) {
+  const auto refuse = [](std::string_view problem) {
+    ir::fail(ErrorCode::invalid_config, "EngineOptions: {}", problem);
+  };
+  if (options.threads < 0)
+    refuse(fmt::format("threads is {}, and must be 0 or more", options.threads));
+  if (options.parallel_for.run && options.parallel_for.threads < 1) {
+    refuse(fmt::format("parallel_for.threads is {}, and must be at least 1",
+                       options.parallel_for.threads));
+  }
+  if (!options.parallel_for.run && options.parallel_for.threads != 0)
+    refuse("parallel_for has threads but no run function");
+  if (!options.allocator.allocate != !options.allocator.deallocate)
+    refuse("allocator needs both allocate and deallocate");
+  if (!options.cuda.allocator.allocate != !options.cuda.allocator.deallocate)
+    refuse("cuda.allocator needs both allocate and deallocate");
+}
+
 Devices::Devices(EngineOptions engine_options, const Environment& environment,
                  std::unique_ptr<jit::Backend> cpu)
     : options(std::move(engine_options)), environment_(environment) {

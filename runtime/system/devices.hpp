@@ -14,6 +14,9 @@
 
 namespace kfuse::runtime {
 
+/// Throws if they contradict themselves.
+void check_options(const EngineOptions& options);
+
 /// An engine's back ends. A GPU's is opened when it is first asked for. Thread-safe.
 class Devices {
  public:

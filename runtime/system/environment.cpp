@@ -68,7 +68,8 @@ Environment read_environment() {
                           .nvrtc = variable("KFUSE_NVRTC"),
                           .cublaslt = variable("KFUSE_CUBLASLT"),
                           .cudnn = variable("KFUSE_CUDNN"),
-                          .nvtx_tool = variable("NVTX_INJECTION64_PATH")};
+                          .nvtx_tool = variable("NVTX_INJECTION64_PATH"),
+                          .target = variable("KFUSE_TARGET")};
   const std::string fusion = variable("KFUSE_FUSION");
   if (!fusion.empty() && fusion != "0" && fusion != "1") {
     ir::fail(ErrorCode::invalid_config, "KFUSE_FUSION is \"{}\", and must be 0 (off) or 1", fusion);

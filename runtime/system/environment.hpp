@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 
 namespace kfuse::runtime {
 
@@ -15,6 +16,7 @@ struct Environment {
   std::filesystem::path cublaslt;
   std::filesystem::path cudnn;
   std::filesystem::path nvtx_tool;       ///< NVTX_INJECTION64_PATH, which Nsight sets.
+  std::string target = {};               ///< Of a built program.
   std::filesystem::path cache_dir = {};  ///< Empty for no disk cache.
   std::int64_t cache_dir_max_bytes = std::int64_t{256} << 20;
 };

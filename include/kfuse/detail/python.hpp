@@ -47,8 +47,6 @@ KFUSE_API bool has_overwritten_constant(const Program& program);
 /// A program whose results lie in some of the inputs at `positions`, and which those are.
 KFUSE_API std::pair<Program, std::vector<std::size_t>> donate(
     const Program& program, const std::vector<std::size_t>& positions);
-/// How many tensors and sizes it takes, and how many results it gives.
-KFUSE_API std::array<std::size_t, 3> counts_of(const Program& program);
 /// Whether `part` is `whole`, which is no view, or a view of it.
 KFUSE_API bool is_part_of(const Tensor& part, const Tensor& whole);
 /// The positions of those that `eval_into` might refuse as destinations beside the others.

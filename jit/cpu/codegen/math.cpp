@@ -1,6 +1,6 @@
 #include "jit/cpu/codegen/math.hpp"
 
-#include "jit/cpu/library.hpp"
+#include "jit/cpu/compile/library.hpp"
 
 #include <array>
 #include <cmath>

@@ -13,7 +13,7 @@ class Convolver final : public Runner {
   /// False if it does not suit the kernel.
   bool schedule(const ir::Kernel& kernel, const ir::Arguments& arguments);
   void append_key(std::string& key) const override;
-  ScratchNeeds emit(Builder& builder) const override;
+  ScratchNeeds emit(Builder& builder) const;
   int load(const LoadedCode& code) override;
   void run(ir::IndexFault& fault, bool (*is_interrupted)()) override;
   void clear() noexcept override { scratch_.reset(); }

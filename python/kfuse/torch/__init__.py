@@ -1,19 +1,20 @@
-"""The back end of torch.compile(model, backend="kfuse"). Importing this needs PyTorch."""
+"""The back end of torch.compile(model, backend="kfuse"), and export. Importing this needs PyTorch."""
 
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._guards import detect_fake_mode
+from torch._guards import TracingContext, detect_fake_mode
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from kfuse.torch._aliases import with_aliases_checked
+from kfuse.torch._aliases import AliasCheck
+from kfuse.torch._caching import FusedGraph, Precompiled, cached, is_precompiling, own_entries
 from kfuse.torch._direct import call_directly
+from kfuse.torch._export import export
 from kfuse.torch._foreach import PER_TENSOR
-from kfuse.torch._freezing import freeze, with_frozen_weights
+from kfuse.torch._freezing import Recipe, freeze
 from kfuse.torch._layouts import following_kernels
 from kfuse.torch._partition import fuse
 from kfuse.torch._random import KEYED
@@ -22,23 +23,20 @@ from kfuse.torch._resampling import whole_upsampling
 from kfuse.torch._streams import follow_streams, has_streams
 from kfuse.torch._values import storages_of
 
-__all__ = ["Piece", "Report", "backend", "report", "reset_report"]
+__all__ = ["Piece", "Report", "backend", "export", "report", "reset_report"]
 
 
 def _compile(
-    module: fx.GraphModule, saved: set[StorageWeakRef], is_guarded: bool
-) -> Callable[[list[Any]], Any]:
-    """The result empties its list of arguments, so that each is freed after its last use."""
-    fused = fuse(module, saved, is_guarded)
+    module: fx.GraphModule, saved: set[StorageWeakRef], is_guarded: bool, recipes: list[Recipe]
+) -> FusedGraph:
+    fused, counts = fuse(module, saved, is_guarded)
     if has_streams(fused.graph):
         follow_streams(fused.graph)
     else:
         call_directly(fused.graph, is_guarded)
     fused.graph.set_codegen(fx.graph._BoxedCodeGen())
     fused.recompile()
-    run: Any = partial(fused.forward)
-    run._boxed_call = True
-    return cast(Callable[[list[Any]], Any], run)
+    return FusedGraph(fused, recipes, counts)
 
 
 class _Compilers:
@@ -49,17 +47,17 @@ class _Compilers:
         self.saved: set[StorageWeakRef] = set()
 
     def inference(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
-        recipes = freeze(module.graph) if self.freezes else []
-        return with_frozen_weights(recipes, _compile(module, set(), is_guarded=True))
+        weights = TracingContext.get().fw_metadata.static_input_indices
+        return _compile(module, set(), True, freeze(module.graph, weights) if self.freezes else [])
 
     def forward(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
         results = module.graph.output_node().all_input_nodes
         given = module.graph.find_nodes(op="placeholder")
         self.saved = set().union(*map(storages_of, results)).difference(*map(storages_of, given))
-        return _compile(module, set(), is_guarded=True)
+        return _compile(module, set(), is_guarded=True, recipes=[])
 
     def backward(self, module: fx.GraphModule, _examples: list[Any]) -> Any:
-        return _compile(module, self.saved, is_guarded=False)
+        return _compile(module, self.saved, is_guarded=False, recipes=[])
 
 
 def backend(
@@ -81,13 +79,21 @@ def backend(
         warnings.warn(f"the kfuse back end ignores the options {list(others)}", stacklevel=1)
     # Other ops are traced whole, so that each result has the strides that it has in eager mode.
     compile_graphs = aot_autograd(
-        fw_compiler=compilers.forward,
-        bw_compiler=compilers.backward,
-        inference_compiler=compilers.inference,
+        fw_compiler=cached(compilers.forward),
+        bw_compiler=cached(compilers.backward),
+        inference_compiler=cached(compilers.inference),
         decompositions=PER_TENSOR | (KEYED if fuses_random else {}),
         keep_inference_input_mutations=True,
     )
-    checked = with_aliases_checked(module, examples)
-    with following_kernels(detect_fake_mode(examples)), whole_upsampling(examples):
+    check = AliasCheck(module, examples)
+    with (
+        own_entries([bool(fuses_random), bool(compilers.freezes)]),
+        following_kernels(detect_fake_mode(examples)),
+        whole_upsampling(examples),
+    ):
         compiled: Callable[..., Any] = compile_graphs(module, examples)
-    return checked(compiled)
+    return (
+        Precompiled(compiled, check, module)
+        if is_precompiling()
+        else check.around(compiled, module)
+    )

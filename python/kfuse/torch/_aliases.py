@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import fx
 
+import kfuse as kf
+
 Overlaps = list[tuple[int, int, int, int]]  # Two positions, and their offsets in one storage.
 
 
@@ -33,31 +35,40 @@ def _overlaps(tensors: Sequence[torch.Tensor], written: set[int]) -> Overlaps:
     return found
 
 
-def with_aliases_checked(
-    module: fx.GraphModule, examples: list[Any]
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Gives what wraps the compiled module, so that any other call runs the module itself."""
-    traced = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
-    places = [
-        i
-        for i, x in enumerate(examples)
-        if type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided
-    ]
-    fakes = [traced[i] for i in places]
-    written = {i for i, x in enumerate(fakes) if x is None or x.is_inference() or x._version}
-    if not written or len(places) < 2:
-        return lambda compiled: compiled
-    pick = itemgetter(*places)
-    expected = _overlaps(pick(examples), written)
-    address, count = torch._C._storage_address, 0 if expected else len(places)
+def _refuse(*_arguments: Any) -> None:
+    raise kf.Error(
+        "an argument that is written shares memory with another, otherwise than when the function "
+        "was precompiled"
+    )
 
-    def wrap(compiled: Callable[..., Any]) -> Callable[..., Any]:
+
+class AliasCheck:
+    def __init__(self, module: fx.GraphModule, examples: list[Any]) -> None:
+        given = module.graph.find_nodes(op="placeholder")
+        self.places = [
+            i
+            for i, x in enumerate(examples)
+            if type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided
+        ]
+        fakes = [given[i].meta.get("example_value") for i in self.places]
+        self.written = {
+            i for i, x in enumerate(fakes) if x is None or x.is_inference() or x._version
+        }
+        tensors = [examples[i] for i in self.places]
+        self.expected = _overlaps(tensors, self.written) if self.written else []
+
+    def around(self, compiled: Callable[..., Any], module: Any) -> Callable[..., Any]:
+        """Any other call runs the module itself, or without one is refused."""
+        written, expected, otherwise = self.written, self.expected, module or _refuse
+        if not written or len(self.places) < 2:
+            return compiled
+        pick = itemgetter(*self.places)
+        address, count = torch._C._storage_address, 0 if expected else len(self.places)
+
         def run(*arguments: Any) -> Any:
             tensors = pick(arguments)
             if len({*map(address, tensors)}) == count or _overlaps(tensors, written) == expected:
                 return compiled(*arguments)
-            return module(*arguments)
+            return otherwise(*arguments)
 
         return run
-
-    return wrap

@@ -5,7 +5,16 @@ from typing import Any
 
 import kfuse as kf
 from kfuse.torch._products import has_own_instructions
-from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, fixed, is_empty, rule
+from kfuse.torch._rules import (
+    HALVES,
+    Call,
+    UnsupportedError,
+    cast,
+    fixed,
+    is_empty,
+    prefer_pytorch,
+    rule,
+)
 
 T = Any
 
@@ -21,7 +30,7 @@ def _check(call: Call, q: T, k: T, v: T, dropout_p: float) -> None:
     if not q.dtype == k.dtype == v.dtype or any(map(is_empty, (q, k, v))):
         raise UnsupportedError("its operands are empty, or their dtypes differ")
     if call.dtype in HALVES and has_own_instructions(call.dtype):
-        raise UnsupportedError("its own kernel has instructions for 16-bit floats")
+        prefer_pytorch("its own kernel has instructions for 16-bit floats")
 
 
 def _later_keys(call: Call, q: T, k: T) -> T:
@@ -50,7 +59,7 @@ class _Heads:
         self.key_heads, key_length = fixed(keys[1:3])
         self.scale = width**-0.5 if scale is None else scale
         if heads // self.key_heads * length * key_length > MOST_TRAINED_SCORES:
-            raise UnsupportedError("its own kernel is quicker at training on long sequences")
+            prefer_pytorch("its own kernel is quicker at training on long sequences")
 
     def split(self, x: T) -> T:
         batch, heads, *rest = x.shape
@@ -65,6 +74,36 @@ class _Heads:
         if mask is not None:
             scores = scores + self.wide(mask[(None,) * (4 - mask.ndim)])
         return kf.where(_later_keys(self.call, q, k), -math.inf, scores) if is_causal else scores
+
+
+def _result(call: Call, q: T, k: T, v: T, mask: T, is_causal: bool, scale: float | None) -> T:
+    asked, held = (shape[-2] for shape in call.traced_shapes[:2])
+    was_cut = isinstance(asked, int) and isinstance(held, int) and asked < held
+    if is_causal and not (asked == held or was_cut):
+        is_causal, later = False, _later_keys(call, q, k)
+        hidden = False if mask is None or mask.dtype == kf.bool else -math.inf
+        mask = ~later if mask is None else kf.where(later, hidden, mask)
+    return kf.attention(q, k, v, mask=mask, causal=is_causal, scale=scale)
+
+
+@rule("scaled_dot_product_attention", is_product=True)
+def exported_attention(
+    call: Call,
+    q: T,
+    k: T,
+    v: T,
+    attn_mask: T = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> T:
+    """Only an export keeps it whole."""
+    _check(call, q, k, v, dropout_p)
+    if call.traced_shapes[0][-2] != call.traced_shapes[1][-2]:
+        k, v, attn_mask = _seen(q, is_causal, k, v, attn_mask)
+    return _result(call, q, k, v, attn_mask, is_causal, scale)
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu", is_product=True)
@@ -84,13 +123,7 @@ def attention(
     if queries[-2] != keys[-2]:
         k, v, attn_mask = _seen(q, is_causal, k, v, attn_mask)
     if 1 not in call.wanted:
-        asked, held = queries[-2], keys[-2]
-        was_cut = isinstance(asked, int) and isinstance(held, int) and asked < held
-        is_square = asked == held or was_cut
-        if is_causal and not is_square:
-            is_causal, later = False, _later_keys(call, q, k)
-            attn_mask = ~later if attn_mask is None else kf.where(later, -math.inf, attn_mask)
-        return kf.attention(q, k, v, mask=attn_mask, causal=is_causal, scale=scale), None
+        return _result(call, q, k, v, attn_mask, is_causal, scale), None
     # The backward pass needs each row's logsumexp, which is 0 for one that is all masked.
     heads = _Heads(call, queries, keys, scale)
     scores = heads.scores(q, k, is_causal, attn_mask)
@@ -122,7 +155,7 @@ def attention_backward(
     _check(call, q, k, v, dropout_p)
     heads = _Heads(call, call.traced_shapes[1], call.traced_shapes[2], scale)
     if min(q.shape[-2].example, k.shape[-2].example) < LEAST_BACKWARD_LENGTH:
-        raise UnsupportedError("its own kernel is quicker on short sequences")
+        prefer_pytorch("its own kernel is quicker on short sequences")
     shapes = k.shape, v.shape
     has_tail = is_causal and call.traced_shapes[1][-2] != call.traced_shapes[2][-2]
     k, v, attn_mask = _seen(q, has_tail, k, v, attn_mask)

@@ -5,7 +5,16 @@ from typing import Any
 
 import kfuse as kf
 from kfuse.torch._products import has_own_instructions
-from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, fixed, is_empty, rule
+from kfuse.torch._rules import (
+    HALVES,
+    Call,
+    UnsupportedError,
+    cast,
+    fixed,
+    is_empty,
+    prefer_pytorch,
+    rule,
+)
 
 T = Any
 Ints = Sequence[int]
@@ -29,7 +38,7 @@ def convolution(
     if is_empty(x) or is_empty(weight):
         raise UnsupportedError("a tensor is empty")
     if call.dtype in HALVES and has_own_instructions(call.dtype):
-        raise UnsupportedError("its own kernel has instructions for 16-bit floats")
+        prefer_pytorch("its own kernel has instructions for 16-bit floats")
     x, weight, bias = (cast(each, call.wide) for each in (x, weight, bias))
     if weight.ndim > x.ndim:  # It is frozen, and in panels.
         weight = kf.reshape(weight, (-1, *weight.shape[2:]))

@@ -17,7 +17,7 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from kfuse.torch._rules import RULES, UnsupportedError
+from kfuse.torch._rules import RULES, UnsupportedError, has_no_fallback, prefer_pytorch
 from kfuse.torch._values import hint, is_item, memory_order, tensors_of, value_of
 
 aten = torch.ops.aten
@@ -43,14 +43,14 @@ _known: weakref.WeakKeyDictionary[Any, dict[str, fx.Graph | str]] = weakref.Weak
 
 
 @functools.cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    core = core_aten_decompositions()
+def decompositions(takes_all: bool = False) -> dict[Any, Callable[..., Any]]:
+    core = decomposition_table if takes_all else core_aten_decompositions()
     return {
         op: function
         for op, function in decomposition_table.items()
         if isinstance(op, torch._ops.OpOverload)
         and (op in core or op.overloadpacket.__name__ in MORE.split())
-        and op.overloadpacket.__name__ not in KEPT_WHOLE.split()
+        and (takes_all or op.overloadpacket.__name__ not in KEPT_WHOLE.split())
         and not (op in RULES or op.is_view or op._schema.is_mutable or op._can_decompose())
         and not op.overloadpacket.__name__.startswith("unsafe_")
     }
@@ -74,9 +74,9 @@ def _check_parts(node: fx.Node, graph: fx.Graph) -> None:
         if _elements(value_of(part)) < largest:
             continue
         if RULES[part.target].gathers:
-            raise UnsupportedError("its own kernel is quicker than gathering every element")
+            prefer_pytorch("its own kernel is quicker than gathering every element")
         if is_turned and sums and part.target in (aten.view.default, aten._unsafe_view.default):
-            raise UnsupportedError("its own kernel is quicker at summing in this layout")
+            prefer_pytorch("its own kernel is quicker at summing in this layout")
 
 
 def _trace(node: fx.Node, mode: Any) -> fx.Graph:
@@ -95,11 +95,11 @@ def _trace(node: fx.Node, mode: Any) -> fx.Graph:
             values = [
                 x.detach() if isinstance(x, torch.Tensor) else x for x in map(value_of, inputs)
             ]
-            graph: fx.Graph = make_fx(call, decompositions())(*values).graph
+            graph: fx.Graph = make_fx(call, decompositions(has_no_fallback.get()))(*values).graph
     except (RuntimeError, AssertionError, IndexError, TypeError, ValueError) as error:
         raise UnsupportedError(f"PyTorch cannot decompose it: {error}") from error
     # A backward graph is compiled too late for a guard to be checked.
-    if len(guards) > guard_count:
+    if len(guards) > guard_count and not has_no_fallback.get():
         raise UnsupportedError("how it decomposes depends on its sizes")
     graph.eliminate_dead_code()
     _check_parts(node, graph)
@@ -119,8 +119,8 @@ def decomposed(node: fx.Node) -> fx.Graph:
     """A graph with a placeholder for each input of the node, and the same results."""
     results = tensors_of(value_of(node))
     if getattr(getattr(node.target, "overloadpacket", None), "__name__", "") in KEPT_WHOLE.split():
-        raise UnsupportedError("its own kernel beats any spelling of it, or rounds otherwise")
-    if node.target not in decompositions() or not results:
+        prefer_pytorch("its own kernel beats any spelling of it, or rounds otherwise")
+    if node.target not in decompositions(has_no_fallback.get()) or not results:
         raise UnsupportedError("kfuse has no such op")
     inputs = node.all_input_nodes
     arguments = fx.node.map_arg((node.args, node.kwargs), lambda x: _describe(x, inputs.index(x)))

@@ -7,6 +7,7 @@ import torch
 from torch import fx
 from torch._C._dynamo import guards
 
+from kfuse.torch._remade import remade
 from kfuse.torch._values import is_item, is_only_read, value_of
 
 aten = torch.ops.aten
@@ -43,9 +44,9 @@ def _is_plain_view(node: fx.Node) -> bool:
     return _has_fixed_shape(node) and _has_fixed_shape(node.all_input_nodes[0])
 
 
-def _in_one_step(chain: list[fx.Node]) -> Callable[[torch.Tensor], Any]:
+@remade
+def _in_one_step(steps: list[tuple[Any, ...]]) -> Callable[[torch.Tensor], Any]:
     """It learns from real tensors, since an op may lay its result out otherwise than was traced."""
-    steps: list[tuple[Any, ...]] = [(node.target, node.args[1:], node.kwargs) for node in chain]
     reinterpret = guards._reinterpret_tensor
     known: tuple[Any, ...] = (None,) * 4
 
@@ -82,13 +83,19 @@ def _view_of(graph: fx.Graph, base: fx.Node, chain: list[fx.Node], is_guarded: b
     offset = view.storage_offset() - x.storage_offset()
     is_fixed = all(isinstance(n, int) for n in (*x.stride(), *view.stride(), offset))
     if not (is_guarded and is_fixed and base.op == "placeholder" and x.numel()):
-        return graph.call_function(_in_one_step(chain), (base,))
-    reinterpret, layout = guards._reinterpret_tensor, (tuple(view.shape), view.stride(), offset)
+        steps = [(node.target, node.args[1:], node.kwargs) for node in chain]
+        return graph.call_function(_in_one_step(steps), (base,))
+    return graph.call_function(_fixed((tuple(view.shape), view.stride(), offset)), (base,))
+
+
+@remade
+def _fixed(layout: tuple[Any, ...]) -> Callable[[torch.Tensor], Any]:
+    reinterpret = guards._reinterpret_tensor
 
     def fixed_view(argument: torch.Tensor) -> Any:
         return reinterpret(argument, *layout)
 
-    return graph.call_function(fixed_view, (base,))
+    return fixed_view
 
 
 def _merge_views(graph: fx.Graph, is_guarded: bool) -> None:

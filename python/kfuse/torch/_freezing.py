@@ -7,14 +7,13 @@ The new tensors are further arguments of the graph, each made by a recipe from i
 """
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import TracingContext
 from torch.utils.weak import WeakIdKeyDictionary
 
 from kfuse._core import _fingerprint
@@ -104,11 +103,10 @@ def _is_only_a_right_factor(node: fx.Node) -> bool:
 
 
 class _Freezer:
-    def __init__(self, graph: fx.Graph) -> None:
+    def __init__(self, graph: fx.Graph, static: Iterable[int]) -> None:
         self.graph = graph
         self.arguments = graph.find_nodes(op="placeholder")
         self.last = self.arguments[-1] if self.arguments else None
-        static = TracingContext.get().fw_metadata.static_input_indices
         self.places = {self.arguments[i]: i for i in static if self.can_freeze(self.arguments[i])}
 
     @staticmethod
@@ -176,9 +174,10 @@ class _Freezer:
                 yield recipe
 
 
-def freeze(graph: fx.Graph) -> list[Recipe]:
-    """Rewrites the graph, whose further arguments are then what these give."""
-    return list(_Freezer(graph).recipes())
+def freeze(graph: fx.Graph, static: Iterable[int]) -> list[Recipe]:
+    """Rewrites the graph, given which arguments are weights. Its further ones are then what these
+    give."""
+    return list(_Freezer(graph, static).recipes())
 
 
 def with_frozen_weights(
@@ -199,5 +198,4 @@ def with_frozen_weights(
         arguments += made
         return run(arguments)
 
-    run_frozen._boxed_call = True  # type: ignore[attr-defined]
     return run_frozen if recipes else run

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import kfuse as kf
-from kfuse.torch._rules import Call, UnsupportedError, cast, is_float, rule
+from kfuse.torch._rules import Call, UnsupportedError, cast, is_float, prefer_pytorch, rule
 
 T = Any
 
@@ -135,7 +135,7 @@ def no_negatives(indices: T) -> T:
 def check_not_one_by_one(index: T) -> None:
     """For indices along the last axis, where no two elements move together."""
     if math.prod(n.example for n in index.shape) > MOST_LONE_ELEMENTS:
-        raise UnsupportedError("its own kernel moves so many single elements quicker")
+        prefer_pytorch("its own kernel moves so many single elements quicker")
 
 
 @rule("embedding", checks_indices=True, gathers=True)
@@ -164,10 +164,25 @@ def one_index(indices: Sequence[T]) -> tuple[int, T]:
     return given[0]
 
 
-@rule("index.Tensor", checks_indices=True, gathers=True)
-def index(_call: Call, x: T, indices: Sequence[T]) -> T:
-    axis, chosen = one_index(indices)
-    return kf.take(x, chosen, axis)
+@rule("index.Tensor _unsafe_index.Tensor", checks_indices=True, gathers=True)
+def index(call: Call, x: T, indices: Sequence[T]) -> T:
+    axes = [axis for axis, each in enumerate(indices) if each is not None]
+    if len(axes) < 2 or any(indices[axis].dtype not in (kf.int32, kf.int64) for axis in axes):
+        axis, chosen = one_index(indices)
+        return kf.take(x, chosen, axis)
+    prefer_pytorch("it has several tensors of indices")
+    # They become one axis, which goes first unless they are neighbours.
+    first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    flat = 0
+    for axis in axes:
+        # Taking from a range checks each index, and counts a negative one from the end.
+        places = kf.take(kf.arange(x.shape[axis], engine=call.engine), indices[axis], 0)
+        flat = flat * x.shape[axis] + places
+    shape = [x.shape[axis] for axis in others]
+    shape.insert(first, math.prod(x.shape[axis] for axis in axes))
+    joined = kf.reshape(kf.permute_dims(x, [*others[:first], *axes, *others[first:]]), shape)
+    return kf.take(joined, flat, first)
 
 
 def _check_options(options: dict[str, T]) -> None:

@@ -10,12 +10,13 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 import kfuse as kf
 from kfuse._arrays import to_dtype
-from kfuse._core import _ForeignCall
+from kfuse._core import _ForeignCall, _Program
 from kfuse.torch import _host, _nodes, _report
 from kfuse.torch._inplace import update_in_place
 from kfuse.torch._liveness import Liveness
 from kfuse.torch._nodes import rule_for, rules_in
 from kfuse.torch._prologues import gather_prologues
+from kfuse.torch._remade import remade
 from kfuse.torch._streams import has_streams, orders_streams, stream_of
 from kfuse.torch._values import (
     WRITES,
@@ -44,24 +45,40 @@ def _make_runner(
         kf.eval_into([(values[node.all_input_nodes[0]], values[node]) for node in writes])
         return [values[node] for node in outputs]
 
-    engine = _host.engine()
-    program = kf.Program(record, *map(_nodes.example_for, inputs), engine=engine)
-    given = [value_of(node) for node in inputs]
-    dtypes = [to_dtype(x.dtype) if isinstance(x, torch.Tensor) else None for x in given]
-    are_plain = [is_guarded and node.op == "placeholder" for node in inputs]
-    layouts = [(value_of(node).dtype, stride_maker(value_of(node))) for node in outputs]
+    program = kf.Program(record, *map(_nodes.example_for, inputs), engine=_host.engine())
     device = value_of(nodes[-1]).device
-    checks = any(map(_checks_indices, nodes))
+    ops = [node for node in nodes if not is_item(node) and not is_view(node)]
+    return _runner_for(
+        program._program,
+        [x.dtype if isinstance(x, torch.Tensor) else None for x in map(value_of, inputs)],
+        [is_guarded and node.op == "placeholder" for node in inputs],
+        [] if device.type == "cpu" else list(map(is_host_scalar, inputs)),
+        [(value_of(node).dtype, stride_maker(value_of(node))) for node in outputs],
+        device,
+        any(map(_checks_indices, nodes)),
+        (len(ops), _report.source_of(ops)),
+    )
 
+
+@remade
+def _runner_for(
+    program: _Program,
+    given: list[torch.dtype | None],
+    are_plain: list[bool],
+    scalars: list[bool],
+    layouts: list[tuple[torch.dtype, Any]],
+    device: torch.device,
+    checks: bool,
+    piece: tuple[int, str],
+) -> Callable[..., Any]:
     def layout_of(i: int, shape: tuple[int, ...]) -> tuple[Any, ...]:
         dtype, strides = layouts[i]
         return shape, strides(shape), dtype
 
     find_context, allocate = _host.context_finder(device), _host.allocator(device)
-    call = _ForeignCall(program._program, dtypes, are_plain, _host.EXCHANGE, allocate, layout_of)
+    dtypes = [dtype and to_dtype(dtype) for dtype in given]
+    call = _ForeignCall(program, dtypes, are_plain, _host.EXCHANGE, allocate, layout_of)
     run, check_indices = call.run, call.check_indices
-
-    scalars = [] if device.type == "cpu" else list(map(is_host_scalar, inputs))
     has_scalars = any(scalars)
 
     def kfuse_program(*arguments: Any) -> list[torch.Tensor]:
@@ -75,8 +92,7 @@ def _make_runner(
             if checks:
                 check_indices(context)
 
-    ops = [node for node in nodes if not is_item(node) and not is_view(node)]
-    _report.add_piece(kfuse_program, ops, call)
+    _report.add_piece(kfuse_program, *piece, call)
     return kfuse_program
 
 
@@ -188,7 +204,7 @@ class _Partitioner:
 
 def fuse(
     module: fx.GraphModule, saved: Container[StorageWeakRef] = (), is_guarded: bool = False
-) -> fx.GraphModule:
+) -> tuple[fx.GraphModule, _report.Report]:
     """`saved` has the memory of the arguments that nothing else holds. `is_guarded` says that
     PyTorch checks each argument to be like the traced one, which it does not do for gradients."""
     # These were checked while tracing, and would make PyTorch want their tensors.
@@ -204,5 +220,4 @@ def fuse(
     for node in module.graph.nodes:
         partitioner.add(node)
         liveness.add(node, partitioner.group)
-    _report.add(partitioner.report)
-    return fx.GraphModule(module, partitioner.graph)
+    return fx.GraphModule(module, partitioner.graph), partitioner.report

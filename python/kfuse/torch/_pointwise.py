@@ -11,7 +11,7 @@ import torch._inductor.inductor_prims  # Its fma is in Dynamo's traces of optimi
 
 import kfuse as kf
 from kfuse._arrays import to_dtype
-from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, is_float, rule
+from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, is_float, prefer_pytorch, rule
 
 T = Any  # A tensor, or in places a number or a Size.
 
@@ -144,7 +144,7 @@ rule("rsub.Tensor rsub.Scalar")(
 
 def _divisor(dtype: kf.DType, b: T) -> T:
     if not is_float(dtype) and (not isinstance(b, int) or b == 0):
-        raise UnsupportedError("PyTorch raises on an integer divisor of 0")
+        prefer_pytorch("PyTorch raises on an integer divisor of 0")
     return cast(b, dtype)
 
 

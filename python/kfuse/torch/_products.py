@@ -6,7 +6,16 @@ from typing import Any
 import torch
 
 import kfuse as kf
-from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, fixed, is_float, rule
+from kfuse.torch._rules import (
+    HALVES,
+    Call,
+    UnsupportedError,
+    cast,
+    fixed,
+    is_float,
+    prefer_pytorch,
+    rule,
+)
 
 T = Any
 
@@ -31,7 +40,7 @@ def _check_shapes(a: T, b: T) -> None:
         return
     sums = math.prod(batch) * rows * columns
     if depth > MOST_UNSHARED_DEPTH and sums <= MANY_SUMS // 4:
-        raise UnsupportedError("its own kernel shares a few long sums among threads")
+        prefer_pytorch("its own kernel shares a few long sums among threads")
 
 
 @rule("mm bmm", is_product=True)
@@ -43,7 +52,7 @@ def product(call: Call, a: T, b: T) -> T:
     if call.dtype in HALVES and has_own_instructions(call.dtype):
         rows = call.traced_shapes[-2][-2]
         if (rows if isinstance(rows, int) else math.inf) > MOST_STREAMED_ROWS:
-            raise UnsupportedError("its own kernel has instructions for 16-bit floats")
+            prefer_pytorch("its own kernel has instructions for 16-bit floats")
     return cast(a, call.wide) @ cast(b, call.wide)
 
 
@@ -90,7 +99,7 @@ def add_product(call: Call, x: T, a: T, b: T, *, beta: T = 1, alpha: T = 1) -> T
         alpha, beta = int(alpha), int(beta)
     result = product(call, a, b)
     if alpha == 0:
-        raise UnsupportedError("whether it then passes a NaN on depends on its BLAS")
+        prefer_pytorch("whether it then passes a NaN on depends on its BLAS")
     if alpha != 1:
         result = result * alpha
     if beta == 0:

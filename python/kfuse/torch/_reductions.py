@@ -7,7 +7,16 @@ from typing import Any
 import torch
 
 import kfuse as kf
-from kfuse.torch._rules import HALVES, Call, UnsupportedError, cast, fixed, is_empty, rule
+from kfuse.torch._rules import (
+    HALVES,
+    Call,
+    UnsupportedError,
+    cast,
+    fixed,
+    is_empty,
+    prefer_pytorch,
+    rule,
+)
 
 T = Any
 Dims = int | Sequence[int] | None
@@ -84,7 +93,7 @@ rule("cumprod", is_ordered=True)(_scan(kf.cumulative_prod))
 
 def _first_in_order(call: Call, x: T, count: T, dim: int, largest: bool, is_stable: bool) -> T:
     if 1 in call.wanted and not is_stable:
-        raise UnsupportedError("its own kernel may put equal elements in another order")
+        prefer_pytorch("its own kernel may put equal elements in another order")
     if x.ndim == 0:
         raise UnsupportedError("its tensor has no axes")
     if count is None:
@@ -101,7 +110,7 @@ def sort(call: Call, x: T, dim: int = -1, descending: bool = False, *, stable: T
 @rule("topk", is_ordered=True)
 def topk(call: Call, x: T, k: T, dim: int = -1, largest: bool = True, sorted: bool = True) -> T:
     if not sorted:
-        raise UnsupportedError("its own kernel would give another order")
+        prefer_pytorch("its own kernel would give another order")
     return _first_in_order(call, x, k, dim, largest, False)
 
 
@@ -210,7 +219,7 @@ def group_norm(
     call: Call, x: T, weight: T, bias: T, batch: T, _channels: T, _rest: T, groups: T, eps: float
 ) -> T:
     if call.order is not None:
-        raise UnsupportedError("in channels_last, its own kernel is quicker")
+        prefer_pytorch("in channels_last, its own kernel is quicker")
     unit, mean, scale = _normalized(kf.reshape(widened(x), (batch, groups, -1)), [-1], eps)
     result = _affine(
         kf.reshape(unit, x.shape), _by_channel(weight, x.ndim), _by_channel(bias, x.ndim)

@@ -49,7 +49,7 @@ _pieces: weakref.WeakKeyDictionary[Callable[..., Any], tuple[int, str, Any]]
 _pieces = weakref.WeakKeyDictionary()
 
 
-def _source_of(nodes: Iterable[fx.Node]) -> str:
+def source_of(nodes: Iterable[fx.Node]) -> str:
     """The innermost frame that is not PyTorch's own, if there is one."""
     for node in nodes:
         frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
@@ -59,9 +59,9 @@ def _source_of(nodes: Iterable[fx.Node]) -> str:
     return ""
 
 
-def add_piece(runner: Callable[..., Any], ops: list[fx.Node], call: Any) -> None:
+def add_piece(runner: Callable[..., Any], ops: int, source: str, call: Any) -> None:
     with _lock:
-        _pieces[runner] = len(ops), _source_of(ops), call
+        _pieces[runner] = ops, source, call
 
 
 def add(graph: Report) -> None:

@@ -1,6 +1,7 @@
 """The table of ATen ops that kfuse takes. A rule has the op's own parameters, after a Call."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,6 +16,16 @@ HALVES = (kf.float16, kf.bfloat16)
 
 class UnsupportedError(Exception):
     """This use of the op stays with PyTorch, for the reason given."""
+
+
+has_no_fallback: ContextVar[bool] = ContextVar("has_no_fallback", default=False)
+"""In an export there is no PyTorch to leave an op to."""
+
+
+def prefer_pytorch(reason: str) -> None:
+    """For a use of an op that kfuse can take, but that is better left where it can be."""
+    if not has_no_fallback.get():
+        raise UnsupportedError(reason)
 
 
 @dataclass(frozen=True)

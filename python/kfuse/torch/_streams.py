@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from kfuse.torch._remade import remade
+
 
 def stream_of(node: fx.Node) -> int | None:
     """Dynamo's number for it. None stands for the stream that is current at the call."""
@@ -29,6 +31,7 @@ def _find(number: int) -> Any:
     return get_external_object_by_index(number)
 
 
+@remade
 def on_stream(number: int, function: Callable[..., Any]) -> Callable[..., Any]:
     def run_on_stream(*args: Any, **kwargs: Any) -> Any:
         with _find(number):

@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from kfuse.torch._remade import remade
 from kfuse.torch._rules import UnsupportedError
 
 aten = torch.ops.aten
@@ -100,6 +101,7 @@ def is_only_read(node: fx.Node) -> bool:
     return all(map(only_reads, node.users))
 
 
+@remade
 def dense_strides(
     shape: Sequence[int], strides: Sequence[int]
 ) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
@@ -116,6 +118,11 @@ def dense_strides(
     return dense
 
 
+@remade
+def _always(strides: tuple[int, ...]) -> Callable[[Sequence[int]], tuple[int, ...]]:
+    return lambda _shape: strides
+
+
 def stride_maker(like: Any) -> Callable[[Sequence[int]], tuple[int, ...]]:
     """From a result's shape to the strides that eager mode gives it."""
     shape, strides = [hint(n) for n in like.shape], tuple(map(hint, like.stride()))
@@ -124,4 +131,4 @@ def stride_maker(like: Any) -> Callable[[Sequence[int]], tuple[int, ...]]:
     if 0 not in shape and (differs or hint(like.storage_offset()) != 0):
         raise UnsupportedError("its result is not dense")
     is_static = all(isinstance(n, int) for n in (*like.shape, *like.stride()))
-    return (lambda _: strides) if is_static else dense
+    return _always(strides) if is_static else dense

@@ -8,7 +8,16 @@ from typing import Any
 
 import kfuse as kf
 from kfuse.torch._indexing import full
-from kfuse.torch._rules import Call, UnsupportedError, cast, fixed, is_empty, is_float, rule
+from kfuse.torch._rules import (
+    Call,
+    UnsupportedError,
+    cast,
+    fixed,
+    is_empty,
+    is_float,
+    prefer_pytorch,
+    rule,
+)
 
 T = Any
 Ints = Sequence[int]
@@ -98,7 +107,7 @@ def _max_pool(
     if 1 not in call.wanted:
         return pool.reduce(kf.max, padded), None
     if math.prod(pool.sizes) > LARGEST_WINDOW and pool.steps[-1] > LONGEST_STEP:
-        raise UnsupportedError("its own kernel is quicker at positions in large windows far apart")
+        prefer_pytorch("its own kernel is quicker at positions in large windows far apart")
     # The position is that of the last NaN, or else of the first of the largest.
     plane, nowhere = x.shape[-rank:], 2**31 - 1
     grid = kf.reshape(kf.arange(math.prod(plane), dtype=kf.int32, engine=call.engine), plane)
@@ -208,7 +217,7 @@ def _interpolate(call: Call, x: T, size: Ints, align_corners: bool, *scales: flo
     """Linearly, along one axis at a time. The last goes first, when it has the fewest to gather."""
     _check_floats(x)
     if call.order is not None:
-        raise UnsupportedError("in channels_last, its own kernel is quicker")
+        prefer_pytorch("in channels_last, its own kernel is quicker")
     x = cast(x, call.wide)
     for i in reversed(range(len(size))):
         axis = i - len(size)

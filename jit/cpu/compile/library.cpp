@@ -1,7 +1,7 @@
-#include "jit/cpu/library.hpp"
+#include "jit/cpu/compile/library.hpp"
 
 #include "ir/fail.hpp"
-#include "jit/cpu/sort_row.hpp"
+#include "jit/cpu/compile/sort_row.hpp"
 
 #include <algorithm>
 #include <array>
@@ -33,13 +33,16 @@
   X(Sleef_##family##_erfc##doubles##_u15##isa) \
   X(Sleef_##family##_fmod##doubles##_##isa)
 
-#if defined(__x86_64__)
-#define KFUSE_SLEEF(X) \
+#define KFUSE_SLEEF_OF_X86(X) \
   KFUSE_SLEEF_FOR(X, cinz, sse2, f4, d2) \
   KFUSE_SLEEF_FOR(X, finz, avx2, f8, d4) \
   KFUSE_SLEEF_FOR(X, finz, avx512f, f16, d8)
+#define KFUSE_SLEEF_OF_NEON(X) KFUSE_SLEEF_FOR(X, finz, advsimd, f4, d2)
+
+#if defined(__x86_64__)
+#define KFUSE_SLEEF KFUSE_SLEEF_OF_X86
 #elif defined(__aarch64__)
-#define KFUSE_SLEEF(X) KFUSE_SLEEF_FOR(X, finz, advsimd, f4, d2)
+#define KFUSE_SLEEF KFUSE_SLEEF_OF_NEON
 #else
 #error "kfuse runs on x86-64 and AArch64"
 #endif
@@ -71,8 +74,8 @@ std::span<const LibraryFunction> library_functions() {
       entry("ceilf", ::ceilf),
       entry("truncf", ::truncf),
       entry("roundevenf", ::roundevenf),
-      entry("kfuse_sort_row", sort_row<std::int32_t>),
-      entry("kfuse_sort_wide_row", sort_row<std::int64_t>),
+      entry("kfuse_sort_row", kfuse_sort_row),
+      entry("kfuse_sort_wide_row", kfuse_sort_wide_row),
   };
   return functions;
 }
@@ -80,12 +83,14 @@ std::span<const LibraryFunction> library_functions() {
 std::string_view vector_function(std::string_view name, bool doubles, Isa isa) {
   const std::string stem =
       fmt::format("_{}{}{}_", name, doubles ? 'd' : 'f', register_bytes(isa) / (doubles ? 8 : 4));
-  const auto functions = library_functions();
-  const auto found = std::ranges::find_if(functions, [&](const LibraryFunction& function) {
-    return function.symbol.find(stem) != std::string_view::npos;
-  });
-  if (found == functions.end()) ir::internal_error("no vector function matches " + stem);
-  return found->symbol;
+#define KFUSE_NAME(symbol) std::string_view(#symbol),
+  static constexpr std::array of_x86 = {KFUSE_SLEEF_OF_X86(KFUSE_NAME)};
+  static constexpr std::array of_neon = {KFUSE_SLEEF_OF_NEON(KFUSE_NAME)};
+  using Symbols = std::span<const std::string_view>;
+  for (const std::string_view symbol : isa == Isa::neon ? Symbols(of_neon) : Symbols(of_x86)) {
+    if (symbol.find(stem) != std::string_view::npos) return symbol;
+  }
+  ir::internal_error("no vector function matches " + stem);
 }
 
 }  // namespace kfuse::jit::cpu

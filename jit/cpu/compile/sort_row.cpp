@@ -1,4 +1,4 @@
-#include "jit/cpu/sort_row.hpp"
+#include "jit/cpu/compile/sort_row.hpp"
 
 #include <hwy/contrib/sort/vqsort.h>
 
@@ -117,8 +117,6 @@ Item* select_least(std::int64_t count, std::int64_t length, const Key* keys, Ite
   return items + held;
 }
 
-}  // namespace
-
 template <class Key>
 std::int64_t sort_row(std::int64_t count, std::int64_t length, const Key* keys, void* items,
                       std::byte* out, std::int64_t stride, Stop* stop) noexcept {
@@ -135,9 +133,17 @@ std::int64_t sort_row(std::int64_t count, std::int64_t length, const Key* keys, 
   return until_stopped(count, *stop, write) ? count : 0;
 }
 
-template std::int64_t sort_row(std::int64_t, std::int64_t, const std::int32_t*, void*, std::byte*,
-                               std::int64_t, Stop*) noexcept;
-template std::int64_t sort_row(std::int64_t, std::int64_t, const std::int64_t*, void*, std::byte*,
-                               std::int64_t, Stop*) noexcept;
+}  // namespace
+
+std::int64_t kfuse_sort_row(std::int64_t count, std::int64_t length, const std::int32_t* keys,
+                            void* items, std::byte* out, std::int64_t stride, Stop* stop) noexcept {
+  return sort_row(count, length, keys, items, out, stride, stop);
+}
+
+std::int64_t kfuse_sort_wide_row(std::int64_t count, std::int64_t length, const std::int64_t* keys,
+                                 void* items, std::byte* out, std::int64_t stride,
+                                 Stop* stop) noexcept {
+  return sort_row(count, length, keys, items, out, stride, stop);
+}
 
 }  // namespace kfuse::jit::cpu

@@ -10,8 +10,9 @@
 #include <vector>
 
 namespace llvm {
+class Module;
 class TargetMachine;
-}
+}  // namespace llvm
 
 namespace kfuse::jit::cpu {
 
@@ -22,13 +23,16 @@ struct Object {
   ScratchNeeds scratch;
 };
 
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target);
+/// An object file, or else its assembly. That rewrites the module.
+std::string generate(llvm::TargetMachine& machine, llvm::Module& module, bool as_assembly = false);
+
 /// Turns kernels into object files. Any number of threads may compile at once.
 class Compiler {
  public:
   explicit Compiler(Target target);
   ~Compiler();
 
-  [[nodiscard]] const Target& target() const { return target_; }
   using Emit = std::function<ScratchNeeds(Builder&)>;
   /// `emit` writes the whole of the one function.
   Object compile(const std::string& symbol, const Emit& emit, Listings* listings);

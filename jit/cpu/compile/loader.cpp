@@ -1,7 +1,7 @@
-#include "jit/cpu/loader.hpp"
+#include "jit/cpu/compile/loader.hpp"
 
 #include "ir/fail.hpp"
-#include "jit/cpu/library.hpp"
+#include "jit/cpu/compile/library.hpp"
 
 #include <llvm/ExecutionEngine/Orc/Core.h>
 #include <llvm/ExecutionEngine/Orc/ExecutorProcessControl.h>

@@ -1,4 +1,4 @@
-#include "jit/cpu/compiler.hpp"
+#include "jit/cpu/compile/compiler.hpp"
 
 #include "ir/fail.hpp"
 #include "jit/cpu/codegen/builder.hpp"
@@ -18,25 +18,19 @@
 namespace kfuse::jit::cpu {
 namespace {
 
-/// Runs LLVM's code generator alone. The IR is vector code already, and the optimiser's passes
-/// would take as long again without making it faster.
-std::string generate(llvm::TargetMachine& machine, llvm::Module& module,
-                     llvm::CodeGenFileType type) {
-  llvm::SmallString<0> output;
-  llvm::raw_svector_ostream stream(output);
-  llvm::legacy::PassManager passes;
-  if (machine.addPassesToEmitFile(passes, stream, nullptr, type)) {
-    ir::fail(ErrorCode::compilation_failed, "compile: LLVM cannot emit code for {}",
-             machine.getTargetTriple().str());
-  }
-  passes.run(module);
-  return std::string(output);
-}
-
 /// The options are global, but this copy of LLVM is kfuse's alone.
 void start_llvm() {
-  llvm::InitializeNativeTarget();
-  llvm::InitializeNativeTargetAsmPrinter();
+#define KFUSE_START_TARGET(name)      \
+  LLVMInitialize##name##TargetInfo(); \
+  LLVMInitialize##name##Target();     \
+  LLVMInitialize##name##TargetMC();   \
+  LLVMInitialize##name##AsmPrinter();
+#ifdef KFUSE_HAS_X86
+  KFUSE_START_TARGET(X86)
+#endif
+#ifdef KFUSE_HAS_AArch64
+  KFUSE_START_TARGET(AArch64)
+#endif
   // The IR's loops already have simple addresses, and their vectors interleaved to hide latency.
   // Without these passes it compiles in half the time, and runs no slower (AMD EPYC, Zen 3).
   constexpr std::array options = {"kfuse", "-disable-lsr", "-disable-cgp", "-disable-post-ra",
@@ -77,6 +71,42 @@ Target host_target() {
   return target;
 }
 
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  static std::once_flag started;
+  std::call_once(started, start_llvm);
+  const std::string triple =
+      target.isa == Isa::neon ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
+  std::string error;
+  const llvm::Target* kind = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (kind == nullptr)
+    ir::fail(ErrorCode::compilation_failed, "this kfuse cannot make code for {}: {}", triple,
+             error);
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;  // Each op rounds.
+  return std::unique_ptr<llvm::TargetMachine>(kind->createTargetMachine(
+      triple, target.cpu, target.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small));
+}
+
+/// Runs LLVM's code generator alone. The IR is vector code already, and the optimiser's passes
+/// would take as long again without making it faster.
+std::string generate(llvm::TargetMachine& machine, llvm::Module& module, bool as_assembly) {
+  std::string problems;
+  llvm::raw_string_ostream problem_stream(problems);
+  if (llvm::verifyModule(module, &problem_stream))
+    ir::internal_error("invalid LLVM IR: " + problems);
+  const auto type =
+      as_assembly ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
+  llvm::SmallString<0> output;
+  llvm::raw_svector_ostream stream(output);
+  llvm::legacy::PassManager passes;
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, type)) {
+    ir::fail(ErrorCode::compilation_failed, "compile: LLVM cannot emit code for {}",
+             machine.getTargetTriple().str());
+  }
+  passes.run(module);
+  return std::string(output);
+}
+
 Compiler::Compiler(Target target) : target_(std::move(target)) {}
 Compiler::~Compiler() = default;
 
@@ -89,40 +119,28 @@ std::unique_ptr<llvm::TargetMachine> Compiler::take_machine() {
       return machine;
     }
   }
-  static std::once_flag started;
-  std::call_once(started, start_llvm);
-  const std::string triple = llvm::sys::getProcessTriple();
-  std::string error;
-  const llvm::Target* kind = llvm::TargetRegistry::lookupTarget(triple, error);
-  if (kind == nullptr) ir::fail(ErrorCode::compilation_failed, "compile: {}", error);
-  llvm::TargetOptions options;
-  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;  // Each op rounds.
-  return std::unique_ptr<llvm::TargetMachine>(kind->createTargetMachine(
-      triple, target_.cpu, target_.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small));
+  return make_machine(target_);
 }
 
 Object Compiler::compile(const std::string& symbol, const Emit& emit, Listings* listings) {
   std::unique_ptr<llvm::TargetMachine> machine = take_machine();
   Object object;
   // Code generation rewrites its module, so each output gets a new one.
-  const auto build = [&](llvm::CodeGenFileType type) {
+  const auto build = [&](bool as_assembly) {
     llvm::LLVMContext context;
     llvm::Module module("kfuse", context);
     module.setTargetTriple(machine->getTargetTriple().str());
     module.setDataLayout(machine->createDataLayout());
     Builder builder(module, symbol, target_);
     object.scratch = emit(builder);
-    std::string text;
-    llvm::raw_string_ostream stream(text);
-    if (llvm::verifyModule(module, &stream)) ir::internal_error("invalid LLVM IR: " + text);
-    if (type == llvm::CodeGenFileType::AssemblyFile) {
+    if (as_assembly) {
+      llvm::raw_string_ostream stream(listings->emplace_back("ll", "").second);
       module.print(stream, nullptr);
-      listings->emplace_back("ll", text);
     }
-    return generate(*machine, module, type);
+    return generate(*machine, module, as_assembly);
   };
-  if (listings != nullptr) listings->emplace_back("s", build(llvm::CodeGenFileType::AssemblyFile));
-  object.bytes = build(llvm::CodeGenFileType::ObjectFile);
+  if (listings != nullptr) listings->emplace_back("s", build(true));
+  object.bytes = build(false);
   const std::lock_guard lock(mutex_);
   idle_machines_.push_back(std::move(machine));
   return object;

@@ -1,0 +1,2 @@
+include(${CMAKE_CURRENT_LIST_DIR}/kfuseTargets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/kfuseAddModel.cmake)

@@ -1,0 +1,120 @@
+"""Lets PyTorch's caches and its precompilation keep what the back end has made.
+
+This is the one file that knows their interfaces, which PyTorch does not publish.
+"""
+
+import contextlib
+import functools
+import hashlib
+import pickle
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.aot_compile_types import (
+    BundledAOTAutogradSerializableCallable,
+    SerializableCallable,
+)
+from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
+from torch._inductor.output_code import OutputCode
+
+import kfuse as kf
+from kfuse.torch import _report
+from kfuse.torch._aliases import AliasCheck
+from kfuse.torch._freezing import Recipe, with_frozen_weights
+from kfuse.torch._products import has_own_instructions
+from kfuse.torch._remade import dumps
+
+
+class FusedGraph(OutputCode):  # type: ignore[misc]
+    """It empties its list of arguments, so that each is freed after its last use."""
+
+    _boxed_call = True
+
+    def __init__(self, module: Any, recipes: list[Recipe], report: _report.Report) -> None:
+        super().__init__()
+        self.stored = b""
+        self.start(module, recipes, report)
+
+    def start(self, module: Any, recipes: list[Recipe], report: _report.Report) -> None:
+        self.parts = module, recipes, report
+        self.run = with_frozen_weights(recipes, module.forward)
+        _report.add(report)
+
+    def __call__(self, inputs: list[Any]) -> Any:
+        return self.run(inputs)
+
+    def prepare_for_serialization(self) -> None:
+        """PyTorch calls it on a copy."""
+        if not self.stored:
+            self.stored = dumps(self.parts)
+        vars(self).pop("parts", None)
+        vars(self).pop("run", None)
+
+    def post_compile(self, *_for_inductor: Any) -> None:
+        self.start(*pickle.loads(self.stored))
+
+    def set_triton_bundle(self, _bundle: Any) -> None:
+        """It has no kernels of Triton's."""
+
+
+def cached(compiler: Callable[[fx.GraphModule, list[Any]], FusedGraph]) -> Any:
+    return SerializableAOTDispatchCompiler(FusedGraph, compiler)
+
+
+@functools.cache
+def _identity() -> str:
+    """Of all that decides what a graph becomes, and that PyTorch's key lacks."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(path.read_bytes())
+    narrow = [has_own_instructions(dtype) for dtype in (kf.bfloat16, kf.float16)]
+    capability = torch.backends.cpu.get_cpu_capability()
+    return f"kfuse {kf.__version__} {digest.hexdigest()} {capability} {narrow}"
+
+
+@contextlib.contextmanager
+def own_entries(options: Any) -> Iterator[None]:
+    """Within it, what PyTorch caches is the fused graphs, apart from any other back end's.
+
+    A backward graph is fused at once, since its entry would otherwise be made outside.
+    """
+    tag = f"{torch.compiler.config.cache_key_tag} {_identity()} {options}"
+    with (
+        torch.compiler.config.patch(cache_key_tag=tag),
+        torch._functorch.config.patch(
+            bundled_autograd_cache=True, force_non_lazy_backward_lowering=True
+        ),
+    ):
+        yield
+
+
+def is_precompiling() -> bool:
+    return bool(getattr(torch._functorch.config, "force_autograd_cache", False))
+
+
+class Precompiled(SerializableCallable):  # type: ignore[misc]
+    """What `aot_compile` saves. Once it is loaded, there is no graph to run in eager mode."""
+
+    def __init__(self, compiled: Any, check: AliasCheck, module: Any = None) -> None:
+        self.compiled, self.check = compiled, check
+        self.run = check.around(compiled, module)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.run(*arguments)
+
+    @classmethod
+    def serialize_compile_artifacts(cls, function: "Precompiled") -> bytes:
+        bundled = BundledAOTAutogradSerializableCallable
+        graphs = bundled.serialize_compile_artifacts(bundled(function.compiled))
+        return pickle.dumps((kf.__version__, graphs, function.check))
+
+    @classmethod
+    def deserialize_compile_artifacts(cls, data: bytes) -> "Precompiled":
+        version, graphs, check = pickle.loads(data)
+        if version != kf.__version__:
+            raise kf.Error(f"it was precompiled with kfuse {version}. Compile it again.")
+        bundled = BundledAOTAutogradSerializableCallable.deserialize_compile_artifacts(graphs)
+        return cls(bundled.compiled_fn, check)
