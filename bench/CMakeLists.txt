@@ -20,3 +20,7 @@ target_link_libraries(kfuse_gpu_bench PRIVATE kfuse_workloads kfuse::kfuse nlohm
 
 add_executable(kfuse_training_bench training.cpp)
 target_link_libraries(kfuse_training_bench PRIVATE kfuse_autograd kfuse::kfuse fmt::fmt nlohmann_json::nlohmann_json)
+
+# The race links this with a model. Here it gets the warnings and the linter.
+add_library(kfuse_built_bench OBJECT built.c)
+target_link_libraries(kfuse_built_bench PRIVATE kfuse::runtime)

@@ -21,3 +21,8 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 add_executable(kfuse_chat chat/checkpoint.cpp chat/gguf.cpp chat/llama.cpp chat/main.cpp chat/tokenizer.cpp)
 kfuse_unite(kfuse_chat)
 target_link_libraries(kfuse_chat PRIVATE kfuse_model_files PkgConfig::pcre2)
+
+# embed/ is a project of its own. Here it gets the warnings and the linter.
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+add_library(kfuse_embed OBJECT embed/embed.c embed/wordpiece.c)
+target_link_libraries(kfuse_embed PRIVATE kfuse::kfuse PkgConfig::utf8proc)

@@ -78,6 +78,9 @@ if(KFUSE_BUILD_PYTHON)
   add_test(NAME CudnnDescriptors COMMAND kfuse_tests --gtest_filter=Cudnn.*)
   set_tests_properties(CudnnDescriptors PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED ENVIRONMENT
     "KFUSE_TEST_CUDNN=${PROJECT_SOURCE_DIR}/build/venv/lib/python${Python3_VERSION_MAJOR}.${Python3_VERSION_MINOR}/site-packages/nvidia/cudnn/lib/libcudnn.so.9;KFUSE_TEST_CUDA_STUB=${KFUSE_CUDA_STUB}")
+  add_test(NAME EmbedExample COMMAND ${Python_EXECUTABLE} -m pytest -q ${here}/examples/embed_test.py)
+  set_tests_properties(EmbedExample PROPERTIES SKIP_RETURN_CODE 5 COST 50
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;KFUSE_BUILD=${PROJECT_BINARY_DIR};${bytecode}")
   add_test(NAME ChatExample COMMAND ${Python_EXECUTABLE} -m pytest -q
     ${here}/examples/chat_test.py ${here}/examples/chat_gguf_test.py)
   set_tests_properties(ChatExample PROPERTIES SKIP_RETURN_CODE 5 COST 50
@@ -89,8 +92,9 @@ add_test(NAME Demo COMMAND kfuse_demo)
 add_test(NAME UlpSample COMMAND kfuse_ulp_sweep 1021)
 add_test(NAME BenchmarkChecksItsResults COMMAND kfuse_bench --benchmark_filter=tiny)
 
-# The installed-package test builds this for real. Here it gets the warnings and the linter.
-add_library(kfuse_first_program OBJECT install/first_program.cpp)
+# The installed-package test and those of built programs build these for real. Here they get the
+# warnings and the linter.
+add_library(kfuse_first_program OBJECT install/first_program.cpp python/run_built.c)
 target_link_libraries(kfuse_first_program PRIVATE kfuse::kfuse)
 
 # ./run fuzz builds these for real, with Clang.

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from . import gradients, report
+from . import gradients, report, shipping
 from .array_programs import SETS, STATEMENTS
 from .cliffs import CLIFFS
 from .measure import PEERS, Figures, Race
@@ -50,6 +50,8 @@ USUAL = [
     "prepared",
     "models",
     "networks",
+    "shipping",
+    "second-process",
 ]
 TRANSFORMERS = [
     f"{name}@{batch}" for name in ("distilgpt2", "bert", "smollm2") for batch in ("1x128", "6x50")
@@ -125,6 +127,12 @@ def measure(race: Race, part: str, pattern: str) -> Figures:
         case "networks":
             race.close()
             return each(NETWORKS, partial(race.model, peers=("eager",)))
+        case "shipping":
+            race.close()
+            return each(shipping.SHIPPED, shipping.race)
+        case "second-process":
+            race.close()
+            return each(shipping.RECOMPILED, shipping.second_process)
         case "network-memory":
             return each(NETWORKS, race.network_memory)
         case "wider" | "wider-dram":

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,10 +41,10 @@ Figures = dict[str, Any]
 
 
 class Process(contextlib.AbstractContextManager["Process"]):
-    def __init__(self, name: str, **variables: str) -> None:
+    def __init__(self, name: str, command: Sequence[Any] = (), /, **variables: str) -> None:
         self.name = name
         self.child = subprocess.Popen(
-            [sys.executable, "-W", "ignore", "-m", f"{__package__}.worker", name],
+            command or [sys.executable, "-W", "ignore", "-m", f"{__package__}.worker", name],
             cwd=Path(__file__).resolve().parents[1],
             env=os.environ | KEEP_MEMORY | {"KFUSE_CACHE_DIR": ""} | variables,
             stdin=subprocess.PIPE,

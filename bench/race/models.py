@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
@@ -26,12 +27,18 @@ def smollm2_config() -> Any:
     )
 
 
-# The sizes of distilgpt2, bert-base and SmolLM2-135M. Their speed does not depend on the weights.
+# The sizes of distilgpt2, bert-base, all-MiniLM-L6-v2 and SmolLM2-135M. Their speed does not
+# depend on the weights.
 MODELS = {
     "distilgpt2": lambda: transformers.GPT2Model(
         transformers.GPT2Config(n_layer=6, use_cache=False)
     ),
     "bert": lambda: transformers.BertModel(transformers.BertConfig()),
+    "minilm": lambda: transformers.BertModel(
+        transformers.BertConfig(
+            hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
+        )
+    ),
     "smollm2": lambda: transformers.LlamaModel(smollm2_config()),
 }
 
@@ -70,19 +77,41 @@ class Model:
             else torch.randint(1000, 20000, tuple(map(int, batch.split("x"))))
         )
         expected = model(self.given)[0]
-        self.run = model
+        self.model = self.run = model
+        self.backend_seconds = 0.0
         if backend in OTHER_RUNTIMES:
             self.run = exported(model, self.given, backend, Path(folder, "model.onnx"))
         elif backend == "kfuse_frozen":
             self.run = torch.compile(
                 model, backend="kfuse", dynamic=False, options={"freeze": True}
             )
+        elif backend == "kfuse_timed":
+            self.run = torch.compile(model, backend=self.timed_backend, dynamic=False)
         elif backend != "eager":
             self.run = torch.compile(model, backend=backend, dynamic=False)
         start = time.perf_counter()
         result = self.run(self.given)[0]
         self.first_seconds = time.perf_counter() - start
         self.error = float((result - expected).abs().max() / expected.abs().max())
+
+    def timed_backend(self, module: Any, examples: list[Any]) -> Any:
+        import kfuse.torch
+
+        start = time.perf_counter()
+        compiled = kfuse.torch.backend(module, examples)
+        self.backend_seconds += time.perf_counter() - start
+        return compiled
+
+    def ship(self, folder: str) -> list[float]:
+        """Writes its files and its input. Gives its first result's first and largest numbers."""
+        import kfuse.torch
+
+        kfuse.torch.export(self.model, (self.given,), Path(folder, "model.kfuse"))
+        torch.onnx.export(self.model, (self.given,), Path(folder, "model.onnx"), verbose=False)
+        np.save(Path(folder, "input.npy"), self.given.numpy())
+        self.given.numpy().tofile(Path(folder, "input.bin"))
+        result = self.model(self.given)[0]
+        return [float(result.flatten()[0]), float(result.abs().max())]
 
     def time(self) -> float:
         self.run(self.given)

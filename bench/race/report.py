@@ -54,6 +54,11 @@ def tables(results: Figures) -> Iterator[str]:
     units["statements"] = "µs", 1e3
     units["perplexity"] = "of a page of the manual", 1
     units["tuning"] = "µs", 1e6
+    units["second-process"] = "s in the back end", 1
+    for key, unit in (("first", ("ms", 1e3)), ("steady", ("ms", 1e3)), ("peak", ("MB", 1e-6))):
+        units[f"shipping: {key}"] = unit
+        shipped = {case: each[key] for case, each in results.get("shipping", {}).items()}
+        results = results | {f"shipping: {key}": shipped}
     for name, (unit, scale) in (units | dict.fromkeys(MEMORY, ("MB", 1e-6))).items():
         if cases := results.get(name):
             rows = [[case, *(f"{x * scale:.2f}" for x in f.values())] for case, f in cases.items()]
@@ -283,6 +288,26 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     if peaks := results.get("network-memory"):
         ratio, worst = max((f["kfuse"] / max(f["eager"], 1), case) for case, f in peaks.items())
         yield at_most("networks: memory over eager mode's", 1, ratio, f" ({worst})")
+    for case, figures in results.get("shipping", {}).items():
+        yield from shipping_verdicts(case, figures)
+    for case, times in results.get("second-process", {}).items():
+        what = f"{case}: the back end's time in a second process, over the first's"
+        yield at_most(what, 0.1, times["second"] / times["first"])
+
+
+def shipping_verdicts(case: str, figures: Figures) -> Iterator[Verdict]:
+    first, steady, peak = figures["first"], figures["steady"], figures["peak"]
+    gain = first["onnxruntime"] / first["loaded"]
+    yield at_least(f"{case}: file to first result, over ONNX Runtime", 1, gain)
+    yield at_most(f"{case}: seconds from file to first result", 0.5, first["loaded"])
+    for who in ("loaded", "built"):
+        yield at_least(f"{case}: {who}, over torch.compile", 1, steady["compiled"] / steady[who])
+        share = peak[who] / peak["onnxruntime"]
+        yield at_most(f"{case}: {who}, peak memory over ONNX Runtime's", 1, share)
+    if case.startswith("minilm"):
+        yield at_most(f"{case}: MB of the built executable", 3, figures["executable"] / 1e6)
+        late = first["built"] - steady["built"]
+        yield at_most(f"{case}: ms that a built first result is late", 20, late * 1e3)
 
 
 def to_text(results: Figures) -> str:

@@ -214,6 +214,12 @@ class Worker:
         self.calls = [partial(self.model.run, self.model.given)]
         return {"first_seconds": self.model.first_seconds, "error": self.model.error}
 
+    def ship_model(self, folder: str) -> list[float]:
+        return self.model.ship(folder)
+
+    def backend_seconds(self) -> float:
+        return self.model.backend_seconds
+
     def time_model(self) -> float:
         return self.model.time()
 

@@ -69,7 +69,7 @@ class InstallTest(unittest.TestCase):
         library = next(self.prefix.rglob("libkfuse.so"))
         soname = re.search(r"soname: \[(.+)\]", run("readelf", "--dynamic", library))[1]
         names = [path.name for path in library.parent.glob("libkfuse*")]
-        self.assertCountEqual(names, ["libkfuse.so", soname])
+        self.assertCountEqual(names, ["libkfuse.so", "libkfuse_runtime.a", soname])
 
         include = shutil.copytree(self.prefix / "include", self.folder / "edited")
         script = self.folder / "soname.cmake"
@@ -83,6 +83,11 @@ class InstallTest(unittest.TestCase):
                 file.write("struct added { int field; };\n")
             before, soname = soname, run("cmake", "-P", script).strip()
             self.assertEqual(soname != before, changes, header)
+
+    def test_the_command_finds_the_rest_of_a_moved_installation(self):
+        include, runtime, *_ = run(self.prefix / "bin/kfuse", "flags").split()
+        self.assertEqual(include, f"-I{self.prefix.resolve()}/include")
+        self.assertTrue(Path(runtime).is_file() and self.prefix.resolve() in Path(runtime).parents)
 
     def test_every_c_function_is_exported(self):
         headers = "".join(path.read_text() for path in (ROOT / "include/kfuse").glob("*.h"))

@@ -10,6 +10,7 @@ import kfuse as kf
 
 # The tests count compilations.
 os.environ["KFUSE_CACHE_DIR"] = ""
+os.environ.setdefault("TORCHINDUCTOR_AUTOGRAD_CACHE", "0")
 
 EXHAUSTIVE = "KFUSE_TEST_EXHAUSTIVE" in os.environ
 slow = pytest.mark.skipif(not EXHAUSTIVE, reason="it is slow: ./run test --all")

@@ -114,3 +114,19 @@ def test_pickled_stats_1():
     stats, figures = unpickled("stats_1.pickle")
     assert figures["fused_executions"] == 2
     assert json.loads(stats.to_json()).items() >= figures.items()
+
+
+def test_saved_program_1():
+    """It has every op that a function had then, so none may change its name or its arguments."""
+    program = kf.load(STORED / "program_1.kfuse", verify=True)
+    assert program.arguments == ["x", "count", "total"] and program.inputs[0].axes == ["rows", ""]
+    state = program.new_state()
+    *results, scaled = program(np.ones((5, 2)), 3, **state)
+    np.testing.assert_array_equal(scaled, [[3, 3]] * 5)
+    assert state["total"].item() == 17
+    found = np.concatenate([np.asarray(kf.astype(x, kf.complex128)).ravel() for x in results])
+    np.testing.assert_allclose(found, np.load(STORED / "program_1_results.npy"), 1e-5, 1e-6)
+
+
+def test_pickled_program_1():
+    assert unpickled("program_1.pickle")(np.float32([1, 2, 3]), 2).tolist() == [2, 20]

@@ -62,6 +62,7 @@ ACCUMULATING = """
 """
 
 LOWERED = {op for op in [*RULES, *decomposed_ops()] if op.namespace != "kfuse"}
+LOWERED -= {op for op, rule in RULES.items() if rule.is_for_export}
 NAMES = {op.overloadpacket.__name__ for op in LOWERED}
 INFOS = [
     info for info in op_db if info.name.split(".")[-1] in NAMES or info.name in THROUGH.split()
@@ -357,6 +358,11 @@ def test_shifts_by_any_count(dtype):
         for overload, count in calls:
             sampled.clear()
             check_call(overload, (x, count), {})
+
+
+def test_an_index_that_pytorch_trusts():
+    x = torch.randn(4, 5, device=TORCH_DEVICE)
+    check_call(aten._unsafe_index.Tensor, (x, [None, torch.tensor([4, 0], device=x.device)]), {})
 
 
 def test_every_lowered_op_was_reached():

@@ -1,5 +1,5 @@
 // The random programs as Programs: a replay must leave what playing the function leaves, bit for
-// bit, in its results and in its inputs.
+// bit, in its results and in its inputs. So must a program that has been saved and loaded.
 
 #include "tests/random/program.hpp"
 
@@ -109,6 +109,13 @@ void check_replays(const Engine& engine, const Steps& steps, Form other_form) {
   after(other_form, 0, [&](const Tensors& x) {
     return parsed.record(x);
   }).expect_like(after(other_form, 0, [&](const Tensors& x) { return program.record(x); }));
+  const auto loaded = kfuse::Program::from_bytes(engine, program.to_bytes(), {.verify = true});
+  EXPECT_EQ(to_string(loaded), text);
+  for (const Form form : {Form::plain, other_form}) {
+    after(form, 0, [&](const Tensors& x) {
+      return loaded.run(x);
+    }).expect_like(after(form, 0, [&](const Tensors& x) { return program.record(x); }));
+  }
   // Without a sum, the grouping cannot change a bit.
   if (std::ranges::all_of(steps, [](const Step& step) { return step.op.drift <= Drift::jumpy; }))
     after(Form::plain, 0, [&](const Tensors& x) {
@@ -126,6 +133,22 @@ void check_replays(const Engine& engine, const Steps& steps, Form other_form) {
   again();
 }
 
+/// With its inputs closed over, so that the file has them, in whatever order they lie in memory.
+void check_saved_constants(const Engine& engine, const Steps& steps, Form form) {
+  if (std::ranges::count(steps, Step::Kind::write, &Step::kind) > 0) return;
+  Tensors constants = make_arguments(engine, steps, Form::plain, 0);
+  for (Tensor& x : constants) {
+    if (form == Form::strided && x.ndim() > 1) x = matrix_transpose(matrix_transpose(x).copy());
+  }
+  engine.eval(constants);
+  const kfuse::Program program(engine, {},
+                               [&](const Tensors&) { return play(engine, steps, constants); });
+  const auto loaded = kfuse::Program::from_bytes(engine, program.to_bytes());
+  Aftermath(engine, {}, [&](const Tensors&) {
+    return loaded.run({});
+  }).expect_like(Aftermath(engine, {}, [&](const Tensors&) { return program.run({}); }));
+}
+
 class RandomReplays : public OnEveryBackend {};
 INSTANTIATE_TEST_SUITE_P(, RandomReplays, testing::Values(Machine::host, Machine::cuda),
                          [](const auto& each) { return name_of(each.param); });
@@ -137,6 +160,7 @@ TEST_P(RandomReplays, LeaveWhatRecordingLeaves) {
   for (unsigned seed = first; seed < first + count; ++seed) {
     const Steps steps = seed % 4 == 3 ? generate_network(seed, false) : generate(seed, false);
     check_replays(guarded, steps, static_cast<Form>(1 + seed % 3));
+    if (!on_gpu()) check_saved_constants(guarded, steps, static_cast<Form>(seed % 2));
     ASSERT_FALSE(HasFailure()) << "seed " << seed << ":\n" << to_string(steps);
   }
   EXPECT_GT(guarded.stats().replays, 4 * count);

@@ -86,7 +86,7 @@ def _result(call: Call, q: T, k: T, v: T, mask: T, is_causal: bool, scale: float
     return kf.attention(q, k, v, mask=mask, causal=is_causal, scale=scale)
 
 
-@rule("scaled_dot_product_attention", is_product=True)
+@rule("scaled_dot_product_attention", is_product=True, is_for_export=True)
 def exported_attention(
     call: Call,
     q: T,
@@ -99,7 +99,6 @@ def exported_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> T:
-    """Only an export keeps it whole."""
     _check(call, q, k, v, dropout_p)
     if call.traced_shapes[0][-2] != call.traced_shapes[1][-2]:
         k, v, attn_mask = _seen(q, is_causal, k, v, attn_mask)

@@ -17,8 +17,11 @@ from torch._dynamo.aot_compile_types import (
     BundledAOTAutogradSerializableCallable,
     SerializableCallable,
 )
+from torch._functorch._aot_autograd import autograd_cache
 from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
+from torch._inductor.codecache import FxGraphCache
 from torch._inductor.output_code import OutputCode
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 import kfuse as kf
 from kfuse.torch import _report
@@ -26,15 +29,15 @@ from kfuse.torch._aliases import AliasCheck
 from kfuse.torch._freezing import Recipe, with_frozen_weights
 from kfuse.torch._products import has_own_instructions
 from kfuse.torch._remade import dumps
+from kfuse.torch._values import tensors_of
 
 
 class FusedGraph(OutputCode):  # type: ignore[misc]
     """It empties its list of arguments, so that each is freed after its last use."""
 
-    _boxed_call = True
-
     def __init__(self, module: Any, recipes: list[Recipe], report: _report.Report) -> None:
         super().__init__()
+        self._boxed_call = True
         self.stored = b""
         self.start(module, recipes, report)
 
@@ -75,12 +78,49 @@ def _identity() -> str:
     return f"kfuse {kf.__version__} {digest.hexdigest()} {capability} {narrow}"
 
 
+def _check_is_all_pytorchs(module: fx.GraphModule, examples: list[Any]) -> None:
+    """Other code could change, and a key would not show it."""
+    graphs = [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
+    for node in (node for graph in graphs for node in graph.nodes if node.op == "call_function"):
+        name = getattr(node.target, "_qualified_op_name", getattr(node.target, "_name", ""))
+        if "triton" in name or ("::" in name and not name.startswith(("aten::", "prims::"))):
+            raise autograd_cache.BypassAOTAutogradCache(f"it calls {name}")
+    for x in examples:
+        is_subclass = is_traceable_wrapper_subclass(x)
+        if is_subclass or not isinstance(x, torch.Tensor | torch.SymInt | torch.SymFloat | int):
+            raise autograd_cache.BypassAOTAutogradCache(f"it takes a {type(x).__name__}")
+
+
+class _QuickDetails(autograd_cache.AOTAutogradCacheDetails):  # type: ignore[misc]
+    """PyTorch's own would load Inductor for its settings, and hash all the files of PyTorch
+    and Triton. That takes longer than tracing and fusing a small model."""
+
+    def get_triton_source_codes_from_gm(self, _module: fx.GraphModule) -> None:
+        return None
+
+    def _init_fx_graph_hash_details(self, module: Any, examples: Any, _config: Any) -> None:
+        _check_is_all_pytorchs(module, examples)
+        FxGraphCache._check_can_cache(module)
+        self.gm, self.example_inputs = module, examples
+        self.pytorch = torch.__version__, torch.version.git_version
+        cuda, gpus = torch.backends.cuda, {x.device for x in tensors_of(examples) if x.is_cuda}
+        self.settings = (
+            torch.compiler.config.cache_key_tag,
+            torch.get_default_dtype(),
+            (torch.backends.mkldnn.enabled, torch.backends.cudnn.enabled),
+            (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled()),
+            (cuda.math_sdp_enabled(), cuda.cudnn_sdp_enabled()),
+            sorted(map(torch.cuda.get_device_name, gpus)),
+        )
+
+
 @contextlib.contextmanager
 def own_entries(options: Any) -> Iterator[None]:
     """Within it, what PyTorch caches is the fused graphs, apart from any other back end's.
 
     A backward graph is fused at once, since its entry would otherwise be made outside.
     """
+    usual = autograd_cache.AOTAutogradCacheDetails
     tag = f"{torch.compiler.config.cache_key_tag} {_identity()} {options}"
     with (
         torch.compiler.config.patch(cache_key_tag=tag),
@@ -88,7 +128,11 @@ def own_entries(options: Any) -> Iterator[None]:
             bundled_autograd_cache=True, force_non_lazy_backward_lowering=True
         ),
     ):
-        yield
+        autograd_cache.AOTAutogradCacheDetails = _QuickDetails
+        try:
+            yield
+        finally:
+            autograd_cache.AOTAutogradCacheDetails = usual
 
 
 def is_precompiling() -> bool:

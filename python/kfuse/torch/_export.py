@@ -47,7 +47,25 @@ def _in_own_ops(exported: ExportedProgram) -> ExportedProgram:
     for op in list(table.keys()):
         if op in RULES or not (op.has_kernel_for_dispatch_key(key) or key in op.py_kernels):
             del table[op]
-    return exported.run_decompositions(table)
+    # PyTorch fails on a tensor that is written and has two names, though only one is used. That is
+    # how transformers keeps its static cache.
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    specs = zip(exported.graph_signature.input_specs, placeholders, strict=True)
+    unused = {spec.target for spec, node in specs if spec.kind in WEIGHTS and not node.users}
+    kept = [(store, dict(store)) for store in (exported.state_dict, exported.constants)]
+    try:
+        for store, old in kept:
+            store.update(
+                {
+                    name: torch.empty_like(old[name])
+                    for name in unused & old.keys()
+                    if not isinstance(old[name], torch.nn.Parameter)
+                }
+            )
+        return exported.run_decompositions(table)
+    finally:
+        for store, old in kept:
+            store.update(old)
 
 
 def _names_in(spec: Any, parameters: list[str]) -> list[str]:
@@ -73,8 +91,20 @@ def _example_of(value: Any) -> Any:
     return kf.zeros(list(map(hint, value.shape)), dtype=value.dtype, engine=_host.engine())
 
 
+def _changes_nothing(node: fx.Node) -> bool:
+    """An adaptive pool gives other strides to its axes of extent 1."""
+
+    def layout(x: torch.Tensor) -> list[Any]:
+        steps = [step if hint(n) > 1 else 0 for n, step in zip(x.shape, x.stride(), strict=True)]
+        return list(map(formula_of, [*x.shape, *steps, x.storage_offset()]))
+
+    return layout(value_of(node)) == layout(value_of(node.all_input_nodes[0]))
+
+
 class _Lowering:
-    def __init__(self, exported: ExportedProgram) -> None:
+    def __init__(self, original: ExportedProgram) -> None:
+        exported = _in_own_ops(original)
+        self.buffer_names = {id(x): name for name, x in original.named_buffers()}
         self.graph = copy.deepcopy(exported.graph)
         self.symbols = Symbols(exported.range_constraints)
         self.weights: dict[fx.Node, Any] = {}
@@ -82,9 +112,11 @@ class _Lowering:
         self.state: dict[fx.Node, torch.Tensor] = {}
         self.writes: dict[fx.Node, list[fx.Node]] = {}  # By the new value.
         self.results: dict[str, Any] = {}
+        self.assertions: list[kf.Tensor] = []
         self.problems: Counter[tuple[str, str]] = Counter()
         self.sources: dict[tuple[str, str], str] = {}
         self.sort_ends(exported)
+        self.check_state_is_apart()
         self.prepare_weights()
 
     def sort_ends(self, exported: ExportedProgram) -> None:
@@ -96,8 +128,8 @@ class _Lowering:
             by_target[spec.target or spec.arg.name] = node
             if spec.kind in WEIGHTS:
                 self.weights[node] = stored[spec.target]
-            elif isinstance(spec.arg, ConstantArgument):
-                self.weights[node] = spec.arg.value
+            elif spec.kind == InputKind.TOKEN or isinstance(spec.arg, ConstantArgument):
+                self.weights[node] = getattr(spec.arg, "value", ())
             elif isinstance(value_of(node), torch.Tensor | torch.SymInt | int):
                 self.arguments[node] = spec.arg.name
             else:
@@ -109,14 +141,30 @@ class _Lowering:
         for spec, node in zip(
             signature.output_specs, self.graph.output_node().args[0], strict=True
         ):
+            if spec.kind == OutputKind.TOKEN:
+                continue
             if spec.kind != OutputKind.USER_OUTPUT:
                 written = by_target[spec.target]
                 self.writes.setdefault(node, []).append(written)
                 if written in self.weights:
                     self.state[written] = self.weights.pop(written)
-                    self.arguments[written] = spec.target.replace(".", "_")
+                    self.arguments[written] = self.buffer_names.get(
+                        id(self.state[written]), spec.target
+                    ).replace(".", "_")
             elif (name := next(names)) and node is not None:
                 self.results[name] = node
+
+    def check_state_is_apart(self) -> None:
+        """Each becomes a tensor of its own, so a write to one would no longer show in another."""
+        used = [x for node, x in self.weights.items() if node.users and torch.is_tensor(x)]
+        used += self.state.values()
+        storages = Counter(
+            x.untyped_storage().data_ptr() for x in used if x.layout == torch.strided
+        )
+        for node, x in self.state.items():
+            if x.numel() and storages[x.untyped_storage().data_ptr()] > 1:
+                name = self.arguments[node]
+                raise kf.Error(f"export: {name} is written, and shares memory with another tensor")
 
     def prepare_weights(self) -> None:
         before = self.graph.find_nodes(op="placeholder")
@@ -173,6 +221,10 @@ class _Lowering:
             self.result_for(values.get(x) if isinstance(x, fx.Node) else x)
             for x in self.results.values()
         ]
+        if self.assertions and results:
+            # One that fails is reported as a bad index.
+            fails = kf.astype(~kf.all(kf.stack(self.assertions)), kf.int64)
+            results[-1] = kf.take(results[-1][None], fails, 0)
         if late:
             results = [kf.stop_gradient(x) for x in results]  # So that they keep their values.
             kf.eval_into([(values[written], values[node]) for written, node in late])
@@ -226,6 +278,12 @@ class _Lowering:
             user.target is aten._assert_scalar.default for user in node.users
         ):
             return value
+        if node.target is aten._assert_async.msg:
+            return self.assertions.append(kf.all(values[node.all_input_nodes[0]]))
+        if node.target is aten.as_strided.default and _changes_nothing(node):
+            return values[node.all_input_nodes[0]]
+        if isinstance(value, torch.SymFloat):
+            return self.symbols.evaluate_float(formula_of(value))
         if isinstance(value, torch.SymInt | torch.SymBool):
             return self.symbols.evaluate(formula_of(value))
         if isinstance(value, int | float):
@@ -331,6 +389,6 @@ def export(
             exported = torch.export.export(model, given, named, dynamic_shapes=dynamic_shapes)
             order = [*list(inspect.signature(model.forward).parameters)[: len(given)], *named]
             model = exported
-        lowering = _Lowering(_in_own_ops(model))
+        lowering = _Lowering(model)
         lowering.name_sizes(_chosen_by_input(lowering, dynamic_shapes, order))
         lowering.program().save(path)

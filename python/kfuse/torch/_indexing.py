@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import kfuse as kf
+from kfuse._core import _larger_size
 from kfuse.torch._rules import Call, UnsupportedError, cast, is_float, prefer_pytorch, rule
 
 T = Any
@@ -109,13 +110,31 @@ def stack(call: Call, tensors: Sequence[T], dim: int = 0) -> T:
 @rule("constant_pad_nd")
 def pad(call: Call, x: T, widths: Sequence[T], value: T = 0) -> T:
     if not all(isinstance(width, int) and width >= 0 for width in widths):
-        raise UnsupportedError("a width may be negative")
+        prefer_pytorch("a width may be negative")
+        kept = [_larger_size(width, 0) for width in widths]
+        window = [
+            slice(kept[i] - widths[i], x.shape[~(i // 2)] + widths[i + 1] - kept[i + 1])
+            for i in range(0, len(widths), 2)
+        ]
+        x, widths = x[..., *reversed(window)], kept
     shape, window = list(x.shape), [slice(None)] * x.ndim
     for i in range(len(widths) // 2):
         before, after = widths[2 * i : 2 * i + 2]
         window[~i] = slice(before, before + shape[~i])
         shape[~i] += before + after
     return kf.slice_update(full(call, shape, value), tuple(window), x)
+
+
+@rule("diagonal", is_view=True, is_for_export=True)
+def diagonal(call: Call, x: T, offset: int = 0, dim1: int = 0, dim2: int = 1) -> T:
+    prefer_pytorch("it is a view that kfuse would have to gather")
+    pair = [dim1 % x.ndim, dim2 % x.ndim]
+    x = kf.permute_dims(x, [*(axis for axis in range(x.ndim) if axis not in pair), *pair])
+    x = x[..., max(-offset, 0) :, max(offset, 0) :]
+    rows, columns = x.shape[-2:]
+    count = rows + columns - _larger_size(rows, columns)
+    flat = kf.reshape(x[..., :count, :count], [*x.shape[:-2], count * count])
+    return flat[..., :: count + 1]
 
 
 def _above_diagonal(call: Call, x: T) -> T:

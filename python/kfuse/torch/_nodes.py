@@ -16,6 +16,7 @@ from kfuse.torch import (
     _products,
     _random,
     _reductions,
+    _resizing,
     _scatters,
     _windows,
 )
@@ -42,6 +43,7 @@ RULE_MODULES = (
     _pointwise,
     _products,
     _reductions,
+    _resizing,
     _scatters,
     _windows,
 )

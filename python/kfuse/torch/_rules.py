@@ -69,6 +69,7 @@ class Rule:
     gathers: bool = False
     is_ordered: bool = False
     is_product: bool = False
+    is_for_export: bool = False  # Under torch.compile it is never met, or is left to PyTorch.
 
 
 RULES: dict[Any, Rule] = {}

@@ -12,13 +12,18 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 import kfuse as kf
 from kfuse._core import _larger_size
+from kfuse.torch import _host
 from kfuse.torch._rules import UnsupportedError
 
 MOST = 2**63 - 1
 
 
 def formula_of(size: Any) -> Any:
-    return size.node.expr if isinstance(size, torch.SymInt | torch.SymBool) else sympy.sympify(size)
+    return (
+        size.node.expr
+        if isinstance(size, torch.SymInt | torch.SymBool | torch.SymFloat)
+        else sympy.sympify(size)
+    )
 
 
 def _least(a: Any, b: Any) -> Any:
@@ -55,6 +60,26 @@ OPERATIONS: dict[str, Any] = {
     "BooleanTrue": lambda: 1,
     "BooleanFalse": lambda: 0,
 }
+
+
+FLOAT_OPERATIONS: dict[str, Any] = {
+    "Add": OPERATIONS["Add"],
+    "Mul": OPERATIONS["Mul"],
+    "ToFloat": lambda a: a,
+    "IntTrueDiv": kf.divide,
+    "FloatTrueDiv": kf.divide,
+    "FloatPow": kf.pow,
+    "OpaqueUnaryFn_sqrt": kf.sqrt,
+}
+
+
+def _but_for_ones(condition: Any) -> Any:
+    """A comparison of strides has a factor of `size - 1`, since PyTorch takes no size to be 1."""
+    if not isinstance(condition, sympy.Lt | sympy.Gt | sympy.Ne):
+        return condition
+    factors = sympy.Mul.make_args(sympy.factor(condition.lhs - condition.rhs))
+    kept = [each for each in factors if not (each + 1).is_Symbol]
+    return condition if len(kept) == len(factors) else condition.func(sympy.Mul(*kept), 0)
 
 
 def chosen_names(spec: Any) -> list[dict[int, str]]:
@@ -111,11 +136,23 @@ class Symbols:
         kind = type(formula).__name__
         if kind in ("Pow", "PowByNatural") and formula.args[1].is_Integer and formula.args[1] > 0:
             return math.prod([self.evaluate(formula.args[0])] * int(formula.args[1]))
+        if kind == "TruncToInt" and (scaled := formula.args[0].as_coeff_Mul())[1].is_Function:
+            above, below = float(scaled[0]).as_integer_ratio()
+            if type(scaled[1]).__name__ == "ToFloat" and above > 0 and below <= 1 << 20:
+                return self.evaluate(scaled[1].args[0]) * above // below
         if kind == "Symbol":
             raise UnsupportedError("a size depends on the data")
         if kind not in OPERATIONS:
             raise UnsupportedError(f"a size needs {kind}, and kfuse's sizes are only integers")
         return OPERATIONS[kind](*map(self.evaluate, formula.args))
+
+    def evaluate_float(self, formula: Any) -> Any:
+        """As a tensor, since sizes are only integers."""
+        kind = type(formula).__name__
+        if kind in FLOAT_OPERATIONS:
+            return FLOAT_OPERATIONS[kind](*map(self.evaluate_float, formula.args))
+        number = float(formula) if formula.is_number else self.evaluate(formula)
+        return kf.full((), number, dtype=kf.float64, engine=_host.engine())
 
     def bind(self, extents: list[tuple[Any, Any, str]]) -> None:
         """Takes each input's extents: the traced formula, the Size, and what to call that."""
@@ -150,7 +187,7 @@ class Symbols:
             for symbol, known in self.ranges.items()
             if getattr(symbol, "is_Symbol", False)
         }
-        for condition in dict.fromkeys(conditions):
+        for condition in dict.fromkeys(map(_but_for_ones, conditions)):
             is_bounded = condition.free_symbols <= traced.keys()
             if not is_bounded or bound_sympy(condition, traced).lower != sympy.true:
                 name = f"the truth of {self.text_of(condition)}, which the trace relied on,"

@@ -1,4 +1,4 @@
-"""Rules for pools and their gradients, and for the ops that resample or repeat elements."""
+"""Rules for pools and their gradients, and for the ops that repeat elements."""
 
 import functools
 import math
@@ -84,7 +84,7 @@ def _round_up(pool: _Pool, extents: Sequence[Any]) -> None:
             pool.after[i] = last_start + span - extent - pool.before[i]
 
 
-def _check_floats(x: T) -> None:
+def check_floats(x: T) -> None:
     if not is_float(x.dtype) or is_empty(x):
         raise UnsupportedError("its tensor is empty, or is not of floats")
 
@@ -99,7 +99,7 @@ def _max_pool(
     dilation: Ints = (1,),
     ceil_mode: bool = False,
 ) -> T:
-    _check_floats(x)
+    check_floats(x)
     pool = _pool(rank, kernel_size, stride, padding, dilation)
     if ceil_mode:
         _round_up(pool, call.traced_shapes[0][-rank:])
@@ -118,7 +118,7 @@ def _max_pool(
     return kf.squeeze(top, pool.axes), kf.maximum(first, ~first)
 
 
-def _avg_pool(
+def avg_pool(
     rank: int,
     call: Call,
     x: T,
@@ -129,7 +129,7 @@ def _avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> T:
-    _check_floats(x)
+    check_floats(x)
     pool = _pool(rank, kernel_size, stride, padding)
     if ceil_mode:
         _round_up(pool, call.traced_shapes[0][-rank:])
@@ -137,13 +137,17 @@ def _avg_pool(
     is_whole = pool.after == pool.before and (count_include_pad or not any(pool.before))
     if divisor_override is not None or is_whole:
         return total / (divisor_override or math.prod(pool.sizes))
-    if count_include_pad:
-        raise UnsupportedError("it counts some of its padding")
-    ones = kf.ones(x.shape[-rank:], dtype=call.wide, engine=call.engine)
-    return total / pool.reduce(kf.sum, pool.padded(call, ones, 0))
+    plane, extra = x.shape[-rank:], pool
+    if count_include_pad:  # But not what ceil_mode has added.
+        plane = [n + 2 * width for n, width in zip(plane, pool.before, strict=True)]
+        added = [after - before for before, after in zip(pool.before, pool.after, strict=True)]
+        prefer_pytorch("it counts some of its padding")
+        extra = replace(pool, before=[0] * rank, after=[max(n, 0) for n in added])
+    ones = kf.ones(plane, dtype=call.wide, engine=call.engine)
+    return total / pool.reduce(kf.sum, extra.padded(call, ones, 0))
 
 
-def _spread(x: T, counts: Ints) -> T:
+def spread_over(x: T, counts: Ints) -> T:
     for axis, count in enumerate(counts, -len(counts)):
         x = kf.repeat(x, count, axis)
     return x
@@ -161,7 +165,7 @@ def _avg_pool_backward(
     count_include_pad: bool,
     divisor_override: int | None,
 ) -> T:
-    _check_floats(x)
+    check_floats(x)
     pool = _pool(rank, size, stride, padding)
     divisor = divisor_override or math.prod(pool.sizes)
     if set(pool.steps) == {1} and (count_include_pad or divisor_override or not any(pool.before)):
@@ -170,87 +174,29 @@ def _avg_pool_backward(
         return back.reduce(kf.sum, back.padded(call, cast(grad, call.wide), 0)) / divisor
     if pool.sizes != pool.steps or any(pool.before) or ceil_mode:
         raise UnsupportedError("its windows neither lie end to end nor start at every element")
-    spread = _spread(cast(grad, call.wide) / divisor, pool.sizes)
+    spread = spread_over(cast(grad, call.wide) / divisor, pool.sizes)
     extents = call.traced_shapes[1][-rank:]
     if all(isinstance(n, int) and n % k == 0 for n, k in zip(extents, pool.sizes, strict=True)):
         return spread
     return kf.slice_update(full(call, x.shape, 0), tuple(map(slice, spread.shape)), spread)
 
 
-def _factors(larger: Sequence[Any], smaller: Sequence[Any]) -> list[int]:
-    pairs = list(zip(fixed(larger[-len(smaller) :]), fixed(smaller), strict=True))
-    if any(0 in (n, k) or n % k != 0 for n, k in pairs):
-        raise UnsupportedError("the one size is no multiple of the other")
-    return [n // k for n, k in pairs]
-
-
-def _adaptive_avg_pool(rank: int, call: Call, x: T, size: Ints) -> T:
-    return _avg_pool(rank, call, x, _factors(call.traced_shapes[0], size))
-
-
-def _upsample(rank: int, call: Call, x: T, size: Ints, *scales: float | None) -> T:
-    counts = _factors(size, call.traced_shapes[0][-rank:])
-    if any(scale not in (None, count) for scale, count in zip(scales, counts, strict=False)):
-        raise UnsupportedError("a scale is not whole")
-    return _spread(x, counts)
-
-
-def _upsample_backward(
-    rank: int, call: Call, grad: T, size: Ints, input_size: Ints, *scales: float | None
-) -> T:
-    counts = _factors(size, input_size[-rank:])
-    if any(scale not in (None, count) for scale, count in zip(scales, counts, strict=False)):
-        raise UnsupportedError("a scale is not whole")
-    return _avg_pool(rank, call, grad, counts, divisor_override=1)
-
-
 def _max_pool_backward(rank: int, call: Call, grad: T, x: T, *rest: T) -> T:
     """The last argument has the position of each maximum in its plane."""
-    _check_floats(x)
+    check_floats(x)
     planes = (*x.shape[:-rank], -1)
     zeros = kf.reshape(cast(full(call, x.shape, 0), call.wide), planes)
     places, values = (kf.reshape(each, planes) for each in (rest[-1], cast(grad, call.wide)))
     return kf.reshape(kf.scatter_add(zeros, places, values), x.shape)
 
 
-def _interpolate(call: Call, x: T, size: Ints, align_corners: bool, *scales: float | None) -> T:
-    """Linearly, along one axis at a time. The last goes first, when it has the fewest to gather."""
-    _check_floats(x)
-    if call.order is not None:
-        prefer_pytorch("in channels_last, its own kernel is quicker")
-    x = cast(x, call.wide)
-    for i in reversed(range(len(size))):
-        axis = i - len(size)
-        old, new = fixed([call.traced_shapes[0][axis], size[i]])
-        if old == new:
-            continue
-        counts = kf.arange(new, dtype=call.wide, engine=call.engine)
-        if align_corners:
-            places = counts * ((old - 1) / max(new - 1, 1))
-        else:
-            scale = scales[i] if i < len(scales) else None
-            places = kf.maximum((counts + 0.5) * (1 / scale if scale else old / new) - 0.5, 0)
-        before = kf.minimum(kf.astype(places, kf.int64), old - 1)
-        share = kf.reshape(kf.minimum(places - before, 1), [new] + [1] * (-1 - axis))
-        after = kf.minimum(before + 1, old - 1)
-        x = kf.take(x, before, axis) * (1 - share) + kf.take(x, after, axis) * share
-    return x
-
-
-rule("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", checks_indices=True)(
-    _interpolate
-)
-for _rank in (1, 2, 3):
-    rule(f"upsample_nearest{_rank}d")(functools.partial(_upsample, _rank))
-    rule(f"upsample_nearest{_rank}d_backward")(functools.partial(_upsample_backward, _rank))
 for _rank in (2, 3):
     rule(f"max_pool{_rank}d_with_indices")(functools.partial(_max_pool, _rank))
     rule(f"max_pool{_rank}d_with_indices_backward", checks_indices=True)(
         functools.partial(_max_pool_backward, _rank)
     )
-    rule(f"avg_pool{_rank}d")(functools.partial(_avg_pool, _rank))
+    rule(f"avg_pool{_rank}d")(functools.partial(avg_pool, _rank))
     rule(f"avg_pool{_rank}d_backward")(functools.partial(_avg_pool_backward, _rank))
-    rule(f"_adaptive_avg_pool{_rank}d")(functools.partial(_adaptive_avg_pool, _rank))
 
 rule("repeat")(lambda _call, x, repeats: kf.tile(x, fixed(repeats)))
 rule("unfold", is_view=True)(
