@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-# ./run aarch64 sets these, to build for another processor and to run under QEMU.
+# ./run aarch64 --built sets these, to build for another processor and to run under QEMU.
 COMPILER = shlex.split(os.environ.get("KFUSE_TEST_CC", "cc"))
 EMULATOR = shlex.split(os.environ.get("KFUSE_TEST_EMULATOR", ""))
 IS_ARM = bool(EMULATOR) or platform.machine() == "aarch64"

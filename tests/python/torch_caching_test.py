@@ -67,26 +67,25 @@ def test_the_cache_and_its_artifacts_serve_later_processes(in_new_process):
 
 
 def test_precompiled_functions_load(in_new_process):
-    twice = """
+    functions = """
+        def layer(x, w):
+            return torch.cummax(torch.tanh(x @ w), 1)[0].exp()
         def twice(x, y):
             x.add_(y)
             return x + y
+        x, w = torch.ones(2), torch.randn(2, 2, requires_grad=True)
     """
-    in_new_process(
-        twice
-        + """
-        for name, given in (("function", [torch.randn(3, 4, 8, requires_grad=True)]), ("twice", [torch.ones(2), torch.ones(2)])):
-            compiled = torch.compile(globals()[name], backend="kfuse", fullgraph=True)
-            compiled.aot_compile((tuple(given), {})).save_compiled_function(name)
+    save = """
+        for f, given in ((layer, (w * 2, w)), (twice, (x, x.clone()))):
+            compiled = torch.compile(f, backend="kfuse", fullgraph=True)
+            compiled.aot_compile((given, {})).save_compiled_function(f.__name__)
     """
-    )
-    in_new_process(
-        twice
-        + """
+    use = """
         kfuse.torch.fuse = None
-        load = lambda name: torch.compiler.load_compiled_function(open(name, "rb"), f_globals=globals())
-        check(load("function"), trains=True)
-        x = torch.ones(2)
+        def load(name):
+            return torch.compiler.load_compiled_function(open(name, "rb"), f_globals=globals())
+        results = load("layer")(w * 3, w), layer(w * 3, w)
+        torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), w)) for y in results))
         assert load("twice")(x, x.clone()).tolist() == [3, 3] and x.tolist() == [2, 2]
         try:
             load("twice")(x, x[:])
@@ -94,9 +93,9 @@ def test_precompiled_functions_load(in_new_process):
             assert "shares memory" in str(error)
         else:
             raise AssertionError("it ran")
-    """,
-        cache="elsewhere",
-    )
+    """
+    in_new_process(functions + save)
+    in_new_process(functions + use, cache="elsewhere")
 
 
 def test_dynamos_own_precompilation_skips_the_back_end(in_new_process, monkeypatch):
@@ -105,7 +104,7 @@ def test_dynamos_own_precompilation_skips_the_back_end(in_new_process, monkeypat
         with torch.no_grad():
             check(torch.compile(function, backend="kfuse"))
     """
-    in_new_process(use)
+    in_new_process(use + "    torch.compiler.save_cache_artifacts()")
     in_new_process(use + '    assert not counters["aot_autograd"]["total"]')
 
 

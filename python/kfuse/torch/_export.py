@@ -47,25 +47,19 @@ def _in_own_ops(exported: ExportedProgram) -> ExportedProgram:
     for op in list(table.keys()):
         if op in RULES or not (op.has_kernel_for_dispatch_key(key) or key in op.py_kernels):
             del table[op]
-    # PyTorch fails on a tensor that is written and has two names, though only one is used. That is
-    # how transformers keeps its static cache.
+    # PyTorch refuses a write to a constant, and fails on a tensor that is written and has two
+    # names, though only one is used. transformers' static cache is both.
+    loose = copy.copy(exported)
+    loose._graph_signature = copy.deepcopy(exported.graph_signature)
+    loose._state_dict, loose._constants = dict(exported.state_dict), dict(exported.constants)
     placeholders = exported.graph.find_nodes(op="placeholder")
-    specs = zip(exported.graph_signature.input_specs, placeholders, strict=True)
-    unused = {spec.target for spec, node in specs if spec.kind in WEIGHTS and not node.users}
-    kept = [(store, dict(store)) for store in (exported.state_dict, exported.constants)]
-    try:
-        for store, old in kept:
-            store.update(
-                {
-                    name: torch.empty_like(old[name])
-                    for name in unused & old.keys()
-                    if not isinstance(old[name], torch.nn.Parameter)
-                }
-            )
-        return exported.run_decompositions(table)
-    finally:
-        for store, old in kept:
-            store.update(old)
+    for spec, node in zip(loose.graph_signature.input_specs, placeholders, strict=True):
+        if spec.kind == InputKind.CONSTANT_TENSOR:
+            spec.kind, spec.persistent = InputKind.BUFFER, False
+        if spec.kind == InputKind.BUFFER and not node.users:
+            store = loose.state_dict if spec.persistent else loose.constants
+            store[spec.target] = torch.empty_like(store[spec.target])
+    return loose.run_decompositions(table)
 
 
 def _names_in(spec: Any, parameters: list[str]) -> list[str]:
