@@ -22,10 +22,9 @@ target_link_libraries(kfuse_standalone PRIVATE fmt::fmt-header-only)
 # They are linked into one object, with only what the functions in built.h reach, and with no other
 # symbol that a host could clash with.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/kfuse/built.h)
-file(READ include/kfuse/built.h header)
-string(REGEX MATCHALL "  kfuse_[a-z_]+|kfuse_built_[a-z]+" functions "${header}")
-list(TRANSFORM functions STRIP)
-list(FILTER functions EXCLUDE REGEX "^kfuse_(engine|program)$")
+file(STRINGS include/kfuse/built.h lines REGEX "^ \\*   kfuse_|^KFUSE_RUNTIME_API")
+string(REGEX MATCHALL "kfuse_[a-z_]+" functions "${lines}")
+list(FILTER functions EXCLUDE REGEX "^kfuse_(status|built)$")
 list(TRANSFORM functions PREPEND --require-defined= OUTPUT_VARIABLE roots)
 list(TRANSFORM functions PREPEND --keep-global-symbol= OUTPUT_VARIABLE kept)
 set(objects "$<FILTER:$<TARGET_OBJECTS:kfuse_objects>,EXCLUDE,${compilers}>" $<TARGET_OBJECTS:kfuse_standalone>)

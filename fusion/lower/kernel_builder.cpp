@@ -160,15 +160,16 @@ void KernelBuilder::drop_unused() {
   const ir::Kernel& kernel = plan_.kernel;
   std::vector<ValueId> effects;
   for (ValueId id = 0; id < kernel.size(); ++id) {
-    const ir::Instruction& each = kernel[id];
-    if (each.writes() || each.op == Op::check || ir::reduces(each.op) || ir::is_running(each.op))
-      effects.push_back(id);
+    if (kernel[id].writes() || kernel[id].op == Op::check) effects.push_back(id);
+  }
+  for (ValueId id = 0; id < kernel.size(); ++id) {
+    if (ir::reduces(kernel[id].op) || ir::is_running(kernel[id].op)) effects.push_back(id);
   }
   prune(plan_, effects);
 }
 
 KernelPlan KernelBuilder::finish(const Domain& domain) && {
-  if (!pairs_.empty()) drop_unused();
+  drop_unused();
   for (std::size_t d = 0; d < domain.rank(); ++d) {
     plan_.domain.push_back({domain.extent(d), (domain.reduced >> d & 1) != 0});
   }

@@ -6,6 +6,30 @@
 #include <utility>
 
 namespace kfuse::fusion {
+namespace {
+
+/// Each comes after its operands, which come in their own order.
+std::vector<ir::ValueId> depth_first(const ir::Kernel& kernel, std::span<const ir::ValueId> roots) {
+  std::vector<ir::ValueId> order;
+  std::vector<bool> is_placed(kernel.body.size());
+  const auto is_left = [&](ir::ValueId id) {
+    return id != ir::no_value && !is_placed[static_cast<std::size_t>(id)];
+  };
+  for (std::vector<ir::ValueId> path(roots.rbegin(), roots.rend()); !path.empty();) {
+    const ir::ValueId id = path.back();
+    if (const auto* next = std::ranges::find_if(kernel[id].args, is_left);
+        next != kernel[id].args.end()) {
+      path.push_back(*next);
+      continue;
+    }
+    path.pop_back();
+    if (is_left(id)) order.push_back(id);
+    is_placed[static_cast<std::size_t>(id)] = true;
+  }
+  return order;
+}
+
+}  // namespace
 
 void prune(KernelPlan& plan, std::span<const ir::ValueId> effects) {
   const ir::Kernel& kernel = plan.kernel;
@@ -13,7 +37,7 @@ void prune(KernelPlan& plan, std::span<const ir::ValueId> effects) {
   std::vector<MapPlan> maps;
   std::vector<SizeId> params;  // Their number is in no key, and has to follow from the body.
   std::vector<ir::ValueId> places(kernel.body.size());
-  for (const ir::ValueId id : ir::needed_for(kernel, effects, ir::ValueSet(kernel))) {
+  for (const ir::ValueId id : depth_first(kernel, effects)) {
     places[static_cast<std::size_t>(id)] = used.size();
     ir::Instruction& copy = used.body.emplace_back(kernel[id]);
     for (ir::ValueId& arg : copy.args)

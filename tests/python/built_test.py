@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,7 +111,10 @@ def test_the_binary_needs_only_what_comes_with_the_compiler(encoder):
     symbols = subprocess.check_output(
         ["nm", "-g", "--defined-only", kfuse("flags").split()[1]], text=True
     )
-    assert all(name.startswith("kfuse_") for name in re.findall(r" [TDBRu] (\w+)", symbols))
+    defined = set(re.findall(r" [TDBRu] (\w+)", symbols))
+    assert all(name.startswith("kfuse_") for name in defined)
+    header = (Path(__file__).parents[2] / "include/kfuse/built.h").read_text()
+    assert defined >= set(re.findall(r"kfuse_\w+", header.split("*/")[0].split("needs:")[1]))
 
 
 def test_a_step_has_its_state_and_integers_and_may_be_embedded(tmp_path):
@@ -141,7 +145,8 @@ def test_convolutions_and_integer_products_on_every_target(tmp_path):
             kf.relu(kf.conv(image, filters, padding=1)),
             kf.conv_transpose(image, filters, stride=2),
             kf.quantized_matmul(kf.astype(a, kf.float32), *packed, bits=4),
-            *(x @ y.mT for x in wide[:2] for y in wide[2:]),
+            # With shapes that differ, each is a kernel of its own.
+            *(wide[i // 2] @ wide[2 + i % 2][i:].mT for i in range(4)),
         )
 
     def run(rows):
@@ -167,6 +172,12 @@ def test_convolutions_and_integer_products_on_every_target(tmp_path):
             text=True,
         )
         assert "sdot" in listing and "udot" in listing
+
+
+def test_every_op_is_built(tmp_path):
+    program = kf.load(Path(__file__).parents[1] / "stored" / "program_1.kfuse")
+    built = Built(program, tmp_path, "--size=rows=5", "--size=count=3", targets=TARGETS[:1])
+    built.check(program, [(np.ones((5, 2)), 3)])
 
 
 def test_a_program_that_calls_libraries_names_them(tmp_path):

@@ -17,7 +17,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-enum { most_tensors = 64 };
+enum { most_tensors = 256 };
 
 extern const kfuse_built model_kfuse_built;
 
