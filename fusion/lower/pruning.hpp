@@ -5,8 +5,8 @@
 namespace kfuse::fusion {
 
 /// Drops the instructions, maps and params that `effects` do not need, and numbers the rest by
-/// their wiring alone. C++ compilers evaluate a formula's arguments in different orders, and a built
-/// program's runtime must arrive at the very kernels that another compiler's kfuse did.
+/// their wiring alone. C++ compilers evaluate a formula's arguments in different orders, and a
+/// built program's runtime must arrive at the very kernels that another compiler's kfuse did.
 void prune(KernelPlan& plan, std::span<const ir::ValueId> effects);
 
 /// A kernel that checks the same indices, and writes nothing.

@@ -140,13 +140,13 @@ def test_convolutions_and_integer_products_on_every_target(tmp_path):
     packed = kf.quantize(normal(48, 128), bits=4, group_size=32)
 
     def function(image, a, b):
-        wide = [kf.astype(x, kf.int32) for x in (a, b, signed, unsigned)]
+        # With shapes that differ, each product is a kernel of its own.
+        pairs = (a, signed), (a, unsigned[1:]), (b, signed[2:]), (b, unsigned[3:])
         return (
             kf.relu(kf.conv(image, filters, padding=1)),
             kf.conv_transpose(image, filters, stride=2),
             kf.quantized_matmul(kf.astype(a, kf.float32), *packed, bits=4),
-            # With shapes that differ, each is a kernel of its own.
-            *(wide[i // 2] @ wide[2 + i % 2][i:].mT for i in range(4)),
+            *(kf.astype(x, kf.int32) @ kf.astype(y, kf.int32).mT for x, y in pairs),
         )
 
     def run(rows):

@@ -63,7 +63,9 @@ class Built:
             for expected in map(np.asarray, results if isinstance(results, tuple) else [results]):
                 found = np.frombuffer(printed, expected.dtype, expected.size)
                 allowed = (
-                    tolerance * np.abs(expected).max(initial=0) if expected.dtype.kind in "fc" else 0
+                    tolerance * np.abs(expected).max(initial=0)
+                    if expected.dtype.kind in "fc"
+                    else 0
                 )
                 np.testing.assert_allclose(found, expected.ravel(), rtol=0, atol=allowed)
                 printed = printed[expected.nbytes :]
