@@ -257,6 +257,7 @@ ValueId Emitter::emit(Request request) {
       if (value != ir::no_value) top.operands.push_back(value);
       if (top.operands.size() < top.operand_count) break;
       value = close(top);
+      builder.mark(value);
       emitted.emplace(std::move(top.request), value);
     }
     request = next_operand(stack.back());

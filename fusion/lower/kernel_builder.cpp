@@ -20,6 +20,7 @@ ValueId KernelBuilder::append(const ir::Instruction& instruction, DimensionSet o
     plan_.kernel.cost += ir::info(instruction.op).cost;
     plan_.kernel.body.push_back(instruction);
     varies_.push_back(own);
+    if (instruction.op == Op::check) mark(entry->second);
   }
   return entry->second;
 }
@@ -155,21 +156,35 @@ void KernelBuilder::sort(const ir::Node& node, ir::NodeId memory, const Index& p
   access({node.op, node.dtype, 0, {value, count, descending}}, memory, position);
 }
 
-/// A kernel may need only one part of a complex value.
-void KernelBuilder::drop_unused() {
+void KernelBuilder::mark(ValueId value) {
+  if (value < first_pair) return marked_.push_back(value);
+  for (const ValueId part : parts(value)) marked_.push_back(part);
+}
+
+/// A kernel may need only one part of a complex value. The writes come last, since one may land on
+/// what another's value reads.
+void KernelBuilder::put_in_order() {
   const ir::Kernel& kernel = plan_.kernel;
   std::vector<ValueId> effects;
+  std::vector<ValueId> writes;
   for (ValueId id = 0; id < kernel.size(); ++id) {
-    if (kernel[id].writes() || kernel[id].op == Op::check) effects.push_back(id);
+    const ir::Instruction& each = kernel[id];
+    if (each.op == Op::check || ir::reduces(each.op) || ir::is_running(each.op))
+      effects.push_back(id);
+    else if (each.writes())
+      writes.push_back(id);
   }
-  for (ValueId id = 0; id < kernel.size(); ++id) {
-    if (ir::reduces(kernel[id].op) || ir::is_running(kernel[id].op)) effects.push_back(id);
-  }
-  prune(plan_, effects);
+  for (const ValueId id : writes)
+    std::ranges::copy(kernel[id].operands(), std::back_inserter(effects));
+  effects.insert(effects.end(), writes.begin(), writes.end());
+  const std::vector<ValueId> needed = ir::needed_for(kernel, effects, ir::ValueSet(kernel));
+  std::erase_if(marked_, [&](ValueId id) { return !std::ranges::binary_search(needed, id); });
+  marked_.insert(marked_.end(), effects.begin(), effects.end());
+  prune(plan_, marked_);
 }
 
 KernelPlan KernelBuilder::finish(const Domain& domain) && {
-  drop_unused();
+  put_in_order();
   for (std::size_t d = 0; d < domain.rank(); ++d) {
     plan_.domain.push_back({domain.extent(d), (domain.reduced >> d & 1) != 0});
   }

@@ -36,6 +36,9 @@ class KernelBuilder {
   void column_sum(ir::NodeId memory, DType dtype, const Index& position, ValueId value);
   void sort(const ir::Node& node, ir::NodeId memory, const Index& position, ValueId value);
 
+  /// Such values keep their order. What lies between them is ordered by its wiring.
+  void mark(ValueId value);
+
   [[nodiscard]] DType dtype(ValueId value) const;
   [[nodiscard]] KernelPlan finish(const Domain& domain) &&;
 
@@ -47,7 +50,7 @@ class KernelBuilder {
   /// The positions of a complex element's parts, counted in parts.
   std::array<Index, 2> part_positions(const Index& position);
   void write(ir::Instruction instruction, ir::NodeId memory, const Index& position);
-  void drop_unused();
+  void put_in_order();
   ValueId append(const ir::Instruction& instruction, DimensionSet own = 0);
   ValueId access(ir::Instruction instruction, ir::NodeId memory, const Index& position);
   ValueId computed_part(const Index& index);
@@ -56,6 +59,7 @@ class KernelBuilder {
   std::map<ir::Instruction, ValueId> known_;
   std::map<Index, ValueId> index_values_;
   std::vector<std::array<ValueId, 2>> pairs_;
+  std::vector<ValueId> marked_;
   std::vector<DimensionSet> varies_;  // For each value, the dimensions that may change it.
 };
 

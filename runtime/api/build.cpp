@@ -9,6 +9,8 @@
 
 #include <fmt/ranges.h>
 
+#include <filesystem>
+
 namespace kfuse {
 namespace {
 
@@ -61,9 +63,10 @@ std::int64_t list_sizes(const Interface& interface, runtime::BuiltFor& made_for)
   return static_cast<std::int64_t>(combinations);
 }
 
-/// The largest come first, since those are the likeliest to be refused.
-void gather_kernels(const runtime::Module& module, const runtime::BuiltFor& made_for,
-                    std::int64_t combination) {
+/// The largest come first, since those are the likeliest to be refused. Gives the program's own
+/// refusal of these sizes, if there is one.
+std::optional<Error> gather_kernels(const runtime::Module& module,
+                                    const runtime::BuiltFor& made_for, std::int64_t combination) {
   Interface::NamedSizes values;
   std::vector<std::string> shown;
   for (const auto& [name, list] : made_for.sizes) {
@@ -80,8 +83,35 @@ void gather_kernels(const runtime::Module& module, const runtime::BuiltFor& made
     std::set<std::string> keys;
     runtime::compile_for(module, run, keys);
   } catch (const Error& error) {
-    ir::fail(error.code(), "build: with {}: {}", fmt::join(shown, ", "), error.what());
+    const std::string text =
+        fmt::format("build: with {}: {}", fmt::join(shown, ", "), error.what());
+    if (error.code() != ErrorCode::invalid_shape) throw Error(error.code(), text);
+    return Error(error.code(), text);
   }
+  return std::nullopt;
+}
+
+/// Sizes may limit each other, as a position and a length do, and a run then gets the program's
+/// own refusal. But a value that serves in no combination is a mistake. Returns how many serve.
+std::int64_t gather_all(const runtime::Module& module, const runtime::BuiltFor& made_for,
+                        std::int64_t count, const auto& show) {
+  std::map<std::int64_t, Error> refusals;
+  for (std::int64_t i = 0; i < count; ++i) {
+    show(i);
+    if (std::optional<Error> refusal = gather_kernels(module, made_for, i))
+      refusals.emplace(i, std::move(*refusal));
+  }
+  std::int64_t stride = 1;
+  for (const auto& list : made_for.sizes | std::views::values) {
+    std::vector<std::int64_t> refused(list.size());
+    for (const auto& [i, refusal] : refusals) {
+      if (++refused[static_cast<std::size_t>(i / stride) % list.size()] * std::ssize(list) == count)
+        throw refusal;
+    }
+    stride *= std::ssize(list);
+  }
+  if (std::ssize(refusals) == count) throw refusals.begin()->second;
+  return count - std::ssize(refusals);
 }
 
 }  // namespace
@@ -96,6 +126,11 @@ BuildReport build(const std::string& path, const BuildOptions& options) {
   if (!runtime::is_identifier(options.name))
     ir::fail(ErrorCode::invalid_argument, "build: the name \"{}\" is no identifier of C",
              options.name);
+  if (std::filesystem::is_regular_file(options.header_path) &&
+      !runtime::map_file("build", options.header_path).bytes.starts_with(runtime::header_start)) {
+    ir::fail(ErrorCode::io_failed, "build: it would replace {}, which it did not make",
+             options.header_path);
+  }
   const auto show = [&](const std::string& stage, std::int64_t done, std::int64_t total) {
     if (options.progress) options.progress(stage, done, total);
   };
@@ -112,12 +147,10 @@ BuildReport build(const std::string& path, const BuildOptions& options) {
     made_for.identity = identity;
     made_for.name_axes(module->interface, engine);
     interface = module->interface;
-    report.combinations = list_sizes(interface, made_for);
     const std::string stage = "planning for " + report.targets.emplace_back(target->name);
-    for (std::int64_t i = 0; i < report.combinations; ++i) {
-      show(stage, i, report.combinations);
-      gather_kernels(*module, made_for, i);
-    }
+    const std::int64_t count = list_sizes(interface, made_for);
+    report.combinations =
+        gather_all(*module, made_for, count, [&](std::int64_t i) { show(stage, i, count); });
   }
   made_for.targets = report.targets;
   report.kernels = static_cast<std::int64_t>(bundle.kernel_count());

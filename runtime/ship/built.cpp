@@ -94,9 +94,12 @@ const jit::cpu::NamedTarget& choose_target(const jit::cpu::Built& built) {
         (wanted.empty() || wanted == each.name))
       return each;
   }
-  ir::fail(ErrorCode::device_unavailable,
-           "the program was built for {}, and this processor has none of those{}",
-           fmt::join(targets, ", "), wanted.empty() ? "" : " that is KFUSE_TARGET, " + wanted);
+  ir::fail(ErrorCode::device_unavailable, "the program was built for {}, and {}",
+           fmt::join(targets, ", "),
+           wanted.empty() ? "this processor has none of those"
+           : std::ranges::count(targets, wanted) > 0
+               ? "this processor lacks KFUSE_TARGET, which is " + wanted
+               : "KFUSE_TARGET is " + wanted);
 }
 
 Program open_built(const jit::cpu::Built& built, const std::optional<std::string>& path,
@@ -110,7 +113,9 @@ Program open_built(const jit::cpu::Built& built, const std::optional<std::string
   auto [module, identity] =
       load_program(engine, file, path.value_or("the embedded file"), {}, Results::contiguous);
   if (identity != made_for.identity) {
-    ir::fail(ErrorCode::invalid_argument, "{} has another program than the one that was built",
+    ir::fail(ErrorCode::invalid_argument,
+             "{} has another program than the one that was built. Its ops, its names and its "
+             "examples' sizes must be the same.",
              path.value_or(""));
   }
   made_for.name_axes(module->interface, engine);

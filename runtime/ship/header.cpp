@@ -26,15 +26,17 @@ std::string in_capitals(std::string text) {
   return text;
 }
 
+/// A result's extent may vary without a name.
 std::string shape_text(const Parameter& parameter, bool is_input) {
   std::vector<std::string> axes = parameter.axes;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     if (axes[i].empty()) axes[i] = is_input ? fmt::to_string(parameter.example[i]) : "_";
   }
-  return fmt::format("{}[{}]{}", name_of(parameter.dtype), fmt::join(axes, ", "),
-                     parameter.initial.defined() ? ", state"
-                     : parameter.is_written      ? ", written"
-                                                 : "");
+  const std::string remark = !is_input ? fmt::format(", as in {}", parameter.example)
+                             : parameter.initial.defined() ? ", state"
+                             : parameter.is_written        ? ", written"
+                                                           : "";
+  return fmt::format("{}[{}]{}", name_of(parameter.dtype), fmt::join(axes, ", "), remark);
 }
 
 /// A constant for each one's position, and one for their count.
@@ -49,7 +51,7 @@ std::string positions(const std::string& prefix, const auto& list, const auto& d
   return text + fmt::format("  {}_COUNT = {}\n}};\n", prefix, list.size());
 }
 
-constexpr const char* header_form = R"(/* Made by kfuse build, for {targets}.
+constexpr const char* header_form = R"({start} for {targets}.
 {sizes} * Link its object file, and then what `kfuse flags` prints{libraries}. */
 
 #ifndef {upper}_KFUSE_H
@@ -94,7 +96,8 @@ std::string header_for(const Interface& interface, const BuiltFor& made_for,
       positions(upper + "_SIZE", interface.sizes, [](auto&) { return "an integer"; }) +
       positions(upper + "_RESULT", interface.results, [](auto& x) { return shape_text(x, false); });
   return fmt::format(
-      header_form, fmt::arg("targets", fmt::join(report.targets, ", ")), fmt::arg("sizes", sizes),
+      header_form, fmt::arg("start", header_start),
+      fmt::arg("targets", fmt::join(report.targets, ", ")), fmt::arg("sizes", sizes),
       fmt::arg("libraries", libraries), fmt::arg("upper", upper), fmt::arg("name", options.name),
       fmt::arg("symbol", symbol_of_built(options.name)), fmt::arg("positions", all_positions),
       fmt::arg("path", options.embed ? "null, since the file is embedded"

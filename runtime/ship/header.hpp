@@ -6,6 +6,8 @@
 
 namespace kfuse::runtime {
 
+inline constexpr std::string_view header_start = "/* Made by kfuse build,";
+
 /// The Built that the object file of this name defines.
 inline std::string symbol_of_built(const std::string& name) { return name + "_kfuse_built"; }
 

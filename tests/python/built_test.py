@@ -208,6 +208,22 @@ def test_a_files_names_stay_text_in_the_header(tmp_path):
         )
 
 
+def test_a_header_that_it_did_not_make_is_kept(encoder, tmp_path):
+    (tmp_path / "mine.h").write_text("int mine;")
+    assert "did not make" in kfuse("build", encoder[1].file, "-o", tmp_path / "mine.o", status=1)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["int mine;"]
+
+
+def test_sizes_may_limit_each_other(tmp_path):
+    table = kf.asarray(normal(6))
+    program = kf.Program(lambda x, at: x + table[at : at + x.shape[0]], normal(2), 0)
+    built = Built(program, tmp_path, "--shape=x=n", "--size=n=2..6", "--size=at=0..4")
+    built.check(program, [(normal(6), 0), (normal(2), 4)])
+    assert "broadcast" in built.run([(normal(4), 3)])[1]
+    options = "--shape=x=n", "--size=n=2..7", "--size=at=0..4", "-o", tmp_path / "a.o"
+    assert "n = 7" in kfuse("build", built.file, *options, status=1)
+
+
 def test_it_builds_for_the_other_architecture(encoder, tmp_path):
     target, machine = ("x86-64", "X86-64") if IS_ARM else ("AArch64", "AArch64")
     kfuse("build", encoder[1].file, "--target", target, "-o", tmp_path / "other.o")

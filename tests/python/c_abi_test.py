@@ -28,6 +28,7 @@ MAY_BE_NULL = {
     "kfuse_argmin": {"axis"},
     "kfuse_layer_norm": {"weight", "bias"},
     "kfuse_rms_norm": {"weight"},
+    "kfuse_program_counts": {"inputs", "sizes", "results"},
     "kfuse_monitor_create": {"options"},
     "kfuse_monitor_on_alert": {"callback", "release"},
     "kfuse_database_find": {"device"},

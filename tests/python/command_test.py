@@ -72,6 +72,8 @@ def test_run_names_what_is_wrong(tmp_path):
         ("f.kfuse", "the input x is missing"),
         ("f.kfuse x.npy", "--size first=N"),
         ("f.kfuse y=x.npy", "no input named y"),
+        ("f.kfuse x.npy first=0", "as --size first=0"),
+        ("f.kfuse x.npy --shape x=n,3 --size n=7", "n is 7, and the file for x has 4"),
         ("f.kfuse x.npy x.npy x.npy", "one more"),
         ("f.kfuse none.npy", "No such file"),
         ("f.kfuse words.npy", "no dtype"),

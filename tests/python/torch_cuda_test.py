@@ -96,8 +96,8 @@ def test_a_graph_of_cuda_tensors_is_lowered_whole_and_is_right(name, dtype, run_
     with FakeTensorMode():
         fakes = [torch.empty(x.shape, dtype=dtype, device="cuda") for x in real]
         graph = make_fx(function)(*fakes)
-    fused = fuse(graph)
-    assert not kfuse.torch.report().left
+    fused, report = fuse(graph)
+    assert not report.left
     for ours, theirs in zip(fused(*real), judge(*real), strict=True):
         tolerance = (1e-3 if dtype == torch.float16 else 1e-5) * theirs.abs().max().item()
         torch.testing.assert_close(ours.double(), theirs, rtol=0, atol=tolerance)
@@ -114,8 +114,8 @@ def test_the_cpus_scalars_do_not_part_a_gpus_ops(run_on_the_cpu):
     with FakeTensorMode():
         fakes = [torch.empty(x.shape, device="cuda" if x.ndim == 2 else "cpu") for x in real]
         graph = make_fx(scheduler_step)(*fakes)
-    fused = fuse(graph)
-    assert kfuse.torch.report().programs == 1
+    fused, report = fuse(graph)
+    assert report.programs == 1
     torch.testing.assert_close(fused(*real), scheduler_step(*real))
 
 
@@ -137,7 +137,7 @@ def test_each_op_runs_on_the_stream_that_its_node_names(monkeypatch):
 
     monkeypatch.setattr(kfuse.torch._streams, "_find", stream)
     kfuse.torch.reset_report()
-    torch.testing.assert_close(kfuse.torch._compile(graph, set(), False)([x]), function(x))
+    torch.testing.assert_close(kfuse.torch._compile(graph, set(), False, [])([x]), function(x))
     assert kfuse.torch.report().programs == 4
     assert seen[0] == seen[-1] == (5, 1)
     assert (5, 0) in seen

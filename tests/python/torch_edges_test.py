@@ -176,7 +176,7 @@ def test_a_replay_sees_when_its_arguments_come_to_overlap():
         to.copy_(source + 1)
 
     trace = torch.fx.experimental.proxy_tensor.make_fx(shift, tracing_mode="fake")
-    module = fuse(trace(torch.ones(64), torch.ones(64)))
+    module, _ = fuse(trace(torch.ones(64), torch.ones(64)))
     for start in (128, 128, 128, 48, 128, 16):
         ours, theirs = torch.arange(256.0), torch.arange(256.0)
         module(ours[start : start + 64], ours[:64])

@@ -70,6 +70,16 @@ def test_an_encoder_takes_any_batch_and_length(exported):
             f(np.ones(tokens, np.int64), np.ones(mask, np.int64))
 
 
+def test_a_size_of_one_is_refused_where_it_would_differ(exported):
+    x = torch.ones(3, 2)
+    f = exported(lambda x: x.squeeze(0).softmax(0), x, dynamic_shapes=[{0: Dim("batch")}])
+    close(f(x[:2]), x[:2] / 2)
+    with pytest.raises(kf.Error, match="squeeze was traced to keep, is 1"):
+        f(x[:1])
+    with pytest.raises(kf.Error, match="batch is 1"):
+        exported(torch.relu, x, dynamic_shapes=[{0: Dim("batch", min=2)}])(x[:1])
+
+
 def test_a_static_cache_becomes_state(exported):
     transformers = need("transformers")
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SMALL, num_key_value_heads=2))

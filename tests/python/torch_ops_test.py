@@ -240,7 +240,7 @@ def check_call(op, args, kwargs):
     kfuse.torch.reset_report()
     mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
     with following_kernels(mode), whole_upsampling([]):
-        module = fuse(make_fx(function, tracing_mode="fake")(*map(mode.from_tensor, tensors)))
+        module, _ = fuse(make_fx(function, tracing_mode="fake")(*map(mode.from_tensor, tensors)))
     if any(node.target is op for node in module.graph.nodes):
         return
     covered.add(op)
@@ -315,7 +315,7 @@ def test_a_number_that_the_dtype_cannot_hold(op, dtype, values, number, as_tenso
         return op(x, lone if as_tensor else number)
 
     kfuse.torch.reset_report()
-    module = fuse(make_fx(function, tracing_mode="fake")(x, lone))
+    module, _ = fuse(make_fx(function, tracing_mode="fake")(x, lone))
     assert not kfuse.torch.report().left
     torch.testing.assert_close(module(x, lone), function(x, lone), rtol=0, atol=0)
 

@@ -262,5 +262,13 @@ TEST_F(OnTheHost, AnAppendTouchesNothingOutsideItsWindow) {
   EXPECT_THAT(numbers(page), ElementsAre(2, 4, 6, 8, 5, 5, 5, 5));
 }
 
+TEST_P(OnEveryBackend, AValueThatJoinsSeveralWritesReadsWhatWasThereBefore) {
+  Tensor x = in.values({1, 2, 3});
+  Tensor last = in.values({1, 1, 1});
+  const Tensor change = x - last;
+  engine.eval_into({{last, x}, {x, x * 2}});
+  EXPECT_THAT(numbers(change), ElementsAre(0, 1, 2));
+}
+
 }  // namespace
 }  // namespace kfuse::test

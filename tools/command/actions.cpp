@@ -63,7 +63,7 @@ std::string inspect(const Options& options, Progress& progress) {
   for (const Parameter& each : interface.results) text += line_for("result", each);
   for (const auto& [name, example] : interface.named_sizes())
     text += fmt::format("size    {}: {} in the examples\n", name, example);
-  text += fmt::format("weights {} tensors, in a file of {:.1f} MB{}\n", program.constants().size(),
+  text += fmt::format("weights {} tensors, in a file of {:.3f} MB{}\n", program.constants().size(),
                       static_cast<double>(fs::file_size(options.file)) / 1e6,
                       options.verifies ? ", which match their checksum" : "");
   if (options.shows_ops) text += '\n' + to_string(program);
@@ -172,6 +172,7 @@ std::string build(const Options& options, Progress& progress) {
       "{} has {} kernels, for {} combination{} of sizes on {}. {} declares {}_open.\n",
       object.string(), report.kernels, report.combinations, report.combinations == 1 ? "" : "s",
       fmt::join(report.targets, ", "), header, name);
+  if (options.sizes.empty()) text += "It serves only the examples' sizes. --size gives others.\n";
   for (const std::string& library : report.libraries)
     text += fmt::format("Link it with -l{} too, after the runtime.\n", library);
   return text;

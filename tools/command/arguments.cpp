@@ -48,6 +48,8 @@ std::vector<Tensor> read_inputs(const Program& program, const Options& options) 
     if (is_float(tensors[i].dtype()) && is_float(wanted[i].dtype) &&
         tensors[i].dtype() != wanted[i].dtype)
       tensors[i] = astype(tensors[i], wanted[i].dtype).copy();
+    if (tensors[i].dtype() == DType::int32 && wanted[i].dtype == DType::int64)
+      tensors[i] = astype(tensors[i], wanted[i].dtype).copy();
   };
   std::vector<std::string> unnamed;
   for (const std::string& text : options.inputs) {
@@ -56,7 +58,10 @@ std::vector<Tensor> read_inputs(const Program& program, const Options& options) 
     if (equals != std::string::npos && found != wanted.end()) {
       take(static_cast<std::size_t>(found - wanted.begin()), text.substr(equals + 1));
     } else if (equals != std::string::npos && !std::filesystem::exists(text)) {
-      refuse("the program has no input named {}. See kfuse inspect.", text.substr(0, equals));
+      const std::string name = text.substr(0, equals);
+      if (program.interface().named_sizes().contains(name))
+        refuse("{} is a size. Give it as --size {}.", name, text);
+      refuse("the program has no input named {}. See kfuse inspect.", name);
     } else {
       unnamed.push_back(text);
     }
@@ -128,13 +133,17 @@ Program::Arguments arguments_for(const Program& program, const Options& options,
     if (list.size() != 1) refuse("--size {} takes one number here", name);
     values[name] = list[0];
   }
+  const Interface::NamedSizes asked = values;
   Program::Arguments arguments{read_inputs(program, options)};
   for (std::size_t i = 0; const Parameter& input : interface.inputs) {
     const Tensor& given = arguments.inputs[i++];
     for (std::size_t axis = 0; given.defined() && axis < std::min(given.ndim(), input.axes.size());
          ++axis) {
-      if (interface.named_sizes().contains(input.axes[axis]))
-        values.emplace(input.axes[axis], given.shape()[axis]);
+      const std::string& name = input.axes[axis];
+      if (asked.contains(name) && asked.at(name) != given.shape()[axis])
+        refuse("--size {} is {}, and the file for {} has {}", name, asked.at(name), input.name,
+               given.shape()[axis]);
+      if (interface.named_sizes().contains(name)) values.emplace(name, given.shape()[axis]);
     }
   }
   const std::vector<Shape> shapes = interface.shapes_for(values);

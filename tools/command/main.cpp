@@ -69,6 +69,7 @@ int run_command(int count, char** words) {
   Options options;
   Action chosen = nullptr;
   add_subcommands(app, options, chosen);
+  app.failure_message(CLI::FailureMessage::help);
   CLI11_PARSE(app, count, words);
   if (chosen == nullptr) {
     std::cerr << app.help();

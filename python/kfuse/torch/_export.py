@@ -1,7 +1,6 @@
 """Lowers a whole exported model to one program."""
 
 import copy
-import inspect
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -14,6 +13,7 @@ from torch._C import DispatchKey
 from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 import kfuse as kf
@@ -100,7 +100,9 @@ class _Lowering:
         exported = _in_own_ops(original)
         self.buffer_names = {id(x): name for name, x in original.named_buffers()}
         self.graph = copy.deepcopy(exported.graph)
-        self.symbols = Symbols(exported.range_constraints)
+        mode = detect_fake_mode(list(map(value_of, self.graph.find_nodes(op="placeholder"))))
+        self.shape_env = mode.shape_env if mode and mode.shape_env else ShapeEnv()
+        self.symbols = Symbols(exported.range_constraints, chosen_names(self.shape_env))
         self.weights: dict[fx.Node, Any] = {}
         self.arguments: dict[fx.Node, str] = {}
         self.state: dict[fx.Node, torch.Tensor] = {}
@@ -112,6 +114,7 @@ class _Lowering:
         self.sort_ends(exported)
         self.check_state_is_apart()
         self.prepare_weights()
+        self.name_sizes()
 
     def sort_ends(self, exported: ExportedProgram) -> None:
         signature = exported.graph_signature
@@ -172,12 +175,12 @@ class _Lowering:
         value = value_of(node)
         return list(map(formula_of, value.shape if torch.is_tensor(value) else [value]))
 
-    def name_sizes(self, chosen: dict[fx.Node, dict[int, str]]) -> None:
+    def name_sizes(self) -> None:
         for node, name in self.arguments.items():
             if not torch.is_tensor(value_of(node)):
                 self.symbols.name(formula_of(value_of(node)), name)
         axes = [
-            (formula, chosen.get(node, {}).get(axis, ""), f"{name}_{axis}")
+            (formula, self.symbols.chosen.get(formula, ""), f"{name}_{axis}")
             for node, name in self.arguments.items()
             for axis, formula in enumerate(self.extents_of(node))
         ]
@@ -233,9 +236,7 @@ class _Lowering:
         return kf.full((), value, engine=_host.engine())
 
     def check_guards(self) -> None:
-        mode = detect_fake_mode([value_of(node) for node in self.arguments])
-        shape_env = mode.shape_env if mode else None
-        guards = [shape_env.replace(each.expr) for each in shape_env.guards] if shape_env else []
+        guards = [self.shape_env.replace(each.expr) for each in self.shape_env.guards]
         try:
             self.symbols.require(guards)
         except UnsupportedError as error:
@@ -334,28 +335,6 @@ class _Lowering:
         )
 
 
-def _chosen_by_input(
-    lowering: _Lowering, spec: Any, order: list[str]
-) -> dict[fx.Node, dict[int, str]]:
-    """An ExportedProgram does not keep the names of its Dims."""
-    inputs = {name: node for node, name in lowering.arguments.items() if node not in lowering.state}
-    if not isinstance(spec, dict | list | tuple):
-        return {}
-    chosen = {}
-    for parameter, part in (
-        spec.items() if isinstance(spec, dict) else zip(order, spec, strict=False)
-    ):
-        name = parameter.lower()
-        nodes = (
-            [inputs[name]]
-            if name in inputs
-            else [x for key, x in inputs.items() if key.startswith(f"{name}_")]
-        )
-        if len(names := chosen_names(part)) == len(nodes):
-            chosen.update(zip(nodes, names, strict=True))
-    return chosen
-
-
 def export(
     model: torch.nn.Module | ExportedProgram,
     args: Any = (),
@@ -375,14 +354,10 @@ def export(
         args, path = (), args
     if path is None:
         raise kf.Error("export: it needs a path")
-    order: list[str] = []
     with torch.no_grad(), _without_fallback():
         if not isinstance(model, ExportedProgram):
             given = (args,) if torch.is_tensor(args) else tuple(args)
-            named = dict(kwargs or {})
-            exported = torch.export.export(model, given, named, dynamic_shapes=dynamic_shapes)
-            order = [*list(inspect.signature(model.forward).parameters)[: len(given)], *named]
-            model = exported
-        lowering = _Lowering(model)
-        lowering.name_sizes(_chosen_by_input(lowering, dynamic_shapes, order))
-        lowering.program().save(path)
+            model = torch.export.export(
+                model, given, dict(kwargs or {}), dynamic_shapes=dynamic_shapes
+            )
+        _Lowering(model).program().save(path)

@@ -1,12 +1,21 @@
 """Rules for views, ops that move elements, and tensors made from nothing."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import kfuse as kf
 from kfuse._core import _larger_size
-from kfuse.torch._rules import Call, UnsupportedError, cast, is_float, prefer_pytorch, rule
+from kfuse.torch._rules import (
+    has_no_fallback,
+    Call,
+    UnsupportedError,
+    cast,
+    is_float,
+    prefer_pytorch,
+    rule,
+)
 
 T = Any
 
@@ -36,6 +45,11 @@ def transpose(_call: Call, x: T, first: int, second: int) -> T:
 @rule("squeeze squeeze.dim squeeze.dims", is_view=True)
 def squeeze(_call: Call, x: T, dim: int | Sequence[int] | None = None) -> T:
     dims = range(x.ndim) if dim is None or x.ndim == 0 else [dim] if isinstance(dim, int) else dim
+    for d in dims if has_no_fallback.get() else ():  # An export is not traced again for a 1.
+        if x.shape[d].example > 1:
+            kf.require_size(
+                x.shape[d], 2, sys.maxsize, f"axis {d}, which squeeze was traced to keep,"
+            )
     return kf.squeeze(x, [d for d in dims if x.shape[d].example == 1])
 
 

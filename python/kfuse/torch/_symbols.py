@@ -7,7 +7,6 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils import _pytree as pytree
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 import kfuse as kf
@@ -82,30 +81,22 @@ def _but_for_ones(condition: Any) -> Any:
     return condition if len(kept) == len(factors) else condition.func(sympy.Mul(*kept), 0)
 
 
-def chosen_names(spec: Any) -> list[dict[int, str]]:
-    """The names of the user's Dims, by axis, for each tensor in `dynamic_shapes` that has some."""
-
-    def name_of(each: Any) -> str | None:
-        return getattr(each, "__name__", None) if isinstance(each, torch.export.Dim) else None
-
-    def axes_in(part: Any) -> dict[int, Any]:
-        if isinstance(part, dict):
-            return part if all(isinstance(key, int) for key in part) else {}
-        is_flat = isinstance(part, list | tuple) and not any(
-            isinstance(each, dict | list | tuple) for each in part
-        )
-        return dict(enumerate(part)) if is_flat and any(x is not None for x in part) else {}
-
-    parts = pytree.tree_leaves(spec, is_leaf=lambda part: bool(axes_in(part)))
-    named = [{i: name_of(each) for i, each in axes_in(part).items()} for part in parts]
-    return [{i: name for i, name in each.items() if name} for each in named]
+def chosen_names(shape_env: Any) -> dict[Any, str]:
+    """Of the user's Dims, by their formulas."""
+    names = shape_env.source_name_to_debug_name
+    return {
+        shape_env.replace(symbol): names[source.name]
+        for symbol, sources in shape_env.var_to_sources.items()
+        for source in sources
+        if source.name in names
+    }
 
 
 class Symbols:
     """Each formula that is an input's extent gets a name, unless it is a sum of those that have."""
 
-    def __init__(self, ranges: dict[Any, Any]) -> None:
-        self.ranges = ranges
+    def __init__(self, ranges: dict[Any, Any], chosen: dict[Any, str]) -> None:
+        self.ranges, self.chosen = ranges, chosen
         self.names: dict[Any, str] = {}
         self.values: dict[Any, Any] = {}
 
@@ -170,7 +161,8 @@ class Symbols:
         size, name = self.values[formula], self.names[formula]
         if (known := self.ranges.get(formula)) is not None:
             # PyTorch traces as if no size were under 2, and then lets a size be 1.
-            least = 1 if known.lower == 2 else max(known.lower, -MOST)
+            is_assumed = known.lower == 2 and formula not in self.chosen
+            least = 1 if is_assumed else max(known.lower, -MOST)
             kf.require_size(size, int(least), int(min(known.upper, MOST)), name)
         if formula.is_Symbol or len(formula.free_symbols) != 1:
             return

@@ -77,7 +77,8 @@ TEST_F(OnTheStandIn, ALongSoftmaxInFloat64SpillsNothing) {
 TEST_F(OnTheStandIn, ATransformerIsOneGraphThatNeedsNoMoreMemoryThanItsFirstRun) {
   const OnAnotherCard card(SecondCard::counting);
   const Engine large = second_engine();
-  constexpr std::int64_t tokens = 1024, heads = 12, width = 768;
+  // cuDNN does not take this length. Its calls would lie between graphs.
+  constexpr std::int64_t tokens = 1056, heads = 12, width = 768;
   const auto half = [&](const Shape& shape) { return in_memory(large, shape, DType::bfloat16); };
   const Tensors inputs = {half({tokens, width}), half({width, 3 * width}), half({width, width})};
   const kfuse::Program program(large, inputs, [](const Tensors& given) {
