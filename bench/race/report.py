@@ -55,8 +55,8 @@ def tables(results: Figures) -> Iterator[str]:
     units["perplexity"] = "of a page of the manual", 1
     units["tuning"] = "µs", 1e6
     units["second-process"] = "s in the back end", 1
-    for key, unit in (("first", ("ms", 1e3)), ("steady", ("ms", 1e3)), ("peak", ("MB", 1e-6))):
-        units[f"shipping: {key}"] = unit
+    for key, shown in (("first", ("ms", 1e3)), ("steady", ("ms", 1e3)), ("peak", ("MB", 1e-6))):
+        units[f"shipping: {key}"] = shown
         shipped = {case: each[key] for case, each in results.get("shipping", {}).items()}
         results = results | {f"shipping: {key}": shipped}
     for name, (unit, scale) in (units | dict.fromkeys(MEMORY, ("MB", 1e-6))).items():

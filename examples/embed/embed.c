@@ -58,7 +58,7 @@ int main(int count, char** arguments) {
   check(kfuse_engine_create(NULL, NULL, &engine));
   check(kfuse_program_load(engine, arguments[1], false, &program));
 #endif
-  struct vocabulary* vocabulary = read_vocabulary(arguments[2]);
+  struct Vocabulary* vocabulary = read_vocabulary(arguments[2]);
   if (vocabulary == NULL) {
     perror(arguments[2]);
     return 1;

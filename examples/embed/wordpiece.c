@@ -11,32 +11,32 @@
 
 enum { longest_word = 100, word_bytes = 4 * longest_word };
 
-struct vocabulary {
+struct Vocabulary {
   char* text;
   struct hsearch_data* table; /* From a token to one more than its number. */
   int64_t start, end, unknown;
 };
 
-struct word {
+struct Word {
   char bytes[word_bytes];
   size_t size;
   size_t letters;
 };
 
-struct tokens {
+struct Tokens {
   int64_t* all;
   size_t count;
   size_t most;
 };
 
 /* -1 if there is none. */
-static int64_t number_of(const struct vocabulary* vocabulary, const char* token) {
+static int64_t number_of(const struct Vocabulary* vocabulary, const char* token) {
   ENTRY* found = NULL;
   hsearch_r((ENTRY){(char*)token, NULL}, FIND, &found, vocabulary->table);
   return found != NULL ? (intptr_t)found->data - 1 : -1;
 }
 
-static bool fill_table(struct vocabulary* vocabulary) {
+static bool fill_table(struct Vocabulary* vocabulary) {
   size_t lines = 1;
   for (const char* each = vocabulary->text; *each != 0; ++each) lines += *each == '\n';
   if (hcreate_r(2 * lines, vocabulary->table) == 0) return false;
@@ -53,10 +53,10 @@ static bool fill_table(struct vocabulary* vocabulary) {
   return vocabulary->start >= 0 && vocabulary->end >= 0 && vocabulary->unknown >= 0;
 }
 
-struct vocabulary* read_vocabulary(const char* path) {
+struct Vocabulary* read_vocabulary(const char* path) {
   FILE* file = fopen(path, "r");
   if (file == NULL) return NULL;
-  struct vocabulary* made = calloc(1, sizeof *made);
+  struct Vocabulary* made = calloc(1, sizeof *made);
   size_t room = 0;
   if (made != NULL) made->table = calloc(1, sizeof *made->table);
   errno = EINVAL;
@@ -68,7 +68,7 @@ struct vocabulary* read_vocabulary(const char* path) {
   return NULL;
 }
 
-void free_vocabulary(struct vocabulary* vocabulary) {
+void free_vocabulary(struct Vocabulary* vocabulary) {
   if (vocabulary == NULL) return;
   if (vocabulary->table != NULL) hdestroy_r(vocabulary->table);
   free(vocabulary->table);
@@ -76,13 +76,13 @@ void free_vocabulary(struct vocabulary* vocabulary) {
   free(vocabulary);
 }
 
-static void add_token(struct tokens* tokens, int64_t number) {
+static void add_token(struct Tokens* tokens, int64_t number) {
   if (tokens->count < tokens->most) tokens->all[tokens->count++] = number;
 }
 
 /* Takes the longest piece that is known, again and again. It empties the word. */
-static void add_word(const struct vocabulary* vocabulary, struct word* word,
-                     struct tokens* tokens) {
+static void add_word(const struct Vocabulary* vocabulary, struct Word* word,
+                     struct Tokens* tokens) {
   const size_t before = tokens->count;
   int64_t number = word->letters > longest_word ? -1 : 0;
   for (size_t begin = 0, end = 0; begin < word->size && number >= 0; begin = end) {
@@ -120,13 +120,13 @@ static bool stands_alone(int32_t c, utf8proc_category_t kind) {
          (c >= 0xf900 && c <= 0xfaff) || (c >= 0x20000 && c <= 0x2fa1f);
 }
 
-size_t tokenize(const struct vocabulary* vocabulary, const char* text, int64_t* tokens,
+size_t tokenize(const struct Vocabulary* vocabulary, const char* text, int64_t* tokens,
                 size_t most) {
   uint8_t* apart = utf8proc_NFD((const uint8_t*)text);
   if (apart == NULL) return 0;
   tokens[0] = vocabulary->start;
-  struct tokens found = {tokens, 1, most - 1};
-  struct word word = {.size = 0};
+  struct Tokens found = {tokens, 1, most - 1};
+  struct Word word = {.size = 0};
   for (const uint8_t* next = apart; *next != 0;) {
     int32_t c = 0;
     next += utf8proc_iterate(next, -1, &c);

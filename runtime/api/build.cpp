@@ -106,11 +106,11 @@ std::int64_t gather_all(const runtime::Module& module, const runtime::BuiltFor& 
     std::vector<std::int64_t> refused(list.size());
     for (const auto& [i, refusal] : refusals) {
       if (++refused[static_cast<std::size_t>(i / stride) % list.size()] * std::ssize(list) == count)
-        throw refusal;
+        throw Error(refusal);
     }
     stride *= std::ssize(list);
   }
-  if (std::ssize(refusals) == count) throw refusals.begin()->second;
+  if (std::ssize(refusals) == count) throw Error(refusals.begin()->second);
   return count - std::ssize(refusals);
 }
 

@@ -32,7 +32,7 @@ std::int64_t value_of_axis(const std::string& axis, const Interface::NamedSizes&
       const auto found = sizes.find(std::string(word));
       if (found == sizes.end()) {
         ir::fail(ErrorCode::invalid_argument,
-                 "the axis \"{}\" has \"{}\", which is no whole number, nor the name of some axis",
+                 R"(the axis "{}" has "{}", which is no whole number, nor the name of some axis)",
                  axis, word);
       }
       factor = found->second;

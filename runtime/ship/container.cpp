@@ -109,8 +109,9 @@ std::vector<std::string_view> Container::write(std::string& head) const {
   std::vector<const decltype(entries)::value_type*> order;
   order.reserve(entries.size());
   for (const auto& each : entries) order.push_back(&each);
-  std::ranges::stable_sort(order, std::greater(), [](const auto* each) {
-    return std::countr_zero(each->second.bytes.size() | alignment);
+  std::ranges::sort(order, {}, [](const auto* each) {
+    return std::pair(-std::countr_zero(each->second.bytes.size() | alignment),
+                     std::string_view(each->first));
   });
   json index = {{metadata_key, metadata}};
   std::vector<std::string_view> parts(1);

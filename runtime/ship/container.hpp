@@ -38,6 +38,6 @@ struct Container {
 
 std::string checksum_of(std::string_view bytes);
 /// Whether JSON nests no deeper than any that kfuse writes. Going through that takes no stack.
-bool is_shallow(std::string_view json);
+bool is_shallow(std::string_view text);
 
 }  // namespace kfuse::runtime

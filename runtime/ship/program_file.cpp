@@ -39,8 +39,9 @@ class Packer {
     const std::size_t rank = view.shape.size();
     std::vector<std::size_t> order(rank);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(),
-                             [&](std::size_t axis) { return std::abs(view.strides[axis]); });
+    std::ranges::sort(order, {}, [&](std::size_t axis) {
+      return std::pair(-std::abs(view.strides[axis]), axis);
+    });
     std::vector<Slice> distinct(rank);
     Shape shape;
     Strides walked;

@@ -17,7 +17,7 @@ def run(*command):
 
 
 def test_both_programs_give_transformers_embeddings(tmp_path):
-    pieces = [*string.ascii_lowercase, *"αθην0123", "one", "more", "cre", "me"]
+    pieces = [*string.ascii_lowercase, *"\u03b1\u03b8\u03b7\u03bd0123", "one", "more", "cre", "me"]
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *",.'$!\u2014東", *pieces]
     words += [f"##{piece}" for piece in pieces]
     config = transformers.BertConfig(
@@ -37,7 +37,7 @@ def test_both_programs_give_transformers_embeddings(tmp_path):
     run("cmake", "--build", binaries)
     files = saved / "model.kfuse", saved / "vocab.txt"
     for program in ("embed_built", "embed_loaded"):
-        run(sys.executable, EXAMPLE / "check.py", tmp_path, binaries / program, *files)
+        run(sys.executable, EXAMPLE / "compare.py", tmp_path, binaries / program, *files)
     assert b"libkfuse" not in subprocess.check_output(
         ["readelf", "--dynamic", binaries / "embed_built"]
     )

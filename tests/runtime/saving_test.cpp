@@ -80,7 +80,7 @@ TEST_F(OnTheHost, LoadedWeightsLieInTheFileAndOutliveItsName) {
   const std::string path = folder.path / "model.kfuse";
   scaling_by(engine, in.values({2, 3})).save(path);
   const Saved loaded = Saved::load(engine, path);
-  std::ifstream maps("/proc/self/maps");
+  const std::ifstream maps("/proc/self/maps");
   EXPECT_THAT((std::ostringstream() << maps.rdbuf()).str(), HasSubstr(path));
   Tensor weights = loaded.constants()[0];
   EXPECT_TRUE(fails(ErrorCode::invalid_argument, {},

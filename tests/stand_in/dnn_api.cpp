@@ -4,6 +4,7 @@
 #include "tests/stand_in/elements.hpp"
 #include "tests/stand_in/machine.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <numeric>

@@ -43,9 +43,10 @@ class DnnLibrary::Search {
   bool until(const std::function<bool(const dnn::Descriptor&)>& take) {
     using namespace dnn;
     if (!graph.whole) return false;
+    const Descriptor& whole = *graph.whole;
     for (const int how : {quick_heuristic, fallback_heuristic}) {
       Descriptor advice = graph.make(heuristic)
-                              .set(heuristic_graph, *graph.whole)
+                              .set(heuristic_graph, whole)
                               .set(heuristic_mode, of_heuristic_mode, how);
       if (device) advice.set(heuristic_device, *device);
       if (!advice.try_to_finish()) continue;
@@ -179,7 +180,7 @@ std::optional<WholeOp> Dnn::take_whole(const Attention& attention, float scale) 
   if (!ir::is_half(attention.dtype) || !looks_chosen(attention.queries) ||
       !looks_chosen(attention.keys) || (attention.is_causal && attention.queries != attention.keys))
     return std::nullopt;
-  std::shared_ptr<const DnnLibrary::Plan> made = plan(attention);
+  const std::shared_ptr<const DnnLibrary::Plan> made = plan(attention);
   if (!made) return std::nullopt;
   const auto call = [this, made, scale](const ExternalCall& given) {
     const float hidden = -HUGE_VALF;

@@ -1,4 +1,4 @@
-"""The back end of torch.compile(model, backend="kfuse"), and export. Importing this needs PyTorch."""
+"""The back end of torch.compile(model, backend="kfuse"), and export. It needs PyTorch."""
 
 import warnings
 from collections.abc import Callable, Mapping

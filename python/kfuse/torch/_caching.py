@@ -53,8 +53,8 @@ class FusedGraph(OutputCode):  # type: ignore[misc]
         """PyTorch calls it on a copy."""
         if not self.stored:
             self.stored = dumps(self.parts)
-        vars(self).pop("parts", None)
-        vars(self).pop("run", None)
+        self.__dict__.pop("parts", None)
+        self.__dict__.pop("run", None)
 
     def post_compile(self, *_for_inductor: Any) -> None:
         self.start(*pickle.loads(self.stored))

@@ -243,7 +243,7 @@ class _Lowering:
             self.problems["a condition on the sizes", str(error)] += 1
 
     def value_for(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
-        """None if it cannot be lowered. Its users then go on from zeros, to find all the problems."""
+        """None if it cannot be lowered. Its users then go on from zeros, to find every problem."""
         if node.target in NEEDLESS or (node.op == "placeholder" and not node.users):
             return None
         try:

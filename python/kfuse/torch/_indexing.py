@@ -8,10 +8,10 @@ from typing import Any
 import kfuse as kf
 from kfuse._core import _larger_size
 from kfuse.torch._rules import (
-    has_no_fallback,
     Call,
     UnsupportedError,
     cast,
+    has_no_fallback,
     is_float,
     prefer_pytorch,
     rule,
