@@ -19,8 +19,9 @@ if(KFUSE_BUNDLE_LIBRARIES)
   # Unlike the newer kind of search path, this one also serves what those need in their turn.
   target_link_options(kfuse PRIVATE LINKER:--disable-new-dtags)
   install(TARGETS kfuse EXPORT kfuse RUNTIME_DEPENDENCY_SET bundled INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-  install(RUNTIME_DEPENDENCY_SET bundled LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/kfuse
-    PRE_EXCLUDE_REGEXES "^(ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so)")
+  install(RUNTIME_DEPENDENCY_SET bundled
+    PRE_EXCLUDE_REGEXES "^(ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so)"
+    LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/kfuse)
   include(cmake/licenses.cmake)
   kfuse_install_licenses(${CMAKE_INSTALL_DOCDIR}/licenses)
   install(FILES README.md CHANGELOG.md TYPE DOC)
