@@ -80,6 +80,25 @@ def test_a_size_of_one_is_refused_where_it_would_differ(exported):
         exported(torch.relu, x, dynamic_shapes=[{0: Dim("batch", min=2)}])(x[:1])
 
 
+def test_a_branch_on_a_size_of_one_is_refused_only_for_that_size(exported):
+    def function(x):
+        return x * 2 if x.shape[1] > 1 else x + 100
+
+    x = torch.ones(3, 4)
+    f = exported(function, x, dynamic_shapes=[{0: Dim("batch"), 1: Dim("length")}])
+    close(f(x[:1, :2]), function(x[:1, :2]))
+    with pytest.raises(kf.Error, match="length is 1"):
+        f(x[:, :1])
+
+
+def test_exporting_leaves_the_model_as_it_was(exported):
+    model = Function(lambda x: x + model.total.add_(1))
+    model.register_buffer("total", torch.zeros(()))
+    f = exported(model, torch.ones(3), dynamic_shapes=[{0: Dim("n")}])
+    assert model.total == 0
+    close(f(torch.ones(1), **f.new_state()), torch.full((1,), 2.0))
+
+
 def test_a_static_cache_becomes_state(exported):
     transformers = need("transformers")
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SMALL, num_key_value_heads=2))

@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 import kfuse as kf
 from kfuse.torch import _host, _nodes
 from kfuse.torch._freezing import freeze
+from kfuse.torch._ones import differing_at_one
 from kfuse.torch._report import source_of
 from kfuse.torch._rules import RULES, UnsupportedError, has_no_fallback
 from kfuse.torch._symbols import Symbols, chosen_names, formula_of
@@ -105,6 +106,7 @@ class _Lowering:
         self.symbols = Symbols(exported.range_constraints, chosen_names(self.shape_env))
         self.weights: dict[fx.Node, Any] = {}
         self.arguments: dict[fx.Node, str] = {}
+        self.given: list[fx.Node] = []
         self.state: dict[fx.Node, torch.Tensor] = {}
         self.writes: dict[fx.Node, list[fx.Node]] = {}  # By the new value.
         self.results: dict[str, Any] = {}
@@ -123,6 +125,8 @@ class _Lowering:
         placeholders = self.graph.find_nodes(op="placeholder")
         for spec, node in zip(signature.input_specs, placeholders, strict=True):
             by_target[spec.target or spec.arg.name] = node
+            if spec.kind == InputKind.USER_INPUT:
+                self.given.append(node)
             if spec.kind in WEIGHTS:
                 self.weights[node] = stored[spec.target]
             elif spec.kind == InputKind.TOKEN or isinstance(spec.arg, ConstantArgument):
@@ -320,6 +324,8 @@ class _Lowering:
         return "\n".join(lines)
 
     def program(self) -> kf.Program:
+        self.symbols.values.clear()
+        self.assertions.clear()
         examples = [_example_of(value_of(node)) for node in self.arguments]
         tensors = {name: node for node, name in self.arguments.items()} | self.results
         axes = {
@@ -355,9 +361,13 @@ def export(
     if path is None:
         raise kf.Error("export: it needs a path")
     with torch.no_grad(), _without_fallback():
-        if not isinstance(model, ExportedProgram):
-            given = (args,) if torch.is_tensor(args) else tuple(args)
-            model = torch.export.export(
-                model, given, dict(kwargs or {}), dynamic_shapes=dynamic_shapes
-            )
-        _Lowering(model).program().save(path)
+        if isinstance(model, ExportedProgram):
+            _Lowering(model).program().save(path)
+            return
+        given = (args,) if torch.is_tensor(args) else tuple(args), dict(kwargs or {})
+        lowering = _Lowering(torch.export.export(model, *given, dynamic_shapes=dynamic_shapes))
+        program = lowering.program()
+        inputs = [(value_of(node), node in lowering.arguments) for node in lowering.given]
+        state = list(lowering.state.values())
+        lowering.symbols.never_one = differing_at_one(program, model, given, inputs, state)
+        (lowering.program() if lowering.symbols.never_one else program).save(path)

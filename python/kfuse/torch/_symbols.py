@@ -97,6 +97,7 @@ class Symbols:
 
     def __init__(self, ranges: dict[Any, Any], chosen: dict[Any, str]) -> None:
         self.ranges, self.chosen = ranges, chosen
+        self.never_one: set[Any] = set()
         self.names: dict[Any, str] = {}
         self.values: dict[Any, Any] = {}
 
@@ -163,6 +164,7 @@ class Symbols:
             # PyTorch traces as if no size were under 2, and then lets a size be 1.
             is_assumed = known.lower == 2 and formula not in self.chosen
             least = 1 if is_assumed else max(known.lower, -MOST)
+            least = max(least, 2) if formula in self.never_one else least
             kf.require_size(size, int(least), int(min(known.upper, MOST)), name)
         if formula.is_Symbol or len(formula.free_symbols) != 1:
             return
