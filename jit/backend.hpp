@@ -70,7 +70,7 @@ class Launch {
   [[nodiscard]] virtual std::string compile(Listings* listings) const = 0;
   [[nodiscard]] virtual std::shared_ptr<const Code> link(std::string_view binary) const = 0;
 
-  /// Takes the code for this key. On the CPU it reserves too.
+  /// Takes the code for this key.
   virtual void load(std::shared_ptr<const Code> code) = 0;
   /// Gets whatever scratch memory it needs. A Batch or a Pipeline has its own instead.
   virtual void reserve() {}

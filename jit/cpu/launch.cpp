@@ -23,25 +23,37 @@ ScratchNeeds CpuLaunch::emit(Builder& builder) const {
 
 void CpuLaunch::load(std::shared_ptr<const Code> code) {
   code_ = std::move(code);
-  workers_ = runner_->load(this->code());
+  needs_ = runner_->load(this->code());
+  scratch_.reset();
+}
+
+void CpuLaunch::reserve() {
+  if (!scratch_ && needs_.scratch_bytes > 0)
+    scratch_ = memory_.allocate_scratch(static_cast<std::size_t>(needs_.scratch_bytes));
+}
+
+void CpuLaunch::run(ir::IndexFault& fault) {
+  reserve();
+  runner_->run(scratch_ ? scratch_->data : nullptr, fault, is_interrupted);
 }
 
 void CpuLaunch::report_shape(LaunchRecord& record) const {
-  record.threads = workers_;
+  record.threads = needs_.threads;
   record.vector_width = source_.target.lanes;
 }
 
 void CpuLaunch::clear() noexcept {
   code_.reset();
-  runner_->clear();
+  scratch_.reset();
 }
 
 void CpuLaunch::run_in_any_order(Threads& threads, std::span<Launch* const> loaded,
                                  ir::IndexFault& fault) {
   const auto at = [&](std::size_t i) -> CpuLaunch& { return static_cast<CpuLaunch&>(*loaded[i]); };
+  for (Launch* launch : loaded) launch->reserve();
   std::int64_t small_work = 0;
   for (std::size_t i = 0; i < loaded.size(); ++i) {
-    if (at(i).workers_ > 1) {
+    if (at(i).needs_.threads > 1) {
       at(i).run(fault);
     } else {
       small_work += std::min(at(i).runner_->work(), work_per_thread);
@@ -51,7 +63,7 @@ void CpuLaunch::run_in_any_order(Threads& threads, std::span<Launch* const> load
   share_out(threads, workers, std::ssize(loaded), 0, nullptr, [&](int, Tiles& launches) {
     launches.take([&](std::int64_t i) {
       CpuLaunch& launch = at(static_cast<std::size_t>(i));
-      if (launch.workers_ == 1) launch.run(fault);
+      if (launch.needs_.threads == 1) launch.run(fault);
     });
   });
 }

@@ -2,6 +2,7 @@
 
 #include "jit/cpu/convolution/convolver.hpp"
 #include "jit/cpu/loops.hpp"
+#include "jit/cpu/memory.hpp"
 #include "jit/cpu/product/multiplier.hpp"
 
 namespace kfuse::jit::cpu {
@@ -11,9 +12,10 @@ class CpuLaunch final : public Launch {
  public:
   CpuLaunch(CodeSource& source, Memory& memory, Threads& threads)
       : source_(source),
-        loops_(source.target, memory, threads),
-        multiplier_(source.target, memory, threads),
-        convolver_(source.target, memory, threads) {}
+        memory_(memory),
+        loops_(source.target, threads),
+        multiplier_(source.target, threads),
+        convolver_(source.target, threads) {}
 
   void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments) override;
   void append_key(std::string& key) const override { runner_->append_key(key); }
@@ -24,8 +26,9 @@ class CpuLaunch final : public Launch {
     return source_.link(*this, binary);
   }
   void load(std::shared_ptr<const Code> code) override;
+  void reserve() override;
   void report_shape(LaunchRecord& record) const override;
-  void run(ir::IndexFault& fault) override { runner_->run(fault, is_interrupted); }
+  void run(ir::IndexFault& fault) override;
   void clear() noexcept override;
 
   /// Those that are too small to share out are each taken whole by one of the threads.
@@ -41,6 +44,7 @@ class CpuLaunch final : public Launch {
 
  private:
   CodeSource& source_;
+  Memory& memory_;
   Loops loops_;
   Multiplier multiplier_;
   Convolver convolver_;
@@ -48,7 +52,8 @@ class CpuLaunch final : public Launch {
   const ir::Kernel* kernel_ = nullptr;
   const ir::Arguments* arguments_ = nullptr;
   std::shared_ptr<const Code> code_;
-  int workers_ = 1;
+  Runner::Needs needs_;
+  std::shared_ptr<Buffer> scratch_;
 };
 
 }  // namespace kfuse::jit::cpu

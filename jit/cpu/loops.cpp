@@ -43,7 +43,7 @@ ScratchNeeds Loops::emit(Builder& builder) const {
   return emit_kernel(builder, *kernel_, schedule_);
 }
 
-int Loops::load(const LoadedCode& code) {
+Runner::Needs Loops::load(const LoadedCode& code) {
   code_ = &code;
   workers_ =
       threads_.count_for(shares_of(geometry_.work, arguments_->tuning), geometry_.tile_count());
@@ -61,22 +61,18 @@ int Loops::load(const LoadedCode& code) {
   const std::int64_t totals =
       (schedule_.is_phased() ? needs.reductions : column_sums) * total_bytes_;
   worker_bytes_ = needs.slots * rows * slot_bytes_;
-  if (geometry_.chunks > 1 || column_sums > 0) {
-    partials_ = memory_.allocate_scratch(static_cast<std::size_t>(geometry_.tile_count() * totals));
-  } else {
-    worker_bytes_ += whole_lines(totals);
-  }
-  if (worker_bytes_ > stack_scratch_bytes) {
-    scratch_ = memory_.allocate_scratch(static_cast<std::size_t>(workers_ * worker_bytes_));
-  }
+  const bool has_partials = geometry_.chunks > 1 || column_sums > 0;
+  partial_bytes_ = has_partials ? whole_lines(geometry_.tile_count() * totals) : 0;
+  if (!has_partials) worker_bytes_ += whole_lines(totals);
   // A spare cache line keeps the workers' frames apart.
   frame_words_ = FrameLayout(*kernel_, schedule_).size() + cache_line / 8;
   frames_.resize(frame_words_ * static_cast<std::size_t>(workers_));
-  return workers_;
+  const bool fits_stack = worker_bytes_ <= stack_scratch_bytes;
+  return {workers_, partial_bytes_ + (fits_stack ? 0 : workers_ * worker_bytes_)};
 }
 
 std::unique_ptr<Runner> Loops::for_parts(const ir::Arguments& part, Threads& threads) const {
-  auto made = std::make_unique<Loops>(target_, memory_, threads);
+  auto made = std::make_unique<Loops>(target_, threads);
   made->kernel_ = kernel_;
   made->arguments_ = &part;
   made->schedule_ = schedule_;
@@ -91,11 +87,6 @@ void Loops::next_part(const std::vector<bool>& /*has_moved*/) {
   if (geometry_.row != no_dimension) geometry_.row_blocks.shorten(domain[geometry_.row].extent);
   geometry_.batch_count = 1;
   for (const std::size_t d : geometry_.batch) geometry_.batch_count *= domain[d].extent;
-}
-
-void Loops::clear() noexcept {
-  scratch_.reset();
-  partials_.reset();
 }
 
 void Loops::fill_frame(std::int64_t* frame, ir::IndexFault& fault) const {
@@ -122,7 +113,9 @@ void Loops::fill_frame(std::int64_t* frame, ir::IndexFault& fault) const {
   }
 }
 
-void Loops::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
+void Loops::run(std::byte* scratch, ir::IndexFault& fault, bool (*is_interrupted)()) {
+  partials_ = partial_bytes_ > 0 ? scratch : nullptr;
+  scratch_ = worker_bytes_ > stack_scratch_bytes ? scratch + partial_bytes_ : nullptr;
   stop_.is_interrupted = is_interrupted;
   stop_.has_come.store(false, std::memory_order_relaxed);
   for (std::size_t start = 0; start < frames_.size(); start += frame_words_) {
@@ -150,7 +143,7 @@ void Loops::finish_column_sum(std::size_t place) const {
   const std::int64_t columns = geometry_.lane_blocks.extent;
   for (std::int64_t first = 0; first < columns; first += block) {
     std::array<double, block> totals{};
-    const std::byte* partial = partials_->data + static_cast<std::int64_t>(place) * total_bytes_;
+    const std::byte* partial = partials_ + static_cast<std::int64_t>(place) * total_bytes_;
     for (std::int64_t tile = geometry_.tile_count(); tile > 0; --tile, partial += tile_bytes) {
       const Float* sums = reinterpret_cast<const Float*>(partial) + first;
       for (std::size_t i = 0; i < block; ++i) totals[i] += sums[i];
@@ -170,7 +163,7 @@ void Loops::run_round(std::int64_t phase_begin, std::int64_t phase_end, std::int
             [&](int worker, Tiles& tiles) {
               alignas(cache_line) std::array<std::byte, stack_scratch_bytes> on_stack;
               const std::byte* scratch =
-                  scratch_ ? scratch_->data + worker * worker_bytes_ : on_stack.data();
+                  scratch_ != nullptr ? scratch_ + worker * worker_bytes_ : on_stack.data();
               std::int64_t* frame = &frames_[static_cast<std::size_t>(worker) * frame_words_];
               frame[word::scratch] = address_of(scratch);
               frame[word::totals] = address_of(scratch) + code_->scratch.slots * slot_bytes_;
@@ -197,11 +190,11 @@ void Loops::run_tile(std::int64_t tile, std::int64_t* frame) const {
   frame[word::chunk] = 0;
   if (!kernel_->column_sums.empty()) {
     const std::int64_t bytes = std::ssize(kernel_->column_sums) * total_bytes_;
-    std::fill_n(partials_->data + tile * bytes, bytes, std::byte{0});
-    frame[word::totals] = address_of(partials_->data + tile * bytes);
-  } else if (partials_) {
+    std::fill_n(partials_ + tile * bytes, bytes, std::byte{0});
+    frame[word::totals] = address_of(partials_ + tile * bytes);
+  } else if (partials_ != nullptr) {
     frame[word::chunk] = tile % g.chunks;
-    frame[word::totals] = address_of(partials_->data) +
+    frame[word::totals] = address_of(partials_) +
                           (tile - frame[word::chunk]) * code_->scratch.reductions * total_bytes_;
   }
   const FrameLayout layout(*kernel_, schedule_);

@@ -13,9 +13,8 @@ class Loops final : public Runner {
   void schedule(const ir::Kernel& kernel, const ir::Arguments& arguments);
   void append_key(std::string& key) const override;
   ScratchNeeds emit(Builder& builder) const;
-  int load(const LoadedCode& code) override;
-  void run(ir::IndexFault& fault, bool (*is_interrupted)()) override;
-  void clear() noexcept override;
+  Needs load(const LoadedCode& code) override;
+  void run(std::byte* scratch, ir::IndexFault& fault, bool (*is_interrupted)()) override;
   [[nodiscard]] std::int64_t work() const override { return geometry_.work; }
   [[nodiscard]] bool can_take_parts() const override {
     const bool unrolls_parallel = schedule_.nest == Nest::unrolled && !kernel_->has_reduction;
@@ -46,8 +45,9 @@ class Loops final : public Runner {
   std::int64_t worker_bytes_ = 0;
   std::size_t frame_words_ = 0;
   std::vector<std::int64_t> frames_;  // One per worker.
-  std::shared_ptr<Buffer> scratch_;   // Only if it is too large for the workers' stacks.
-  std::shared_ptr<Buffer> partials_;  // Only for a split, or for column sums.
+  std::int64_t partial_bytes_ = 0;
+  std::byte* scratch_ = nullptr;   // Only if it is too large for the workers' stacks.
+  std::byte* partials_ = nullptr;  // Only for a split, or for column sums.
 };
 
 }  // namespace kfuse::jit::cpu

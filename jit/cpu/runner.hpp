@@ -1,7 +1,6 @@
 #pragma once
 
 #include "jit/cpu/code.hpp"
-#include "jit/cpu/memory.hpp"
 #include "jit/cpu/threads.hpp"
 
 namespace kfuse::jit::cpu {
@@ -13,15 +12,18 @@ class Builder;
 /// code links no code generator.
 class Runner {
  public:
-  Runner(const Target& target, Memory& memory, Threads& threads)
-      : target_(target), memory_(memory), threads_(threads) {}
+  struct Needs {
+    int threads = 1;
+    std::int64_t scratch_bytes = 0;  ///< In whole cache lines.
+    bool keeps_scratch = false;      ///< Its next part wants what this one has left there.
+  };
+
+  Runner(const Target& target, Threads& threads) : target_(target), threads_(threads) {}
   virtual ~Runner() = default;
 
   virtual void append_key(std::string& key) const = 0;
-  /// Returns how many threads it will use.
-  virtual int load(const LoadedCode& code) = 0;
-  virtual void run(ir::IndexFault& fault, bool (*is_interrupted)()) = 0;
-  virtual void clear() noexcept = 0;
+  virtual Needs load(const LoadedCode& code) = 0;
+  virtual void run(std::byte* scratch, ir::IndexFault& fault, bool (*is_interrupted)()) = 0;
   /// In vector instructions times their lanes, roughly.
   [[nodiscard]] virtual std::int64_t work() const = 0;
 
@@ -36,7 +38,6 @@ class Runner {
 
  protected:
   const Target& target_;
-  Memory& memory_;
   Threads& threads_;
 };
 

@@ -284,7 +284,7 @@ void Executor::run_next(bool chooses) {
   const bool is_whole_pipeline = step.pipeline && bound_.steps_done + step.pipeline->steps <= end_;
   if (is_whole_pipeline && !chooses && !observer_) return run_pipeline(*step.pipeline);
   if (step.wave > 1 && bound_.steps_done + step.wave <= end_ && !chooses && !observer_) {
-    run_wave(prepare_all(std::span(&step, step.wave)));  // None has scratch memory to reserve.
+    run_wave(prepare_all(std::span(&step, step.wave)));  // On a GPU none has scratch memory.
     return;
   }
   allocate_outputs(step);

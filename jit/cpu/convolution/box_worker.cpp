@@ -146,20 +146,24 @@ View BoxWorker::stage_weights(const Box& box, std::int64_t place, bool is_there)
 /// Chooses what the box's products are to fetch meanwhile: what is to be read or written next.
 void BoxWorker::aim_ahead(Box box, std::int64_t step) {
   if (form_.rows_are_vectors) return;
+  // What the kernel before has just used is near enough, and fetching it would only cost.
+  const auto is_far = [&](const Transfer& how) {
+    return volume(form_.extents, how.order) * form_.tile.element_bytes >= form_.near_bytes;
+  };
   const auto fetch = [&](const Transfer& how, const std::vector<ir::IndexMap>& maps,
                          const PerDimension& sizes, const Box& part) {
     for (const std::size_t access : how.streams) fetcher_.add(how, maps[access], sizes, part.first);
   };
   const Box now = box;
   const bool is_last = step + 1 == steps_;
-  if (is_last) fetch(form_.result, maps_.result, form_.sizes, box);
+  if (is_last && is_far(form_.result)) fetch(form_.result, maps_.result, form_.sizes, box);
   if (is_last) form_.aim_task(task_ + 1, box);
   form_.aim(form_.depth, is_last ? 0 : step + 1, box);
   const bool is_kept = is_last
                            ? (form_.keeps_weights || steps_ == 1) && share_weights(now, box, form_)
                            : has_weights_of(now);
   if (!is_kept) fetch(form_.weights, maps_.weights, form_.sizes, box);
-  if (!are_alike(now, box, form_.image.order) || steps_ > 1)
+  if (is_far(form_.image) && (!are_alike(now, box, form_.image.order) || steps_ > 1))
     fetch(form_.image, maps_.image, patch_sizes_, form_.patch_of(box));
 }
 
@@ -183,10 +187,7 @@ void BoxWorker::multiply(const PerDimension& count, const Operands& operands, bo
       volume(count, outer) * ceil_div(vectors, tile.vectors) *
       ceil_div(frame.row_count, form_.height(std::min(vectors, tile.vectors))) *
       ceil_div(frame.depth_count, TabledFrame::fetch_depth);
-  const std::span ahead = fetcher_.take();
-  frame.ahead = ahead.data();
-  frame.ahead_end = ahead.data() + ahead.size();
-  frame.ahead_share = ceil_div(std::ssize(ahead), std::max<std::int64_t>(stretches, 1));
+  fetcher_.hand_to(frame, stretches);
   for_each_point(outer, count, [&](const PerDimension& place) {
     for (std::int64_t done = 0; done < vectors; done += tile.vectors) {
       const std::int64_t skipped = done * tile.width * tile.element_bytes;

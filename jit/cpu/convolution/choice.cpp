@@ -18,6 +18,7 @@ constexpr std::int64_t most_sums_bytes = 64 << 10;
 constexpr std::int64_t most_tiled_sums_bytes = 128 << 10;
 constexpr std::int64_t most_unkept_sums_bytes = 256 << 10;
 constexpr std::int64_t most_kept_weight_bytes = 2 << 20;
+constexpr std::int64_t near_core_caches = 4;
 constexpr std::int64_t least_tiled_channels = 8;
 // In cycles for each vector.
 constexpr double multiply_cycles = 0.5;
@@ -298,7 +299,6 @@ class FormChooser {
     const MicroTile& tile = form_.tile;
     form_.sizes.fill(1);
     const std::size_t lane = form_.lane;
-    const bool is_of_image = image_.moves_along(lane) && !weights_.moves_along(lane);
     form_.sizes[lane] = std::min(form_.extents[lane], Form::panel_bytes / tile.element_bytes);
     if (form_.winograd) {
       for (const Slide& slide : form_.winograd->slides) {
@@ -307,7 +307,7 @@ class FormChooser {
       }
     }
     grow(form_.depth, form_.winograd ? most_tiled_depth : most_depth);
-    if (is_of_image && form_.sizes[lane] < form_.extents[lane])
+    if (image_.moves_along(lane) && form_.sizes[lane] < form_.extents[lane])
       grow({lane}, image_panel_bytes / tile.element_bytes);
 
     const std::int64_t lane_bytes = round_up(form_.sizes[lane], tile.width) * tile.element_bytes;
@@ -360,6 +360,7 @@ bool choose_form(const ir::Products& products, const ir::Arguments& arguments, c
   if (products.windows.empty() && !suits_boxes(products, arguments)) return false;
   form.tile = {target, products.dtype};
   form.skips_padding = !products.has_terms_outside && ir::is_float(products.dtype);
+  form.near_bytes = near_core_caches * target.core_cache_bytes;
   form.rank = arguments.domain.size();
   form.extents.fill(1);
   for (std::size_t d = 0; d < form.rank; ++d) form.extents[d] = arguments.domain[d].extent;

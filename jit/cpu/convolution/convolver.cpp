@@ -39,7 +39,7 @@ std::int64_t Convolver::work() const {
       0x1p62));
 }
 
-int Convolver::load(const LoadedCode& code) {
+Runner::Needs Convolver::load(const LoadedCode& code) {
   function_ = code.function;
   const int threads = threads_.count_for(shares_of(work(), arguments_->tuning), INT64_MAX);
   if (std::exchange(cut_for_, threads) != threads) {
@@ -48,8 +48,7 @@ int Convolver::load(const LoadedCode& code) {
     space_ = BoxSpace(form_);
   }
   workers_ = static_cast<int>(std::min<std::int64_t>(threads, form_.box_count(form_.task_order)));
-  scratch_ = memory_.allocate_scratch(static_cast<std::size_t>(workers_ * space_.size));
-  return workers_;
+  return {workers_, workers_ * space_.size};
 }
 
 bool Convolver::can_be_cut_along(std::size_t dimension) const {
@@ -62,7 +61,7 @@ void Convolver::next_part(const std::vector<bool>& /*has_moved*/) {
 }
 
 std::unique_ptr<Runner> Convolver::for_parts(const ir::Arguments& part, Threads& threads) const {
-  auto made = std::make_unique<Convolver>(target_, memory_, threads);
+  auto made = std::make_unique<Convolver>(target_, threads);
   made->kernel_ = kernel_;
   made->arguments_ = &part;
   made->form_ = form_;
@@ -72,7 +71,7 @@ std::unique_ptr<Runner> Convolver::for_parts(const ir::Arguments& part, Threads&
   return made;
 }
 
-void Convolver::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
+void Convolver::run(std::byte* scratch, ir::IndexFault& fault, bool (*is_interrupted)()) {
   const auto gather = [&](const Transfer& transfer, std::span<const Slide> slides, auto& maps) {
     maps.clear();
     for (const std::size_t access : transfer.piece->sources)
@@ -84,7 +83,7 @@ void Convolver::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
   share_out(threads_, workers_, form_.box_count(form_.task_order), work(), is_interrupted,
             [&](int number, Tiles& tasks) {
               BoxWorker worker(form_, *arguments_, maps_, space_, function_,
-                               scratch_->data + number * space_.size, fault);
+                               scratch + number * space_.size, fault);
               tasks.take([&](std::int64_t task) { worker.run_task(task); });
             });
 }

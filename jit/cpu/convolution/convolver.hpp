@@ -14,9 +14,8 @@ class Convolver final : public Runner {
   bool schedule(const ir::Kernel& kernel, const ir::Arguments& arguments);
   void append_key(std::string& key) const override;
   ScratchNeeds emit(Builder& builder) const;
-  int load(const LoadedCode& code) override;
-  void run(ir::IndexFault& fault, bool (*is_interrupted)()) override;
-  void clear() noexcept override { scratch_.reset(); }
+  Needs load(const LoadedCode& code) override;
+  void run(std::byte* scratch, ir::IndexFault& fault, bool (*is_interrupted)()) override;
   [[nodiscard]] std::int64_t work() const override;
   [[nodiscard]] bool can_take_parts() const override { return true; }
   [[nodiscard]] bool can_be_cut_along(std::size_t dimension) const override;
@@ -34,7 +33,6 @@ class Convolver final : public Runner {
   KernelFunction function_ = nullptr;
   int cut_for_ = 0;  // So many threads.
   int workers_ = 1;
-  std::shared_ptr<Buffer> scratch_;
 };
 
 }  // namespace kfuse::jit::cpu

@@ -5,8 +5,8 @@
 namespace kfuse::jit::cpu {
 
 Fetcher::Fetcher(std::byte* scratch)
-    : table_(reinterpret_cast<Offsets*>(scratch)),
-      addresses_(reinterpret_cast<std::int64_t*>(table_ + most_lines)) {}
+    : tables_(reinterpret_cast<Offsets*>(scratch)),
+      runs_(reinterpret_cast<TabledFrame::Run*>(tables_ + most_streams * most_runs)) {}
 
 /// It lists none if they are too many, or if they do not lie in runs.
 void Fetcher::list(const Transfer& how, PerDimension count, Stream& stream) {
@@ -19,14 +19,12 @@ void Fetcher::list(const Transfer& how, PerDimension count, Stream& stream) {
     if (strides[d] == run_bytes) run_bytes *= count[d];
     if (strides[d] >= 0 && strides[d] < run_bytes) count[d] = 1;
   }
-  View lines{0, strides};
-  count[how.run] = ceil_div(run_bytes, cache_line);
-  lines.strides[how.run] = cache_line;
-  if (volume(count, order) > most_lines) return;
-  const std::span entries(table_,
-                          static_cast<std::size_t>(tabulate(order, count, lines, lines, table_)));
-  stream.offsets = {addresses_ + (1 + &stream - streams_.data()) * most_lines, entries.size()};
-  std::ranges::transform(entries, stream.offsets.begin(), &Offsets::a);
+  const std::int64_t runs = volume(count, order);
+  stream.lines = ceil_div(run_bytes, cache_line);
+  if (runs > most_runs || runs * stream.lines > most_lines) return;
+  Offsets* const table = tables_ + (&stream - streams_.data()) * most_runs;
+  const View view{0, strides};
+  stream.starts = {table, static_cast<std::size_t>(tabulate(order, count, view, view, table))};
 }
 
 void Fetcher::add(const Transfer& how, const ir::IndexMap& map, const PerDimension& sizes,
@@ -36,9 +34,19 @@ void Fetcher::add(const Transfer& how, const ir::IndexMap& map, const PerDimensi
   if (stream == streams_.end()) return;
   if (std::exchange(stream->map, &map) == nullptr) list(how, sizes, *stream);
   const std::int64_t base = map.base + offset_of(how.order, first, map.strides);
-  const std::size_t count = std::min(stream->offsets.size(), most_lines - count_);
-  for (std::size_t i = 0; i < count; ++i) addresses_[count_ + i] = base + stream->offsets[i];
-  count_ += count;
+  for (const Offsets& start : stream->starts) {
+    const std::int64_t lines = std::min(stream->lines, most_lines - lines_);
+    if (lines == 0 || run_count_ == most_runs) return;
+    runs_[run_count_++] = {base + start.a, lines * cache_line};
+    lines_ += lines;
+  }
+}
+
+void Fetcher::hand_to(TabledFrame& frame, std::int64_t stretches) {
+  frame.ahead = runs_;
+  frame.ahead_share = ceil_div(lines_, std::max<std::int64_t>(stretches, 1));
+  frame.ahead_lines = std::exchange(lines_, 0);
+  run_count_ = 0;
 }
 
 }  // namespace kfuse::jit::cpu

@@ -71,7 +71,8 @@ struct Form {
   /// The rows' boxes are cut into so many shares, and all the tasks of one come before the next's.
   /// A thread then has the same part of the image as in the layer before.
   std::int64_t shares = 1;
-  bool keeps_weights = false;  ///< Of the whole depth, for the next task.
+  bool keeps_weights = false;   ///< Of the whole depth, for the next task.
+  std::int64_t near_bytes = 0;  ///< A smaller image or result is not fetched ahead.
 
   /// Of a micro-tile with so many vectors, if there are `count` rows in all.
   [[nodiscard]] std::int64_t height(std::int64_t vectors, std::int64_t count) const;

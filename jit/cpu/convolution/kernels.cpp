@@ -115,13 +115,23 @@ class TabledRoutines : public RoutineEmitter {
   Val entry(Val address) { return builder_.load({}, address); }
 
   void fetch_some() {
-    const Val cursor = builder_.frame() + offsetof(TabledFrame, ahead);
-    const Val first = builder_.load({Kind::pointer}, cursor);
-    const Val end = at_most(first + field(offsetof(TabledFrame, ahead_share)) * 8,
-                            field(offsetof(TabledFrame, ahead_end), Kind::pointer));
-    builder_.count(first, end, builder_.index(8),
-                   [&](Val at) { builder_.prefetch(builder_.load({Kind::pointer}, at), 2); });
-    builder_.store(end, cursor);
+    using Frame = TabledFrame;
+    const Val run = builder_.frame() + offsetof(Frame, ahead);
+    const Val done = builder_.frame() + offsetof(Frame, ahead_done);
+    const Val left = builder_.frame() + offsetof(Frame, ahead_lines);
+    const Val lines = at_most(field(offsetof(Frame, ahead_share)), entry(left));
+    builder_.store(entry(left) - lines, left);
+    const Vals after = builder_.count(
+        builder_.index(0), lines, builder_.index(1),
+        {builder_.load({Kind::pointer}, run), entry(done)}, [&](Val, const Vals& at) {
+          builder_.prefetch(builder_.load({Kind::pointer}, at[0]) + at[1], 2);
+          const Val next = at[1] + cache_line;
+          const Val goes_on = next < entry(at[0] + offsetof(Frame::Run, bytes));
+          return Vals{builder_.select(goes_on, at[0], at[0] + sizeof(Frame::Run)),
+                      select(goes_on, next, 0)};
+        });
+    builder_.store(after[0], run);
+    builder_.store(after[1], done);
   }
 
   Vals add_up(const Vals& rows, std::int64_t vectors, bool rows_are_vectors) {

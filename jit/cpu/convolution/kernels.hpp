@@ -20,6 +20,11 @@ enum : std::uint8_t {
 /// For each row, and each of some vectors of lanes:
 ///   sums[row.b] (+)= sum over the depth of rows[row.a + depth.a] * panel[depth.b]
 struct TabledFrame {
+  struct Run {
+    std::int64_t address;
+    std::int64_t bytes;
+  };
+
   std::array<std::int64_t, routine_word> unused;
   std::int64_t routine;
   const Offsets* row_table;  ///< Its last entry is repeated, to fill a micro-tile.
@@ -30,9 +35,10 @@ struct TabledFrame {
   std::int64_t panel;
   std::int64_t sums;
   std::int64_t adds;
-  /// After each `fetch_depth` terms it prefetches a share of these lines, and moves `ahead` on.
-  const std::int64_t* ahead;
-  const std::int64_t* ahead_end;
+  /// After each `fetch_depth` terms it prefetches a share of these runs' lines, and moves on.
+  const Run* ahead;
+  std::int64_t ahead_done;  ///< In bytes, of that run.
+  std::int64_t ahead_lines;
   std::int64_t ahead_share;
 
   static constexpr std::int64_t fetch_depth = 16;

@@ -15,17 +15,30 @@ CpuPipeline::CpuPipeline(const Target& target, Memory& memory, Threads& threads,
   cut_ = choose_cut(stages_, links_, target, workers_);
   threads_used_ = workers_ = static_cast<int>(std::min<std::int64_t>(workers_, cut_.count));
   lay_out_temporaries();
-  scratch_ = memory.allocate_scratch(
-      static_cast<std::size_t>(std::max(workers_ * worker_bytes_, cache_line)));
+  std::int64_t passed_on = 0;  // The most scratch memory of a stage that does not keep its own.
+  std::vector<Runner::Needs> needs(stages_.size());
   for (int worker = 0; worker < workers_; ++worker) {
     for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
       Part& part = parts_.emplace_back(Part{stages_[stage]->arguments()});
-      aim(part, stage, worker, 0);
+      cut_.aim(stage, stages_[stage]->arguments(), 0, part.arguments);
       part.runner =
           stages_[stage]->runner().for_parts(part.arguments, cut_.count > 1 ? alone_ : threads);
-      threads_used_ = std::max(threads_used_, part.runner->load(stages_[stage]->code()));
+      needs[stage] = part.runner->load(stages_[stage]->code());
     }
   }
+  for (const Runner::Needs& each : needs) {
+    threads_used_ = std::max(threads_used_, each.threads);
+    if (!each.keeps_scratch) passed_on = std::max(passed_on, each.scratch_bytes);
+  }
+  const std::int64_t shared = take_room(passed_on);
+  for (const Runner::Needs& each : needs)
+    stage_offsets_.push_back(each.keeps_scratch ? take_room(each.scratch_bytes) : shared);
+  scratch_ = memory.allocate_scratch(
+      static_cast<std::size_t>(std::max(workers_ * worker_bytes_, cache_line)));
+}
+
+std::int64_t CpuPipeline::take_room(std::int64_t bytes) {
+  return std::exchange(worker_bytes_, worker_bytes_ + round_up(bytes, cache_line));
 }
 
 /// Whether the stage that stores `link` is the last to load `old`, and only where it stores.
@@ -41,24 +54,34 @@ bool CpuPipeline::can_overwrite(const Link& old, const Link& link) const {
            std::ranges::equal(std::span(loaded.strides).first(stage.arguments().domain.size()),
                               std::span(stored.strides).first(stage.arguments().domain.size()));
   };
-  return old.start == nullptr && old.bytes == link.bytes && !stage.kernel().products &&
+  return old.bytes == link.bytes && !stage.kernel().products &&
          old.uses.back().stage == store.stage && std::ranges::all_of(old.uses, is_harmless);
 }
 
+/// A link takes the place of the latest that is done with, since that is likeliest to be cached.
 void CpuPipeline::lay_out_temporaries() {
-  offsets_.resize(links_.size());
-  std::vector<bool> is_taken(links_.size());
-  for (std::size_t i = 0; i < links_.size(); ++i) {
-    if (links_[i].start != nullptr) continue;
-    std::size_t old = 0;
-    while (old < i && (is_taken[old] || !can_overwrite(links_[old], links_[i]))) ++old;
-    if (old < i) {
-      offsets_[i] = offsets_[old];
-      is_taken[old] = true;
-    } else {
-      offsets_[i] = worker_bytes_;
-      worker_bytes_ += round_up(cut_.bytes_of(links_[i]), cache_line);
+  struct Place {
+    std::int64_t offset;
+    std::int64_t bytes;
+    const Link* holder;
+  };
+  std::vector<Place> places;  // From the one that was taken last.
+  for (const Link& link : links_) {
+    const std::int64_t bytes = link.start == nullptr ? cut_.bytes_of(link) : 0;
+    const auto is_free = [&](const Place& place) {
+      return place.bytes >= bytes && (place.holder->uses.back().stage < link.uses[0].stage ||
+                                      can_overwrite(*place.holder, link));
+    };
+    if (link.start != nullptr) {
+      offsets_.push_back(0);
+      continue;
     }
+    const auto found = std::ranges::find_if(places, is_free);
+    Place place = found == places.end() ? Place{take_room(bytes), bytes, &link} : *found;
+    if (found != places.end()) places.erase(found);
+    place.holder = &link;
+    places.insert(places.begin(), place);
+    offsets_.push_back(place.offset);
   }
 }
 
@@ -73,8 +96,8 @@ void CpuPipeline::aim(Part& part, std::size_t stage, int worker, std::int64_t bl
   for (std::size_t i = 0; i < links_.size(); ++i) {
     for (const ir::Use use : links_[i].uses) {
       if (use.stage != stage || links_[i].start != nullptr) continue;
-      part.arguments.maps[use.access].base = whole.maps[use.access].base + offsets_[i] +
-                                             address_of(scratch_->data) + worker * worker_bytes_;
+      part.arguments.maps[use.access].base =
+          whole.maps[use.access].base + offsets_[i] + address_of(scratch_of(worker));
       part.has_moved[use.access] = true;
     }
   }
@@ -86,19 +109,18 @@ void CpuPipeline::report_shape(LaunchRecord& record) const {
 }
 
 void CpuPipeline::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
-  if (cut_.count == 1) {
-    for (const Part& part : parts_) part.runner->run(fault, is_interrupted);
-    return;
-  }
+  const auto run_block = [&](int worker, std::int64_t block) {
+    for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
+      Part& part = parts_[static_cast<std::size_t>(worker) * stages_.size() + stage];
+      aim(part, stage, worker, block);
+      if (cut_.count > 1) part.runner->next_part(part.has_moved);
+      part.runner->run(scratch_of(worker) + stage_offsets_[stage], fault,
+                       cut_.count > 1 ? nullptr : is_interrupted);
+    }
+  };
+  if (cut_.count == 1) return run_block(0, 0);
   share_out(threads_, workers_, cut_.count, work_, is_interrupted, [&](int worker, Tiles& blocks) {
-    blocks.take([&](std::int64_t block) {
-      for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
-        Part& part = parts_[static_cast<std::size_t>(worker) * stages_.size() + stage];
-        aim(part, stage, worker, block);
-        part.runner->next_part(part.has_moved);
-        part.runner->run(fault, nullptr);
-      }
-    });
+    blocks.take([&](std::int64_t block) { run_block(worker, block); });
   });
 }
 

@@ -26,6 +26,11 @@ class CpuPipeline final : public Pipeline {
   };
 
   [[nodiscard]] bool can_overwrite(const Link& old, const Link& link) const;
+  /// Returns its offset in each worker's scratch memory.
+  std::int64_t take_room(std::int64_t bytes);
+  [[nodiscard]] std::byte* scratch_of(int worker) const {
+    return scratch_->data + worker * worker_bytes_;
+  }
   void lay_out_temporaries();
   void aim(Part& part, std::size_t stage, int worker, std::int64_t block) const;
 
@@ -38,6 +43,7 @@ class CpuPipeline final : public Pipeline {
   int workers_ = 1;
   int threads_used_ = 1;
   std::vector<std::int64_t> offsets_;  // Of the temporary links, in a worker's scratch memory.
+  std::vector<std::int64_t> stage_offsets_;  // Of the stages' own, there too.
   std::int64_t worker_bytes_ = 0;
   std::shared_ptr<Buffer> scratch_;
   std::deque<Part> parts_;  // By worker, and then by stage.

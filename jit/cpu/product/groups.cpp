@@ -3,6 +3,7 @@
 #include "ir/graph.hpp"
 #include "ir/types.hpp"
 #include "jit/cpu/codegen/body.hpp"
+#include "jit/cpu/codegen/elementwise.hpp"
 #include "jit/cpu/codegen/math.hpp"
 
 #include <numeric>
@@ -103,13 +104,25 @@ ir::ValueId find_nibble(const Body& body, const Groups::Constants& constants) {
   return std::ranges::any_of(rest, varies) ? ir::no_value : found;
 }
 
+/// As 32-bit integers. A byte is widened before it is shifted, so its two halves share that work.
+Val widened(Body& body, ir::ValueId id, Scope& point, const Lanes& lanes) {
+  const ir::Instruction& instruction = body.kernel[id];
+  if (instruction.op == ir::Op::bitwise_right_shift && instruction.dtype == DType::uint8) {
+    return emit_elementwise(instruction.op, DType::int32,
+                            widened(body, instruction.args[0], point, lanes),
+                            widened(body, instruction.args[1], point, lanes));
+  }
+  body.evaluate({&id, 1}, point, lanes);
+  return convert(point[id], Kind::i32);
+}
+
 Val looked_up(Body& body, ir::ValueId nibble, Scope point, const Lanes& lanes) {
   const ir::Instruction& instruction = body.kernel[nibble];
   // The instruction ignores the other bits by itself.
   const ir::ValueId index = instruction.op == ir::Op::bitwise_and ? instruction.args[0] : nibble;
   const ir::ValueId value = body.kernel.body.back().args[0];
   body.evaluate({&index, 1}, point, lanes);
-  const Val indices = convert(point[index], Kind::i32);
+  const Val indices = widened(body, index, point, lanes);
   point.set(nibble, body.builder.iota(point[index].type));
   body.evaluate({&value, 1}, point, lanes);
   return body.builder.look_up(point[value], indices);

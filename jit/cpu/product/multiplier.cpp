@@ -52,14 +52,14 @@ std::int64_t Multiplier::work() const {
       std::min(each * static_cast<double>(tiling_.batch.extent), 0x1p62));
 }
 
-int Multiplier::load(const LoadedCode& code) {
+Runner::Needs Multiplier::load(const LoadedCode& code) {
   function_ = code.function;
   workers_ = threads_.count_for(shares_of(work(), arguments_->tuning), INT64_MAX);
   tiling_.cut_for(workers_, target_, arguments_->tuning);
   workers_ = static_cast<int>(std::min<std::int64_t>(workers_, tiling_.task_count()));
   workspace_ = {*kernel_->products, tiling_};
-  scratch_ = memory_.allocate_scratch(static_cast<std::size_t>(workers_ * workspace_.size));
-  return workers_;
+  keeps_scratch_ = tiling_.is_in_parts && tiling_.kept_columns == tiling_.column_count();
+  return {workers_, workers_ * workspace_.size, keeps_scratch_};
 }
 
 void Multiplier::measure_axes() {
@@ -76,7 +76,7 @@ bool Multiplier::can_be_cut_along(std::size_t dimension) const {
 }
 
 std::unique_ptr<Runner> Multiplier::for_parts(const ir::Arguments& part, Threads& threads) const {
-  auto made = std::make_unique<Multiplier>(target_, memory_, threads);
+  auto made = std::make_unique<Multiplier>(target_, threads);
   made->tiling_ = tiling_;
   if (tiling_.dot != Dot::none) made->words_ = words_;
   made->aim(*kernel_, part);
@@ -98,16 +98,16 @@ void Multiplier::next_part(const std::vector<bool>& has_moved) {
   }
 }
 
-void Multiplier::run(ir::IndexFault& fault, bool (*is_interrupted)()) {
+void Multiplier::run(std::byte* scratch, ir::IndexFault& fault, bool (*is_interrupted)()) {
   if (tiling_.dot != Dot::none) words_.follow(*given_);
   share_out(threads_, workers_, tiling_.task_count(), work(), is_interrupted,
             [&](int number, Tiles& tasks) {
               Worker worker(*kernel_, *arguments_, tiling_, workspace_, function_,
-                            scratch_->data + number * workspace_.size, fault);
+                            scratch + number * workspace_.size, fault);
               if (is_packed_) worker.assume_packed();
               tasks.take([&](std::int64_t task) { worker.run_task(task); });
             });
-  is_packed_ = tiling_.is_in_parts && tiling_.kept_columns == tiling_.column_count();
+  is_packed_ = keeps_scratch_ && tiling_.kept_columns == tiling_.column_count();
 }
 
 }  // namespace kfuse::jit::cpu

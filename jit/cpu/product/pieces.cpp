@@ -5,16 +5,24 @@
 namespace kfuse::jit::cpu {
 namespace {
 
-/// Goes through a range one run at a time: positions that differ only in the axis's last dimension.
+/// Goes through a range one run at a time: positions that are evenly spaced in some accesses. Those
+/// differ only in the axis's last dimension, and in any before it that carry on from there.
 /// A window's runs are a few elements long, so it divides only to find the first.
 class Runs {
  public:
-  Runs(const ir::Arguments& arguments, Range range)
-      : domain_(arguments.domain), dimensions_(range.axis.dimensions), count_(range.count) {
+  Runs(const ir::Arguments& arguments, Range range, std::span<const std::size_t> accesses = {})
+      : dimensions_(range.axis.dimensions), count_(range.count), rank_(dimensions_.size()) {
+    for (std::size_t i = 0; i < rank_; ++i) extents_[i] = arguments.domain[dimensions_[i]].extent;
+    const auto carries_on = [&](std::size_t access) {
+      const auto& strides = arguments.maps[access].strides;
+      return strides[dimensions_[rank_ - 2]] == strides[dimensions_.back()] * extents_[rank_ - 1];
+    };
+    for (; rank_ > 1 && !accesses.empty() && std::ranges::all_of(accesses, carries_on); --rank_)
+      extents_[rank_ - 2] *= extents_[rank_ - 1];
     std::int64_t position = range.first;
-    for (std::size_t i = dimensions_.size(); i-- > 1;) {
-      index_[i] = position < extent(i) ? position : position % extent(i);
-      position = position < extent(i) ? 0 : position / extent(i);
+    for (std::size_t i = rank_; i-- > 1;) {
+      index_[i] = position < extents_[i] ? position : position % extents_[i];
+      position = position < extents_[i] ? 0 : position / extents_[i];
     }
     index_[0] = position;
   }
@@ -23,32 +31,30 @@ class Runs {
   [[nodiscard]] std::int64_t skipped() const { return skipped_; }
   /// 0 after the last.
   [[nodiscard]] std::int64_t length() const {
-    const std::size_t rank = dimensions_.size();
     const std::int64_t left = count_ - skipped_;
-    return rank < 2 ? left : std::min(left, extent(rank - 1) - index_[rank - 1]);
+    return rank_ < 2 ? left : std::min(left, extents_[rank_ - 1] - index_[rank_ - 1]);
   }
   /// Of its first position.
   [[nodiscard]] std::int64_t offset(const ir::IndexMap& map) const {
     std::int64_t total = 0;
-    for (std::size_t i = 0; i < dimensions_.size(); ++i)
-      total += index_[i] * map.strides[dimensions_[i]];
+    for (std::size_t i = 0; i < rank_; ++i)
+      total += index_[i] * map.strides[i + 1 < rank_ ? dimensions_[i] : dimensions_.back()];
     return total;
   }
 
   void next() {
     skipped_ += length();
-    for (std::size_t i = dimensions_.size(); i-- > 1;) {
+    for (std::size_t i = rank_; i-- > 1;) {
       index_[i] = 0;
-      if (++index_[i - 1] < extent(i - 1)) return;
+      if (++index_[i - 1] < extents_[i - 1]) return;
     }
   }
 
  private:
-  [[nodiscard]] std::int64_t extent(std::size_t i) const { return domain_[dimensions_[i]].extent; }
-
-  std::span<const ir::Dimension> domain_;
   std::span<const std::size_t> dimensions_;
   std::int64_t count_;
+  std::size_t rank_;  // With those that carry on taken as one.
+  std::array<std::int64_t, ir::max_dimensions> extents_;
   std::int64_t skipped_ = 0;
   std::array<std::int64_t, ir::max_dimensions> index_;  // By place in `dimensions_`.
 };
@@ -75,7 +81,9 @@ std::int64_t Pieces::words(const ir::Products& products, const Tiling& tiling) {
   return static_cast<std::int64_t>(most);
 }
 
-std::int64_t Pieces::run_length(Range range) const { return Runs(arguments_, range).length(); }
+std::int64_t Pieces::run_length(std::size_t access, Range range) const {
+  return Runs(arguments_, range, {&access, 1}).length();
+}
 
 Matrix Pieces::locate(std::size_t access, std::int64_t batch, Range outer, Range inner) const {
   const ir::IndexMap& map = arguments_.maps[access];
@@ -97,8 +105,10 @@ void Pieces::run(const ir::Piece& piece, std::int64_t routine, std::int64_t batc
     frame_[layout.lane_stride(i)] = inner.axis.stride(arguments_.maps[piece.sources[i]]);
   }
   const Runs matrix(arguments_, {tiling_.batch, batch, 1});
-  for (Runs rows(arguments_, outer); (frame_[word::rows] = rows.length()) > 0; rows.next()) {
-    for (Runs lanes(arguments_, inner); (frame_[word::lanes] = lanes.length()) > 0; lanes.next()) {
+  for (Runs rows(arguments_, outer, piece.sources); (frame_[word::rows] = rows.length()) > 0;
+       rows.next()) {
+    for (Runs lanes(arguments_, inner, piece.sources); (frame_[word::lanes] = lanes.length()) > 0;
+         lanes.next()) {
       for (std::size_t i = 0; i < source_count; ++i) {
         const ir::IndexMap& map = arguments_.maps[piece.sources[i]];
         frame_[layout.base(i)] =
@@ -129,7 +139,8 @@ void Pieces::run_groups(std::size_t factor, std::int64_t routine, std::int64_t b
       (groups.outer != no_dimension ? groups.size() : groups.run_length) * bytes;
   const Runs matrix(arguments_, {tiling_.batch, batch, 1});
   const std::int64_t first_group = depth.first / groups.size();
-  for (Runs some(arguments_, rows); (frame_[word::rows] = some.length()) > 0; some.next()) {
+  for (Runs some(arguments_, rows, piece.sources); (frame_[word::rows] = some.length()) > 0;
+       some.next()) {
     for (std::size_t i = 0; i < last; ++i) {
       const ir::IndexMap& map = arguments_.maps[piece.sources[i]];
       frame_[layout.base(i)] =

@@ -47,10 +47,11 @@ class Pieces {
   /// Where an access of the whole kernel has the block's first row, and the step to the next.
   [[nodiscard]] Matrix locate(std::size_t access, std::int64_t batch, Range outer,
                               Range inner) const;
-  /// How many of the range's first positions differ only in the last dimension.
-  [[nodiscard]] std::int64_t run_length(Range range) const;
-  /// Whether the range's positions are evenly spaced in every map.
-  [[nodiscard]] bool is_even(Range range) const { return run_length(range) == range.count; }
+  /// How many of the range's first positions are evenly spaced in an access of the whole kernel.
+  [[nodiscard]] std::int64_t run_length(std::size_t access, Range range) const;
+  [[nodiscard]] bool is_even(std::size_t access, Range range) const {
+    return run_length(access, range) == range.count;
+  }
 
  private:
   /// The buffer moves on with the rows, unless `sums` does.

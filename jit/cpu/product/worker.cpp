@@ -127,7 +127,8 @@ void Worker::move_factor(std::int64_t routine, std::size_t factor, std::int64_t 
                          Range inner, Matrix to) const {
   const Tiling::Factor& how = tiling_.factors[factor];
   Matrix from{scratch_ + space_.strip, stride_for(inner.count, tile_)};
-  if (how.is_memory && pieces_.is_even(outer) && pieces_.is_even(inner)) {
+  if (how.is_memory && pieces_.is_even(how.streamed, outer) &&
+      pieces_.is_even(how.streamed, inner)) {
     from = pieces_.locate(how.streamed, batch, outer, inner);
   } else {
     pieces_.evaluate(factor, batch, outer, inner, from);
@@ -150,8 +151,8 @@ std::int64_t Worker::pack_lanes(const Block& block) {
   const std::int64_t stride = lanes * tile_.element_bytes;
   // What one strip reads just once is not worth a copy.
   if (tiling_.is_one_strip && how.is_memory && !how.runs_along_depth &&
-      block.lanes.count % tile_.width == 0 && pieces_.is_even(block.lanes) &&
-      pieces_.is_even(block.depth)) {
+      block.lanes.count % tile_.width == 0 && pieces_.is_even(how.streamed, block.lanes) &&
+      pieces_.is_even(how.streamed, block.depth)) {
     const Matrix memory = pieces_.locate(how.streamed, block.batch, block.depth, block.lanes);
     frame_.panel_step = memory.stride;
     frame_.panel_stride = stride;
@@ -265,9 +266,10 @@ void Worker::multiply(const Block& block) {
   const Block next = after(block);
   const bool fetches_strips = start_fetching(block, next);
   const Tiling::Factor& how = tiling_.factors[block.row_factor];
-  const bool is_in_place = how.is_memory && how.runs_along_depth && pieces_.is_even(block.depth);
+  const bool is_readable = how.is_memory && how.runs_along_depth;
+  const bool is_in_place = is_readable && pieces_.is_even(how.streamed, block.depth);
   const bool stores = tiling_.is_plain_store && block.lanes.count % tile_.width == 0 &&
-                      pieces_.is_even(block.lanes);
+                      pieces_.is_even(products_.epilogue.sources[0], block.lanes);
   const bool finishes = next.step == 0 && next.term == 0 && !tiling_.turns_sums;
   // Sums that are made in one go leave at once, and the next take their place in the cache.
   const bool reuses_sums = finishes && block.step == 0 && block.term == 0;
@@ -279,10 +281,14 @@ void Worker::multiply(const Block& block) {
     const std::int64_t end = std::min(row + MicroTile::rows, block.rows.count);
     if (row >= even_end) {
       const Range rest = block.rows.part(row, INT64_MAX);
-      even_end = row + pieces_.run_length(rest);
-      if (is_in_place) source = pieces_.locate(how.streamed, block.batch, rest, block.depth);
-      if (stores)
-        result = pieces_.locate(products_.epilogue.sources[0], block.batch, rest, block.lanes);
+      even_end = block.rows.count;
+      const auto locate = [&](std::size_t access, Range inner) {
+        even_end = std::min(even_end, row + pieces_.run_length(access, rest));
+        return pieces_.locate(access, block.batch, rest, inner);
+      };
+      // Even if it is not read there: a strip's sums must go to one place for the whole depth.
+      if (is_readable) source = locate(how.streamed, block.depth);
+      if (stores) result = locate(products_.epilogue.sources[0], block.lanes);
     }
     const bool is_regular = row + MicroTile::rows <= even_end;
     const Matrix rows = is_in_place && is_regular ? source : rows_for(block, row, rows_at_once);
