@@ -93,7 +93,9 @@ void Partition::merge(std::span<const GroupId> groups) {
     const std::vector<NodeId> taken = std::exchange(members_[group], {});
     for (const NodeId member : taken) group_of_[member] = groups[0];
     const auto added = merged.insert(merged.end(), taken.begin(), taken.end());
-    if (*(added - 1) > *added) std::ranges::inplace_merge(merged, added);
+    if (*(added - 1) < *added) continue;
+    const std::vector<NodeId> later(std::ranges::lower_bound(merged.begin(), added, *added), added);
+    std::ranges::merge(later, taken, added - std::ssize(later));
   }
 }
 

@@ -108,6 +108,29 @@ def test_dynamos_own_precompilation_skips_the_back_end(in_new_process, monkeypat
     in_new_process(use + '    assert not counters["aot_autograd"]["total"]')
 
 
+def test_dynamos_own_precompilation_refuses_new_overlaps(in_new_process, monkeypatch):
+    monkeypatch.setenv("TORCH_CACHING_PRECOMPILE", "1")
+    use = """
+        @torch.compile(backend="kfuse")
+        def twice(x, y):
+            x.add_(y)
+            return x + y
+        x = torch.ones(2)
+        assert twice(x, x.clone()).tolist() == [3, 3]
+    """
+    overlap = """
+        assert not counters["aot_autograd"]["total"]
+        try:
+            twice(x, x[:])
+        except RuntimeError as error:
+            assert "shares memory" in str(error) and x.tolist() == [2, 2]
+        else:
+            raise AssertionError("it ran")
+    """
+    in_new_process(use + "    torch.compiler.save_cache_artifacts()")
+    in_new_process(use + overlap)
+
+
 def test_an_op_that_is_not_pytorchs_is_traced_afresh(in_new_process):
     in_new_process("""
         @torch.library.custom_op("mine::same", mutates_args=())

@@ -10,7 +10,7 @@ from torch._guards import TracingContext, detect_fake_mode
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from kfuse.torch._aliases import AliasCheck
-from kfuse.torch._caching import FusedGraph, Precompiled, cached, is_precompiling, own_entries
+from kfuse.torch._caching import FusedGraph, Precompiled, cached, is_precompiling, keep_with_package, own_entries
 from kfuse.torch._direct import call_directly
 from kfuse.torch._export import export
 from kfuse.torch._foreach import PER_TENSOR
@@ -92,8 +92,7 @@ def backend(
         whole_upsampling(examples),
     ):
         compiled: Callable[..., Any] = compile_graphs(module, examples)
-    return (
-        Precompiled(compiled, check, module)
-        if is_precompiling()
-        else check.around(compiled, module)
-    )
+    if is_precompiling():
+        return Precompiled(compiled, check, module)
+    keep_with_package(check, module)
+    return check.around(compiled, module)

@@ -17,6 +17,7 @@ from torch._dynamo.aot_compile_types import (
     BundledAOTAutogradSerializableCallable,
     SerializableCallable,
 )
+from torch._dynamo.precompile_context import BackendCacheArtifact, PrecompileContext
 from torch._functorch._aot_autograd import autograd_cache
 from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 from torch._inductor.codecache import FxGraphCache
@@ -133,6 +134,20 @@ def own_entries(options: Any) -> Iterator[None]:
             yield
         finally:
             autograd_cache.AOTAutogradCacheDetails = usual
+
+
+class _CheckedArtifact(BackendCacheArtifact):  # type: ignore[misc]
+    def after_deserialization(self) -> Callable[..., Any]:
+        artifact, check = self.content
+        checked: Callable[..., Any] = check.around(artifact.after_deserialization(), None)
+        return checked
+
+
+def keep_with_package(check: AliasCheck, module: fx.GraphModule) -> None:
+    """A process that loads Dynamo's package never calls the back end, and needs the check too."""
+    key = getattr(module, "_backend_id", None)
+    if artifact := key and PrecompileContext.serialize_artifact_by_key(key):
+        PrecompileContext.record_artifact(_CheckedArtifact(key, (artifact, check)))
 
 
 def is_precompiling() -> bool:
