@@ -52,6 +52,7 @@ nb::bytes fingerprint(const nb::list& tensors, const std::optional<nb::capsule>&
   constexpr std::int64_t most_samples = 32;
   const Reader reader(exchange);
   std::string bytes;
+  std::vector<std::string_view> samples;  // Nothing else reads these, so they are seldom cached.
   for (const nb::handle x : tensors) {
     const MemoryView view = reader.look_at(x);
     bytes.append(reinterpret_cast<const char*>(&view.data), sizeof view.data);
@@ -64,10 +65,11 @@ nb::bytes fingerprint(const nb::list& tensors, const std::optional<nb::capsule>&
       for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
         offset += static_cast<std::int64_t>(draw()) % view.shape[axis] * view.strides[axis];
       const std::size_t size = size_of(view.dtype);
-      bytes.append(static_cast<const char*>(view.data) + offset * static_cast<std::int64_t>(size),
-                   size);
+      samples.emplace_back(static_cast<const char*>(view.data) + offset * static_cast<std::int64_t>(size), size);
+      __builtin_prefetch(samples.back().data());
     }
   }
+  for (const std::string_view sample : samples) bytes += sample;
   return nb::bytes(bytes.data(), bytes.size());
 }
 
