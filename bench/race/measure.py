@@ -273,7 +273,7 @@ class Race(contextlib.ExitStack):
         with contextlib.ExitStack() as stack:
             timers: dict[str, Callable[[], float]] = {}
             shared = stack.enter_context(tempfile.TemporaryDirectory())
-            for who in ("kfuse", "kfuse_frozen", *peers, *OTHER_RUNTIMES):
+            for who in ("kfuse", "kfuse_frozen", "kfuse_saved", *peers, *OTHER_RUNTIMES):
                 empty = stack.enter_context(tempfile.TemporaryDirectory())
                 backend, variables = ("inductor", FROZEN) if who == "frozen" else (who, {})
                 process = stack.enter_context(

@@ -63,6 +63,17 @@ def exported(model: Any, given: Any, backend: str, path: Path) -> Callable[[Any]
     return lambda x: [torch.from_numpy(session.run(None, {name: x.numpy()})[0])]
 
 
+def saved(model: Any, given: Any, path: Path) -> Callable[[Any], Any]:
+    """As a program that is loaded from its file, which leaves out PyTorch's work for each call."""
+    import kfuse as kf
+    import kfuse.torch
+
+    kfuse.torch.export(model, (given,), path)
+    program = kf.load(path)
+    run = program if len(program.results) > 1 else lambda x: [program(x)]
+    return lambda x: [torch.from_numpy(np.from_dlpack(run(x.numpy())[0]))]
+
+
 class Model:
     def __init__(self, name: str, backend: str, folder: str) -> None:
         if backend == "inductor":
@@ -85,6 +96,8 @@ class Model:
             self.run = torch.compile(
                 model, backend="kfuse", dynamic=False, options={"freeze": True}
             )
+        elif backend == "kfuse_saved":
+            self.run = saved(model, self.given, Path(folder, "model.kfuse"))
         elif backend == "kfuse_timed":
             self.run = torch.compile(model, backend=self.timed_backend, dynamic=False)
         elif backend != "eager":

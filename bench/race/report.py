@@ -169,8 +169,9 @@ def model_verdicts(cases: Figures) -> Iterator[Verdict]:
         for name, f in cases.items()
     }
     yield from spread("transformers, over eager mode and Inductor", 1.25, 1.0, gains)
-    gain = statistics.geometric_mean(over_runtimes(cases, "kfuse_frozen").values())
-    yield at_least("transformers, over ONNX Runtime and OpenVINO", 1.05, gain)
+    for how in ("frozen", "saved"):
+        gain = statistics.geometric_mean(over_runtimes(cases, f"kfuse_{how}").values())
+        yield at_least(f"{how} transformers, over ONNX Runtime and OpenVINO", 1.05, gain)
     gain, worst = min(
         (f["inductor"]["first_seconds"] / f["kfuse"]["first_seconds"], name)
         for name, f in cases.items()
@@ -285,6 +286,8 @@ def verdicts(results: Figures) -> Iterator[Verdict]:
     if cases := results.get("networks"):
         what = "frozen networks, over ONNX Runtime and OpenVINO"
         yield from spread(what, 1.1, 0.9, over_runtimes(cases, "kfuse_frozen"))
+        what = "saved networks, over ONNX Runtime and OpenVINO"
+        yield from spread(what, 1.1, 0.9, over_runtimes(cases, "kfuse_saved"))
     if peaks := results.get("network-memory"):
         ratio, worst = max((f["kfuse"] / max(f["eager"], 1), case) for case, f in peaks.items())
         yield at_most("networks: memory over eager mode's", 1, ratio, f" ({worst})")

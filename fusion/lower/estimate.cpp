@@ -73,7 +73,8 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
     }
     if (is_again) estimate.copied_cost += ir::cost_of(node);
     if (is_windowed && ir::kind_of(node.op) == ir::OpKind::indexing) {
-      // With the channels last, one test serves a whole vector, unless it is the channels that join.
+      // With the channels last, one test serves a whole vector, unless it is the channels that
+      // join.
       const bool is_whole = emitter.has_channels_last(request.node) && node.op != ir::Op::concat;
       estimate.repeated_cost += is_whole ? ir::cost_of(node) : graph.costs().masked_window;
     } else if (is_again || is_windowed || is_spread ||

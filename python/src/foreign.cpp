@@ -65,7 +65,8 @@ nb::bytes fingerprint(const nb::list& tensors, const std::optional<nb::capsule>&
       for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
         offset += static_cast<std::int64_t>(draw()) % view.shape[axis] * view.strides[axis];
       const std::size_t size = size_of(view.dtype);
-      samples.emplace_back(static_cast<const char*>(view.data) + offset * static_cast<std::int64_t>(size), size);
+      samples.emplace_back(
+          static_cast<const char*>(view.data) + offset * static_cast<std::int64_t>(size), size);
       __builtin_prefetch(samples.back().data());
     }
   }

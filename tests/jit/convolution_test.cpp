@@ -165,6 +165,18 @@ TEST_P(OnEveryBackend, ALargeConvolutionIsPooledAnImageAtATime) {
   check(program);
 }
 
+TEST_F(OnTheHost, JoinedChannelsAreStoredBeforeAWindowSlidesOverThem) {
+  const auto program = [](Inputs& i) {
+    const Tensor x = digits(i, {1, 4, 34, 34});
+    const Tensor both =
+        concat({conv(x, digits(i, {16, 4, 2, 2})), conv(x, digits(i, {16, 4, 2, 2})) + 1}, 1);
+    const Tensor pooled = max(sliding_window(sliding_window(both, 3, 2), 3, 3), {4, 5});
+    return Tensors{conv(pooled, digits(i, {2, 32, 2, 2}))};
+  };
+  EXPECT_THAT(explain(program), HasSubstr("[1, 32, 33, 33], stored"));
+  check(program);
+}
+
 /// In float64, which takes no tiles.
 std::vector<double> without_tiles(const Tensor& x, const Tensor& w) {
   return numbers(conv(astype(x, DType::float64), astype(w, DType::float64), {.padding = 1}));

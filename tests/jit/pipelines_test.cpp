@@ -112,6 +112,24 @@ TEST(Pipelines, TheScoresAreNeverInMemory) {
   EXPECT_THAT(profiler.summary(), HasSubstr("softmax | matmul"));
 }
 
+TEST(Pipelines, TheStagesShareTheirWorkingMemory) {
+  const auto bytes_for = [](int blocks) {
+    CountingAllocator allocator;
+    Inputs in(make_engine(Machine::host, {}, allocator.options()));
+    const Tensor inward = in.random({64, 256, 1, 1});
+    const Tensor across = in.random({64, 64, 3, 3});
+    const Tensor outward = in.random({256, 64, 1, 1});
+    Tensor x = conv(in.random({1, 16, 28, 28}), in.random({256, 16, 1, 1}));
+    for (int block = 0; block < blocks; ++block)
+      x = relu(x + conv(conv(conv(x, inward), across, {.padding = 1}), outward));
+    x = conv(std::move(x), inward);
+    allocator.requests.clear();
+    in.engine.eval({x});
+    return std::reduce(allocator.requests.begin(), allocator.requests.end());
+  };
+  EXPECT_EQ(bytes_for(6), bytes_for(2));
+}
+
 TEST_F(OnTheHost, StepsBetweenAPipelinesStagesMoveAside) {
   const Program program = [](Inputs& i) {
     const Tensor scores = matmul(i.random({2, 90, 4}), i.random({2, 4, 70}));

@@ -132,6 +132,20 @@ TEST_P(OnEveryBackend, AProductReadsAndWritesThroughViewsOfHeads) {
   });
 }
 
+TEST_F(OnTheHost, AProductsAxesMayHaveGapsInSomeOperandsAndNotInOthers) {
+  // Some blocks of the depth then lie evenly, and others do not.
+  const auto with_gaps = [&](std::int64_t outer, std::int64_t inner, unsigned gaps) {
+    const Tensor whole = whole_numbers(in, {outer, inner + (gaps & 1), 2, 560 + (gaps & 2)});
+    return reshape(slice(whole, {{}, {0, inner}, {}, {0, 560}}), {outer * inner, -1});
+  };
+  for (unsigned gaps = 0; gaps < 16; ++gaps) {
+    const Tensor a = with_gaps(6, 17, gaps % 4);
+    const Tensor b = matrix_transpose(with_gaps(4, 16, gaps / 4));
+    const std::vector<double> found = numbers(matmul(a, b));
+    EXPECT_EQ(found, product_of(a, b)) << gaps;
+  }
+}
+
 TEST_P(OnEveryBackend, NaNAndInfinityReachOnlyTheirOwnRowsAndColumns) {
   std::vector<double> left(std::size_t{7} * 20, 1);
   std::vector<double> right(std::size_t{20} * 9, 1);

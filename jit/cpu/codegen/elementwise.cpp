@@ -105,7 +105,7 @@ Val philox(Val seed, Val counter, Val position) {
 
 Val next_after(Val a, Val b) {
   const Val bits = to_bits(a);
-  const Val further = select(equal(a<b, a> 0), bits + 1, bits - 1);
+  const Val further = select(equal(a < b, a > 0), bits + 1, bits - 1);
   const Val least = math::copysign(from_bits(bits.like(1), a.type.kind), b);
   const Val next = select(equal(a, 0), least, from_bits(further, a.type.kind));
   return select(is_nan(a) | is_nan(b), a + b, select(equal(a, b), b, next));

@@ -10,7 +10,14 @@ from torch._guards import TracingContext, detect_fake_mode
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from kfuse.torch._aliases import AliasCheck
-from kfuse.torch._caching import FusedGraph, Precompiled, cached, is_precompiling, keep_with_package, own_entries
+from kfuse.torch._caching import (
+    FusedGraph,
+    Precompiled,
+    cached,
+    is_precompiling,
+    keep_with_package,
+    own_entries,
+)
 from kfuse.torch._direct import call_directly
 from kfuse.torch._export import export
 from kfuse.torch._foreach import PER_TENSOR
