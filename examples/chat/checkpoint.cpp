@@ -187,7 +187,7 @@ Checkpoint read_gguf(const kfuse::Engine& engine, const std::filesystem::path& p
 
 Checkpoint read_checkpoint(const kfuse::Engine& engine, const std::filesystem::path& path,
                            int bits) {
-  if (!is_regular_file(path) && path.extension() != ".gguf") return read_folder(engine, path, bits);
+  if (is_directory(path)) return read_folder(engine, path, bits);
   if (bits != 0)
     throw std::invalid_argument(
         "--quantize is for a folder of safetensors, and not for a GGUF file");

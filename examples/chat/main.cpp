@@ -136,6 +136,7 @@ class Chat {
                         {span_for(position + 1)});
     }
     if (aloud) std::puts("");
+    std::fflush(stdout);
     fmt::print(
         stderr,
         "prompt: {} tokens in {:.1f} ms; decoding: {} tokens in {:.1f} ms; {} replays so far\n",

@@ -28,9 +28,10 @@ Tensor flattened(Tensor x, std::size_t count) {
 }
 
 /// With an axis for the groups, and one of extent 1 for what is in a group.
-Tensor for_each_group(std::string_view what, Tensor given, const Tensor& values) {
-  const Shape& whole = operation_of("dequantize", values).shape;
-  const ir::Operation& own = operation_of("dequantize", given);
+Tensor for_each_group(std::string_view name, std::string_view what, Tensor given,
+                      const Tensor& values) {
+  const Shape& whole = operation_of(name, values).shape;
+  const ir::Operation& own = operation_of(name, given);
   Shape shape = own.shape;
   if (shape.size() + 1 == whole.size()) shape.push_back(1);
   const bool fits = shape.size() == whole.size() && shape.back() > 0 &&
@@ -38,9 +39,9 @@ Tensor for_each_group(std::string_view what, Tensor given, const Tensor& values)
                     std::equal(shape.begin(), shape.end() - 1, whole.begin());
   if (!fits) {
     ir::fail(ErrorCode::invalid_shape,
-             "dequantize: the {} have shape {}. For values of shape {} they need one for each row, "
+             "{}: the {} have shape {}. For values of shape {} they need one for each row, "
              "or one for each of the equal groups in a row.",
-             what, own.shape, whole);
+             name, what, own.shape, whole);
   }
   if (given.ndim() < values.ndim()) given = expand_dims(std::move(given), -1);
   return expand_dims(std::move(given), -1);
@@ -54,6 +55,38 @@ Tensor nibbles_of(Tensor bytes, Packing packing) {
   bytes =
       expand_dims(converted(std::move(bytes), DType::uint8), packing == Packing::halves ? -2 : -1);
   return bitwise_right_shift(std::move(bytes), std::move(places)) & 15;
+}
+
+Tensor unpacked(std::string_view name, const Quantized& weights) {
+  check_bits(name, weights.bits);
+  const ir::Operation& values = operation_of(name, weights.values);
+  const DType dtype = operation_of(name, weights.scales).dtype;
+  if ((values.dtype != DType::int8 && values.dtype != DType::uint8) || !ir::is_float(dtype)) {
+    ir::fail(ErrorCode::invalid_dtype,
+             "{}: takes int8 or uint8 values and float scales, not {} and {}", name,
+             name_of(values.dtype), name_of(dtype));
+  }
+  if (values.shape.empty()) ir::fail(ErrorCode::invalid_shape, "{}: the values have no axis", name);
+  Tensor scales = widened(for_each_group(name, "scales", weights.scales, weights.values));
+  std::optional<Tensor> offsets;
+  if (weights.offsets) {
+    offsets = converted(for_each_group(name, "offsets", *weights.offsets, weights.values),
+                        scales.dtype());
+    if (offsets->shape() != scales.shape()) {
+      ir::fail(ErrorCode::invalid_shape, "{}: the offsets have shape {}, and the scales {}", name,
+               weights.offsets->shape(), weights.scales.shape());
+    }
+  }
+  Tensor steps = by_group(weights.values, extent(scales, -2));
+  if (weights.bits == 4) {
+    steps = astype(nibbles_of(std::move(steps), weights.packing), DType::int8) - 8;
+    scales = expand_dims(std::move(scales), -1);
+    if (offsets) offsets = expand_dims(std::move(*offsets), -1);
+  }
+  const DType wide = scales.dtype();
+  Tensor result = astype(std::move(steps), wide) * std::move(scales);
+  if (offsets) result += std::move(*offsets);
+  return flattened(std::move(result), weights.bits == 4 ? 3 : 2);
 }
 
 }  // namespace
@@ -99,42 +132,10 @@ Quantized quantize(Tensor x, int bits, std::optional<std::int64_t> group_size, P
           packing};
 }
 
-Tensor dequantize(const Quantized& weights) {
-  constexpr std::string_view name = "dequantize";
-  check_bits(name, weights.bits);
-  const ir::Operation& values = operation_of(name, weights.values);
-  const DType dtype = operation_of(name, weights.scales).dtype;
-  if ((values.dtype != DType::int8 && values.dtype != DType::uint8) || !ir::is_float(dtype)) {
-    ir::fail(ErrorCode::invalid_dtype,
-             "dequantize: takes int8 or uint8 values and float scales, not {} and {}",
-             name_of(values.dtype), name_of(dtype));
-  }
-  if (values.shape.empty())
-    ir::fail(ErrorCode::invalid_shape, "dequantize: the values have no axis");
-  Tensor scales = widened(for_each_group("scales", weights.scales, weights.values));
-  std::optional<Tensor> offsets;
-  if (weights.offsets) {
-    offsets =
-        converted(for_each_group("offsets", *weights.offsets, weights.values), scales.dtype());
-    if (offsets->shape() != scales.shape()) {
-      ir::fail(ErrorCode::invalid_shape, "dequantize: the offsets have shape {}, and the scales {}",
-               weights.offsets->shape(), weights.scales.shape());
-    }
-  }
-  Tensor steps = by_group(weights.values, extent(scales, -2));
-  if (weights.bits == 4) {
-    steps = astype(nibbles_of(std::move(steps), weights.packing), DType::int8) - 8;
-    scales = expand_dims(std::move(scales), -1);
-    if (offsets) offsets = expand_dims(std::move(*offsets), -1);
-  }
-  const DType wide = scales.dtype();
-  Tensor result = astype(std::move(steps), wide) * std::move(scales);
-  if (offsets) result += std::move(*offsets);
-  return flattened(std::move(result), weights.bits == 4 ? 3 : 2);
-}
+Tensor dequantize(const Quantized& weights) { return unpacked("dequantize", weights); }
 
 Tensor quantized_matmul(Tensor x, const Quantized& weights) {
-  Tensor wide = dequantize(weights);
+  Tensor wide = unpacked("quantized_matmul", weights);
   if (wide.ndim() < 2)
     ir::fail(ErrorCode::invalid_shape, "quantized_matmul: the weights need two axes, and have one");
   const ir::Operation& given = operation_of("quantized_matmul", x);

@@ -2,6 +2,7 @@ import importlib
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import pytest
@@ -10,7 +11,9 @@ import kfuse as kf
 
 # The tests count compilations.
 os.environ["KFUSE_CACHE_DIR"] = ""
-os.environ.setdefault("TORCHINDUCTOR_AUTOGRAD_CACHE", "0")
+# PyTorch's cache is on, as users have it, but starts empty.
+TORCH_CACHE = tempfile.TemporaryDirectory()
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = TORCH_CACHE.name
 
 EXHAUSTIVE = "KFUSE_TEST_EXHAUSTIVE" in os.environ
 slow = pytest.mark.skipif(not EXHAUSTIVE, reason="it is slow: ./run test --all")

@@ -41,8 +41,6 @@ def all_kinds():
 
 @pytest.fixture
 def in_new_process(tmp_path, monkeypatch):
-    monkeypatch.delenv("TORCHINDUCTOR_AUTOGRAD_CACHE")
-
     def run(code, cache="cache"):
         monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / cache))
         run_python(MODEL + textwrap.dedent(code), cwd=tmp_path)

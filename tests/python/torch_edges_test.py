@@ -184,8 +184,7 @@ def test_a_replay_sees_when_its_arguments_come_to_overlap():
         assert torch.equal(ours, theirs)
 
 
-@pytest.mark.parametrize("starts", [(None, 0, 1, 2, None), (1, None, 0, 1, 4), (4, 2, 0, None)])
-def test_written_arguments_may_overlap_in_some_calls_only(starts):
+def test_written_arguments_may_overlap_in_some_calls_only():
     def step(x, y):
         x.add_(1)
         return y * 2
@@ -195,9 +194,12 @@ def test_written_arguments_may_overlap_in_some_calls_only(starts):
         other = torch.full((4,), 7.0)[1:3] if start is None else memory[start : start + 2]
         return function(memory[:2], other), memory
 
-    fused = compiled(step)
-    for start in starts:
-        torch.testing.assert_close(call(fused, start), call(step, start))
+    # Each compilation finds the earlier ones' graphs in PyTorch's cache.
+    for starts in [(None, 0, 1, 2, None), (1, None, 0, 1, 4), (0, 1), (4, 2, 0, None)]:
+        torch.compiler.reset()
+        fused = compiled(step)
+        for start in starts:
+            torch.testing.assert_close(call(fused, start), call(step, start))
 
 
 def test_dropout_of_whole_channels_is_fused_on_request():

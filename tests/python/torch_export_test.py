@@ -272,3 +272,21 @@ def test_the_error_lists_every_op_that_cannot_be_lowered(exported, tmp_path):
     ):
         assert part in str(failure.value)
     assert "aten.add" not in str(failure.value) and not list(tmp_path.iterdir())
+
+
+def test_pools_and_circular_padding_serve_every_size(exported):
+    def pools(x):
+        return (
+            functional.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+            functional.max_pool2d(x, 2, 2, ceil_mode=True),
+            functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+            functional.avg_pool2d(x, 5, 3, 1, ceil_mode=True, count_include_pad=False),
+            functional.adaptive_max_pool2d(x, (4, 3)),
+            functional.pad(x, (1, 2, 2, 1), mode="circular"),
+        )
+
+    sizes = [{2: Dim.AUTO, 3: Dim.AUTO}]
+    program = exported(pools, torch.randn(1, 2, 11, 9), dynamic_shapes=sizes)
+    for height in range(7, 13):
+        x = torch.randn(1, 2, height, 21 - height)
+        close(program(x), pools(x))

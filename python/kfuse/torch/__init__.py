@@ -94,7 +94,7 @@ def backend(
     )
     check = AliasCheck(module, examples)
     with (
-        own_entries([bool(fuses_random), bool(compilers.freezes)]),
+        own_entries([bool(fuses_random), bool(compilers.freezes)], check),
         following_kernels(detect_fake_mode(examples)),
         whole_upsampling(examples),
     ):

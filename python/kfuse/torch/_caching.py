@@ -116,17 +116,21 @@ class _QuickDetails(autograd_cache.AOTAutogradCacheDetails):  # type: ignore[mis
 
 
 @contextlib.contextmanager
-def own_entries(options: Any) -> Iterator[None]:
+def own_entries(options: Any, check: AliasCheck) -> Iterator[None]:
     """Within it, what PyTorch caches is the fused graphs, apart from any other back end's.
 
-    A backward graph is fused at once, since its entry would otherwise be made outside.
+    A backward graph is fused at once, since its entry would otherwise be made outside. A graph for
+    written arguments that overlap depends on where each lies, which PyTorch's key leaves out.
     """
     usual = autograd_cache.AOTAutogradCacheDetails
-    tag = f"{torch.compiler.config.cache_key_tag} {_identity()} {options}"
+    tag = f"{torch.compiler.config.cache_key_tag} {_identity()} {options} {check.expected}"
+    is_kept = torch._functorch.config.enable_autograd_cache and not check.expected
     with (
         torch.compiler.config.patch(cache_key_tag=tag),
         torch._functorch.config.patch(
-            bundled_autograd_cache=True, force_non_lazy_backward_lowering=True
+            enable_autograd_cache=is_kept,
+            bundled_autograd_cache=True,
+            force_non_lazy_backward_lowering=True,
         ),
     ):
         autograd_cache.AOTAutogradCacheDetails = _QuickDetails

@@ -244,6 +244,12 @@ rule("new_zeros")(lambda call, _x, size, **options: full(call, size, 0, **option
 rule("new_ones")(lambda call, _x, size, **options: full(call, size, 1, **options))
 
 
+@rule("empty.memory_format", is_for_export=True)
+def empty(call: Call, size: Sequence[T], **options: T) -> T:
+    prefer_pytorch("nothing need be written to it")
+    return full(call, size, 0, **options)
+
+
 @rule("arange arange.start arange.start_step")
 def arange(call: Call, *bounds: T, **options: T) -> T:
     _check_options(options)

@@ -1,12 +1,13 @@
 """Rules for the ops that give an image another size."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import kfuse as kf
 from kfuse.torch._rules import Call, UnsupportedError, cast, fixed, prefer_pytorch, rule
-from kfuse.torch._windows import avg_pool, check_floats, spread_over
+from kfuse.torch._windows import avg_pool, check_floats, max_pool, spread_over
 
 T = Any
 Ints = Sequence[int]
@@ -26,19 +27,36 @@ def _factors(larger: Sequence[Any], smaller: Sequence[Any], scales: Sequence[T] 
     return []
 
 
+def _adaptive_windows(call: Call, x: T, axis: int, count: T, outside: float) -> tuple[T, T]:
+    """A masked copy of the axis for each window, and the windows' lengths."""
+    old, later = x.shape[axis], [None] * (-1 - axis)
+    counts = kf.arange(count, engine=call.engine)[:, None]
+    first, end = counts * old // count, ((counts + 1) * old + (count - 1)) // count
+    places = kf.arange(old, engine=call.engine)
+    is_inside = ((places >= first) & (places < end))[..., *later]
+    lengths = (end - first)[:, 0][..., *later]
+    return kf.where(is_inside, kf.expand_dims(x, axis - 1), outside), lengths
+
+
 def _adaptive_avg_pool(rank: int, call: Call, x: T, size: Ints) -> T:
     if factors := _factors(call.traced_shapes[0], size):
         return avg_pool(rank, call, x, factors)
     x = cast(x, call.wide)
-    for axis, new in enumerate(size, -rank):
-        old, later = x.shape[axis], [None] * (-1 - axis)
-        counts = kf.arange(new, engine=call.engine)[:, None]
-        first, end = counts * old // new, ((counts + 1) * old + (new - 1)) // new
-        places = kf.arange(old, engine=call.engine)
-        is_inside = ((places >= first) & (places < end))[..., *later]
-        total = kf.sum(kf.where(is_inside, kf.expand_dims(x, axis - 1), 0), axis)
-        x = total / cast((end - first)[:, 0], call.wide)[..., *later]
+    for axis, count in enumerate(size, -rank):
+        windows, lengths = _adaptive_windows(call, x, axis, count, 0)
+        x = kf.sum(windows, axis) / cast(lengths, call.wide)
     return x
+
+
+def _adaptive_max_pool(rank: int, call: Call, x: T, size: Ints) -> T:
+    if factors := _factors(call.traced_shapes[0], size):
+        return max_pool(rank, call, x, factors)
+    check_floats(x)
+    if 1 in call.wanted:
+        raise UnsupportedError("it gives positions, in windows of several sizes")
+    for axis, count in enumerate(size, -rank):
+        x = kf.max(_adaptive_windows(call, x, axis, count, -math.inf)[0], axis)
+    return x, None
 
 
 def _ratio(call: Call, a: T, b: T) -> T:
@@ -135,3 +153,4 @@ for _rank in (1, 2, 3):
     rule(f"upsample_nearest{_rank}d_backward")(functools.partial(_upsample_backward, _rank))
 for _rank in (2, 3):
     rule(f"_adaptive_avg_pool{_rank}d")(functools.partial(_adaptive_avg_pool, _rank))
+    rule(f"adaptive_max_pool{_rank}d")(functools.partial(_adaptive_max_pool, _rank))

@@ -77,11 +77,14 @@ def _pool(rank: int, size: Ints, stride: Ints, padding: Ints, dilation: Ints = (
 
 def _round_up(pool: _Pool, extents: Sequence[Any]) -> None:
     """Pads for one more window wherever one would start inside the tensor, or before it."""
-    for i, extent in enumerate(fixed(extents)):
+    for i, extent in enumerate(extents):
         span, step = (pool.sizes[i] - 1) * pool.dilations[i] + 1, pool.steps[i]
-        last_start = -(-(extent + 2 * pool.before[i] - span) // step) * step
-        if last_start < extent + pool.before[i]:
-            pool.after[i] = last_start + span - extent - pool.before[i]
+        more = min(step - 1, span - 1 - pool.before[i])
+        if (
+            not isinstance(extent, int)
+            or (extent + 2 * pool.before[i] - span) % step + more >= step
+        ):
+            pool.after[i] += more
 
 
 def check_floats(x: T) -> None:
@@ -89,7 +92,7 @@ def check_floats(x: T) -> None:
         raise UnsupportedError("its tensor is empty, or is not of floats")
 
 
-def _max_pool(
+def max_pool(
     rank: int,
     call: Call,
     x: T,
@@ -191,7 +194,7 @@ def _max_pool_backward(rank: int, call: Call, grad: T, x: T, *rest: T) -> T:
 
 
 for _rank in (2, 3):
-    rule(f"max_pool{_rank}d_with_indices")(functools.partial(_max_pool, _rank))
+    rule(f"max_pool{_rank}d_with_indices")(functools.partial(max_pool, _rank))
     rule(f"max_pool{_rank}d_with_indices_backward", checks_indices=True)(
         functools.partial(_max_pool_backward, _rank)
     )
