@@ -101,7 +101,7 @@ def test_sampling_keeps_to_the_likeliest_and_follows_the_seed(folder, tmp_path):
         (["hi", "--tokens", "3"], "no option --tokens"),
         ([b"caf\xe9"], "not valid UTF-8"),
         (["7" * 400], "300 positions"),
-        (["hi", "--model", "nowhere"], "config.json cannot be opened"),
+        (["hi", "--model", "nowhere"], "nowhere cannot be opened"),
     ],
 )
 def test_bad_arguments_are_refused(folder, args, message):
