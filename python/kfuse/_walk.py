@@ -17,7 +17,6 @@ import operator
 import os
 import pickle
 import random
-import secrets
 import sys
 import threading
 import time
@@ -54,8 +53,7 @@ _NEVER_THE_SAME = {
     for each in (
         *(getattr(time, name + unit) for name in _CLOCKS for unit in ("", "_ns")),
         *(input, open, np.load, np.loadtxt, np.fromfile, datetime.datetime, datetime.date),
-        *(os.urandom, secrets, uuid, uuid.uuid1, uuid.uuid4, random.Random, random.SystemRandom),
-        *(np.random.default_rng, np.random.RandomState, np.random.Generator),
+        *(os.urandom, uuid, uuid.uuid1, uuid.uuid4, random.Random, random.SystemRandom),
     )
 }
 _READ_EVERY_ATTRIBUTE = {
@@ -66,7 +64,6 @@ _READ_EVERY_ATTRIBUTE = {
     )
 }
 _CACHE = type(functools.cache(abs))
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 _MAPPINGS = (dict, types.MappingProxyType)
 _NOT_OPERATORS = {
     f"__{name}__"
@@ -103,6 +100,20 @@ class Place(NamedTuple):
             setattr(self.holder, self.key, value)
         else:
             object.__setattr__(self.holder, self.key, value)
+
+
+# These two wait for the first walk, since `np.random` and `secrets` take 6 MB.
+@functools.cache
+def _never_the_same() -> set[int]:
+    import secrets
+
+    more = secrets, np.random.default_rng, np.random.RandomState, np.random.Generator
+    return _NEVER_THE_SAME | set(map(id, more))
+
+
+@functools.cache
+def _generators() -> tuple[type, ...]:
+    return random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
 
 
 def _is_foreign_extension(item: Any) -> bool:
@@ -201,7 +212,7 @@ class Walk:
             self.data.append((item, name))
             if type(item) is np.ndarray and item.dtype == object:
                 self._follow(item.tolist(), name)
-        elif id(item) in _NEVER_THE_SAME or isinstance(item, random.SystemRandom):
+        elif id(item) in _never_the_same() or isinstance(item, random.SystemRandom):
             self.obstacle = f"{name} may give something new each time"
         elif _is_foreign_extension(item):
             self.obstacle = f"it cannot see what {name} reads"
@@ -213,7 +224,7 @@ class Walk:
             self._name(["get"])
         elif isinstance(item, _CACHE):
             self._visit_cache(item, name)
-        elif isinstance(item, _GENERATORS):
+        elif isinstance(item, _generators()):
             self._hold_result(functools.partial(pickle.dumps, item), name)
         elif isinstance(item, types.ModuleType):
             self._visit_module(item, name)

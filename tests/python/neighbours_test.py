@@ -32,5 +32,8 @@ def test_all_work_in_either_import_order(order):
     run_python("\n".join(lines) + EXCHANGE)
 
 
-def test_kfuse_does_not_import_pytorch():
-    run_python("import sys, kfuse; kfuse.ones(1).numpy(); assert 'torch' not in sys.modules")
+def test_kfuse_does_not_import_what_is_large():
+    run_python(
+        "import sys, kfuse; kfuse.ones(1).numpy()\n"
+        "assert not {'torch', 'numpy.random', 'hashlib'} & set(sys.modules)"
+    )
