@@ -18,9 +18,8 @@ std::atomic<std::uint32_t> origins_made = 0;
 }
 
 ir::Example example_of(const Node& node) {
-  return {.dtype = node.operation.dtype,
-          .shape = SizeHandles::with_origin(node.operation.shape, 0),
-          .device = node.context->device};
+  return {
+      .dtype = node.operation.dtype, .shape = node.operation.shape, .device = node.context->device};
 }
 
 }  // namespace
@@ -148,7 +147,7 @@ Shape FunctionBuilder::shape_of(const Node& node) {
     if (const auto found = each->tensors_.find(node.serial); found != each->tensors_.end())
       return SizeHandles::with_origin(node.operation.shape, each->measure(found->second));
   }
-  return SizeHandles::with_origin(node.operation.shape, 0);
+  return node.operation.shape;
 }
 
 void FunctionBuilder::fix(std::uint32_t origin, std::size_t axis) {

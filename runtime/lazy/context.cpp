@@ -1,6 +1,7 @@
 #include "runtime/lazy/context.hpp"
 
 #include "runtime/lazy/engine_state.hpp"
+#include "runtime/lazy/handles.hpp"
 #include "runtime/lazy/workspace.hpp"
 
 namespace kfuse::runtime {
@@ -46,6 +47,8 @@ Node& ContextState::new_node(const ir::Operation& operation, std::size_t operand
   node->context = this;
   node->serial = next_serial_++;
   node->operation = operation;
+  // Else a check of this shape would hold a Program to the example's extents.
+  node->operation.shape = SizeHandles::with_origin(operation.shape, 0);
   return *node;
 }
 

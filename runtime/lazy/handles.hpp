@@ -77,6 +77,22 @@ struct Handles {
   static Engine engine(std::shared_ptr<EngineState> state) { return Engine(std::move(state)); }
 };
 
+/// The runtime's way into what follows a capture.
+struct SizeHandles {
+  static std::uint64_t id(Size size) { return size.id_; }
+  static Size size(std::int64_t example, std::uint64_t id) {
+    Size size = example;
+    size.id_ = id;
+    return size;
+  }
+  static Size size(const Scalar& number) { return size(number.integer(), number.size_id_); }
+  static std::uint32_t origin(const Dims& dims) { return dims.origin_; }
+  static Dims with_origin(Dims dims, std::uint32_t origin) {
+    dims.origin_ = origin;
+    return dims;
+  }
+};
+
 inline const ir::Operation& operation_of(std::string_view op, const Tensor& tensor) {
   return Handles::node(op, tensor).operation;
 }

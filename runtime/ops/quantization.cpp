@@ -106,6 +106,8 @@ Quantized quantize(Tensor x, int bits, std::optional<std::int64_t> group_size, P
              "quantize: groups of {} must divide the last axis of shape {}, and fill whole bytes",
              size, given.shape);
   }
+  if (const std::int64_t unit = group_size.value_or(8 / bits); unit > 1)
+    require_size(extent(x, -1) % unit, 0, 0, "what quantize has left over of the last axis");
   const Size groups = group_size ? extent(x, -1) / size : 1;
   x = by_group(widened(stop_gradient(std::move(x))), groups);
   Tensor scales;

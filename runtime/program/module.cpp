@@ -65,7 +65,7 @@ std::vector<ir::Example> examples_of(const Engine& engine, const Module::Tensors
   for (const Tensor& each : tensors) {
     const Node& node = Handles::node("Program", each, Handles::state(engine));
     examples.push_back({.dtype = node.operation.dtype,
-                        .shape = SizeHandles::with_origin(node.operation.shape, 0),
+                        .shape = node.operation.shape,
                         .device = node.context->device});
   }
   return examples;
