@@ -21,7 +21,7 @@ void simplify(ir::Function& function, const Show& show);
 void fold_constants(ir::Function& function);
 
 /// Keeps one of the statements that are alike, unless a write could tell their results apart, or
-/// they only widen a tensor.
+/// they only widen a tensor, or scale bytes that were widened.
 ///   before:  %1 = exp(%0);  %2 = exp(%0);  %3 = add(%1, %2)
 ///   after:   %1 = exp(%0);  %3 = add(%1, %1)
 void merge_repeats(ir::Function& function);

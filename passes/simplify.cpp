@@ -1,4 +1,5 @@
 #include "ir/function_text.hpp"
+#include "ir/types.hpp"
 #include "passes/passes.hpp"
 
 #include <algorithm>
@@ -31,6 +32,20 @@ bool widens(const ir::Function& function, const Statement& statement) {
   return statement.op->name == "astype" &&
          size_of(function.values[statement.results[0]].dtype) >
              size_of(function.values[id_of(statement.arguments[0])].dtype);
+}
+
+/// The same goes for the scaling of bytes that have become floats, and for views of those.
+bool unpacks(const ir::Function& function, const Statement& statement,
+             const std::vector<bool>& is_unpacked) {
+  if (statement.op->name == "astype") {
+    const DType from = function.values[id_of(statement.arguments[0])].dtype;
+    return (from == DType::int8 || from == DType::uint8) &&
+           ir::is_float(function.values[statement.results[0]].dtype);
+  }
+  bool goes_on = false;
+  for_each_operand(statement.arguments,
+                   [&](const Argument& x) { goes_on |= is_unpacked[id_of(x)]; });
+  return goes_on && (statement.op->name == "multiply" || statement.op->effect == Effect::view);
 }
 
 /// Calls `keep` on each statement in order, and drops those that it refuses.
@@ -89,6 +104,7 @@ void merge_repeats(ir::Function& function) {
   std::vector<Variable> first(function.values.size());
   std::iota(first.begin(), first.end(), 0);
   std::vector<bool> stays(function.values.size());
+  std::vector<bool> is_unpacked(function.values.size());
   std::unordered_map<std::string, std::vector<Variable>> seen;
   filter(function, [&](Statement& each) {
     Argument::List numbered = each.arguments;
@@ -103,7 +119,11 @@ void merge_repeats(ir::Function& function) {
     const auto [entry, is_new] =
         seen.try_emplace(std::string(each.op->name) + ' ' + ir::to_text(numbered), each.results);
     for (std::size_t i = 0; i < each.results.size(); ++i) first[each.results[i]] = entry->second[i];
-    if (!widens(function, each)) return is_new;
+    if (unpacks(function, each, is_unpacked)) {
+      is_unpacked[each.results[0]] = true;
+    } else if (!widens(function, each)) {
+      return is_new;
+    }
     stays[each.results[0]] = true;
     return true;
   });

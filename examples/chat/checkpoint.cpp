@@ -58,15 +58,17 @@ Tensor rotary_rates(const kfuse::Engine& engine, double theta, std::int64_t head
 }
 
 Matrix quantised(const Tensor& weight, int bits) {
-  constexpr std::int64_t group = 32;
+  constexpr std::int64_t group = Matrix::group;
   if (bits == 0 || weight.ndim() != 2 || weight.shape()[1] % group != 0) return {{weight}};
   const kfuse::Quantized made = quantize(weight, bits, group, kfuse::Packing::halves);
   const Tensors parts = {made.values, astype(made.scales, DType::float16)};
   weight.engine().eval(parts);
   return {
-      parts, [bits](const Tensors& some) {
+      parts,
+      [bits](const Tensors& some) {
         return kfuse::dequantize({some[0], some[1], std::nullopt, bits, kfuse::Packing::halves});
-      }};
+      },
+      true};
 }
 
 Tokenizer::Description tokenizer_in(const std::filesystem::path& folder) {

@@ -188,7 +188,7 @@ Matrix Gguf::get(const kfuse::Engine& engine, const std::string& name,
     refuse("is truncated: it ends before " + name + " does");
   if (shape.back() % format->elements != 0 || (data_start_ + entry.offset) % sizeof(float) != 0)
     refuse("is damaged: " + name + " is not in whole, aligned blocks");
-  Matrix matrix;
+  Matrix matrix{.parts = {}, .is_in_steps = format->unpack == q8_0 || format->unpack == q4_0};
   for (const Format::Field& field : format->fields) {
     const std::int64_t stride = format->bytes / static_cast<std::int64_t>(size_of(field.dtype));
     const void* data = file_.bytes.data() + data_start_ + entry.offset + field.offset;

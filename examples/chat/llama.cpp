@@ -5,17 +5,23 @@ namespace {
 
 using kfuse::DType;
 
-Tensor linear(Tensor x, const Matrix& weight) {
-  return matmul(std::move(x), matrix_transpose(weight.whole()));
-}
+// With fewer tokens, reading the weights takes longer than multiplying by them.
+constexpr std::int64_t least_rounded_tokens = 9;
 
 }  // namespace
 
-Llama::Llama(const kfuse::Engine& engine, const Checkpoint& model)
+Llama::Llama(const kfuse::Engine& engine, const Checkpoint& model, bool rounds_activations)
     : engine_(engine),
       model_(model),
+      rounds_activations_(rounds_activations),
       frequencies_(astype(model.rates * reshape(engine.arange(-1, 2, 2), {2, 1}), DType::float32)) {
   engine.eval(frequencies_);
+}
+
+Tensor Llama::linear(Tensor x, const Matrix& weight) const {
+  if (rounds_activations_ && weight.is_in_steps && x.shape()[0] >= least_rounded_tokens)
+    x = dequantize(quantize(std::move(x), 8, Matrix::group));
+  return matmul(std::move(x), matrix_transpose(weight.whole()));
 }
 
 Tensor Llama::make_cache(std::int64_t length) const {

@@ -9,7 +9,8 @@ namespace chat {
 /// A model of Llama's design. Its weights stay as the file has them, and all else is float32.
 class Llama {
  public:
-  Llama(const kfuse::Engine& engine, const Checkpoint& model);
+  /// With `rounds_activations`, what a prompt multiplies by quantised weights is rounded to 8 bits.
+  Llama(const kfuse::Engine& engine, const Checkpoint& model, bool rounds_activations);
 
   /// Room for the keys and values of so many tokens.
   [[nodiscard]] Tensor make_cache(std::int64_t length) const;
@@ -20,8 +21,11 @@ class Llama {
                                std::optional<kfuse::Size> span, std::int64_t last = 1) const;
 
  private:
+  [[nodiscard]] Tensor linear(Tensor x, const Matrix& weight) const;
+
   kfuse::Engine engine_;
   const Checkpoint& model_;
+  bool rounds_activations_;
   Tensor
       frequencies_;  // Of the rotary embedding: [2, head width / 2], and negative in the first row.
 };

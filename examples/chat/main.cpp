@@ -18,6 +18,7 @@ constexpr const char* usage =
     "  --model PATH     a GGUF file, or a folder with config.json, vocab.json, merges.txt and\n"
     "                   model.safetensors\n"
     "  --quantize NAME  q8_0 or q4_0: quantise a folder's weights first\n"
+    "  --exact          do not round a prompt's activations to 8 bits for quantised weights\n"
     "  --new-tokens N   the longest reply (default 256)\n"
     "  --top-k N        draw each token from the likeliest N (default 40; 1 is greedy)\n"
     "  --temperature T  (default 0.3)\n"
@@ -32,6 +33,7 @@ constexpr std::int64_t span_step = 64;
 struct Options {
   std::filesystem::path model;
   int bits = 0;
+  bool is_exact = false;
   std::string prompt;
   std::int64_t new_tokens = 256;
   std::int64_t top_k = 40;
@@ -62,6 +64,8 @@ Options parse_options(std::span<char*> args) {
     const std::string arg = args[i];
     if (!arg.starts_with("--") || arg.find(' ') != std::string::npos) {
       options.prompt += (options.prompt.empty() ? "" : " ") + arg;
+    } else if (arg == "--exact") {
+      options.is_exact = true;
     } else if (++i == args.size()) {
       throw example::UsageError(arg + " needs a value");
     } else if (counts.contains(arg)) {
@@ -186,7 +190,7 @@ class Chat {
   const Options& options_;
   kfuse::Engine engine_;
   Checkpoint checkpoint_ = read_checkpoint(engine_, options_.model, options_.bits);
-  Llama model_{engine_, checkpoint_};
+  Llama model_{engine_, checkpoint_, !options_.is_exact};
   Tokenizer tokenizer_{std::move(checkpoint_.tokenizer)};
   Tokens prompt_;
   std::int64_t end_of_turn_ = 0;

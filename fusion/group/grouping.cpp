@@ -16,6 +16,8 @@ using Verdict = std::optional<Refusal>;
 
 // A value may have thousands of readers, and each is tried against this many earlier ones.
 constexpr std::size_t siblings_tried = 4;
+constexpr std::size_t longest_unpacking =
+    4;  // In ops: a cast, a zero point, a scale and an offset.
 
 // Costs are in vector instructions per point.
 // On small tensors only the time to compile the repeats matters.
@@ -34,6 +36,25 @@ std::ptrdiff_t long_axes(const ir::Node& node) {
   return node.rank - std::ranges::count(node.shape(), ir::extent_one);
 }
 
+/// By node: whether it lies on a way from bytes, as they become floats, to nothing but a product.
+std::vector<bool> find_unpacking(const ir::Structure& graph, const Roles& roles) {
+  std::vector<bool> found(graph.size());
+  for (NodeId start = 0; start < graph.size(); ++start) {
+    if (graph[start].op != Op::astype || !ir::is_float(graph[start].dtype)) continue;
+    const DType from = graph[graph.operands(start)[0]].dtype;
+    if (from != DType::int8 && from != DType::uint8) continue;
+    std::vector<NodeId> way = {start};
+    while (way.size() <= longest_unpacking && roles[way.back()].users.size() == 1 &&
+           !roles[way.back()].needed && !ir::is_costly(graph[way.back()].op) &&
+           ir::kind_of(graph[way.back()].op) == ir::OpKind::elementwise)
+      way.push_back(roles[way.back()].users[0]);
+    if (graph[way.back()].op != Op::matmul) continue;
+    way.pop_back();
+    for (const NodeId id : way) found[id] = true;
+  }
+  return found;
+}
+
 class Grouper {
  public:
   Grouper(const Analysis& analysis, Trials& trials, const FusionConfig& config,
@@ -48,7 +69,8 @@ class Grouper {
         partition_(graph_, roles_),
         tallies_(graph_.size()),
         is_shifted_(graph_.size()),
-        is_factor_(graph_.size()) {
+        is_factor_(graph_.size()),
+        unpacks_(find_unpacking(graph_, roles_)) {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (graph_[id].op == Op::slice && roles_[id].source != ir::no_node)
         is_shifted_[roles_[id].source] = true;
@@ -292,6 +314,8 @@ class Grouper {
     if (!costs_.products_take_ops) {
       if (ir::is_product(graph_[source].op) || widens_a_factor(user)) return true;
       if (widens_a_factor(source)) return false;
+    } else if (unpacks_[source] || unpacks_[user]) {
+      return !unpacks_[source];  // What is stored should be the bytes.
     }
     const bool is_wide = graph_[source].expands && graph_[source].op == Op::matmul;
     return is_wide || is_shifted_[source] || is_factor_[source] ||
@@ -304,8 +328,12 @@ class Grouper {
     boundaries_.clear();
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (roles_[id].role == Role::folded || roles_[id].role == Role::memory) continue;
-      for (const NodeId operand : read_operands(graph_, id)) {
-        const NodeId source = roles_[operand].source;
+      const std::span operands = read_operands(graph_, id);
+      // A product may be able to unpack only one of its factors, and the second is the weights.
+      const NodeId second = graph_[id].op == Op::matmul ? roles_[operands[1]].source : ir::no_node;
+      const std::size_t turn = second != ir::no_node && unpacks_[second] ? 1 : 0;
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        const NodeId source = roles_[operands[i ^ turn]].source;
         if (source == ir::no_node || graph_[source].op == Op::input) continue;
         if (which == Edges::first && should_wait(source, id)) continue;
         const std::vector<GroupId> groups = groups_of(std::array{source, id});
@@ -365,6 +393,7 @@ class Grouper {
   std::vector<Tally> tallies_;    // By group.
   std::vector<bool> is_shifted_;  // By node: whether it is read through a slice.
   std::vector<bool> is_factor_;   // By node: whether it is large, and a product reads it.
+  std::vector<bool> unpacks_;     // See `find_unpacking`.
   std::vector<Boundary> boundaries_;
   std::vector<NodeId> last_tried_;
   std::variant<Estimate, Refusal> last_outcome_;

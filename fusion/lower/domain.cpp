@@ -7,6 +7,29 @@ namespace kfuse::fusion {
 
 using ir::Symbol;
 
+namespace {
+
+void add(Factorings& factorings, Symbol product, std::span<const Symbol> factors) {
+  const auto [first, last] = factorings.equal_range(product);
+  const auto is_same = [&](const auto& entry) { return std::ranges::equal(entry.second, factors); };
+  if (factors.size() > 1 && std::none_of(first, last, is_same))
+    factorings.emplace(product, std::vector(factors.begin(), factors.end()));
+}
+
+/// If an extent is both [a, b] and [a, c, d], then b is [c, d].
+void add_implied(Factorings& factorings) {
+  const Factorings shown = factorings;
+  for (const auto& [product, coarse] : shown) {
+    for (auto [entry, last] = shown.equal_range(product); entry != last; ++entry) {
+      const std::vector<Symbol>& fine = entry->second;
+      const auto [one, rest] = std::ranges::mismatch(coarse, fine);
+      if (coarse.end() - one == 1) add(factorings, *one, {rest, fine.end()});
+    }
+  }
+}
+
+}  // namespace
+
 Factorings find_factorings(const ir::Structure& graph) {
   Factorings factorings;
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
@@ -20,13 +43,10 @@ Factorings find_factorings(const ir::Structure& graph) {
       for (std::size_t part = 0; part < fine.rank; ++part) {
         if (view.axes[part] == axis) factors.push_back(fine.extents[part]);
       }
-      const auto [first, last] = factorings.equal_range(coarse.extents[axis]);
-      const bool known =
-          std::any_of(first, last, [&](const auto& entry) { return entry.second == factors; });
-      if (factors.size() > 1 && !known)
-        factorings.emplace(coarse.extents[axis], std::move(factors));
+      add(factorings, coarse.extents[axis], factors);
     }
   }
+  add_implied(factorings);
   return factorings;
 }
 

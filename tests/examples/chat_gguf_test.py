@@ -70,9 +70,31 @@ def rewritten(source, path, values=None, tensors=None):
 
 @pytest.mark.parametrize("kind", ["BF16", "Q8_0", "Q4_0", "Q4_1"])
 def test_logits_are_those_of_the_rounded_weights(folder, files, kind, tmp_path):
-    record = recorded(files[kind], tmp_path)
+    record = recorded(files[kind], tmp_path, "--exact")
     assert record["prompt"] == recorded(folder, tmp_path)["prompt"]
     assert error_of(record, reference(folder, kind)) < 1e-3
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0"])
+def test_a_prompts_activations_are_rounded_to_8_bits(folder, files, kind, tmp_path):
+    plain, model = reference(folder, kind), reference(folder, kind)
+
+    def round_prompt(_, given):
+        x = given[0].clone()
+        groups = x[0, : len(record["prompt"])].unflatten(-1, (-1, 32))
+        scales = groups.abs().amax(-1, keepdim=True) / 127
+        groups.copy_((groups / scales).nan_to_num().round() * scales)
+        return x
+
+    for layer in model.model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_pre_hook(round_prompt)
+    # One value that rounds the other way changes many later ones, so it takes the best of a few.
+    ratios = []
+    for prompt in ("hello there", "hi", "what is a kernel?", "why"):
+        record = recorded(files[kind], tmp_path, prompt=prompt)
+        ratios.append(error_of(record, model) / error_of(record, plain))
+    assert min(ratios) < 0.25
 
 
 def test_an_output_layer_may_be_in_q6_k(folder, files, tmp_path):
@@ -82,7 +104,7 @@ def test_an_output_layer_may_be_in_q6_k(folder, files, tmp_path):
         files["Q4_0"], tmp_path / "m.gguf", {}, {"output.weight": (blocks, TYPES.Q6_K)}
     )
     model = reference(folder, "Q4_0", gguf.dequantize(blocks, TYPES.Q6_K))
-    assert error_of(recorded(path, tmp_path), model) < 1e-3
+    assert error_of(recorded(path, tmp_path, "--exact"), model) < 1e-3
 
 
 def test_a_folder_is_quantised_about_as_gguf_would(folder, tmp_path):
@@ -102,7 +124,7 @@ def test_perplexity_is_that_of_each_pieces_second_half(folder, files, tmp_path):
     loss = torch.nn.functional.cross_entropy(
         logits[:, 150:-1].flatten(0, 1), pieces[:, 151:].flatten()
     )
-    printed = chat(files["Q8_0"], "--perplexity", text).stdout
+    printed = chat(files["Q8_0"], "--exact", "--perplexity", text).stdout
     assert float(printed.split()[-1]) == pytest.approx(loss.exp().item(), rel=1e-2)
 
 

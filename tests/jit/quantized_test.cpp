@@ -1,3 +1,4 @@
+#include "jit/cpu/product/words.hpp"
 #include "tests/support/support.hpp"
 
 #include <numeric>
@@ -50,6 +51,90 @@ TEST_P(OnEveryBackend, QuantisedWeightsAreUnpackedInTheProductsKernel) {
       EXPECT_THAT(explain(program), HasSubstr("in 1 kernel"));
       check(program);
     }
+  }
+}
+
+struct BothInSteps {
+  int bits;
+  Packing packing;
+  std::int64_t group;
+  std::int64_t group_of_x;
+  std::int64_t depth;
+
+  Tensors operator()(Inputs& i, std::int64_t tokens, std::int64_t outputs) const {
+    const Tensor x = dequantize({up_to(i, bits == 4 ? 128 : 3, {tokens, depth}, DType::int8),
+                                 up_to(i, 2, {tokens, depth / group_of_x}, DType::float32)});
+    const auto linear = [&] {
+      return quantized_matmul(
+          x, {up_to(i, 128, {outputs, depth * bits / 8}, DType::int8),
+              up_to(i, 2, {outputs, depth / group}, DType::float16), std::nullopt, bits, packing});
+    };
+    const Tensor first = linear();
+    return {tokens % 2 == 0 ? first : relu(first) + linear()};
+  }
+};
+
+TEST_P(OnEveryBackend, QuantisedActivationsAndWeightsMayHaveAnyGroups) {
+  using enum Packing;
+  const std::vector<BothInSteps> cases = {
+      {8, pairs, 32, 32, 96},    {4, halves, 32, 32, 1600}, {4, pairs, 32, 32, 64},
+      {4, pairs, 128, 32, 256},  {8, pairs, 16, 64, 128},   {4, halves, 64, 192, 192},
+      {8, pairs, 256, 256, 512}, {8, pairs, 48, 48, 96},    {8, pairs, 8, 8, 40},
+      {4, halves, 32, 48, 96},   {8, pairs, 64, 64, 64}};
+  const std::vector<Shape> sizes = {{3, 13}, {9, 13}, {70, 19}, {35, 80}, {16, 300}};
+  for (std::size_t place = 0; const BothInSteps& each : cases) {
+    for (const Shape& size : sizes) {
+      if (!is_sampled(place++, 7)) continue;
+      SCOPED_TRACE(testing::Message() << "case " << place - 1);
+      check([&](Inputs& i) { return each(i, size[0], size[1]); });
+    }
+  }
+}
+
+TEST_F(OnTheHost, QuantisedActivationsTakeDotInstructions) {
+  if (jit::cpu::dot_for_bytes(jit::cpu::host_target()) == jit::cpu::Dot::none)
+    GTEST_SKIP() << "this processor has none";
+  for (const BothInSteps& each : {BothInSteps{8, Packing::pairs, 32, 32, 96},
+                                  {4, Packing::halves, 32, 32, 96},
+                                  {4, Packing::pairs, 128, 128, 256}}) {
+    for (const std::int64_t tokens : {20, 91}) {
+      EXPECT_THAT(explain([&](Inputs& i) { return each(i, tokens, 50); }),
+                  HasSubstr("by groups on dot instructions"));
+    }
+  }
+}
+
+TEST_F(OnTheHost, WhatIsStoredOfQuantisedActivationsIsTheBytes) {
+  for (const std::int64_t tokens : {12, 200}) {
+    const auto project = [&](Inputs& i) {
+      const Quantized x = quantize(i.random({tokens, 256}), 8, 32);
+      const auto linear = [&](std::int64_t outputs, Packing packing) {
+        return quantized_matmul(dequantize(x), {up_to(i, 128, {outputs, 128}, DType::int8),
+                                                i.random({outputs, 8}), std::nullopt, 4, packing});
+      };
+      return Tensors{linear(300, Packing::halves), linear(100, Packing::pairs)};
+    };
+    EXPECT_THAT(explain(project), HasSubstr("in 3 kernels"));
+    EXPECT_THAT(explain(project), testing::Not(testing::ContainsRegex("multiply[^\n]*stored")));
+  }
+}
+
+TEST_F(OnTheHost, OfFactorsWhoseGroupsDifferTheWeightsAreUnpackedInTheProduct) {
+  const BothInSteps both{4, Packing::pairs, 128, 32, 256};
+  EXPECT_THAT(explain([&](Inputs& i) { return both(i, 20, 50); }),
+              testing::Not(testing::ContainsRegex("\\[50, [^\n]*stored")));
+}
+
+TEST_F(OnTheHost, AProgramQuantisesAnyNumberOfRowsAndOfWholeGroups) {
+  for (const std::optional<std::int64_t> group : {std::optional<std::int64_t>(32), {}}) {
+    const auto rounded = [&](const Tensors& x) {
+      return Tensors{dequantize(quantize(reshape(x[0], {-1, extent(x[0], 1)}), 4, group))};
+    };
+    const kfuse::Program program(engine, {in.random({4, 64})}, rounded);
+    const Tensors other = {in.random({7, 96})};
+    EXPECT_EQ(numbers(program.run(other)[0]), numbers(rounded(other)[0]));
+    EXPECT_THAT([&] { std::ignore = program.run({in.random({4, group ? 68 : 65})}); },
+                testing::ThrowsMessage<Error>(HasSubstr("left over")));
   }
 }
 
@@ -129,8 +214,10 @@ TEST(Threads, QuantisedProductsDoNotDependOnHowManyThereAre) {
     Inputs in(make_engine(Machine::host, {}, {.parallel_for = {threads, backwards}}));
     const Quantized weights = quantize(in.random({701, 1024}), 4, 32);
     in.engine.eval({weights.values, weights.scales});
-    return std::array{numbers(quantized_matmul(in.random({1, 1024}), weights)),
-                      numbers(quantized_matmul(in.random({50, 1024}), weights))};
+    return std::array{
+        numbers(quantized_matmul(in.random({1, 1024}), weights)),
+        numbers(quantized_matmul(in.random({50, 1024}), weights)),
+        numbers(quantized_matmul(dequantize(quantize(in.random({150, 1024}), 8, 32)), weights))};
   };
   EXPECT_TRUE(results(1) == results(13));
 }

@@ -137,6 +137,16 @@ TEST_F(OnTheHost, PassesMergeFoldAndDrop) {
   EXPECT_TRUE(program.constants().empty());
 }
 
+TEST_F(OnTheHost, QuantisingIsMergedButEachUserUnpacksForItself) {
+  const kfuse::Program program(engine, {in.random({4, 64})}, [&](const Tensors& inputs) {
+    const auto rounded = [&] { return dequantize(quantize(inputs[0], 8, 32)); };
+    return Tensors{exp(rounded()), sin(rounded())};
+  });
+  const std::string text = to_string(program);
+  EXPECT_EQ(times_in(text, "round("), 1) << text;
+  EXPECT_EQ(times_in(text, "= multiply("), 2) << text;
+}
+
 TEST_F(OnTheHost, WhatAWriteCouldTellApartIsNotMerged) {
   const kfuse::Program program(engine, {in.values({1, 2})}, [&](const Tensors& inputs) {
     const Tensor& x = inputs[0];

@@ -47,6 +47,7 @@ Body::Body(Builder& into, const ir::Kernel& of, const Schedule& scheduled)
   for (std::size_t access = 0; access < kernel.accesses.size(); ++access) {
     const bool is_index = kernel.accesses[access].op == Op::index;
     entry_.bases.push_back(load(layout.base(access), is_index ? Kind::i64 : Kind::pointer));
+    lane_strides_.push_back(frame_[layout.lane_stride(access)]);
   }
   for (ValueId id = 0; id < kernel.size(); ++id) {
     const ir::Instruction& instruction = kernel[id];

@@ -47,12 +47,14 @@ class Body {
   [[nodiscard]] const Scope& entry() const { return entry_; }
   /// Reads an access from contiguous rows somewhere else.
   void redirect(std::size_t access, Val base, Val row_stride);
+  /// For a nest that uses the frame's word for something else.
+  void set_lane_stride(std::size_t access, Val stride) { lane_strides_[access] = stride; }
   [[nodiscard]] Val row_stride(std::size_t access) const {
     return frame_[layout.row_stride(access)];
   }
   [[nodiscard]] Walk walk(std::size_t access) const { return walks_[access]; }
   [[nodiscard]] Stream stream(std::size_t access, const Scope& scope) const {
-    return {scope.bases[access], frame_[layout.lane_stride(access)], walks_[access]};
+    return {scope.bases[access], lane_strides_[access], walks_[access]};
   }
 
   void for_each_row(const std::function<void(Scope&)>& body);
@@ -126,6 +128,7 @@ class Body {
   void emit_check(Val bad, Val index, Val extent, const Lanes& lanes);
 
   Vals frame_;
+  Vals lane_strides_;
   std::vector<Walk> walks_;
   std::vector<ir::ValueId> reductions_;
   std::map<ir::ValueId, Val> running_totals_;  // Their addresses.

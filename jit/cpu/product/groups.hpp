@@ -7,24 +7,31 @@
 //   w[n, g, h, j] = (q[n, g, j] >> 4 * h & 15) * scale[n, g]     g: groups;  h: a fold;  j: the run
 //
 // With few lanes the values go from registers into dot products, and otherwise into a buffer.
+//
+// If both sides are signed bytes (steps) times scales, the steps stay as they are, for the dot
+// instructions. A buffer then has these words for each block of the depth that shares its scales:
+//
+//   the steps, in words | the scale | what the block's sum starts from
 
-#include "ir/products.hpp"
+#include "jit/cpu/product/words.hpp"
 #include "jit/cpu/schedule.hpp"
 
 #include <optional>
 
 namespace kfuse::jit::cpu {
 
-class Body;
-
 struct Groups {
   static constexpr std::int64_t most_dots = 4;  ///< Lanes that take the values from registers.
+  static constexpr std::int64_t most_unpacked_dots = 2 * most_dots;
 
   /// What a factor's code takes to be constant, besides the extents.
   struct Constants {
     std::vector<std::optional<std::int64_t>> params;
     std::vector<std::optional<std::int64_t>> bases;  ///< By access: of an index, in every group.
     std::vector<std::vector<std::int64_t>> offsets;  ///< By access and fold.
+    std::vector<std::int64_t> strides;               ///< By access, along the run.
+    ir::ValueId step = ir::no_value;
+    ir::ValueId scale = ir::no_value;
   };
 
   std::size_t run = no_dimension;    ///< Along which vectors go.
@@ -34,12 +41,24 @@ struct Groups {
   std::int64_t fold_count = 1;
   std::int64_t count = 0;
   unsigned width = 0;              ///< Of a vector.
-  std::vector<Constants> factors;  ///< Empty for those of the lanes.
+  std::vector<Constants> factors;  ///< Empty for those of the lanes, unless there are blocks.
+  Dot dot = Dot::none;             ///< If there are blocks.
+  std::int64_t block = 0;
 
   [[nodiscard]] std::int64_t size() const { return run_length * fold_count; }
   /// From one group to the next.
   [[nodiscard]] std::int64_t stride(const ir::IndexMap& map) const {
     return outer != no_dimension ? map.strides[outer] : run_length * map.strides[run];
+  }
+  [[nodiscard]] std::int64_t step_words() const { return block / per_word(dot); }
+  /// That so much of the depth takes in a buffer.
+  [[nodiscard]] std::int64_t words_for(std::int64_t depth) const {
+    return dot == Dot::none ? depth : depth / block * (step_words() + 2);
+  }
+  /// x86's instruction takes one side as unsigned. So the rows' steps have 128 added, and each sum
+  /// starts from -128 times the lane's steps.
+  [[nodiscard]] bool shifts_rows(const Target& target) const {
+    return dot == Dot::bytes && target.isa != Isa::neon;
   }
   void append_key(std::string& key) const;
 };
@@ -48,14 +67,5 @@ struct Groups {
 /// If not, the sides may have been swapped.
 std::optional<Groups> find_groups(const ir::Products& products, const ir::Arguments& arguments,
                                   const Target& target, ir::ProductAxes& axes);
-
-// These have a pointwise kernel's frame, in which the lanes are groups. The buffer has the depth
-// in order, so its folds are `word::chunk` bytes apart.
-
-/// Writes the rows of a factor to the buffer.
-void emit_unpacking(Body& body, const Groups& groups, std::size_t factor);
-/// Multiplies each by so many rows of the buffer. The sums with each of those are one after another
-/// from `word::totals`, and `word::total_bytes` from those with the next.
-void emit_group_dots(Body& body, const Groups& groups, std::size_t factor, std::int64_t dots);
 
 }  // namespace kfuse::jit::cpu

@@ -32,6 +32,7 @@ void Multiplier::append_key(std::string& key) const {
     key += {'g', static_cast<char>(dot_counts(tiling_)),
             tiling_.groups->outer == no_dimension ? 'c' : 'w'};
     tiling_.groups->append_key(key);
+    for (const bool is_in_lanes : tiling_.is_in_lanes) key += is_in_lanes ? 'l' : 'r';
   }
   for (const Tiling::Factor& factor : tiling_.factors) add(factor.schedule);
 }

@@ -136,7 +136,7 @@ void Pieces::run_groups(std::size_t factor, std::int64_t routine, std::int64_t b
   frame_[word::total_bytes] = sums.stride;
   frame_[layout.row_stride(last)] = buffer.stride;
   frame_[layout.lane_stride(last)] =
-      (groups.outer != no_dimension ? groups.size() : groups.run_length) * bytes;
+      groups.words_for(groups.outer != no_dimension ? groups.size() : groups.run_length) * bytes;
   const Runs matrix(arguments_, {tiling_.batch, batch, 1});
   const std::int64_t first_group = depth.first / groups.size();
   for (Runs some(arguments_, rows, piece.sources); (frame_[word::rows] = some.length()) > 0;
@@ -165,7 +165,7 @@ void Pieces::take_dots(std::size_t factor, std::int64_t batch, Range rows, Matri
 
 void Pieces::evaluate(std::size_t factor, std::int64_t batch, Range outer, Range inner,
                       Matrix to) const {
-  if (!tiling_.is_in_lanes[factor] && tiling_.unpacks_groups()) {
+  if (tiling_.goes_by_groups(factor)) {
     return run_groups(factor, routine::first_factor + static_cast<std::int64_t>(factor), batch,
                       outer, inner, to, {});
   }

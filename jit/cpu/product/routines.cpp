@@ -1,8 +1,10 @@
 #include "jit/cpu/product/routines.hpp"
 
 #include "jit/cpu/product/emitter.hpp"
+#include "jit/cpu/product/unpacking.hpp"
 
 #include <bit>
+#include <numeric>
 #include <utility>
 
 namespace kfuse::jit::cpu {
@@ -45,6 +47,34 @@ class Routines : public RoutineEmitter {
                      store_tile(sums, vectors, at[1]);
                      return Vals{at[0] + field(offsetof(MultiplyFrame, panel_stride)),
                                  at[1] + tile_.vectors * vector_bytes_, made[0]};
+                   });
+  }
+
+  /// The integers' sums fill the registers, so those of the floats stay in memory.
+  void multiply_steps(const Groups& groups, std::int64_t vectors) {
+    using Frame = MultiplyFrame;
+    const Val depth = field(offsetof(Frame, depth));
+    const Val rows = field(offsetof(Frame, rows), Kind::pointer);
+    const Val row_stride = field(offsetof(Frame, row_stride));
+    const Val sum_stride = field(offsetof(Frame, sum_stride));
+    const Vals first = {field(offsetof(Frame, panel), Kind::pointer),
+                        field(offsetof(Frame, sums), Kind::pointer)};
+    builder_.count(builder_.index(0), field(offsetof(Frame, panel_count)), builder_.index(1), first,
+                   [&](Val, const Vals& at) {
+                     const SixRows sums{at[1], at[1] + sum_stride * 3, sum_stride};
+                     builder_.when(equal(field(offsetof(Frame, adds)), 0), [&] {
+                       for (std::int64_t i = 0; i < MicroTile::rows * vectors; ++i)
+                         builder_.store(zero(), sums[i / vectors] + i % vectors * vector_bytes_);
+                     });
+                     builder_.count(builder_.index(0), depth,
+                                    builder_.index(groups.words_for(groups.block)), [&](Val k) {
+                                      const Val row = rows + k * tile_.element_bytes;
+                                      add_block(groups, vectors,
+                                                {row, row + row_stride * 3, row_stride},
+                                                at[0] + k * (tile_.vectors * vector_bytes_), sums);
+                                    });
+                     return Vals{at[0] + field(offsetof(Frame, panel_stride)),
+                                 at[1] + tile_.vectors * vector_bytes_};
                    });
   }
 
@@ -240,6 +270,55 @@ class Routines : public RoutineEmitter {
     }
   }
 
+  void add_block(const Groups& groups, std::int64_t vectors, const SixRows& rows, Val panel,
+                 const SixRows& sums) {
+    const Type words = vector_.of(Kind::i32);
+    const auto of_lanes = [&](Type type, Val k) {
+      Vals all;
+      for (std::int64_t i = 0; i < vectors; ++i)
+        all.push_back(builder_.load(type, panel + (k * tile_.vectors + i) * vector_bytes_));
+      return all;
+    };
+    const auto of_row = [&](Kind kind, std::int64_t row, Val k) {
+      return builder_.splat(builder_.load({kind}, rows[row] + k * tile_.element_bytes),
+                            words.lanes);
+    };
+    const Val end = builder_.index(groups.step_words());
+    const Vals starts = groups.shifts_rows(builder_.target)
+                            ? of_lanes(words, end + 1)
+                            : Vals(static_cast<std::size_t>(vectors), builder_.integer(words, 0));
+    Vals totals;
+    for (std::int64_t row = 0; row < MicroTile::rows; ++row)
+      totals.insert(totals.end(), starts.begin(), starts.end());
+    const std::int64_t unrolled = std::gcd(groups.step_words(), 8);
+    totals = builder_.count(builder_.index(0), end, builder_.index(unrolled), totals,
+                            [&](Val k, Vals now) {
+                              for (std::int64_t i = 0; i < unrolled; ++i) {
+                                const Vals ys = of_lanes(words, k + i);
+                                auto total = now.begin();
+                                for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
+                                  const Val x = of_row(Kind::i32, row, k + i);
+                                  for (const Val& y : ys) {
+                                    *total = builder_.dot(groups.dot, *total, x, y, false);
+                                    ++total;
+                                  }
+                                }
+                                builder_.compiler_fence();
+                              }
+                              return now;
+                            });
+    const Vals scales = of_lanes(vector_, end);
+    auto total = totals.begin();
+    for (std::int64_t row = 0; row < MicroTile::rows; ++row) {
+      const Val scale = of_row(Kind::f32, row, end);
+      for (Val address = sums[row]; const Val& other : scales) {
+        Val sum = builder_.load(vector_, address);
+        add_term(sum, convert(*total++, Kind::f32) * other, scale);
+        builder_.store(sum, std::exchange(address, address + vector_bytes_));
+      }
+    }
+  }
+
   void store_tile(const Vals& sums, std::int64_t vectors, Val first) {
     const Val stride = field(offsetof(MultiplyFrame, sum_stride));
     const std::int64_t bytes = sums[0].type.lanes == 0 ? tile_.element_bytes : vector_bytes_;
@@ -262,8 +341,10 @@ void emit_routines(Builder& builder, const ir::Products& products, const Tiling&
       routines.add_piece(number, products.factors[i], tiling.factors[i].schedule, nest);
     };
     const std::int64_t own = routine::first_factor + static_cast<std::int64_t>(i);
-    if (tiling.is_in_lanes[i] || !tiling.unpacks_groups()) {
+    if (!tiling.goes_by_groups(i)) {
       add(own, emit_resident_rows);
+    } else if (tiling.has_steps()) {
+      add(own, [&](Body& body) { emit_steps(body, *tiling.groups, i, tiling.is_in_lanes[i]); });
     } else if (!tiling.unpacks_into_dots) {
       add(own, [&](Body& body) { emit_unpacking(body, *tiling.groups, i); });
     }
@@ -275,8 +356,13 @@ void emit_routines(Builder& builder, const ir::Products& products, const Tiling&
   }
   if (tiling.takes_dots) routines.add(routine::multiply, [&] { routines.dots(); });
   if (!tiling.unpacks_into_dots) {
-    for (std::int64_t vectors = 1; !tiling.takes_dots && vectors <= tiling.tile.vectors; ++vectors)
-      routines.add(routine::multiply + vectors - 1, [&] { routines.multiply(vectors); });
+    for (std::int64_t vectors = 1; !tiling.takes_dots && vectors <= tiling.tile.vectors;
+         ++vectors) {
+      routines.add(routine::multiply + vectors - 1, [&] {
+        tiling.has_steps() ? routines.multiply_steps(*tiling.groups, vectors)
+                           : routines.multiply(vectors);
+      });
+    }
     routines.add_transpose();
     routines.add(routine::pack, [&] { routines.pack(); });
   }

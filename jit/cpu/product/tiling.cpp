@@ -13,7 +13,6 @@ namespace {
 constexpr std::int64_t least_products = 512;  // In one matrix of the batch.
 constexpr std::int64_t least_side = 6;        // Of the longer.
 constexpr std::int64_t least_dot_vectors = 4;
-constexpr std::int64_t most_unpacked_dots = 2 * Groups::most_dots;
 constexpr std::int64_t streamed_bytes = 32
                                         << 10;  // Of a task that unpacks into dots, at a byte each.
 constexpr std::int64_t depth_bytes = 1536;
@@ -49,7 +48,8 @@ class Tiler {
     const std::vector<bool> sides = tiling_.is_in_lanes;
     tiling_.groups = find_groups(products_, arguments_, target, tiling_);
     if (!tiling_.groups && tiling_.is_in_lanes != sides) tiling_.swap_sides();
-    tiling_.unpacks_into_dots = tiling_.groups && tiling_.lanes.extent <= most_unpacked_dots;
+    tiling_.unpacks_into_dots =
+        tiling_.groups && tiling_.lanes.extent <= Groups::most_unpacked_dots;
     tiling_.factors.resize(products_.factors.size());
     const auto [shorter, longer] = std::minmax(tiling_.rows.extent, tiling_.lanes.extent);
     if ((shorter == 1 && !tiling_.unpacks_into_dots) || longer < least_side ||
@@ -98,7 +98,8 @@ class Tiler {
           (factor.runs_along_depth ? tiling_.depth : side).stride(map) == unit_of(kind);
       factor.streamed = kind.plain && is_dense ? piece.sources[access] : SIZE_MAX;
     }
-    if (tiling_.groups && (!tiling_.is_in_lanes[i] || tiling_.unpacks_into_dots)) {
+    if (tiling_.groups &&
+        (!tiling_.is_in_lanes[i] || tiling_.unpacks_into_dots || tiling_.has_steps())) {
       factor.runs_along_depth = true;
       factor.streamed = SIZE_MAX;
     }
@@ -178,7 +179,7 @@ void Tiling::cut_for(int workers, const Target& target, const ir::Tuning& tuning
     return;
   }
   is_one_strip = rows.extent <= MicroTile::rows;
-  const std::int64_t lane_bytes = depth_blocks.length(0) * tile.element_bytes;
+  const std::int64_t lane_bytes = buffered(depth_blocks.length(0)) * tile.element_bytes;
   // The panels take three eighths of the core's cache, and what is fetched ahead may take as much.
   std::int64_t most_lanes =
       std::min(target.core_cache_bytes * 3 / 8 / lane_bytes, std::int64_t{384});
@@ -230,7 +231,8 @@ std::string describe(const Tiling& tiling) {
     return fmt::format("product, {} rows by {}, with groups of {} unpacked into dot products",
                        tiling.rows.extent, tiling.lanes.extent, tiling.groups->size());
   }
-  const char* how = tiling.groups             ? ", unpacked by groups"
+  const char* how = tiling.has_steps()        ? ", by groups on dot instructions"
+                    : tiling.groups           ? ", unpacked by groups"
                     : tiling.dot != Dot::none ? ", on dot instructions"
                                               : "";
   return fmt::format("product, {} rows by {} packed lanes in tiles of {} x {}{}{}",

@@ -70,6 +70,15 @@ struct Tiling : ir::ProductAxes {
   [[nodiscard]] bool unpacks_groups() const {
     return groups && (unpacks_into_dots || groups->outer != no_dimension);
   }
+  /// Whether both sides are blocks of steps. See groups.hpp.
+  [[nodiscard]] bool has_steps() const { return groups && groups->dot != Dot::none; }
+  [[nodiscard]] bool goes_by_groups(std::size_t factor) const {
+    return has_steps() || (!is_in_lanes[factor] && unpacks_groups());
+  }
+  /// How many elements of a buffer so much of the depth takes.
+  [[nodiscard]] std::int64_t buffered(std::int64_t count) const {
+    return groups ? groups->words_for(count) : count;
+  }
   /// A column is one block of lanes in one matrix of the batch.
   [[nodiscard]] std::int64_t column_count() const { return batch.extent * lane_blocks.count; }
   [[nodiscard]] std::int64_t task_count() const { return column_count() * row_blocks.count; }

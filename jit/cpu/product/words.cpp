@@ -12,7 +12,9 @@ using ir::ValueId;
 // The further params are shifts, by each of these.
 constexpr std::array shifts = {8, 16, 24};
 
-std::int64_t per_word(Dot dot) { return dot == Dot::bytes ? 4 : 2; }
+bool fills_registers(const Target& target) {
+  return target.lanes * 4 == register_bytes(target.isa);
+}
 
 /// The dtype of what the factor loads, if it does no more than widen that.
 std::optional<DType> narrow_type(const ir::Piece& factor) {
@@ -31,14 +33,19 @@ std::optional<DType> narrow_type(const ir::Piece& factor) {
 }
 
 Dot dot_for(DType narrow, DType sums, const Target& target) {
-  if (target.lanes * 4 != register_bytes(target.isa)) return Dot::none;
-  if (sums == DType::float32)
-    return narrow == DType::bfloat16 && target.has_bfloat16_dots ? Dot::bfloat16 : Dot::none;
-  if (sums != DType::int32 || (narrow != DType::int8 && narrow != DType::uint8)) return Dot::none;
-  return target.has_byte_dots ? Dot::bytes : target.isa == Isa::neon ? Dot::none : Dot::pairs;
+  if (sums == DType::int32 && (narrow == DType::int8 || narrow == DType::uint8))
+    return dot_for_bytes(target);
+  const bool are_bfloat16 = sums == DType::float32 && narrow == DType::bfloat16;
+  return are_bfloat16 && target.has_bfloat16_dots && fills_registers(target) ? Dot::bfloat16
+                                                                             : Dot::none;
 }
 
 }  // namespace
+
+Dot dot_for_bytes(const Target& target) {
+  if (!fills_registers(target)) return Dot::none;
+  return target.has_byte_dots ? Dot::bytes : target.isa == Isa::neon ? Dot::none : Dot::pairs;
+}
 
 ir::Piece Words::in_words(const ir::Piece& factor, const ir::Arguments& given, std::size_t depth) {
   const DType narrow = factor.kernel[0].dtype;

@@ -11,6 +11,10 @@
 
 namespace kfuse::jit::cpu {
 
+constexpr std::int64_t per_word(Dot dot) { return dot == Dot::bytes ? 4 : 2; }
+/// The best that the processor has for products of bytes.
+Dot dot_for_bytes(const Target& target);
+
 class Words {
  public:
   /// False if the factors are not narrow loads, or if the processor has no such instruction.

@@ -35,7 +35,7 @@ Workspace::Workspace(const ir::Products& products, const Tiling& tiling) {
     size = panels + std::ssize(products.factors) * block_bytes;
     return;
   }
-  const std::int64_t depth = round_up(tiling.depth_blocks.length(0), strip_rows);
+  const std::int64_t depth = round_up(tiling.buffered(tiling.depth_blocks.length(0)), strip_rows);
   const std::int64_t row_count = round_up(tiling.row_blocks.length(0), MicroTile::rows);
   const std::int64_t lane_count = round_up(tiling.lane_blocks.length(0), tile.lanes());
   const std::int64_t terms = std::ssize(products.terms);
@@ -126,14 +126,15 @@ void Worker::move(std::int64_t routine, Matrix from, std::int64_t rows, std::int
 void Worker::move_factor(std::int64_t routine, std::size_t factor, std::int64_t batch, Range outer,
                          Range inner, Matrix to) const {
   const Tiling::Factor& how = tiling_.factors[factor];
-  Matrix from{scratch_ + space_.strip, stride_for(inner.count, tile_)};
+  const std::int64_t columns = how.runs_along_depth ? tiling_.buffered(inner.count) : inner.count;
+  Matrix from{scratch_ + space_.strip, stride_for(columns, tile_)};
   if (how.is_memory && pieces_.is_even(how.streamed, outer) &&
       pieces_.is_even(how.streamed, inner)) {
     from = pieces_.locate(how.streamed, batch, outer, inner);
   } else {
     pieces_.evaluate(factor, batch, outer, inner, from);
   }
-  move(routine, from, outer.count, inner.count, to);
+  move(routine, from, outer.count, columns, to);
 }
 
 bool Worker::needs_packing(const Block& block) const {
@@ -261,7 +262,7 @@ bool Worker::start_fetching(const Block& block, const Block& next) {
 
 void Worker::multiply(const Block& block) {
   const std::int64_t panels = pack_lanes(block);
-  frame_.depth = block.depth.count;
+  frame_.depth = tiling_.buffered(block.depth.count);
   frame_.adds = block.step;
   const Block next = after(block);
   const bool fetches_strips = start_fetching(block, next);
