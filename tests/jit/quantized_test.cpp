@@ -162,6 +162,25 @@ TEST_F(OnTheHost, WeightsThatAreSpelledOutTakeTheSamePath) {
   }
 }
 
+TEST_F(OnTheHost, ArithmeticOnPackedBytesWrapsAsBytesDo) {
+  for (const DType dtype : {DType::int8, DType::uint8}) {
+    for (const std::int64_t group : {4, 32}) {
+      const auto program = [&](Inputs& i) {
+        const Tensor x = up_to(i, 2, {1, 4 * group}, DType::float32);
+        const Shape shape = {70, 4, group};
+        const Tensor q = up_to(i, 128, shape, dtype);
+        const Tensor shifted = bitwise_right_shift(q - 100, up_to(i, 9, shape, dtype));
+        const Tensor zeros = up_to(i, 128, {70, 4, 1}, dtype);
+        const Tensor steps = astype((shifted - zeros) & q, DType::int8) - 77;
+        const Tensor w = astype(steps, DType::float32) * up_to(i, 3, {70, 4, 1}, DType::float32);
+        return Tensors{matmul(x, matrix_transpose(reshape(w, {70, 4 * group})))};
+      };
+      EXPECT_THAT(explain(program), HasSubstr("unpacked into dot products"));
+      check(program);
+    }
+  }
+}
+
 TEST_P(OnEveryBackend, BytesMultiplyIntoInt32WhateverTheirSignsAndLayout) {
   const std::vector<Shape> sizes = {{13, 64, 70}, {2, 1700, 9}, {40, 36, 7}, {9, 30, 20}};
   for (std::size_t place = 0; const Shape& size : sizes) {

@@ -41,16 +41,34 @@ ir::ValueId find_nibble(const Body& body, const Groups::Constants& constants) {
   return std::ranges::any_of(rest, varies) ? ir::no_value : found;
 }
 
-/// As 32-bit integers. A byte is widened before it is shifted, so its two halves share that work.
-Val widened(Body& body, ir::ValueId id, Scope& point, const Lanes& lanes) {
-  const ir::Instruction& instruction = body.kernel[id];
-  if (instruction.op == ir::Op::bitwise_right_shift && instruction.dtype == DType::uint8) {
-    return emit_elementwise(instruction.op, DType::int32,
-                            widened(body, instruction.args[0], point, lanes),
-                            widened(body, instruction.args[1], point, lanes));
-  }
+Val value_at(Body& body, ir::ValueId id, Scope& point, const Lanes& lanes) {
   body.evaluate({&id, 1}, point, lanes);
-  return convert(point[id], Kind::i32);
+  return body.operand(id, point, lanes);
+}
+
+bool is_byte(DType dtype) { return dtype == DType::int8 || dtype == DType::uint8; }
+
+/// As 32-bit integers. A byte is widened as it is loaded, so the numbers in it share that work.
+Val widened(Body& body, ir::ValueId root, Scope& point, const Lanes& lanes) {
+  using enum ir::Op;
+  const ir::Kernel& kernel = body.kernel;
+  std::map<ir::ValueId, Val> wide;
+  const auto of = [&](ir::ValueId id) {
+    return wide.contains(id) ? wide[id] : convert(value_at(body, id, point, lanes), Kind::i32);
+  };
+  for (const ir::ValueId id : ir::needed_for(kernel, {&root, 1}, ir::ValueSet(kernel))) {
+    const ir::Instruction& each = kernel[id];
+    if (!is_byte(each.dtype) || body.uniform.has(id)) continue;
+    Val value;
+    if (each.op == astype && is_byte(kernel[each.args[0]].dtype)) value = of(each.args[0]);
+    if (each.op == bitwise_right_shift || each.op == bitwise_and || each.op == subtract) {
+      const Val left = of(each.args[0]);
+      value = emit_elementwise(each.op, DType::int32, left, of(each.args[1]));
+    }
+    // LLVM drops the wrapping where the masks show that it does nothing.
+    if (value) wide[id] = each.dtype == DType::uint8 ? value & UINT8_MAX : (value << 24) >> 24;
+  }
+  return of(root);
 }
 
 Val looked_up(Body& body, ir::ValueId nibble, Scope point, const Lanes& lanes) {
@@ -92,9 +110,16 @@ void for_each_place(
   }
 }
 
-Val value_at(Body& body, ir::ValueId id, Scope& point, const Lanes& lanes) {
-  body.evaluate({&id, 1}, point, lanes);
-  return body.operand(id, point, lanes);
+Val computed(Body& body, Scope point, const Lanes& lanes) {
+  const ir::Kernel& kernel = body.kernel;
+  const ir::ValueId value = kernel.body.back().args[0];
+  for (const ir::ValueId id : ir::needed_for(kernel, {&value, 1}, point.known)) {
+    const ir::ValueId from = kernel[id].args[0];
+    if (kernel[id].op == ir::Op::astype && kernel[id].dtype == DType::float32 &&
+        is_byte(kernel[from].dtype) && !body.uniform.has(id))
+      point.set(id, convert(widened(body, from, point, lanes), Kind::f32));
+  }
+  return value_at(body, value, point, lanes);
 }
 
 /// The values of one group, a vector at a time, and where each lies in the buffer's row.
@@ -104,10 +129,8 @@ void for_each_vector(Body& body, const Groups& groups, const Groups::Constants& 
   const ir::ValueId nibble = has_tables ? find_nibble(body, constants) : ir::no_value;
   for_each_place(body, groups, constants, group,
                  [&](Scope point, const Lanes& lanes, std::int64_t fold, std::int64_t lane) {
-                   const Val value =
-                       nibble == ir::no_value
-                           ? value_at(body, body.kernel.body.back().args[0], point, lanes)
-                           : looked_up(body, nibble, point, lanes);
+                   const Val value = nibble == ir::no_value ? computed(body, point, lanes)
+                                                            : looked_up(body, nibble, point, lanes);
                    visit(value, group.bases.back() + body[word::chunk] * fold +
                                     lane * std::int64_t{sizeof(float)});
                  });
