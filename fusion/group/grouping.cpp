@@ -27,6 +27,9 @@ constexpr std::size_t most_kernel_reads = 32;
 constexpr int most_kernel_results = 32;
 // Beside views or reductions a store may be strided or masked, and is then much code.
 constexpr int most_indexed_stores = 12;
+// Each reads a matrix of its own from memory, and a dozen at once come at under half the speed (Zen
+// 3).
+constexpr int most_sibling_products = 3;
 
 /// How a merge comes about.
 enum class Tie : std::uint8_t { pattern, edge, siblings };
@@ -210,6 +213,7 @@ class Grouper {
                large ? costs_.most_rereading : most_small_rereading_cost))
       return Refusal::costly_passes;
     if (tie != Tie::siblings) return std::nullopt;
+    if (large && merged.products > most_sibling_products) return Refusal::full_kernel;
     // Sharing its small operands is not worth holding its large result until the other's is needed.
     if (large && std::ranges::any_of(members, [&](NodeId id) { return graph_[id].expands; }))
       return Refusal::no_saving;

@@ -25,8 +25,9 @@ void add_to(Estimate& estimate, const ir::Structure& graph, const Emitter& emitt
             const Domain& domain, std::span<const ir::NodeId> resting, const ir::Kernel& kernel) {
   bool rereads = false;
   bool is_narrow = false;
-  const bool has_product =
-      std::ranges::count(kernel.body, ir::Op::product_term, &ir::Instruction::op) > 0;
+  const auto products = std::ranges::count(kernel.body, ir::Op::product_term, &ir::Instruction::op);
+  estimate.products += static_cast<int>(products);
+  const bool has_product = products > 0;
   const bool has_integer_product = std::ranges::any_of(kernel.body, [](const auto& each) {
     return each.op == ir::Op::product_term && each.dtype == DType::int32;
   });

@@ -10,6 +10,7 @@ namespace kfuse::fusion {
 struct Estimate {
   int full_loads = 0;  ///< Loads that move along every dimension, or that a matmul takes.
   int stores = 0;
+  int products = 0;
   /// Of ops that are evaluated more often than they have elements: under a broadcast, a window or
   /// a mask, or at a second set of indices.
   int repeated_cost = 0;

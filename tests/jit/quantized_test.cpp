@@ -162,6 +162,24 @@ TEST_F(OnTheHost, WeightsThatAreSpelledOutTakeTheSamePath) {
   }
 }
 
+TEST_F(OnTheHost, AFewLargeProductsShareAKernelAndManyDoNot) {
+  const auto products = [](int count, std::int64_t rows) {
+    return [=](Inputs& i) {
+      const Tensor x = up_to(i, 2, {1, 515}, DType::float32);
+      Tensors results;
+      for (int each = 0; each < count; ++each) {
+        const Tensor w = astype(up_to(i, 127, {rows, 515}, DType::int8), DType::float32);
+        results.push_back(matmul(x, matrix_transpose(w)));
+      }
+      return results;
+    };
+  };
+  EXPECT_THAT(explain(products(3, 1024)), HasSubstr("in 1 kernel"));
+  EXPECT_THAT(explain(products(6, 1024)), HasSubstr("in 2 kernels"));
+  EXPECT_THAT(explain(products(6, 4)), HasSubstr("in 1 kernel"));
+  check(products(4, 1024));
+}
+
 TEST_F(OnTheHost, ArithmeticOnPackedBytesWrapsAsBytesDo) {
   for (const DType dtype : {DType::int8, DType::uint8}) {
     for (const std::int64_t group : {4, 32}) {

@@ -2,6 +2,7 @@
 
 #include "ir/types.hpp"
 #include "jit/cpu/codegen/choices.hpp"
+#include "jit/cpu/codegen/math.hpp"
 #include "jit/cpu/codegen/nests.hpp"
 #include "jit/cpu/codegen/sort.hpp"
 
@@ -47,6 +48,14 @@ void prefetch_next_row(const Body& body, std::size_t access, const Scope& scope,
   }
 }
 
+/// Whether a sum may take in its terms unrounded. With one pass, their factors are at hand.
+bool can_contract(const Body& body, const ir::Instruction& reduction) {
+  const ir::Instruction& term = body.kernel[reduction.args[0]];
+  return body.kernel.products && body.sweeps.passes.size() == 1 && reduction.op == Op::sum &&
+         term.op == Op::product_term && term.dtype == reduction.dtype &&
+         (term.dtype == DType::float32 || term.dtype == DType::float64);
+}
+
 /// One pass along the lanes. Returns `totals` with this row's values taken in.
 Vals emit_pass(Body& body, const ir::Sweep& sweep, Scope scope, const Extras& extras,
                const Vals& totals) {
@@ -71,7 +80,13 @@ Vals emit_pass(Body& body, const ir::Sweep& sweep, Scope scope, const Extras& ex
     body.evaluate(sweep.roots, point, lanes);
     for (const auto& [id, slot] : extras.saves) body.save(slot, point[id], lanes);
     return for_each_reduction(accumulators, [&](const Reducer& reducer, std::size_t i) {
-      const Val value = body.operand(body.kernel[sweep.reductions[i]].args[0], point, lanes);
+      const ir::Instruction& reduction = body.kernel[sweep.reductions[i]];
+      if (!lanes.mask && can_contract(body, reduction)) {
+        const auto factors = body.kernel[reduction.args[0]].args;
+        return math::multiply_add(body.operand(factors[0], point, lanes),
+                                  body.operand(factors[1], point, lanes), accumulators[i]);
+      }
+      const Val value = body.operand(reduction.args[0], point, lanes);
       return reducer.combine(
           accumulators[i],
           lanes.mask ? select(lanes.mask, value, reducer.identity(value.type)) : value);
