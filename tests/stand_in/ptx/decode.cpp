@@ -214,12 +214,24 @@ class Decoder {
   void read_body(const Function* called) {
     std::map<std::string_view, int> labels;
     jumps_.clear();
-    for (int depth = 1; depth > 0;) {
-      if (take("{") || tokens_.at(0) == "}") {
-        depth += take("}") ? -1 : 1;
+    // For each open block, the names that it declares, with the rows that they had outside it.
+    std::vector<std::map<std::string_view, std::optional<Row>>> blocks(1);
+    while (!blocks.empty()) {
+      if (take("{")) {
+        blocks.emplace_back();
+      } else if (take("}")) {
+        for (const auto& [name, outer] : blocks.back()) {
+          registers_.erase(name);
+          if (outer) registers_[name] = *outer;
+        }
+        blocks.pop_back();
       } else if (take(".reg") || take(".pragma")) {
         // A register gets its row when it is first used.
-        while (!take(";")) declared_.insert(next());
+        while (!take(";")) {
+          const std::string_view name = *declared_.insert(next()).first;
+          const auto outer = registers_.extract(name);
+          blocks.back().emplace(name, outer ? std::optional(outer.mapped()) : std::nullopt);
+        }
       } else if (tokens_[0].starts_with('.')) {
         read_variable();
         expect(";");
