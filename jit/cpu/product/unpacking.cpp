@@ -128,7 +128,7 @@ void for_each_vector(Body& body, const Groups& groups, const Groups::Constants& 
   const bool has_tables = body.builder.target.isa == Isa::avx512 && groups.width == 16;
   const ir::ValueId nibble = has_tables ? find_nibble(body, constants) : ir::no_value;
   for_each_place(body, groups, constants, group,
-                 [&](Scope point, const Lanes& lanes, std::int64_t fold, std::int64_t lane) {
+                 [&](const Scope& point, const Lanes& lanes, std::int64_t fold, std::int64_t lane) {
                    const Val value = nibble == ir::no_value ? computed(body, point, lanes)
                                                             : looked_up(body, nibble, point, lanes);
                    visit(value, group.bases.back() + body[word::chunk] * fold +
