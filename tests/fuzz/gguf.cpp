@@ -20,7 +20,7 @@ void fuzz(std::string_view input) {
         chat::read_checkpoint(engine, "/proc/self/fd/" + std::to_string(file), 0);
     const chat::Tokenizer tokenizer(std::move(checkpoint.tokenizer));
     const chat::Tokens prompt = tokenizer.conversation("aba \u00e9").first;
-    const chat::Llama model(engine, checkpoint);
+    const chat::Llama model(engine, checkpoint, true);
     engine.eval(model.forward(engine.tensor(chat::Tokens{prompt.back()}), engine.arange(0, 1),
                               model.make_cache(1), {}));
   } catch (const Error& error) {
