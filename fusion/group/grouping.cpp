@@ -27,8 +27,7 @@ constexpr std::size_t most_kernel_reads = 32;
 constexpr int most_kernel_results = 32;
 // Beside views or reductions a store may be strided or masked, and is then much code.
 constexpr int most_indexed_stores = 12;
-// Each reads a matrix of its own from memory, and a dozen at once come at under half the speed (Zen
-// 3).
+// Each reads a matrix of its own, and a dozen at once come at under half the speed (Zen 3).
 constexpr int most_sibling_products = 3;
 
 /// How a merge comes about.
